@@ -1,0 +1,1 @@
+//! Message passing for cluster jobs over InfiniBand, RoCE and shared memory.

@@ -1,0 +1,1 @@
+//! Messages between ranks through rings, over RDMA or shared memory.

@@ -1,0 +1,1 @@
+//! Cached datatype layouts, as scatter-gather lists and pack kernels.
