@@ -1,0 +1,31 @@
+//! The part of `<infiniband/verbs.h>` that we use, under the names that `rdma-sys` gives it.
+//!
+//! The crate in `verbs-check/` compares every size, offset and value here with that crate's.
+
+#![allow(unsafe_code, non_camel_case_types)]
+
+mod constants;
+mod structures;
+
+use std::ffi::c_int;
+
+pub use constants::*;
+pub use structures::*;
+
+/// The library exports no such symbol: the header calls the provider through the context.
+#[inline]
+pub unsafe fn ibv_post_send(
+    qp: *mut ibv_qp,
+    wr: *mut ibv_send_wr,
+    bad_wr: *mut *mut ibv_send_wr,
+) -> c_int {
+    // SAFETY: the caller passes a live queue pair, whose context outlives it, and a valid chain.
+    unsafe { ((*(*qp).context).ops.post_send)(qp, wr, bad_wr) }
+}
+
+/// Inline in the header, like [`ibv_post_send`].
+#[inline]
+pub unsafe fn ibv_poll_cq(cq: *mut ibv_cq, num_entries: c_int, wc: *mut ibv_wc) -> c_int {
+    // SAFETY: the caller passes a live queue, whose context outlives it, and room for the entries.
+    unsafe { ((*(*cq).context).ops.poll_cq)(cq, num_entries, wc) }
+}
