@@ -1,0 +1,114 @@
+//! The floating-point formats, behind one interface.
+
+use std::cmp::Ordering;
+use std::ops::{Add, Div, Mul, Sub};
+
+use half::{bf16, f16};
+
+/// C's `long double`.
+#[cfg(target_arch = "x86_64")]
+pub(super) type LongDouble = super::x87::Extended;
+#[cfg(not(target_arch = "x86_64"))]
+pub(super) type LongDouble = super::quad::Quad;
+
+/// A format to compute in.
+pub(super) trait Real:
+    Copy
+    + PartialOrd
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+{
+    /// The one NaN that results hold. Which of two NaNs an instruction passes on depends on the
+    /// order of its operands, and that is the compiler's choice.
+    const NAN: Self;
+
+    fn is_nan(self) -> bool;
+    fn from_count(count: usize) -> Self;
+    fn and_bits(self, other: Self) -> Self;
+    fn or_bits(self, other: Self) -> Self;
+}
+
+/// A format to store.
+pub(super) trait Float: Copy {
+    type Wide: Real;
+
+    fn widen(self) -> Self::Wide;
+    /// Rounds a result, and makes any NaN the standard one.
+    fn narrow(wide: Self::Wide) -> Self;
+}
+
+impl<T: Real> Float for T {
+    type Wide = T;
+
+    #[inline(always)]
+    fn widen(self) -> T {
+        self
+    }
+
+    #[inline(always)]
+    fn narrow(wide: T) -> T {
+        if wide.is_nan() { T::NAN } else { wide }
+    }
+}
+
+macro_rules! native {
+    ($type:ty, $nan:literal) => {
+        impl Real for $type {
+            const NAN: Self = Self::from_bits($nan);
+
+            #[inline(always)]
+            fn is_nan(self) -> bool {
+                self.is_nan()
+            }
+
+            fn from_count(count: usize) -> Self {
+                count as Self
+            }
+
+            #[inline(always)]
+            fn and_bits(self, other: Self) -> Self {
+                Self::from_bits(self.to_bits() & other.to_bits())
+            }
+
+            #[inline(always)]
+            fn or_bits(self, other: Self) -> Self {
+                Self::from_bits(self.to_bits() | other.to_bits())
+            }
+        }
+    };
+}
+
+native!(f32, 0x7fc0_0000);
+native!(f64, 0x7ff8_0000_0000_0000);
+
+// f32 has over twice the digits of these, so rounding to it first changes no sum or product.
+macro_rules! through_f32 {
+    ($($type:ty),*) => {$(
+        impl Float for $type {
+            type Wide = f32;
+
+            #[inline(always)]
+            fn widen(self) -> f32 {
+                self.to_f32()
+            }
+
+            #[inline(always)]
+            fn narrow(wide: f32) -> Self {
+                Self::from_f32(f32::narrow(wide))
+            }
+        }
+    )*};
+}
+
+through_f32!(f16, bf16);
+
+/// Compares two floats of a format that Rust lacks, given as sign and magnitude; `None` is a NaN.
+pub(super) fn compare(a: Option<(bool, u128)>, b: Option<(bool, u128)>) -> Option<Ordering> {
+    let signed = |(negative, magnitude): (bool, u128)| match negative {
+        true => -(magnitude as i128),
+        false => magnitude as i128,
+    };
+    Some(signed(a?).cmp(&signed(b?)))
+}
