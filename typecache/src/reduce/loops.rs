@@ -8,6 +8,8 @@ use std::mem::MaybeUninit;
 
 use half::f16;
 
+#[cfg(target_arch = "x86_64")]
+use super::avx2;
 use super::real::{Float, Real};
 use super::rules::{Combine, Scalar, locate};
 use super::typed::op::Min;
@@ -50,9 +52,25 @@ impl Instructions {
     pub fn f16_vectors<O: Combine<f16> + Combine<f32>>(self) -> CombineLoop {
         #[cfg(target_arch = "x86_64")]
         if self.avx2 {
-            return avx2::f16_by_block::<O>;
+            return avx2::f16_by_batch::<O>;
         }
         by_element::<f16, O>
+    }
+
+    pub fn division<T: Float>(self) -> DivideLoop {
+        #[cfg(target_arch = "x86_64")]
+        if self.avx2 {
+            return avx2::divide::<T>;
+        }
+        divide::<T>
+    }
+
+    pub fn f16_division(self) -> DivideLoop {
+        #[cfg(target_arch = "x86_64")]
+        if self.avx2 {
+            return avx2::f16_divide;
+        }
+        divide::<f16>
     }
 }
 
@@ -78,7 +96,7 @@ const BLOCK: usize = 64;
 /// Reads a whole block before it writes any of it. The compiler would guard a plain loop with a
 /// test for overlap, and leave the vectors unused in the common case that `out` is an input.
 #[inline(always)]
-unsafe fn by_block<T: Scalar, O: Combine<T>>(
+pub(super) unsafe fn by_block<T: Scalar, O: Combine<T>>(
     out: *mut u8,
     left: *const u8,
     right: *const u8,
@@ -131,6 +149,7 @@ pub(super) unsafe fn by_pair<V, I, O, const PACKED: bool>(
     }
 }
 
+#[inline(always)]
 pub(super) unsafe fn divide<T: Float>(data: *mut u8, count: usize, divisor: usize) {
     let divisor = T::Wide::from_count(divisor);
     for i in 0..count {
@@ -138,54 +157,6 @@ pub(super) unsafe fn divide<T: Float>(data: *mut u8, count: usize, divisor: usiz
         unsafe {
             let place = data.cast::<T>().add(i);
             place.write_unaligned(T::narrow(place.read_unaligned().widen() / divisor));
-        }
-    }
-}
-
-#[cfg(target_arch = "x86_64")]
-mod avx2 {
-    use std::arch::x86_64::*;
-    use std::mem::transmute;
-
-    use super::{Combine, Scalar, by_element, f16};
-
-    #[target_feature(enable = "avx2")]
-    pub(super) unsafe fn by_block<T: Scalar, O: Combine<T>>(
-        out: *mut u8,
-        left: *const u8,
-        right: *const u8,
-        count: usize,
-    ) {
-        // SAFETY: the caller's promise.
-        unsafe { super::by_block::<T, O>(out, left, right, count) }
-    }
-
-    #[target_feature(enable = "avx2,f16c")]
-    pub(super) unsafe fn f16_by_block<O: Combine<f16> + Combine<f32>>(
-        out: *mut u8,
-        left: *const u8,
-        right: *const u8,
-        count: usize,
-    ) {
-        const LANES: usize = 8;
-        const BYTES: usize = LANES * size_of::<f16>();
-        // SAFETY: within the caller's arrays; a vector and an array of its lanes have the same bits.
-        unsafe {
-            for at in (0..count / LANES).map(|block| block * BYTES) {
-                let widen = |halves: *const u8| {
-                    let vector = _mm256_cvtph_ps(_mm_loadu_si128(halves.add(at).cast()));
-                    transmute::<__m256, [f32; LANES]>(vector)
-                };
-                let (mut results, others) = (widen(left), widen(right));
-                for (result, other) in results.iter_mut().zip(others) {
-                    *result = O::combine(*result, other);
-                }
-                let results = transmute::<[f32; LANES], __m256>(results);
-                let halves = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(results);
-                _mm_storeu_si128(out.add(at).cast(), halves);
-            }
-            let at = count / LANES * BYTES;
-            by_element::<f16, O>(out.add(at), left.add(at), right.add(at), count % LANES);
         }
     }
 }

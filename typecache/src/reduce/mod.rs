@@ -1,5 +1,7 @@
 //! Reductions: which operation suits which element type, and the kernels that apply it.
 
+#[cfg(target_arch = "x86_64")]
+mod avx2;
 mod kernel;
 mod loops;
 mod quad;

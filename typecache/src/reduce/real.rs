@@ -83,26 +83,37 @@ macro_rules! native {
 native!(f32, 0x7fc0_0000);
 native!(f64, 0x7ff8_0000_0000_0000);
 
-// f32 has over twice the digits of these, so rounding to it first changes no sum or product.
-macro_rules! through_f32 {
-    ($($type:ty),*) => {$(
-        impl Float for $type {
-            type Wide = f32;
+// f32 has over twice the digits of f16 and bf16, so rounding to it first changes no sum or product.
+impl Float for f16 {
+    type Wide = f32;
 
-            #[inline(always)]
-            fn widen(self) -> f32 {
-                self.to_f32()
-            }
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        self.to_f32()
+    }
 
-            #[inline(always)]
-            fn narrow(wide: f32) -> Self {
-                Self::from_f32(f32::narrow(wide))
-            }
-        }
-    )*};
+    #[inline(always)]
+    fn narrow(wide: f32) -> f16 {
+        f16::from_f32(f32::narrow(wide))
+    }
 }
 
-through_f32!(f16, bf16);
+// The top half of an f32. The conversions of `half` branch, which keeps loops from using vectors.
+impl Float for bf16 {
+    type Wide = f32;
+
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        f32::from_bits(u32::from(self.to_bits()) << 16)
+    }
+
+    #[inline(always)]
+    fn narrow(wide: f32) -> bf16 {
+        let bits = f32::narrow(wide).to_bits();
+        let to_nearest_even = 0x7fff + (bits >> 16 & 1);
+        bf16::from_bits(((bits + to_nearest_even) >> 16) as u16)
+    }
+}
 
 /// Compares two floats of a format that Rust lacks, given as sign and magnitude; `None` is a NaN.
 pub(super) fn compare(a: Option<(bool, u128)>, b: Option<(bool, u128)>) -> Option<Ordering> {

@@ -40,7 +40,7 @@ pub(super) fn find(
         Op::BitXor => (bitwise::<BitXor>(part, set)?, None),
         Op::MaxLoc => (located::<Max>(part, spacing)?, None),
         Op::MinLoc => (located::<Min>(part, spacing)?, None),
-        Op::Average => (float::<Sum>(part, set)?, Some(division(part)?)),
+        Op::Average => (float::<Sum>(part, set)?, Some(division(part, set)?)),
     };
     let stride = match spacing {
         Spacing::Padded => element.extent(),
@@ -177,12 +177,12 @@ fn uneven_pair<V: Scalar + PartialEq, O: Combine<V>>(spacing: Spacing) -> Combin
     }
 }
 
-fn division(element: Element) -> Option<DivideLoop> {
+fn division(element: Element, set: Instructions) -> Option<DivideLoop> {
     Some(match element {
-        Element::F16 => divide::<f16>,
-        Element::Bf16 => divide::<bf16>,
-        Element::F32 => divide::<f32>,
-        Element::F64 => divide::<f64>,
+        Element::F16 => set.f16_division(),
+        Element::Bf16 => set.division::<bf16>(),
+        Element::F32 => set.division::<f32>(),
+        Element::F64 => set.division::<f64>(),
         Element::LongDouble => divide::<LongDouble>,
         Element::F128 => divide::<Quad>,
         _ => return None,

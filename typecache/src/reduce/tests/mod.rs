@@ -133,7 +133,7 @@ fn only_an_average_divides_at_the_finish() {
         for case in Op::ALL.iter().flat_map(|&op| cases(op, element)) {
             assert_eq!(case.kernel.needs_finish(), case.op == Op::Average);
             for ranks in [1, 2, 3, 7, 4099, 100_000] {
-                let mut values = random_values(element, 37, rng);
+                let mut values = random_values(element, LONGEST, rng);
                 let mut got = case.array(&values, 1, 0xA1);
                 // SAFETY: the array holds that many elements.
                 unsafe { case.kernel.finish(got.pointer(), values.len(), ranks) };
