@@ -1,0 +1,152 @@
+//! Who is whose neighbour: Cartesian grids and distributed graphs. Nothing here communicates.
+
+mod balance;
+mod graph;
+mod grid;
+
+pub use graph::Graph;
+pub use grid::Grid;
+
+/// The shape that a communicator's ranks are arranged in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Topology {
+    /// A Cartesian grid.
+    Grid(Grid),
+    /// A distributed graph.
+    Graph(Graph),
+}
+
+#[doc(hidden)]
+impl Topology {
+    /// For each block that `rank` receives in a neighbour collective, who sends it, if anybody.
+    pub fn sources(&self, rank: usize) -> Vec<Option<usize>> {
+        match self {
+            Topology::Grid(grid) => grid.neighbours(rank),
+            Topology::Graph(graph) => graph.sources().iter().copied().map(Some).collect(),
+        }
+    }
+
+    /// For each block that `rank` sends, who receives it, if anybody.
+    pub fn destinations(&self, rank: usize) -> Vec<Option<usize>> {
+        match self {
+            Topology::Grid(grid) => grid.neighbours(rank),
+            Topology::Graph(graph) => graph.destinations().iter().copied().map(Some).collect(),
+        }
+    }
+
+    /// The block to send in this turn, given that receives are posted in the order of their blocks.
+    ///
+    /// What a rank sends upwards, its neighbour receives from below. Where both neighbours in a
+    /// dimension are one rank, only the order of the two messages tells them apart.
+    pub fn send_block(&self, turn: usize) -> usize {
+        match self {
+            Topology::Grid(_) => turn ^ 1,
+            Topology::Graph(_) => turn,
+        }
+    }
+}
+
+/// Why a grid or a graph could not be made, or a question to it not answered.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the messages explain the fields")]
+pub enum TopologyError {
+    /// A rank is not one of the topology's.
+    #[error("rank {rank} is not in a topology of {size}: ranks count from 0")]
+    Rank { rank: usize, size: usize },
+    /// A dimension is not one of the grid's.
+    #[error("a grid of {dims} dimensions has no dimension {dim}: they count from 0")]
+    Dimension { dim: usize, dims: usize },
+    /// A coordinate lies past an edge that does not wrap round.
+    #[error(
+        "coordinate {coord} is outside dimension {dim}, of length {length}: \
+         keep within it, or make it periodic"
+    )]
+    Coordinate {
+        dim: usize,
+        coord: isize,
+        length: usize,
+    },
+    /// A list is not as long as the one that it goes with.
+    #[error("{given} {what} were given: give {needed}")]
+    Length {
+        what: &'static str,
+        given: usize,
+        needed: usize,
+    },
+    /// A grid has no rank, or more than can be numbered.
+    #[error("a grid of {dims:?} cannot be: give lengths from 1 up, with a product under 2^32")]
+    Shape { dims: Vec<usize> },
+    /// A grid has more places than there are ranks.
+    #[error("a grid of {dims:?} needs more than {ranks} ranks: shrink it, or start more ranks")]
+    TooLarge { dims: Vec<usize>, ranks: usize },
+    /// No lengths for the free dimensions give the number of ranks.
+    #[error(
+        "{ranks} ranks do not fill a grid of {dims:?}, where 0 is a free length: \
+         give from 1 to 2^32 - 1 ranks, and fixed lengths whose product divides them"
+    )]
+    Indivisible { dims: Vec<usize>, ranks: usize },
+}
+
+/// Bounds the search for balanced lengths, and keeps arithmetic on coordinates from overflowing.
+const MAX_RANKS: usize = u32::MAX as usize;
+
+fn check_rank(rank: usize, size: usize) -> Result<(), TopologyError> {
+    if rank < size {
+        Ok(())
+    } else {
+        Err(TopologyError::Rank { rank, size })
+    }
+}
+
+fn check_length(what: &'static str, given: usize, needed: usize) -> Result<(), TopologyError> {
+    if given == needed {
+        Ok(())
+    } else {
+        Err(TopologyError::Length {
+            what,
+            given,
+            needed,
+        })
+    }
+}
+
+/// `None` if it overflows.
+fn product<'a>(lengths: impl IntoIterator<Item = &'a usize>) -> Option<usize> {
+    (lengths.into_iter()).try_fold(1_usize, |product, &length| product.checked_mul(length))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_sent_up_is_received_from_below_even_between_the_same_two_ranks() {
+        let grid = Grid::new(&[1, 2, 3, 2], &[true, true, true, false]).unwrap();
+        let size = grid.size();
+        let topology = Topology::Grid(grid);
+        for (from, to) in (0..size * size).map(|pair| (pair / size, pair % size)) {
+            let (destinations, sources) = (topology.destinations(from), topology.sources(to));
+            let sent = (0..8).map(|turn| topology.send_block(turn));
+            let sent = sent.filter(|&block| destinations[block] == Some(to));
+            let received = (0..8).filter(|&block| sources[block] == Some(from));
+            let opposite = |block| [1, 0, 3, 2, 5, 4, 7, 6][block];
+            assert!(sent.map(opposite).eq(received), "from {from} to {to}");
+        }
+    }
+
+    #[test]
+    fn neighbours_come_by_dimension_with_the_lower_first() {
+        let topology = Topology::Grid(Grid::new(&[2, 3], &[false, true]).unwrap());
+        assert_eq!(topology.sources(0), [None, Some(3), Some(2), Some(1)]);
+    }
+
+    #[test]
+    fn a_graph_keeps_the_order_and_the_repeats_of_its_edges() {
+        let topology = Topology::Graph(Graph::new(4, &[3, 0, 3], &[2, 1]).unwrap());
+        assert_eq!(topology.sources(0), [Some(3), Some(0), Some(3)]);
+        assert_eq!(topology.destinations(0), [Some(2), Some(1)]);
+        assert_eq!([0, 1].map(|turn| topology.send_block(turn)), [0, 1]);
+    }
+}

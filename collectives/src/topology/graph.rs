@@ -1,0 +1,81 @@
+//! Distributed graphs.
+
+use super::{TopologyError, check_length, check_rank};
+
+/// One rank's edges in a directed graph of ranks. Edges keep their order, and may repeat.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Graph {
+    sources: Vec<usize>,
+    destinations: Vec<usize>,
+    weights: Option<(Vec<u32>, Vec<u32>)>,
+}
+
+impl Graph {
+    /// Edges from `sources` to this rank and from it to `destinations`, among `ranks` ranks.
+    pub fn new(
+        ranks: usize,
+        sources: &[usize],
+        destinations: &[usize],
+    ) -> Result<Graph, TopologyError> {
+        (sources.iter().chain(destinations)).try_for_each(|&rank| check_rank(rank, ranks))?;
+        Ok(Graph {
+            sources: sources.into(),
+            destinations: destinations.into(),
+            weights: None,
+        })
+    }
+
+    /// Gives each edge a weight. Weights are kept for the application, and change nothing here.
+    pub fn with_weights(
+        self,
+        sources: &[u32],
+        destinations: &[u32],
+    ) -> Result<Graph, TopologyError> {
+        check_length("source weights", sources.len(), self.sources.len())?;
+        check_length(
+            "destination weights",
+            destinations.len(),
+            self.destinations.len(),
+        )?;
+        let weights = Some((sources.into(), destinations.into()));
+        Ok(Graph { weights, ..self })
+    }
+
+    /// The ranks that this one receives from.
+    pub fn sources(&self) -> &[usize] {
+        &self.sources
+    }
+
+    /// The ranks that this one sends to.
+    pub fn destinations(&self) -> &[usize] {
+        &self.destinations
+    }
+
+    /// The weights of the sources and of the destinations, if it has any.
+    pub fn weights(&self) -> Option<(&[u32], &[u32])> {
+        let (sources, destinations) = self.weights.as_ref()?;
+        Some((sources, destinations))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn edges_lead_to_ranks_and_have_one_weight_each() {
+        let outside = Err(TopologyError::Rank { rank: 3, size: 3 });
+        assert_eq!(Graph::new(3, &[3], &[]), outside);
+        assert_eq!(Graph::new(3, &[], &[0, 3]), outside);
+
+        let graph = Graph::new(3, &[1], &[0, 2]).unwrap();
+        assert_eq!(graph.weights(), None);
+        let error = graph.clone().with_weights(&[7], &[8]).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "1 destination weights were given: give 2"
+        );
+        let graph = graph.with_weights(&[7], &[8, 9]).unwrap();
+        assert_eq!(graph.weights(), Some((&[7][..], &[8, 9][..])));
+    }
+}
