@@ -1,0 +1,135 @@
+//! The process that the user sees. It forks the keeper, relays signals to it, and cleans up if the
+//! keeper is killed. When the guard is killed, the relay closes and the keeper cleans up.
+#![allow(unsafe_code)]
+
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+
+use nix::libc::SI_KERNEL;
+use nix::sys::signal::Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use nix::sys::signal::{SigHandler, SigSet, signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{ForkResult, fork};
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
+
+use super::blame::{signal_status, spell_signal};
+use super::{Failure, processes};
+
+/// What the keeper hears from the guard.
+pub(super) enum Order {
+    /// End the job. A signal from the keyboard has reached the guard's process group already.
+    Interrupt { signal: Signal, from_keyboard: bool },
+    /// Pass this on to the ranks, and carry on.
+    Notify(Signal),
+    /// The guard is dead.
+    Abandon,
+}
+
+impl Order {
+    fn decode([number, from_kernel]: [u8; 2]) -> Self {
+        match Signal::from_named_raw(number.into()) {
+            Some(signal @ (Signal::USR1 | Signal::USR2)) => Self::Notify(signal),
+            Some(signal) => Self::Interrupt {
+                signal,
+                from_keyboard: from_kernel != 0 && matches!(signal, Signal::INT | Signal::QUIT),
+            },
+            None => Self::Abandon,
+        }
+    }
+}
+
+/// The keeper's end of its connection to the guard.
+pub(super) struct Relay(UnixStream);
+
+impl Relay {
+    /// The next order, if one has come.
+    pub(super) fn next_order(&self) -> Option<Order> {
+        let mut message = [0; 2];
+        match (&self.0).read_exact(&mut message) {
+            Ok(()) => Some(Order::decode(message)),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
+            Err(_) => Some(Order::Abandon),
+        }
+    }
+}
+
+impl AsFd for Relay {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Runs `keeper` in a child process. Returns in both, with the status to exit with.
+pub(super) fn protect(keeper: impl FnOnce(Relay) -> Result<u8, Failure>) -> Result<u8, Failure> {
+    let signals = block_signals()?;
+    let (to_keeper, from_guard) = UnixStream::pair()?;
+    to_keeper.set_nonblocking(true)?;
+    from_guard.set_nonblocking(true)?;
+    // A shell that execs us leaves us its children, which are no part of the job.
+    let strangers: Vec<_> = processes::descendants(&[]).iter().map(|p| p.pid).collect();
+    processes::adopt_orphans()?;
+
+    // SAFETY: the command has started no thread, so the child may do whatever the parent may.
+    match unsafe { fork() }? {
+        ForkResult::Child => {
+            drop(to_keeper);
+            // `killall -9 ringbell` must leave one of the two to clean up.
+            rustix::thread::set_name(c"job-keeper")?;
+            processes::adopt_orphans()?;
+            keeper(Relay(from_guard))
+        }
+        ForkResult::Parent { child } => {
+            drop(from_guard);
+            let keeper = Pid::from_raw(child.as_raw()).expect("a child's id is positive");
+            relay_signals(&signals, to_keeper, keeper, &strangers)
+        }
+    }
+}
+
+/// Blocks the signals that we read from a descriptor, and returns them.
+fn block_signals() -> nix::Result<SigSet> {
+    let mut signals = SigSet::from_iter([SIGCHLD, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2]);
+    // SAFETY: no handler is installed, and the one that is replaced is never called.
+    let set = |which, action| unsafe { signal(which, action) };
+    // While SIGCHLD is ignored, the kernel discards the status of every child.
+    set(SIGCHLD, SigHandler::SigDfl)?;
+    let under_nohup = matches!(set(SIGHUP, SigHandler::SigIgn)?, SigHandler::SigIgn);
+    if !under_nohup {
+        set(SIGHUP, SigHandler::SigDfl)?;
+        signals.add(SIGHUP);
+    }
+    signals.thread_block()?;
+    Ok(signals)
+}
+
+fn relay_signals(
+    signals: &SigSet,
+    mut to_keeper: UnixStream,
+    keeper: Pid,
+    strangers: &[Pid],
+) -> Result<u8, Failure> {
+    let signals = SignalFd::with_flags(signals, SfdFlags::SFD_CLOEXEC)?;
+    let mut interrupted = None;
+    let end = loop {
+        let Some(info) = signals.read_signal()? else {
+            continue;
+        };
+        if info.ssi_signo != SIGCHLD as u32 {
+            let message = [info.ssi_signo as u8, u8::from(info.ssi_code == SI_KERNEL)];
+            if let Order::Interrupt { signal, .. } = Order::decode(message) {
+                interrupted.get_or_insert(signal_status(signal.as_raw()));
+            }
+            // This fails once the keeper has exited, which the next signal will tell.
+            let _ = to_keeper.write_all(&message);
+        } else if let Some((_, end)) = waitpid(Some(keeper), WaitOptions::NOHANG)? {
+            break end;
+        }
+    };
+    processes::kill_descendants(strangers);
+    if let Some(signal) = end.terminating_signal() {
+        let message = format!("the job's keeper was killed by {}", spell_signal(signal));
+        return Err(Failure::new(signal_status(signal), message));
+    }
+    Ok(interrupted.unwrap_or(end.exit_status().unwrap_or(1) as u8))
+}

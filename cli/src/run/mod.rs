@@ -1,0 +1,98 @@
+//! `ringbell run`: starts a job on this machine, and sees to it that the job ends.
+//!
+//! ```text
+//! guard ── keeper ─┬─ rank 0
+//!                  └─ rank 1 ── whatever it starts
+//! ```
+//!
+//! The guard is the process that the user started; it only relays signals. The keeper does the
+//! work. Whichever of the two is killed, the other removes every process of the job.
+
+mod binding;
+mod blame;
+mod guard;
+mod keeper;
+mod lines;
+mod output;
+mod pmi;
+mod processes;
+mod spawn;
+
+use std::ffi::OsString;
+use std::fmt;
+use std::io::{self, Write};
+use std::time::Duration;
+
+const MAX_RANKS: usize = 4096;
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// How many ranks to start
+    #[arg(short = 'n', long, value_name = "N", value_parser = parse_ranks)]
+    #[arg(allow_negative_numbers = true)]
+    ranks: usize,
+
+    /// Do not bind ranks to cores
+    #[arg(long)]
+    no_bind: bool,
+
+    /// How long ranks have to end after Ctrl-C or SIGTERM, before they are killed
+    #[arg(long, value_name = "SECONDS", default_value = "1.5", value_parser = parse_seconds)]
+    grace: Duration,
+
+    /// The program, and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+fn parse_ranks(text: &str) -> Result<usize, String> {
+    match text.trim().parse() {
+        Ok(ranks @ 1..=MAX_RANKS) => Ok(ranks),
+        _ => Err(format!("give a number of ranks from 1 to {MAX_RANKS}")),
+    }
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    match text.trim().trim_end_matches('s').parse() {
+        Ok(seconds @ 0.0..=86400.0) => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err("give a number of seconds from 0 to 86400"),
+    }
+}
+
+/// Runs the job, and returns the status to exit with.
+pub(crate) fn run(options: &Options) -> u8 {
+    guard::protect(|relay| keeper::keep(options, relay)).unwrap_or_else(Failure::report)
+}
+
+/// Why a job did not succeed.
+#[derive(Debug, PartialEq)]
+struct Failure {
+    status: u8,
+    message: String,
+}
+
+impl Failure {
+    fn new(status: u8, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { status, message }
+    }
+
+    /// Prints the message, and returns the status.
+    fn report(self) -> u8 {
+        // With stderr gone, the status is all that can be told.
+        let _ = writeln!(io::stderr(), "{self}");
+        self.status
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "ringbell: {}", self.message)
+    }
+}
+
+impl<E: Into<io::Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::new(1, format!("cannot run the job: {}", error.into()))
+    }
+}

@@ -1,0 +1,129 @@
+//! Starting a rank: its environment, descriptors, limits and binding.
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::{env, io};
+
+use nix::sys::signal::SigSet;
+use rustix::io::{Errno, FdFlags, fcntl_setfd};
+use rustix::process::{self, Pid, Resource, Rlimit, Signal};
+use rustix::thread::{CpuSet, sched_setaffinity};
+
+use super::{Failure, Options, binding};
+
+/// The keeper holds two pipes, a socket and at times a pidfd for each rank.
+const KEEPER_FILES_PER_RANK: u64 = 4;
+const RANK_FILES_PER_PEER: u64 = 2;
+const SPARE_FILES: u64 = 32;
+
+/// The keeper's hold on a rank that has started.
+pub(super) struct Started {
+    pub(super) pid: Pid,
+    pub(super) stdout: OwnedFd,
+    pub(super) stderr: OwnedFd,
+}
+
+pub(super) struct Spawner<'a> {
+    options: &'a Options,
+    bindings: Option<Vec<CpuSet>>,
+    processors: usize,
+    open_files: Rlimit,
+}
+
+impl<'a> Spawner<'a> {
+    pub(super) fn new(options: &'a Options) -> Result<Self, Failure> {
+        Ok(Self {
+            options,
+            bindings: binding::plan(options.ranks).filter(|_| !options.no_bind),
+            processors: binding::usable_processors(),
+            open_files: raise_open_files(options.ranks as u64)?,
+        })
+    }
+
+    /// Starts a rank that reaches us through `pmi`.
+    pub(super) fn spawn(&self, rank: usize, pmi: UnixStream) -> Result<Started, Failure> {
+        let mut command = Command::new(&self.options.command[0]);
+        command
+            .args(&self.options.command[1..])
+            .env("PMI_FD", pmi.as_raw_fd().to_string())
+            .env("PMI_RANK", rank.to_string())
+            .env("PMI_SIZE", self.options.ranks.to_string())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        if env::var_os("RINGBELL_CORES").is_none() {
+            command.env("RINGBELL_CORES", self.processors.to_string());
+        }
+        if rank != 0 {
+            command.stdin(Stdio::null());
+        }
+
+        let binding = self.bindings.as_ref().map(|bindings| bindings[rank]);
+        let (keeper, open_files) = (process::getpid(), self.open_files);
+        let prepare = move || {
+            // The last resort, should the guard and the keeper be killed together.
+            process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            if process::getppid() != Some(keeper) {
+                return Err(Errno::SRCH.into());
+            }
+            if let Some(binding) = &binding {
+                // Some containers forbid this, and an unbound rank is only slower.
+                let _ = sched_setaffinity(None, binding);
+            }
+            fcntl_setfd(&pmi, FdFlags::empty())?;
+            process::setrlimit(Resource::Nofile, open_files)?;
+            Ok(SigSet::empty().thread_set_mask()?)
+        };
+        // SAFETY: `prepare` only makes system calls; it neither allocates nor takes a lock.
+        unsafe { command.pre_exec(prepare) };
+
+        let mut child = command.spawn().map_err(|error| self.explain(rank, error))?;
+        Ok(Started {
+            pid: Pid::from_child(&child),
+            stdout: child.stdout.take().expect("stdout is piped").into(),
+            stderr: child.stderr.take().expect("stderr is piped").into(),
+        })
+    }
+
+    /// The statuses 126 and 127 are those of a shell.
+    fn explain(&self, rank: usize, error: io::Error) -> Failure {
+        let program = Path::new(&self.options.command[0]);
+        let name = program.display();
+        let is_bare = !program.as_os_str().as_encoded_bytes().contains(&b'/');
+        let (status, remedy) = match (error.kind(), is_bare, program.is_file()) {
+            (io::ErrorKind::NotFound, true, true) => (127, format!("did you mean ./{name}?")),
+            (io::ErrorKind::NotFound, true, false) => (127, "it is not on the PATH".into()),
+            (io::ErrorKind::NotFound, false, true) => (127, "its interpreter is missing".into()),
+            (io::ErrorKind::NotFound, false, false) => (127, "check the path".into()),
+            (io::ErrorKind::WouldBlock, ..) => (1, "start fewer ranks or raise `ulimit -u`".into()),
+            (io::ErrorKind::OutOfMemory, ..) => (1, "start fewer ranks".into()),
+            _ => (126, "check that it is an executable file".into()),
+        };
+        let message = format!("cannot start {name} as rank {rank}: {error}; {remedy}");
+        Failure::new(status, message)
+    }
+}
+
+/// Raises our own limit on open files, and returns the limit for the ranks: what the user had,
+/// and room for their channels on top.
+fn raise_open_files(ranks: u64) -> Result<Rlimit, Failure> {
+    let Rlimit { current, maximum } = process::getrlimit(Resource::Nofile);
+    let (soft, hard) = (current.unwrap_or(u64::MAX), maximum.unwrap_or(u64::MAX));
+    let needed = KEEPER_FILES_PER_RANK * ranks + SPARE_FILES;
+    if hard < needed {
+        let message = format!(
+            "{ranks} ranks need {needed} open files, but the hard limit is {hard}; \
+             start fewer ranks or raise `ulimit -Hn`"
+        );
+        return Err(Failure::new(1, message));
+    }
+    let with_room_for = |files: u64| Rlimit {
+        current: Some(soft.saturating_add(files).min(hard)),
+        maximum,
+    };
+    process::setrlimit(Resource::Nofile, with_room_for(needed))?;
+    Ok(with_room_for(RANK_FILES_PER_PEER * ranks + SPARE_FILES))
+}
