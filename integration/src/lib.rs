@@ -1,1 +1,98 @@
-//! Tests of whole jobs as real processes.
+//! Runs whole jobs for tests: real processes, under the real launcher, on every link.
+//!
+//! ```no_run
+//! use ringbell_integration::{Link, argument, launcher_rank, on_every_link};
+//!
+//! on_every_link!(ranks_greet);
+//!
+//! fn ranks_greet(link: Link) {
+//!     let outcome = link.job(2).arg("hello").run(|_| {
+//!         println!("{} from {}", argument::<String>(0), launcher_rank());
+//!     });
+//!     outcome.assert_stdout("hello from 1");
+//! }
+//! # fn main() {}
+//! ```
+
+mod job;
+mod rank;
+mod running;
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+pub use job::Job;
+pub use rank::{argument, launcher_rank, scratch};
+pub use running::{Outcome, Running};
+
+/// Makes the tests `NAME::shm` and `NAME::verbs` of each function `fn NAME(link: Link)`.
+#[macro_export]
+macro_rules! on_every_link {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn shm() {
+                super::$test($crate::Link::Shm);
+            }
+
+            #[test]
+            #[ignore = "needs an RDMA device: run it under ci/rxe"]
+            fn verbs() {
+                super::$test($crate::Link::Verbs);
+            }
+        }
+    )+};
+}
+
+/// What a job's messages travel over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    /// Shared memory.
+    Shm,
+    /// An RDMA device, which may be soft-RoCE on an emulated processor.
+    Verbs,
+}
+
+impl Link {
+    const ALL: [Self; 2] = [Self::Shm, Self::Verbs];
+
+    /// A job on this link. Panics if the link needs a device that is not there.
+    pub fn job(self, ranks: usize) -> Job {
+        let usable = self != Self::Verbs || has_rdma_device();
+        assert!(usable, "no RDMA device: run this test under ci/rxe");
+        Job::new(self, ranks)
+    }
+
+    /// One of two values, to size work down for soft-RoCE.
+    pub fn pick<T>(self, shm: T, verbs: T) -> T {
+        match self {
+            Self::Shm => shm,
+            Self::Verbs => verbs,
+        }
+    }
+
+    /// Its value of `RINGBELL_LINK`.
+    pub fn name(self) -> &'static str {
+        self.pick("shm", "verbs")
+    }
+}
+
+fn has_rdma_device() -> bool {
+    fs::read_dir("/sys/class/infiniband").is_ok_and(|mut devices| devices.next().is_some())
+}
+
+/// The `libmpi_abi.so` that was built with these tests.
+pub fn mpi_library() -> PathBuf {
+    this_executable().with_file_name("libmpi_abi.so")
+}
+
+/// The `ringbell` command that was built with these tests.
+pub fn launcher() -> PathBuf {
+    let executable = this_executable();
+    let deps: &Path = executable.parent().expect("tests are in deps/");
+    deps.with_file_name("launcher")
+}
+
+fn this_executable() -> PathBuf {
+    env::current_exe().expect("/proc is mounted")
+}

@@ -1,0 +1,84 @@
+//! Compiles each `c/NAME.c`, and each folder `c/NAME/`, into a program. This happens here because
+//! the machine that runs the tests on soft-RoCE is too slow to compile.
+//!
+//! Cargo may not have built `libmpi_abi` yet, so the programs are linked against an import library
+//! that has its name and the header's symbols. They load the real one when they run.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+const PROGRAMS: &str = "c";
+const INCLUDE: &str = "../mpi/include";
+
+fn main() {
+    println!("cargo::rerun-if-changed={PROGRAMS}");
+    println!("cargo::rerun-if-changed={INCLUDE}");
+    println!("cargo::rerun-if-env-changed=CC");
+    let programs: Vec<_> = entries(Path::new(PROGRAMS))
+        .map(|path| (sources(&path), path))
+        .filter(|(sources, _)| !sources.is_empty())
+        .collect();
+    if programs.is_empty() {
+        return;
+    }
+
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
+    let library = import_library(&out);
+    for (sources, path) in programs {
+        let program = out.join(path.file_stem().expect("it has a name"));
+        compile(&program, |compiler| {
+            compiler
+                .args(["-O1", "-Wall", "-pthread", "-I", PROGRAMS, "-I", INCLUDE])
+                .args(sources)
+                .arg(&library)
+                .arg("-lm")
+        });
+    }
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten();
+    entries.map(|entry| entry.expect("the folder is readable").path())
+}
+
+/// The C files of a program, which is one of them or their folder.
+fn sources(program: &Path) -> BTreeSet<PathBuf> {
+    entries(program)
+        .chain([program.to_owned()])
+        .filter(|path| path.extension().is_some_and(|extension| extension == "c"))
+        .collect()
+}
+
+fn import_library(out: &Path) -> PathBuf {
+    let header = fs::read_to_string(Path::new(INCLUDE).join("mpi.h")).expect("mpi.h is readable");
+    let functions: BTreeSet<_> = header
+        .split('(')
+        .filter_map(|before| {
+            before
+                .rsplit(|c: char| !c.is_alphanumeric() && c != '_')
+                .next()
+        })
+        .filter(|name| name.starts_with("MPI") || name.starts_with("PMPI"))
+        .map(|name| format!("void {name}(void) {{}}\n"))
+        .collect();
+    let (source, library) = (out.join("import.c"), out.join("import.so"));
+    fs::write(&source, String::from_iter(functions)).expect("OUT_DIR is writable");
+    compile(&library, |compiler| {
+        compiler
+            .args(["-shared", "-fPIC", "-Wl,-soname,libmpi_abi.so.1"])
+            .arg(source)
+    });
+    library
+}
+
+fn compile(product: &Path, arguments: impl FnOnce(&mut Command) -> &mut Command) {
+    let mut compiler = Command::new(env::var_os("CC").unwrap_or("cc".into()));
+    arguments(&mut compiler).arg("-o").arg(product);
+    let output = compiler.output().expect("the C compiler starts");
+    for line in String::from_utf8_lossy(&output.stderr).lines() {
+        println!("cargo::warning={line}");
+    }
+    assert!(output.status.success(), "{compiler:?} failed");
+}

@@ -1,0 +1,210 @@
+//! The description of a job.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use crate::running::{Expectation, STDERR, STDOUT};
+use crate::{Link, Outcome, Running, launcher, mpi_library, rank, this_executable};
+
+/// A job that has not started. Unless told otherwise, it must exit with 0.
+#[must_use]
+pub struct Job {
+    link: Link,
+    /// `None` for a process with no launcher.
+    ranks: Option<usize>,
+    /// Tests run side by side, and bound jobs would all take the first cores.
+    bound: bool,
+    under: Vec<OsString>,
+    options: Vec<OsString>,
+    wrapper: Vec<OsString>,
+    arguments: Vec<OsString>,
+    variables: Vec<(String, OsString)>,
+    stdin: Stdio,
+    stdout: Option<Stdio>,
+    expectation: Expectation,
+    scratch: TempDir,
+}
+
+impl Job {
+    pub(crate) fn new(link: Link, ranks: usize) -> Self {
+        Self {
+            link,
+            ranks: Some(ranks),
+            bound: false,
+            under: Vec::new(),
+            options: Vec::new(),
+            wrapper: Vec::new(),
+            arguments: Vec::new(),
+            variables: Vec::new(),
+            stdin: Stdio::null(),
+            stdout: None,
+            expectation: Expectation {
+                status: Some(0),
+                limit: Duration::from_secs(link.pick(60, 300)),
+            },
+            scratch: TempDir::new().expect("the temporary folder is writable"),
+        }
+    }
+
+    /// Sets a variable. No `RINGBELL_` variable is inherited.
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.variables.push((name.into(), value.as_ref().into()));
+        self
+    }
+
+    /// Adds an argument, which a rank's body reads with [`argument`](crate::argument).
+    pub fn arg(mut self, value: impl ToString) -> Self {
+        self.arguments.push(value.to_string().into());
+        self
+    }
+
+    /// Adds several arguments.
+    pub fn args(self, values: impl IntoIterator<Item = impl ToString>) -> Self {
+        values.into_iter().fold(self, Self::arg)
+    }
+
+    /// Changes the time after which the job is killed and the test fails.
+    pub fn seconds(mut self, limit: u64) -> Self {
+        self.expectation.limit = Duration::from_secs(limit);
+        self
+    }
+
+    /// Expects this status. That of a launcher that is killed is 128 + the signal.
+    pub fn fails_with(mut self, status: i32) -> Self {
+        self.expectation.status = Some(status);
+        self
+    }
+
+    /// Leaves the status to the test.
+    pub fn any_status(mut self) -> Self {
+        self.expectation.status = None;
+        self
+    }
+
+    /// Runs one bare process.
+    pub fn without_launcher(mut self) -> Self {
+        self.ranks = None;
+        self
+    }
+
+    /// Lets the launcher bind the ranks, as it does for users.
+    pub fn bound(mut self) -> Self {
+        self.bound = true;
+        self
+    }
+
+    /// Adds an option of `ringbell run`.
+    pub fn option(mut self, option: &str) -> Self {
+        self.options.push(option.into());
+        self
+    }
+
+    /// Starts each rank through a shell script, in which `"$@"` is the rank's command.
+    pub fn wrapper(mut self, script: &str) -> Self {
+        self.wrapper = shell(script);
+        self
+    }
+
+    /// Starts the launcher through a shell script, in which `"$@"` is the launcher's command.
+    pub fn under(mut self, script: &str) -> Self {
+        self.under = shell(script);
+        self
+    }
+
+    /// Replaces the empty stdin.
+    pub fn stdin(mut self, stdin: impl Into<Stdio>) -> Self {
+        self.stdin = stdin.into();
+        self
+    }
+
+    /// Sends stdout there, and not to the [`Outcome`].
+    pub fn stdout(mut self, stdout: impl Into<Stdio>) -> Self {
+        self.stdout = Some(stdout.into());
+        self
+    }
+
+    /// Runs `body` in every rank.
+    #[track_caller]
+    pub fn run(self, body: fn(Link)) -> Outcome {
+        self.start(body).finish()
+    }
+
+    /// Runs a program as every rank.
+    #[track_caller]
+    pub fn run_program(self, program: impl AsRef<OsStr>) -> Outcome {
+        self.start_program(program).finish()
+    }
+
+    /// Runs a shell script as every rank.
+    #[track_caller]
+    pub fn run_script(self, script: &str) -> Outcome {
+        self.start_script(script).finish()
+    }
+
+    /// Runs the program `c/NAME.c` or `c/NAME/` on our MPI library.
+    #[track_caller]
+    pub fn run_c(self, name: &str) -> Outcome {
+        let folder = self.scratch.path().to_owned();
+        symlink(mpi_library(), folder.join("libmpi_abi.so.1")).expect("the folder is writable");
+        self.env("LD_LIBRARY_PATH", folder)
+            .run_program(Path::new(env!("OUT_DIR")).join(name))
+    }
+
+    /// Like [`run`](Self::run), but does not wait.
+    pub fn start(self, body: fn(Link)) -> Running {
+        let encoded = rank::encode(body, self.link);
+        self.env(rank::BODY, encoded)
+            .start_program(this_executable())
+    }
+
+    /// Like [`run_script`](Self::run_script), but does not wait.
+    pub fn start_script(self, script: &str) -> Running {
+        self.launch(shell(script))
+    }
+
+    /// Like [`run_program`](Self::run_program), but does not wait.
+    pub fn start_program(self, program: impl AsRef<OsStr>) -> Running {
+        self.launch(vec![program.as_ref().into()])
+    }
+
+    fn launch(self, program: Vec<OsString>) -> Running {
+        let mut words = self.under;
+        if let Some(ranks) = self.ranks {
+            words.push(launcher().into());
+            words.extend(["run", "-n", &ranks.to_string()].map(OsString::from));
+            words.extend((!self.bound).then(|| "--no-bind".into()));
+        }
+        words.extend([self.options, self.wrapper, program, self.arguments].concat());
+
+        let mut command = Command::new(&words[0]);
+        for (name, _) in env::vars_os() {
+            let name = name.to_string_lossy();
+            if name.starts_with("RINGBELL_") || name.starts_with("PMI_") {
+                command.env_remove(&*name);
+            }
+        }
+        let capture = |name| File::create(self.scratch.path().join(name)).expect("it is writable");
+        command
+            .args(&words[1..])
+            .env("RINGBELL_LINK", self.link.name())
+            // Reading debug information takes seconds on an emulated processor.
+            .env("RUST_BACKTRACE", "0")
+            .env(rank::SCRATCH, self.scratch.path())
+            .envs(self.variables)
+            .stdin(self.stdin)
+            .stdout(self.stdout.unwrap_or(capture(STDOUT).into()))
+            .stderr(capture(STDERR));
+        Running::start(command, self.expectation, self.scratch)
+    }
+}
+
+fn shell(script: &str) -> Vec<OsString> {
+    ["sh", "-c", script, "sh"].map(OsString::from).into()
+}

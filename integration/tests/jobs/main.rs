@@ -1,0 +1,3 @@
+//! Tests of whole jobs. They share one executable, since linking is slow.
+
+mod launcher;
