@@ -191,6 +191,7 @@ impl Job {
             }
         }
         let capture = |name| File::create(self.scratch.path().join(name)).expect("it is writable");
+        let (stdout, stderr) = (capture(STDOUT), capture(STDERR));
         command
             .args(&words[1..])
             .env("RINGBELL_LINK", self.link.name())
@@ -199,8 +200,8 @@ impl Job {
             .env(rank::SCRATCH, self.scratch.path())
             .envs(self.variables)
             .stdin(self.stdin)
-            .stdout(self.stdout.unwrap_or(capture(STDOUT).into()))
-            .stderr(capture(STDERR));
+            .stdout(self.stdout.unwrap_or(stdout.into()))
+            .stderr(stderr);
         Running::start(command, self.expectation, self.scratch)
     }
 }

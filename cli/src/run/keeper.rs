@@ -236,7 +236,12 @@ impl Keeper {
     }
 
     fn signal_all(&self, signal: Signal, except_group: Option<i32>) {
-        for process in processes::descendants(&[]) {
+        let all = processes::descendants(&[]);
+        if all.is_empty() && except_group.is_none() {
+            // Without /proc, we know only of our own children.
+            self.signal_ranks(signal);
+        }
+        for process in all {
             if Some(process.group) != except_group {
                 processes::send(process.pid, signal);
             }
