@@ -1,0 +1,22 @@
+# Untried on GitHub: see docs/soft-roce.md.
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  check:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 40
+    container:
+      image: rust:1.95-bookworm
+      # Tests kill jobs, whose orphans must be reaped, and ranks read each other's memory.
+      options: --init --shm-size 1g --cap-add SYS_PTRACE
+    steps:
+      - uses: actions/checkout@v4
+      - run: .ci/run

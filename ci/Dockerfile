@@ -1,0 +1,8 @@
+# The tools of .ci/run and the virtual machine of ci/rxe. Untried: see docs/soft-roce.md.
+FROM rust:1.95-bookworm
+
+COPY . /opt/ci
+RUN /opt/ci/install-tools && rm -rf /var/lib/apt/lists/*
+
+WORKDIR /ringbell
+CMD [".ci/run"]
