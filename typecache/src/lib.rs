@@ -1,9 +1,44 @@
-//! Cached datatype layouts, as scatter-gather lists and pack kernels.
+//! Describes where the data of a message lies, and packs it faster than a loop written by hand.
+//!
+//! ```
+//! use ringbell_typecache::{Datatype, Plain};
+//!
+//! // The first column of a matrix with three rows of four.
+//! let column = Datatype::vector(3, 1, 4, &u8::datatype())?;
+//! let mut matrix: Vec<u8> = (0..12).collect();
+//! let packed = column.pack(&matrix, 1)?;
+//! assert_eq!(packed, [0, 4, 8]);
+//!
+//! column.unpack(&packed, &mut matrix[3..], 1)?;
+//! assert_eq!(matrix, [0, 1, 2, 0, 4, 5, 6, 4, 8, 9, 10, 8]);
+//! # Ok::<(), ringbell_typecache::Error>(())
+//! ```
+//!
+//! Every [`Datatype`] is reduced to a canonical plan and kept in the [`cache`]. This crate does no
+//! I/O; `ringbell` sends and receives with it.
 
+mod buffer;
+pub mod cache;
+mod copy;
+mod datatype;
 mod element;
+mod error;
+mod plain;
 mod reduce;
+mod shape;
 
+pub use datatype::{Datatype, Order};
 pub use element::Element;
+pub use error::Error;
 pub use half::{bf16, f16};
 pub use num_complex::Complex;
+pub use plain::Plain;
 pub use reduce::{Kernel, Located, Op, Primitive, Reduction, UndefinedOp, op};
+pub use ringbell_derive::Datatype;
+
+#[doc(hidden)]
+pub use {
+    buffer::RawBuffer,
+    datatype::Constructor,
+    shape::{Piece, Pieces},
+};

@@ -1,0 +1,70 @@
+//! What safe code must know before it hands memory to a transfer.
+
+use std::any::type_name;
+
+use super::RawBuffer;
+use crate::error::{stepped, sum};
+use crate::shape::Region;
+use crate::{Datatype, Error, Plain};
+
+impl RawBuffer {
+    /// `count` copies whose displacement 0 is item `origin` of a slice of `len` items. They lie
+    /// within it, and touch none of its padding.
+    #[inline]
+    pub fn within<T: Plain>(
+        start: *mut T,
+        len: usize,
+        origin: usize,
+        count: usize,
+        datatype: &Datatype,
+    ) -> Result<RawBuffer, Error> {
+        let origin = stepped(origin, size_of::<T>() as isize)?;
+        let buffer =
+            RawBuffer::within_bytes(start.cast(), len * size_of::<T>(), origin, count, datatype)?;
+        if !T::DENSE && buffer.touches_padding(start.addr(), len, &T::datatype()) {
+            let type_name = type_name::<T>();
+            return Err(Error::Padding { type_name });
+        }
+        Ok(buffer)
+    }
+
+    fn within_bytes(
+        start: *mut u8,
+        bytes: usize,
+        origin: isize,
+        count: usize,
+        datatype: &Datatype,
+    ) -> Result<RawBuffer, Error> {
+        let reach = datatype.reach(count)?;
+        if reach.is_empty() {
+            return Ok(RawBuffer::contiguous(start, 0));
+        }
+        let reach = sum(origin, reach.start)?..sum(origin, reach.end)?;
+        if reach.start < 0 || reach.end as usize > bytes {
+            return Err(Error::OutOfBounds { reach, bytes });
+        }
+        RawBuffer::new(start.wrapping_offset(origin), count, datatype)
+    }
+
+    fn touches_padding(&self, start: usize, len: usize, item: &Datatype) -> bool {
+        let padding = item.0.entry().padding();
+        if self.is_empty() || padding.shape.size() == 0 {
+            return false;
+        }
+        let first = start as i128 + padding.origin as i128;
+        Region::copies(first, len, item.extent(), &padding.shape).meets(&self.region())
+    }
+
+    /// Whether no address belongs to both.
+    pub fn is_disjoint(&self, other: &RawBuffer) -> bool {
+        self.is_empty() || other.is_empty() || !self.region().meets(&other.region())
+    }
+
+    fn region(&self) -> Region<'_> {
+        let address = self.start.addr() as i128;
+        match &self.layout {
+            Some(layout) => Region::repeat(address, layout),
+            None => Region::run(address, self.len),
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! The ways to build a datatype from others.
+
+use std::slice;
+
+use super::{Constructor, Datatype, Order};
+use crate::{Error, cache};
+
+/// A *block* is a number of copies of `inner`, each one extent after the last. Blocks may be
+/// empty, and strides and displacements negative, zero or unsorted.
+///
+/// Each constructor fails with [`Error::Overflow`] if a size or bound does not fit in an `isize`,
+/// with [`Error::TooDeep`] past [`MAX_DEPTH`](Self::MAX_DEPTH), and with [`Error::Argument`] if
+/// its lists differ in length.
+impl Datatype {
+    /// One block of `count` copies.
+    pub fn contiguous(count: usize, inner: &Datatype) -> Result<Datatype, Error> {
+        derive(Constructor::Contiguous { count }, inner)
+    }
+
+    /// `count` blocks of `block` copies, whose starts are `stride` extents of `inner` apart.
+    pub fn vector(
+        count: usize,
+        block: usize,
+        stride: isize,
+        inner: &Datatype,
+    ) -> Result<Datatype, Error> {
+        derive(
+            Constructor::Vector {
+                count,
+                block,
+                stride,
+            },
+            inner,
+        )
+    }
+
+    /// As [`vector`](Self::vector), with the stride in bytes.
+    pub fn hvector(
+        count: usize,
+        block: usize,
+        stride: isize,
+        inner: &Datatype,
+    ) -> Result<Datatype, Error> {
+        derive(
+            Constructor::Hvector {
+                count,
+                block,
+                stride,
+            },
+            inner,
+        )
+    }
+
+    /// A block of `block` copies at each displacement, which counts extents of `inner`.
+    pub fn indexed_block(
+        block: usize,
+        displacements: &[isize],
+        inner: &Datatype,
+    ) -> Result<Datatype, Error> {
+        let displacements = displacements.into();
+        derive(
+            Constructor::IndexedBlock {
+                block,
+                displacements,
+            },
+            inner,
+        )
+    }
+
+    /// As [`indexed_block`](Self::indexed_block), with the displacements in bytes.
+    pub fn hindexed_block(
+        block: usize,
+        displacements: &[isize],
+        inner: &Datatype,
+    ) -> Result<Datatype, Error> {
+        let displacements = displacements.into();
+        derive(
+            Constructor::HindexedBlock {
+                block,
+                displacements,
+            },
+            inner,
+        )
+    }
+
+    /// A block of `blocks[i]` copies at each `displacements[i]`, which counts extents of `inner`.
+    pub fn indexed(
+        blocks: &[usize],
+        displacements: &[isize],
+        inner: &Datatype,
+    ) -> Result<Datatype, Error> {
+        let (blocks, displacements) = (blocks.into(), displacements.into());
+        derive(
+            Constructor::Indexed {
+                blocks,
+                displacements,
+            },
+            inner,
+        )
+    }
+
+    /// As [`indexed`](Self::indexed), with the displacements in bytes.
+    pub fn hindexed(
+        blocks: &[usize],
+        displacements: &[isize],
+        inner: &Datatype,
+    ) -> Result<Datatype, Error> {
+        let (blocks, displacements) = (blocks.into(), displacements.into());
+        derive(
+            Constructor::Hindexed {
+                blocks,
+                displacements,
+            },
+            inner,
+        )
+    }
+
+    /// A block of `blocks[i]` copies of `parts[i]` at each `displacements[i]`, in bytes. The extent
+    /// is padded to the strictest alignment among the elements, as C pads a struct.
+    pub fn structure(
+        blocks: &[usize],
+        displacements: &[isize],
+        parts: &[Datatype],
+    ) -> Result<Datatype, Error> {
+        let (blocks, displacements) = (blocks.into(), displacements.into());
+        cache::find_or_build(
+            Constructor::Structure {
+                blocks,
+                displacements,
+            },
+            parts,
+        )
+    }
+
+    /// The box of `subsizes` items that starts at index `starts` of an array of `sizes` items.
+    /// Its extent is the whole array. A box that leaves the array is an [`Error::Argument`].
+    pub fn subarray(
+        sizes: &[usize],
+        subsizes: &[usize],
+        starts: &[usize],
+        order: Order,
+        inner: &Datatype,
+    ) -> Result<Datatype, Error> {
+        let (sizes, subsizes, starts) = (sizes.into(), subsizes.into(), starts.into());
+        derive(
+            Constructor::Subarray {
+                sizes,
+                subsizes,
+                starts,
+                order,
+            },
+            inner,
+        )
+    }
+
+    /// The data of `inner` with other bounds, in bytes, so that copies lie `extent` apart.
+    pub fn resized(lower_bound: isize, extent: isize, inner: &Datatype) -> Result<Datatype, Error> {
+        derive(
+            Constructor::Resized {
+                lower_bound,
+                extent,
+            },
+            inner,
+        )
+    }
+
+    /// The layout of `inner` as another entry of the cache. To share a handle, clone it instead.
+    pub fn dup(inner: &Datatype) -> Result<Datatype, Error> {
+        derive(Constructor::Dup, inner)
+    }
+
+    /// For `#[derive(Datatype)]`: a struct of `size` bytes with a field at each offset.
+    ///
+    /// The fields are taken in the order of memory, so that a struct with no padding is one run.
+    #[doc(hidden)]
+    pub fn of_fields(size: usize, fields: &mut [(usize, Datatype)]) -> Datatype {
+        fields.sort_by_key(|&(offset, _)| offset);
+        let (offsets, parts): (Vec<_>, Vec<_>) = fields
+            .iter()
+            .map(|(offset, part)| (*offset as isize, part.clone()))
+            .unzip();
+        Datatype::structure(&vec![1; parts.len()], &offsets, &parts)
+            .and_then(|fields| Datatype::resized(0, size as isize, &fields))
+            .expect("a struct that can be described")
+    }
+}
+
+fn derive(constructor: Constructor, inner: &Datatype) -> Result<Datatype, Error> {
+    cache::find_or_build(constructor, slice::from_ref(inner))
+}

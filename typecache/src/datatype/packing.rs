@@ -1,0 +1,59 @@
+//! Packing and unpacking slices, with every bound checked.
+#![allow(unsafe_code)]
+
+use crate::{Datatype, Error, Plain, RawBuffer};
+
+/// Displacement 0 is the start of `data`. These fail with [`Error::OutOfBounds`] if the layout
+/// reaches outside `data`, and with [`Error::Padding`] if it touches padding of `T`.
+impl Datatype {
+    /// The bytes of `count` copies, in the layout's order and with no gaps.
+    pub fn pack<T: Plain>(&self, data: &[T], count: usize) -> Result<Vec<u8>, Error> {
+        let source = RawBuffer::within(data.as_ptr().cast_mut(), data.len(), 0, count, self)?;
+        let mut packed = Vec::with_capacity(source.len());
+        // SAFETY: `within` found only initialised bytes of `data`, and `pack` fills the capacity.
+        unsafe {
+            source.pack(0, packed.as_mut_ptr(), source.len());
+            packed.set_len(source.len());
+        }
+        Ok(packed)
+    }
+
+    /// Packs `count` copies into the start of `packed`, and returns the number of bytes.
+    pub fn pack_into<T: Plain>(
+        &self,
+        data: &[T],
+        count: usize,
+        packed: &mut [u8],
+    ) -> Result<usize, Error> {
+        let source = RawBuffer::within(data.as_ptr().cast_mut(), data.len(), 0, count, self)?;
+        check_room(source.len(), packed.len())?;
+        // SAFETY: `within` found only initialised bytes of `data`, and `packed` has room.
+        unsafe { source.pack(0, packed.as_mut_ptr(), source.len()) };
+        Ok(source.len())
+    }
+
+    /// Fills `count` copies from the start of `packed`, and returns the number of bytes. The gaps
+    /// keep their values. A layout that overlaps itself is an [`Error::Overlap`].
+    pub fn unpack<T: Plain>(
+        &self,
+        packed: &[u8],
+        data: &mut [T],
+        count: usize,
+    ) -> Result<usize, Error> {
+        let target = RawBuffer::within(data.as_mut_ptr(), data.len(), 0, count, self)?;
+        check_room(target.len(), packed.len())?;
+        if self.overlaps_itself(count) {
+            return Err(Error::Overlap);
+        }
+        // SAFETY: the layout lies within `data`, any bytes make a `T`, and `packed` has enough.
+        unsafe { target.unpack(0, packed.as_ptr(), target.len()) };
+        Ok(target.len())
+    }
+}
+
+fn check_room(needed: usize, available: usize) -> Result<(), Error> {
+    if needed > available {
+        return Err(Error::ShortBuffer { needed, available });
+    }
+    Ok(())
+}
