@@ -1,4 +1,46 @@
-//! Messages between ranks through rings, over RDMA or shared memory.
+//! Messages between the ranks of a job, through rings in each other's memory, over RDMA or shared
+//! memory. Most programs want the `ringbell` crate, which adds types, layouts and collectives.
+//!
+//! ```
+//! use ringbell_transport::Endpoint;
+//!
+//! // Under `ringbell run`, each process calls `Endpoint::join()` instead.
+//! let ranks = Endpoint::local_job(2)?;
+//! ranks[0].send(b"hello", 1, 7)?;
+//!
+//! let mut buffer = [0; 16];
+//! let status = ranks[1].recv(&mut buffer, Some(0), None)?;
+//! assert_eq!((&buffer[..status.bytes], status.tag), (&b"hello"[..], 7));
+//! # Ok::<(), ringbell_transport::Error>(())
+//! ```
 
+mod blocking;
+mod control;
+mod counters;
+mod endpoint;
+mod engine;
+mod envelope;
+mod error;
+mod launch;
+mod link;
+mod lock;
+mod matching;
+mod memory;
+mod ring;
+mod settings;
 #[doc(hidden)]
 pub mod verbs;
+mod wait;
+
+pub use counters::Counters;
+pub use endpoint::Endpoint;
+pub use envelope::Status;
+pub use error::{Error, Result};
+#[doc(hidden)]
+pub use {
+    engine::{Engine, Message, Request, Task},
+    envelope::{Envelope, Mode, Pattern},
+    lock::BiasedLock,
+    memory::{Consumer, Hold, Mapping, Memory, MemoryHandle},
+    settings::Settings,
+};

@@ -1,0 +1,42 @@
+//! What a rank has done so far.
+
+/// Totals since this rank joined the job.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Sends started.
+    pub messages_sent: u64,
+    /// Messages that a receive has matched.
+    pub messages_received: u64,
+    /// The length of the sends.
+    pub bytes_sent: u64,
+    /// Bytes that the receives took.
+    pub bytes_received: u64,
+    /// Bytes sent by a copy into a ring, as opposed to straight between the two buffers.
+    pub packed_bytes: u64,
+    /// RDMA work requests posted.
+    pub work_requests: u64,
+    /// Those among them that wrote straight between the two buffers.
+    pub data_work_requests: u64,
+    /// RDMA completions polled.
+    pub completions: u64,
+    /// Registrations of users' memory with the RDMA device.
+    pub registrations: u64,
+    /// Times that a frame had to queue because a peer's ring was full.
+    pub ring_stalls: u64,
+}
+
+impl Counters {
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.messages_sent += other.messages_sent;
+        self.messages_received += other.messages_received;
+        self.bytes_sent += other.bytes_sent;
+        self.bytes_received += other.bytes_received;
+        self.packed_bytes += other.packed_bytes;
+        self.work_requests += other.work_requests;
+        self.data_work_requests += other.data_work_requests;
+        self.completions += other.completions;
+        self.registrations += other.registrations;
+        self.ring_stalls += other.ring_stalls;
+    }
+}

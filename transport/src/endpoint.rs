@@ -1,0 +1,248 @@
+//! A rank's place in its job: joining, waiting and leaving.
+
+use std::mem::ManuallyDrop;
+use std::ops::DerefMut;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use ringbell_typecache::cache;
+
+use crate::control::{Control, Listener};
+use crate::counters::Counters;
+use crate::engine::{Engine, Request};
+use crate::envelope::Status;
+use crate::error::{Error, Result};
+use crate::launch::Launcher;
+use crate::link::Links;
+use crate::lock::BiasedLock;
+use crate::memory::{Bell, Memory};
+use crate::settings::Settings;
+use crate::wait::{Lull, Patience};
+
+/// The status of a Rust program that panics.
+const PANICKED: i32 = 101;
+
+/// One rank of a job. Any thread may use it. Dropping it finishes the rank.
+pub struct Endpoint {
+    engine: BiasedLock<Engine>,
+    pub(crate) links: Arc<Links>,
+    launcher: Arc<Launcher>,
+    rank: usize,
+    size: usize,
+    patience: Patience,
+    process: u32,
+}
+
+fn cannot_listen(error: std::io::Error) -> Error {
+    Error::Start(format!("cannot listen for peers: {error}"))
+}
+
+impl Endpoint {
+    /// Joins the job that a launcher started. With no launcher, this is a job of one rank.
+    pub fn join() -> Result<Self> {
+        static JOINED: AtomicBool = AtomicBool::new(false);
+        let settings = Settings::from_environment()?;
+        let (launcher, rank, size) = if JOINED.swap(true, Ordering::Relaxed) {
+            return Err(Error::Start(
+                "a process joins once: keep the first result, and share it".into(),
+            ));
+        } else {
+            Launcher::find().map_err(Error::Start)?
+        };
+        let links = Links::new(settings, size).map_err(Error::Start)?;
+        let listener = Listener::bind().map_err(cannot_listen)?;
+        launcher
+            .introduce(rank, &listener.contact, &links.settings)
+            .map_err(Error::Start)?;
+        Self::new(rank, size, links, listener, Arc::new(launcher))
+    }
+
+    /// Makes a whole job inside this process, with a rank for each of as many threads.
+    pub fn local_job(ranks: usize) -> Result<Vec<Self>> {
+        let settings = Settings::from_environment()?;
+        let listeners: Vec<_> = (0..ranks)
+            .map(|_| Listener::bind())
+            .collect::<std::io::Result<_>>()
+            .map_err(cannot_listen)?;
+        let launcher = Arc::new(Launcher::None(
+            listeners
+                .iter()
+                .map(|listener| listener.contact.clone())
+                .collect(),
+        ));
+        let rank = |(rank, listener)| {
+            let links = Links::new(settings.clone(), ranks).map_err(Error::Start)?;
+            Self::new(rank, ranks, links, listener, launcher.clone())
+        };
+        listeners.into_iter().enumerate().map(rank).collect()
+    }
+
+    fn new(
+        rank: usize,
+        size: usize,
+        links: Links,
+        listener: Listener,
+        launcher: Arc<Launcher>,
+    ) -> Result<Self> {
+        let links = Arc::new(links);
+        let settings = &links.settings;
+        if !settings.type_cache {
+            cache::set_enabled(false);
+        }
+        if let Some(bytes) = settings.type_cache_bytes {
+            cache::set_capacity(bytes);
+        }
+        let cores = settings
+            .cores
+            .or_else(|| std::thread::available_parallelism().ok().map(usize::from));
+        let patience = Patience {
+            crowded: size > cores.unwrap_or(1),
+            remote: links.device().is_some(),
+        };
+        let control = (size > 1)
+            .then(|| Control::start(rank, size, listener, links.clone(), launcher.clone()));
+        let engine = Engine::new(
+            rank,
+            size,
+            links.clone(),
+            control.transpose().map_err(cannot_listen)?,
+        );
+        Ok(Self {
+            engine: BiasedLock::new(engine),
+            links,
+            launcher,
+            rank,
+            size,
+            patience,
+            process: std::process::id(),
+        })
+    }
+
+    /// This rank's number, from 0.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The number of ranks in the job.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// What this rank has done so far.
+    pub fn counters(&self) -> Counters {
+        self.lock().counters()
+    }
+
+    /// Leaves the job, once every message of this rank is with its receiver or unwanted. It does
+    /// not wait for the other ranks to finish; one that waits for this rank afterwards gets an error.
+    pub fn finish(&self) -> Result<()> {
+        if !self.lock().begin_to_finish() {
+            return Ok(());
+        }
+        let told = self.launcher.finalize();
+        self.wait_until(|engine| engine.has_flushed().then(|| engine.finish()));
+        told.map_err(Error::Closed)
+    }
+}
+
+/// For the crates above.
+#[doc(hidden)]
+impl Endpoint {
+    #[inline]
+    pub fn settings(&self) -> &Settings {
+        &self.links.settings
+    }
+
+    /// Whether ranks outnumber cores.
+    #[inline]
+    pub fn crowded(&self) -> bool {
+        self.patience.crowded
+    }
+
+    /// Equal for ranks that share memory.
+    pub fn machine_of(&self, rank: usize) -> usize {
+        if self.patience.remote {
+            rank
+        } else {
+            rank / self.settings().ranks_per_machine.unwrap_or(usize::MAX)
+        }
+    }
+
+    /// Ends the whole job.
+    pub fn abort(&self, status: i32, reason: &str) -> ! {
+        if !self.launcher.abort(status, reason) {
+            eprintln!("ringbell: rank {} aborted: {reason}", self.rank);
+        }
+        std::process::exit(status)
+    }
+
+    /// Fails every pending and later call. On return no peer can touch this rank's buffers.
+    pub fn abandon(&self, reason: &str) {
+        if std::thread::panicking() {
+            self.launcher.abort(PANICKED, "panicked");
+        }
+        self.lock().abandon(reason);
+    }
+
+    /// Panics if this thread has the engine already.
+    #[inline]
+    pub fn lock(&self) -> impl DerefMut<Target = Engine> {
+        self.engine.lock()
+    }
+
+    /// Moves everything on until `ready` gives a value. That is asked first, and after every turn.
+    #[inline]
+    pub fn wait_until<T>(&self, mut ready: impl FnMut(&mut Engine) -> Option<T>) -> T {
+        let mut lull = Lull::default();
+        let mut engine = self.lock();
+        let mut busy = true;
+        loop {
+            if let Some(value) = ready(&mut engine) {
+                return value;
+            }
+            drop(engine);
+            if busy {
+                lull = Lull::default();
+            } else {
+                lull.pause(self.patience, Bell(&self.links.bell.mapping));
+            }
+            engine = self.lock();
+            busy = if lull.is_long() {
+                engine.sweep()
+            } else {
+                engine.progress()
+            };
+        }
+    }
+
+    #[inline]
+    pub fn wait(&self, request: Request) -> Result<Status> {
+        if request.is_immediate() {
+            return Ok(Status::default());
+        }
+        self.wait_until(|engine| engine.is_settled(&request).then_some(()));
+        self.lock().take(request)
+    }
+
+    /// Memory that stays registered, and that ranks on this machine map.
+    pub fn allocate(&self, bytes: usize) -> Result<Memory> {
+        let memory = self.links.holds.allocate(&self.links.segment, bytes);
+        memory.map_err(|error| Error::Resource(format!("cannot allocate {bytes} bytes: {error}")))
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        if self.process != std::process::id() {
+            // A forked child shares the rings and sockets, and must leave them to the rank.
+            let unused = Engine::new(0, 0, self.links.clone(), None);
+            let _ = ManuallyDrop::new(std::mem::replace(&mut self.engine, BiasedLock::new(unused)));
+        } else if std::thread::panicking() {
+            self.abandon("it panicked");
+        } else {
+            let _ = self.finish();
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! The protocol's state for one peer: taking its frames in turn, and queueing ours when its ring is
+//! full. What each kind of frame means is in `eager` and `rendezvous`.
+
+use std::collections::VecDeque;
+
+use super::Core;
+use super::eager::Arriving;
+use super::rendezvous::{Inbound, Outbound};
+use super::requests::Stage;
+use crate::control::Lifeline;
+use crate::error::Error;
+use crate::link::Wire;
+use crate::ring::{Frame, Head, Kind, Note, slots_for};
+
+/// One busy peer must not keep the others waiting.
+const FRAMES_PER_TURN: usize = 256;
+
+/// The text of a fault that ends the channel.
+pub(super) type Fault = String;
+
+/// Bytes of a request's message that are accounted for once a frame has left.
+pub(super) struct Settles {
+    pub(super) request: u32,
+    pub(super) bytes: usize,
+}
+
+pub(super) enum Queued {
+    Send(u32),
+    Notice {
+        head: Head,
+        body: Vec<u8>,
+        settles: Option<Settles>,
+    },
+}
+
+pub(super) struct Channel {
+    /// Dropped first: see [`Wire`].
+    pub(super) wire: Wire,
+    pub(super) peer: usize,
+    /// What waits for room in the peer's ring, in order.
+    pub(super) backlog: VecDeque<Queued>,
+    pub(super) arriving: Arriving,
+    pub(super) inbound: Inbound,
+    pub(super) outbound: Outbound,
+    pub(super) peer_finished: bool,
+    said_goodbye: bool,
+    /// Polled on every turn.
+    pub(super) hot: bool,
+    pub(super) used_lately: bool,
+    _lifeline: Option<Lifeline>,
+}
+
+impl Channel {
+    pub(super) fn new(peer: usize, wire: Wire, lifeline: Option<Lifeline>) -> Box<Self> {
+        Box::new(Self {
+            wire,
+            peer,
+            backlog: VecDeque::new(),
+            arriving: Arriving::default(),
+            inbound: Inbound::default(),
+            outbound: Outbound::default(),
+            peer_finished: false,
+            said_goodbye: false,
+            hot: false,
+            used_lately: false,
+            _lifeline: lifeline,
+        })
+    }
+
+    /// Does what can be done without waiting, and returns whether that was anything.
+    #[inline(always)]
+    pub(super) fn poll(&mut self, core: &mut Core) -> Result<bool, Fault> {
+        let mut busy = match self.wire.rings.peek() {
+            Some(first) => self.take_frames(core, first).map(|()| true)?,
+            None => self.wire.check().map(|()| false)?,
+        };
+        if !self.backlog.is_empty() || !self.outbound.is_empty() {
+            self.wire.check()?;
+            busy |= self.send_backlog(core) | self.push_transfers(core);
+        }
+        if self.wire.rings.owes_credit() {
+            self.wire.send_credit(core.early.congested());
+        }
+        Ok(busy)
+    }
+
+    fn take_frames(&mut self, core: &mut Core, mut frame: Frame) -> Result<(), Fault> {
+        self.used_lately = true;
+        for remaining in (0..FRAMES_PER_TURN).rev() {
+            let awaited = !core.posted.is_empty();
+            self.take_frame(core, frame)?;
+            // After the last posted receive, the next message is better off in the ring: its own
+            // receive is likely to follow, and then copies it once.
+            if remaining == 0 || awaited && core.posted.is_empty() && !self.arriving.expects_more()
+            {
+                break;
+            }
+            let Some(next) = self.wire.rings.peek() else {
+                break;
+            };
+            frame = next;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn take_frame(&mut self, core: &mut Core, frame: Frame) -> Result<(), Fault> {
+        let body = self.wire.rings.body(&frame);
+        match frame.head.kind {
+            Kind::Tiny | Kind::Eager => self.arriving.begin(core, self.peer, &frame.head, body),
+            Kind::More => self.arriving.extend(core, body),
+            _ => return self.take_rendezvous_frame(core, frame),
+        }
+        self.wire.rings.release(frame);
+        Ok(())
+    }
+
+    /// The peer has completed every receive that it is ever going to.
+    pub(super) fn take_goodbye(&mut self, core: &mut Core) {
+        self.peer_finished = true;
+        self.backlog
+            .retain(|queued| !matches!(queued, Queued::Send(_)));
+        let unreceived = core.requests.select(|entry| {
+            entry.peer == Some(self.peer) && matches!(entry.stage, Stage::Sending { .. })
+        });
+        for send in unreceived {
+            core.fail(send, finished(self.peer));
+        }
+    }
+
+    pub(super) fn say_goodbye(&mut self, core: &mut Core) {
+        if !std::mem::replace(&mut self.said_goodbye, true) {
+            self.notify(core, Head::new(Kind::Goodbye, Note::default()), &[], None);
+        }
+    }
+
+    /// Sends a frame that is not a message, now or as soon as there is room.
+    pub(super) fn notify(
+        &mut self,
+        core: &mut Core,
+        head: Head,
+        body: &[u8],
+        settles: Option<Settles>,
+    ) {
+        if self.backlog.is_empty() && self.push_notice(core, &head, body, &settles) {
+            self.wire.flush();
+        } else {
+            self.queue(
+                core,
+                Queued::Notice {
+                    head,
+                    body: body.to_vec(),
+                    settles,
+                },
+            );
+        }
+    }
+
+    pub(super) fn queue(&mut self, core: &mut Core, queued: Queued) {
+        core.counters.ring_stalls += 1;
+        self.backlog.push_back(queued);
+    }
+
+    pub(super) fn push_notice(
+        &mut self,
+        core: &mut Core,
+        head: &Head,
+        body: &[u8],
+        settles: &Option<Settles>,
+    ) -> bool {
+        if !self.wire.has_room(slots_for(body.len())) {
+            return false;
+        }
+        self.wire
+            .push(head, core.early.congested(), body.len(), |out| {
+                out.copy_from_slice(body)
+            });
+        if let Some(Settles { request, bytes }) = *settles {
+            core.requests.advance(request, bytes);
+        }
+        true
+    }
+
+    fn send_backlog(&mut self, core: &mut Core) -> bool {
+        let mut sent = false;
+        while let Some(next) = self.backlog.pop_front() {
+            let pushed = match &next {
+                Queued::Send(send) => self.push_send(core, *send),
+                Queued::Notice {
+                    head,
+                    body,
+                    settles,
+                } => self.push_notice(core, head, body, settles),
+            };
+            if !pushed {
+                self.backlog.push_front(next);
+                break;
+            }
+            sent = true;
+        }
+        if sent {
+            self.wire.flush();
+        }
+        sent
+    }
+
+    /// Puts a send into the ring, or else its announcement, if there is room.
+    pub(super) fn push_send(&mut self, core: &mut Core, send: u32) -> bool {
+        let entry = &core.requests[send];
+        let Stage::Sending { context, mode } = entry.stage else {
+            unreachable!("it is queued")
+        };
+        let bytes = entry.bytes;
+        if !self.goes_eagerly(bytes, mode) {
+            return self.announce(core, send, context);
+        }
+        let pushed = self.push_eager(&entry.buffer, context, entry.tag, core.early.congested());
+        if pushed {
+            core.counters.packed_bytes += bytes as u64;
+            core.requests.advance(send, bytes);
+        }
+        pushed
+    }
+}
+
+pub(super) fn finished(rank: usize) -> Error {
+    let cause = "it has finished or exited, so a send and its receive do not pair up".into();
+    Error::Peer { rank, cause }
+}

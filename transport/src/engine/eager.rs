@@ -1,0 +1,144 @@
+//! Messages that go into the ring unasked.
+//!
+//! One that is longer than a fragment takes several frames in a row, so that the receiver unpacks
+//! one while the sender packs the next.
+
+use super::Core;
+use super::channel::Channel;
+use super::early::Payload;
+use crate::envelope::{Mode, Status};
+use crate::matching::Key;
+use crate::memory::Lent;
+use crate::ring::{Head, Kind, Note, SLOT, TINY};
+
+impl Channel {
+    #[inline]
+    pub(super) fn goes_eagerly(&self, bytes: usize, mode: Mode) -> bool {
+        bytes <= self.wire.thresholds.eager
+            && mode == Mode::Standard
+            && !self.wire.rings.peer_congested()
+    }
+
+    /// Pushes all of a message, or nothing.
+    #[inline(always)]
+    pub(super) fn push_eager(
+        &mut self,
+        buffer: &Lent,
+        context: u32,
+        tag: i32,
+        congested: bool,
+    ) -> bool {
+        if buffer.len() > TINY {
+            return self.push_fragments(buffer, context, tag, congested);
+        }
+        let fits = self.wire.has_room(1);
+        if fits {
+            let head = Head {
+                kind: Kind::Tiny,
+                context,
+                tag,
+                note: Note::default(),
+            };
+            self.wire
+                .push(&head, congested, buffer.len(), |out| buffer.pack(0, out));
+        }
+        fits
+    }
+
+    fn push_fragments(&mut self, buffer: &Lent, context: u32, tag: i32, congested: bool) -> bool {
+        let (bytes, fragment) = (buffer.len(), self.wire.thresholds.fragment);
+        let frames = if bytes <= fragment {
+            1
+        } else {
+            bytes.div_ceil(fragment)
+        };
+        if !self.wire.has_room(frames + bytes.div_ceil(SLOT)) {
+            return false;
+        }
+        let mut head = Head {
+            kind: Kind::Eager,
+            context,
+            tag,
+            note: Note {
+                bytes,
+                ..Note::default()
+            },
+        };
+        for at in (0..frames).map(|frame| frame * fragment) {
+            self.wire
+                .push(&head, congested, fragment.min(bytes - at), |out| {
+                    buffer.pack(at, out)
+                });
+            head.kind = Kind::More;
+        }
+        true
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Destination {
+    Receive(u32),
+    Early(u32),
+}
+
+/// The eager message whose frames are coming in.
+#[derive(Default)]
+pub(super) struct Arriving {
+    into: Option<Destination>,
+    at: usize,
+    bytes: usize,
+}
+
+impl Arriving {
+    #[inline]
+    pub(super) fn expects_more(&self) -> bool {
+        self.into.is_some()
+    }
+
+    #[inline(always)]
+    pub(super) fn begin(&mut self, core: &mut Core, source: usize, head: &Head, body: &[u8]) {
+        let status = Status::new(source, head.tag, head.note.bytes);
+        let envelope = Key::new(head.context, Some(source), Some(head.tag));
+        let into = match core.posted.take(envelope) {
+            Some(receive) => {
+                core.matched(receive, status).unpack(0, body);
+                core.requests.advance(receive, body.len());
+                Destination::Receive(receive)
+            }
+            None => Destination::Early(keep(core, envelope, status, body)),
+        };
+        if body.len() < status.bytes {
+            *self = Self {
+                into: Some(into),
+                at: body.len(),
+                bytes: status.bytes,
+            };
+        }
+    }
+
+    pub(super) fn extend(&mut self, core: &mut Core, body: &[u8]) {
+        match self.into.expect("a message has begun") {
+            Destination::Receive(receive) => {
+                core.requests[receive].buffer.unpack(self.at, body);
+                core.requests.advance(receive, body.len());
+            }
+            Destination::Early(message) => core.early.append(message, body),
+        }
+        self.at += body.len();
+        if self.at == self.bytes {
+            self.into = None;
+        }
+    }
+
+    /// A receive has taken the early message, with as much as there was of it.
+    pub(super) fn redirect(&mut self, receive: u32) {
+        self.into = Some(Destination::Receive(receive));
+    }
+}
+
+#[inline(never)]
+fn keep(core: &mut Core, envelope: Key, status: Status, body: &[u8]) -> u32 {
+    let mut bytes = core.early.buffer(status.bytes);
+    bytes.extend_from_slice(body);
+    core.early.insert(envelope, status, Payload::Bytes(bytes))
+}

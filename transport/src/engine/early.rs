@@ -1,0 +1,103 @@
+//! Messages that came before their receive, and the bound on the memory that they take.
+
+use slab::Slab;
+
+use super::rendezvous::Announcement;
+use crate::envelope::Status;
+use crate::matching::{Key, Unexpected};
+
+/// What a message costs beside its payload: its entry, and its places in the queues.
+const ENVELOPE_COST: usize = 256;
+const SPARE_BYTES: usize = 4 << 20;
+
+pub(super) enum Payload {
+    /// As much as has come.
+    Bytes(Vec<u8>),
+    /// Still with its sender.
+    Announced(Box<Announcement>),
+    /// In a send of this rank's.
+    Own(u32),
+}
+
+pub(super) struct Early {
+    pub(super) status: Status,
+    pub(super) payload: Payload,
+}
+
+impl Early {
+    fn cost(&self) -> usize {
+        ENVELOPE_COST
+            + if let Payload::Bytes(bytes) = &self.payload {
+                bytes.capacity()
+            } else {
+                0
+            }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct EarlyMessages {
+    pub(super) queue: Unexpected,
+    messages: Slab<Early>,
+    held: usize,
+    limit: usize,
+    /// Used buffers, so that a steady flow of early messages allocates nothing.
+    spare: Vec<Vec<u8>>,
+    spare_bytes: usize,
+}
+
+impl EarlyMessages {
+    pub(super) fn new(limit: usize) -> Self {
+        Self {
+            limit,
+            ..Self::default()
+        }
+    }
+
+    /// Whether senders should keep their payloads until they are asked for.
+    #[inline]
+    pub(super) fn congested(&self) -> bool {
+        self.held > self.limit
+    }
+
+    /// An empty buffer with room for `len` bytes.
+    pub(super) fn buffer(&mut self, len: usize) -> Vec<u8> {
+        let mut buffer = self.spare.pop().unwrap_or_default();
+        self.spare_bytes -= buffer.capacity();
+        buffer.reserve_exact(len);
+        buffer
+    }
+
+    pub(super) fn recycle(&mut self, mut buffer: Vec<u8>) {
+        if self.spare_bytes + buffer.capacity() + self.spare.len() * ENVELOPE_COST <= SPARE_BYTES {
+            buffer.clear();
+            self.spare_bytes += buffer.capacity();
+            self.spare.push(buffer);
+        }
+    }
+
+    pub(super) fn insert(&mut self, envelope: Key, status: Status, payload: Payload) -> u32 {
+        let message = Early { status, payload };
+        self.held += message.cost();
+        let id = self.messages.insert(message) as u32;
+        self.queue.push(envelope, id);
+        id
+    }
+
+    pub(super) fn status(&self, id: u32) -> Status {
+        self.messages[id as usize].status
+    }
+
+    pub(super) fn append(&mut self, id: u32, more: &[u8]) {
+        if let Payload::Bytes(bytes) = &mut self.messages[id as usize].payload {
+            bytes.extend_from_slice(more);
+        }
+    }
+
+    /// The message must have left the queue.
+    pub(super) fn remove(&mut self, id: u32) -> Early {
+        let message = self.messages.remove(id as usize);
+        self.held -= message.cost();
+        message
+    }
+}

@@ -1,0 +1,79 @@
+//! Leaving the job, in good order or at once.
+
+use super::Engine;
+use super::requests::Stage;
+use crate::error::Error;
+
+impl Engine {
+    /// Refuses further calls and gives up unmatched receives. False if that had happened before.
+    pub(crate) fn begin_to_finish(&mut self) -> bool {
+        if self.closed.is_some() {
+            return false;
+        }
+        let error = Error::Closed("it has finished".into());
+        for receive in self
+            .core
+            .requests
+            .select(|entry| matches!(entry.stage, Stage::Posted(_)))
+        {
+            self.core.fail(receive, error.clone());
+        }
+        self.closed = Some(error);
+        true
+    }
+
+    /// Says goodbye on each channel once its receives are complete, and returns whether every peer
+    /// has all that we sent, or has said that it does not want it.
+    pub(crate) fn has_flushed(&mut self) -> bool {
+        self.take_events();
+        let receiving = !self
+            .core
+            .requests
+            .select(|entry| matches!(entry.stage, Stage::Receiving))
+            .is_empty();
+        let mut flushed = !receiving;
+        for rank in self.peers.open.clone() {
+            let Some(channel) = self.peers.warm(rank).filter(|_| !receiving) else {
+                continue;
+            };
+            channel.say_goodbye(&mut self.core);
+            flushed &= channel.backlog.is_empty()
+                && !self.core.requests.involve(rank)
+                && channel.wire.confirm(self.core.early.congested());
+        }
+        flushed
+    }
+
+    /// Hangs up after [`Engine::has_flushed`].
+    pub(crate) fn finish(&mut self) {
+        if let Some(control) = &self.control {
+            control.announce_finish();
+        }
+        self.close_all();
+    }
+
+    /// Fails every pending and later call. On return no peer can touch this rank's buffers.
+    pub(crate) fn abandon(&mut self, reason: &str) {
+        self.closed
+            .get_or_insert_with(|| Error::Closed(reason.into()));
+        self.close_all();
+    }
+
+    fn close_all(&mut self) {
+        let error = self.closed.clone().expect("the engine is closed");
+        for channel in self.peers.close_all() {
+            self.core.counters.add(&channel.wire.counters());
+        }
+        // Only now: until then, the service thread had to tell us of peers that die in mid-copy.
+        self.control = None;
+        // Tasks end by themselves, on the errors that they meet.
+        for request in self
+            .core
+            .requests
+            .select(|entry| !matches!(entry.stage, Stage::Task))
+        {
+            self.core.fail(request, error.clone());
+        }
+        self.wake_own_threads();
+    }
+}

@@ -1,0 +1,177 @@
+//! The protocol: one rank's state, and the calls that move it on. Nothing here waits for a peer's
+//! application.
+
+mod channel;
+mod eager;
+mod early;
+mod leave;
+mod neighbours;
+mod peers;
+mod progress;
+mod raw;
+mod receive;
+mod rendezvous;
+mod requests;
+mod send;
+
+use std::sync::Arc;
+
+pub use progress::Task;
+pub use receive::Message;
+pub use requests::Request;
+
+use crate::control::Control;
+use crate::counters::Counters;
+use crate::envelope::Status;
+use crate::error::{Error, Result};
+use crate::link::Links;
+use crate::matching::Posted;
+use crate::memory::{Bell, Holds, Lent};
+use early::EarlyMessages;
+use peers::Peers;
+use requests::{Requests, Stage};
+
+/// What all channels share.
+struct Core {
+    rank: usize,
+    requests: Requests,
+    posted: Posted,
+    early: EarlyMessages,
+    holds: Arc<Holds>,
+    counters: Counters,
+    /// For the description of a buffer.
+    scratch: Vec<u8>,
+}
+
+impl Core {
+    /// Gives a receive its message, and returns its buffer.
+    #[inline(always)]
+    fn matched(&mut self, receive: u32, message: Status) -> &mut Lent {
+        let buffer = &mut self.requests.matched(receive, message).buffer;
+        self.counters.messages_received += 1;
+        self.counters.bytes_received += message.bytes.min(buffer.len()) as u64;
+        buffer
+    }
+
+    /// Ends a request to which no channel refers any more.
+    fn end(&mut self, request: u32, result: Result<Status>) {
+        if let Stage::Posted(pattern) = self.requests[request].stage {
+            self.posted.remove(pattern, request);
+        }
+        self.requests.complete(request, result);
+    }
+
+    fn fail(&mut self, request: u32, error: Error) {
+        self.end(request, Err(error));
+    }
+}
+
+/// A rank's side of the protocol, as [`Endpoint::lock`](crate::Endpoint::lock) lends it.
+pub struct Engine {
+    /// Dropped first, so that no peer can reach a buffer when its owner goes.
+    peers: Peers,
+    core: Core,
+    tasks: Vec<(u32, Box<dyn Task>)>,
+    /// None in a job of one rank, and after leaving.
+    control: Option<Control>,
+    links: Arc<Links>,
+    /// Why this rank starts nothing more.
+    closed: Option<Error>,
+    /// The first peer that was lost. A wildcard receive may be waiting for it.
+    casualty: Option<Error>,
+    /// Work was done outside the rings since the last turn.
+    stirred: bool,
+}
+
+impl Engine {
+    pub(crate) fn new(
+        rank: usize,
+        size: usize,
+        links: Arc<Links>,
+        control: Option<Control>,
+    ) -> Self {
+        let core = Core {
+            rank,
+            requests: Requests::new(size),
+            posted: Posted::default(),
+            early: EarlyMessages::new(links.settings.unexpected_limit),
+            holds: links.holds.clone(),
+            counters: Counters::default(),
+            scratch: Vec::new(),
+        };
+        let peers = Peers::new(size);
+        Self {
+            peers,
+            core,
+            tasks: Vec::new(),
+            control,
+            links,
+            closed: None,
+            casualty: None,
+            stirred: false,
+        }
+    }
+
+    pub(crate) fn counters(&self) -> Counters {
+        let mut counters = self.core.counters;
+        self.peers
+            .channels()
+            .for_each(|channel| counters.add(&channel.wire.counters()));
+        counters
+    }
+
+    /// Refuses what cannot be started.
+    #[inline(always)]
+    fn validate(&self, rank: Option<usize>, tag: Option<i32>) -> Result<()> {
+        let size = self.peers.len();
+        match (rank, tag, &self.closed) {
+            (Some(rank), _, _) if rank >= size => Err(Error::Rank { rank, size }),
+            (_, Some(tag), _) if tag < 0 => Err(Error::Tag(tag)),
+            (_, _, Some(closed)) => Err(closed.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    /// For what completes with no frame from a peer: another thread may be asleep, waiting for it.
+    fn wake_own_threads(&self) {
+        Bell(&self.links.bell.mapping).ring();
+    }
+
+    /// The result, once the request is done.
+    #[inline]
+    pub fn peek(&self, request: &Request) -> Option<&Result<Status>> {
+        static SENT: Result<Status> = Ok(Status::new(0, 0, 0));
+        if request.is_immediate() {
+            Some(&SENT)
+        } else {
+            self.core.requests.result(request.0)
+        }
+    }
+
+    /// Whether the request has a result. To block on it, ask [`Engine::is_settled`].
+    #[inline]
+    pub fn is_done(&self, request: &Request) -> bool {
+        self.peek(request).is_some()
+    }
+
+    /// Frees a request, which must be done.
+    #[inline]
+    pub fn take(&mut self, request: Request) -> Result<Status> {
+        if request.is_immediate() {
+            Ok(Status::default())
+        } else {
+            self.core.requests.take(request.0)
+        }
+    }
+
+    /// Lets a request go on alone. `owner` is dropped once the buffer is no longer needed.
+    pub fn detach(&mut self, request: Request, owner: Option<Box<dyn Send>>) {
+        let owner = owner.unwrap_or_else(|| Box::new(()));
+        if request.is_immediate() {
+            self.core.requests.released_owners.push(owner);
+        } else {
+            self.core.requests.detach(request.0, owner);
+        }
+        self.drop_released_owners();
+    }
+}

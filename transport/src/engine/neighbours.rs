@@ -1,0 +1,56 @@
+//! Shared memory beside the rings, for operations among the ranks of one machine.
+
+use super::Engine;
+use crate::error::{Error, Result};
+use crate::link::{Direction, Link, ShmLink};
+use crate::memory::{Lent, Mapping, MemoryHandle};
+
+impl Engine {
+    #[inline]
+    fn neighbour(&mut self, peer: usize) -> Option<&mut ShmLink> {
+        self.open(peer);
+        match &mut self.peers.channel(peer)?.wire.link {
+            Link::Shm(link) => Some(link),
+            Link::Rdma(_) => None,
+        }
+    }
+
+    /// Maps memory that a rank on this machine got from [`Endpoint::allocate`](crate::Endpoint::allocate).
+    pub fn map(&mut self, peer: usize, memory: MemoryHandle) -> Result<Mapping> {
+        self.validate(Some(peer), None)?;
+        let mapped = if peer == self.core.rank {
+            Some(Mapping::shared(self.links.segment.file(), memory))
+        } else {
+            self.neighbour(peer).map(|link| link.map(memory))
+        };
+        let Some(mapped) = mapped else {
+            self.check(peer)?;
+            return Err(Error::Resource(format!(
+                "rank {peer} shares no memory with this one"
+            )));
+        };
+        mapped
+            .map_err(|error| Error::Resource(format!("cannot map memory of rank {peer}: {error}")))
+    }
+
+    /// Wakes a rank on this machine after a store that it waits for. One load, unless it sleeps.
+    #[inline]
+    pub fn wake(&mut self, peer: usize) {
+        self.stirred = true;
+        if let Some(link) = self.neighbour(peer) {
+            link.wake();
+        }
+    }
+
+    pub(super) fn copy_run(
+        &mut self,
+        peer: usize,
+        direction: Direction,
+        ours: &Lent,
+        address: usize,
+    ) -> bool {
+        self.stirred = true;
+        let both = self.neighbour(peer).zip(ours.direct(0));
+        both.is_some_and(|(link, ours)| link.copy_run(direction, ours, address))
+    }
+}

@@ -1,0 +1,237 @@
+//! The channels of a rank: opened on first use, and closed for good by a fault.
+
+use super::Engine;
+use super::channel::{Channel, finished};
+use super::requests::Stage;
+use crate::control::{Departure, Event, Lifeline};
+use crate::error::{Error, Result};
+use crate::link::Wire;
+
+enum Peer {
+    Unopened,
+    Open(Box<Channel>),
+    Finished,
+    Dead(Box<Error>),
+}
+
+pub(super) struct Peers {
+    by_rank: Vec<Peer>,
+    pub(super) open: Vec<usize>,
+    /// Those of `open` that are polled on every turn.
+    pub(super) hot: Vec<usize>,
+    pub(super) turns: usize,
+}
+
+impl Peers {
+    pub(super) fn new(size: usize) -> Self {
+        let by_rank = std::iter::repeat_with(|| Peer::Unopened)
+            .take(size)
+            .collect();
+        Self {
+            by_rank,
+            open: Vec::new(),
+            hot: Vec::new(),
+            turns: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.by_rank.len()
+    }
+
+    #[inline]
+    pub(super) fn channel(&mut self, rank: usize) -> Option<&mut Channel> {
+        if let Peer::Open(channel) = &mut self.by_rank[rank] {
+            Some(channel)
+        } else {
+            None
+        }
+    }
+
+    pub(super) fn channels(&self) -> impl Iterator<Item = &Channel> {
+        self.open.iter().filter_map(|&rank| {
+            if let Peer::Open(channel) = &self.by_rank[rank] {
+                Some(&**channel)
+            } else {
+                None
+            }
+        })
+    }
+
+    /// The channel, which is from now on polled on every turn.
+    #[inline]
+    pub(super) fn warm(&mut self, rank: usize) -> Option<&mut Channel> {
+        let Peer::Open(channel) = &mut self.by_rank[rank] else {
+            return None;
+        };
+        if !channel.hot {
+            channel.hot = true;
+            self.hot.push(rank);
+        }
+        Some(channel)
+    }
+
+    /// Leaves to the rotation those channels that have been quiet since the last call.
+    pub(super) fn cool(&mut self, needed: impl Fn(usize) -> bool) {
+        self.hot.retain(|&rank| {
+            let Peer::Open(channel) = &mut self.by_rank[rank] else {
+                return false;
+            };
+            channel.hot = std::mem::take(&mut channel.used_lately)
+                || needed(rank)
+                || !channel.backlog.is_empty();
+            channel.hot
+        });
+    }
+
+    #[inline]
+    pub(super) fn has_finished(&self, rank: usize) -> bool {
+        match &self.by_rank[rank] {
+            Peer::Open(channel) => channel.peer_finished,
+            peer => matches!(peer, Peer::Finished),
+        }
+    }
+
+    pub(super) fn death(&self, rank: usize) -> Option<&Error> {
+        if let Peer::Dead(error) = &self.by_rank[rank] {
+            Some(error)
+        } else {
+            None
+        }
+    }
+
+    pub(super) fn close_all(&mut self) -> impl Iterator<Item = Box<Channel>> {
+        self.hot.clear();
+        self.open.drain(..).filter_map(|rank| {
+            match std::mem::replace(&mut self.by_rank[rank], Peer::Finished) {
+                Peer::Open(channel) => Some(channel),
+                _ => None,
+            }
+        })
+    }
+
+    fn is_gone(&self, rank: usize) -> bool {
+        matches!(self.by_rank[rank], Peer::Finished | Peer::Dead(_))
+    }
+}
+
+impl Engine {
+    /// Opens the channel if it never was. This waits for the peer's service thread alone.
+    #[inline]
+    pub(super) fn open(&mut self, rank: usize) {
+        if matches!(self.peers.by_rank[rank], Peer::Unopened) && rank != self.core.rank {
+            self.dial(rank);
+        }
+    }
+
+    #[cold]
+    fn dial(&mut self, rank: usize) {
+        self.take_events();
+        if let (Peer::Unopened, Some(control)) = (&self.peers.by_rank[rank], &self.control) {
+            control.dial(rank);
+            self.take_events();
+        }
+    }
+
+    /// Opens the channel, and fails once the peer has finished or is dead.
+    pub fn check(&mut self, peer: usize) -> Result<()> {
+        self.validate(Some(peer), None)?;
+        self.open(peer);
+        match self.peers.death(peer) {
+            Some(error) => Err(error.clone()),
+            None if self.peers.has_finished(peer) => Err(finished(peer)),
+            None => Ok(()),
+        }
+    }
+
+    /// Acts on what the service thread has to tell, and returns whether there was anything.
+    #[inline]
+    pub(super) fn take_events(&mut self) -> bool {
+        let any = self
+            .control
+            .as_ref()
+            .is_some_and(|control| control.has_events());
+        if any {
+            self.take_each_event();
+        }
+        any
+    }
+
+    #[cold]
+    fn take_each_event(&mut self) {
+        for event in self
+            .control
+            .as_ref()
+            .map(|control| control.events())
+            .unwrap_or_default()
+        {
+            match event {
+                Event::Opened(rank, wire, lifeline) => self.adopt(rank, *wire, Some(lifeline)),
+                Event::Closed(rank, departure) => self.lose(rank, departure),
+                Event::Failed(cause) => self.abandon(&cause),
+            }
+        }
+    }
+
+    pub(super) fn adopt(&mut self, rank: usize, wire: Wire, lifeline: Option<Lifeline>) {
+        if matches!(self.peers.by_rank[rank], Peer::Unopened) {
+            tracing::debug!(rank, thresholds = ?wire.thresholds, "channel open");
+            self.peers.by_rank[rank] = Peer::Open(Channel::new(rank, wire, lifeline));
+            self.peers.open.push(rank);
+            self.peers.warm(rank);
+        }
+    }
+
+    /// Closes a channel, after taking what the peer sent before it went.
+    #[cold]
+    pub(super) fn lose(&mut self, rank: usize, mut departure: Departure) {
+        if let Some(channel) = self.peers.channel(rank) {
+            while let Some(frame) = channel.wire.rings.peek()
+                && channel.take_frame(&mut self.core, frame).is_ok()
+            {}
+            if channel.peer_finished {
+                departure = Departure::Finished;
+            }
+        }
+        self.close_channel(rank, departure);
+    }
+
+    /// Fails the channel on both sides. On return the peer cannot touch this rank's memory.
+    pub fn sever(&mut self, peer: usize, reason: &str) {
+        if peer != self.core.rank {
+            // Only a peer with a channel hears of it.
+            self.open(peer);
+            self.close_channel(peer, Departure::Died(reason.into()));
+        }
+    }
+
+    pub(super) fn close_channel(&mut self, rank: usize, departure: Departure) {
+        if self.peers.is_gone(rank) {
+            return;
+        }
+        let (fate, error) = match departure {
+            Departure::Finished => (Peer::Finished, finished(rank)),
+            Departure::Died(cause) => {
+                tracing::warn!(rank, cause, "peer lost");
+                let error = Error::Peer { rank, cause };
+                self.casualty.get_or_insert_with(|| error.clone());
+                (Peer::Dead(Box::new(error.clone())), error)
+            }
+        };
+        let died = matches!(fate, Peer::Dead(_));
+        if let Peer::Open(channel) = std::mem::replace(&mut self.peers.by_rank[rank], fate) {
+            self.core.counters.add(&channel.wire.counters());
+            self.peers.open.retain(|&open| open != rank);
+            self.peers.hot.retain(|&hot| hot != rank);
+        }
+        let lost = self.core.requests.select(|entry| match entry.stage {
+            Stage::Posted(_) => died && entry.peer.is_none_or(|peer| peer == rank),
+            _ => entry.peer == Some(rank),
+        });
+        for request in lost {
+            self.core.fail(request, error.clone());
+        }
+        self.wake_own_threads();
+    }
+}

@@ -1,0 +1,118 @@
+//! One turn of the engine.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::requests::Stage;
+use super::{Engine, Request};
+use crate::control::Departure;
+use crate::envelope::Status;
+use crate::error::Result;
+use crate::memory::Lent;
+
+const TURNS_TO_COOL: usize = 1024;
+
+/// An operation of several steps that moves on whenever this rank waits for anything.
+pub trait Task: Send {
+    /// Does what can be done now, and gives the result at the end. Must not unwind.
+    fn advance(&mut self, engine: &mut Engine) -> Option<Result<()>>;
+
+    /// Takes the task back when it has ended.
+    fn retire(self: Box<Self>) {}
+}
+
+impl Engine {
+    /// Polls the channels in use and one of the others, and returns whether anything happened.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        let mut busy = self.take_events() | std::mem::take(&mut self.stirred);
+        let mut next = 0;
+        // A channel that fails leaves the list, and the one that is then skipped has the next turn.
+        while let Some(&rank) = self.peers.hot.get(next) {
+            busy |= self.poll(rank);
+            next += 1;
+        }
+        self.peers.turns = self.peers.turns.wrapping_add(1);
+        if self.peers.hot.len() < self.peers.open.len() {
+            busy |= self.poll_cold(self.peers.turns % self.peers.open.len());
+        }
+        if self.peers.turns.is_multiple_of(TURNS_TO_COOL) {
+            self.peers.cool(|rank| self.core.requests.involve(rank));
+        }
+        if !self.tasks.is_empty() {
+            busy |= self.advance_tasks();
+        }
+        self.drop_released_owners();
+        busy
+    }
+
+    /// A turn that polls every channel.
+    pub(crate) fn sweep(&mut self) -> bool {
+        let mut busy = false;
+        if self.peers.hot.len() < self.peers.open.len() {
+            (0..self.peers.open.len()).for_each(|index| busy |= self.poll_cold(index));
+        }
+        busy | self.progress()
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, rank: usize) -> bool {
+        let Some(channel) = self.peers.channel(rank) else {
+            return false;
+        };
+        channel.poll(&mut self.core).unwrap_or_else(|fault| {
+            self.lose(rank, Departure::Died(fault));
+            true
+        })
+    }
+
+    #[inline(never)]
+    fn poll_cold(&mut self, index: usize) -> bool {
+        let Some(&rank) = self.peers.open.get(index) else {
+            return false;
+        };
+        let busy = self.peers.channel(rank).is_some_and(|channel| !channel.hot) && self.poll(rank);
+        if busy {
+            self.peers.warm(rank);
+        }
+        busy
+    }
+
+    /// Advances the task now, and on every turn until it ends.
+    pub fn spawn(&mut self, task: Box<dyn Task>) -> Request {
+        let request = self
+            .core
+            .requests
+            .insert(Lent::nothing(), Stage::Task, None, 0);
+        self.tasks.push((request, task));
+        self.advance_tasks();
+        Request(request)
+    }
+
+    fn advance_tasks(&mut self) -> bool {
+        let mut tasks = std::mem::take(&mut self.tasks);
+        let before = tasks.len();
+        let ended = tasks.extract_if(.., |(request, task)| {
+            let result = task.advance(self);
+            result
+                .map(|result| {
+                    self.core
+                        .requests
+                        .complete(*request, result.map(|()| Status::default()))
+                })
+                .is_some()
+        });
+        ended.for_each(|(_, task)| task.retire());
+        let any_ended = tasks.len() < before;
+        tasks.append(&mut self.tasks);
+        self.tasks = tasks;
+        any_ended
+    }
+
+    #[inline]
+    pub(super) fn drop_released_owners(&mut self) {
+        while let Some(owner) = self.core.requests.released_owners.pop() {
+            // A panic must not unwind through a caller whose own buffer is still lent.
+            let _ = catch_unwind(AssertUnwindSafe(|| drop(owner)));
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Where callers vouch for their memory.
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+
+use ringbell_typecache::RawBuffer;
+
+use super::{Engine, Message, Request};
+use crate::envelope::{Envelope, Mode, Pattern};
+use crate::error::Result;
+use crate::link::Direction;
+use crate::memory::{Consumer, Lent};
+
+impl Engine {
+    /// Starts a send.
+    ///
+    /// # Safety
+    /// The buffer can be read, and is not written, until the request is done.
+    #[inline]
+    pub unsafe fn start_send(
+        &mut self,
+        buffer: &RawBuffer,
+        to: Envelope,
+        mode: Mode,
+    ) -> Result<Request> {
+        // SAFETY: passed on to the caller.
+        self.send(unsafe { Lent::new(buffer) }, to, mode)
+    }
+
+    /// Starts a receive.
+    ///
+    /// # Safety
+    /// The buffer can be written, and is not otherwise used, until the request is done.
+    #[inline]
+    pub unsafe fn start_recv(&mut self, buffer: &RawBuffer, from: Pattern) -> Result<Request> {
+        // SAFETY: passed on to the caller.
+        self.receive(unsafe { Lent::new(buffer) }, from)
+    }
+
+    /// Starts a receive whose bytes go to `consumer`, straight out of the ring.
+    ///
+    /// # Safety
+    /// The consumer is not otherwise used until the request is done, and any thread may call it.
+    pub unsafe fn start_consume(
+        &mut self,
+        consumer: NonNull<dyn Consumer>,
+        capacity: usize,
+        from: Pattern,
+    ) -> Result<Request> {
+        // SAFETY: passed on to the caller.
+        self.receive(unsafe { Lent::consumer(consumer, capacity) }, from)
+    }
+
+    /// Starts the receive of a message that [`Engine::claim`] found.
+    ///
+    /// # Safety
+    /// As for [`Engine::start_recv`].
+    pub unsafe fn start_recv_claimed(&mut self, buffer: &RawBuffer, message: Message) -> Request {
+        // SAFETY: passed on to the caller.
+        self.receive_early(unsafe { Lent::new(buffer) }, message.id)
+    }
+
+    /// Reads the memory of a rank on this machine. False if that is denied, or the rank is gone.
+    ///
+    /// # Safety
+    /// `out` can be written for `len` bytes.
+    pub unsafe fn read_peer(
+        &mut self,
+        peer: usize,
+        address: usize,
+        out: *mut u8,
+        len: usize,
+    ) -> bool {
+        // SAFETY: passed on to the caller; the copy is over when this returns.
+        let ours = unsafe { Lent::new(&RawBuffer::contiguous(out, len)) };
+        self.copy_run(peer, Direction::FromPeer, &ours, address)
+    }
+
+    /// Writes the memory of a rank on this machine. False if that is denied, or the rank is gone.
+    ///
+    /// # Safety
+    /// `data` can be read for `len` bytes, and the peer has asked for them at `address`.
+    pub unsafe fn write_peer(
+        &mut self,
+        peer: usize,
+        address: usize,
+        data: *const u8,
+        len: usize,
+    ) -> bool {
+        // SAFETY: passed on to the caller; the copy is over when this returns.
+        let ours = unsafe { Lent::new(&RawBuffer::contiguous(data.cast_mut(), len)) };
+        self.copy_run(peer, Direction::ToPeer, &ours, address)
+    }
+}

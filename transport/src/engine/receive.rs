@@ -1,0 +1,157 @@
+//! Starting, probing for and cancelling a receive.
+
+use super::channel::finished;
+use super::early::{Early, Payload};
+use super::requests::Stage;
+use super::{Engine, Request};
+use crate::envelope::{Pattern, Status};
+use crate::error::Result;
+use crate::matching::Key;
+use crate::memory::Lent;
+
+/// A message that a probe has matched, and that no other receive can take.
+#[derive(Debug)]
+#[must_use]
+pub struct Message {
+    pub(super) id: u32,
+    status: Status,
+}
+
+impl Message {
+    /// Its source, tag and length.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+}
+
+impl Engine {
+    #[inline(always)]
+    pub(super) fn receive(&mut self, buffer: Lent, from: Pattern) -> Result<Request> {
+        if let Some(message) = self.find_early(from, true)? {
+            return Ok(self.receive_early(buffer, message));
+        }
+        let pattern = Key::new(from.context, from.rank, from.tag);
+        let receive = self
+            .core
+            .requests
+            .insert(buffer, Stage::Posted(pattern), from.rank, 0);
+        self.core.posted.push(pattern, receive);
+        Ok(Request(receive))
+    }
+
+    /// Finds a message that has come, or else makes sure that one can.
+    #[inline(always)]
+    fn find_early(&mut self, from: Pattern, remove: bool) -> Result<Option<u32>> {
+        self.validate(from.rank, from.tag)?;
+        if let Some(rank) = from.rank {
+            self.open(rank);
+            self.peers.warm(rank);
+        }
+        let found = self
+            .core
+            .early
+            .queue
+            .find(Key::new(from.context, from.rank, from.tag), remove);
+        if found.is_none()
+            && let Some(casualty) = &self.casualty
+            && let Some(error) = from
+                .rank
+                .map_or(Some(casualty), |rank| self.peers.death(rank))
+        {
+            return Err(error.clone());
+        }
+        Ok(found)
+    }
+
+    #[inline(never)]
+    pub(super) fn receive_early(&mut self, buffer: Lent, message: u32) -> Request {
+        let Early { status, payload } = self.core.early.remove(message);
+        let receive = self.core.requests.insert(buffer, Stage::Receiving, None, 0);
+        let core = &mut self.core;
+        let buffer = core.matched(receive, status);
+        match (payload, self.peers.warm(status.source)) {
+            (Payload::Bytes(bytes), channel)
+                if bytes.len() == status.bytes || channel.is_some() =>
+            {
+                buffer.unpack(0, &bytes);
+                core.requests.advance(receive, bytes.len());
+                if let Some(channel) = channel.filter(|_| bytes.len() < status.bytes) {
+                    channel.arriving.redirect(receive);
+                }
+                core.early.recycle(bytes);
+            }
+            (Payload::Announced(announcement), Some(channel)) => {
+                channel.accept(core, receive, *announcement)
+            }
+            (Payload::Own(send), _) if self.closed.is_none() => self.copy_to_self(send, receive),
+            _ => {
+                let error = self
+                    .check(status.source)
+                    .expect_err("the rest of the message is lost");
+                self.core.fail(receive, error);
+            }
+        }
+        Request(receive)
+    }
+
+    /// The oldest message that has come and that `from` takes.
+    pub fn probe(&mut self, from: Pattern) -> Result<Option<Status>> {
+        Ok(self
+            .find_early(from, false)?
+            .map(|id| self.core.early.status(id)))
+    }
+
+    /// Like [`Engine::probe`], but sets the message aside.
+    pub fn claim(&mut self, from: Pattern) -> Result<Option<Message>> {
+        Ok(self.find_early(from, true)?.map(|id| Message {
+            id,
+            status: self.core.early.status(id),
+        }))
+    }
+
+    fn is_posted(&self, request: &Request) -> bool {
+        !request.is_immediate() && matches!(self.core.requests[request.0].stage, Stage::Posted(_))
+    }
+
+    /// Withdraws a receive that no message has matched, and returns whether it was one.
+    pub fn cancel(&mut self, request: &Request) -> bool {
+        let posted = self.is_posted(request);
+        if posted {
+            self.core.end(
+                request.0,
+                Ok(Status {
+                    cancelled: true,
+                    ..Status::default()
+                }),
+            );
+            self.wake_own_threads();
+        }
+        posted
+    }
+
+    fn finished_source(&self, request: &Request) -> Option<usize> {
+        let source = self
+            .is_posted(request)
+            .then(|| self.core.requests[request.0].peer)??;
+        self.peers.has_finished(source).then_some(source)
+    }
+
+    /// Whether this is a receive that can never be matched, because its source has finished. That
+    /// is no error yet: correct programs cancel such receives.
+    pub fn is_forsaken(&self, request: &Request) -> bool {
+        self.finished_source(request).is_some()
+    }
+
+    /// [`Engine::is_done`] for a caller that cannot go on without the request: a forsaken one fails.
+    #[inline]
+    pub fn is_settled(&mut self, request: &Request) -> bool {
+        if self.is_done(request) {
+            return true;
+        }
+        let source = self.finished_source(request);
+        if let Some(source) = source {
+            self.core.fail(request.0, finished(source));
+        }
+        source.is_some()
+    }
+}

@@ -1,0 +1,229 @@
+//! The receiver's side of a rendezvous.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use slab::Slab;
+
+use super::Announcement;
+use crate::engine::Core;
+use crate::engine::channel::{Channel, Settles};
+use crate::link::{Direction, Link, Place, Region};
+use crate::ring::{Head, Kind, Note};
+
+/// Enough to register the next chunk while others are on the wire.
+const REGISTERED_WINDOWS: usize = 4;
+/// Two ranks that copy at once do not share a cache line, and seldom a page.
+const SHARE_ALIGNMENT: usize = 4096;
+
+/// Some bytes of a message, with the two requests between which they go.
+#[derive(Clone)]
+struct Part {
+    receive: u32,
+    send: u32,
+    range: Range<usize>,
+}
+
+impl Part {
+    fn with(&self, range: Range<usize>) -> Self {
+        Self { range, ..*self }
+    }
+}
+
+struct Window {
+    /// What has not come yet.
+    part: Part,
+    region: Option<Arc<Region>>,
+}
+
+#[derive(Default)]
+pub(in crate::engine) struct Inbound {
+    windows: Slab<Window>,
+    registered: usize,
+    /// Matched, and waiting for its turn to be registered.
+    ungranted: VecDeque<Part>,
+}
+
+impl Inbound {
+    pub(super) fn store(&self, core: &mut Core, window: u32, bytes: &[u8]) {
+        let part = &self.windows[window as usize].part;
+        core.requests[part.receive]
+            .buffer
+            .unpack(part.range.start, bytes);
+    }
+}
+
+impl Channel {
+    /// Sets a message going that a receive has just matched.
+    pub(in crate::engine) fn accept(
+        &mut self,
+        core: &mut Core,
+        receive: u32,
+        announcement: Announcement,
+    ) {
+        let entry = &core.requests[receive];
+        let (bytes, wanted) = (entry.bytes, entry.bytes.min(entry.buffer.len()));
+        let suits = wanted >= self.wire.thresholds.direct
+            && entry.buffer.direct(self.wire.thresholds.piece).is_some();
+        let part = Part {
+            receive,
+            send: announcement.send,
+            range: 0..wanted,
+        };
+        if wanted < bytes || bytes == 0 {
+            self.report_taken(core, &part.with(wanted..bytes));
+        }
+        match (&self.wire.link, announcement.source.filter(|_| suits)) {
+            _ if wanted == 0 => {}
+            (Link::Shm(link), Some(source)) if link.reaches(&source) => {
+                self.copy_together(core, &part, &source)
+            }
+            (Link::Rdma(_), Some(_)) => {
+                self.inbound.ungranted.push_back(part);
+                self.grant_chunks(core);
+            }
+            _ => _ = self.grant(core, part, None, 0, &[]),
+        }
+    }
+
+    fn report_taken(&mut self, core: &mut Core, part: &Part) {
+        let bytes = part.range.len();
+        let head = Head::new(
+            Kind::Taken,
+            Note {
+                send: part.send,
+                bytes,
+                ..Note::default()
+            },
+        );
+        self.notify(
+            core,
+            head,
+            &[],
+            Some(Settles {
+                request: part.receive,
+                bytes,
+            }),
+        );
+    }
+
+    /// Opens a window. With no `place`, its bytes come through the ring.
+    fn grant(
+        &mut self,
+        core: &mut Core,
+        part: Part,
+        region: Option<Arc<Region>>,
+        key: u64,
+        place: &[u8],
+    ) -> usize {
+        let window = self.inbound.windows.vacant_key();
+        let note = Note {
+            start: part.range.start,
+            bytes: part.range.len(),
+            key,
+            send: part.send,
+            window: window as u32,
+        };
+        self.inbound.registered += usize::from(region.is_some());
+        self.inbound.windows.insert(Window { part, region });
+        self.notify(core, Head::new(Kind::Grant, note), place, None);
+        window
+    }
+
+    /// Offers the sender half of the copy and does the other. If the sender has not started by
+    /// then, it may be computing: we do its half too.
+    fn copy_together(&mut self, core: &mut Core, part: &Part, source: &Place) {
+        let middle = part.range.end / 2 / SHARE_ALIGNMENT * SHARE_ALIGNMENT;
+        let (mut ours, mut theirs) = (part.with(0..middle), part.with(middle..part.range.end));
+        // Whichever way a buffer travels, the same core copies the same half, and may have it cached.
+        if core.rank > self.peer {
+            std::mem::swap(&mut ours, &mut theirs);
+        }
+        let offer = self.describe(core, part.receive, |channel, core, place| {
+            let Link::Shm(link) = &mut channel.wire.link else {
+                return None;
+            };
+            let share = (!place.is_empty()).then(|| link.offer_share())?;
+            Some((
+                share,
+                channel.grant(core, theirs.clone(), None, share, place),
+            ))
+        });
+        self.read(core, ours, source);
+        if let (Some((share, window)), Link::Shm(link)) = (offer, &self.wire.link) {
+            if !link.take_back(share) {
+                return;
+            }
+            self.inbound.windows.remove(window);
+        }
+        self.read(core, theirs, source);
+    }
+
+    fn read(&mut self, core: &mut Core, part: Part, source: &Place) {
+        let buffer = core.requests[part.receive].buffer.direct(0);
+        if let (Link::Shm(link), Some(buffer)) = (&mut self.wire.link, buffer)
+            && link.copy(Direction::FromPeer, buffer, source, part.range.clone())
+        {
+            self.report_taken(core, &part);
+        } else {
+            self.grant(core, part, None, 0, &[]);
+        }
+    }
+
+    fn grant_chunks(&mut self, core: &mut Core) {
+        while self.inbound.registered < REGISTERED_WINDOWS
+            && let Some(rest) = self.inbound.ungranted.pop_front()
+        {
+            self.describe(core, rest.receive, |channel, core, place| {
+                channel.grant_chunk(core, rest, place)
+            });
+        }
+    }
+
+    fn grant_chunk(&mut self, core: &mut Core, rest: Part, place: &[u8]) {
+        let buffer = core.requests[rest.receive]
+            .buffer
+            .direct(0)
+            .filter(|_| !place.is_empty());
+        if let (Link::Rdma(link), Some(buffer)) = (&mut self.wire.link, buffer) {
+            let cut = rest.range.end.min(rest.range.start + link.chunk());
+            if let Some(region) = link.expose(buffer, rest.range.start..cut) {
+                if cut < rest.range.end {
+                    self.inbound
+                        .ungranted
+                        .push_front(rest.with(cut..rest.range.end));
+                }
+                let key = region.remote_key().into();
+                self.grant(
+                    core,
+                    rest.with(rest.range.start..cut),
+                    Some(region),
+                    key,
+                    place,
+                );
+                return;
+            }
+        }
+        self.grant(core, rest, None, 0, &[]);
+    }
+
+    /// Accounts for bytes that have come into a window: so many, or all that were missing.
+    pub(super) fn fill_window(&mut self, core: &mut Core, window: u32, bytes: Option<usize>) {
+        let part = &mut self.inbound.windows[window as usize].part;
+        let (receive, bytes) = (part.receive, bytes.unwrap_or(part.range.len()));
+        part.range.start += bytes;
+        if part.range.is_empty()
+            && self
+                .inbound
+                .windows
+                .remove(window as usize)
+                .region
+                .is_some()
+        {
+            self.inbound.registered -= 1;
+            self.grant_chunks(core);
+        }
+        core.requests.advance(receive, bytes);
+    }
+}

@@ -1,0 +1,91 @@
+//! Messages that wait with their sender until a receive has matched them.
+//!
+//! The sender announces; the receiver then accounts for every byte. It either reports it `Taken`
+//! (read from the sender's memory, or cut off), or grants a *window* for it. The sender fills a
+//! window by a direct write and a `Landed`, or else by `Data` frames: whatever fails in setting up
+//! a direct copy, on either side, the ring is the way out.
+
+mod inbound;
+mod outbound;
+
+pub(super) use inbound::Inbound;
+pub(super) use outbound::Outbound;
+
+use super::Core;
+use super::channel::{Channel, Fault};
+use super::early::Payload;
+use crate::envelope::Status;
+use crate::link::Place;
+use crate::matching::Key;
+use crate::ring::{Frame, Head, Kind};
+
+/// A send of the peer's that waits for us.
+pub(super) struct Announcement {
+    send: u32,
+    /// Its buffer, if that suits a direct copy.
+    source: Option<Place>,
+}
+
+impl Channel {
+    #[inline(never)]
+    pub(super) fn take_rendezvous_frame(
+        &mut self,
+        core: &mut Core,
+        frame: Frame,
+    ) -> Result<(), Fault> {
+        let (head, body) = (frame.head, self.wire.rings.body(&frame));
+        let (body_len, mut place) = (body.len(), Ok(None));
+        match head.kind {
+            Kind::Data => self.inbound.store(core, head.note.window, body),
+            _ => place = Place::decode(body),
+        }
+        self.wire.rings.release(frame);
+        match head.kind {
+            Kind::Announce => self.take_announcement(core, &head, place?),
+            Kind::Grant => self.take_grant(core, &head.note, place?),
+            Kind::Data => self.fill_window(core, head.note.window, Some(body_len)),
+            Kind::Landed => self.fill_window(core, head.note.window, None),
+            Kind::Taken => core.requests.advance(head.note.send, head.note.bytes),
+            Kind::Goodbye => self.take_goodbye(core),
+            Kind::Tiny | Kind::Eager | Kind::More => unreachable!("these are eager"),
+        }
+        Ok(())
+    }
+
+    fn take_announcement(&mut self, core: &mut Core, head: &Head, source: Option<Place>) {
+        let announcement = Announcement {
+            send: head.note.send,
+            source,
+        };
+        let status = Status::new(self.peer, head.tag, head.note.bytes);
+        let envelope = Key::new(head.context, Some(self.peer), Some(head.tag));
+        if let Some(receive) = core.posted.take(envelope) {
+            core.matched(receive, status);
+            self.accept(core, receive, announcement);
+        } else {
+            core.early
+                .insert(envelope, status, Payload::Announced(Box::new(announcement)));
+        }
+    }
+
+    /// Calls `then` with the description of a request's buffer, which is empty unless a direct
+    /// copy would pay.
+    fn describe<T>(
+        &mut self,
+        core: &mut Core,
+        request: u32,
+        then: impl FnOnce(&mut Self, &mut Core, &[u8]) -> T,
+    ) -> T {
+        let mut space = std::mem::take(&mut core.scratch);
+        space.resize(self.wire.rings.theirs().max_body(), 0);
+        let buffer = &core.requests[request].buffer;
+        let direct = buffer
+            .direct(self.wire.thresholds.piece)
+            .filter(|_| buffer.len() >= self.wire.thresholds.direct);
+        let place = direct
+            .and_then(|buffer| Place::encode(&buffer, core.holds.block_of(&buffer), &mut space));
+        let result = then(self, core, place.unwrap_or_default());
+        core.scratch = space;
+        result
+    }
+}

@@ -1,0 +1,176 @@
+//! The sender's side of a rendezvous.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use crate::engine::Core;
+use crate::engine::channel::{Channel, Settles};
+use crate::link::{BulkWrite, Direction, Link, Place};
+use crate::ring::{Head, Kind, Note, slots_for};
+
+/// Bytes of a send that the receiver has asked for.
+struct Granted {
+    send: u32,
+    window: u32,
+    range: Range<usize>,
+}
+
+#[derive(Default)]
+pub(in crate::engine) struct Outbound {
+    through_ring: VecDeque<Granted>,
+    /// The first `posted` of these are wholly with the device.
+    direct: VecDeque<(Granted, BulkWrite)>,
+    posted: usize,
+}
+
+impl Outbound {
+    #[inline]
+    pub(in crate::engine) fn is_empty(&self) -> bool {
+        self.through_ring.is_empty() && self.direct.is_empty()
+    }
+}
+
+impl Channel {
+    /// Pushes the announcement of a send, if there is room.
+    pub(in crate::engine) fn announce(&mut self, core: &mut Core, send: u32, context: u32) -> bool {
+        let entry = &core.requests[send];
+        let note = Note {
+            bytes: entry.bytes,
+            send,
+            ..Note::default()
+        };
+        let head = Head {
+            kind: Kind::Announce,
+            context,
+            tag: entry.tag,
+            note,
+        };
+        self.describe(core, send, |channel, core, place| {
+            channel.push_notice(core, &head, place, &None)
+        })
+    }
+
+    pub(super) fn take_grant(&mut self, core: &mut Core, note: &Note, target: Option<Place>) {
+        let granted = Granted {
+            send: note.send,
+            window: note.window,
+            range: note.start..note.start + note.bytes,
+        };
+        if let Some(target) = target {
+            if matches!(&self.wire.link, Link::Shm(link) if !link.claim(note.key)) {
+                return;
+            }
+            let buffer = core.requests[note.send]
+                .buffer
+                .direct(0)
+                .expect("a send has a buffer");
+            match &mut self.wire.link {
+                Link::Shm(link) => {
+                    if link.copy(Direction::ToPeer, buffer, &target, granted.range.clone()) {
+                        return self.report_landed(core, &granted);
+                    }
+                }
+                Link::Rdma(link) => {
+                    if let Some(write) =
+                        link.prepare(buffer, target, note.key as u32, granted.range.clone())
+                    {
+                        self.outbound.direct.push_back((granted, write));
+                        self.post_writes(core);
+                        return;
+                    }
+                }
+            }
+        }
+        self.outbound.through_ring.push_back(granted);
+    }
+
+    fn report_landed(&mut self, core: &mut Core, granted: &Granted) {
+        let head = Head::new(
+            Kind::Landed,
+            Note {
+                window: granted.window,
+                ..Note::default()
+            },
+        );
+        self.notify(
+            core,
+            head,
+            &[],
+            Some(Settles {
+                request: granted.send,
+                bytes: granted.range.len(),
+            }),
+        );
+    }
+
+    /// Moves granted bytes on, and returns whether any did.
+    pub(in crate::engine) fn push_transfers(&mut self, core: &mut Core) -> bool {
+        self.post_writes(core) | self.finish_writes(core) | self.push_data(core)
+    }
+
+    fn post_writes(&mut self, core: &Core) -> bool {
+        let Link::Rdma(link) = &mut self.wire.link else {
+            return false;
+        };
+        let before = self.outbound.posted;
+        while let Some((granted, write)) = self.outbound.direct.get_mut(self.outbound.posted)
+            && let Some(buffer) = core.requests[granted.send].buffer.direct(0)
+            && link.write(buffer, write)
+        {
+            self.outbound.posted += 1;
+        }
+        self.outbound.posted > before
+    }
+
+    /// Writes may overtake one another, so a `Landed` follows the completion of its data.
+    fn finish_writes(&mut self, core: &mut Core) -> bool {
+        let before = self.outbound.posted;
+        while let Link::Rdma(link) = &self.wire.link
+            && let Some((granted, _)) = self
+                .outbound
+                .direct
+                .pop_front_if(|(_, write)| link.is_complete(write))
+        {
+            self.outbound.posted -= 1;
+            self.report_landed(core, &granted);
+        }
+        self.outbound.posted < before
+    }
+
+    fn push_data(&mut self, core: &mut Core) -> bool {
+        // A receiver that keeps pace must not keep us from our own rings.
+        let mut allowance = self.wire.rings.theirs().slots / 4;
+        let mut pushed = false;
+        while let Some(Granted {
+            send,
+            window,
+            range,
+        }) = self.outbound.through_ring.front_mut()
+        {
+            let len = range.len().min(self.wire.thresholds.fragment);
+            if allowance == 0 || !self.backlog.is_empty() || !self.wire.has_room(slots_for(len)) {
+                break;
+            }
+            let head = Head::new(
+                Kind::Data,
+                Note {
+                    window: *window,
+                    ..Note::default()
+                },
+            );
+            let buffer = &core.requests[*send].buffer;
+            self.wire.push(&head, core.early.congested(), len, |out| {
+                buffer.pack(range.start, out)
+            });
+            self.wire.flush();
+            core.counters.packed_bytes += len as u64;
+            core.requests.advance(*send, len);
+            range.start += len;
+            if range.start == range.end {
+                self.outbound.through_ring.pop_front();
+            }
+            (allowance, pushed) = (allowance.saturating_sub(slots_for(len)), true);
+        }
+        pushed
+    }
+}

@@ -1,0 +1,91 @@
+//! Starting a send.
+
+use super::channel::Queued;
+use super::early::Payload;
+use super::requests::Stage;
+use super::{Engine, Request};
+use crate::envelope::{Envelope, Mode, Status};
+use crate::error::Result;
+use crate::matching::Key;
+use crate::memory::Lent;
+
+/// A longer message to this very rank waits for its receive, and is then copied once.
+const LONGEST_COPY_TO_SELF: usize = 64 << 10;
+
+impl Engine {
+    #[inline(always)]
+    pub(super) fn send(&mut self, buffer: Lent, to: Envelope, mode: Mode) -> Result<Request> {
+        self.validate(Some(to.rank), Some(to.tag))?;
+        let (bytes, core) = (buffer.len(), &mut self.core);
+        core.counters.messages_sent += 1;
+        core.counters.bytes_sent += bytes as u64;
+        if let Some(channel) = self.peers.channel(to.rank)
+            && channel.backlog.is_empty()
+            && !channel.peer_finished
+            && channel.goes_eagerly(bytes, mode)
+            && channel.push_eager(&buffer, to.context, to.tag, core.early.congested())
+        {
+            channel.wire.flush();
+            core.counters.packed_bytes += bytes as u64;
+            return Ok(Request::DONE);
+        }
+        self.send_with_request(buffer, to, mode)
+    }
+
+    #[inline(never)]
+    fn send_with_request(&mut self, buffer: Lent, to: Envelope, mode: Mode) -> Result<Request> {
+        self.check(to.rank)?;
+        let core = &mut self.core;
+        let send = core.requests.insert(
+            buffer,
+            Stage::Sending {
+                context: to.context,
+                mode,
+            },
+            Some(to.rank),
+            to.tag,
+        );
+        match self.peers.warm(to.rank) {
+            Some(channel) => {
+                if channel.backlog.is_empty() && channel.push_send(core, send) {
+                    channel.wire.flush();
+                } else {
+                    channel.queue(core, Queued::Send(send));
+                }
+            }
+            None => self.send_to_self(send, to, mode),
+        }
+        Ok(Request(send))
+    }
+
+    fn send_to_self(&mut self, send: u32, to: Envelope, mode: Mode) {
+        let core = &mut self.core;
+        let envelope = Key::new(to.context, Some(to.rank), Some(to.tag));
+        let status = Status::new(to.rank, to.tag, core.requests[send].bytes);
+        if let Some(receive) = core.posted.take(envelope) {
+            core.matched(receive, status);
+            self.copy_to_self(send, receive);
+        } else if mode == Mode::Standard
+            && status.bytes <= LONGEST_COPY_TO_SELF
+            && !core.early.congested()
+        {
+            let mut bytes = core.early.buffer(status.bytes);
+            bytes.resize(status.bytes, 0);
+            core.requests[send].buffer.pack(0, &mut bytes);
+            core.requests.advance(send, status.bytes);
+            core.early.insert(envelope, status, Payload::Bytes(bytes));
+        } else {
+            core.early.insert(envelope, status, Payload::Own(send));
+        }
+        self.wake_own_threads();
+    }
+
+    pub(super) fn copy_to_self(&mut self, send: u32, receive: u32) {
+        let requests = &mut self.core.requests;
+        let bytes = requests[send].bytes;
+        requests.copy(send, receive);
+        requests.advance(send, bytes);
+        requests.advance(receive, bytes);
+        self.wake_own_threads();
+    }
+}

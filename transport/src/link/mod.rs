@@ -1,0 +1,116 @@
+//! Links: the small things under the protocol that get bytes into a peer's memory.
+
+mod nic;
+mod open;
+mod pins;
+mod place;
+mod rdma;
+mod shm;
+
+pub(crate) use open::{Half, Links, Neighbour, Offer};
+pub(crate) use pins::Region;
+pub(crate) use place::Place;
+pub(crate) use rdma::{BulkWrite, RdmaLink};
+pub(crate) use shm::{Direction, ShmLink};
+
+use crate::counters::Counters;
+use crate::ring::{Head, Rings};
+
+pub(crate) enum Link {
+    Shm(ShmLink),
+    Rdma(Box<RdmaLink>),
+}
+
+/// The sizes at which the protocol changes its way, which follow from a link's costs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Thresholds {
+    /// Longer messages wait for their receive.
+    pub(crate) eager: usize,
+    /// The body of the frames into which a message is cut: a multiple of the slot.
+    pub(crate) fragment: usize,
+    /// Shorter messages go through the ring even after a rendezvous.
+    pub(crate) direct: usize,
+    /// So do layouts whose pieces are shorter than this, on average.
+    pub(crate) piece: usize,
+}
+
+/// Frames to and from one peer. Once it is dropped, the peer cannot touch our memory.
+pub(crate) struct Wire {
+    pub(crate) rings: Rings,
+    pub(crate) link: Link,
+    pub(crate) thresholds: Thresholds,
+}
+
+impl Wire {
+    /// Whether frames of this many slots in all can be pushed and flushed now.
+    #[inline(always)]
+    pub(crate) fn has_room(&mut self, slots: usize) -> bool {
+        self.rings.has_room(slots)
+            && match &mut self.link {
+                Link::Shm(_) => true,
+                Link::Rdma(link) => link.has_room(slots),
+            }
+    }
+
+    #[inline(always)]
+    pub(crate) fn push(
+        &mut self,
+        head: &Head,
+        congested: bool,
+        body: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) {
+        let bytes = self.rings.push(head, congested, body, fill);
+        if let Link::Rdma(link) = &mut self.link {
+            link.stage(bytes);
+        }
+    }
+
+    /// Sees to it that the peer notices what was pushed.
+    #[inline(always)]
+    pub(crate) fn flush(&mut self) {
+        match &mut self.link {
+            Link::Shm(link) => link.wake(),
+            Link::Rdma(link) => link.flush(),
+        }
+    }
+
+    /// Tells the peer how far we have read, without a frame, unless the link is too busy.
+    pub(crate) fn send_credit(&mut self, congested: bool) {
+        match &mut self.link {
+            Link::Shm(link) => {
+                self.rings.write_credit_record(congested);
+                link.wake();
+            }
+            Link::Rdma(link) => link.post_credit(|| self.rings.write_credit_record(congested)),
+        }
+    }
+
+    /// Looks for completions and faults.
+    #[inline]
+    pub(crate) fn check(&mut self) -> Result<(), String> {
+        match &mut self.link {
+            Link::Shm(_) => Ok(()),
+            Link::Rdma(link) => link.check(),
+        }
+    }
+
+    /// Whether all that was flushed is known to have arrived. If not, it will be in time.
+    pub(crate) fn confirm(&mut self, congested: bool) -> bool {
+        let Link::Rdma(link) = &self.link else {
+            return true;
+        };
+        let idle = link.is_idle();
+        if link.has_unsignalled() {
+            self.send_credit(congested);
+        }
+        idle
+    }
+
+    pub(crate) fn counters(&self) -> Counters {
+        match &self.link {
+            Link::Shm(_) => Counters::default(),
+            Link::Rdma(link) => link.counters,
+        }
+    }
+}

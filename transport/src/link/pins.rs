@@ -1,0 +1,127 @@
+//! Registering memory, within the limit on locked memory.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+
+use super::nic::{Nic, Registration};
+use crate::counters::Counters;
+use crate::memory::{Direct, Holds, Mapping};
+use crate::verbs::Access;
+
+const LEAST_LOCKED: usize = 1 << 20;
+const LONGEST_CHUNK: usize = 1 << 20;
+/// Pinning a page costs far less than copying it, but not a whole sparse array for a few rows.
+const MOST_SPAN_PER_BYTE: usize = 16;
+
+/// The bytes that this process may register.
+pub(super) fn locked_memory_limit() -> Result<usize, String> {
+    let exempt =
+        capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
+    match getrlimit(Resource::Memlock).current {
+        Some(limit) if !exempt && limit < LEAST_LOCKED as u64 => Err(format!(
+            "RDMA needs 1 MiB of locked memory, and the limit is {} KiB: raise it with `ulimit -l unlimited`",
+            limit >> 10
+        )),
+        Some(limit) if !exempt => Ok(limit as usize),
+        _ => Ok(usize::MAX),
+    }
+}
+
+/// A registration of users' memory, charged to the budget while it lasts.
+pub(crate) struct Region {
+    pub(super) keys: Registration,
+    _charge: Charge,
+}
+
+impl Region {
+    pub(crate) fn remote_key(&self) -> u32 {
+        self.keys.remote_key
+    }
+}
+
+struct Charge(Arc<AtomicUsize>, usize);
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.0.fetch_sub(self.1, Relaxed);
+    }
+}
+
+/// Memory of our own that stays registered.
+pub(crate) struct Pinned {
+    pub(super) keys: Registration,
+    pub(super) mapping: Mapping,
+}
+
+pub(crate) struct Pins {
+    pub(super) nic: Nic,
+    holds: Arc<Holds>,
+    /// For users' memory. The other half of the limit is left to rings, which have no fallback.
+    budget: usize,
+    spent: Arc<AtomicUsize>,
+}
+
+impl Pins {
+    pub(super) fn new(nic: Nic, holds: Arc<Holds>, limit: usize) -> Arc<Self> {
+        Arc::new(Self {
+            nic,
+            holds,
+            budget: limit / 2,
+            spent: Arc::default(),
+        })
+    }
+
+    /// How much of a message to register at once, so that several chunks can be on their way.
+    pub(super) fn chunk(&self) -> usize {
+        (self.budget / 8).clamp(1, LONGEST_CHUNK)
+    }
+
+    pub(super) fn allocate(&self, bytes: usize, access: Access) -> Result<Pinned, String> {
+        let mapping =
+            Mapping::private(bytes).map_err(|error| format!("no memory for a ring: {error}"))?;
+        // SAFETY: `Pinned` drops the registration before the mapping.
+        let keys = unsafe { self.nic.register(mapping.span(), access)? };
+        Ok(Pinned { keys, mapping })
+    }
+
+    /// A registration that covers this part of the buffer. Without one, use the ring.
+    pub(super) fn pin(
+        &self,
+        buffer: Direct,
+        range: Range<usize>,
+        access: Access,
+        counters: &mut Counters,
+    ) -> Option<Arc<Region>> {
+        let mut register = |span: Range<usize>, budget: usize, bytes: usize| {
+            let pages = span.len() + 2 * rustix::param::page_size();
+            let charge = Charge(self.spent.clone(), pages);
+            if self.spent.fetch_add(pages, Relaxed) + pages > budget
+                || span.len() / MOST_SPAN_PER_BYTE > bytes
+            {
+                return None;
+            }
+            // SAFETY: the buffer is lent until its transfers end, and they hold the region. A kept
+            // one is used by lent buffers alone, and is dropped with its `Hold`.
+            let keys = unsafe { self.nic.register(span, access) };
+            let keys = keys
+                .inspect_err(|cause| tracing::info!(cause, "data goes through the ring"))
+                .ok()?;
+            counters.registrations += 1;
+            Some(Arc::new(Region {
+                keys,
+                _charge: charge,
+            }))
+        };
+        // What is kept must not crowd out the transfers of other buffers.
+        let kept = self.holds.region_of(&buffer, access, |span| {
+            register(span, self.budget / 2, usize::MAX)
+        });
+        kept.or_else(|| register(buffer.span(range.clone()), self.budget, range.len()))
+    }
+}

@@ -1,0 +1,79 @@
+//! How a rank tells its peer where a buffer lies.
+
+use std::ops::Range;
+
+use ringbell_typecache::{Piece, RawBuffer};
+
+use crate::memory::SharedBlock;
+
+/// A buffer of the peer's.
+pub(crate) struct Place {
+    pub(super) buffer: RawBuffer,
+    /// Set if it came from the peer's allocator.
+    pub(super) block: Option<SharedBlock>,
+}
+
+impl Place {
+    /// Describes a buffer of ours, if that fits in `space`.
+    pub(crate) fn encode<'a>(
+        buffer: &RawBuffer,
+        block: Option<SharedBlock>,
+        space: &'a mut [u8],
+    ) -> Option<&'a [u8]> {
+        let (start, rest) = space.split_at_mut_checked(size_of::<SharedBlock>())?;
+        start.copy_from_slice(bytemuck::bytes_of(&block.unwrap_or_default()));
+        let len = start.len() + buffer.encode(rest)?;
+        Some(&space[..len])
+    }
+
+    /// An empty description stands for no place.
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Option<Self>, String> {
+        let Some((start, rest)) = bytes.split_at_checked(size_of::<SharedBlock>()) else {
+            return Ok(None);
+        };
+        let block: SharedBlock = bytemuck::pod_read_unaligned(start);
+        let buffer =
+            RawBuffer::decode(rest).map_err(|error| format!("it sent a bad layout: {error}"))?;
+        Ok(Some(Self {
+            buffer,
+            block: (block.address != 0).then_some(block),
+        }))
+    }
+}
+
+/// Bytes that are contiguous on both sides.
+pub(super) struct Run {
+    pub(super) ours: usize,
+    pub(super) theirs: usize,
+    pub(super) len: usize,
+}
+
+/// Walks the same part of a message in two layouts together.
+pub(super) fn runs<'a>(
+    ours: &'a RawBuffer,
+    theirs: &'a RawBuffer,
+    range: Range<usize>,
+) -> impl Iterator<Item = Run> + 'a {
+    let mut sides =
+        [ours, theirs].map(|side| (side.pieces(range.clone()), Piece { address: 0, len: 0 }));
+    std::iter::from_fn(move || {
+        for (pieces, piece) in &mut sides {
+            if piece.len == 0 {
+                *piece = pieces.next()?;
+            }
+        }
+        let [(_, ours), (_, theirs)] = &mut sides;
+        let run = Run {
+            ours: ours.address,
+            theirs: theirs.address,
+            len: ours.len.min(theirs.len),
+        };
+        for piece in [ours, theirs] {
+            *piece = Piece {
+                address: piece.address + run.len,
+                len: piece.len - run.len,
+            };
+        }
+        Some(run)
+    })
+}

@@ -1,0 +1,68 @@
+//! The memory under a ring.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// Bytes that a peer also reaches. A trait, so that loom can watch the ring's use of them.
+pub(crate) trait Cells {
+    fn load(&self, at: usize, order: Ordering) -> u64;
+    fn store(&self, at: usize, word: u64, order: Ordering);
+    fn read(&self, range: Range<usize>) -> &[u8];
+    fn write(&mut self, range: Range<usize>) -> &mut [u8];
+}
+
+pub(crate) struct Mapped {
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: the memory belongs to no thread.
+unsafe impl Send for Mapped {}
+
+impl Mapped {
+    /// # Safety
+    /// The memory is page-aligned, stays mapped while this is used, and is otherwise touched only
+    /// by the other end of the ring.
+    pub(crate) unsafe fn new(start: *mut u8, len: usize) -> Self {
+        Self { start, len }
+    }
+
+    #[inline]
+    fn pointer(&self, range: &Range<usize>) -> *mut u8 {
+        assert!(range.start <= range.end && range.end <= self.len);
+        self.start.wrapping_add(range.start)
+    }
+
+    #[inline]
+    fn word(&self, at: usize) -> &AtomicU64 {
+        debug_assert!(at.is_multiple_of(8));
+        // SAFETY: in bounds, and aligned, since words lie at the start of slots or beside one.
+        unsafe { AtomicU64::from_ptr(self.pointer(&(at..at + 8)).cast()) }
+    }
+}
+
+impl Cells for Mapped {
+    #[inline]
+    fn load(&self, at: usize, order: Ordering) -> u64 {
+        self.word(at).load(order)
+    }
+
+    #[inline]
+    fn store(&self, at: usize, word: u64, order: Ordering) {
+        self.word(at).store(word, order);
+    }
+
+    #[inline]
+    fn read(&self, range: Range<usize>) -> &[u8] {
+        // SAFETY: in bounds. No processor writes a frame between its bell and its credit. A device
+        // may still be writing one that is read for its checksum, and then that does not match.
+        unsafe { std::slice::from_raw_parts(self.pointer(&range), range.len()) }
+    }
+
+    #[inline]
+    fn write(&mut self, range: Range<usize>) -> &mut [u8] {
+        // SAFETY: in bounds. The ring writes only slots that it has credit for.
+        unsafe { std::slice::from_raw_parts_mut(self.pointer(&range), range.len()) }
+    }
+}

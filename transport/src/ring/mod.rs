@@ -1,0 +1,304 @@
+//! The two rings between a pair of ranks, with their doorbells and credits. No I/O.
+//!
+//! A position counts slots since the start, and wraps at 2^64. A frame that begins near the end of
+//! a ring runs on into slack behind it, so every frame is contiguous; the slots at the ring's start
+//! that it stands for stay unused on that lap.
+
+mod cells;
+mod frame;
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::fence;
+
+use bytemuck::{bytes_of, pod_read_unaligned};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use cells::Cells;
+pub(crate) use cells::Mapped;
+use frame::{BELL, Header, NOTE_AT};
+pub(crate) use frame::{Head, Kind, Note, SLOT, TINY, slots_for};
+
+/// The credit record, before the slots: a count and its hash, so that a torn one is not believed.
+pub(crate) const CREDIT: Range<usize> = 0..16;
+/// Two cache lines that the link may use.
+pub(crate) const LINK_WORDS: usize = 128;
+const SLOTS_AT: usize = 256;
+const LONGEST_BODY: usize = 32 << 10;
+
+/// What both ends know of one ring. Its receiver chooses it.
+#[derive(Clone, Copy, Debug, bincode::Encode, bincode::Decode)]
+pub(crate) struct Shape {
+    /// A power of two.
+    pub(crate) slots: usize,
+    /// Random, so that no payload left in the ring looks like a bell.
+    pub(crate) key: u64,
+    /// The position of the first frame.
+    pub(crate) origin: u64,
+}
+
+impl Shape {
+    pub(crate) fn max_body(&self) -> usize {
+        (self.slots * SLOT / 8).clamp(SLOT, LONGEST_BODY)
+    }
+
+    /// The memory that the ring needs.
+    pub(crate) fn bytes(&self) -> usize {
+        SLOTS_AT + self.slots * SLOT + self.max_body()
+    }
+
+    #[inline]
+    fn offset(&self, position: u64) -> usize {
+        SLOTS_AT + (position as usize & (self.slots - 1)) * SLOT
+    }
+
+    #[inline]
+    fn lap(&self, position: u64) -> u8 {
+        (position >> self.slots.trailing_zeros()) as u8
+    }
+
+    #[inline]
+    fn bell(&self, position: u64) -> u64 {
+        self.key.wrapping_add(position)
+    }
+
+    fn credit_hash(&self, credit: u64) -> u64 {
+        xxh3_64_with_seed(&credit.to_ne_bytes(), self.key)
+    }
+}
+
+/// A frame that has arrived. It stays in the ring until it is released.
+pub(crate) struct Frame {
+    pub(crate) head: Head,
+    body: Range<usize>,
+    slots: usize,
+}
+
+/// One rank's ends of the two rings. `outbound` is the peer's memory, or a copy that a link sends.
+pub(crate) struct Rings<C = Mapped> {
+    /// Whether a write's bytes may land in any order, so that a bell must be a checksum.
+    checksums: bool,
+
+    outbound: C,
+    theirs: Shape,
+    written: u64,
+    /// What the peer has read, as far as we know: at most one ring behind `written`.
+    freed: u64,
+    /// The sum of the credits on the peer's frames.
+    freed_by_frames: u64,
+    peer_congested: bool,
+
+    inbound: C,
+    ours: Shape,
+    read: u64,
+    /// How much of `read` the peer has been told, either way.
+    told: u64,
+    told_by_frames: u64,
+}
+
+impl<C: Cells> Rings<C> {
+    pub(crate) fn new(
+        inbound: C,
+        ours: Shape,
+        outbound: C,
+        theirs: Shape,
+        checksums: bool,
+    ) -> Self {
+        Self {
+            checksums,
+            outbound,
+            theirs,
+            written: theirs.origin,
+            freed: theirs.origin,
+            freed_by_frames: theirs.origin,
+            peer_congested: false,
+            inbound,
+            ours,
+            read: ours.origin,
+            told: ours.origin,
+            told_by_frames: ours.origin,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn theirs(&self) -> &Shape {
+        &self.theirs
+    }
+
+    /// Whether the peer holds too much that nobody has asked for, and wants no more payload.
+    #[inline]
+    pub(crate) fn peer_congested(&self) -> bool {
+        self.peer_congested
+    }
+
+    /// Up to half a ring of room always comes, once the peer has read what is there.
+    #[inline]
+    pub(crate) fn has_room(&mut self, slots: usize) -> bool {
+        self.room() >= slots || {
+            self.read_credit_record();
+            self.room() >= slots
+        }
+    }
+
+    #[inline]
+    fn room(&self) -> usize {
+        self.theirs.slots - self.written.wrapping_sub(self.freed) as usize
+    }
+
+    fn read_credit_record(&mut self) {
+        let hash = self.inbound.load(CREDIT.start + 8, Acquire);
+        let credit = self.inbound.load(CREDIT.start, Acquire);
+        if hash == self.theirs.credit_hash(credit) {
+            self.accept_credit(
+                self.theirs.origin.wrapping_add(credit >> 1),
+                credit & 1 == 1,
+            );
+        }
+    }
+
+    /// Credits come two ways, so one may be older than what we know.
+    #[inline]
+    fn accept_credit(&mut self, freed: u64, congested: bool) {
+        if self.written.wrapping_sub(freed) <= self.written.wrapping_sub(self.freed) {
+            (self.freed, self.peer_congested) = (freed, congested);
+        }
+    }
+
+    /// Writes a frame, for which there must be room, and returns the bytes that it covers.
+    #[inline(always)]
+    pub(crate) fn push(
+        &mut self,
+        head: &Head,
+        congested: bool,
+        body: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Range<usize> {
+        let (at, body_at) = (self.theirs.offset(self.written), head.kind.body_at());
+        let (end, slots) = (at + body_at + body, (body_at + body).div_ceil(SLOT));
+        debug_assert!(slots <= self.room() && body <= self.theirs.max_body());
+        let credit = self
+            .read
+            .wrapping_sub(self.told_by_frames)
+            .min(u64::from(u32::MAX >> 1));
+        self.told_by_frames = self.told_by_frames.wrapping_add(credit);
+        if self.told_by_frames == self.read {
+            self.told = self.read;
+        }
+        let header = Header {
+            body: body as u16,
+            kind: head.kind as u8,
+            lap: self.theirs.lap(self.written),
+            credit: (credit as u32) << 1 | u32::from(congested),
+            context: head.context,
+            tag: head.tag,
+        };
+        let bytes = self.outbound.write(at + BELL..end);
+        fill(&mut bytes[body_at - BELL..]);
+        bytes[..size_of::<Header>()].copy_from_slice(bytes_of(&header));
+        if head.kind != Kind::Tiny {
+            bytes[NOTE_AT - BELL..][..size_of::<Note>()].copy_from_slice(bytes_of(&head.note));
+        }
+        let bell = self.theirs.bell(self.written);
+        let bell = if self.checksums {
+            checksum(bytes, bell)
+        } else {
+            bell
+        };
+        self.outbound.store(at, bell, Release);
+        self.written = self.written.wrapping_add(slots as u64);
+        at..end
+    }
+
+    /// The next frame, if all of it is there.
+    #[inline(always)]
+    pub(crate) fn peek(&mut self) -> Option<Frame> {
+        let at = self.ours.offset(self.read);
+        let bell = self.inbound.load(at, Acquire);
+        let rung = if self.checksums {
+            self.is_whole(at, bell)
+        } else {
+            bell == self.ours.bell(self.read)
+        };
+        if !rung {
+            return None;
+        }
+        let header = self.header(at);
+        let kind = Kind::from_byte(header.kind).expect("a frame that rang has a kind");
+        let note = match kind {
+            Kind::Tiny => Note {
+                bytes: header.body.into(),
+                ..Note::default()
+            },
+            _ => pod_read_unaligned(
+                self.inbound
+                    .read(at + NOTE_AT..at + NOTE_AT + size_of::<Note>()),
+            ),
+        };
+        self.freed_by_frames = self
+            .freed_by_frames
+            .wrapping_add((header.credit >> 1).into());
+        self.accept_credit(self.freed_by_frames, header.credit & 1 == 1);
+        let len = kind.body_at() + usize::from(header.body);
+        Some(Frame {
+            head: Head {
+                kind,
+                context: header.context,
+                tag: header.tag,
+                note,
+            },
+            body: at + kind.body_at()..at + len,
+            slots: len.div_ceil(SLOT),
+        })
+    }
+
+    #[inline]
+    fn header(&self, at: usize) -> Header {
+        pod_read_unaligned(self.inbound.read(at + BELL..at + NOTE_AT))
+    }
+
+    fn is_whole(&self, at: usize, bell: u64) -> bool {
+        let header = self.header(at);
+        let Some(kind) = Kind::from_byte(header.kind) else {
+            return false;
+        };
+        let body = usize::from(header.body);
+        if header.lap != self.ours.lap(self.read) || body > self.ours.max_body() {
+            return false;
+        }
+        let bytes = self.inbound.read(at + BELL..at + kind.body_at() + body);
+        let whole = checksum(bytes, self.ours.bell(self.read)) == bell;
+        // What is read from here on must be no older than what was summed.
+        fence(Acquire);
+        whole
+    }
+
+    #[inline]
+    pub(crate) fn body(&self, frame: &Frame) -> &[u8] {
+        self.inbound.read(frame.body.clone())
+    }
+
+    /// Every frame that was peeked must be released before the next peek.
+    #[inline]
+    pub(crate) fn release(&mut self, frame: Frame) {
+        self.read = self.read.wrapping_add(frame.slots as u64);
+    }
+
+    /// Whether so much has been read that the peer should not wait for a frame to hear of it.
+    #[inline]
+    pub(crate) fn owes_credit(&self) -> bool {
+        self.read.wrapping_sub(self.told) as usize >= self.ours.slots.div_ceil(4)
+    }
+
+    pub(crate) fn write_credit_record(&mut self, congested: bool) {
+        let credit = self.read.wrapping_sub(self.ours.origin) << 1 | u64::from(congested);
+        self.outbound.store(CREDIT.start, credit, Release);
+        self.outbound
+            .store(CREDIT.start + 8, self.ours.credit_hash(credit), Release);
+        self.told = self.read;
+    }
+}
+
+#[inline(never)]
+fn checksum(bytes: &[u8], seed: u64) -> u64 {
+    xxh3_64_with_seed(bytes, seed)
+}

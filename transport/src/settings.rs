@@ -1,0 +1,235 @@
+//! The `RINGBELL_` variables.
+
+use std::ops::RangeInclusive;
+
+use crate::error::{Error, Result};
+use crate::verbs;
+
+const PREFIX: &str = "RINGBELL_";
+pub(crate) const RING_SIZES: RangeInclusive<usize> = 16 << 10..=64 << 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum LinkKind {
+    #[default]
+    Shm,
+    Verbs,
+}
+
+/// The values of the `RINGBELL_` variables. `None` leaves the choice to whoever uses it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    pub(crate) link: LinkKind,
+    pub(crate) device: verbs::Choice,
+    pub(crate) cores: Option<usize>,
+    pub(crate) ring_size: Option<usize>,
+    pub(crate) eager_limit: Option<usize>,
+    pub(crate) gather_min: Option<usize>,
+    pub(crate) unexpected_limit: usize,
+    /// Whether released layouts are kept.
+    pub type_cache: bool,
+    /// How many bytes of them.
+    pub type_cache_bytes: Option<usize>,
+    /// Whether to list the layouts still held at the end.
+    pub type_report: bool,
+    /// Whether strided groups are cached.
+    pub group_cache: bool,
+    /// Whether reductions give the same bits on every link and placement.
+    pub reproducible: bool,
+    /// Whether ranks compare the arguments of their collectives.
+    pub check: bool,
+    /// The algorithm of collectives, in lower case and unchecked.
+    pub algorithm: Option<String>,
+    /// Lets one machine pose as several, of this many ranks each.
+    pub ranks_per_machine: Option<usize>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            link: LinkKind::default(),
+            device: verbs::Choice::default(),
+            cores: None,
+            ring_size: None,
+            eager_limit: None,
+            gather_min: None,
+            unexpected_limit: 32 << 20,
+            type_cache: true,
+            type_cache_bytes: None,
+            type_report: false,
+            group_cache: true,
+            reproducible: false,
+            check: false,
+            algorithm: None,
+            ranks_per_machine: None,
+        }
+    }
+}
+
+/// On failure, what was expected.
+type Parsed<T> = std::result::Result<T, String>;
+type Setter = fn(&mut Settings, &str) -> Parsed<()>;
+
+const ANY: RangeInclusive<usize> = 0..=usize::MAX;
+const POSITIVE: RangeInclusive<usize> = 1..=u32::MAX as usize;
+
+#[rustfmt::skip]
+const VARIABLES: &[(&str, Setter)] = &[
+    ("LINK", |s, v| link(v).map(|x| s.link = x)),
+    ("DEVICE", |s, v| { s.device.device = Some(v.into()); Ok(()) }),
+    ("PORT", |s, v| number(v, 1..=255).map(|x| s.device.port = Some(x as u8))),
+    ("GID_INDEX", |s, v| number(v, 0..=255).map(|x| s.device.gid_index = Some(x as u8))),
+    ("TRAFFIC_CLASS", |s, v| number(v, 0..=255).map(|x| s.device.traffic_class = x as u8)),
+    ("SERVICE_LEVEL", |s, v| number(v, 0..=15).map(|x| s.device.service_level = x as u8)),
+    ("MAX_SGE", |s, v| number(v, POSITIVE).map(|x| s.device.max_sge = Some(x))),
+    ("MAX_INLINE", |s, v| size(v, ANY).map(|x| s.device.max_inline = Some(x))),
+    ("CORES", |s, v| number(v, POSITIVE).map(|x| s.cores = Some(x))),
+    ("RING_SIZE", |s, v| size(v, RING_SIZES).map(|x| s.ring_size = Some(x.next_power_of_two()))),
+    ("EAGER_LIMIT", |s, v| size(v, ANY).map(|x| s.eager_limit = Some(x))),
+    ("GATHER_MIN", |s, v| size(v, ANY).map(|x| s.gather_min = Some(x))),
+    ("UNEXPECTED_LIMIT", |s, v| size(v, ANY).map(|x| s.unexpected_limit = x)),
+    ("TYPE_CACHE", |s, v| switch(v).map(|x| s.type_cache = x)),
+    ("TYPE_CACHE_SIZE", |s, v| size(v, ANY).map(|x| s.type_cache_bytes = Some(x))),
+    ("TYPE_REPORT", |s, v| switch(v).map(|x| s.type_report = x)),
+    ("GROUP_CACHE", |s, v| switch(v).map(|x| s.group_cache = x)),
+    ("REPRODUCIBLE", |s, v| switch(v).map(|x| s.reproducible = x)),
+    ("CHECK", |s, v| switch(v).map(|x| s.check = x)),
+    ("ALGORITHM", |s, v| { s.algorithm = Some(v.to_lowercase()); Ok(()) }),
+    ("RANKS_PER_MACHINE", |s, v| number(v, POSITIVE).map(|x| s.ranks_per_machine = Some(x))),
+];
+
+impl Settings {
+    pub(crate) fn from_environment() -> Result<Self> {
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        Self::parse(std::env::vars_os().map(|(name, value)| (text(name), text(value))))
+    }
+
+    fn parse(variables: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
+        let mut settings = Self::default();
+        for (name, value) in variables {
+            let Some(short) = name.strip_prefix(PREFIX) else {
+                continue;
+            };
+            let Some((_, set)) = VARIABLES.iter().find(|(known, _)| *known == short) else {
+                return Err(unknown(short));
+            };
+            let value = value.trim();
+            if !value.is_empty() {
+                set(&mut settings, value).map_err(|expected| {
+                    Error::Setting(format!("{name} is {value:?}, but must be {expected}"))
+                })?;
+            }
+        }
+        Ok(settings)
+    }
+
+    /// The settings on which all ranks of a job must agree.
+    pub(crate) fn common(&self) -> String {
+        let Self {
+            link,
+            reproducible,
+            check,
+            algorithm,
+            ranks_per_machine,
+            ..
+        } = self;
+        format!(
+            "LINK={link:?} REPRODUCIBLE={reproducible} CHECK={check} ALGORITHM={} RANKS_PER_MACHINE={}",
+            algorithm.as_deref().unwrap_or_default(),
+            ranks_per_machine
+                .map(|ranks| ranks.to_string())
+                .unwrap_or_default(),
+        )
+    }
+}
+
+fn unknown(name: &str) -> Error {
+    let names = VARIABLES.iter().map(|(known, _)| *known);
+    let distance = |known: &&str| strsim::damerau_levenshtein(known, &name.to_uppercase());
+    let nearest = names.clone().min_by_key(distance).unwrap_or_default();
+    let all = names.collect::<Vec<_>>().join(", ");
+    Error::Setting(format!(
+        "{PREFIX}{name} is not a setting: did you mean {PREFIX}{nearest}? Else unset it. \
+         The settings are {PREFIX} followed by {all}"
+    ))
+}
+
+fn link(text: &str) -> Parsed<LinkKind> {
+    match text.to_lowercase().as_str() {
+        "shm" => Ok(LinkKind::Shm),
+        "verbs" => Ok(LinkKind::Verbs),
+        _ => Err("shm or verbs".into()),
+    }
+}
+
+fn switch(text: &str) -> Parsed<bool> {
+    match text.to_lowercase().as_str() {
+        "1" | "on" | "yes" | "true" => Ok(true),
+        "0" | "off" | "no" | "false" => Ok(false),
+        _ => Err("1 or 0 (or on, off, yes, no, true, false)".into()),
+    }
+}
+
+fn number(text: &str, range: RangeInclusive<usize>) -> Parsed<usize> {
+    let number = text.parse().ok().filter(|number| range.contains(number));
+    number.ok_or_else(|| format!("a whole number from {} to {}", range.start(), range.end()))
+}
+
+fn size(text: &str, range: RangeInclusive<usize>) -> Parsed<usize> {
+    match parse_size::Config::new().with_binary().parse_size(text) {
+        Ok(bytes) if range.contains(&(bytes as usize)) => Ok(bytes as usize),
+        Ok(_) => Err(format!("from {} to {} bytes", range.start(), range.end())),
+        Err(_) => Err("a size such as 65536, 64k or 64KiB".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(name: &str, value: &str) -> Result<Settings> {
+        Settings::parse([(name.to_owned(), value.to_owned())])
+    }
+
+    #[test]
+    fn values_work_as_people_type_them() {
+        for value in [
+            "65536",
+            "64k",
+            "64K",
+            "64KiB",
+            "64kb",
+            " 64 KiB\r",
+            "0.0625M",
+        ] {
+            let settings = parse("RINGBELL_EAGER_LIMIT", value).unwrap();
+            assert_eq!(settings.eager_limit, Some(65536), "{value:?}");
+        }
+        assert_eq!(
+            parse("RINGBELL_LINK", " VERBS ").unwrap().link,
+            LinkKind::Verbs
+        );
+        assert_eq!(parse("RINGBELL_LINK", "").unwrap().link, LinkKind::Shm);
+        assert_eq!(
+            parse("RINGBELL_RING_SIZE", "100k").unwrap().ring_size,
+            Some(128 << 10)
+        );
+        assert!(parse("RINGBELL_CHECK", "On").unwrap().check);
+    }
+
+    #[test]
+    fn mistakes_are_named_with_their_remedy() {
+        for (name, value, remedy) in [
+            ("RINGBELL_LNIK", "shm", "did you mean RINGBELL_LINK?"),
+            ("RINGBELL_link", "shm", "did you mean RINGBELL_LINK?"),
+            ("RINGBELL_LINK", "rdma", "shm or verbs"),
+            ("RINGBELL_EAGER_LIMIT", "-1", "such as 65536, 64k"),
+            ("RINGBELL_RING_SIZE", "1k", "from 16384 to"),
+            ("RINGBELL_SERVICE_LEVEL", "16", "from 0 to 15"),
+            ("RINGBELL_CHECK", "2", "1 or 0"),
+        ] {
+            let error = parse(name, value).unwrap_err().to_string();
+            assert!(error.contains(name) && error.contains(remedy), "{error}");
+        }
+    }
+}

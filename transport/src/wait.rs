@@ -1,0 +1,71 @@
+//! How a rank waits: it spins, then yields, then sleeps.
+
+use std::time::{Duration, Instant};
+
+use crate::memory::Bell;
+
+const SPINS: u32 = 2000;
+/// Waking up takes some 50 µs, which matters little after this long.
+const YIELD_FOR: Duration = Duration::from_millis(2);
+const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
+
+/// What a rank's waits depend on.
+#[derive(Clone, Copy)]
+pub(crate) struct Patience {
+    /// Whoever we wait for may need this very core.
+    pub(crate) crowded: bool,
+    /// Peers write by RDMA, which wakes nobody.
+    pub(crate) remote: bool,
+}
+
+/// A stretch of time in which nothing has happened.
+#[derive(Default)]
+pub(crate) struct Lull {
+    spins: u32,
+    /// When the spinning ended.
+    since: Option<Instant>,
+    armed: Option<u32>,
+}
+
+impl Lull {
+    /// Whether the next turn should poll every ring.
+    #[inline]
+    pub(crate) fn is_long(&self) -> bool {
+        self.since.is_some()
+    }
+
+    /// Passes the time between two turns.
+    #[inline]
+    pub(crate) fn pause(&mut self, patience: Patience, bell: Bell) {
+        if self.spins < SPINS && !patience.crowded {
+            self.spins += 1;
+            std::hint::spin_loop();
+        } else {
+            self.rest(patience, bell);
+        }
+    }
+
+    #[cold]
+    fn rest(&mut self, patience: Patience, bell: Bell) {
+        let now = Instant::now();
+        let waited = now - *self.since.get_or_insert(now);
+        if waited < YIELD_FOR {
+            std::thread::yield_now();
+        } else if let Some(armed) = self.armed.take() {
+            bell.sleep(armed, sleep_after(waited, patience));
+        } else {
+            self.armed = Some(bell.arm());
+        }
+    }
+}
+
+/// A sleep that nothing interrupts makes a wait longer by a small part of it, at most.
+fn sleep_after(waited: Duration, patience: Patience) -> Duration {
+    let millis = Duration::from_millis;
+    let longest = if patience.remote {
+        (waited / 64).clamp(millis(1), millis(10))
+    } else {
+        millis(100)
+    };
+    (waited / 8).clamp(SHORTEST_SLEEP, longest)
+}
