@@ -13,6 +13,8 @@ mod receive;
 mod rendezvous;
 mod requests;
 mod send;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -1,5 +1,7 @@
 //! Links: the small things under the protocol that get bytes into a peer's memory.
 
+#[cfg(test)]
+pub(crate) mod model;
 mod nic;
 mod open;
 mod pins;
@@ -8,6 +10,8 @@ mod rdma;
 mod shm;
 
 pub(crate) use open::{Half, Links, Neighbour, Offer};
+#[cfg(test)]
+pub(crate) use pins::Pins;
 pub(crate) use pins::Region;
 pub(crate) use place::Place;
 pub(crate) use rdma::{BulkWrite, RdmaLink};

@@ -8,6 +8,8 @@ use crate::verbs::{Access, Device, Limits, QueuePair, Sge, Write};
 
 pub(crate) enum Nic {
     Verbs(Arc<Device>),
+    #[cfg(test)]
+    Model(super::model::Nic),
 }
 
 /// Registered until this is dropped.
@@ -36,18 +38,24 @@ impl Nic {
                     _owner: Box::new(region),
                 })
             }
+            #[cfg(test)]
+            Self::Model(nic) => nic.register(span, access),
         }
     }
 }
 
 pub(crate) enum Queue {
     Verbs(QueuePair),
+    #[cfg(test)]
+    Model(super::model::Queue),
 }
 
 impl Queue {
     pub(super) fn limits(&self) -> Limits {
         match self {
             Self::Verbs(queue) => queue.limits(),
+            #[cfg(test)]
+            Self::Model(queue) => queue.limits(),
         }
     }
 
@@ -57,12 +65,16 @@ impl Queue {
         match self {
             // SAFETY: passed on to the caller.
             Self::Verbs(queue) => unsafe { queue.post(writes, sges) },
+            #[cfg(test)]
+            Self::Model(queue) => queue.post(writes, sges),
         }
     }
 
     pub(super) fn poll(&mut self) -> Result<Option<u64>, String> {
         match self {
             Self::Verbs(queue) => queue.poll(),
+            #[cfg(test)]
+            Self::Model(queue) => queue.poll(),
         }
     }
 }

@@ -6,6 +6,8 @@
 
 mod cells;
 mod frame;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};

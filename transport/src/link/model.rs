@@ -1,0 +1,299 @@
+//! An RDMA fabric in one thread, for tests: seeded, and as unkind as verbs allows.
+//!
+//! It delays writes, lands their bytes in any order, lets later writes overtake earlier ones, reads
+//! a source as late as it can, and panics where hardware would refuse.
+#![allow(unsafe_code)]
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::nic::{self, Registration};
+use super::open::rdma_wire;
+use super::pins::Pins;
+use super::{Thresholds, Wire};
+use crate::ring::Shape;
+use crate::verbs::{Access, Limits, Sge, Write};
+
+/// Bytes that land together.
+struct Shred {
+    from: usize,
+    /// None if the write was inline, and `from` counts into its copy.
+    source_key: Option<u32>,
+    to: usize,
+    len: usize,
+}
+
+struct InFlight {
+    write: Write,
+    inline: Vec<u8>,
+    shreds: Vec<Shred>,
+}
+
+#[derive(Default)]
+struct Pair {
+    in_flight: VecDeque<InFlight>,
+    completions: VecDeque<u64>,
+    /// Posted, and not yet covered by a completion that was polled.
+    entries: VecDeque<u64>,
+    broken: bool,
+    dropped: bool,
+}
+
+struct State {
+    rng: fastrand::Rng,
+    limits: Limits,
+    /// Of a hundred registrations of users' memory, how many fail.
+    refusals: u8,
+    regions: BTreeMap<u32, (Range<usize>, Access)>,
+    keys: u32,
+    /// The two ends of a connection are neighbours: 0 and 1, 2 and 3.
+    pairs: Vec<Pair>,
+}
+
+impl State {
+    fn allows(&self, key: u32, start: usize, len: usize, access: Access) -> bool {
+        let covers = |span: &Range<usize>| span.start <= start && start + len <= span.end;
+        self.regions
+            .get(&key)
+            .is_some_and(|(span, granted)| *granted == access && covers(span))
+    }
+
+    fn land_one(&mut self, end: usize) {
+        let overtaking = self.pairs[end].in_flight.len().min(3);
+        let flight = &mut self.pairs[end].in_flight[self.rng.usize(..overtaking)];
+        let Some(shred) = flight.shreds.pop() else {
+            return;
+        };
+        let target_key = flight.write.key;
+        let from = match shred.source_key {
+            Some(_) => shred.from as *const u8,
+            None => flight.inline[shred.from..].as_ptr(),
+        };
+        let readable = shred
+            .source_key
+            .is_none_or(|key| self.allows(key, shred.from, shred.len, Access::Source));
+        assert!(
+            readable,
+            "a source was deregistered before its write completed"
+        );
+        assert!(
+            self.allows(target_key, shred.to, shred.len, Access::Target),
+            "a write outside its region"
+        );
+        // SAFETY: both sides are registered, and so valid.
+        unsafe { std::ptr::copy_nonoverlapping(from, shred.to as *mut u8, shred.len) };
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Nic(Arc<Mutex<State>>);
+
+impl Nic {
+    pub(crate) fn new(seed: u64, limits: Limits) -> Self {
+        let rng = fastrand::Rng::with_seed(seed);
+        let state = State {
+            rng,
+            limits,
+            refusals: 0,
+            regions: BTreeMap::new(),
+            keys: 0,
+            pairs: Vec::new(),
+        };
+        Self(Arc::new(Mutex::new(state)))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn pins(&self, links: &super::Links, locked_memory: usize) -> Arc<Pins> {
+        Pins::new(
+            nic::Nic::Model(self.clone()),
+            links.holds.clone(),
+            locked_memory,
+        )
+    }
+
+    /// The two ends of a new connection.
+    pub(crate) fn connect(
+        &self,
+        pins: [&Arc<Pins>; 2],
+        shapes: [Shape; 2],
+        thresholds: Thresholds,
+    ) -> [Wire; 2] {
+        let mut rings =
+            [0, 1].map(|end| pins[end].allocate(shapes[end].bytes(), Access::Target).ok());
+        let remotes = [1, 0].map(|other| rings[other].as_ref().unwrap().remote());
+        [0, 1].map(|end| {
+            let queue = Queue {
+                nic: self.clone(),
+                end: self.state().pairs.len(),
+            };
+            self.state().pairs.push(Pair::default());
+            let (ring, shapes) = (rings[end].take().unwrap(), [shapes[end], shapes[1 - end]]);
+            let thresholds = thresholds.adjusted(&Default::default(), &shapes[1]);
+            rdma_wire(
+                nic::Queue::Model(queue),
+                pins[end].clone(),
+                ring,
+                remotes[end],
+                shapes,
+                thresholds,
+            )
+            .unwrap()
+        })
+    }
+
+    pub(crate) fn refuse_registrations(&self, percent: u8) {
+        self.state().refusals = percent;
+    }
+
+    pub(crate) fn registrations(&self) -> usize {
+        self.state().regions.len()
+    }
+
+    /// Cuts every cable, in the middle of whatever is on it.
+    pub(crate) fn break_down(&self) {
+        self.state()
+            .pairs
+            .iter_mut()
+            .for_each(|pair| pair.broken = true);
+    }
+
+    /// Lets some time pass.
+    pub(crate) fn tick(&self) {
+        let state = &mut *self.state();
+        for end in 0..state.pairs.len() {
+            if state.pairs[end ^ 1].dropped && !state.pairs[end].in_flight.is_empty() {
+                state.pairs[end].broken = true;
+            }
+            for _ in 0..state.rng.usize(..8) {
+                let pair = &state.pairs[end];
+                if !(pair.broken || pair.dropped || pair.in_flight.is_empty()) {
+                    state.land_one(end);
+                }
+                let pair = &mut state.pairs[end];
+                while let Some(landed) = pair
+                    .in_flight
+                    .pop_front_if(|flight| flight.shreds.is_empty())
+                {
+                    pair.completions
+                        .extend(landed.write.signalled.then_some(landed.write.id));
+                }
+            }
+        }
+    }
+
+    pub(super) fn register(
+        &self,
+        span: Range<usize>,
+        access: Access,
+    ) -> Result<Registration, String> {
+        let state = &mut *self.state();
+        if state.rng.u8(..100) < state.refusals {
+            return Err("the model refuses".into());
+        }
+        state.keys += 1;
+        let key = state.keys;
+        state.regions.insert(key, (span, access));
+        Ok(Registration {
+            local_key: key,
+            remote_key: key,
+            _owner: Box::new(Region(self.clone(), key)),
+        })
+    }
+}
+
+struct Region(Nic, u32);
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        self.0.state().regions.remove(&self.1);
+    }
+}
+
+pub(crate) struct Queue {
+    nic: Nic,
+    end: usize,
+}
+
+impl Queue {
+    pub(super) fn limits(&self) -> Limits {
+        self.nic.state().limits
+    }
+
+    pub(super) fn post(&mut self, writes: &[Write], sges: &[Sge]) -> Result<(), String> {
+        let state = &mut *self.nic.state();
+        for write in writes {
+            let (sges, limits) = (&sges[write.sges.clone()], state.limits);
+            let total: usize = sges.iter().map(|sge| sge.length as usize).sum();
+            assert!(
+                sges.len() <= limits.max_sge && total <= limits.max_message,
+                "{write:?} of {total}"
+            );
+            assert!(
+                !write.inline || total <= limits.max_inline,
+                "{write:?} of {total}"
+            );
+            let mut flight = InFlight {
+                write: write.clone(),
+                inline: Vec::new(),
+                shreds: Vec::new(),
+            };
+            let mut to = write.address as usize;
+            for sge in sges {
+                let (mut from, mut left) = (sge.address as usize, sge.length as usize);
+                assert!(
+                    left > 0 && state.allows(sge.key, from, left, Access::Source),
+                    "{sge:?}"
+                );
+                if write.inline {
+                    // SAFETY: it is registered, and so valid.
+                    let bytes = unsafe { std::slice::from_raw_parts(from as *const u8, left) };
+                    from = flight.inline.len();
+                    flight.inline.extend_from_slice(bytes);
+                }
+                while left > 0 {
+                    let len = left.min(state.rng.usize(1..=total / 2 + 1));
+                    flight.shreds.push(Shred {
+                        from,
+                        source_key: (!write.inline).then_some(sge.key),
+                        to,
+                        len,
+                    });
+                    (from, to, left) = (from + len, to + len, left - len);
+                }
+            }
+            state.rng.shuffle(&mut flight.shreds);
+            let pair = &mut state.pairs[self.end];
+            pair.in_flight.push_back(flight);
+            pair.entries.push_back(write.id);
+            assert!(
+                pair.entries.len() <= limits.depth,
+                "the send queue overflowed"
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn poll(&mut self) -> Result<Option<u64>, String> {
+        let pair = &mut self.nic.state().pairs[self.end];
+        match pair.completions.pop_front() {
+            Some(id) => {
+                while pair.entries.pop_front() != Some(id) {}
+                Ok(Some(id))
+            }
+            None if pair.broken && !pair.in_flight.is_empty() => {
+                Err("the model's cable is cut".into())
+            }
+            None => Ok(None),
+        }
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.nic.state().pairs[self.end].dropped = true;
+    }
+}
