@@ -46,7 +46,7 @@ impl Channel {
     }
 
     fn push_fragments(&mut self, buffer: &Lent, context: u32, tag: i32, congested: bool) -> bool {
-        let (bytes, fragment) = (buffer.len(), self.wire.thresholds.fragment);
+        let (bytes, fragment) = (buffer.len(), self.wire.thresholds.fragment(buffer.len()));
         let frames = if bytes <= fragment {
             1
         } else {
@@ -66,9 +66,7 @@ impl Channel {
         };
         for at in (0..frames).map(|frame| frame * fragment) {
             self.wire
-                .push(&head, congested, fragment.min(bytes - at), |out| {
-                    buffer.pack(at, out)
-                });
+                .push_part(&head, congested, buffer, at..bytes.min(at + fragment));
             head.kind = Kind::More;
         }
         true

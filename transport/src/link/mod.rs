@@ -8,6 +8,7 @@ mod pins;
 mod place;
 mod rdma;
 mod shm;
+mod stores;
 
 pub(crate) use open::{Half, Links, Neighbour, Offer};
 #[cfg(test)]
@@ -17,7 +18,10 @@ pub(crate) use place::Place;
 pub(crate) use rdma::{BulkWrite, RdmaLink};
 pub(crate) use shm::{Direction, ShmLink};
 
+use std::ops::Range;
+
 use crate::counters::Counters;
+use crate::memory::Lent;
 use crate::ring::{Head, Rings};
 
 pub(crate) enum Link {
@@ -30,12 +34,23 @@ pub(crate) enum Link {
 pub(crate) struct Thresholds {
     /// Longer messages wait for their receive.
     pub(crate) eager: usize,
-    /// The body of the frames into which a message is cut: a multiple of the slot.
-    pub(crate) fragment: usize,
+    /// The least and the most into which a message is cut, both powers of two.
+    pub(crate) fragments: [usize; 2],
     /// Shorter messages go through the ring even after a rendezvous.
     pub(crate) direct: usize,
     /// So do layouts whose pieces are shorter than this, on average.
     pub(crate) piece: usize,
+}
+
+impl Thresholds {
+    /// The body of a message's frames. Several let the two ranks work at once; long ones cost less.
+    #[inline]
+    pub(crate) fn fragment(&self, bytes: usize) -> usize {
+        (bytes / 4)
+            .next_power_of_two()
+            .max(self.fragments[0])
+            .min(self.fragments[1])
+    }
 }
 
 /// Frames to and from one peer. Once it is dropped, the peer cannot touch our memory.
@@ -67,6 +82,26 @@ impl Wire {
         let bytes = self.rings.push(head, congested, body, fill);
         if let Link::Rdma(link) = &mut self.link {
             link.stage(bytes);
+        }
+    }
+
+    /// Pushes a frame whose body is a part of a message.
+    #[inline(always)]
+    pub(crate) fn push_part(
+        &mut self,
+        head: &Head,
+        congested: bool,
+        buffer: &Lent,
+        part: Range<usize>,
+    ) {
+        match &mut self.link {
+            Link::Shm(link) if part.len() >= stores::SHORTEST_STREAMED => {
+                let fill = |body: &mut [u8]| link.stores.fill(body, buffer, part.start);
+                self.rings.push(head, congested, part.len(), fill);
+            }
+            _ => self.push(head, congested, part.len(), |body| {
+                buffer.pack(part.start, body)
+            }),
         }
     }
 

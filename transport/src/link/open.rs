@@ -20,14 +20,14 @@ const LARGEST_RING: usize = 256 << 10;
 const ALL_RINGS: usize = 16 << 20;
 
 const SHM: Thresholds = Thresholds {
-    eager: 32 << 10,
-    fragment: 4 << 10,
+    eager: 64 << 10,
+    fragments: [4 << 10, 16 << 10],
     direct: 32 << 10,
     piece: 8 << 10,
 };
 const RDMA: Thresholds = Thresholds {
     eager: 32 << 10,
-    fragment: 32 << 10,
+    fragments: [32 << 10; 2],
     direct: 16 << 10,
     piece: 2 << 10,
 };
@@ -240,7 +240,7 @@ impl Thresholds {
                 .eager_limit
                 .unwrap_or(self.eager)
                 .min(ring.slots * SLOT / 4),
-            fragment: self.fragment.min(ring.max_body()),
+            fragments: self.fragments.map(|bytes| bytes.min(ring.max_body())),
             direct: self.direct,
             piece: settings.gather_min.unwrap_or(self.piece),
         }

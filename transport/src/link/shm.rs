@@ -12,6 +12,7 @@ use ringbell_typecache::RawBuffer;
 
 use super::Neighbour;
 use super::place::{Place, runs};
+use super::stores::Stores;
 use crate::memory::{Bell, Block, Direct, Mapping, MemoryHandle, SharedBlock};
 use crate::ring::LINK_WORDS;
 
@@ -41,6 +42,7 @@ pub(crate) struct ShmLink {
     /// Blocks of the peer's allocator, the most recently used last.
     mapped: Vec<(MemoryHandle, Mapping)>,
     offered: u64,
+    pub(super) stores: Stores,
 }
 
 impl ShmLink {
@@ -53,6 +55,7 @@ impl ShmLink {
             denied: false,
             mapped: Vec::new(),
             offered: 0,
+            stores: Stores::default(),
         }
     }
 

@@ -72,6 +72,16 @@ impl Lent {
         (self.consumer.is_none() && self.buffer.gathers(min_piece)).then_some(Direct(&self.buffer))
     }
 
+    /// The bytes of a send, if they are one run.
+    pub(crate) fn bytes(&self) -> Option<&[u8]> {
+        let start = self
+            .buffer
+            .as_contiguous()
+            .filter(|start| !start.is_null())?;
+        // SAFETY: the buffer is readable, and nothing writes it.
+        Some(unsafe { std::slice::from_raw_parts(start, self.len()) })
+    }
+
     #[inline(always)]
     pub(crate) fn pack(&self, at: usize, out: &mut [u8]) {
         assert!(self.consumer.is_none() && at + out.len() <= self.len());

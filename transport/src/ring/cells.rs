@@ -10,6 +10,7 @@ pub(crate) trait Cells {
     fn store(&self, at: usize, word: u64, order: Ordering);
     fn read(&self, range: Range<usize>) -> &[u8];
     fn write(&mut self, range: Range<usize>) -> &mut [u8];
+    fn prefetch(&self, _at: usize) {}
 }
 
 pub(crate) struct Mapped {
@@ -43,6 +44,14 @@ impl Mapped {
 }
 
 impl Cells for Mapped {
+    #[cfg(target_arch = "x86_64")]
+    #[inline]
+    fn prefetch(&self, at: usize) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: a hint, which any address can take.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(self.start.wrapping_add(at).cast()) };
+    }
+
     #[inline]
     fn load(&self, at: usize, order: Ordering) -> u64 {
         self.word(at).load(order)

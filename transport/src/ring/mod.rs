@@ -241,6 +241,7 @@ impl<C: Cells> Rings<C> {
             .wrapping_add((header.credit >> 1).into());
         self.accept_credit(self.freed_by_frames, header.credit & 1 == 1);
         let len = kind.body_at() + usize::from(header.body);
+        self.inbound.prefetch(at + len.next_multiple_of(SLOT));
         Some(Frame {
             head: Head {
                 kind,

@@ -147,7 +147,7 @@ impl Channel {
             range,
         }) = self.outbound.through_ring.front_mut()
         {
-            let len = range.len().min(self.wire.thresholds.fragment);
+            let len = range.len().min(self.wire.thresholds.fragment(range.end));
             if allowance == 0 || !self.backlog.is_empty() || !self.wire.has_room(slots_for(len)) {
                 break;
             }
@@ -159,9 +159,12 @@ impl Channel {
                 },
             );
             let buffer = &core.requests[*send].buffer;
-            self.wire.push(&head, core.early.congested(), len, |out| {
-                buffer.pack(range.start, out)
-            });
+            self.wire.push_part(
+                &head,
+                core.early.congested(),
+                buffer,
+                range.start..range.start + len,
+            );
             self.wire.flush();
             core.counters.packed_bytes += len as u64;
             core.requests.advance(*send, len);

@@ -43,7 +43,7 @@ impl Sizes {
         origin: 0,
         thresholds: Thresholds {
             eager: 8 << 10,
-            fragment: 8 << 10,
+            fragments: [8 << 10; 2],
             direct: 8 << 10,
             piece: 1 << 10,
         },
@@ -66,7 +66,7 @@ impl Sizes {
             origin: [0, near_end(u32::MAX.into(), rng), near_end(u64::MAX, rng)][rng.usize(..3)],
             thresholds: Thresholds {
                 eager: rng.usize(..1000),
-                fragment: 64 << rng.usize(..3),
+                fragments: [64, 64 << rng.usize(..3)],
                 direct: 300,
                 piece: 16,
             },
