@@ -1,7 +1,41 @@
 //! Collective operations on cached trees and groups.
+//!
+//! A call is checked and bound to its memory; an algorithm is chosen; and the algorithm, a pure
+//! function, gives a schedule of sends, receives, reductions and copies. One executor runs
+//! schedules for the blocking, non-blocking and persistent forms. Blocking calls among the ranks of
+//! one machine go through shared memory instead.
+//!
+//! Programs use these operations through the `ringbell` crate.
 
+mod agreement;
+mod algorithm;
+mod algorithms;
+mod board;
+mod cache;
+#[doc(hidden)]
+mod call;
+#[cfg(test)]
+mod checker;
+mod choice;
+mod communicator;
+mod context;
+mod error;
+mod execute;
 mod group;
+mod machines;
+mod schedule;
 mod topology;
+mod tree;
 
+pub use algorithm::Algorithm;
+pub use cache::{CacheCount, CacheCounts};
+pub use communicator::{Communicator, Likeness};
+pub use error::{Error, Result};
 pub use group::{Group, GroupCacheStats, GroupError, RankRange, Similarity};
 pub use topology::{Graph, Grid, Topology, TopologyError};
+
+#[doc(hidden)]
+pub use {
+    call::{Blocks, Call, Data, Operands, Reducer, UserOp},
+    execute::Persistent,
+};

@@ -1,0 +1,326 @@
+//! Check mode: before a collective runs, the ranks compare their calls.
+//!
+//! Every rank tells every other what it called and what will pass between the two. Then all share
+//! their verdicts, so that either all run the collective or all get the same error.
+
+#![allow(unsafe_code)]
+
+use crate::{
+    Algorithm, Blocks, Call, Data, Error, Reducer, Result, Topology,
+    algorithm::Operation,
+    algorithms::Place,
+    execute::{Route, Run, Seat},
+    schedule::Schedule,
+};
+use bytemuck::{Pod, Zeroable};
+use ringbell_transport::Engine;
+use ringbell_typecache::{Datatype, Element};
+use std::{fmt, sync::Arc};
+
+/// Text of a fixed length, padded with zeros.
+#[derive(Clone, Copy, PartialEq, Zeroable, Pod)]
+#[repr(transparent)]
+struct Text<const N: usize>([u8; N]);
+
+impl<const N: usize> Text<N> {
+    fn new(text: &str) -> Self {
+        let (mut bytes, len) = ([0; N], text.len().min(N));
+        bytes[..len].copy_from_slice(&text.as_bytes()[..len]);
+        Text(bytes)
+    }
+}
+
+impl<const N: usize> fmt::Display for Text<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(String::from_utf8_lossy(&self.0).trim_end_matches('\0'))
+    }
+}
+
+/// The data that passes one way between two ranks.
+#[derive(Clone, Copy, Zeroable, Pod)]
+#[repr(C)]
+struct Amount {
+    bytes: u64,
+    signature: u64,
+    /// An index into [`Element::ALL`], or past its end for a mixture.
+    element: u64,
+}
+
+impl Amount {
+    fn add(&mut self, data: Data) {
+        self.bytes += (data.count * data.datatype.size()) as u64;
+        self.signature = self.signature.rotate_left(1) ^ data.datatype.signature(data.count);
+        self.element = data
+            .datatype
+            .element()
+            .map_or(u64::MAX, |element| element as u64);
+    }
+
+    /// Untyped bytes match anything, since packed data travels as such.
+    fn matches(&self, other: &Amount) -> bool {
+        let untyped = [self, other]
+            .iter()
+            .any(|a| a.element == Element::Byte as u64);
+        self.bytes == other.bytes
+            && (self.bytes == 0 || untyped || self.signature == other.signature)
+    }
+}
+
+impl fmt::Display for Amount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match Element::ALL.get(self.element as usize) {
+            _ if self.bytes == 0 => write!(f, "nothing"),
+            Some(element) => write!(f, "{} of {element}", self.bytes / element.size() as u64),
+            None => write!(
+                f,
+                "{} bytes of mixed types (signature {:x})",
+                self.bytes, self.signature
+            ),
+        }
+    }
+}
+
+/// What one rank tells another.
+#[derive(Clone, Copy, Zeroable, Pod)]
+#[repr(C)]
+struct Claim {
+    call: Text<112>,
+    sends: Amount,
+    expects: Amount,
+}
+
+type Verdict = Text<320>;
+
+fn describe(call: &Call, algorithm: Algorithm, blocking: bool) -> String {
+    let mut text = String::from(if blocking { "" } else { "non-blocking " });
+    text += call.operation().name();
+    if let Call::Allgather {
+        recv: Blocks::Varying { .. } | Blocks::Typed { .. },
+        ..
+    } = call
+    {
+        text += "v";
+    }
+    match call.operands().map(|operands| operands.op) {
+        Some(Reducer::Builtin(op)) => text += &format!(" by {op}"),
+        Some(Reducer::User { op, .. }) if op.is_commutative() => {
+            text += " by a commutative function"
+        }
+        Some(Reducer::User { .. }) => text += " by a function",
+        None => {}
+    }
+    if let Call::ReduceScatter {
+        counts: Some(_), ..
+    } = call
+    {
+        text += " with varying counts";
+    }
+    if let Some(root) = call.root() {
+        text += &format!(" with root {root}");
+    }
+    if algorithm != Algorithm::Tuned {
+        text += &format!(" ({algorithm})");
+    }
+    text
+}
+
+/// The data that this rank sends to `peer`, and that it expects from it.
+fn exchanged<'a>(call: &Call<'a>, rank: usize, peer: usize) -> Result<[Option<Data<'a>>; 2]> {
+    let block = |blocks: Option<Blocks<'a>>, root| match blocks {
+        Some(blocks) if rank == root => blocks.block(peer).map(Some),
+        _ => Ok(None),
+    };
+    Ok(match *call {
+        Call::Broadcast { data, .. } => [Some(data); 2],
+        Call::ReduceScatter {
+            operands,
+            counts: Some(counts),
+        } => [peer, rank].map(|owner| Some(operands.at(operands.recv, counts[owner]))),
+        Call::Gather {
+            send, recv, root, ..
+        } => [send.filter(|_| peer == root), block(recv, root)?],
+        Call::Scatter {
+            send, recv, root, ..
+        } => [block(send, root)?, recv.filter(|_| peer == root)],
+        Call::Allgather { send, recv } => [
+            Some(send.map_or(recv.block(rank), Ok)?),
+            Some(recv.block(peer)?),
+        ],
+        Call::Alltoall { send, recv } => [
+            Some(send.unwrap_or(recv).block(peer)?),
+            Some(recv.block(peer)?),
+        ],
+        _ => {
+            [call.operands()
+                .map(|operands| operands.at(operands.recv, operands.count)); 2]
+        }
+    })
+}
+
+fn claim_neighbours(
+    claims: &mut [Claim],
+    call: &Call,
+    topology: &Topology,
+    rank: usize,
+) -> Result<()> {
+    let (Call::NeighbourAllgather { recv, .. } | Call::NeighbourAlltoall { recv, .. }) = call
+    else {
+        return Ok(());
+    };
+    for (block, source) in topology.sources(rank).into_iter().enumerate() {
+        if let Some(source) = source {
+            claims[source].expects.add(recv.block(block)?);
+        }
+    }
+    let destinations = topology.destinations(rank);
+    for block in (0..destinations.len()).map(|turn| topology.send_block(turn)) {
+        match (destinations[block], call) {
+            (Some(to), Call::NeighbourAllgather { send, .. }) => claims[to].sends.add(*send),
+            (Some(to), Call::NeighbourAlltoall { send, .. }) => {
+                claims[to].sends.add(send.block(block)?)
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+enum Stage {
+    Claims,
+    Verdicts,
+    Agreed,
+}
+
+pub(crate) struct Agreement {
+    stage: Stage,
+    made: Vec<Claim>,
+    heard: Vec<Claim>,
+    verdicts: Vec<Verdict>,
+    /// The exchanges of claims and of verdicts. They point into the vectors above.
+    runs: [Run; 2],
+}
+
+impl Agreement {
+    /// `call` has passed the checks of its arguments.
+    pub fn new(
+        call: &Call,
+        algorithm: Algorithm,
+        blocking: bool,
+        place: &Place,
+        mut schedule: impl FnMut(Operation, Algorithm, bool) -> Arc<Schedule>,
+    ) -> Result<Box<Agreement>> {
+        let Place { size, rank, .. } = *place;
+        let blank = Claim {
+            call: Text::new(&describe(call, algorithm, blocking)),
+            ..Claim::zeroed()
+        };
+        let (mut made, mut heard) = (vec![blank; size], vec![blank; size]);
+        for (peer, claim) in made
+            .iter_mut()
+            .enumerate()
+            .filter(|&(peer, _)| peer != rank)
+        {
+            let [sends, expects] = exchanged(call, rank, peer)?;
+            sends.inspect(|&data| claim.sends.add(data));
+            expects.inspect(|&data| claim.expects.add(data));
+        }
+        if let Some(topology) = place.topology {
+            claim_neighbours(&mut made, call, topology, rank)?;
+        }
+
+        let mut verdicts = vec![Verdict::zeroed(); size];
+        let datatype = &Datatype::of(Element::Byte);
+        let blocks = |base, count| {
+            Blocks::Even(Data {
+                base,
+                count,
+                datatype,
+            })
+        };
+        let [send, recv] =
+            [&mut made, &mut heard].map(|c| blocks(c.as_mut_ptr().cast(), size_of::<Claim>()));
+        let all = blocks(verdicts.as_mut_ptr().cast(), size_of::<Verdict>());
+        let calls = [
+            Call::Alltoall {
+                send: Some(send),
+                recv,
+            },
+            Call::Allgather {
+                send: None,
+                recv: all,
+            },
+        ];
+        let mut runs = <[Run; 2]>::default();
+        for (run, call) in runs.iter_mut().zip(&calls) {
+            let summary = run.binding.bind(
+                call,
+                Seat {
+                    size,
+                    rank,
+                    degrees: None,
+                },
+            )?;
+            run.load(
+                schedule(summary.operation, Algorithm::Bruck, summary.in_place),
+                1,
+            );
+        }
+        Ok(Box::new(Agreement {
+            stage: Stage::Agreed,
+            made,
+            heard,
+            verdicts,
+            runs,
+        }))
+    }
+
+    pub fn begin(&mut self) {
+        self.stage = Stage::Claims;
+        // SAFETY: the buffers are this agreement's own, and are not touched until the run ends.
+        unsafe { self.runs[0].begin() };
+    }
+
+    /// Like [`Run::advance`]; but once the ranks agree it keeps saying so.
+    pub fn advance(&mut self, engine: &mut Engine, route: Route) -> Option<Result<()>> {
+        loop {
+            let run = match self.stage {
+                Stage::Claims => &mut self.runs[0],
+                Stage::Verdicts => &mut self.runs[1],
+                Stage::Agreed => return Some(Ok(())),
+            };
+            // SAFETY: each stage begins its run.
+            if let Err(error) = unsafe { run.advance(engine, route)? } {
+                return Some(Err(error));
+            }
+            if let Stage::Claims = self.stage {
+                self.verdicts[route.rank] =
+                    Text::new(&self.objection(route.rank).unwrap_or_default());
+                self.stage = Stage::Verdicts;
+                // SAFETY: as in `begin`.
+                unsafe { self.runs[1].begin() };
+                continue;
+            }
+            self.stage = Stage::Agreed;
+            if let Some(verdict) = self.verdicts.iter().find(|&&v| v != Verdict::zeroed()) {
+                return Some(Err(Error::Mismatch(format!(
+                    "the ranks disagree on a collective: {verdict}"
+                ))));
+            }
+        }
+    }
+
+    fn objection(&self, rank: usize) -> Option<String> {
+        let pairs = || self.made.iter().zip(&self.heard).enumerate();
+        if let Some((peer, (mine, theirs))) = pairs().find(|(_, (m, t))| m.call != t.call) {
+            return Some(format!(
+                "rank {rank} called {}, but rank {peer} called {}",
+                mine.call, theirs.call
+            ));
+        }
+        let (peer, (mine, theirs)) = pairs().find(|(_, (m, t))| !m.expects.matches(&t.sends))?;
+        Some(format!(
+            "in {}, rank {rank} expects {}, but rank {peer} has {}",
+            mine.call, mine.expects, theirs.sends
+        ))
+    }
+}

@@ -1,0 +1,81 @@
+//! Recursive doubling, for short messages.
+//!
+//! Any rank count and any reduction; combines in the canonical order.
+//! Steps: lg p for a power of two, else lg p + 1 (lg p for reduce).
+//! Bytes: n in each step of a reduction; n in all for an allgather among a power of two.
+
+use super::{
+    Butterfly, Shares, Vector,
+    butterfly::{take_seats, tell_mate},
+};
+use crate::schedule::{Buffer, Builder};
+
+/// Where to put a partial result while the one in `current` is being sent. Alternating between
+/// two buffers so that the last lands in the output saves a copy.
+pub(super) fn next_buffer(current: Buffer, later_steps: usize) -> Buffer {
+    match current {
+        Buffer::Output => Buffer::Scratch,
+        Buffer::Input if later_steps % 2 == 1 => Buffer::Scratch,
+        _ => Buffer::Output,
+    }
+}
+
+pub(super) fn allreduce(b: &mut Builder, vector: Vector) {
+    let butterfly = Butterfly::new(b.size, 0);
+    let (seat, levels) = (butterfly.seat(b.rank), butterfly.distances().len());
+    let whole = |buffer: Buffer| buffer.span(vector.all());
+    let home = next_buffer(vector.input, levels);
+    if let Some(mut partial) = take_seats(b, butterfly, Vector { home, ..vector }) {
+        for (level, distance) in butterfly.distances().enumerate() {
+            let partner = butterfly.holder(seat ^ distance);
+            let next = next_buffer(partial, levels - level - 1);
+            b.send(partner, whole(partial));
+            b.combine(partner, whole(partial), whole(next));
+            b.wait();
+            partial = next;
+        }
+        b.copy(whole(partial), whole(Buffer::Output));
+    }
+    tell_mate(b, butterfly, whole(Buffer::Output));
+}
+
+/// Only those exchanges of the butterfly that lead to the root.
+pub(super) fn reduce(b: &mut Builder, root: usize, vector: Vector) {
+    let butterfly = Butterfly::new(b.size, root);
+    let Some(partial) = take_seats(b, butterfly, vector) else {
+        return;
+    };
+    let seat = butterfly.seat(b.rank);
+    let (mut partial, home) = (partial.span(vector.all()), vector.home.span(vector.all()));
+    for distance in butterfly.distances() {
+        let partner = butterfly.holder(seat ^ distance);
+        if (seat ^ butterfly.seat(root)) & distance != 0 {
+            b.send(partner, partial);
+            return b.wait();
+        }
+        b.combine(partner, partial, home);
+        b.wait();
+        partial = home;
+    }
+    b.copy(partial, home);
+}
+
+pub(super) fn allgather(b: &mut Builder, shares: Shares) {
+    let butterfly = Butterfly::new(b.size, 0);
+    let of_ranks = |ranks| Buffer::Output.span(shares(ranks));
+    let (seat, seated) = (butterfly.seat(b.rank), butterfly.holds_seat(b.rank));
+    match butterfly.mate(b.rank) {
+        Some(mate) if seated => b.receive(mate, of_ranks(mate..mate + 1)),
+        Some(mate) => b.send(mate, of_ranks(b.rank..b.rank + 1)),
+        None => {}
+    }
+    b.wait();
+    for distance in butterfly.distances().filter(|_| seated) {
+        let known_to = |seat| of_ranks(butterfly.ranks(Butterfly::block(seat, distance)));
+        let partner = butterfly.holder(seat ^ distance);
+        b.send(partner, known_to(seat));
+        b.receive(partner, known_to(seat ^ distance));
+        b.wait();
+    }
+    tell_mate(b, butterfly, of_ranks(0..b.size));
+}

@@ -1,0 +1,162 @@
+//! Copying and combining data that lies in another core's cache.
+//!
+//! Such work is bound by the time that each cache line takes to cross. So it goes in short pieces,
+//! with the lines of the next piece already asked for. That also keeps `memcpy` from using string
+//! instructions, which fetch few lines at a time.
+
+use crate::{algorithms::Butterfly, execute::Bytes};
+use ringbell_typecache::Kernel;
+use std::ops::Range;
+
+/// A multiple of a cache line, and of the stride of every kernel.
+pub(super) const GRAIN: usize = 960;
+const PIECE: usize = 2 * GRAIN;
+const LINE: usize = 64;
+
+#[derive(Clone, Copy)]
+pub(super) enum Intent {
+    Read,
+    /// To write now, or in the next turn.
+    Write,
+}
+
+#[inline]
+fn prefetch(start: *const u8, part: Range<usize>, intent: Intent) {
+    for line in part.step_by(LINE).map(|at| start.wrapping_add(at)) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults and changes nothing.
+        unsafe {
+            match intent {
+                Intent::Read => {
+                    std::arch::asm!("prefetcht0 [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
+                }
+                Intent::Write => {
+                    std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
+                }
+            }
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = (line, intent);
+    }
+}
+
+/// Calls `work` on each piece of `bytes`, with the part that is to be prefetched first.
+#[inline]
+fn in_pieces(bytes: usize, mut work: impl FnMut(Range<usize>, Range<usize>)) {
+    let (mut at, mut fetched) = (0, 0);
+    while at < bytes {
+        let (end, ahead) = (bytes.min(at + PIECE), bytes.min(at + 2 * PIECE));
+        work(at..end, fetched..if bytes > LINE { ahead } else { 0 });
+        (at, fetched) = (end, ahead);
+    }
+}
+
+/// `shared` is `from` or `to`, whichever is on the board.
+///
+/// # Safety
+/// Both must be valid for `bytes`, and disjoint.
+#[inline]
+pub(super) unsafe fn copy(
+    from: *const u8,
+    to: *mut u8,
+    bytes: usize,
+    shared: *const u8,
+    intent: Intent,
+) {
+    in_pieces(bytes, |piece, ahead| {
+        prefetch(shared, ahead, intent);
+        // SAFETY: the caller's promise.
+        unsafe {
+            from.add(piece.start)
+                .copy_to_nonoverlapping(to.add(piece.start), piece.len())
+        };
+    });
+}
+
+/// Combines one operand of each rank, in the canonical order.
+pub(super) struct Fold {
+    /// Set these before [`Fold::apply`].
+    pub operands: Vec<*const u8>,
+    rank: usize,
+    merges: Vec<(usize, usize)>,
+    /// Where each rank's partial result of the current piece is.
+    partial: Vec<*const u8>,
+    spare: Bytes,
+}
+
+impl Fold {
+    pub fn new(size: usize, rank: usize) -> Fold {
+        let operands = vec![std::ptr::null(); size];
+        let merges = Butterfly::new(size, 0).merges().collect();
+        Fold {
+            partial: operands.clone(),
+            operands,
+            rank,
+            merges,
+            spare: Bytes::default(),
+        }
+    }
+
+    /// With an `intent`, prefetches the operands of the other ranks.
+    ///
+    /// # Safety
+    /// All must be valid for `bytes`. `out` is one of the operands, or disjoint from them.
+    #[inline]
+    pub unsafe fn apply(
+        &mut self,
+        kernel: Kernel,
+        out: *mut u8,
+        bytes: usize,
+        intent: Option<Intent>,
+    ) {
+        let spare = self.spare.reserve(self.operands.len() * PIECE);
+        in_pieces(bytes, |piece, ahead| {
+            for (rank, (partial, &operand)) in
+                self.partial.iter_mut().zip(&self.operands).enumerate()
+            {
+                *partial = operand.wrapping_add(piece.start);
+                if let Some(intent) = intent.filter(|_| rank != self.rank) {
+                    prefetch(operand, ahead.clone(), intent);
+                }
+            }
+            let count = (piece.len() as u32 / kernel.stride() as u32) as usize;
+            for (merge, &(left, right)) in self.merges.iter().enumerate() {
+                let is_last = merge + 1 == self.merges.len();
+                // SAFETY: the caller's promise; and the spare has a piece for each rank.
+                unsafe {
+                    let into = if is_last {
+                        out.add(piece.start)
+                    } else {
+                        spare.add(left * PIECE)
+                    };
+                    kernel.apply(into, self.partial[left], self.partial[right], count);
+                    self.partial[left] = into;
+                }
+            }
+        });
+    }
+}
+
+/// The part of `bytes` that these of `count` shares cover. It starts at a whole element.
+pub(super) fn share(bytes: usize, shares: Range<usize>, count: usize) -> Range<usize> {
+    let start = |share| bytes.min(bytes.div_ceil(GRAIN) * share / count * GRAIN);
+    start(shares.start)..start(shares.end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use ringbell_typecache::{Element, Op};
+
+    #[test]
+    fn a_grain_is_whole_elements_for_every_kernel() {
+        let kernels = Op::ALL
+            .iter()
+            .flat_map(|op| Element::ALL.iter().map(|&e| op.packed_kernel(e)));
+        assert!(
+            kernels
+                .flatten()
+                .all(|kernel| GRAIN.is_multiple_of(kernel.stride()))
+        );
+    }
+}

@@ -1,0 +1,147 @@
+//! When a communicator gets a board, and who keeps its memory.
+
+use super::{Board, Fold, Turns, fold::GRAIN, turns::POST_BYTES};
+use crate::{Group, Result, execute::Bytes};
+use ringbell_transport::{Endpoint, Mapping, Memory};
+use std::sync::{
+    Mutex, MutexGuard, PoisonError,
+    atomic::{AtomicU64, Ordering::AcqRel, Ordering::Acquire},
+};
+
+/// A board costs about as much to open as it saves in this many calls.
+const CALLS_BEFORE_OPENING: u32 = 8;
+/// The boards that one process hosts. Further communicators use messages.
+const MAX_BOARDS: usize = 64;
+/// A post must hold a grain for each peer.
+const MAX_RANKS: usize = POST_BYTES / GRAIN + 1;
+/// Holds the count of users, and keeps what follows aligned.
+const PREFIX: usize = 128;
+
+/// Dropping a `Memory` wipes it for all who map it, and a peer may still be reading the last post
+/// of a rank that has left. So the host leaves the memory here, until nobody uses it.
+static HOSTED: Mutex<Vec<Memory>> = Mutex::new(Vec::new());
+
+/// # Safety
+/// `start` is that of a board's memory, which stays mapped.
+unsafe fn users<'a>(start: *mut u8) -> &'a AtomicU64 {
+    // SAFETY: the caller's promise; and all ranks use this word only so.
+    unsafe { AtomicU64::from_ptr(start.cast()) }
+}
+
+fn hosted_and_in_use() -> MutexGuard<'static, Vec<Memory>> {
+    let mut hosted = HOSTED.lock().unwrap_or_else(PoisonError::into_inner);
+    // SAFETY: the list keeps it mapped.
+    hosted.retain(|memory| unsafe { users(memory.as_ptr()) }.load(Acquire) > 0);
+    hosted
+}
+
+/// One rank's use of a board's memory.
+pub(super) struct Region {
+    start: *mut u8,
+    /// `None` on the host.
+    mapping: Option<Mapping>,
+}
+
+impl Region {
+    fn new(start: *mut u8, mapping: Option<Mapping>) -> Region {
+        // SAFETY: mapped by `mapping`, or on the host for as long as it has users.
+        unsafe { users(start) }.fetch_add(1, AcqRel);
+        Region { start, mapping }
+    }
+
+    fn host(endpoint: &Endpoint, bytes: usize) -> Option<(Region, [u64; 2])> {
+        let memory = endpoint.allocate(PREFIX + bytes).ok()?;
+        let mut hosted = hosted_and_in_use();
+        (hosted.len() < MAX_BOARDS).then(|| {
+            let region = (Region::new(memory.as_ptr(), None), memory.handle());
+            hosted.push(memory);
+            region
+        })
+    }
+
+    #[inline]
+    pub fn start(&self) -> *mut u8 {
+        self.start.wrapping_add(PREFIX)
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // SAFETY: as in `new`.
+        unsafe { users(self.start) }.fetch_sub(1, AcqRel);
+        if self.mapping.is_none() {
+            drop(hosted_and_in_use());
+        }
+    }
+}
+
+/// Tells every peer two words, and returns what each rank said.
+pub(crate) type Tell<'a> = &'a mut dyn FnMut([u64; 2]) -> Result<Vec<[u64; 2]>>;
+
+/// A communicator's board. It is in the same state on all ranks, until one fails.
+pub(crate) enum Access {
+    /// This many calls could have used one.
+    Wanted(u32),
+    Open(Box<Board>),
+    Closed,
+}
+
+impl Access {
+    /// Counts a call that could use the board, and says whether to open it now.
+    #[inline]
+    pub fn is_due(&mut self, insists: bool) -> bool {
+        let Access::Wanted(calls) = self else {
+            return false;
+        };
+        *calls += 1;
+        insists || *calls > CALLS_BEFORE_OPENING
+    }
+
+    /// Collective. Where a rank cannot map the board, all go on with messages.
+    pub fn open(endpoint: &Endpoint, group: &Group, rank: usize, tell: Tell) -> Result<Access> {
+        let job_ranks: Vec<usize> = group.job_ranks().collect();
+        let size = job_ranks.len();
+        if size > MAX_RANKS {
+            return Ok(Access::Closed);
+        }
+        let hosted = (rank == 0)
+            .then(|| Region::host(endpoint, Turns::region_bytes(size)))
+            .flatten();
+        let handle = tell(hosted.as_ref().map_or([0; 2], |&(_, handle)| handle))?[0];
+        let region = hosted.map(|(region, _)| region).or_else(|| {
+            let mapping = (handle != [0; 2])
+                .then(|| endpoint.lock().map(job_ranks[0], handle))?
+                .ok()?;
+            Some(Region::new(mapping.as_ptr(), Some(mapping)))
+        });
+
+        let start = region
+            .as_ref()
+            .map_or(0, |region| region.start.expose_provenance());
+        let starts = tell([start as u64, endpoint.crowded().into()])?;
+        let Some(region) = region.filter(|_| starts.iter().all(|&[start, _]| start != 0)) else {
+            return Ok(Access::Closed);
+        };
+        let reaches = |peer: usize| {
+            // The second word of the prefix is there to be read and written to no effect.
+            let (address, mut word) = (starts[peer][0] as usize + size_of::<u64>(), [0u8; 8]);
+            let mut engine = endpoint.lock();
+            // SAFETY: the peer has mapped the word, and `word` is as long.
+            unsafe {
+                engine.read_peer(job_ranks[peer], address, word.as_mut_ptr(), word.len())
+                    && engine.write_peer(job_ranks[peer], address, word.as_ptr(), word.len())
+            }
+        };
+        let reaches_all = (0..size).filter(|&peer| peer != rank).all(reaches);
+        let direct = tell([reaches_all.into(), 0])?
+            .iter()
+            .all(|&[reaches, _]| reaches == 1);
+        Ok(Access::Open(Box::new(Board {
+            turns: Turns::new(region, job_ranks, rank),
+            fold: Fold::new(size, rank),
+            spare: Bytes::default(),
+            direct,
+            crowded: starts.iter().any(|&[_, crowded]| crowded == 1),
+        })))
+    }
+}

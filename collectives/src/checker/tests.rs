@@ -1,0 +1,195 @@
+//! Every algorithm is proved; and the checker itself is shown to catch faults.
+
+use super::*;
+use crate::schedule::Step;
+
+fn has_root(operation: Operation) -> bool {
+    matches!(
+        operation,
+        Broadcast | Reduce | Gather | Gatherv | Scatter | Scatterv
+    )
+}
+
+/// The forms of an algorithm: in place or not, in order or not, whole or in segments.
+fn forms(shape: Shape, machines: &Machines) -> Vec<Shape> {
+    let Shape {
+        operation,
+        algorithm,
+        two_level,
+        ..
+    } = shape;
+    let commutes = algorithm == Algorithm::Ring
+        || (operation, algorithm) == (ReduceScatter, Algorithm::RecursiveHalving);
+    let may_order = operation.reduces() && !commutes && (machines.are_runs() || !two_level);
+    let may_be_in_place = !matches!(
+        operation,
+        Barrier | Broadcast | ReduceScatter | Alltoall | Alltoallv
+    );
+    let may_segment = matches!(operation, Broadcast | Reduce | Allreduce | Scan | Exscan)
+        && (algorithm.is_tree() || two_level);
+    let form = |bits: u8| Shape {
+        in_place: bits & 1 != 0,
+        ordered: bits & 2 != 0,
+        segments: if bits & 4 != 0 { 3 } else { 1 },
+        ..shape
+    };
+    let allowed = u8::from(may_be_in_place) | u8::from(may_order) << 1 | u8::from(may_segment) << 2;
+    (0..8)
+        .filter(|bits| bits & !allowed == 0)
+        .map(form)
+        .collect()
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Forms {
+    All,
+    /// One for each size and root, taking turns.
+    InTurn,
+}
+
+fn prove_all(size: usize, roots: &[usize], machines: &Machines, which: Forms) {
+    let two_level = machines.count() > 0;
+    for operation in OPERATIONS {
+        if two_level
+            && (!operation.has(Algorithm::TwoLevel)
+                || operation == Allgather && !machines.are_runs())
+        {
+            continue;
+        }
+        for algorithm in algorithms(operation) {
+            for &root in if has_root(operation) { roots } else { &[0] } {
+                let mut forms = forms(
+                    Shape {
+                        root,
+                        two_level,
+                        ..plain_shape(operation, algorithm)
+                    },
+                    machines,
+                );
+                if which == Forms::InTurn && has_root(operation) {
+                    forms = vec![forms[(size + root) % forms.len()]];
+                }
+                for shape in forms {
+                    Case {
+                        shape,
+                        size,
+                        machines,
+                    }
+                    .prove();
+                }
+            }
+        }
+    }
+}
+
+fn prove_every_root(sizes: impl Iterator<Item = usize>, which: Forms) {
+    for size in sizes {
+        prove_all(size, &Vec::from_iter(0..size), &Machines::default(), which);
+    }
+}
+
+#[test]
+fn every_form_holds_at_every_root_up_to_17_ranks() {
+    prove_every_root(1..=17, Forms::All);
+}
+
+#[test]
+fn every_algorithm_holds_at_every_root_up_to_65_ranks() {
+    prove_every_root(18..=65, Forms::InTurn);
+}
+
+#[test]
+fn two_levels_hold_however_ranks_are_placed() {
+    let mut random = fastrand::Rng::with_seed(4);
+    for size in 1..=13 {
+        let in_runs =
+            (1..=size.min(5)).map(|each| Machines::new((0..size).map(|rank| rank / each)));
+        let scattered =
+            [2, 3, 5].map(|count| Machines::new((0..size).map(|_| random.usize(..count))));
+        for machines in in_runs.chain(scattered) {
+            prove_all(size, &Vec::from_iter(0..size), &machines, Forms::InTurn);
+        }
+    }
+}
+
+#[test]
+#[ignore = "long: cargo test -p ringbell-collectives --release -- --ignored"]
+fn every_form_holds_at_every_root_up_to_65_ranks() {
+    prove_every_root(18..=65, Forms::All);
+}
+
+#[test]
+#[ignore = "long: cargo test -p ringbell-collectives --release -- --ignored"]
+fn every_form_holds_on_thousands_of_ranks() {
+    for size in [1000, 4096] {
+        for machines in [
+            Machines::default(),
+            Machines::new((0..size).map(|rank| rank / 48)),
+        ] {
+            prove_all(size, &[0, 777, size - 1], &machines, Forms::All);
+        }
+    }
+}
+
+/// The checker's objection to a collective on 4 ranks, each of whose schedules is tampered with.
+fn objection(shape: Shape, tamper: impl Fn(usize, &mut Vec<Step>)) -> String {
+    let case = Case {
+        shape,
+        size: 4,
+        machines: &Machines::default(),
+    };
+    let verdict = case.judge(&mut |rank| {
+        let mut schedule = case.schedule(rank, &mut Trees::default());
+        tamper(rank, &mut schedule.steps);
+        schedule
+    });
+    verdict.err().expect("an objection")
+}
+
+#[test]
+fn the_checker_finds_deadlocks_and_races() {
+    let ring = plain_shape(Allgather, Algorithm::Ring);
+    let send_before_receiving = |_, steps: &mut Vec<Step>| steps.insert(2, Step::Wait);
+    assert!(objection(ring, send_before_receiving).contains("waits for ever"));
+    let forward_too_early = |_, steps: &mut Vec<Step>| _ = steps.remove(3);
+    assert!(objection(ring, forward_too_early).contains("races"));
+    let barrier = plain_shape(Barrier, Algorithm::Dissemination);
+    assert!(objection(barrier, |_, steps| steps.truncate(3)).contains("before all have come"));
+}
+
+#[test]
+fn the_checker_finds_contributions_lost_doubled_or_out_of_order() {
+    let doubling = Shape {
+        ordered: true,
+        ..plain_shape(Allreduce, Algorithm::RecursiveDoubling)
+    };
+    let swap_operands_of = |culprit| {
+        move |rank, steps: &mut Vec<Step>| {
+            if let Step::Combine { peer_first, .. } = &mut steps[4] {
+                *peer_first ^= rank == culprit;
+            }
+        }
+    };
+    assert!(objection(doubling, swap_operands_of(0)).contains("out of order"));
+    assert!(objection(doubling, swap_operands_of(1)).contains("otherwise than on rank 0"));
+
+    let reduce = plain_shape(Reduce, Algorithm::Linear);
+    let (input, output) = (Buffer::Input.unit(0), Buffer::Output.unit(0));
+    let doubled = Step::Reduce {
+        left: output,
+        right: input,
+        into: output,
+    };
+    for last in [
+        doubled,
+        Step::Copy {
+            from: input,
+            into: output,
+        },
+    ] {
+        let fault = objection(reduce, |rank, steps| {
+            steps.extend((rank == 0).then_some(last))
+        });
+        assert!(fault.contains("does not count each rank once"), "{fault}");
+    }
+}

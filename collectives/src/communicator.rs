@@ -1,0 +1,184 @@
+//! A group of ranks with a context of their own.
+
+mod calls;
+mod create;
+mod exclusive;
+
+use crate::{
+    Algorithm, CacheCounts, Error, Group, Result, Similarity, Topology, context::Context,
+    execute::Seat,
+};
+use calls::State;
+use exclusive::Exclusive;
+use foldhash::HashMap;
+use ringbell_transport::Endpoint;
+use std::{
+    fmt,
+    sync::{Arc, Mutex},
+};
+
+/// Ranks that make collective calls together, and whose messages match no others.
+///
+/// Clones are the same communicator. Dropping the last frees it, with its caches and its id.
+#[derive(Clone)]
+pub struct Communicator(Arc<Inner>);
+
+struct Inner {
+    state: Exclusive<State>,
+    /// The communicators that [`Communicator::strided`] has made.
+    strided: Mutex<HashMap<Group, Communicator>>,
+    group: Group,
+    seat: Seat,
+    topology: Option<Topology>,
+    point_to_point: u32,
+    context: Arc<Context>,
+    /// From `RINGBELL_ALGORITHM`.
+    preferred: Algorithm,
+    endpoint: Arc<Endpoint>,
+}
+
+/// How two communicators compare.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Likeness {
+    /// They are one communicator.
+    Identical,
+    /// They have the same members in the same order.
+    Congruent,
+    /// They have the same members in another order.
+    Similar,
+    /// Their members differ.
+    Unequal,
+}
+
+impl Communicator {
+    /// All ranks of the job. Call it once for an endpoint; it sends nothing.
+    pub fn world(endpoint: Arc<Endpoint>) -> Result<Communicator> {
+        Group::set_cache_enabled(endpoint.settings().group_cache);
+        let group = Group::strided(0, 1, endpoint.size())?;
+        Self::founder(endpoint, group, Context::world())
+    }
+
+    /// This rank by itself. Call it once for an endpoint; it sends nothing.
+    pub fn alone(endpoint: Arc<Endpoint>) -> Result<Communicator> {
+        let group = Group::strided(endpoint.rank(), 1, 1)?;
+        Self::founder(endpoint, group, Context::alone())
+    }
+
+    fn founder(endpoint: Arc<Endpoint>, group: Group, context: Context) -> Result<Communicator> {
+        let name = endpoint.settings().algorithm.as_deref().unwrap_or("tuned");
+        let unknown = |error| Error::Algorithm(format!("RINGBELL_ALGORITHM: {error}"));
+        let preferred = name.parse().map_err(unknown)?;
+        Ok(Self::new(
+            endpoint,
+            preferred,
+            group,
+            Arc::new(context),
+            None,
+        ))
+    }
+
+    /// This rank is a member of `group`.
+    fn new(
+        endpoint: Arc<Endpoint>,
+        preferred: Algorithm,
+        group: Group,
+        context: Arc<Context>,
+        topology: Option<Topology>,
+    ) -> Communicator {
+        let rank = group.rank_of(endpoint.rank()).expect("a member");
+        let degrees = topology
+            .as_ref()
+            .map(|t| (t.sources(rank).len(), t.destinations(rank).len()));
+        Communicator(Arc::new(Inner {
+            state: Exclusive::new(State::new(context.collective())),
+            strided: Mutex::default(),
+            seat: Seat {
+                size: group.size(),
+                rank,
+                degrees,
+            },
+            group,
+            topology,
+            point_to_point: context.point_to_point(),
+            context,
+            preferred,
+            endpoint,
+        }))
+    }
+
+    /// The endpoint that carries its messages.
+    #[inline]
+    pub fn endpoint(&self) -> &Arc<Endpoint> {
+        &self.0.endpoint
+    }
+
+    /// This rank's number in the communicator.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.0.seat.rank
+    }
+
+    /// The number of its ranks.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.seat.size
+    }
+
+    /// The transport context of its point-to-point messages.
+    #[inline]
+    pub fn context(&self) -> u32 {
+        self.0.point_to_point
+    }
+
+    /// A member's rank in the job.
+    #[inline]
+    pub fn job_rank(&self, rank: usize) -> Option<usize> {
+        self.0.group.job_rank(rank)
+    }
+
+    /// The rank here of a rank of the job, if that is a member.
+    #[inline]
+    pub fn rank_of(&self, job_rank: usize) -> Option<usize> {
+        self.0.group.rank_of(job_rank)
+    }
+
+    /// Its members.
+    pub fn group(&self) -> &Group {
+        &self.0.group
+    }
+
+    /// Its grid or graph.
+    pub fn topology(&self) -> Option<&Topology> {
+        self.0.topology.as_ref()
+    }
+
+    /// The blocks that a neighbour collective receives, and those that it sends.
+    pub fn degrees(&self) -> Result<(usize, usize)> {
+        self.0.seat.degrees.ok_or(Error::NoTopology)
+    }
+
+    /// Compares the members of two communicators.
+    pub fn compare(&self, other: &Communicator) -> Likeness {
+        match self.group().compare(other.group()) {
+            _ if Arc::ptr_eq(&self.0, &other.0) => Likeness::Identical,
+            Similarity::Identical => Likeness::Congruent,
+            Similarity::Similar => Likeness::Similar,
+            Similarity::Unequal => Likeness::Unequal,
+        }
+    }
+
+    /// How well its caches serve. Fails while another thread is in a collective on it.
+    pub fn cache_counts(&self) -> Result<CacheCounts> {
+        Ok(self.0.state.enter(self.endpoint())?.cache_counts())
+    }
+}
+
+impl fmt::Debug for Communicator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Communicator")
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .field("context", &self.context())
+            .finish_non_exhaustive()
+    }
+}

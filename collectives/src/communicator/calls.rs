@@ -1,0 +1,335 @@
+//! Takes a call from its description to the executor or to shared memory.
+
+#![allow(unsafe_code)]
+
+use super::{Communicator, Inner};
+use crate::{
+    Algorithm, Blocks, CacheCounts, Call, Data, Persistent, Result,
+    agreement::Agreement,
+    algorithm::Operation,
+    algorithms::{Place, Shape},
+    board::Access,
+    cache::Cache,
+    choice::{Chooser, Summary},
+    execute::{Job, Pool, Route, Run},
+    machines::Machines,
+    schedule::Schedule,
+    tree::Trees,
+};
+use bytemuck::Pod;
+use ringbell_transport::Request;
+use ringbell_typecache::{Datatype, Element};
+use std::sync::Arc;
+
+/// The bound on a communicator's cached schedules, in steps of 40 bytes.
+const CACHED_STEPS: usize = 1 << 16;
+/// Persistent collectives may start in any order, so each keeps a tag of the upper half for itself.
+const TAGS: u32 = 1 << 30;
+
+/// What a communicator keeps between calls.
+pub(super) struct State {
+    board: Access,
+    run: Run,
+    planner: Planner,
+    pool: Option<Arc<Pool>>,
+    /// The window of context ids in which the members last agreed.
+    pub window: u32,
+}
+
+struct Planner {
+    /// Empty until the first call.
+    machines: Machines,
+    trees: Trees,
+    schedules: Cache<Shape, Arc<Schedule>>,
+    context: u32,
+    /// Numbers the calls that send messages, which may be under way at once.
+    calls: u32,
+    persistent_calls: u32,
+    fixed_tag: Option<i32>,
+}
+
+impl State {
+    pub fn new(context: u32) -> State {
+        let planner = Planner {
+            machines: Machines::default(),
+            trees: Trees::default(),
+            schedules: Cache::new(CACHED_STEPS),
+            context,
+            calls: 0,
+            persistent_calls: 0,
+            fixed_tag: None,
+        };
+        State {
+            board: Access::Wanted(0),
+            run: Run::default(),
+            planner,
+            pool: None,
+            window: 0,
+        }
+    }
+
+    /// Has all calls go as messages with this context and tag.
+    pub fn borrow_envelope(&mut self, context: u32, tag: i32) {
+        (self.planner.context, self.planner.fixed_tag) = (context, Some(tag));
+        self.board = Access::Closed;
+    }
+
+    pub fn cache_counts(&self) -> CacheCounts {
+        CacheCounts {
+            trees: self.planner.trees.0.count(),
+            schedules: self.planner.schedules.count(),
+        }
+    }
+}
+
+impl Planner {
+    #[inline]
+    fn chooser(&mut self, inner: &Inner) -> Chooser<'_> {
+        if self.machines.count() == 0 {
+            self.machines = Machines::new(
+                inner
+                    .group
+                    .job_ranks()
+                    .map(|rank| inner.endpoint.machine_of(rank)),
+            );
+        }
+        Chooser {
+            size: inner.seat.size,
+            machines: &self.machines,
+            reproducible: inner.endpoint.settings().reproducible,
+            preferred: inner.preferred,
+        }
+    }
+
+    fn route<'a>(&mut self, inner: &'a Inner) -> Route<'a> {
+        self.calls = (self.calls + 1) % TAGS;
+        let tag = self.fixed_tag.unwrap_or(self.calls as i32);
+        Route {
+            group: &inner.group,
+            rank: inner.seat.rank,
+            context: self.context,
+            tag,
+        }
+    }
+
+    fn load(&mut self, inner: &Inner, run: &mut Run, summary: &Summary, named: Algorithm) {
+        let shape = self.chooser(inner).shape(summary, named);
+        let place = inner.place(&self.machines);
+        let schedule = schedule(&mut self.schedules, &mut self.trees, &place, shape);
+        run.load(schedule, shape.units(place.size, place.machines));
+    }
+
+    /// The comparison of calls, in check mode.
+    #[cold]
+    fn agreement(
+        &mut self,
+        inner: &Inner,
+        call: &Call,
+        named: Algorithm,
+        blocking: bool,
+    ) -> Result<Box<Agreement>> {
+        let place = inner.place(&self.machines);
+        Agreement::new(
+            call,
+            named,
+            blocking,
+            &place,
+            |operation: Operation, algorithm, in_place| {
+                let shape = Shape {
+                    operation,
+                    algorithm,
+                    two_level: false,
+                    root: 0,
+                    in_place,
+                    ordered: false,
+                    segments: 1,
+                };
+                schedule(&mut self.schedules, &mut self.trees, &place, shape)
+            },
+        )
+    }
+
+    /// Shares two words by messages, in the middle of another call.
+    #[cold]
+    fn tell(&mut self, inner: &Inner, words: [u64; 2]) -> Result<Vec<[u64; 2]>> {
+        let (mut all, mut run) = (vec![words; inner.seat.size], Run::default());
+        let summary = run
+            .binding
+            .bind(&sharing(&mut all, &Datatype::of(Element::Byte)), inner.seat)?;
+        // SAFETY: there is a block for each rank.
+        unsafe { self.run(inner, &mut run, &summary, Algorithm::Tuned)? };
+        Ok(all)
+    }
+
+    /// Runs a bound call as messages.
+    unsafe fn run(
+        &mut self,
+        inner: &Inner,
+        run: &mut Run,
+        summary: &Summary,
+        named: Algorithm,
+    ) -> Result<()> {
+        self.load(inner, run, summary, named);
+        let route = self.route(inner);
+        // SAFETY: the caller lends the buffers until this returns.
+        unsafe {
+            run.begin();
+            inner
+                .endpoint
+                .wait_until(|engine| run.advance(engine, route))
+        }
+    }
+}
+
+fn schedule(
+    cache: &mut Cache<Shape, Arc<Schedule>>,
+    trees: &mut Trees,
+    place: &Place,
+    shape: Shape,
+) -> Arc<Schedule> {
+    cache.get(shape, || {
+        let schedule = shape.build(place, trees);
+        let weight = schedule.steps.len() + 1;
+        (Arc::new(schedule), weight)
+    })
+}
+
+impl Inner {
+    fn place<'a>(&'a self, machines: &'a Machines) -> Place<'a> {
+        Place {
+            size: self.seat.size,
+            rank: self.seat.rank,
+            machines,
+            topology: self.topology.as_ref(),
+        }
+    }
+
+    #[inline]
+    unsafe fn run(&self, state: &mut State, call: &Call, algorithm: Algorithm) -> Result<()> {
+        let State {
+            board,
+            run,
+            planner,
+            ..
+        } = state;
+        let summary = run.binding.bind(call, self.seat)?;
+        let chooser = planner.chooser(self);
+        let named = chooser.named(&summary, algorithm, true)?;
+        let insists = named == Algorithm::SharedMemory;
+        let shares_memory = (insists || named == Algorithm::Tuned)
+            && self.seat.size > 1
+            && chooser.allows_shared_memory(&summary);
+        if self.endpoint.settings().check {
+            let mut agreement = planner.agreement(self, call, named, true)?;
+            let route = planner.route(self);
+            agreement.begin();
+            self.endpoint
+                .wait_until(|engine| agreement.advance(engine, route))?;
+        }
+        if shares_memory && board.is_due(insists) {
+            *board = Access::Closed;
+            *board = Access::open(&self.endpoint, &self.group, self.seat.rank, &mut |words| {
+                planner.tell(self, words)
+            })?;
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            match board {
+                Access::Open(open) if shares_memory => {
+                    let result = open.run(&self.endpoint, &summary, &mut run.binding);
+                    result.inspect_err(|_| *board = Access::Closed)
+                }
+                _ => planner.run(self, run, &summary, named),
+            }
+        }
+    }
+
+    fn job(&self, call: &Call, algorithm: Algorithm, persistent: bool) -> Result<Box<Job>> {
+        let State { planner, pool, .. } = &mut *self.state.enter(&self.endpoint)?;
+        let pool = pool.get_or_insert_default();
+        let new = || Job::new(&self.group, self.seat.rank, &self.context, pool);
+        let mut job = pool.take().unwrap_or_else(new);
+        let summary = job.run.binding.bind(call, self.seat)?;
+        let named = planner.chooser(self).named(&summary, algorithm, false)?;
+        if self.endpoint.settings().check {
+            job.agreement = Some(planner.agreement(self, call, named, false)?);
+        }
+        planner.load(self, &mut job.run, &summary, named);
+        job.tag = if persistent {
+            planner.persistent_calls = (planner.persistent_calls + 1) % TAGS;
+            (TAGS + planner.persistent_calls) as i32
+        } else {
+            planner.route(self).tag
+        };
+        Ok(job)
+    }
+}
+
+/// An allgather in place, of one value from each rank.
+fn sharing<'a, T: Pod>(all: &mut [T], datatype: &'a Datatype) -> Call<'a> {
+    let first = Data {
+        base: all.as_mut_ptr().cast(),
+        count: size_of::<T>(),
+        datatype,
+    };
+    Call::Allgather {
+        send: None,
+        recv: Blocks::Even(first),
+    }
+}
+
+impl Communicator {
+    /// Returns once every rank has called it.
+    pub fn barrier(&self) -> Result<()> {
+        // SAFETY: a barrier has no buffers.
+        unsafe { self.run(&Call::Barrier, Algorithm::Tuned) }
+    }
+
+    /// Every rank's value.
+    pub(super) fn share<T: Pod>(&self, own: T) -> Result<Vec<T>> {
+        let mut all = vec![own; self.size()];
+        // SAFETY: there is a block for each rank, and any bytes are a valid `T`.
+        unsafe {
+            self.run(
+                &sharing(&mut all, &Datatype::of(Element::Byte)),
+                Algorithm::Tuned,
+            )?
+        };
+        Ok(all)
+    }
+
+    /// Runs a collective to its end.
+    ///
+    /// # Safety
+    /// The memory that `call` describes must be valid. What is written must overlap nothing else.
+    #[doc(hidden)]
+    pub unsafe fn run(&self, call: &Call, algorithm: Algorithm) -> Result<()> {
+        let state = &mut *self.0.state.enter(self.endpoint())?;
+        // SAFETY: the caller's promise.
+        let result = unsafe { self.0.run(state, call, algorithm) };
+        state.run.release();
+        result
+    }
+
+    /// Starts a collective.
+    ///
+    /// # Safety
+    /// As for [`Self::run`], until the request is done.
+    #[doc(hidden)]
+    pub unsafe fn start(&self, call: &Call, algorithm: Algorithm) -> Result<Request> {
+        let job = self.0.job(call, algorithm, false)?;
+        // SAFETY: the caller's promise.
+        Ok(unsafe { job.spawn(self.endpoint()) })
+    }
+
+    /// Plans a collective, to be started many times. All ranks prepare theirs in the same order.
+    ///
+    /// # Safety
+    /// The memory that `call` describes must stay mapped for as long as the result lives.
+    #[doc(hidden)]
+    pub unsafe fn prepare(&self, call: &Call, algorithm: Algorithm) -> Result<Persistent> {
+        let job = self.0.job(call, algorithm, true)?;
+        // SAFETY: the caller's promise.
+        Ok(unsafe { Persistent::new(job, self.endpoint()) })
+    }
+}

@@ -1,0 +1,224 @@
+//! Making communicators from communicators.
+
+use super::Communicator;
+use crate::{
+    Error, Graph, Grid, Group, Result, Topology,
+    context::{Context, next_window},
+};
+use bytemuck::{Pod, Zeroable};
+use ringbell_transport as transport;
+use std::sync::{Arc, PoisonError};
+
+/// Entries are never evicted, since the members could not do so in step.
+const MAX_STRIDED: usize = 1024;
+
+/// What each rank brings to the making of a communicator.
+#[derive(Clone, Copy, Default, Zeroable, Pod)]
+#[repr(C)]
+struct Wish {
+    ids: u64,
+    colour: i64,
+    key: i64,
+    /// 0 or 1: in a split, whether it has a colour; for a strided group, whether it can be cached.
+    willing: u64,
+}
+
+impl Communicator {
+    /// Agrees on a new id, and returns it with every rank's wish. `salt` is the same on all ranks.
+    fn negotiate(&self, wish: Wish, salt: u64) -> Result<(Context, Vec<Wish>)> {
+        let mut window = self.0.state.enter(self.endpoint())?.window;
+        for attempt in 0u64.. {
+            let offer = self.0.context.offer(window);
+            let wishes = self.share(Wish {
+                ids: offer.mask,
+                ..wish
+            })?;
+            let common = wishes.iter().fold(u64::MAX, |ids, wish| ids & wish.ids);
+            if common != 0 {
+                self.0.state.enter(self.endpoint())?.window = window;
+                return Ok((offer.take(common), wishes));
+            }
+            window = next_window(
+                window,
+                (salt << 32 | u64::from(self.context())).wrapping_add(attempt),
+            );
+        }
+        unreachable!("the attempts do not run out")
+    }
+
+    /// Like `negotiate`, among the members of `group` alone.
+    fn negotiate_among(
+        &self,
+        group: &Group,
+        context: u32,
+        tag: i32,
+        wish: Wish,
+    ) -> Result<(Context, Vec<Wish>)> {
+        let members = self.offspring(group.clone(), self.0.context.clone(), None);
+        members
+            .0
+            .state
+            .enter(self.endpoint())?
+            .borrow_envelope(context, tag);
+        members.negotiate(wish, tag as u64 + 1)
+    }
+
+    fn offspring(
+        &self,
+        group: Group,
+        context: impl Into<Arc<Context>>,
+        topology: Option<Topology>,
+    ) -> Communicator {
+        Self::new(
+            self.endpoint().clone(),
+            self.0.preferred,
+            group,
+            context.into(),
+            topology,
+        )
+    }
+
+    /// Collective over all ranks, which may name disjoint groups.
+    fn derive(&self, group: Group, topology: Option<Topology>) -> Result<Option<Communicator>> {
+        let (context, _) = self.negotiate(Wish::default(), 0)?;
+        Ok(self
+            .is_in(&group)
+            .then(|| self.offspring(group, context, topology)))
+    }
+
+    fn derive_whole(&self, topology: Option<Topology>) -> Result<Communicator> {
+        Ok(self
+            .derive(self.group().clone(), topology)?
+            .expect("a member"))
+    }
+
+    fn is_in(&self, group: &Group) -> bool {
+        group.rank_of(self.endpoint().rank()).is_some()
+    }
+
+    fn check_within(&self, group: &Group) -> Result<()> {
+        match group.job_ranks().find(|&rank| self.rank_of(rank).is_none()) {
+            None => Ok(()),
+            Some(rank) => Err(Error::Members(format!(
+                "the group holds rank {rank} of the job, which the communicator does not; use one that holds all members"
+            ))),
+        }
+    }
+
+    /// The same ranks and topology, with a context of their own. Collective.
+    pub fn dup(&self) -> Result<Communicator> {
+        self.derive_whole(self.0.topology.clone())
+    }
+
+    /// One communicator for each colour, ordered by key and then by rank. Collective.
+    pub fn split(&self, colour: Option<i64>, key: i64) -> Result<Option<Communicator>> {
+        let wish = Wish {
+            ids: 0,
+            colour: colour.unwrap_or(0),
+            key,
+            willing: colour.is_some().into(),
+        };
+        let (context, wishes) = self.negotiate(wish, 0)?;
+        if colour.is_none() {
+            return Ok(None);
+        }
+        let joins = |&rank: &usize| wishes[rank].willing == 1 && wishes[rank].colour == wish.colour;
+        let mut ranks: Vec<usize> = (0..self.size()).filter(joins).collect();
+        ranks.sort_by_key(|&rank| wishes[rank].key);
+        Ok(Some(self.offspring(
+            self.group().include(&ranks)?,
+            context,
+            None,
+        )))
+    }
+
+    /// One communicator for each set of ranks that share memory. A rank with no key joins none.
+    /// Collective.
+    pub fn split_by_machine(&self, key: Option<i64>) -> Result<Option<Communicator>> {
+        let machine = self.endpoint().machine_of(self.endpoint().rank());
+        self.split(key.map(|_| machine as i64), key.unwrap_or(0))
+    }
+
+    /// A communicator of `group`, for its members. All ranks call it, and may name disjoint groups.
+    pub fn create(&self, group: &Group) -> Result<Option<Communicator>> {
+        self.check_within(group)?;
+        self.derive(group.clone(), None)
+    }
+
+    /// A communicator of `group`, in which only its members take part. Threads that call it at once
+    /// use different tags.
+    pub fn create_group(&self, group: &Group, tag: i32) -> Result<Option<Communicator>> {
+        self.check_within(group)?;
+        if tag < 0 {
+            return Err(transport::Error::Tag(tag).into());
+        }
+        if !self.is_in(group) {
+            return Ok(None);
+        }
+        let (context, _) =
+            self.negotiate_among(group, self.0.context.for_groups(), tag, Wish::default())?;
+        Ok(Some(self.offspring(group.clone(), context, None)))
+    }
+
+    /// The communicator of ranks `start`, `start + stride`, …, in which only those take part.
+    /// Asking again returns the same one, and sends nothing.
+    pub fn strided(
+        &self,
+        start: usize,
+        stride: isize,
+        size: usize,
+    ) -> Result<Option<Communicator>> {
+        let group = self.group().include_strided(start, stride, size)?;
+        if !self.is_in(&group) {
+            return Ok(None);
+        }
+        let cache = || {
+            self.0
+                .strided
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
+        if let Some(known) = cache().get(&group) {
+            return Ok(Some(known.clone()));
+        }
+        let has_room = self.endpoint().settings().group_cache && cache().len() < MAX_STRIDED;
+        let wish = Wish {
+            willing: has_room.into(),
+            ..Wish::default()
+        };
+        // Keeps apart the groups that threads ask for at once.
+        let mix = |seed, rank| fastrand::Rng::with_seed(seed ^ rank as u64).u64(..);
+        let tag = (group.job_ranks().fold(0, mix) >> 33) as i32;
+        let (context, wishes) =
+            self.negotiate_among(&group, self.0.context.for_strides(), tag, wish)?;
+        let made = self.offspring(group.clone(), context, None);
+        if wishes.iter().all(|wish| wish.willing == 1) {
+            cache().insert(group, made.clone());
+        }
+        Ok(Some(made))
+    }
+
+    /// The first ranks, in their order, as a grid. Ranks past it get `None`. Collective.
+    pub fn with_grid(&self, grid: Grid) -> Result<Option<Communicator>> {
+        grid.check_fits(self.size())?;
+        let group = self.group().include_strided(0, 1, grid.size())?;
+        self.derive(group, Some(Topology::Grid(grid)))
+    }
+
+    /// The part of the grid that spans the kept dimensions and holds this rank. Collective.
+    pub fn sub_grid(&self, keep: &[bool]) -> Result<Communicator> {
+        let Some(Topology::Grid(grid)) = self.topology() else {
+            return Err(Error::NoTopology);
+        };
+        let (grid, ranks) = grid.sub_grid(self.rank(), keep)?;
+        let made = self.derive(self.group().include(&ranks)?, Some(Topology::Grid(grid)))?;
+        Ok(made.expect("a sub-grid holds its rank"))
+    }
+
+    /// The same ranks, as a graph of which each gives its own edges. Collective.
+    pub fn with_graph(&self, graph: Graph) -> Result<Communicator> {
+        // The graph may have been made for more ranks than these.
+        Graph::new(self.size(), graph.sources(), graph.destinations())?;
+        self.derive_whole(Some(Topology::Graph(graph)))
+    }
+}

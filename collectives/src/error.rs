@@ -1,0 +1,95 @@
+//! What can go wrong in a collective.
+
+use crate::{GroupError, TopologyError};
+use ringbell_transport as transport;
+use ringbell_typecache::UndefinedOp;
+
+/// The result of a collective.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a collective failed. After a bad argument nothing has been sent, and the job can go on.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A message could not be sent or received.
+    #[error(transparent)]
+    Transport(transport::Error),
+    /// A buffer's layout is not valid.
+    #[error(transparent)]
+    Type(#[from] ringbell_typecache::Error),
+    /// A group could not be made.
+    #[error(transparent)]
+    Group(#[from] GroupError),
+    /// A grid or a graph does not fit.
+    #[error(transparent)]
+    Topology(#[from] TopologyError),
+    /// The reduction makes no sense for the element type.
+    #[error(transparent)]
+    UndefinedOp(#[from] UndefinedOp),
+    /// The root is not a rank of the communicator.
+    #[error("root {root} is out of range: name a rank below {size}")]
+    Root {
+        /// The root that was named.
+        root: usize,
+        /// The communicator's size.
+        size: usize,
+    },
+    /// A datatype mixes element types, or a user's function panicked.
+    #[error("{0}")]
+    Reduction(String),
+    /// The counts do not fit the communicator, or one another.
+    #[error("{0}")]
+    Count(String),
+    /// A buffer is missing.
+    #[error("{0}")]
+    Buffer(String),
+    /// The algorithm is unknown, or cannot do this call.
+    #[error("{0}")]
+    Algorithm(String),
+    /// The call needs a grid or a graph.
+    #[error(
+        "this communicator lacks the topology that the call needs: make one with a grid or a graph"
+    )]
+    NoTopology,
+    /// A group is not within the communicator.
+    #[error("{0}")]
+    Members(String),
+    /// Ranks disagree on the call.
+    #[error("{0}")]
+    Mismatch(String),
+    /// The communicator or the persistent collective is in use.
+    #[error(
+        "another collective is under way here: give each thread its own duplicate of the \
+         communicator, and wait for a persistent collective before starting it again"
+    )]
+    Busy,
+}
+
+impl From<transport::Error> for Error {
+    fn from(error: transport::Error) -> Self {
+        match &error {
+            transport::Error::Task(cause) if let Some(own) = cause.downcast_ref::<Error>() => {
+                own.clone()
+            }
+            _ => Error::Transport(error),
+        }
+    }
+}
+
+impl Error {
+    /// The form in which a request carries this error.
+    pub(crate) fn into_transport(self) -> transport::Error {
+        match self {
+            Error::Transport(error) => error,
+            own => transport::Error::Task(std::sync::Arc::new(own)),
+        }
+    }
+
+    #[cold]
+    pub(crate) fn disagreement(what: std::fmt::Arguments) -> Error {
+        Error::Mismatch(format!(
+            "{what}; all ranks must make the same collective calls with matching counts, and \
+             RINGBELL_CHECK=1 names the difference"
+        ))
+    }
+}

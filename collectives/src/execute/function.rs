@@ -1,0 +1,138 @@
+//! A reduction, built in or the user's, applied to packed streams.
+
+use super::Bytes;
+use crate::{Error, Operands, Reducer, Result, UserOp};
+use ringbell_transport::Consumer;
+use ringbell_typecache::{Datatype, Kernel, RawBuffer};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// The transport cuts arriving bytes at multiples of this.
+const CUT_BYTES: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Function {
+    pub kernel: Option<Kernel>,
+    user: Option<(UserOp, usize, Datatype)>,
+    /// The user's operands, where the streams cannot serve as they are.
+    operands: [Bytes; 2],
+}
+
+impl Function {
+    #[inline]
+    pub fn clear(&mut self) {
+        self.kernel = None;
+        if self.user.is_some() {
+            self.user = None;
+            self.operands.iter_mut().for_each(Bytes::trim);
+        }
+    }
+
+    #[inline]
+    pub fn set(&mut self, operands: &Operands) -> Result<()> {
+        let datatype = operands.datatype;
+        match (operands.op, datatype.element()) {
+            (Reducer::Builtin(op), Some(element)) => self.kernel = Some(op.packed_kernel(element)?),
+            (Reducer::Builtin(op), None) => {
+                return Err(Error::Reduction(format!(
+                    "{op} needs a datatype of one element type, which {datatype} is not; use a function of your own"
+                )));
+            }
+            (Reducer::User { op, token }, _) => {
+                self.user = Some((op.clone(), token, datatype.clone()))
+            }
+        }
+        Ok(())
+    }
+
+    /// A stream may be cut only at multiples of this.
+    pub fn item_bytes(&self) -> usize {
+        match (&self.kernel, &self.user) {
+            (Some(kernel), _) => kernel.stride(),
+            (_, Some((.., datatype))) => datatype.size(),
+            _ => 1,
+        }
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.kernel.is_some() || self.user.is_some()
+    }
+
+    /// The kernel, if it can combine bytes as they arrive.
+    pub fn streaming_kernel(&self) -> Option<Kernel> {
+        self.kernel
+            .filter(|kernel| kernel.stride().is_power_of_two() && kernel.stride() <= CUT_BYTES)
+    }
+
+    /// # Safety
+    /// Each stream must be valid for `bytes`. `out` is one of the others, or disjoint from both.
+    pub unsafe fn apply(
+        &mut self,
+        out: *mut u8,
+        left: *const u8,
+        right: *const u8,
+        bytes: usize,
+    ) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        let count = bytes / self.item_bytes();
+        if let Some(kernel) = self.kernel {
+            // SAFETY: the caller's promise.
+            unsafe { kernel.apply(out, left, right, count) };
+        }
+        let Some((op, token, datatype)) = &self.user else {
+            return Ok(());
+        };
+        let call = |left: *const u8, inout: *mut u8| {
+            // Unwinding would free buffers that peers are still writing to.
+            catch_unwind(AssertUnwindSafe(|| {
+                (op.function)(left, inout, count, *token)
+            }))
+            .map_err(|_| Error::Reduction("the reduction's function panicked".into()))
+        };
+        if datatype.is_dense() && left != out {
+            // SAFETY: the caller's promise.
+            unsafe { out.copy_from(right, if right == out { 0 } else { bytes }) };
+            return call(left, out);
+        }
+        let reach = datatype.reach(count)?;
+        let low = reach.start & !(Bytes::ALIGNMENT as isize - 1);
+        let mut lay_out = |operand: usize, stream: *const u8| -> Result<_> {
+            let base = self.operands[operand]
+                .reserve(reach.end.abs_diff(low))
+                .wrapping_offset(-low);
+            let buffer = RawBuffer::new(base, count, datatype)?;
+            // SAFETY: the layout lies within what was just reserved.
+            unsafe { buffer.unpack(0, stream, bytes) };
+            Ok((base, buffer))
+        };
+        let left = if datatype.is_dense() {
+            left
+        } else {
+            lay_out(0, left)?.0
+        };
+        let (inout, result) = lay_out(1, right)?;
+        call(left, inout)?;
+        // SAFETY: as above, and the caller's promise.
+        unsafe { result.pack(0, out, bytes) };
+        Ok(())
+    }
+}
+
+/// Combines a message straight out of the ring. Kernels commute to the bit, so order is no matter.
+pub(super) struct Combiner {
+    pub kernel: Kernel,
+    pub with: *const u8,
+    pub into: *mut u8,
+}
+
+impl Consumer for Combiner {
+    fn consume(&mut self, at: usize, bytes: &[u8]) {
+        let count = bytes.len() >> self.kernel.stride().trailing_zeros();
+        // SAFETY: the transport delivers no more than the capacity, which is the length of both.
+        unsafe {
+            self.kernel
+                .apply(self.into.add(at), self.with.add(at), bytes.as_ptr(), count)
+        };
+    }
+}

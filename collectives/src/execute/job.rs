@@ -1,0 +1,132 @@
+//! A run that the engine drives in the background: a non-blocking or persistent collective.
+
+use super::{Route, Run};
+use crate::{Error, Group, Result, agreement::Agreement, context::Context};
+use ringbell_transport::{self as transport, Endpoint, Engine, Hold, Request, Task};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+const MAX_IDLE_JOBS: usize = 16;
+
+/// Where finished jobs wait, with their buffers, to be used again.
+#[derive(Default)]
+#[expect(clippy::vec_box, reason = "the engine takes and returns boxes")]
+pub(crate) struct Pool(Mutex<Vec<Box<Job>>>);
+
+impl Pool {
+    pub fn take(&self) -> Option<Box<Job>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).pop()
+    }
+
+    fn put(&self, job: Box<Job>) {
+        let mut idle = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if idle.len() < MAX_IDLE_JOBS {
+            idle.push(job);
+        }
+    }
+}
+
+pub(crate) struct Job {
+    pub run: Run,
+    pub tag: i32,
+    /// In check mode, comes before the run.
+    pub agreement: Option<Box<Agreement>>,
+    group: Group,
+    rank: usize,
+    /// Keeps the id from being used again while this job may send on it.
+    context: Arc<Context>,
+    pool: Weak<Pool>,
+    persistent: bool,
+}
+
+impl Job {
+    pub fn new(group: &Group, rank: usize, context: &Arc<Context>, pool: &Arc<Pool>) -> Box<Job> {
+        Box::new(Job {
+            run: Run::default(),
+            tag: 0,
+            agreement: None,
+            group: group.clone(),
+            rank,
+            context: context.clone(),
+            pool: Arc::downgrade(pool),
+            persistent: false,
+        })
+    }
+
+    /// # Safety
+    /// The bound buffers must be valid, and left alone, until the request is done.
+    pub unsafe fn spawn(mut self: Box<Self>, endpoint: &Endpoint) -> Request {
+        if let Some(agreement) = &mut self.agreement {
+            agreement.begin();
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.run.begin() };
+        endpoint.lock().spawn(self)
+    }
+}
+
+impl Task for Job {
+    fn advance(&mut self, engine: &mut Engine) -> Option<transport::Result<()>> {
+        let route = Route {
+            group: &self.group,
+            rank: self.rank,
+            context: self.context.collective(),
+            tag: self.tag,
+        };
+        let mut result = Ok(());
+        if let Some(agreement) = &mut self.agreement {
+            result = agreement.advance(engine, route)?;
+        }
+        if result.is_ok() {
+            // SAFETY: `spawn` began the run.
+            result = unsafe { self.run.advance(engine, route)? };
+        }
+        Some(result.map_err(Error::into_transport))
+    }
+
+    fn retire(mut self: Box<Self>) {
+        if !self.persistent {
+            self.run.release();
+        }
+        if let Some(pool) = self.pool.upgrade() {
+            pool.put(self);
+        }
+    }
+}
+
+/// A collective that was checked and planned once, to be started many times.
+pub struct Persistent {
+    /// Holds the job, except while it runs.
+    pool: Arc<Pool>,
+    _holds: Vec<Hold>,
+    endpoint: Arc<Endpoint>,
+}
+
+impl Persistent {
+    /// # Safety
+    /// The bound buffers must stay mapped for as long as this lives.
+    pub(crate) unsafe fn new(mut job: Box<Job>, endpoint: &Arc<Endpoint>) -> Persistent {
+        let binding = &job.run.binding;
+        let memory = [binding.input.memory(), binding.output.memory()].concat();
+        let memory = memory.iter().filter(|buffer| !buffer.is_empty());
+        // SAFETY: the caller's promise.
+        let _holds = memory
+            .map(|buffer| unsafe { endpoint.hold(buffer) })
+            .collect();
+        let pool = Arc::<Pool>::default();
+        (job.pool, job.persistent) = (Arc::downgrade(&pool), true);
+        pool.put(job);
+        Persistent {
+            pool,
+            _holds,
+            endpoint: endpoint.clone(),
+        }
+    }
+
+    /// # Safety
+    /// The call's buffers must be valid, and left alone, until the request is done.
+    pub unsafe fn start(&self) -> Result<Request> {
+        let job = self.pool.take().ok_or(Error::Busy)?;
+        // SAFETY: the caller's promise.
+        Ok(unsafe { job.spawn(&self.endpoint) })
+    }
+}
