@@ -1,0 +1,100 @@
+//! A rank that fails, leaves or disagrees gives the others errors, and never a hang.
+
+use crate::*;
+use ringbell_collectives::{Error, UserOp};
+use std::sync::Barrier;
+
+#[test]
+fn every_rank_hears_of_a_peer_that_died_or_finished() {
+    let ways = [
+        (Algorithm::Ring, Form::Blocking),
+        (Algorithm::Pipeline, Form::NonBlocking),
+        (Algorithm::RecursiveHalving, Form::Persistent),
+        (Algorithm::SharedMemory, Form::Blocking),
+    ];
+    for (algorithm, form) in ways {
+        for (count, dies) in [(1, true), (1, false), (100_000, true), (100_000, false)] {
+            // Survivors stay, so only the failed collective can tell those that wait for them.
+            let all_have_heard = Barrier::new(4);
+            job(5, |world| {
+                warm_up(world);
+                match world.rank() {
+                    3 if dies => return world.endpoint().abandon("on purpose"),
+                    3 => return,
+                    _ => {}
+                }
+                let mut items = vec![1u64; count];
+                let result = perform(
+                    world,
+                    &Call::Allreduce(in_place(&mut items, &U64, Op::Sum)),
+                    algorithm,
+                    form,
+                );
+                items.fill(7);
+                all_have_heard.wait();
+                assert!(matches!(result, Err(Error::Transport(_))), "{result:?}");
+                assert!(
+                    items.iter().all(|&item| item == 7),
+                    "a peer wrote after the call"
+                );
+                assert!(world.barrier().is_err());
+            });
+        }
+    }
+}
+
+#[test]
+fn a_block_of_the_wrong_length_is_an_error_and_overruns_nothing() {
+    for algorithm in [Algorithm::Pipeline, Algorithm::SharedMemory] {
+        for (sent, due) in [(4, 2), (2, 4), (50_000, 2), (50_000, 40_000)] {
+            let results = job(2, |world| {
+                let mut items = vec![world.rank() as u64; 50_000];
+                let data = Data {
+                    count: [sent, due][world.rank()],
+                    ..data(&mut items)
+                };
+                let result = perform(
+                    world,
+                    &Call::Broadcast { data, root: 0 },
+                    algorithm,
+                    Form::Blocking,
+                );
+                assert!(items[due..].iter().all(|&item| item == world.rank() as u64));
+                result
+            });
+            let sides = format!("rank 0 sent {} bytes where {} were due", 8 * sent, 8 * due);
+            assert!(
+                matches!(&results[1], Err(Error::Mismatch(message)) if message.contains(&sides)),
+                "{results:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_function_that_panics_fails_the_collective() {
+    let results = job(3, |world| {
+        let (mut items, op) = ([1u64], UserOp::new(true, |_, _, _, _| panic!("on purpose")));
+        let operands = Operands {
+            op: Reducer::User { op: &op, token: 0 },
+            ..in_place(&mut items, &U64, Op::Sum)
+        };
+        perform(
+            world,
+            &Call::Allreduce(operands),
+            Algorithm::Tuned,
+            Form::NonBlocking,
+        )
+    });
+    assert!(
+        matches!(
+            results[..],
+            [
+                Err(Error::Reduction(_)),
+                Err(Error::Transport(_)),
+                Err(Error::Transport(_))
+            ]
+        ),
+        "{results:?}"
+    );
+}
