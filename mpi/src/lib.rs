@@ -1,1 +1,24 @@
-//! The MPI standard ABI on ringbell.
+//! The MPI 5.0 standard ABI on ringbell: `libmpi_abi.so.1`, declared by `include/mpi.h`.
+//!
+//! This layer checks arguments, translates handles and reports errors. The work is done by the
+//! crates below it. A function is declared once, inside `export!`.
+
+// The macros of `inventory` name an operating system that the compiler does not know.
+#![cfg_attr(test, allow(unexpected_cfgs))]
+
+#[macro_use]
+mod abi;
+
+mod collective;
+mod comm;
+mod datatype;
+mod environment;
+mod errhandler;
+mod error;
+mod info;
+mod job;
+mod op;
+mod p2p;
+mod request;
+mod status;
+mod unsupported;

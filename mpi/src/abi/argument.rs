@@ -1,0 +1,219 @@
+//! The parameters of exported functions.
+//!
+//! The pointers here come only from C callers. The standard binds those to pass memory that is
+//! valid for the call, and arrays as long as the other arguments say. That promise is the reason
+//! for every `unsafe` block below, so ask an array only for the length that the standard gives it.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::fmt::Display;
+
+use super::*;
+use crate::comm::Comm;
+use crate::error::{Result, fail};
+
+pub(crate) trait Argument: Copy {
+    /// Runs before the function's body.
+    #[inline(always)]
+    fn check(self, _name: &'static str) -> Result {
+        Ok(())
+    }
+
+    /// The communicator whose error handler hears of a failure.
+    #[inline(always)]
+    fn comm(self) -> Option<Handle<Comm>> {
+        None
+    }
+}
+
+impl Argument for c_int {}
+impl Argument for LargeCount {}
+impl Argument for Aint {}
+
+/// `int`, `MPI_Count` or `MPI_Aint`.
+pub(crate) trait Integer: Copy + Display {
+    fn signed(self) -> isize;
+
+    /// A number of items.
+    #[inline(always)]
+    fn count(self) -> Result<usize> {
+        self.unsigned(MPI_ERR_COUNT, "count")
+    }
+
+    /// Raises `class` for a negative number.
+    #[inline(always)]
+    fn unsigned(self, class: c_int, noun: &'static str) -> Result<usize> {
+        match usize::try_from(self.signed()) {
+            Ok(number) => Ok(number),
+            Err(_) => fail!(class, "the {noun} is {self}; pass 0 or more"),
+        }
+    }
+}
+
+impl Integer for c_int {
+    fn signed(self) -> isize {
+        self as isize
+    }
+}
+
+impl Integer for LargeCount {
+    fn signed(self) -> isize {
+        self as isize
+    }
+}
+
+impl Integer for Aint {
+    fn signed(self) -> isize {
+        self
+    }
+}
+
+/// A size, rank or index for C: `MPI_UNDEFINED` if it does not fit, as the standard asks.
+pub(crate) fn narrow<T: TryFrom<usize> + From<c_int>>(number: usize) -> T {
+    T::try_from(number).unwrap_or(undefined())
+}
+
+/// `MPI_UNDEFINED`, as an `int` or an `MPI_Count`.
+pub(crate) fn undefined<T: From<c_int>>() -> T {
+    MPI_UNDEFINED.into()
+}
+
+macro_rules! pointers {
+    ($($(#[$doc:meta])* $name:ident($pointer:ty);)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, PartialEq)]
+        #[repr(transparent)]
+        pub(crate) struct $name<T>($pointer);
+    )*};
+}
+
+pointers! {
+    /// `const T *`, never null in a function's body.
+    In(*const T);
+    /// `T *`, never null in a function's body.
+    Out(*mut T);
+    /// `const T[]`.
+    Array(*const T);
+    /// `T[]`.
+    ArrayMut(*mut T);
+}
+
+/// `const void *`. Only its address is taken here.
+pub(crate) type Buffer = *const c_void;
+/// `void *`.
+pub(crate) type BufferMut = *mut c_void;
+
+impl Argument for Buffer {}
+impl<T> Argument for *mut T {}
+impl<T: Copy> Argument for Array<T> {}
+impl<T: Copy> Argument for ArrayMut<T> {}
+
+impl<T: Copy> Argument for In<T> {
+    #[inline(always)]
+    fn check(self, name: &'static str) -> Result {
+        if self.0.is_null() {
+            return fail!(MPI_ERR_ARG, "`{name}` is null; pass a variable's address");
+        }
+        Ok(())
+    }
+}
+
+impl<T: Copy> Argument for Out<T> {
+    #[inline(always)]
+    fn check(self, name: &'static str) -> Result {
+        In(self.0).check(name)
+    }
+}
+
+impl<T: Copy> In<T> {
+    pub(crate) fn get(self) -> T {
+        // SAFETY: the caller's promise, and `check` has refused null.
+        unsafe { self.0.read() }
+    }
+}
+
+impl<T: Copy> Out<T> {
+    /// For parameters that are also inputs.
+    pub(crate) fn get(self) -> T {
+        In(self.0).get()
+    }
+
+    pub(crate) fn set(self, value: T) {
+        // SAFETY: the caller's promise, and `check` has refused null.
+        unsafe { self.0.write(value) }
+    }
+
+    pub(crate) fn cell(&self) -> &Cell<T> {
+        // SAFETY: as in `set`; a `Cell<T>` is laid out as a `T`.
+        unsafe { &*self.0.cast() }
+    }
+}
+
+/// # Safety
+/// Unless it is null or in the first page, `start` points to `len` items that last for `'a`.
+unsafe fn items<'a, T>(start: *const T, len: usize) -> Result<&'a [T]> {
+    if len == 0 {
+        return Ok(&[]);
+    }
+    if start.addr() < FIRST_ADDRESS || len > isize::MAX as usize / size_of::<T>() {
+        return fail!(
+            MPI_ERR_ARG,
+            "there is no array of {len} items at {start:p}; pass one"
+        );
+    }
+    // SAFETY: this function's contract.
+    Ok(unsafe { std::slice::from_raw_parts(start, len) })
+}
+
+impl<T> Array<T> {
+    pub(crate) fn slice(&self, len: usize) -> Result<&[T]> {
+        // SAFETY: the caller's promise.
+        unsafe { items(self.0, len) }
+    }
+
+    /// The first `len` items, each converted.
+    pub(crate) fn map<U, C: FromIterator<U>>(
+        &self,
+        len: usize,
+        convert: impl FnMut(T) -> Result<U>,
+    ) -> Result<C>
+    where
+        T: Copy,
+    {
+        self.slice(len)?.iter().copied().map(convert).collect()
+    }
+}
+
+impl<T> ArrayMut<T> {
+    pub(crate) fn slice(&self, len: usize) -> Result<&[Cell<T>]> {
+        // SAFETY: the caller's promise; a `Cell<T>` is laid out as a `T`.
+        unsafe { items(self.0.cast_const().cast(), len) }
+    }
+
+    /// No items if the array is null, as `MPI_STATUS_IGNORE` is.
+    #[inline(always)]
+    pub(crate) fn optional(&self, len: usize) -> &[Cell<T>] {
+        if self.0.is_null() {
+            return &[];
+        }
+        self.slice(len).unwrap_or(&[])
+    }
+
+    /// Writes `values` from the start. The array must have room for them.
+    pub(crate) fn fill(&self, values: impl ExactSizeIterator<Item = T>) -> Result {
+        for (cell, value) in self.slice(values.len())?.iter().zip(values) {
+            cell.set(value);
+        }
+        Ok(())
+    }
+}
+
+impl ArrayMut<c_char> {
+    /// Writes as much of `text` as fits in `capacity` with its terminator, and gives that length.
+    pub(crate) fn fill_text(&self, text: &str, capacity: c_int) -> Result<c_int> {
+        let text = &text[..text.floor_char_boundary(capacity as usize - 1)];
+        let terminated = [text.as_bytes(), &[0]].concat();
+        self.fill(terminated.into_iter().map(|byte| byte as c_char))?;
+        Ok(narrow(text.len()))
+    }
+}

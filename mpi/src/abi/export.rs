@@ -1,0 +1,145 @@
+//! One declaration yields a function's `MPI_` and `PMPI_` symbols, its error handling and its
+//! line of `mpi.h`.
+
+use super::{Aint, Handle, MPI_SUCCESS, c_int};
+use crate::comm::Comm;
+use crate::error::Result;
+
+/// Exports functions whose parameters are [`Argument`](super::Argument)s and whose result is an
+/// [`Outcome`].
+macro_rules! export {
+    ($($(#[$doc:meta])* fn $name:ident($($arg:ident: $type:ty),* $(,)?) -> $outcome:ty $body:block)*) => {
+        $(symbols!(stringify!($name), ($($arg: $type),*) -> $outcome $body);)*
+    };
+}
+
+/// As [`export!`], and also the large-count form, whose name ends in `_c`. The types `Count` and
+/// `Displacement` are `int` in the one, `MPI_Count` and `MPI_Aint` in the other.
+macro_rules! export_counted {
+    ($($(#[$doc:meta])* fn $name:ident($($arg:ident: $type:ty),* $(,)?) -> $outcome:ty $body:block)*) => {
+        $(counted_symbols!(stringify!($name), ($($arg: $type),*) -> $outcome $body);)*
+    };
+}
+
+macro_rules! counted_symbols {
+    (@ $name:expr, $count:ident, $displacement:ident, $($function:tt)*) => {
+        #[allow(dead_code)]
+        const _: () = {
+            type Count = $crate::abi::$count;
+            type Displacement = $crate::abi::$displacement;
+            symbols!($name, $($function)*);
+        };
+    };
+    ($name:expr, $($function:tt)*) => {
+        counted_symbols!(@ $name, c_int, c_int, $($function)*);
+        counted_symbols!(@ concat!($name, "_c"), LargeCount, Aint, $($function)*);
+    };
+}
+
+macro_rules! symbols {
+    ($name:expr, ($($arg:ident: $type:ty),*) -> $outcome:ty $body:block) => {
+        #[allow(clippy::too_many_arguments)]
+        const _: () = {
+            type Returned = <$outcome as $crate::abi::Outcome>::Returned;
+
+            #[inline(always)]
+            fn body($($arg: $type),*) -> $outcome $body
+
+            #[inline(never)]
+            extern "C" fn entry($($arg: $type),*) -> Returned {
+                $crate::abi::Outcome::deliver(
+                    $name,
+                    None$(.or($crate::abi::Argument::comm($arg)))*,
+                    Ok(())$(.and_then(|()| $crate::abi::Argument::check($arg, stringify!($arg))))*,
+                    || body($($arg),*),
+                )
+            }
+
+            #[allow(unsafe_code)]
+            #[unsafe(export_name = $name)]
+            unsafe extern "C" fn standard($($arg: $type),*) -> Returned {
+                entry($($arg),*)
+            }
+
+            #[allow(unsafe_code)]
+            #[unsafe(export_name = concat!("P", $name))]
+            unsafe extern "C" fn profiling($($arg: $type),*) -> Returned {
+                entry($($arg),*)
+            }
+
+            #[cfg(test)]
+            inventory::submit!($crate::abi::header::Function {
+                name: $name,
+                result: <Returned as $crate::abi::header::Declare>::declare,
+                parameters: &[$((stringify!($arg), <$type as $crate::abi::header::Declare>::declare)),*],
+            });
+        };
+    };
+}
+
+/// Defines constants of one type, for Rust and for `mpi.h`. A type other than `int` is followed
+/// by the function that makes one from a number.
+macro_rules! constants {
+    (@ $type:ty, $make:tt, $($name:ident = $value:literal),*) => {
+        $(
+            #[allow(dead_code)]
+            pub(crate) const $name: $type = constants!(@make $make $value);
+        )*
+
+        #[cfg(test)]
+        inventory::submit!($crate::abi::header::Constants {
+            place: (file!(), line!()),
+            declare: <$type as $crate::abi::header::Declare>::declare,
+            values: &[$((stringify!($name), $value)),*],
+        });
+    };
+    (@make () $value:literal) => { $value };
+    (@make ($make:path) $value:literal) => { $make($value) };
+    ($type:ty $(as $make:path)?: $($name:ident = $value:literal),* $(,)?) => {
+        constants!(@ $type, ($($make)?), $($name = $value),*);
+    };
+}
+
+/// What an exported function's body gives, and how that reaches C.
+pub(crate) trait Outcome {
+    type Returned;
+
+    /// Runs `body` unless `checked` says that an argument is bad. `comm` is the function's first
+    /// communicator.
+    fn deliver(
+        function: &'static str,
+        comm: Option<Handle<Comm>>,
+        checked: Result,
+        body: impl FnOnce() -> Self,
+    ) -> Self::Returned;
+}
+
+impl Outcome for Result {
+    type Returned = c_int;
+
+    #[inline(always)]
+    fn deliver(
+        function: &'static str,
+        comm: Option<Handle<Comm>>,
+        checked: Result,
+        body: impl FnOnce() -> Self,
+    ) -> c_int {
+        match checked.and_then(|()| body()) {
+            Ok(()) => MPI_SUCCESS,
+            Err(error) => crate::errhandler::raise(error, function, comm),
+        }
+    }
+}
+
+/// Results of the few functions that take no pointer and cannot fail.
+trait Value {}
+impl Value for f64 {}
+impl Value for Aint {}
+
+impl<T: Value> Outcome for T {
+    type Returned = T;
+
+    fn deliver(_: &'static str, _: Option<Handle<Comm>>, _: Result, body: impl FnOnce() -> T) -> T {
+        body()
+    }
+}

@@ -1,0 +1,149 @@
+//! Handles, and the slots that they name.
+//!
+//! A handle is never a pointer. It holds its kind, a serial number and an index, so one that is
+//! stale, of another kind or made up is refused without being followed.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use slab::Slab;
+
+use super::{Argument, FIRST_ADDRESS, MPI_ERR_COMM, c_int};
+use crate::comm::Comm;
+use crate::error::{Error, Result};
+
+/// What a handle stands for.
+pub(crate) trait Kind: Sized + 'static {
+    /// The handle's type in C.
+    const NAME: &str;
+    /// The error class of a bad handle.
+    const CLASS: c_int;
+    const NULL: Handle<Self>;
+}
+
+#[repr(transparent)]
+pub(crate) struct Handle<T>(usize, PhantomData<fn() -> T>);
+
+impl<T> Clone for Handle<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Handle<T> {}
+
+impl<T> PartialEq for Handle<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl<T> fmt::Debug for Handle<T> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{:#x}", self.0)
+    }
+}
+
+impl<T: Kind> Argument for Handle<T> {
+    #[inline(always)]
+    fn comm(self) -> Option<Handle<Comm>> {
+        (T::CLASS == MPI_ERR_COMM).then_some(Handle::from_bits(self.0))
+    }
+}
+
+impl<T> Handle<T> {
+    pub(crate) const fn from_bits(bits: usize) -> Self {
+        Self(bits, PhantomData)
+    }
+
+    pub(crate) const fn bits(self) -> usize {
+        self.0
+    }
+
+    /// Is it in the range that the ABI keeps for its constants?
+    pub(crate) const fn is_predefined(self) -> bool {
+        self.0 < FIRST_ADDRESS
+    }
+
+    const fn index(self) -> usize {
+        self.0 as u32 as usize
+    }
+}
+
+impl<T: Kind> Handle<T> {
+    /// The error for a handle that names nothing.
+    #[cold]
+    pub(crate) fn invalid(self) -> Error {
+        let cause = if self == T::NULL {
+            "is the null handle"
+        } else {
+            "was freed or never made"
+        };
+        let message = format!("the {} {self:?} {cause}; pass a live one", T::NAME);
+        Error::new(T::CLASS, message)
+    }
+}
+
+/// Values of type `V`, named by handles of kind `T`.
+pub(crate) struct Slots<T, V = T> {
+    entries: Slab<(Handle<T>, V)>,
+    serial: u32,
+}
+
+impl<T: Kind, V> Slots<T, V> {
+    pub(crate) const fn new() -> Self {
+        Self {
+            entries: Slab::new(),
+            serial: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn insert(&mut self, value: V) -> Handle<T> {
+        self.serial = (self.serial + 1) & 0xF_FFFF;
+        let entry = self.entries.vacant_entry();
+        let stamp = T::NULL.0 << 20 | self.serial as usize;
+        let handle = Handle::from_bits(stamp << 32 | entry.key());
+        entry.insert((handle, value));
+        handle
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&mut self, handle: Handle<T>) -> Result<&mut V> {
+        match self.entries.get_mut(handle.index()) {
+            Some((owner, value)) if *owner == handle => Ok(value),
+            _ => Err(handle.invalid()),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn remove(&mut self, handle: Handle<T>) -> Result<V> {
+        self.get(handle)?;
+        Ok(self.entries.remove(handle.index()).1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::request::Request;
+
+    #[test]
+    fn a_freed_handle_does_not_name_its_slots_next_value() {
+        let mut slots = Slots::<Comm, &str>::new();
+        let stale = slots.insert("first");
+        slots.remove(stale).unwrap();
+        let fresh = slots.insert("second");
+        assert_eq!(stale.index(), fresh.index());
+        assert_eq!(slots.get(stale).unwrap_err().class(), MPI_ERR_COMM);
+        assert_eq!(*slots.get(fresh).unwrap(), "second");
+    }
+
+    #[test]
+    fn a_handle_of_another_kind_is_refused() {
+        let mut comms = Slots::<Comm, ()>::new();
+        comms.insert(());
+        let request = Slots::<Request, ()>::new().insert(());
+        assert!(comms.get(Handle::from_bits(request.bits())).is_err());
+    }
+}

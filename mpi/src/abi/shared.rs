@@ -1,0 +1,151 @@
+//! Objects that outlive their handles while calls and requests still use them.
+//!
+//! Uses are counted under a biased lock, not in an `Arc`: an atomic increment would drain the
+//! store buffer, and so wait for the previous message to leave the core.
+#![allow(unsafe_code)]
+
+use std::ops::Deref;
+use std::ptr::NonNull;
+
+use ringbell_transport::BiasedLock;
+
+use super::{Handle, Kind, Out, Slots};
+use crate::error::{Result, fail};
+
+pub(crate) trait Object: Kind + Send + Sync {
+    fn table() -> &'static Table<Self>;
+
+    /// The object behind one of the ABI's constants.
+    fn predefined(handle: Handle<Self>) -> Result<&'static Self>;
+}
+
+pub(crate) struct Table<T>(BiasedLock<Slots<T, Entry<T>>>);
+
+struct Entry<T> {
+    /// A leaked box, so that it stays in place when the table grows.
+    object: NonNull<T>,
+    /// Copies of the handle that the program has yet to free.
+    handles: usize,
+    /// Those, and the `Ref`s.
+    uses: usize,
+}
+
+// SAFETY: an entry owns its object, as a box would.
+unsafe impl<T: Send> Send for Entry<T> {}
+
+impl<T: Object> Table<T> {
+    pub(crate) const fn new() -> Self {
+        Self(BiasedLock::new(Slots::new()))
+    }
+
+    /// Takes one more use of a live handle's object, or with `free`, the handle's own.
+    fn acquire(&self, handle: Handle<T>, free: bool) -> Result<Ref<T>> {
+        let mut slots = self.0.lock();
+        let entry = slots.get(handle)?;
+        if entry.handles == 0 {
+            return Err(handle.invalid());
+        }
+        if free {
+            entry.handles -= 1;
+        } else {
+            entry.uses += 1;
+        }
+        let object = entry.object;
+        Ok(Ref { object, handle })
+    }
+
+    fn release(&self, handle: Handle<T>) {
+        let mut slots = self.0.lock();
+        let entry = slots.get(handle).expect("a use keeps its entry");
+        entry.uses -= 1;
+        if entry.uses == 0 {
+            let entry = slots.remove(handle).expect("it was just found");
+            // The object may release others of this table.
+            drop(slots);
+            // SAFETY: it was leaked by `Handle::new`, and its last use has ended.
+            drop(unsafe { Box::from_raw(entry.object.as_ptr()) });
+        }
+    }
+}
+
+impl<T: Object> Handle<T> {
+    pub(crate) fn new(object: T) -> Self {
+        T::table().0.lock().insert(Entry {
+            object: Box::leak(Box::new(object)).into(),
+            handles: 1,
+            uses: 1,
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(self) -> Result<Ref<T>> {
+        if !self.is_predefined() {
+            return T::table().acquire(self, false);
+        }
+        Ok(Ref {
+            object: T::predefined(self)?.into(),
+            handle: self,
+        })
+    }
+}
+
+impl<T: Object> Out<Handle<T>> {
+    /// Gives up the program's handle, and leaves the null handle in its place.
+    pub(crate) fn free(self) -> Result {
+        let handle = self.get();
+        if handle.is_predefined() {
+            T::predefined(handle)?;
+            let name = T::NAME;
+            return fail!(T::CLASS, "this {name} is predefined; free only your own");
+        }
+        T::table().acquire(handle, true)?;
+        self.set(T::NULL);
+        Ok(())
+    }
+}
+
+/// A use of an object.
+pub(crate) struct Ref<T: Object> {
+    object: NonNull<T>,
+    handle: Handle<T>,
+}
+
+// SAFETY: objects are `Send` and `Sync`, and their counts are changed under the table's lock.
+unsafe impl<T: Object> Send for Ref<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: Object> Sync for Ref<T> {}
+
+impl<T: Object> Ref<T> {
+    pub(crate) fn handle(&self) -> Handle<T> {
+        self.handle
+    }
+
+    /// A handle for the program, which must free it once more.
+    pub(crate) fn share(&self) -> Handle<T> {
+        if !self.handle.is_predefined() {
+            let mut slots = T::table().0.lock();
+            let entry = slots.get(self.handle).expect("a use keeps its entry");
+            entry.handles += 1;
+            entry.uses += 1;
+        }
+        self.handle
+    }
+}
+
+impl<T: Object> Deref for Ref<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: the object is static, or kept by this use.
+        unsafe { self.object.as_ref() }
+    }
+}
+
+impl<T: Object> Drop for Ref<T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if !self.handle.is_predefined() {
+            T::table().release(self.handle);
+        }
+    }
+}

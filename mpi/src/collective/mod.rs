@@ -1,0 +1,124 @@
+//! Collectives. One declaration yields the blocking, non-blocking and persistent forms.
+#![allow(unsafe_code)]
+
+/// Exports collectives, each also with large counts as in `export_counted!`. A declaration has the
+/// blocking form's parameters, but a [`Launch`] at the start in place of the communicator at the end.
+macro_rules! collectives {
+    ($(#[immediate($immediate:ident)] fn $name:ident $parameters:tt -> Result $body:block)*) => {$(
+        forms!($name, $immediate, "", (c_int, c_int), $parameters $body);
+        forms!($name, $immediate, "_c", (LargeCount, Aint), $parameters $body);
+    )*};
+}
+
+macro_rules! forms {
+    (
+        $name:ident, $immediate:ident, $suffix:literal, ($count:ty, $displacement:ty),
+        ($launch:ident: Launch $(, $arg:ident: $type:ty)* $(,)?) $body:block
+    ) => {
+        #[allow(dead_code, clippy::too_many_arguments)]
+        const _: () = {
+            use $crate::collective::{Form, RequestOut};
+            use $crate::{comm::Comm, info::Info};
+
+            type Count = $count;
+            type Displacement = $displacement;
+
+            fn shared($launch: Launch, $($arg: $type),*) -> Result $body
+
+            symbols!(
+                concat!(stringify!($name), $suffix),
+                ($($arg: $type,)* comm: Handle<Comm>) -> Result {
+                    shared(Launch::new(comm, Form::Blocking)?, $($arg),*)
+                }
+            );
+            symbols!(
+                concat!(stringify!($immediate), $suffix),
+                ($($arg: $type,)* comm: Handle<Comm>, request: RequestOut) -> Result {
+                    shared(Launch::new(comm, Form::Immediate(request))?, $($arg),*)
+                }
+            );
+            symbols!(
+                concat!(stringify!($name), "_init", $suffix),
+                ($($arg: $type,)* comm: Handle<Comm>, _info: Handle<Info>, request: RequestOut) -> Result {
+                    shared(Launch::new(comm, Form::Persistent(request))?, $($arg),*)
+                }
+            );
+        };
+    };
+}
+
+mod movement;
+mod neighbour;
+mod reduction;
+mod side;
+
+use ringbell_collectives::{Algorithm, Call};
+
+use crate::abi::*;
+use crate::comm::Comm;
+use crate::error::{Result, fail};
+use crate::request::{Request, Role};
+
+type RequestOut = Out<Handle<Request>>;
+
+enum Form {
+    Blocking,
+    Immediate(RequestOut),
+    Persistent(RequestOut),
+}
+
+/// Where and how a collective is to run.
+struct Launch {
+    comm: Ref<Comm>,
+    form: Form,
+}
+
+impl Launch {
+    #[inline(always)]
+    fn new(comm: Handle<Comm>, form: Form) -> Result<Self> {
+        let comm = comm.get()?;
+        Ok(Self { comm, form })
+    }
+
+    #[inline]
+    fn size(&self) -> usize {
+        self.comm.size()
+    }
+
+    /// The root, and whether this rank is it.
+    #[inline]
+    fn root(&self, root: c_int) -> Result<(usize, bool)> {
+        let size = self.size();
+        if root as usize >= size {
+            return fail!(
+                MPI_ERR_ROOT,
+                "root {root} is not in this communicator; pass 0 to {}",
+                size - 1
+            );
+        }
+        Ok((root as usize, root as usize == self.comm.rank()))
+    }
+
+    fn run(self, call: &Call) -> Result {
+        let Self { comm, form } = self;
+        // SAFETY: the standard binds the program to leave the buffers to us until the operation
+        // has been completed, each time that it is started.
+        unsafe {
+            match form {
+                Form::Blocking => comm.run(call, Algorithm::Tuned)?,
+                Form::Immediate(request) => {
+                    let started = comm.start(call, Algorithm::Tuned)?;
+                    request.set(Request::started(comm, Role::Collective, started));
+                }
+                Form::Persistent(request) => {
+                    let prepared = comm.prepare(call, Algorithm::Tuned)?;
+                    let start = move || Ok(prepared.start()?);
+                    request.set(Request::persistent(comm, Role::Collective, start));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+forms!(MPI_Barrier, MPI_Ibarrier, "", (c_int, c_int), (launch: Launch) { launch.run(&Call::Barrier) });

@@ -1,0 +1,158 @@
+//! Collectives that combine data.
+
+use ringbell_collectives::{Call, Operands};
+
+use super::Launch;
+use super::side::{List, unless_in_place};
+use crate::abi::*;
+use crate::datatype::Type;
+use crate::error::{Result, fail};
+use crate::op::Op;
+
+/// A reduction's arguments, checked and kept for the call.
+struct Reduction {
+    send: Option<*const u8>,
+    recv: *mut u8,
+    count: usize,
+    datatype: Ref<Type>,
+    op: Ref<Op>,
+}
+
+impl Reduction {
+    /// The buffers need hold nothing if `count`, or `kept` (this rank's share of the result), is 0.
+    #[inline(always)]
+    fn new(
+        (sendbuf, recvbuf): (Buffer, BufferMut),
+        count: usize,
+        kept: usize,
+        datatype: Handle<Type>,
+        op: Handle<Op>,
+    ) -> Result<Self> {
+        let (datatype, op) = (datatype.committed()?, op.get()?);
+        let send = unless_in_place(sendbuf, || Ok(datatype.base(sendbuf, count)?.cast_const()))?;
+        let recv = datatype.base(recvbuf, if send.is_some() { kept } else { count })?;
+        if sendbuf == recvbuf && recvbuf != MPI_BOTTOM && kept > 0 {
+            return fail!(
+                MPI_ERR_BUFFER,
+                "the two buffers are one; pass MPI_IN_PLACE as the first"
+            );
+        }
+        Ok(Self {
+            send,
+            recv,
+            count,
+            datatype,
+            op,
+        })
+    }
+
+    #[inline(always)]
+    fn operands(&self) -> Operands<'_> {
+        Operands {
+            send: self.send,
+            recv: self.recv,
+            count: self.count,
+            datatype: &self.datatype,
+            op: self.op.reducer(self.datatype.handle()),
+        }
+    }
+}
+
+collectives!(
+    #[immediate(MPI_Ireduce)]
+    fn MPI_Reduce(
+        launch: Launch,
+        sendbuf: Buffer,
+        recvbuf: BufferMut,
+        count: Count,
+        datatype: Handle<Type>,
+        op: Handle<Op>,
+        root: c_int,
+    ) -> Result {
+        let ((root, at_root), count) = (launch.root(root)?, count.count()?);
+        let kept = if at_root { count } else { 0 };
+        let reduction = Reduction::new((sendbuf, recvbuf), count, kept, datatype, op)?;
+        launch.run(&Call::Reduce {
+            operands: reduction.operands(),
+            root,
+        })
+    }
+
+    #[immediate(MPI_Iallreduce)]
+    fn MPI_Allreduce(
+        launch: Launch,
+        sendbuf: Buffer,
+        recvbuf: BufferMut,
+        count: Count,
+        datatype: Handle<Type>,
+        op: Handle<Op>,
+    ) -> Result {
+        let count = count.count()?;
+        let reduction = Reduction::new((sendbuf, recvbuf), count, count, datatype, op)?;
+        launch.run(&Call::Allreduce(reduction.operands()))
+    }
+
+    #[immediate(MPI_Iscan)]
+    fn MPI_Scan(
+        launch: Launch,
+        sendbuf: Buffer,
+        recvbuf: BufferMut,
+        count: Count,
+        datatype: Handle<Type>,
+        op: Handle<Op>,
+    ) -> Result {
+        let count = count.count()?;
+        let reduction = Reduction::new((sendbuf, recvbuf), count, count, datatype, op)?;
+        launch.run(&Call::Scan(reduction.operands()))
+    }
+
+    #[immediate(MPI_Iexscan)]
+    fn MPI_Exscan(
+        launch: Launch,
+        sendbuf: Buffer,
+        recvbuf: BufferMut,
+        count: Count,
+        datatype: Handle<Type>,
+        op: Handle<Op>,
+    ) -> Result {
+        let count = count.count()?;
+        let kept = if launch.comm.rank() > 0 { count } else { 0 };
+        let reduction = Reduction::new((sendbuf, recvbuf), count, kept, datatype, op)?;
+        launch.run(&Call::Exscan(reduction.operands()))
+    }
+
+    #[immediate(MPI_Ireduce_scatter_block)]
+    fn MPI_Reduce_scatter_block(
+        launch: Launch,
+        sendbuf: Buffer,
+        recvbuf: BufferMut,
+        recvcount: Count,
+        datatype: Handle<Type>,
+        op: Handle<Op>,
+    ) -> Result {
+        let count = recvcount.count()?;
+        let reduction = Reduction::new((sendbuf, recvbuf), count, count, datatype, op)?;
+        launch.run(&Call::ReduceScatter {
+            operands: reduction.operands(),
+            counts: None,
+        })
+    }
+
+    #[immediate(MPI_Ireduce_scatter)]
+    fn MPI_Reduce_scatter(
+        launch: Launch,
+        sendbuf: Buffer,
+        recvbuf: BufferMut,
+        recvcounts: Array<Count>,
+        datatype: Handle<Type>,
+        op: Handle<Op>,
+    ) -> Result {
+        let counts: List<_> = recvcounts.map(launch.size(), Integer::count)?;
+        let (most, kept) = (counts.iter().copied().max(), counts[launch.comm.rank()]);
+        let reduction = Reduction::new((sendbuf, recvbuf), most.unwrap_or(0), kept, datatype, op)?;
+        launch.run(&Call::ReduceScatter {
+            operands: reduction.operands(),
+            counts: Some(&counts),
+        })
+    }
+);

@@ -1,0 +1,185 @@
+//! Communicators.
+
+use std::ops::Deref;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use ringbell_collectives::{Communicator, Likeness};
+
+use crate::abi::*;
+use crate::errhandler::{Errhandler, MPI_ERRHANDLER_NULL};
+use crate::error::{Result, fail};
+use crate::info::Info;
+use crate::job;
+
+constants! { Handle<Comm> as Handle::from_bits:
+    MPI_COMM_NULL = 0x100,
+    MPI_COMM_WORLD = 0x101,
+    MPI_COMM_SELF = 0x102,
+}
+
+constants! { c_int:
+    MPI_COMM_TYPE_SHARED = 221,
+    MPI_COMM_TYPE_HW_UNGUIDED = 222,
+    MPI_COMM_TYPE_HW_GUIDED = 223,
+    MPI_COMM_TYPE_RESOURCE_GUIDED = 224,
+}
+
+pub(crate) struct Comm {
+    communicator: Communicator,
+    errhandler: AtomicUsize,
+}
+
+impl Kind for Comm {
+    const NAME: &str = "MPI_Comm";
+    const CLASS: c_int = MPI_ERR_COMM;
+    const NULL: Handle<Self> = MPI_COMM_NULL;
+}
+
+impl Object for Comm {
+    fn table() -> &'static Table<Self> {
+        static TABLE: Table<Comm> = Table::new();
+        &TABLE
+    }
+
+    #[inline(always)]
+    fn predefined(handle: Handle<Self>) -> Result<&'static Self> {
+        let job = job::running()?;
+        if handle == MPI_COMM_WORLD {
+            Ok(&job.world)
+        } else if handle == MPI_COMM_SELF {
+            Ok(&job.alone)
+        } else {
+            Err(handle.invalid())
+        }
+    }
+}
+
+impl Deref for Comm {
+    type Target = Communicator;
+
+    fn deref(&self) -> &Communicator {
+        &self.communicator
+    }
+}
+
+impl Comm {
+    pub(crate) fn new(communicator: Communicator) -> Self {
+        Self {
+            communicator,
+            errhandler: MPI_ERRHANDLER_NULL.bits().into(),
+        }
+    }
+
+    /// A handle for a communicator made from this one, whose error handler it inherits.
+    pub(crate) fn child(&self, made: impl Into<Option<Communicator>>) -> Handle<Comm> {
+        made.into().map_or(MPI_COMM_NULL, |communicator| {
+            Handle::new(Self {
+                communicator,
+                errhandler: self.errhandler.load(Relaxed).into(),
+            })
+        })
+    }
+
+    /// None until the program sets one.
+    pub(crate) fn errhandler(&self) -> Option<Handle<Errhandler>> {
+        let handler = Handle::from_bits(self.errhandler.load(Relaxed));
+        (handler != MPI_ERRHANDLER_NULL).then_some(handler)
+    }
+
+    pub(crate) fn set_errhandler(&self, handler: Handle<Errhandler>) {
+        self.errhandler.store(handler.bits(), Relaxed);
+    }
+
+    /// The job's number for one of this communicator's ranks.
+    #[inline(always)]
+    pub(crate) fn peer(&self, rank: c_int) -> Result<usize> {
+        match self.job_rank(rank as usize) {
+            Some(peer) => Ok(peer),
+            None => fail!(
+                MPI_ERR_RANK,
+                "rank {rank} is not in this communicator; pass 0 to {}",
+                self.size() - 1
+            ),
+        }
+    }
+}
+
+export!(
+    fn MPI_Comm_rank(comm: Handle<Comm>, rank: Out<c_int>) -> Result {
+        rank.set(narrow(comm.get()?.rank()));
+        Ok(())
+    }
+
+    fn MPI_Comm_size(comm: Handle<Comm>, size: Out<c_int>) -> Result {
+        size.set(narrow(comm.get()?.size()));
+        Ok(())
+    }
+
+    fn MPI_Comm_test_inter(comm: Handle<Comm>, flag: Out<c_int>) -> Result {
+        comm.get().map(|_| flag.set(0))
+    }
+
+    fn MPI_Comm_compare(comm1: Handle<Comm>, comm2: Handle<Comm>, result: Out<c_int>) -> Result {
+        result.set(match comm1.get()?.compare(&*comm2.get()?) {
+            Likeness::Identical => MPI_IDENT,
+            Likeness::Congruent => MPI_CONGRUENT,
+            Likeness::Similar => MPI_SIMILAR,
+            Likeness::Unequal => MPI_UNEQUAL,
+        });
+        Ok(())
+    }
+
+    fn MPI_Comm_dup(comm: Handle<Comm>, newcomm: Out<Handle<Comm>>) -> Result {
+        let comm = comm.get()?;
+        newcomm.set(comm.child(comm.dup()?));
+        Ok(())
+    }
+
+    fn MPI_Comm_split(
+        comm: Handle<Comm>,
+        color: c_int,
+        key: c_int,
+        newcomm: Out<Handle<Comm>>,
+    ) -> Result {
+        let comm = comm.get()?;
+        let colour = match color {
+            MPI_UNDEFINED => None,
+            0.. => Some(color.into()),
+            _ => {
+                return fail!(
+                    MPI_ERR_ARG,
+                    "the colour is {color}; pass 0 or more, or MPI_UNDEFINED"
+                );
+            }
+        };
+        newcomm.set(comm.child(comm.split(colour, key.into())?));
+        Ok(())
+    }
+
+    fn MPI_Comm_split_type(
+        comm: Handle<Comm>,
+        split_type: c_int,
+        key: c_int,
+        _info: Handle<Info>,
+        newcomm: Out<Handle<Comm>>,
+    ) -> Result {
+        let comm = comm.get()?;
+        let key = match split_type {
+            MPI_COMM_TYPE_SHARED => Some(key.into()),
+            // The standard lets a library know of no finer hardware.
+            MPI_UNDEFINED | MPI_COMM_TYPE_HW_UNGUIDED..=MPI_COMM_TYPE_RESOURCE_GUIDED => None,
+            _ => {
+                return fail!(
+                    MPI_ERR_ARG,
+                    "{split_type} is no split type; pass MPI_COMM_TYPE_SHARED"
+                );
+            }
+        };
+        newcomm.set(comm.child(comm.split_by_machine(key)?));
+        Ok(())
+    }
+
+    fn MPI_Comm_free(comm: Out<Handle<Comm>>) -> Result {
+        comm.free()
+    }
+);

@@ -1,0 +1,112 @@
+//! Datatype handles, and the buffers that they describe.
+
+mod construct;
+mod pack;
+mod predefined;
+mod query;
+
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use ringbell_typecache::{Datatype, RawBuffer};
+use smallvec::SmallVec;
+
+use crate::abi::*;
+use crate::error::{Result, fail};
+pub(crate) use predefined::MPI_BYTE;
+
+pub(crate) struct Type {
+    layout: Datatype,
+    committed: AtomicBool,
+    /// The constructor's datatype arguments. The layout cannot give them back, for it does not
+    /// tell `MPI_INT` from `MPI_INT32_T`.
+    parts: SmallVec<[Ref<Type>; 1]>,
+}
+
+impl Kind for Type {
+    const NAME: &str = "MPI_Datatype";
+    const CLASS: c_int = MPI_ERR_TYPE;
+    const NULL: Handle<Self> = predefined::MPI_DATATYPE_NULL;
+}
+
+impl Object for Type {
+    fn table() -> &'static Table<Self> {
+        static TABLE: Table<Type> = Table::new();
+        &TABLE
+    }
+
+    #[inline(always)]
+    fn predefined(handle: Handle<Self>) -> Result<&'static Self> {
+        predefined::find(handle).ok_or_else(|| handle.invalid())
+    }
+}
+
+impl Deref for Type {
+    type Target = Datatype;
+
+    fn deref(&self) -> &Datatype {
+        &self.layout
+    }
+}
+
+impl Type {
+    /// Gives `address` back, unless `count` items there cannot be in memory.
+    #[inline(always)]
+    pub(crate) fn base(&self, address: Buffer, count: usize) -> Result<*mut u8> {
+        let first = address.addr() as isize;
+        let low = first < FIRST_ADDRESS as isize;
+        if low && count > 0 && self.size() > 0 && !self.is_absolute(address) {
+            return fail!(
+                MPI_ERR_BUFFER,
+                "the buffer is null, or MPI_IN_PLACE where that is not allowed; pass the data's address"
+            );
+        }
+        Ok(address.cast_mut().cast())
+    }
+
+    /// Are its displacements from `address` addresses themselves?
+    fn is_absolute(&self, address: Buffer) -> bool {
+        address == MPI_BOTTOM && self.true_lower_bound() >= FIRST_ADDRESS as isize
+    }
+}
+
+impl Handle<Type> {
+    /// The type, if data may travel in it.
+    #[inline(always)]
+    pub(crate) fn committed(self) -> Result<Ref<Type>> {
+        let datatype = self.get()?;
+        if !datatype.committed.load(Relaxed) {
+            return fail!(
+                MPI_ERR_TYPE,
+                "the datatype is not committed; call MPI_Type_commit first"
+            );
+        }
+        Ok(datatype)
+    }
+
+    /// `count` items of this type at `address`.
+    #[inline(always)]
+    pub(crate) fn buffer(self, address: Buffer, count: impl Integer) -> Result<RawBuffer> {
+        let count = count.count()?;
+        if let Some(size) = predefined::dense_size(self)
+            && count <= u32::MAX as usize
+            && (address.addr() >= FIRST_ADDRESS || count == 0)
+        {
+            return Ok(RawBuffer::contiguous(
+                address.cast_mut().cast(),
+                count * size,
+            ));
+        }
+        self.any_buffer(address, count)
+    }
+
+    #[inline(never)]
+    fn any_buffer(self, address: Buffer, count: usize) -> Result<RawBuffer> {
+        let datatype = self.committed()?;
+        Ok(RawBuffer::new(
+            datatype.base(address, count)?,
+            count,
+            &datatype,
+        )?)
+    }
+}

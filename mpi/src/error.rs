@@ -1,0 +1,115 @@
+//! Errors, and the standard's class for each fault of the crates below.
+
+use std::fmt::Display;
+
+use ringbell_collectives as collectives;
+use ringbell_transport as transport;
+use ringbell_typecache as typecache;
+
+use crate::abi::*;
+use crate::errhandler::Recipient;
+
+pub(crate) type Result<T = ()> = std::result::Result<T, Error>;
+
+/// One word, so that results stay in registers.
+#[derive(Debug)]
+pub(crate) struct Error(Box<Details>);
+
+#[derive(Debug)]
+struct Details {
+    class: c_int,
+    message: String,
+    recipient: Option<Recipient>,
+}
+
+/// `Err` of a class, with a message that names the cause and the remedy. It is formatted out of
+/// line, so the values that it names are moved.
+macro_rules! fail {
+    ($class:expr, $($message:tt)+) => {
+        Err($crate::error::Error::lazily($class, move || format!($($message)+)))
+    };
+}
+pub(crate) use fail;
+
+impl Error {
+    #[cold]
+    pub(crate) fn new(class: c_int, message: impl Display) -> Self {
+        Self(Box::new(Details {
+            class,
+            message: message.to_string(),
+            recipient: None,
+        }))
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn lazily(class: c_int, message: impl FnOnce() -> String) -> Self {
+        Self::new(class, message())
+    }
+
+    pub(crate) fn class(&self) -> c_int {
+        self.0.class
+    }
+
+    pub(crate) fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// Whose handler hears of it, when the function has no communicator to tell.
+    pub(crate) fn recipient(&self) -> Option<Recipient> {
+        self.0.recipient
+    }
+
+    pub(crate) fn sent_to(mut self, recipient: Recipient) -> Self {
+        self.0.recipient = Some(recipient);
+        self
+    }
+
+    pub(crate) fn with_class(mut self, class: c_int) -> Self {
+        self.0.class = class;
+        self
+    }
+}
+
+impl From<transport::Error> for Error {
+    #[cold]
+    fn from(error: transport::Error) -> Self {
+        collectives::Error::from(error).into()
+    }
+}
+
+impl From<typecache::Error> for Error {
+    #[cold]
+    fn from(error: typecache::Error) -> Self {
+        let class = match error {
+            typecache::Error::Overflow => MPI_ERR_COUNT,
+            typecache::Error::Argument(_) => MPI_ERR_ARG,
+            _ => MPI_ERR_TYPE,
+        };
+        Self::new(class, error)
+    }
+}
+
+impl From<collectives::Error> for Error {
+    #[cold]
+    fn from(error: collectives::Error) -> Self {
+        use collectives::Error::*;
+        let class = match error {
+            Type(error) => return error.into(),
+            Transport(transport::Error::Rank { .. }) => MPI_ERR_RANK,
+            Transport(transport::Error::Tag(_)) => MPI_ERR_TAG,
+            Transport(transport::Error::Truncated { .. }) | Mismatch(_) => MPI_ERR_TRUNCATE,
+            Transport(transport::Error::Peer { .. }) => MPI_ERR_PROC_ABORTED,
+            Transport(transport::Error::Resource(_)) => MPI_ERR_NO_MEM,
+            Group(_) | Members(_) => MPI_ERR_GROUP,
+            Topology(_) | NoTopology => MPI_ERR_TOPOLOGY,
+            Root { .. } => MPI_ERR_ROOT,
+            UndefinedOp(_) | Reduction(_) => MPI_ERR_OP,
+            Count(_) => MPI_ERR_COUNT,
+            Buffer(_) => MPI_ERR_BUFFER,
+            Algorithm(_) => MPI_ERR_ARG,
+            _ => MPI_ERR_OTHER,
+        };
+        Self::new(class, error)
+    }
+}

@@ -1,0 +1,164 @@
+//! This process's part in the job, from `MPI_Init` to `MPI_Finalize` or `MPI_Abort`.
+#![allow(unsafe_code)]
+
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use ringbell_collectives::Communicator;
+use ringbell_transport::Endpoint;
+
+use crate::abi::*;
+use crate::comm::Comm;
+use crate::error::{Error, Result, fail};
+
+pub(crate) struct Job {
+    pub(crate) endpoint: Arc<Endpoint>,
+    pub(crate) world: Comm,
+    pub(crate) alone: Comm,
+    thread_level: c_int,
+    main_thread: libc::pthread_t,
+}
+
+static JOB: OnceLock<Job> = OnceLock::new();
+static STARTED: AtomicBool = AtomicBool::new(false);
+static FINALIZED: AtomicBool = AtomicBool::new(false);
+
+/// The job, while it runs.
+#[inline(always)]
+pub(crate) fn running() -> Result<&'static Job> {
+    match JOB.get() {
+        Some(job) if !FINALIZED.load(Relaxed) => Ok(job),
+        _ => Err(not_running()),
+    }
+}
+
+#[cold]
+fn not_running() -> Error {
+    let message = match JOB.get() {
+        None => "MPI is not initialised; call MPI_Init first",
+        Some(_) => "MPI is finalised; make this call before MPI_Finalize",
+    };
+    Error::new(MPI_ERR_OTHER, message)
+}
+
+fn this_thread() -> libc::pthread_t {
+    // SAFETY: it has no precondition.
+    unsafe { libc::pthread_self() }
+}
+
+/// A rank's output is a pipe, so C would hold its lines back, and lose them if the job fails.
+fn print_line_by_line() {
+    unsafe extern "C" {
+        static mut stdout: *mut libc::FILE;
+    }
+    // SAFETY: the C library sets `stdout` up, and with no buffer given it keeps its own.
+    unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0) };
+}
+
+fn flush_c_streams() {
+    // SAFETY: null stands for every stream.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+}
+
+/// Says why, and ends the job.
+pub(crate) fn abort(status: c_int, reason: &str) -> ! {
+    flush_c_streams();
+    let rank = JOB
+        .get()
+        .map(|job| format!("rank {}: ", job.endpoint.rank()));
+    let line = format!("ringbell: {}{reason}\n", rank.unwrap_or_default());
+    // The job must end even if nobody reads this.
+    let _ = io::stderr().write_all(line.as_bytes());
+    // A rank that has lost a peer leaves the blame to that peer.
+    if let Ok(job) = running()
+        && job.endpoint.size() > 1
+        && status != MPI_ERR_PROC_ABORTED
+    {
+        job.endpoint.abort(status, "see its message above");
+    }
+    // SAFETY: it has no precondition. It skips `atexit` functions, which might call back here.
+    unsafe { libc::_exit(if status as u8 == 0 { 1 } else { status }) }
+}
+
+fn start(thread_level: c_int) -> Result {
+    if STARTED.swap(true, Relaxed) {
+        return fail!(
+            MPI_ERR_OTHER,
+            "MPI starts only once; ask MPI_Initialized first"
+        );
+    }
+    flush_c_streams();
+    print_line_by_line();
+    let endpoint = Arc::new(Endpoint::join()?);
+    // Dropping the endpoint would tell the launcher that all went well.
+    std::mem::forget(endpoint.clone());
+    let job = Job {
+        world: Comm::new(Communicator::world(endpoint.clone())?),
+        alone: Comm::new(Communicator::alone(endpoint.clone())?),
+        endpoint,
+        thread_level,
+        main_thread: this_thread(),
+    };
+    JOB.get_or_init(|| job);
+    Ok(())
+}
+
+export!(
+    fn MPI_Init(_argc: *mut c_int, _argv: *mut *mut *mut c_char) -> Result {
+        start(MPI_THREAD_SINGLE)
+    }
+
+    fn MPI_Init_thread(
+        _argc: *mut c_int,
+        _argv: *mut *mut *mut c_char,
+        required: c_int,
+        provided: Out<c_int>,
+    ) -> Result {
+        // Every level is served alike, so the program gets the least that satisfies it.
+        let level = [
+            MPI_THREAD_SINGLE,
+            MPI_THREAD_FUNNELED,
+            MPI_THREAD_SERIALIZED,
+        ]
+        .into_iter()
+        .find(|&level| level >= required)
+        .unwrap_or(MPI_THREAD_MULTIPLE);
+        provided.set(level);
+        start(level)
+    }
+
+    fn MPI_Finalize() -> Result {
+        flush_c_streams();
+        running()?.endpoint.finish()?;
+        FINALIZED.store(true, Relaxed);
+        Ok(())
+    }
+
+    fn MPI_Abort(_comm: Handle<Comm>, errorcode: c_int) -> Result {
+        abort(
+            errorcode,
+            &format!("MPI_Abort was called with code {errorcode}"),
+        )
+    }
+
+    fn MPI_Initialized(flag: Out<c_int>) -> Result {
+        flag.set(JOB.get().is_some().into());
+        Ok(())
+    }
+
+    fn MPI_Finalized(flag: Out<c_int>) -> Result {
+        flag.set(FINALIZED.load(Relaxed).into());
+        Ok(())
+    }
+
+    fn MPI_Query_thread(provided: Out<c_int>) -> Result {
+        provided.set(running()?.thread_level);
+        Ok(())
+    }
+
+    fn MPI_Is_thread_main(flag: Out<c_int>) -> Result {
+        flag.set((running()?.main_thread == this_thread()).into());
+        Ok(())
+    }
+);

@@ -1,0 +1,123 @@
+//! A send and a receive in one call.
+
+use ringbell_transport::{self as transport, Mode};
+use ringbell_typecache::RawBuffer;
+
+use super::{Incoming, Outgoing};
+use crate::abi::*;
+use crate::comm::Comm;
+use crate::datatype::Type;
+use crate::error::{Result, fail};
+use crate::request::Request;
+use crate::status::{Status, StatusOut};
+
+struct Exchange {
+    comm: Ref<Comm>,
+    outgoing: Outgoing,
+    incoming: Incoming,
+    /// What `outgoing` sends, when the receive overwrites the original.
+    copy: Vec<u8>,
+}
+
+impl Exchange {
+    fn new(
+        comm: Handle<Comm>,
+        (send, dest, sendtag): (RawBuffer, c_int, c_int),
+        (receive, source, recvtag): (RawBuffer, c_int, c_int),
+    ) -> Result<Self> {
+        let comm = comm.get()?;
+        Ok(Self {
+            outgoing: Outgoing::new(&comm, send, dest, sendtag)?,
+            incoming: Incoming::new(&comm, receive, source, recvtag)?,
+            copy: Vec::new(),
+            comm,
+        })
+    }
+
+    fn sending_a_copy(mut self) -> Result<Self> {
+        let bytes = self.outgoing.buffer.len();
+        if self.copy.try_reserve_exact(bytes).is_err() {
+            return fail!(
+                MPI_ERR_NO_MEM,
+                "no memory for a copy of {bytes} bytes; use MPI_Sendrecv"
+            );
+        }
+        // SAFETY: the program lends its buffer, and the copy has the room.
+        unsafe { self.outgoing.buffer.pack(0, self.copy.as_mut_ptr(), bytes) };
+        self.outgoing.buffer = RawBuffer::contiguous(self.copy.as_mut_ptr(), bytes);
+        Ok(self)
+    }
+
+    /// Gives the send and the receive. After an error neither uses its buffer.
+    fn start(&self) -> Result<(transport::Request, transport::Request)> {
+        let endpoint = self.comm.endpoint();
+        let receive = self.incoming.start(endpoint)?;
+        match self.outgoing.start(endpoint, Mode::Standard) {
+            Ok(send) => Ok((send, receive)),
+            Err(error) => {
+                endpoint.lock().cancel(&receive);
+                // The send's failure is the one to report.
+                let _ = endpoint.wait(receive);
+                Err(error)
+            }
+        }
+    }
+
+    fn run(self, status: StatusOut) -> Result {
+        let report = status.one();
+        let (send, receive) = self.start()?;
+        let endpoint = self.comm.endpoint();
+        let sent = endpoint.wait(send);
+        if sent.is_err() {
+            endpoint.lock().cancel(&receive);
+        }
+        let outcome = sent.and(endpoint.wait(receive));
+        if self.incoming.from.is_some() {
+            return report.received(&self.comm, outcome);
+        }
+        report.set(|| Status::NO_PROC);
+        Ok(outcome.map(drop)?)
+    }
+
+    fn begin(self, request: Out<Handle<Request>>) -> Result {
+        let halves = self.start()?;
+        request.set(Request::exchange(
+            self.comm,
+            self.incoming.role(),
+            halves,
+            self.copy,
+        ));
+        Ok(())
+    }
+}
+
+macro_rules! exchanges {
+    ($($two_buffers:ident, $one_buffer:ident: $finish:ident($last:ident: $type:ty);)*) => {$(
+        export_counted! {
+            fn $two_buffers(
+                sendbuf: Buffer, sendcount: Count, sendtype: Handle<Type>, dest: c_int, sendtag: c_int,
+                recvbuf: BufferMut, recvcount: Count, recvtype: Handle<Type>, source: c_int,
+                recvtag: c_int, comm: Handle<Comm>, $last: $type,
+            ) -> Result {
+                let send = (sendtype.buffer(sendbuf, sendcount)?, dest, sendtag);
+                let receive = (recvtype.buffer(recvbuf, recvcount)?, source, recvtag);
+                Exchange::new(comm, send, receive)?.$finish($last)
+            }
+
+            fn $one_buffer(
+                buf: BufferMut, count: Count, datatype: Handle<Type>, dest: c_int, sendtag: c_int,
+                source: c_int, recvtag: c_int, comm: Handle<Comm>, $last: $type,
+            ) -> Result {
+                let buffer = datatype.buffer(buf, count)?;
+                Exchange::new(comm, (buffer.clone(), dest, sendtag), (buffer, source, recvtag))?
+                    .sending_a_copy()?
+                    .$finish($last)
+            }
+        }
+    )*};
+}
+
+exchanges! {
+    MPI_Sendrecv, MPI_Sendrecv_replace: run(status: StatusOut);
+    MPI_Isendrecv, MPI_Isendrecv_replace: begin(request: Out<Handle<Request>>);
+}

@@ -1,0 +1,165 @@
+//! Probes, matched probes, and receiving the messages that those claim.
+
+use ringbell_transport::{self as transport, BiasedLock, Engine, Pattern};
+use ringbell_typecache::RawBuffer;
+
+use super::pattern;
+use crate::abi::*;
+use crate::comm::{Comm, MPI_COMM_SELF};
+use crate::datatype::Type;
+use crate::error::Result;
+use crate::request::Patience::{self, Test, Wait};
+use crate::request::{self, Request, Role};
+use crate::status::{Status, StatusOut};
+
+constants! { Handle<Message> as Handle::from_bits:
+    MPI_MESSAGE_NULL = 0x128,
+    MPI_MESSAGE_NO_PROC = 0x129,
+}
+
+static MESSAGES: BiasedLock<Slots<Message>> = BiasedLock::new(Slots::new());
+
+pub(crate) struct Message {
+    comm: Ref<Comm>,
+    claimed: transport::Message,
+}
+
+impl Kind for Message {
+    const NAME: &str = "MPI_Message";
+    const CLASS: c_int = MPI_ERR_REQUEST;
+    const NULL: Handle<Self> = MPI_MESSAGE_NULL;
+}
+
+fn search<T>(
+    patience: Patience,
+    comm: &Comm,
+    from: Pattern,
+    look: impl Fn(&mut Engine, Pattern) -> transport::Result<Option<T>>,
+) -> Result<Option<T>> {
+    patience.attempt(comm.endpoint(), |engine| {
+        let found = look(engine, from)?;
+        if let (None, Wait, Some(rank)) = (&found, patience, from.rank) {
+            engine.check(rank)?;
+        }
+        Ok(found)
+    })
+}
+
+fn probe(
+    patience: Patience,
+    source: c_int,
+    tag: c_int,
+    comm: Handle<Comm>,
+    status: StatusOut,
+) -> Result<bool> {
+    let comm = comm.get()?;
+    let found = match pattern(&comm, source, tag)? {
+        Some(from) => {
+            search(patience, &comm, from, Engine::probe)?.map(|found| Status::of(&comm, &found))
+        }
+        None => Some(Status::NO_PROC),
+    };
+    Ok(found.map(|found| status.one().set(|| found)).is_some())
+}
+
+/// Gives `MPI_MESSAGE_NULL` if there is no such message yet.
+fn claim(
+    patience: Patience,
+    source: c_int,
+    tag: c_int,
+    comm: Handle<Comm>,
+    status: StatusOut,
+) -> Result<Handle<Message>> {
+    let comm = comm.get()?;
+    let Some(from) = pattern(&comm, source, tag)? else {
+        status.one().set(|| Status::NO_PROC);
+        return Ok(MPI_MESSAGE_NO_PROC);
+    };
+    let Some(claimed) = search(patience, &comm, from, Engine::claim)? else {
+        return Ok(MPI_MESSAGE_NULL);
+    };
+    status.one().set(|| Status::of(&comm, &claimed.status()));
+    Ok(MESSAGES.lock().insert(Message { comm, claimed }))
+}
+
+fn start_receive(buffer: &RawBuffer, message: Out<Handle<Message>>) -> Result<Handle<Request>> {
+    let request = if message.get() == MPI_MESSAGE_NO_PROC {
+        Request::started(
+            MPI_COMM_SELF.get()?,
+            Role::NullReceive,
+            transport::Request::DONE,
+        )
+    } else {
+        let Message { comm, claimed } = MESSAGES.lock().remove(message.get())?;
+        // SAFETY: the program's promise.
+        let started = unsafe { comm.endpoint().lock().start_recv_claimed(buffer, claimed) };
+        Request::started(comm, Role::Receive, started)
+    };
+    message.set(MPI_MESSAGE_NULL);
+    Ok(request)
+}
+
+export!(
+    fn MPI_Probe(source: c_int, tag: c_int, comm: Handle<Comm>, status: StatusOut) -> Result {
+        probe(Wait, source, tag, comm, status).map(drop)
+    }
+
+    fn MPI_Iprobe(
+        source: c_int,
+        tag: c_int,
+        comm: Handle<Comm>,
+        flag: Out<c_int>,
+        status: StatusOut,
+    ) -> Result {
+        flag.set(probe(Test, source, tag, comm, status)?.into());
+        Ok(())
+    }
+
+    fn MPI_Mprobe(
+        source: c_int,
+        tag: c_int,
+        comm: Handle<Comm>,
+        message: Out<Handle<Message>>,
+        status: StatusOut,
+    ) -> Result {
+        message.set(claim(Wait, source, tag, comm, status)?);
+        Ok(())
+    }
+
+    fn MPI_Improbe(
+        source: c_int,
+        tag: c_int,
+        comm: Handle<Comm>,
+        flag: Out<c_int>,
+        message: Out<Handle<Message>>,
+        status: StatusOut,
+    ) -> Result {
+        message.set(claim(Test, source, tag, comm, status)?);
+        flag.set((message.get() != MPI_MESSAGE_NULL).into());
+        Ok(())
+    }
+);
+
+export_counted!(
+    fn MPI_Mrecv(
+        buf: BufferMut,
+        count: Count,
+        datatype: Handle<Type>,
+        message: Out<Handle<Message>>,
+        status: StatusOut,
+    ) -> Result {
+        let request = start_receive(&datatype.buffer(buf, count)?, message)?;
+        request::wait(&request.into(), status.one())
+    }
+
+    fn MPI_Imrecv(
+        buf: BufferMut,
+        count: Count,
+        datatype: Handle<Type>,
+        message: Out<Handle<Message>>,
+        request: Out<Handle<Request>>,
+    ) -> Result {
+        request.set(start_receive(&datatype.buffer(buf, count)?, message)?);
+        Ok(())
+    }
+);

@@ -1,0 +1,121 @@
+//! Finding out whether a request is over, and collecting its result.
+
+use std::cell::Cell;
+
+use ringbell_transport::{self as transport, Engine};
+
+use super::{Extra, MPI_REQUEST_NULL, Patience, REQUESTS, Request, Role, SENT};
+use crate::abi::*;
+use crate::errhandler::Recipient;
+use crate::error::Result;
+use crate::job;
+use crate::status::{Report, Status};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stage {
+    /// The null request, or a persistent one at rest.
+    Idle,
+    Pending,
+    Done,
+}
+
+/// The engine and the table of requests, both locked.
+pub(super) struct Requests<'a> {
+    engine: &'a mut Engine,
+    slots: &'a mut Slots<Request>,
+}
+
+impl Requests<'_> {
+    /// As [`Patience::attempt`].
+    #[inline(always)]
+    pub(super) fn attempt<T>(
+        patience: Patience,
+        mut ready: impl FnMut(&mut Requests) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        patience.attempt(&job::running()?.endpoint, |engine| {
+            let slots = &mut *REQUESTS.lock();
+            ready(&mut Requests { engine, slots })
+        })
+    }
+
+    /// With `Patience::Wait`, the caller cannot go on without this very request, so a receive
+    /// from a rank that has finalised fails now.
+    #[inline(always)]
+    pub(super) fn stage(&mut self, handle: Handle<Request>, patience: Patience) -> Result<Stage> {
+        if handle == SENT {
+            return Ok(Stage::Done);
+        }
+        if handle == MPI_REQUEST_NULL {
+            return Ok(Stage::Idle);
+        }
+        let request = self.slots.get(handle)?;
+        let Some(active) = &request.active else {
+            return Ok(Stage::Idle);
+        };
+        let done = match patience {
+            Patience::Wait => self.engine.is_settled(active),
+            Patience::Test => self.engine.is_done(active),
+        };
+        let done = done && (request.send_half()).is_none_or(|send| self.engine.is_done(send));
+        Ok(if done { Stage::Done } else { Stage::Pending })
+    }
+
+    /// Is it a receive from a rank that has finalised?
+    pub(super) fn is_forsaken(&mut self, handle: Handle<Request>) -> bool {
+        let active = (self.slots.get(handle).ok()).and_then(|request| request.active.as_ref());
+        active.is_some_and(|active| self.engine.is_forsaken(active))
+    }
+
+    /// Reports on a request that is not pending, and frees it or puts it to rest.
+    #[inline(always)]
+    pub(super) fn collect(&mut self, handle: &Cell<Handle<Request>>, report: Report) -> Result {
+        if handle.get().is_predefined() {
+            handle.set(MPI_REQUEST_NULL);
+            report.set(|| Status::EMPTY);
+            return Ok(());
+        }
+        let request = self.slots.get(handle.get())?;
+        let Some(active) = request.active.take() else {
+            report.set(|| Status::EMPTY);
+            return Ok(());
+        };
+        let mut outcome = self.engine.take(active);
+        if request.is_persistent() {
+            return request.report(outcome, report);
+        }
+        let mut request = self.slots.remove(handle.replace(MPI_REQUEST_NULL))?;
+        if let Some(Extra::Send(send, _)) = request.extra.take().map(|extra| *extra) {
+            outcome = self.engine.take(send).and(outcome);
+        }
+        request.report(outcome, report)
+    }
+
+    /// Reports on a request that is not pending, and leaves it as it is.
+    pub(super) fn inspect(&mut self, handle: Handle<Request>, report: Report) -> Result {
+        report.set(|| Status::EMPTY);
+        if handle.is_predefined() {
+            return Ok(());
+        }
+        let request = self.slots.get(handle)?;
+        match (request.active.as_ref()).and_then(|active| self.engine.peek(active)) {
+            Some(outcome) => request.report(outcome.clone(), report),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Request {
+    #[inline(always)]
+    fn report(&self, outcome: transport::Result<transport::Status>, report: Report) -> Result {
+        let result = if self.role == Role::Receive {
+            report.received(&self.comm, outcome)
+        } else {
+            report.set(|| match self.role {
+                Role::NullReceive => Status::NO_PROC,
+                _ => Status::EMPTY,
+            });
+            outcome.map(drop).map_err(Into::into)
+        };
+        result.map_err(|error| error.sent_to(Recipient::of(&self.comm)))
+    }
+}

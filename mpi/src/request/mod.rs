@@ -1,0 +1,197 @@
+//! Requests: their handles, and starting, cancelling and freeing them.
+//!
+//! The table's lock may be taken inside the engine's, never the other way round.
+
+mod completion;
+mod patience;
+mod wait;
+
+use ringbell_transport::{self as transport, BiasedLock};
+
+use crate::abi::*;
+use crate::comm::Comm;
+use crate::errhandler::Recipient;
+use crate::error::{Result, fail};
+use crate::job;
+pub(crate) use patience::Patience;
+pub(crate) use wait::wait;
+
+constants! { Handle<Request> as Handle::from_bits: MPI_REQUEST_NULL = 0x180 }
+
+/// Stands for every send that was over when it started, so that those need no entry.
+const SENT: Handle<Request> = Handle::from_bits(0x181);
+
+static REQUESTS: BiasedLock<Slots<Request>> = BiasedLock::new(Slots::new());
+
+pub(crate) struct Request {
+    /// Also keeps the communicator's context from being reused.
+    comm: Ref<Comm>,
+    role: Role,
+    /// None while a persistent request is at rest.
+    active: Option<transport::Request>,
+    extra: Option<Box<Extra>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    Send,
+    Receive,
+    /// A receive from `MPI_PROC_NULL`.
+    NullReceive,
+    Collective,
+}
+
+enum Extra {
+    /// Starts a persistent request.
+    Restart(Box<dyn Fn() -> Result<transport::Request> + Send>),
+    /// The sending half of a send-receive, and the copy that it sends, if any.
+    Send(transport::Request, Vec<u8>),
+}
+
+impl Kind for Request {
+    const NAME: &str = "MPI_Request";
+    const CLASS: c_int = MPI_ERR_REQUEST;
+    const NULL: Handle<Self> = MPI_REQUEST_NULL;
+}
+
+impl Request {
+    #[inline(always)]
+    fn register(
+        comm: Ref<Comm>,
+        role: Role,
+        active: Option<transport::Request>,
+        extra: Option<Extra>,
+    ) -> Handle<Self> {
+        let extra = extra.map(Box::new);
+        REQUESTS.lock().insert(Self {
+            comm,
+            role,
+            active,
+            extra,
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn started(comm: Ref<Comm>, role: Role, active: transport::Request) -> Handle<Self> {
+        if role == Role::Send && active.is_immediate() {
+            return SENT;
+        }
+        Self::register(comm, role, Some(active), None)
+    }
+
+    /// One request for a receive and a send. `copy` lives until the send is over.
+    pub(crate) fn exchange(
+        comm: Ref<Comm>,
+        role: Role,
+        (send, receive): (transport::Request, transport::Request),
+        copy: Vec<u8>,
+    ) -> Handle<Self> {
+        Self::register(comm, role, Some(receive), Some(Extra::Send(send, copy)))
+    }
+
+    pub(crate) fn persistent(
+        comm: Ref<Comm>,
+        role: Role,
+        start: impl Fn() -> Result<transport::Request> + Send + 'static,
+    ) -> Handle<Self> {
+        Self::register(comm, role, None, Some(Extra::Restart(Box::new(start))))
+    }
+
+    fn is_persistent(&self) -> bool {
+        matches!(self.extra.as_deref(), Some(Extra::Restart(_)))
+    }
+
+    fn send_half(&self) -> Option<&transport::Request> {
+        match self.extra.as_deref()? {
+            Extra::Send(send, _) => Some(send),
+            Extra::Restart(_) => None,
+        }
+    }
+
+    fn misused<T>(&self, message: &'static str) -> Result<T> {
+        let refusal: Result<T> = fail!(MPI_ERR_REQUEST, "{message}");
+        refusal.map_err(|error| error.sent_to(Recipient::of(&self.comm)))
+    }
+}
+
+fn start(handle: Handle<Request>) -> Result {
+    // Starting locks the engine, so the starter leaves the table meanwhile.
+    let extra = {
+        let mut requests = REQUESTS.lock();
+        let request = requests.get(handle)?;
+        if !request.is_persistent() || request.active.is_some() {
+            return request.misused(
+                "the request is active or not persistent; start one from a ..._init call, and wait for it before starting it again",
+            );
+        }
+        request.extra.take()
+    };
+    let Some(Extra::Restart(restart)) = extra.as_deref() else {
+        unreachable!("it is persistent");
+    };
+    let started = restart();
+    let mut requests = REQUESTS.lock();
+    let request = requests.get(handle)?;
+    request.extra = extra;
+    request.active = Some(started.map_err(|error| error.sent_to(Recipient::of(&request.comm)))?);
+    Ok(())
+}
+
+fn cancel(handle: Handle<Request>) -> Result {
+    let mut engine = job::running()?.endpoint.lock();
+    let mut requests = REQUESTS.lock();
+    let request = requests.get(handle)?;
+    match (&request.active, request.role) {
+        (None, _) => request.misused("the request is not active; cancel it after MPI_Start"),
+        (_, Role::Collective) => request.misused("a collective cannot be cancelled; wait for it"),
+        (Some(receive), Role::Receive) => {
+            engine.cancel(receive);
+            Ok(())
+        }
+        // The standard lets a cancellation fail, and the operation end as usual.
+        _ => Ok(()),
+    }
+}
+
+/// An operation that is under way goes on alone.
+fn free(handle: Handle<Request>) -> Result {
+    let endpoint = &job::running()?.endpoint;
+    let Request {
+        comm,
+        active,
+        extra,
+        ..
+    } = REQUESTS.lock().remove(handle)?;
+    if let Some(active) = active {
+        endpoint.lock().detach(active, Some(Box::new(comm)));
+    }
+    if let Some(Extra::Send(send, copy)) = extra.map(|extra| *extra) {
+        endpoint.lock().detach(send, Some(Box::new(copy)));
+    }
+    Ok(())
+}
+
+export!(
+    fn MPI_Start(request: Out<Handle<Request>>) -> Result {
+        start(request.get())
+    }
+
+    fn MPI_Startall(count: c_int, requests: ArrayMut<Handle<Request>>) -> Result {
+        (requests.slice(count.count()?)?.iter()).try_for_each(|request| start(request.get()))
+    }
+
+    fn MPI_Cancel(request: Out<Handle<Request>>) -> Result {
+        if request.get() == SENT {
+            return Ok(());
+        }
+        cancel(request.get())
+    }
+
+    fn MPI_Request_free(request: Out<Handle<Request>>) -> Result {
+        if request.get() != SENT {
+            free(request.get())?;
+        }
+        request.set(MPI_REQUEST_NULL);
+        Ok(())
+    }
+);

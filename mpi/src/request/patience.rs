@@ -1,0 +1,36 @@
+//! The one difference between a wait and a test, or a probe and its immediate form.
+
+use ringbell_transport::{Endpoint, Engine};
+
+use crate::error::Result;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Patience {
+    Wait,
+    Test,
+}
+
+impl Patience {
+    /// Makes progress until `ready` gives something, or for a test, once.
+    #[inline(always)]
+    pub(crate) fn attempt<T>(
+        self,
+        endpoint: &Endpoint,
+        mut ready: impl FnMut(&mut Engine) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        if self == Self::Wait {
+            return endpoint
+                .wait_until(|engine| ready(engine).transpose())
+                .map(Some);
+        }
+        let mut engine = endpoint.lock();
+        let busy = engine.progress();
+        let found = ready(&mut engine)?;
+        drop(engine);
+        // Programs test in a loop, and the rank that they await may need this core.
+        if found.is_none() && !busy && endpoint.crowded() {
+            std::thread::yield_now();
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,256 @@
+//! Waits and tests: for one request, and for any, some or all of a list.
+
+use std::cell::Cell;
+
+use super::Patience::{self, Test, Wait};
+use super::Request;
+use super::completion::{Requests, Stage};
+use crate::abi::*;
+use crate::errhandler::Recipient;
+use crate::error::{Error, Result};
+use crate::status::{Report, Status, StatusOut};
+
+type List<'a> = &'a [Cell<Handle<Request>>];
+
+/// The first failure among the requests that one call completes.
+#[derive(Default)]
+struct Failure(Option<Error>);
+
+impl Failure {
+    /// Puts a request's result in its status. A fatal one ends the call, lest it wait for others.
+    #[inline(always)]
+    fn note(&mut self, result: Result, report: Report) -> Result {
+        report.set_error(result.as_ref().map_or_else(Error::class, |()| MPI_SUCCESS));
+        match result {
+            Ok(()) => {}
+            Err(error) if error.recipient().is_none_or(Recipient::aborts) => return Err(error),
+            Err(error) => drop(self.0.get_or_insert(error)),
+        }
+        Ok(())
+    }
+
+    fn raise(self) -> Result {
+        (self.0).map_or(Ok(()), |error| Err(error.with_class(MPI_ERR_IN_STATUS)))
+    }
+}
+
+/// Gives what the request ended with, if it has ended.
+#[inline(always)]
+fn one(
+    patience: Patience,
+    handle: &Cell<Handle<Request>>,
+    report: Report,
+) -> Result<Option<Result>> {
+    Requests::attempt(patience, |requests| {
+        let over = requests.stage(handle.get(), patience)? != Stage::Pending;
+        Ok(over.then(|| requests.collect(handle, report)))
+    })
+}
+
+pub(crate) fn wait(handle: &Cell<Handle<Request>>, report: Report) -> Result {
+    one(Wait, handle, report)?.unwrap_or(Ok(()))
+}
+
+/// A wait collects the requests in order, and never looks at one again, so it takes linear time.
+/// A test collects all or none.
+#[inline(always)]
+fn all(patience: Patience, list: List, statuses: StatusOut) -> Result<Option<Result>> {
+    let (mut next, mut failure) = (0, Failure::default());
+    let over = Requests::attempt(patience, |requests| {
+        if patience == Test {
+            for handle in list {
+                if requests.stage(handle.get(), Test)? == Stage::Pending {
+                    return Ok(None);
+                }
+            }
+        }
+        while let Some(handle) = list.get(next) {
+            if requests.stage(handle.get(), patience)? == Stage::Pending {
+                return Ok(None);
+            }
+            let report = statuses.at(next);
+            failure.note(requests.collect(handle, report), report)?;
+            next += 1;
+        }
+        Ok(Some(()))
+    })?;
+    Ok(over.map(|()| failure.raise()))
+}
+
+/// Calls `found` with the index of each request that is done, for at most `limit` of them.
+/// Gives how many, which is 0 only if all are idle.
+fn done_among(
+    patience: Patience,
+    list: List,
+    limit: usize,
+    mut found: impl FnMut(&mut Requests, usize) -> Result,
+) -> Result<Option<usize>> {
+    Requests::attempt(patience, |requests| {
+        let (mut done, mut pending, mut hopeless) = (0, None, patience == Wait);
+        for (index, handle) in list.iter().enumerate() {
+            match requests.stage(handle.get(), Test)? {
+                Stage::Idle => {}
+                Stage::Pending => {
+                    pending = Some(handle.get());
+                    hopeless = hopeless && requests.is_forsaken(handle.get());
+                }
+                Stage::Done => {
+                    found(requests, index)?;
+                    done += 1;
+                    if done == limit {
+                        break;
+                    }
+                }
+            }
+        }
+        let (0, Some(pending)) = (done, pending) else {
+            return Ok(Some(done));
+        };
+        if hopeless {
+            // It fails now, and the next turn finds it.
+            requests.stage(pending, Wait)?;
+        }
+        Ok(None)
+    })
+}
+
+fn any(
+    patience: Patience,
+    list: List,
+    index: Out<c_int>,
+    report: Report,
+) -> Result<Option<Result>> {
+    let mut result = Ok(());
+    index.set(MPI_UNDEFINED);
+    let done = done_among(patience, list, 1, |requests, found| {
+        index.set(narrow(found));
+        result = requests.collect(&list[found], report);
+        Ok(())
+    })?;
+    if done == Some(0) {
+        report.set(|| Status::EMPTY);
+    }
+    Ok(done.map(|_| result))
+}
+
+fn some(
+    patience: Patience,
+    list: List,
+    outcount: Out<c_int>,
+    indices: ArrayMut<c_int>,
+    statuses: StatusOut,
+) -> Result {
+    let mut places = indices.slice(list.len())?.iter().enumerate();
+    let mut failure = Failure::default();
+    let done = done_among(patience, list, list.len(), |requests, found| {
+        let (place, index) = places.next().expect("each request has a place");
+        index.set(narrow(found));
+        let report = statuses.at(place);
+        failure.note(requests.collect(&list[found], report), report)
+    })?;
+    outcount.set(match done {
+        None => 0,
+        Some(0) => MPI_UNDEFINED,
+        Some(done) => narrow(done),
+    });
+    failure.raise()
+}
+
+/// Says in `flag` whether an attempt found something, and gives that.
+fn flagged(flag: Out<c_int>, found: Option<Result>) -> Result {
+    flag.set(found.is_some().into());
+    found.unwrap_or(Ok(()))
+}
+
+export!(
+    fn MPI_Wait(request: Out<Handle<Request>>, status: StatusOut) -> Result {
+        wait(request.cell(), status.one())
+    }
+
+    fn MPI_Test(request: Out<Handle<Request>>, flag: Out<c_int>, status: StatusOut) -> Result {
+        flagged(flag, one(Test, request.cell(), status.one())?)
+    }
+
+    fn MPI_Waitall(
+        count: c_int,
+        requests: ArrayMut<Handle<Request>>,
+        statuses: StatusOut,
+    ) -> Result {
+        all(Wait, requests.slice(count.count()?)?, statuses)?.unwrap_or(Ok(()))
+    }
+
+    fn MPI_Testall(
+        count: c_int,
+        requests: ArrayMut<Handle<Request>>,
+        flag: Out<c_int>,
+        statuses: StatusOut,
+    ) -> Result {
+        flagged(flag, all(Test, requests.slice(count.count()?)?, statuses)?)
+    }
+
+    fn MPI_Waitany(
+        count: c_int,
+        requests: ArrayMut<Handle<Request>>,
+        index: Out<c_int>,
+        status: StatusOut,
+    ) -> Result {
+        any(Wait, requests.slice(count.count()?)?, index, status.one())?.unwrap_or(Ok(()))
+    }
+
+    fn MPI_Testany(
+        count: c_int,
+        requests: ArrayMut<Handle<Request>>,
+        index: Out<c_int>,
+        flag: Out<c_int>,
+        status: StatusOut,
+    ) -> Result {
+        flagged(
+            flag,
+            any(Test, requests.slice(count.count()?)?, index, status.one())?,
+        )
+    }
+
+    fn MPI_Waitsome(
+        incount: c_int,
+        requests: ArrayMut<Handle<Request>>,
+        outcount: Out<c_int>,
+        indices: ArrayMut<c_int>,
+        statuses: StatusOut,
+    ) -> Result {
+        some(
+            Wait,
+            requests.slice(incount.count()?)?,
+            outcount,
+            indices,
+            statuses,
+        )
+    }
+
+    fn MPI_Testsome(
+        incount: c_int,
+        requests: ArrayMut<Handle<Request>>,
+        outcount: Out<c_int>,
+        indices: ArrayMut<c_int>,
+        statuses: StatusOut,
+    ) -> Result {
+        some(
+            Test,
+            requests.slice(incount.count()?)?,
+            outcount,
+            indices,
+            statuses,
+        )
+    }
+
+    fn MPI_Request_get_status(
+        request: Handle<Request>,
+        flag: Out<c_int>,
+        status: StatusOut,
+    ) -> Result {
+        let found = Requests::attempt(Test, |requests| {
+            let over = requests.stage(request, Test)? != Stage::Pending;
+            Ok(over.then(|| requests.inspect(request, status.one())))
+        })?;
+        flagged(flag, found)
+    }
+);
