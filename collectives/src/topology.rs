@@ -1,6 +1,7 @@
-//! Who is whose neighbour: Cartesian grids and distributed graphs. Nothing here communicates.
+//! Who is whose neighbour: Cartesian grids and distributed graphs.
 
 mod balance;
+mod edges;
 mod graph;
 mod grid;
 
