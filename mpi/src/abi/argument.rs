@@ -166,6 +166,10 @@ unsafe fn items<'a, T>(start: *const T, len: usize) -> Result<&'a [T]> {
 }
 
 impl<T> Array<T> {
+    pub(crate) fn address(&self) -> usize {
+        self.0.addr()
+    }
+
     pub(crate) fn slice(&self, len: usize) -> Result<&[T]> {
         // SAFETY: the caller's promise.
         unsafe { items(self.0, len) }
@@ -185,6 +189,10 @@ impl<T> Array<T> {
 }
 
 impl<T> ArrayMut<T> {
+    pub(crate) fn address(&self) -> usize {
+        self.0.addr()
+    }
+
     pub(crate) fn slice(&self, len: usize) -> Result<&[Cell<T>]> {
         // SAFETY: the caller's promise; a `Cell<T>` is laid out as a `T`.
         unsafe { items(self.0.cast_const().cast(), len) }

@@ -1,0 +1,240 @@
+//! Groups, and the communicators made from them.
+
+use std::ops::Deref;
+use std::sync::LazyLock;
+
+use ringbell_collectives::{self as collectives, GroupError, RankRange, Similarity};
+
+use crate::abi::*;
+use crate::comm::Comm;
+use crate::error::{Error, Result};
+use crate::job;
+
+constants! { Handle<Group> as Handle::from_bits:
+    MPI_GROUP_NULL = 0x108,
+    MPI_GROUP_EMPTY = 0x109,
+}
+
+pub(crate) struct Group(collectives::Group);
+
+impl Kind for Group {
+    const NAME: &str = "MPI_Group";
+    const CLASS: c_int = MPI_ERR_GROUP;
+    const NULL: Handle<Self> = MPI_GROUP_NULL;
+}
+
+impl Object for Group {
+    fn table() -> &'static Table<Self> {
+        static TABLE: Table<Group> = Table::new();
+        &TABLE
+    }
+
+    fn predefined(handle: Handle<Self>) -> Result<&'static Self> {
+        static EMPTY: LazyLock<Group> = LazyLock::new(|| Group(collectives::Group::empty()));
+        if handle == MPI_GROUP_EMPTY {
+            Ok(&EMPTY)
+        } else {
+            Err(handle.invalid())
+        }
+    }
+}
+
+impl Deref for Group {
+    type Target = collectives::Group;
+
+    fn deref(&self) -> &collectives::Group {
+        &self.0
+    }
+}
+
+impl From<GroupError> for Error {
+    #[cold]
+    fn from(error: GroupError) -> Self {
+        let class = match error {
+            GroupError::Rank { .. } | GroupError::Repeated { .. } => MPI_ERR_RANK,
+            _ => MPI_ERR_ARG,
+        };
+        Self::new(class, error)
+    }
+}
+
+/// Programs compare results with `MPI_GROUP_EMPTY`.
+fn handle_of(group: collectives::Group) -> Handle<Group> {
+    if group.is_empty() {
+        MPI_GROUP_EMPTY
+    } else {
+        Handle::new(Group(group))
+    }
+}
+
+pub(crate) fn rank(rank: c_int) -> Result<usize> {
+    rank.unsigned(MPI_ERR_RANK, "rank")
+}
+
+pub(crate) fn ranks(n: c_int, ranks: Array<c_int>) -> Result<Vec<usize>> {
+    ranks.map(n.unsigned(MPI_ERR_ARG, "number of ranks")?, rank)
+}
+
+fn rank_ranges(n: c_int, ranges: ArrayMut<[c_int; 3]>) -> Result<Vec<RankRange>> {
+    let ranges = ranges.slice(n.unsigned(MPI_ERR_ARG, "number of ranges")?)?;
+    let range = |[first, last, stride]: [c_int; 3]| {
+        Ok(RankRange {
+            first: rank(first)?,
+            last: rank(last)?,
+            stride: stride.signed(),
+        })
+    };
+    ranges.iter().map(|cell| range(cell.get())).collect()
+}
+
+export!(
+    fn MPI_Comm_group(comm: Handle<Comm>, group: Out<Handle<Group>>) -> Result {
+        group.set(handle_of(comm.get()?.group().clone()));
+        Ok(())
+    }
+
+    fn MPI_Comm_create(
+        comm: Handle<Comm>,
+        group: Handle<Group>,
+        newcomm: Out<Handle<Comm>>,
+    ) -> Result {
+        let (comm, group) = (comm.get()?, group.get()?);
+        newcomm.set(comm.child(comm.create(&group)?));
+        Ok(())
+    }
+
+    fn MPI_Comm_create_group(
+        comm: Handle<Comm>,
+        group: Handle<Group>,
+        tag: c_int,
+        newcomm: Out<Handle<Comm>>,
+    ) -> Result {
+        let (comm, group) = (comm.get()?, group.get()?);
+        tag.unsigned(MPI_ERR_TAG, "tag")?;
+        newcomm.set(comm.child(comm.create_group(&group, tag)?));
+        Ok(())
+    }
+
+    fn MPI_Group_size(group: Handle<Group>, size: Out<c_int>) -> Result {
+        size.set(narrow(group.get()?.size()));
+        Ok(())
+    }
+
+    fn MPI_Group_rank(group: Handle<Group>, rank: Out<c_int>) -> Result {
+        let found = group.get()?.rank_of(job::running()?.endpoint.rank());
+        rank.set(found.map_or(MPI_UNDEFINED, narrow));
+        Ok(())
+    }
+
+    fn MPI_Group_translate_ranks(
+        group1: Handle<Group>,
+        n: c_int,
+        ranks1: Array<c_int>,
+        group2: Handle<Group>,
+        ranks2: ArrayMut<c_int>,
+    ) -> Result {
+        let (from, to) = (group1.get()?, group2.get()?);
+        let translate = |member| match member {
+            MPI_PROC_NULL => Ok(MPI_PROC_NULL),
+            _ => Ok(from
+                .translate(rank(member)?, &to)?
+                .map_or(MPI_UNDEFINED, narrow)),
+        };
+        let translated: Vec<_> =
+            ranks1.map(n.unsigned(MPI_ERR_ARG, "number of ranks")?, translate)?;
+        ranks2.fill(translated.into_iter())
+    }
+
+    fn MPI_Group_compare(
+        group1: Handle<Group>,
+        group2: Handle<Group>,
+        result: Out<c_int>,
+    ) -> Result {
+        result.set(match group1.get()?.compare(&*group2.get()?) {
+            Similarity::Identical => MPI_IDENT,
+            Similarity::Similar => MPI_SIMILAR,
+            Similarity::Unequal => MPI_UNEQUAL,
+        });
+        Ok(())
+    }
+
+    fn MPI_Group_union(
+        group1: Handle<Group>,
+        group2: Handle<Group>,
+        newgroup: Out<Handle<Group>>,
+    ) -> Result {
+        newgroup.set(handle_of(group1.get()?.union(&*group2.get()?)));
+        Ok(())
+    }
+
+    fn MPI_Group_intersection(
+        group1: Handle<Group>,
+        group2: Handle<Group>,
+        newgroup: Out<Handle<Group>>,
+    ) -> Result {
+        newgroup.set(handle_of(group1.get()?.intersection(&*group2.get()?)));
+        Ok(())
+    }
+
+    fn MPI_Group_difference(
+        group1: Handle<Group>,
+        group2: Handle<Group>,
+        newgroup: Out<Handle<Group>>,
+    ) -> Result {
+        newgroup.set(handle_of(group1.get()?.difference(&*group2.get()?)));
+        Ok(())
+    }
+
+    fn MPI_Group_incl(
+        group: Handle<Group>,
+        n: c_int,
+        members: Array<c_int>,
+        newgroup: Out<Handle<Group>>,
+    ) -> Result {
+        newgroup.set(handle_of(group.get()?.include(&ranks(n, members)?)?));
+        Ok(())
+    }
+
+    fn MPI_Group_excl(
+        group: Handle<Group>,
+        n: c_int,
+        members: Array<c_int>,
+        newgroup: Out<Handle<Group>>,
+    ) -> Result {
+        newgroup.set(handle_of(group.get()?.exclude(&ranks(n, members)?)?));
+        Ok(())
+    }
+
+    fn MPI_Group_range_incl(
+        group: Handle<Group>,
+        n: c_int,
+        ranges: ArrayMut<[c_int; 3]>,
+        newgroup: Out<Handle<Group>>,
+    ) -> Result {
+        newgroup.set(handle_of(
+            group.get()?.include_ranges(&rank_ranges(n, ranges)?)?,
+        ));
+        Ok(())
+    }
+
+    fn MPI_Group_range_excl(
+        group: Handle<Group>,
+        n: c_int,
+        ranges: ArrayMut<[c_int; 3]>,
+        newgroup: Out<Handle<Group>>,
+    ) -> Result {
+        newgroup.set(handle_of(
+            group.get()?.exclude_ranges(&rank_ranges(n, ranges)?)?,
+        ));
+        Ok(())
+    }
+
+    fn MPI_Group_free(group: Out<Handle<Group>>) -> Result {
+        // Constructors give this handle, and programs free whatever they were given.
+        if group.get() == MPI_GROUP_EMPTY {
+            group.set(MPI_GROUP_NULL);
+            return Ok(());
+        }
+        group.free()
+    }
+);
