@@ -1,1 +1,63 @@
 //! Message passing for cluster jobs over InfiniBand, RoCE and shared memory.
+//!
+//! ```
+//! use ringbell::op::Sum;
+//!
+//! fn main() -> ringbell::Result<()> {
+//!     let world = ringbell::init()?;
+//!     let (rank, size) = (world.rank(), world.size());
+//!
+//!     let mut left = [0];
+//!     world.send_recv(&[rank], (rank + 1) % size, &mut left, (rank + size - 1) % size, 0)?;
+//!
+//!     let mut total = [1];
+//!     world.allreduce(&mut total, Sum)?;
+//!     assert_eq!(total, [size]);
+//!     Ok(())
+//! }
+//! ```
+//!
+//! `ringbell run -n 4 PROGRAM` starts four ranks. With no launcher, a program is a job of one.
+//! The [`guide`] walks through the rest, and [`Communicator`] has every call.
+
+mod address;
+mod buffer;
+mod communicator;
+mod error;
+mod halo;
+pub mod op;
+mod operation;
+mod persistent;
+mod request;
+mod scope;
+mod status;
+pub mod testing;
+mod ticket;
+
+#[doc = include_str!("../../docs/guide.md")]
+pub mod guide {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../tests/refused.md")]
+mod refused {}
+
+pub use address::{Any, Destination, Origin, Tags};
+pub use buffer::{Blocks, Borrowed, Buffer, InPlace, Owned, Source, Target, View};
+pub use communicator::{Communicator, Message, init};
+pub use error::{Error, ErrorKind, Failed, Result};
+pub use halo::Halo;
+pub use operation::Operation;
+pub use persistent::Persistent;
+pub use request::Request;
+pub use scope::{Pending, Scope};
+pub use status::Status;
+
+pub use ringbell_collectives::{
+    Algorithm, CacheCount, CacheCounts, Graph, Grid, Group, GroupCacheStats, GroupError, Likeness,
+    RankRange, Similarity, TopologyError,
+};
+pub use ringbell_transport::Counters;
+pub use ringbell_typecache::{
+    Complex, Datatype, Element, Error as LayoutError, Located, Order, Plain, bf16,
+    cache as layout_cache, f16,
+};

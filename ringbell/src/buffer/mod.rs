@@ -1,0 +1,120 @@
+//! What can be sent and received, and for how long its memory stays put.
+
+mod allocated;
+#[cfg(feature = "ndarray")]
+mod arrays;
+mod blocks;
+mod place;
+mod slices;
+mod view;
+
+pub use allocated::Buffer;
+pub use blocks::Blocks;
+pub(crate) use blocks::Division;
+pub(crate) use place::{Place, Read, Sealed, Write};
+pub use view::View;
+
+use crate::{Plain, Result};
+
+/// Items of type `T` that can be sent.
+///
+/// These are `[T]`, `[T; N]`, `Vec<T>`, [`Buffer<T>`], a [`View`] of one of them, and references to
+/// all of these. With the feature `ndarray`, so are its `Array`, `ArrayView` and `ArrayViewMut`.
+/// Collective operations also take [`Blocks`] and [`InPlace`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be sent",
+    note = "send a slice, array or `Vec` of numbers or of `#[derive(Datatype)]` structs",
+    note = "`send_value` takes any serde type"
+)]
+pub trait Source<T: Plain>: Read<T> {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Plain, S: Read<T> + ?Sized> Source<T> for S {}
+
+/// Room for items of type `T` to be received: any [`Source`] that may be written to.
+///
+/// A receive never changes a `Vec`'s length. [`Status::count`](crate::Status::count) tells how many
+/// items came.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be received into",
+    note = "receive into a mutable slice, array or `Vec` of numbers or of `#[derive(Datatype)]` structs",
+    note = "`recv_value` takes any serde type"
+)]
+pub trait Target<T: Plain>: Source<T> + Write<T> {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Plain, S: Write<T> + ?Sized> Target<T> for S {}
+
+/// Buffers that live elsewhere: references, and views, blocks and pairs of them.
+///
+/// An operation on these is [run](crate::Communicator::run), or started in a
+/// [scope](crate::Communicator::scope).
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not made of borrowed buffers",
+    note = "pass references, or give owned buffers to `Communicator::start`"
+)]
+pub trait Borrowed: Sealed {}
+
+/// Buffers that own memory on the heap: `Vec`, [`Buffer`], ndarray's `Array`, and views, blocks and
+/// pairs of them.
+///
+/// An operation on these can be [started](crate::Communicator::start) or made
+/// [persistent](crate::Communicator::persist).
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not made of owned buffers",
+    note = "pass a `Vec` or a `Buffer`, or start the operation in a `Communicator::scope`"
+)]
+pub trait Owned: Sealed + Send + 'static {
+    /// Access to the items that cannot move or free them: `&mut [T]`, or a pair of those.
+    type Items<'a>;
+
+    #[doc(hidden)]
+    fn items(&mut self) -> Self::Items<'_>;
+}
+
+/// Stands for the send buffer of a collective operation whose input is in its receive buffer, or
+/// for the receive buffer of a scatter's root.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct InPlace;
+
+impl<T: Plain> Read<T> for InPlace {
+    #[inline]
+    fn place(&self) -> Result<Option<Place>> {
+        Ok(None)
+    }
+}
+
+impl<T: Plain> Write<T> for InPlace {
+    #[inline]
+    fn place_mut(&mut self) -> Result<Option<Place>> {
+        Ok(None)
+    }
+}
+
+impl Sealed for InPlace {}
+impl Borrowed for InPlace {}
+impl Owned for InPlace {
+    type Items<'a> = InPlace;
+
+    fn items(&mut self) -> InPlace {
+        InPlace
+    }
+}
+
+impl Sealed for () {}
+impl Borrowed for () {}
+impl Owned for () {
+    type Items<'a> = ();
+
+    fn items(&mut self) {}
+}
+
+impl<S: Sealed, R: Sealed> Sealed for (S, R) {}
+impl<S: Borrowed, R: Borrowed> Borrowed for (S, R) {}
+impl<S: Owned, R: Owned> Owned for (S, R) {
+    type Items<'a> = (S::Items<'a>, R::Items<'a>);
+
+    fn items(&mut self) -> Self::Items<'_> {
+        (self.0.items(), self.1.items())
+    }
+}

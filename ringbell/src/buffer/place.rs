@@ -1,0 +1,90 @@
+//! How a buffer tells where its data is. Users cannot name these traits, so every implementation is
+//! in this folder, and the crate's `unsafe` code relies on what they promise.
+
+use std::sync::Arc;
+
+use ringbell_typecache::RawBuffer;
+
+use super::Division;
+use crate::{Datatype, Error, ErrorKind, Plain, Result};
+
+/// `count` copies of `datatype` at `base`. They lie within their buffer and touch no padding. If
+/// they came from [`Write`], no two of their bytes coincide. The same holds for `blocks`.
+pub struct Place {
+    pub base: *mut u8,
+    pub count: usize,
+    pub datatype: Datatype,
+    /// False for a plain slice, whose `datatype` is that of its items.
+    pub laid_out: bool,
+    pub blocks: Option<Arc<Division>>,
+}
+
+impl Place {
+    #[inline]
+    pub fn of_slice<T: Plain>(start: *mut T, len: usize) -> Place {
+        Place {
+            base: start.cast(),
+            count: len,
+            datatype: T::datatype(),
+            laid_out: false,
+            blocks: None,
+        }
+    }
+
+    /// The start and length of the plain slice that `place` must be.
+    #[inline]
+    pub fn slice<T: Plain>(place: Option<&Place>) -> Result<(*mut T, usize)> {
+        match place {
+            Some(place) if !place.laid_out && place.blocks.is_none() => {
+                Ok((place.base.cast(), place.count))
+            }
+            _ => Err(Error::new(
+                ErrorKind::Buffer,
+                "a layout applies to a plain slice only: nest the datatypes, not the views",
+            )),
+        }
+    }
+
+    /// `place`, which must be the data of one message.
+    #[inline]
+    pub fn single(place: Option<&Place>) -> Result<&Place> {
+        let fault = match place {
+            Some(place) if place.blocks.is_none() => return Ok(place),
+            Some(_) => "this buffer has no block for each rank: pass it whole, not as `Blocks`",
+            None => "`InPlace` cannot stand for this buffer: pass the buffer itself",
+        };
+        Err(Error::new(ErrorKind::Buffer, fault))
+    }
+
+    #[inline]
+    pub fn raw(&self) -> Result<RawBuffer> {
+        Ok(RawBuffer::new(self.base, self.count, &self.datatype)?)
+    }
+}
+
+/// Memory that may be read for as long as the buffer is borrowed. If the buffer is `Owned` or
+/// `Borrowed`, that memory stays where it is when the buffer moves.
+pub trait Read<T: Plain> {
+    /// Whether it is `Blocks`.
+    const UNEVEN: bool = false;
+
+    /// `None` for `InPlace`.
+    fn place(&self) -> Result<Option<Place>>;
+
+    #[inline]
+    fn raw(&self) -> Result<RawBuffer> {
+        Place::single(self.place()?.as_ref())?.raw()
+    }
+}
+
+/// As [`Read`], for memory that may also be written.
+pub trait Write<T: Plain>: Read<T> {
+    fn place_mut(&mut self) -> Result<Option<Place>>;
+
+    #[inline]
+    fn raw_mut(&mut self) -> Result<RawBuffer> {
+        Place::single(self.place_mut()?.as_ref())?.raw()
+    }
+}
+
+pub trait Sealed {}

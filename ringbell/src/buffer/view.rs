@@ -1,0 +1,128 @@
+//! A slice seen through a layout.
+
+use ringbell_typecache::RawBuffer;
+
+use super::{Borrowed, Owned, Place, Read, Sealed, Write};
+use crate::{Datatype, LayoutError, Plain, Result};
+
+/// The items of a slice that a layout picks, as a buffer.
+///
+/// `S` is a reference to a slice, an array or a `Vec`, or an owner such as `Vec` or
+/// [`Buffer`](crate::Buffer). The operation that uses the view checks that the layout stays within
+/// the slice, touches no padding, and, to receive, does not overlap itself.
+///
+/// ```
+/// use ringbell::{Datatype, Plain, View};
+///
+/// let world = ringbell::init()?;
+/// let matrix = [1, 2, 3, 4, 5, 6];
+/// let column = Datatype::vector(2, 1, 3, &i32::datatype())?;
+/// let mut got = [0; 2];
+/// world.send_recv(&View::new(&matrix, &column).at(1), 0, &mut got, 0, 0)?;
+/// assert_eq!(got, [2, 5]);
+/// # Ok::<(), ringbell::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct View<S> {
+    storage: S,
+    layout: Datatype,
+    origin: usize,
+    count: usize,
+}
+
+impl<S> View<S> {
+    /// One copy of `layout`, whose displacements count from the first item of `storage`.
+    #[inline]
+    pub fn new(storage: S, layout: &Datatype) -> View<S> {
+        View {
+            storage,
+            layout: layout.clone(),
+            origin: 0,
+            count: 1,
+        }
+    }
+
+    /// Counts the displacements from the item at index `origin`.
+    #[inline]
+    pub fn at(self, origin: usize) -> View<S> {
+        View { origin, ..self }
+    }
+
+    /// Takes `count` copies of the layout, each one extent after the last.
+    #[inline]
+    pub fn repeat(self, count: usize) -> View<S> {
+        View { count, ..self }
+    }
+
+    /// Hands the storage back.
+    pub fn into_inner(self) -> S {
+        self.storage
+    }
+
+    fn checked_raw<T: Plain>(&self, storage: Option<&Place>) -> Result<RawBuffer> {
+        let (start, len) = Place::slice::<T>(storage)?;
+        Ok(RawBuffer::within(
+            start,
+            len,
+            self.origin,
+            self.count,
+            &self.layout,
+        )?)
+    }
+
+    fn checked_place<T: Plain>(&self, storage: Option<&Place>) -> Result<Place> {
+        self.checked_raw::<T>(storage)?;
+        let (start, _) = Place::slice::<T>(storage)?;
+        Ok(Place {
+            base: start.wrapping_add(self.origin).cast(),
+            count: self.count,
+            datatype: self.layout.clone(),
+            laid_out: true,
+            blocks: None,
+        })
+    }
+
+    fn refuse_overlap(&self) -> Result<()> {
+        if self.layout.overlaps_itself(self.count) {
+            return Err(LayoutError::Overlap.into());
+        }
+        Ok(())
+    }
+}
+
+impl<T: Plain, S: Read<T>> Read<T> for View<S> {
+    fn place(&self) -> Result<Option<Place>> {
+        self.checked_place::<T>(self.storage.place()?.as_ref())
+            .map(Some)
+    }
+
+    fn raw(&self) -> Result<RawBuffer> {
+        self.checked_raw::<T>(self.storage.place()?.as_ref())
+    }
+}
+
+impl<T: Plain, S: Write<T>> Write<T> for View<S> {
+    fn place_mut(&mut self) -> Result<Option<Place>> {
+        let storage = self.storage.place_mut()?;
+        let place = self.checked_place::<T>(storage.as_ref())?;
+        self.refuse_overlap()?;
+        Ok(Some(place))
+    }
+
+    fn raw_mut(&mut self) -> Result<RawBuffer> {
+        let storage = self.storage.place_mut()?;
+        let raw = self.checked_raw::<T>(storage.as_ref())?;
+        self.refuse_overlap()?;
+        Ok(raw)
+    }
+}
+
+impl<S> Sealed for View<S> {}
+impl<S: Borrowed> Borrowed for View<S> {}
+impl<S: Owned> Owned for View<S> {
+    type Items<'a> = S::Items<'a>;
+
+    fn items(&mut self) -> S::Items<'_> {
+        self.storage.items()
+    }
+}

@@ -1,0 +1,107 @@
+//! The everyday calls, which return when their buffers are free again.
+#![allow(unsafe_code)]
+
+use ringbell_transport::Mode;
+
+use crate::op::Reduction;
+use crate::{
+    Communicator, Destination, InPlace, Operation, Origin, Plain, Result, Source, Status, Tags,
+    Target,
+};
+
+impl Communicator {
+    /// Sends `data` to rank `to`, under a non-negative `tag`.
+    ///
+    /// This may wait until the receive is posted, as it does for long messages. Ranks that all send
+    /// before they receive need [`send_recv`](Self::send_recv) or a [`scope`](Self::scope).
+    #[inline]
+    pub fn send<T: Plain>(
+        &self,
+        data: &(impl Source<T> + ?Sized),
+        to: impl Destination,
+        tag: i32,
+    ) -> Result<()> {
+        let buffer = data.raw()?;
+        let Some(envelope) = self.envelope(to.to_rank(), tag)? else {
+            return Ok(());
+        };
+        // SAFETY: `data` is borrowed until the send is over.
+        Ok(unsafe { self.endpoint().send_raw(&buffer, envelope, Mode::Standard) }?)
+    }
+
+    /// Receives the first message that matches `from` and `tag`. It may be shorter than `buffer`.
+    ///
+    /// Messages from one rank do not overtake each other. They carry no type: the bytes sent fill
+    /// the buffer's items in order.
+    #[inline]
+    pub fn recv<T: Plain>(
+        &self,
+        buffer: &mut (impl Target<T> + ?Sized),
+        from: impl Origin,
+        tag: impl Tags,
+    ) -> Result<Status> {
+        let buffer = buffer.raw_mut()?;
+        let Some(pattern) = self.pattern(from.to_senders(), tag.to_tag())? else {
+            return Ok(Status::default());
+        };
+        // SAFETY: the buffer is borrowed mutably until the receive is over.
+        let status = unsafe { self.endpoint().recv_raw(&buffer, pattern) }?;
+        Ok(Status::of_receive(status, self))
+    }
+
+    /// Sends `data` and receives into `buffer` at once, so that ranks in a ring cannot deadlock.
+    /// With a bad argument, neither starts.
+    pub fn send_recv<T: Plain>(
+        &self,
+        data: &(impl Source<T> + ?Sized),
+        to: impl Destination,
+        buffer: &mut (impl Target<T> + ?Sized),
+        from: impl Origin,
+        tag: i32,
+    ) -> Result<Status> {
+        let (data, envelope) = (data.raw()?, self.envelope(to.to_rank(), tag)?);
+        let (buffer, pattern) = (
+            buffer.raw_mut()?,
+            self.pattern(from.to_senders(), Some(tag))?,
+        );
+        self.scope(|scope| {
+            // SAFETY: both buffers are borrowed for longer than the scope.
+            let (receive, send) = unsafe {
+                (
+                    scope.start_recv(&buffer, pattern)?,
+                    scope.start_send(&data, envelope)?,
+                )
+            };
+            scope.wait(send)?;
+            scope.wait(receive)
+        })
+    }
+
+    /// Returns once every rank has called it.
+    #[inline]
+    pub fn barrier(&self) -> Result<()> {
+        Ok(self.inner().barrier()?)
+    }
+
+    /// Copies rank `root`'s `data` into every other rank's.
+    #[inline]
+    pub fn broadcast<T: Plain>(
+        &self,
+        data: &mut (impl Target<T> + ?Sized),
+        root: usize,
+    ) -> Result<()> {
+        self.run(Operation::broadcast(data, root)).map(drop)
+    }
+
+    /// Combines all ranks' `data` item by item, and leaves the same bits in each.
+    ///
+    /// [`Operation`] has the other collective operations, and the other forms of these.
+    #[inline]
+    pub fn allreduce<T: Plain>(
+        &self,
+        data: &mut (impl Target<T> + ?Sized),
+        op: impl Reduction<T>,
+    ) -> Result<()> {
+        self.run(Operation::allreduce(InPlace, data, op)).map(drop)
+    }
+}

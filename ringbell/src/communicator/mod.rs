@@ -1,0 +1,95 @@
+//! The handle through which a rank talks, and the rank's life.
+
+mod blocking;
+mod derive;
+mod probe;
+mod value;
+
+use std::fmt;
+use std::sync::Arc;
+
+use ringbell_collectives as collectives;
+use ringbell_transport::Endpoint;
+
+pub use probe::Message;
+
+use crate::{Counters, Result};
+
+/// Joins the job, and returns the communicator of all its ranks.
+///
+/// A program started with no launcher is a job of one rank. A process joins once; tests use
+/// [`testing::run`](crate::testing::run). The rank finishes when the last of its communicators and
+/// requests is dropped.
+pub fn init() -> Result<Communicator> {
+    Communicator::world(Arc::new(Endpoint::join()?))
+}
+
+/// A group of ranks, and a space of messages that no other communicator sees.
+///
+/// Clones are cheap and are the same communicator. Any thread may call, but every rank must begin
+/// the collective operations of one communicator in the same order, so give each thread that needs
+/// them its own [`dup`](Self::dup).
+#[derive(Clone)]
+pub struct Communicator(collectives::Communicator);
+
+impl Communicator {
+    pub(crate) fn world(endpoint: Arc<Endpoint>) -> Result<Communicator> {
+        Ok(Communicator(collectives::Communicator::world(endpoint)?))
+    }
+
+    /// This rank's number, from 0.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.0.rank()
+    }
+
+    /// The number of ranks.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.size()
+    }
+
+    /// What this rank has done so far, on all of its communicators.
+    pub fn counters(&self) -> Counters {
+        self.endpoint().counters()
+    }
+
+    /// Delivers what this rank has sent and leaves the job, with no barrier. Later calls fail, on
+    /// every communicator.
+    ///
+    /// The last drop does the same. Call this to see the error, or before `process::exit`.
+    pub fn finish(&self) -> Result<()> {
+        Ok(self.endpoint().finish()?)
+    }
+
+    /// Ends every rank of the job. The launcher prints `reason` and exits with `status`.
+    pub fn abort(&self, status: i32, reason: &str) -> ! {
+        self.endpoint().abort(status, reason)
+    }
+
+    #[inline]
+    pub(crate) fn inner(&self) -> &collectives::Communicator {
+        &self.0
+    }
+
+    #[inline]
+    pub(crate) fn endpoint(&self) -> &Endpoint {
+        self.0.endpoint()
+    }
+
+    /// Ends a poll that found nothing: the caller may be spinning on the core that its peer needs.
+    pub(crate) fn give_way(&self) {
+        if self.endpoint().crowded() {
+            std::thread::yield_now();
+        }
+    }
+}
+
+impl fmt::Debug for Communicator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Communicator")
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,155 @@
+//! Looking at a message before receiving it.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::ptr::NonNull;
+
+use ringbell_transport::{self as transport, Engine, Pattern};
+use ringbell_typecache::RawBuffer;
+
+use crate::{Communicator, Origin, Plain, Result, Status, Tags, Target};
+
+/// Searches the messages that have arrived.
+type Look<T> = fn(&mut Engine, Pattern) -> Result<Option<T>, transport::Error>;
+
+impl Communicator {
+    /// Waits for a matching message and describes it, without receiving it.
+    ///
+    /// Another thread may receive it first; [`claim`](Self::claim) rules that out.
+    pub fn probe(&self, from: impl Origin, tag: impl Tags) -> Result<Status> {
+        let Some(pattern) = self.pattern(from.to_senders(), tag.to_tag())? else {
+            return Ok(Status::default());
+        };
+        Ok(Status::of_receive(
+            self.look_until(pattern, Engine::probe)?,
+            self,
+        ))
+    }
+
+    /// As [`probe`](Self::probe), but `None` if no such message has arrived.
+    pub fn try_probe(&self, from: impl Origin, tag: impl Tags) -> Result<Option<Status>> {
+        let Some(pattern) = self.pattern(from.to_senders(), tag.to_tag())? else {
+            return Ok(Some(Status::default()));
+        };
+        let found = self.look_once(pattern, Engine::probe)?;
+        Ok(found.map(|status| Status::of_receive(status, self)))
+    }
+
+    /// Waits for a matching message and sets it aside, where no other receive can match it. This is
+    /// MPI's matched probe.
+    pub fn claim(&self, from: impl Origin, tag: impl Tags) -> Result<Message<'_>> {
+        let pattern = self.pattern(from.to_senders(), tag.to_tag())?;
+        let claimed = pattern
+            .map(|pattern| self.look_until(pattern, Engine::claim))
+            .transpose()?;
+        Ok(Message {
+            communicator: self,
+            claimed,
+        })
+    }
+
+    /// As [`claim`](Self::claim), but `None` if no such message has arrived.
+    pub fn try_claim(&self, from: impl Origin, tag: impl Tags) -> Result<Option<Message<'_>>> {
+        let message = |claimed| Message {
+            communicator: self,
+            claimed,
+        };
+        let Some(pattern) = self.pattern(from.to_senders(), tag.to_tag())? else {
+            return Ok(Some(message(None)));
+        };
+        Ok(self
+            .look_once(pattern, Engine::claim)?
+            .map(|claimed| message(Some(claimed))))
+    }
+
+    /// As [`recv`](Self::recv), but `None` if no matching message has begun to arrive. If one has,
+    /// this waits for the rest of it.
+    pub fn try_recv<T: Plain>(
+        &self,
+        buffer: &mut (impl Target<T> + ?Sized),
+        from: impl Origin,
+        tag: impl Tags,
+    ) -> Result<Option<Status>> {
+        // A bad buffer must not cost the message.
+        buffer.raw_mut()?;
+        self.try_claim(from, tag)?
+            .map(|message| message.recv(buffer))
+            .transpose()
+    }
+
+    fn look_until<T>(&self, pattern: Pattern, look: Look<T>) -> Result<T> {
+        Ok(self
+            .endpoint()
+            .wait_until(|engine| match look(engine, pattern) {
+                // A rank that has finished will send no more.
+                Ok(None) => pattern
+                    .rank
+                    .and_then(|rank| engine.check(rank).err())
+                    .map(Err),
+                found => found.transpose(),
+            })?)
+    }
+
+    fn look_once<T>(&self, pattern: Pattern, look: Look<T>) -> Result<Option<T>> {
+        let mut engine = self.endpoint().lock();
+        engine.progress();
+        let found = look(&mut engine, pattern)?;
+        drop(engine);
+        if found.is_none() {
+            self.give_way();
+        }
+        Ok(found)
+    }
+}
+
+/// A message that [`Communicator::claim`] set aside. Dropping it discards the message.
+#[must_use = "dropping a message discards it"]
+pub struct Message<'a> {
+    communicator: &'a Communicator,
+    /// `None` from the null rank, and once received.
+    claimed: Option<transport::Message>,
+}
+
+impl Message<'_> {
+    /// Its source, tag and length.
+    pub fn status(&self) -> Status {
+        let of =
+            |claimed: &transport::Message| Status::of_receive(claimed.status(), self.communicator);
+        self.claimed.as_ref().map(of).unwrap_or_default()
+    }
+
+    /// Receives it into `buffer`.
+    pub fn recv<T: Plain>(mut self, buffer: &mut (impl Target<T> + ?Sized)) -> Result<Status> {
+        let buffer = buffer.raw_mut()?;
+        let Some(claimed) = self.claimed.take() else {
+            return Ok(Status::default());
+        };
+        let endpoint = self.communicator.endpoint();
+        // SAFETY: the buffer is borrowed mutably until the wait below is over.
+        let request = unsafe { endpoint.lock().start_recv_claimed(&buffer, claimed) };
+        Ok(Status::of_receive(
+            endpoint.wait(request)?,
+            self.communicator,
+        ))
+    }
+}
+
+impl Drop for Message<'_> {
+    /// Receives into nothing, since the sender may be waiting for a receive.
+    fn drop(&mut self) {
+        let Some(claimed) = self.claimed.take() else {
+            return;
+        };
+        let nothing = RawBuffer::contiguous(NonNull::dangling().as_ptr(), 0);
+        let mut engine = self.communicator.endpoint().lock();
+        // SAFETY: the buffer has no bytes.
+        let request = unsafe { engine.start_recv_claimed(&nothing, claimed) };
+        engine.detach(request, None);
+    }
+}
+
+impl fmt::Debug for Message<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Message").field(&self.status()).finish()
+    }
+}

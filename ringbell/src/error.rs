@@ -1,0 +1,203 @@
+//! The one error type, and what the crates below say in its terms.
+
+use std::fmt;
+
+use ringbell_collectives::{self as collectives, GroupError, TopologyError};
+use ringbell_transport as transport;
+
+use crate::LayoutError;
+
+/// What a call of this crate returns.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why a call failed.
+///
+/// `Debug` prints the same sentence as `Display`, so it reads well when `main` returns it.
+pub struct Error(Box<(ErrorKind, Cause)>);
+
+/// The sort of an [`Error`], for programs that handle some of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A rank or a root is out of range.
+    Rank,
+    /// A tag is negative.
+    Tag,
+    /// A message was longer than its buffer. It is consumed, and the next one is intact.
+    Truncated,
+    /// A layout is malformed, reaches outside its slice, or overlaps where it must not.
+    Layout,
+    /// A buffer's length or form does not suit the operation.
+    Buffer,
+    /// A value could not be encoded or decoded, or is past the size limit.
+    Value,
+    /// A reduction does not suit the elements, or a user's function panicked.
+    Reduction,
+    /// An algorithm is unknown, or does not serve this operation.
+    Algorithm,
+    /// A group's ranks are out of range, repeated, or not in the communicator.
+    Group,
+    /// A grid or a graph is malformed or missing.
+    Topology,
+    /// The ranks disagree about a collective operation.
+    Mismatch,
+    /// A persistent operation is under way, or another thread is in a collective operation of the
+    /// same communicator.
+    Busy,
+    /// Another rank has died, failed or finished.
+    Peer,
+    /// This rank has finished, or has abandoned the job.
+    Closed,
+    /// A `RINGBELL_` variable is unknown or has a bad value.
+    Setting,
+    /// The rank could not join its job.
+    Start,
+    /// The system refused memory, descriptors or the like.
+    Resource,
+    /// Anything else, and what [`Error::other`] wraps.
+    Other,
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, cause: impl Into<Cause>) -> Error {
+        Error(Box::new((kind, cause.into())))
+    }
+
+    /// Wraps an error or a text of your own, to return it from a scope, a test or `main`.
+    pub fn other(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+        Error::new(ErrorKind::Other, cause)
+    }
+
+    /// The sort of this error.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
+    }
+
+    /// Takes back the error that [`Error::other`] wrapped.
+    pub fn downcast<E: std::error::Error + 'static>(self) -> Result<E> {
+        let (kind, cause) = *self.0;
+        match cause.downcast() {
+            Ok(wrapped) => Ok(*wrapped),
+            Err(cause) => Err(Error::new(kind, cause)),
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0.1, f)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.1.source()
+    }
+}
+
+#[doc(hidden)]
+impl From<transport::Error> for Error {
+    #[cold]
+    fn from(error: transport::Error) -> Error {
+        // This conversion unwraps what a collective operation reported through the transport.
+        collectives::Error::from(error).into()
+    }
+}
+
+#[doc(hidden)]
+impl From<collectives::Error> for Error {
+    #[cold]
+    fn from(error: collectives::Error) -> Error {
+        use collectives::Error as From;
+        let kind = match &error {
+            From::Transport(error) => transport_kind(error),
+            From::Type(_) => ErrorKind::Layout,
+            From::Group(_) | From::Members(_) => ErrorKind::Group,
+            From::Topology(_) | From::NoTopology => ErrorKind::Topology,
+            From::Root { .. } => ErrorKind::Rank,
+            From::UndefinedOp(_) | From::Reduction(_) => ErrorKind::Reduction,
+            From::Count(_) | From::Buffer(_) => ErrorKind::Buffer,
+            From::Algorithm(_) => ErrorKind::Algorithm,
+            From::Mismatch(_) => ErrorKind::Mismatch,
+            From::Busy => ErrorKind::Busy,
+            _ => ErrorKind::Other,
+        };
+        Error::new(kind, error)
+    }
+}
+
+fn transport_kind(error: &transport::Error) -> ErrorKind {
+    use transport::Error as From;
+    match error {
+        From::Rank { .. } => ErrorKind::Rank,
+        From::Tag(_) => ErrorKind::Tag,
+        From::Truncated { .. } => ErrorKind::Truncated,
+        From::Peer { .. } => ErrorKind::Peer,
+        From::Setting(_) => ErrorKind::Setting,
+        From::Start(_) => ErrorKind::Start,
+        From::Resource(_) => ErrorKind::Resource,
+        From::Closed(_) => ErrorKind::Closed,
+        _ => ErrorKind::Other,
+    }
+}
+
+impl From<LayoutError> for Error {
+    fn from(error: LayoutError) -> Error {
+        Error::new(ErrorKind::Layout, error)
+    }
+}
+
+impl From<GroupError> for Error {
+    fn from(error: GroupError) -> Error {
+        Error::new(ErrorKind::Group, error)
+    }
+}
+
+impl From<TopologyError> for Error {
+    fn from(error: TopologyError) -> Error {
+        Error::new(ErrorKind::Topology, error)
+    }
+}
+
+/// The error of an operation that owned its buffers, with those buffers. No peer can touch them
+/// any more. `?` turns it into an [`Error`].
+#[non_exhaustive]
+pub struct Failed<B> {
+    /// What went wrong.
+    pub error: Error,
+    /// What the operation was given.
+    pub buffers: B,
+}
+
+impl<B> From<Failed<B>> for Error {
+    fn from(failed: Failed<B>) -> Error {
+        failed.error
+    }
+}
+
+impl<B> fmt::Display for Failed<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.error, f)
+    }
+}
+
+impl<B> fmt::Debug for Failed<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.error, f)
+    }
+}
+
+impl<B> std::error::Error for Failed<B> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.error.source()
+    }
+}

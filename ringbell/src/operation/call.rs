@@ -1,0 +1,265 @@
+//! Turns a collective operation into a call that stays within its buffers. The crate below checks
+//! everything else, but cannot know how long they are.
+
+use std::ptr;
+
+use ringbell_collectives::{self as collectives, Blocks, Call, Data, Operands, Reducer, UserOp};
+
+use super::Places;
+use crate::buffer::Place;
+use crate::op::Combiner;
+use crate::{Communicator, Error, ErrorKind, Result};
+
+pub(super) enum Collective {
+    Barrier,
+    Broadcast { root: usize },
+    Reduce { op: Combiner, root: usize },
+    Allreduce(Combiner),
+    Scan(Combiner),
+    Exscan(Combiner),
+    ReduceScatter(Combiner),
+    Gather { root: usize, varying: bool },
+    Scatter { root: usize, varying: bool },
+    Allgather,
+    Alltoall,
+    NeighbourAllgather,
+    NeighbourAlltoall,
+}
+
+impl Collective {
+    #[inline]
+    pub(super) fn root(&self) -> Option<usize> {
+        match *self {
+            Collective::Broadcast { root }
+            | Collective::Reduce { root, .. }
+            | Collective::Gather { root, .. }
+            | Collective::Scatter { root, .. } => Some(root),
+            _ => None,
+        }
+    }
+
+    /// Hands `then` a call that writes only within `places.recv`, and reads only within `places`.
+    #[inline]
+    pub(super) fn describe<R>(
+        &self,
+        communicator: &Communicator,
+        places: &Places,
+        then: impl FnOnce(&Call) -> collectives::Result<R>,
+    ) -> Result<R> {
+        let (rank, size) = (communicator.rank(), communicator.size());
+        let (send, recv) = (places.send.as_ref(), places.recv.as_ref());
+        let mut spare = None;
+        let call = match *self {
+            Collective::Barrier => Call::Barrier,
+            Collective::Broadcast { root } => Call::Broadcast {
+                data: data(recv)?,
+                root,
+            },
+            Collective::Reduce { ref op, root } if rank == root => Call::Reduce {
+                operands: operands(send, recv, op, &mut spare)?,
+                root,
+            },
+            Collective::Reduce { ref op, root } => {
+                let input = Place::single(send.or(recv))?;
+                let operands = operands_of(input, Some(input), ptr::null_mut(), op, &mut spare);
+                Call::Reduce { operands, root }
+            }
+            Collective::Allreduce(ref op) => Call::Allreduce(operands(send, recv, op, &mut spare)?),
+            Collective::Scan(ref op) => Call::Scan(operands(send, recv, op, &mut spare)?),
+            Collective::Exscan(ref op) => Call::Exscan(operands(send, recv, op, &mut spare)?),
+            Collective::ReduceScatter(ref op) => {
+                let output = present(recv)?;
+                let (count, counts) = shares(send.unwrap_or(output), size)?;
+                if let Some(input) = send {
+                    let own = counts.map_or(count, |counts| counts[rank]);
+                    check_alike(input, own, Place::single(recv)?)?;
+                }
+                let operands = operands_of(output, send, output.base, op, &mut spare);
+                Call::ReduceScatter {
+                    operands: Operands { count, ..operands },
+                    counts,
+                }
+            }
+            Collective::Gather { root, varying } => Call::Gather {
+                send: optional_data(send)?,
+                recv: (rank == root).then(|| blocks(recv, size)).transpose()?,
+                root,
+                varying,
+            },
+            Collective::Scatter { root, varying } => Call::Scatter {
+                send: (rank == root).then(|| blocks(send, size)).transpose()?,
+                recv: optional_data(recv)?,
+                root,
+                varying,
+            },
+            Collective::Allgather => Call::Allgather {
+                send: optional_data(send)?,
+                recv: blocks(recv, size)?,
+            },
+            Collective::Alltoall => Call::Alltoall {
+                send: send.map(|_| blocks(send, size)).transpose()?,
+                recv: blocks(recv, size)?,
+            },
+            Collective::NeighbourAllgather => {
+                let (sources, _) = communicator.inner().degrees()?;
+                Call::NeighbourAllgather {
+                    send: data(send)?,
+                    recv: blocks(recv, sources)?,
+                }
+            }
+            Collective::NeighbourAlltoall => {
+                let (sources, destinations) = communicator.inner().degrees()?;
+                Call::NeighbourAlltoall {
+                    send: blocks(send, destinations)?,
+                    recv: blocks(recv, sources)?,
+                }
+            }
+        };
+        Ok(then(&call)?)
+    }
+}
+
+fn refusal(reason: String) -> Error {
+    Error::new(ErrorKind::Buffer, reason)
+}
+
+fn present(place: Option<&Place>) -> Result<&Place> {
+    place.map_or_else(|| Place::single(None), Ok)
+}
+
+#[inline]
+fn data(place: Option<&Place>) -> Result<Data<'_>> {
+    let Place {
+        base,
+        count,
+        datatype,
+        ..
+    } = Place::single(place)?;
+    Ok(Data {
+        base: *base,
+        count: *count,
+        datatype,
+    })
+}
+
+fn optional_data(place: Option<&Place>) -> Result<Option<Data<'_>>> {
+    place.map(|_| data(place)).transpose()
+}
+
+fn blocks(place: Option<&Place>, peers: usize) -> Result<Blocks<'_>> {
+    let place = present(place)?;
+    let (base, datatype) = (place.base, &place.datatype);
+    let Some(division) = &place.blocks else {
+        if !place.count.is_multiple_of(peers) {
+            return Err(refusal(format!(
+                "a buffer of {} items cannot be cut into {peers} equal blocks: change its length, \
+                 or pass it as `Blocks`",
+                place.count
+            )));
+        }
+        let count = place.count.checked_div(peers).unwrap_or(0);
+        return Ok(Blocks::Even(Data {
+            base,
+            count,
+            datatype,
+        }));
+    };
+    let (counts, displacements) = (&division.counts, &division.displacements);
+    if counts.len() != peers {
+        let given = counts.len();
+        return Err(refusal(format!(
+            "the operation needs {peers} blocks, and was given {given}"
+        )));
+    }
+    Ok(match division.layouts.as_slice() {
+        [] => Blocks::Varying {
+            base,
+            counts,
+            displacements,
+            datatype,
+        },
+        datatypes => Blocks::Typed {
+            base,
+            counts,
+            displacements,
+            datatypes,
+        },
+    })
+}
+
+/// The length of every block of a reduce-scatter's input, or else of each.
+fn shares(input: &Place, ranks: usize) -> Result<(usize, Option<&[usize]>)> {
+    let consecutive = input
+        .blocks
+        .as_ref()
+        .is_none_or(|division| division.is_consecutive());
+    match blocks(Some(input), ranks)? {
+        Blocks::Even(block) => Ok((block.count, None)),
+        Blocks::Varying { counts, .. } if consecutive => Ok((0, Some(counts))),
+        _ => Err(refusal(
+            "the blocks of a reduce-scatter have no gaps: use `Blocks::counts`".into(),
+        )),
+    }
+}
+
+/// Checks that `count` items of `input` combine into exactly `output`.
+#[inline]
+fn check_alike(input: &Place, count: usize, output: &Place) -> Result<()> {
+    if (input.laid_out || output.laid_out) && input.datatype != output.datatype {
+        return Err(refusal(
+            "the two buffers of a reduction must have the same layout".into(),
+        ));
+    }
+    if count != output.count {
+        let room = output.count;
+        return Err(refusal(format!(
+            "the reduction gives {count} items, to a buffer of {room}"
+        )));
+    }
+    Ok(())
+}
+
+#[inline]
+fn operands<'a>(
+    send: Option<&Place>,
+    recv: Option<&'a Place>,
+    op: &'a Combiner,
+    spare: &'a mut Option<UserOp>,
+) -> Result<Operands<'a>> {
+    let output = Place::single(recv)?;
+    if send.is_some() {
+        let input = Place::single(send)?;
+        check_alike(input, input.count, output)?;
+    }
+    Ok(operands_of(output, send, output.base, op, spare))
+}
+
+/// `spare` keeps a function that had to be made for the layout of `shape`.
+#[inline]
+fn operands_of<'a>(
+    shape: &'a Place,
+    send: Option<&Place>,
+    recv: *mut u8,
+    op: &'a Combiner,
+    spare: &'a mut Option<UserOp>,
+) -> Operands<'a> {
+    let op = match op {
+        Combiner::Builtin(op) => Reducer::Builtin(*op),
+        Combiner::Custom(function) if shape.laid_out => Reducer::User {
+            op: spare.insert(function.through(&shape.datatype)),
+            token: 0,
+        },
+        Combiner::Custom(function) => Reducer::User {
+            op: function.on_slices(),
+            token: 0,
+        },
+    };
+    let send = send.map(|place| place.base.cast_const());
+    Operands {
+        send,
+        recv,
+        count: shape.count,
+        datatype: &shape.datatype,
+        op,
+    }
+}

@@ -1,0 +1,324 @@
+//! An operation as a value, and the three ways to carry one out.
+#![allow(unsafe_code)]
+
+mod call;
+mod collective;
+
+use std::fmt;
+
+use ringbell_collectives as collectives;
+use ringbell_transport::{Envelope, Hold, Mode, Pattern};
+use ringbell_typecache::RawBuffer;
+
+use call::Collective;
+
+use crate::address::Senders;
+use crate::buffer::Place;
+use crate::ticket::{Parked, Ticket};
+use crate::{
+    Algorithm, Borrowed, Communicator, Destination, Failed, Origin, Owned, Plain, Result, Source,
+    Status, Tags, Target,
+};
+
+/// A send, a receive or a collective operation on the buffers `B`, yet to be carried out.
+///
+/// | To | Call | Buffers |
+/// |---|---|---|
+/// | block until it is done | [`Communicator::run`] | [`Borrowed`] |
+/// | start it, and wait by the end of a scope | [`Scope::start`](crate::Scope::start) | [`Borrowed`] |
+/// | start it, and wait whenever you like | [`Communicator::start`] | [`Owned`] |
+/// | start it many times | [`Communicator::persist`] | [`Owned`] |
+///
+/// Those calls check the arguments.
+#[must_use = "an operation does nothing until it is run, started or made persistent"]
+pub struct Operation<B> {
+    buffers: B,
+    /// Called only once the buffers are where they will stay, with `Action::is_root`.
+    locate: fn(&mut B, bool) -> Result<Places>,
+    action: Action,
+}
+
+enum Action {
+    Send {
+        to: Option<usize>,
+        tag: i32,
+        mode: Mode,
+    },
+    Recv {
+        from: Senders,
+        tag: Option<i32>,
+    },
+    Collective(Collective, Algorithm),
+}
+
+/// What an operation only reads, and what it may write.
+#[derive(Default)]
+struct Places {
+    send: Option<Place>,
+    recv: Option<Place>,
+}
+
+impl Places {
+    fn of_source<T: Plain>(send: &mut impl Source<T>, _: bool) -> Result<Places> {
+        Ok(Places {
+            send: send.place()?,
+            recv: None,
+        })
+    }
+
+    fn of_target<T: Plain>(recv: &mut impl Target<T>, _: bool) -> Result<Places> {
+        Ok(Places {
+            send: None,
+            recv: recv.place_mut()?,
+        })
+    }
+
+    fn of_pair<T: Plain>(
+        (send, recv): &mut (impl Source<T>, impl Target<T>),
+        _: bool,
+    ) -> Result<Places> {
+        Ok(Places {
+            send: send.place()?,
+            recv: recv.place_mut()?,
+        })
+    }
+
+    /// Away from the root, `recv` matters only if it holds the input.
+    fn towards_root<T: Plain>(
+        (send, recv): &mut (impl Source<T>, impl Target<T>),
+        is_root: bool,
+    ) -> Result<Places> {
+        let send = send.place()?;
+        let recv = if is_root || send.is_none() {
+            recv.place_mut()?
+        } else {
+            None
+        };
+        Ok(Places { send, recv })
+    }
+
+    fn away_from_root<T: Plain>(
+        (send, recv): &mut (impl Source<T>, impl Target<T>),
+        is_root: bool,
+    ) -> Result<Places> {
+        let send = if is_root { send.place()? } else { None };
+        Ok(Places {
+            send,
+            recv: recv.place_mut()?,
+        })
+    }
+}
+
+impl<B> Operation<B> {
+    /// As [`Communicator::send`].
+    pub fn send<T: Plain>(data: B, to: impl Destination, tag: i32) -> Operation<B>
+    where
+        B: Source<T>,
+    {
+        let action = Action::Send {
+            to: to.to_rank(),
+            tag,
+            mode: Mode::Standard,
+        };
+        Operation {
+            buffers: data,
+            locate: Places::of_source,
+            action,
+        }
+    }
+
+    /// A send that is done only once a receive has matched it.
+    pub fn send_synchronous<T: Plain>(data: B, to: impl Destination, tag: i32) -> Operation<B>
+    where
+        B: Source<T>,
+    {
+        let action = Action::Send {
+            to: to.to_rank(),
+            tag,
+            mode: Mode::Synchronous,
+        };
+        Operation {
+            buffers: data,
+            locate: Places::of_source,
+            action,
+        }
+    }
+
+    /// As [`Communicator::recv`].
+    pub fn recv<T: Plain>(buffer: B, from: impl Origin, tag: impl Tags) -> Operation<B>
+    where
+        B: Target<T>,
+    {
+        let action = Action::Recv {
+            from: from.to_senders(),
+            tag: tag.to_tag(),
+        };
+        Operation {
+            buffers: buffer,
+            locate: Places::of_target,
+            action,
+        }
+    }
+
+    /// Names the algorithm of a collective operation, which must be the same on every rank. Sends
+    /// and receives have none, and ignore this.
+    pub fn using(mut self, algorithm: Algorithm) -> Operation<B> {
+        if let Action::Collective(_, named) = &mut self.action {
+            *named = algorithm;
+        }
+        self
+    }
+
+    /// # Safety
+    /// `B` is `Owned` or `Borrowed`, and its memory stays valid and parked until the ticket is done.
+    pub(crate) unsafe fn start(
+        self,
+        communicator: &Communicator,
+    ) -> Result<(Ticket, Parked<B>), Failed<B>> {
+        // SAFETY: the caller's promise.
+        self.park(communicator, |action, places| unsafe {
+            action.start(communicator, places)
+        })
+    }
+
+    /// # Safety
+    /// The buffers' memory stays where it is until the holds are dropped.
+    pub(crate) unsafe fn prepare(
+        self,
+        communicator: &Communicator,
+    ) -> Result<(Held, Parked<B>), Failed<B>>
+    where
+        B: Owned,
+    {
+        self.park(communicator, |action, places| {
+            // SAFETY: the caller's promise.
+            let hold = |place: &Place| Ok(unsafe { communicator.endpoint().hold(&place.raw()?) });
+            let holds = places
+                .send
+                .iter()
+                .chain(&places.recv)
+                .map(hold)
+                .collect::<Result<_>>()?;
+            // SAFETY: the caller's promise.
+            Ok((unsafe { action.prepare(communicator, places) }?, holds))
+        })
+    }
+
+    /// If `begin` fails, it must have left the buffers alone.
+    fn park<R>(
+        self,
+        communicator: &Communicator,
+        begin: impl FnOnce(&Action, &Places) -> Result<R>,
+    ) -> Result<(R, Parked<B>), Failed<B>> {
+        let mut buffers = Parked::new(self.buffers);
+        let is_root = self.action.is_root(communicator);
+        // SAFETY: nothing has started yet.
+        let places = (self.locate)(unsafe { buffers.get() }, is_root);
+        match places.and_then(|places| begin(&self.action, &places)) {
+            Ok(begun) => Ok((begun, buffers)),
+            Err(error) => Err(Failed {
+                error,
+                // SAFETY: nothing has started.
+                buffers: unsafe { buffers.take() },
+            }),
+        }
+    }
+}
+
+impl<B> fmt::Debug for Operation<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Operation").finish_non_exhaustive()
+    }
+}
+
+impl Communicator {
+    /// Carries out an operation on borrowed buffers, and returns when this rank's part is done.
+    #[inline]
+    pub fn run<B: Borrowed>(&self, operation: Operation<B>) -> Result<Status> {
+        let Operation {
+            mut buffers,
+            locate,
+            action,
+        } = operation;
+        let places = locate(&mut buffers, action.is_root(self))?;
+        // SAFETY: the buffers are borrowed until this returns.
+        unsafe { action.run(self, &places) }
+    }
+}
+
+/// In each unsafe method, the memory of `places` must stay valid until the operation is done, and be
+/// left to it.
+impl Action {
+    #[inline]
+    fn is_root(&self, communicator: &Communicator) -> bool {
+        matches!(self, Action::Collective(collective, _) if collective.root() == Some(communicator.rank()))
+    }
+
+    unsafe fn run(&self, communicator: &Communicator, places: &Places) -> Result<Status> {
+        let Action::Collective(collective, algorithm) = self else {
+            // SAFETY: the caller's promise.
+            return unsafe { self.start(communicator, places) }?.wait(communicator);
+        };
+        // SAFETY: the caller's promise, and the call lies within `places`.
+        collective.describe(communicator, places, |call| unsafe {
+            communicator.inner().run(call, *algorithm)
+        })?;
+        Ok(Status::default())
+    }
+
+    unsafe fn start(&self, communicator: &Communicator, places: &Places) -> Result<Ticket> {
+        let Action::Collective(collective, algorithm) = self else {
+            // SAFETY: the caller's promise.
+            return unsafe { self.prepare(communicator, places)?.start(communicator) };
+        };
+        // SAFETY: the caller's promise, and the call lies within `places`.
+        let request = collective.describe(communicator, places, |call| unsafe {
+            communicator.inner().start(call, *algorithm)
+        })?;
+        Ok(Ticket::new(request))
+    }
+
+    unsafe fn prepare(&self, communicator: &Communicator, places: &Places) -> Result<Prepared> {
+        let raw = |place: &Option<Place>| Place::single(place.as_ref())?.raw();
+        Ok(match *self {
+            Action::Send { to, tag, mode } => {
+                Prepared::Send(raw(&places.send)?, communicator.envelope(to, tag)?, mode)
+            }
+            Action::Recv { from, tag } => {
+                Prepared::Recv(raw(&places.recv)?, communicator.pattern(from, tag)?)
+            }
+            Action::Collective(ref collective, algorithm) => {
+                // SAFETY: the caller's promise, and the call lies within `places`.
+                Prepared::Collective(collective.describe(communicator, places, |call| unsafe {
+                    communicator.inner().prepare(call, algorithm)
+                })?)
+            }
+        })
+    }
+}
+
+/// A prepared operation, and what keeps its memory registered.
+type Held = (Prepared, Vec<Hold>);
+
+/// An operation that has been checked, and only has to be started.
+pub(crate) enum Prepared {
+    Send(RawBuffer, Option<Envelope>, Mode),
+    Recv(RawBuffer, Option<Pattern>),
+    Collective(collectives::Persistent),
+}
+
+impl Prepared {
+    /// # Safety
+    /// The memory that it was prepared on stays valid, and is left to it, until the ticket is done.
+    #[inline]
+    pub(crate) unsafe fn start(&self, communicator: &Communicator) -> Result<Ticket> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Prepared::Send(data, to, mode) => Ticket::send(communicator, data, *to, *mode),
+                Prepared::Recv(buffer, from) => Ticket::recv(communicator, buffer, *from),
+                Prepared::Collective(collective) => Ok(Ticket::new(collective.start()?)),
+            }
+        }
+    }
+}

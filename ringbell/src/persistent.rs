@@ -1,0 +1,161 @@
+//! Operations that are prepared once and started many times.
+#![allow(unsafe_code)]
+
+use std::{fmt, mem};
+
+use ringbell_transport::Hold;
+
+use crate::operation::Prepared;
+use crate::ticket::{Parked, Ticket};
+use crate::{Communicator, Error, ErrorKind, Failed, Operation, Owned, Result, Status};
+
+/// An operation that can be started again and again on the same buffers `B`, from
+/// [`Communicator::persist`].
+///
+/// Dropping it while it is under way is like dropping a [`Request`](crate::Request).
+pub struct Persistent<B: Owned> {
+    communicator: Communicator,
+    prepared: Prepared,
+    /// Released before the buffers are: a registration must not outlive its memory.
+    holds: Vec<Hold>,
+    /// `None` only while the operation is being consumed.
+    buffers: Option<Parked<B>>,
+    ticket: Option<Ticket>,
+    /// Stays set if a wait unwinds and loses the ticket, so that the buffers leak.
+    in_use: bool,
+}
+
+// SAFETY: the addresses in `prepared` are those of the buffers, which are `Send` and move along.
+unsafe impl<B: Owned> Send for Persistent<B> {}
+
+impl Communicator {
+    /// Prepares an operation on owned buffers, without starting it.
+    ///
+    /// Its arguments are checked, its schedule is built and its memory is registered only once. All
+    /// ranks must prepare and start collective operations in the same order.
+    ///
+    /// ```
+    /// use ringbell::{InPlace, Operation, op::Sum};
+    ///
+    /// let world = ringbell::init()?;
+    /// let mut sum = world.persist(Operation::allreduce(InPlace, vec![0], Sum))?;
+    /// for step in 0..3 {
+    ///     sum.buffers()?.1[0] = step;
+    ///     sum.start()?;
+    ///     sum.wait()?;
+    ///     assert_eq!(sum.buffers()?.1, [step * world.size()]);
+    /// }
+    /// # Ok::<(), ringbell::Error>(())
+    /// ```
+    pub fn persist<B: Owned>(&self, operation: Operation<B>) -> Result<Persistent<B>, Failed<B>> {
+        // SAFETY: the buffers stay parked, and are lent only as items, until the holds are dropped.
+        let ((prepared, holds), buffers) = unsafe { operation.prepare(self) }?;
+        Ok(Persistent {
+            communicator: self.clone(),
+            prepared,
+            holds,
+            buffers: Some(buffers),
+            ticket: None,
+            in_use: false,
+        })
+    }
+}
+
+impl<B: Owned> Persistent<B> {
+    /// Starts the operation. It is an error unless the last start has been waited for.
+    pub fn start(&mut self) -> Result<()> {
+        self.refuse_in_use()?;
+        // SAFETY: nothing lends or frees the buffers while `in_use` is set.
+        self.ticket = Some(unsafe { self.prepared.start(&self.communicator) }?);
+        self.in_use = true;
+        Ok(())
+    }
+
+    /// Waits for the last start. With none under way, it returns at once.
+    pub fn wait(&mut self) -> Result<Status> {
+        let Some(ticket) = self.ticket.take() else {
+            return Ok(Status::default());
+        };
+        let outcome = ticket.wait(&self.communicator);
+        self.in_use = false;
+        outcome
+    }
+
+    /// Moves the rank's transfers on, and tells whether [`wait`](Self::wait) would return at once.
+    pub fn is_done(&self) -> bool {
+        self.ticket
+            .as_ref()
+            .is_none_or(|ticket| ticket.poll(&self.communicator))
+    }
+
+    /// As [`Request::cancel`](crate::Request::cancel). After a wait, it can be started again.
+    pub fn cancel(&self) -> bool {
+        let cancel = |ticket: &Ticket| ticket.cancel(&mut self.communicator.endpoint().lock());
+        self.ticket.as_ref().is_some_and(cancel)
+    }
+
+    /// The items of the buffers. It is an error between a start and its wait.
+    pub fn buffers(&mut self) -> Result<B::Items<'_>> {
+        self.refuse_in_use()?;
+        let buffers = self
+            .buffers
+            .as_mut()
+            .expect("an operation is consumed once");
+        // SAFETY: no start is under way, and none can begin while the items are borrowed.
+        Ok(unsafe { buffers.get() }.items())
+    }
+
+    /// Waits for the last start, if need be, and hands the buffers back.
+    pub fn into_buffers(mut self) -> Result<B, Failed<B>> {
+        let outcome = self.wait();
+        assert!(
+            !self.in_use,
+            "a wait panicked, so the buffers may still be in use"
+        );
+        self.holds.clear();
+        // SAFETY: no start is under way.
+        let buffers = unsafe {
+            self.buffers
+                .take()
+                .expect("an operation is consumed once")
+                .take()
+        };
+        match outcome {
+            Ok(_) => Ok(buffers),
+            Err(error) => Err(Failed { error, buffers }),
+        }
+    }
+
+    #[inline]
+    fn refuse_in_use(&self) -> Result<()> {
+        if self.in_use {
+            let reason = "the persistent operation is under way: wait for it first";
+            return Err(Error::new(ErrorKind::Busy, reason));
+        }
+        Ok(())
+    }
+}
+
+impl<B: Owned> Drop for Persistent<B> {
+    fn drop(&mut self) {
+        let Some(buffers) = self.buffers.take() else {
+            return;
+        };
+        let holds = mem::take(&mut self.holds);
+        // SAFETY: the buffers are `Owned`, and are dropped below only once no start is under way.
+        let owner = || (holds, unsafe { buffers.take() });
+        match self.ticket.take() {
+            Some(ticket) => ticket.release(&self.communicator, owner),
+            None if self.in_use => mem::forget(owner),
+            None => drop(owner()),
+        }
+    }
+}
+
+impl<B: Owned> fmt::Debug for Persistent<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Persistent")
+            .field("under_way", &self.in_use)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,111 @@
+//! Non-blocking operations that own their buffers.
+#![allow(unsafe_code)]
+
+use std::{fmt, ptr};
+
+use crate::ticket::{Parked, Ticket};
+use crate::{Communicator, Failed, Operation, Owned, Status};
+
+/// An operation under way that owns its buffers `B`, from [`Communicator::start`].
+///
+/// Dropping it never blocks. A receive that no message has matched is cancelled; anything else goes
+/// on unseen, and its buffers are freed when it is done.
+#[must_use = "dropping a request cancels a receive, and hides any error"]
+pub struct Request<B: Owned> {
+    communicator: Communicator,
+    /// `None` only while `wait` or `drop` consumes the request.
+    flight: Option<(Ticket, Parked<B>)>,
+}
+
+impl Communicator {
+    /// Starts an operation on owned buffers, and returns at once.
+    ///
+    /// It advances whenever a thread of this rank waits or polls, in any call.
+    ///
+    /// ```
+    /// use ringbell::Operation;
+    ///
+    /// let world = ringbell::init()?;
+    /// let request = world.start(Operation::recv(vec![0.0; 2], 0, 7))?;
+    /// world.send(&[1.5, 2.5], 0, 7)?;
+    /// let (data, status) = request.wait()?;
+    /// assert_eq!((data, status.tag), (vec![1.5, 2.5], 7));
+    /// # Ok::<(), ringbell::Error>(())
+    /// ```
+    pub fn start<B: Owned>(&self, operation: Operation<B>) -> Result<Request<B>, Failed<B>> {
+        // SAFETY: the request keeps the buffers parked until the ticket is done, or leaks them.
+        let flight = unsafe { operation.start(self) }?;
+        Ok(Request {
+            communicator: self.clone(),
+            flight: Some(flight),
+        })
+    }
+}
+
+impl<B: Owned> Request<B> {
+    /// Waits for the operation, and hands its buffers back, also with an error.
+    pub fn wait(mut self) -> Result<(B, Status), Failed<B>> {
+        let (ticket, buffers) = self.flight.take().expect("a request is consumed once");
+        let outcome = ticket.wait(&self.communicator);
+        // SAFETY: the ticket is done.
+        let buffers = unsafe { buffers.take() };
+        match outcome {
+            Ok(status) => Ok((buffers, status)),
+            Err(error) => Err(Failed { error, buffers }),
+        }
+    }
+
+    /// Moves the rank's transfers on, and tells whether [`wait`](Self::wait) would return at once.
+    pub fn is_done(&self) -> bool {
+        self.ticket().poll(&self.communicator)
+    }
+
+    /// Cancels a receive that no message has matched yet, and tells whether it did. If so,
+    /// [`wait`](Self::wait) returns at once with [`Status::cancelled`] set.
+    pub fn cancel(&self) -> bool {
+        self.ticket()
+            .cancel(&mut self.communicator.endpoint().lock())
+    }
+
+    /// Waits until one of `requests` is done, and returns its index. `None` if there are none.
+    ///
+    /// # Panics
+    /// If they were started by different ranks of a [test](crate::testing).
+    pub fn wait_any(requests: &[Request<B>]) -> Option<usize> {
+        let endpoint = requests.first()?.communicator.endpoint();
+        assert!(
+            requests
+                .iter()
+                .all(|request| ptr::eq(request.communicator.endpoint(), endpoint)),
+            "these requests belong to different ranks"
+        );
+        Some(endpoint.wait_until(|engine| {
+            let tickets = || requests.iter().map(Request::ticket);
+            let done = tickets().position(|ticket| ticket.is_done(engine));
+            done.or_else(|| {
+                tickets()
+                    .all(|ticket| ticket.is_forsaken(engine))
+                    .then_some(0)
+            })
+        }))
+    }
+
+    fn ticket(&self) -> &Ticket {
+        &self.flight.as_ref().expect("a request is consumed once").0
+    }
+}
+
+impl<B: Owned> Drop for Request<B> {
+    fn drop(&mut self) {
+        if let Some((ticket, buffers)) = self.flight.take() {
+            // SAFETY: the buffers are `Owned`, and `release` keeps them until the ticket is done.
+            ticket.release(&self.communicator, || unsafe { buffers.take() });
+        }
+    }
+}
+
+impl<B: Owned> fmt::Debug for Request<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").finish_non_exhaustive()
+    }
+}

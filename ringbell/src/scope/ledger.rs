@@ -1,0 +1,177 @@
+//! The operations that a scope has under way, and how it gets their buffers back come what may.
+
+use std::cell::{Cell, RefCell};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+
+use crate::ticket::Ticket;
+use crate::{Communicator, Error, ErrorKind, Result, Status};
+
+/// How long operations may go on after an error. Waiting for ever could hang: their peers may have
+/// left their own scopes by the same error.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// A scope allocates only with more operations than this under way at once.
+const INLINE: usize = 128;
+
+thread_local! {
+    static ABANDONED_AT: Cell<Option<Instant>> = const { Cell::new(None) };
+}
+
+/// When a scope on this thread first abandoned the job. Peers fail from then on, which is before
+/// the panic or the error that caused it has left the scope.
+pub(crate) fn abandoned_at() -> Option<Instant> {
+    ABANDONED_AT.get()
+}
+
+/// The right to wait for one operation of a ledger.
+pub(crate) struct Entry(u32);
+
+impl Entry {
+    pub(super) const DONE: Entry = Entry(u32::MAX);
+}
+
+enum Slot {
+    Taken(Ticket),
+    Free { next: u32 },
+}
+
+pub(super) struct Ledger<'a> {
+    pub(super) communicator: &'a Communicator,
+    slots: RefCell<SmallVec<[Slot; INLINE]>>,
+    /// The head of the list of free slots, which ends in an index past them all.
+    free: Cell<u32>,
+}
+
+impl<'a> Ledger<'a> {
+    #[inline]
+    pub(super) fn new(communicator: &'a Communicator) -> Ledger<'a> {
+        Ledger {
+            communicator,
+            slots: RefCell::default(),
+            free: Cell::new(u32::MAX),
+        }
+    }
+
+    #[inline]
+    pub(super) fn add(&self, ticket: Ticket) -> Entry {
+        if ticket.is_immediate() {
+            return Entry::DONE;
+        }
+        let mut slots = self.slots.borrow_mut();
+        let index = self.free.get();
+        if let Some(slot) = slots.get_mut(index as usize)
+            && let Slot::Free { next } = *slot
+        {
+            self.free.set(next);
+            *slot = Slot::Taken(ticket);
+            return Entry(index);
+        }
+        slots.push(Slot::Taken(ticket));
+        // The transport numbers its requests in 32 bits too.
+        Entry(slots.len() as u32 - 1)
+    }
+
+    #[inline]
+    pub(super) fn wait(&self, entry: Entry) -> Result<Status> {
+        let mut slots = self.slots.borrow_mut();
+        let Some(slot @ Slot::Taken(_)) = slots.get_mut(entry.0 as usize) else {
+            return Ok(Status::default());
+        };
+        let next = self.free.replace(entry.0);
+        match std::mem::replace(slot, Slot::Free { next }) {
+            Slot::Taken(ticket) => ticket.wait(self.communicator),
+            Slot::Free { .. } => unreachable!("the slot was taken"),
+        }
+    }
+
+    pub(super) fn poll(&self, entry: &Entry) -> bool {
+        match self.slots.borrow().get(entry.0 as usize) {
+            Some(Slot::Taken(ticket)) => ticket.poll(self.communicator),
+            _ => true,
+        }
+    }
+
+    pub(super) fn cancel(&self, entry: &Entry) -> bool {
+        match self.slots.borrow().get(entry.0 as usize) {
+            Some(Slot::Taken(ticket)) => ticket.cancel(&mut self.communicator.endpoint().lock()),
+            _ => false,
+        }
+    }
+
+    /// Returns the first error. Operations remain only after one that may keep them from finishing.
+    pub(super) fn wait_for_all(&self) -> Result<()> {
+        let mut outcome = Ok(());
+        let slots = self.slots.borrow().len();
+        for index in 0..slots {
+            if let Err(error) = self.wait(Entry(index as u32)) {
+                if error.kind() != ErrorKind::Truncated {
+                    return outcome.and(Err(error));
+                }
+                outcome = outcome.and(Err(error));
+            }
+        }
+        self.slots.borrow_mut().clear();
+        outcome
+    }
+
+    #[cold]
+    pub(super) fn give_up_after(&self, error: &Error) {
+        self.give_up(GRACE, || {
+            format!("a scope failed with transfers under way: {error}")
+        });
+    }
+
+    /// Returns only when no peer can touch the buffers of any operation.
+    #[cold]
+    fn give_up(&self, grace: Duration, reason: impl FnOnce() -> String) {
+        let mut slots = self.slots.borrow_mut();
+        let tickets = || {
+            slots.iter().filter_map(|slot| match slot {
+                Slot::Taken(ticket) => Some(ticket),
+                Slot::Free { .. } => None,
+            })
+        };
+        let endpoint = self.communicator.endpoint();
+        for ticket in tickets() {
+            ticket.cancel(&mut endpoint.lock());
+        }
+        let deadline = Instant::now() + grace;
+        let finishes = |ticket: &Ticket| loop {
+            let mut engine = endpoint.lock();
+            let busy = engine.progress();
+            let done = ticket.is_done(&engine);
+            drop(engine);
+            if done || Instant::now() >= deadline {
+                break done;
+            }
+            if !busy {
+                thread::sleep(Duration::from_micros(100));
+            }
+        };
+        if !tickets().all(finishes) {
+            ABANDONED_AT.set(abandoned_at().or(Some(Instant::now())));
+            endpoint.abandon(&reason());
+        }
+        for slot in slots.drain(..) {
+            if let Slot::Taken(ticket) = slot {
+                // The cause of giving up is the error to report.
+                let _ = ticket.wait(self.communicator);
+            }
+        }
+    }
+}
+
+impl Drop for Ledger<'_> {
+    /// Slots remain only if the scope is unwinding.
+    #[inline]
+    fn drop(&mut self) {
+        if !self.slots.get_mut().is_empty() {
+            self.give_up(Duration::ZERO, || {
+                "it panicked with transfers under way".into()
+            });
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! Non-blocking operations that borrow their buffers.
+//!
+//! The scope, which safe code cannot forget, holds the ticket of each. A [`Pending`] only names one.
+#![allow(unsafe_code)]
+
+mod ledger;
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use ringbell_transport::{Envelope, Mode, Pattern};
+use ringbell_typecache::RawBuffer;
+
+pub(crate) use ledger::abandoned_at;
+use ledger::{Entry, Ledger};
+
+use crate::ticket::{Parked, Ticket};
+use crate::{
+    Borrowed, Communicator, Destination, Operation, Origin, Plain, Result, Source, Status, Tags,
+    Target,
+};
+
+/// Starts operations on borrowed buffers, inside [`Communicator::scope`].
+///
+/// The lifetimes are those of [`std::thread::Scope`]: `'scope` is the time in which operations can
+/// be under way, and `'env` that of whatever they borrow.
+pub struct Scope<'scope, 'env: 'scope> {
+    ledger: &'scope Ledger<'scope>,
+    /// Invariant, or a short borrow could pass for one of `'scope`.
+    scope: PhantomData<&'scope mut &'scope ()>,
+    env: PhantomData<&'env mut &'env ()>,
+}
+
+impl Communicator {
+    /// Runs `body`, then waits for every operation that it started. The result is the first error
+    /// of those that `body` did not wait for, or else its own.
+    ///
+    /// ```
+    /// let world = ringbell::init()?;
+    /// let (sent, mut got) = ([1, 2, 3], [0; 3]);
+    /// world.scope(|scope| {
+    ///     scope.recv(&mut got, 0, 0)?;
+    ///     scope.send(&sent, 0, 0)?;
+    ///     Ok(())
+    /// })?;
+    /// assert_eq!(got, sent);
+    /// # Ok::<(), ringbell::Error>(())
+    /// ```
+    ///
+    /// # When `body` fails
+    /// Receives that no message has matched are cancelled. After an error, the other operations get
+    /// five seconds to finish; after a panic, no time. If any remains, the rank abandons the job so
+    /// that no peer can touch the buffers, and its later calls fail.
+    #[inline]
+    pub fn scope<'env, R>(
+        &self,
+        body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
+    ) -> Result<R> {
+        let ledger = Ledger::new(self);
+        let scope = Scope {
+            ledger: &ledger,
+            scope: PhantomData,
+            env: PhantomData,
+        };
+        let outcome = body(&scope).and_then(|value| ledger.wait_for_all().map(|()| value));
+        if let Err(error) = &outcome {
+            ledger.give_up_after(error);
+        }
+        outcome
+    }
+}
+
+impl<'scope> Scope<'scope, '_> {
+    /// Starts to send `data`, which is a reference or a [`View`](crate::View) of one.
+    #[inline]
+    pub fn send<T: Plain, B: Source<T> + Borrowed + 'scope>(
+        &self,
+        data: B,
+        to: impl Destination,
+        tag: i32,
+    ) -> Result<Pending<'scope, B>> {
+        let envelope = self.communicator().envelope(to.to_rank(), tag)?;
+        // SAFETY: the data is borrowed for the whole scope.
+        self.begin(data, |data| unsafe {
+            self.start_send(&data.raw()?, envelope)
+        })
+    }
+
+    /// Starts to receive into `buffer`, which is a mutable reference or a [`View`](crate::View) of
+    /// one.
+    #[inline]
+    pub fn recv<T: Plain, B: Target<T> + Borrowed + 'scope>(
+        &self,
+        buffer: B,
+        from: impl Origin,
+        tag: impl Tags,
+    ) -> Result<Pending<'scope, B>> {
+        let pattern = self
+            .communicator()
+            .pattern(from.to_senders(), tag.to_tag())?;
+        // SAFETY: the buffer is borrowed for the whole scope, and parked until the receive is done.
+        self.begin(buffer, |buffer| unsafe {
+            self.start_recv(&buffer.raw_mut()?, pattern)
+        })
+    }
+
+    /// Starts any operation, on the scope's communicator.
+    pub fn start<B: Borrowed + 'scope>(
+        &self,
+        operation: Operation<B>,
+    ) -> Result<Pending<'scope, B>> {
+        // SAFETY: the buffers are borrowed for the whole scope, and parked until the ticket is done.
+        let (ticket, buffers) = unsafe { operation.start(self.communicator()) }?;
+        Ok(Pending {
+            ledger: self.ledger,
+            entry: self.ledger.add(ticket),
+            buffers: Some(buffers),
+        })
+    }
+
+    #[inline]
+    fn begin<B: Borrowed>(
+        &self,
+        buffers: B,
+        start: impl FnOnce(&mut B) -> Result<Entry>,
+    ) -> Result<Pending<'scope, B>> {
+        let mut pending = Pending {
+            ledger: self.ledger,
+            entry: Entry::DONE,
+            buffers: None,
+        };
+        // SAFETY: nothing has started yet.
+        pending.entry = start(unsafe { pending.buffers.insert(Parked::new(buffers)).get() })?;
+        Ok(pending)
+    }
+
+    #[inline]
+    pub(crate) fn communicator(&self) -> &'scope Communicator {
+        self.ledger.communicator
+    }
+
+    /// # Safety
+    /// The memory of `data` stays valid and unchanged until the scope ends or the entry is done.
+    #[inline]
+    pub(crate) unsafe fn start_send(
+        &self,
+        data: &RawBuffer,
+        to: Option<Envelope>,
+    ) -> Result<Entry> {
+        // SAFETY: the caller's promise.
+        Ok(self
+            .ledger
+            .add(unsafe { Ticket::send(self.communicator(), data, to, Mode::Standard) }?))
+    }
+
+    /// # Safety
+    /// The memory of `buffer` stays valid and unused until the scope ends or the entry is done.
+    #[inline]
+    pub(crate) unsafe fn start_recv(
+        &self,
+        buffer: &RawBuffer,
+        from: Option<Pattern>,
+    ) -> Result<Entry> {
+        // SAFETY: the caller's promise.
+        Ok(self
+            .ledger
+            .add(unsafe { Ticket::recv(self.communicator(), buffer, from) }?))
+    }
+
+    #[inline]
+    pub(crate) fn wait(&self, entry: Entry) -> Result<Status> {
+        self.ledger.wait(entry)
+    }
+}
+
+impl fmt::Debug for Scope<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").finish_non_exhaustive()
+    }
+}
+
+/// An operation under way in a [`Scope`]. Dropping it leaves the wait to the end of the scope.
+pub struct Pending<'scope, B: Borrowed> {
+    ledger: &'scope Ledger<'scope>,
+    entry: Entry,
+    /// `None` only while it is being made or consumed.
+    buffers: Option<Parked<B>>,
+}
+
+impl<B: Borrowed> Pending<'_, B> {
+    /// Waits for the operation, and hands its buffers back for use in the rest of the scope.
+    #[inline]
+    pub fn wait(mut self) -> Result<(B, Status)> {
+        let status = self
+            .ledger
+            .wait(std::mem::replace(&mut self.entry, Entry::DONE))?;
+        // SAFETY: the operation is done.
+        Ok((
+            unsafe { self.buffers.take().expect("it is consumed once").take() },
+            status,
+        ))
+    }
+
+    /// Moves the rank's transfers on, and tells whether [`wait`](Self::wait) would return at once.
+    pub fn is_done(&self) -> bool {
+        self.ledger.poll(&self.entry)
+    }
+
+    /// As [`Request::cancel`](crate::Request::cancel).
+    pub fn cancel(&self) -> bool {
+        self.ledger.cancel(&self.entry)
+    }
+}
+
+impl<B: Borrowed> Drop for Pending<'_, B> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(buffers) = self.buffers.take() {
+            // SAFETY: they are `Borrowed`.
+            unsafe { buffers.discard() }
+        }
+    }
+}
+
+impl<B: Borrowed> fmt::Debug for Pending<'_, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pending").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,141 @@
+//! Jobs of several ranks inside a `#[test]`, under plain `cargo test`.
+//!
+//! ```
+//! // In a test function:
+//! ringbell::testing::run(4, |world| {
+//!     let mut total = [world.rank()];
+//!     world.allreduce(&mut total, ringbell::op::Sum)?;
+//!     assert_eq!(total, [6]);
+//!     Ok(())
+//! });
+//! ```
+
+use std::any::Any;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ringbell_transport::Endpoint;
+
+use crate::{Communicator, Result, scope};
+
+/// How long the other ranks of a failed job get to return.
+const WIND_DOWN: Duration = Duration::from_secs(2);
+
+/// As much as a process's main thread commonly has.
+const STACK_BYTES: usize = 8 << 20;
+
+/// Runs `body` as each of `ranks` ranks, and returns their results in rank order.
+///
+/// The ranks are threads, which talk over the real links as `RINGBELL_LINK` chooses. Any number of
+/// such jobs may run at once.
+///
+/// # Panics
+/// If a rank panics or returns an error: the others are stopped, and the panic tells the first
+/// cause. Also if the job takes over a minute, as one in a deadlock does.
+#[track_caller]
+pub fn run<R: Send + 'static>(
+    ranks: usize,
+    body: impl Fn(&Communicator) -> Result<R> + Send + Sync + 'static,
+) -> Vec<R> {
+    run_within(Duration::from_secs(60), ranks, body)
+}
+
+/// As [`run`], with a time limit of your own.
+#[track_caller]
+pub fn run_within<R: Send + 'static>(
+    limit: Duration,
+    ranks: usize,
+    body: impl Fn(&Communicator) -> Result<R> + Send + Sync + 'static,
+) -> Vec<R> {
+    let endpoints: Vec<_> = match Endpoint::local_job(ranks) {
+        Ok(endpoints) => endpoints.into_iter().map(Arc::new).collect(),
+        Err(error) => panic!("cannot start {ranks} ranks: {error}"),
+    };
+    let body = Arc::new(body);
+    let (report, reports) = mpsc::channel();
+    // Not scoped threads: the test must be able to fail while a rank is stuck in its own code.
+    for (rank, endpoint) in endpoints.iter().cloned().enumerate() {
+        let (body, report) = (Arc::clone(&body), report.clone());
+        thread::Builder::new()
+            .name(format!("rank {rank}"))
+            .stack_size(STACK_BYTES)
+            .spawn(move || drop(report.send((rank, run_rank(endpoint, &*body)))))
+            .expect("cannot start a thread for each rank");
+    }
+    drop(report);
+
+    let mut results: Vec<_> = endpoints.iter().map(|_| None).collect();
+    let started = Instant::now();
+    let mut cause = loop {
+        if results.iter().all(Option::is_some) {
+            return results.into_iter().flatten().collect();
+        }
+        match reports.recv_timeout(limit.saturating_sub(started.elapsed())) {
+            Ok((rank, Ok(result))) => results[rank] = Some(result),
+            Ok((_, Err(failure))) => break failure,
+            Err(_) => {
+                let late: Vec<_> = (0..ranks).filter(|&rank| results[rank].is_none()).collect();
+                let text = format!(
+                    "ranks {late:?} had not returned after {limit:?}: they are in a deadlock, or \
+                     need a longer limit from `run_within`"
+                );
+                break Failure {
+                    at: Instant::now(),
+                    text,
+                };
+            }
+        }
+    };
+
+    for endpoint in &endpoints {
+        endpoint.abandon(&cause.text);
+    }
+    let stopped = Instant::now();
+    while let Ok((_, outcome)) = reports.recv_timeout(WIND_DOWN.saturating_sub(stopped.elapsed())) {
+        if let Err(failure) = outcome
+            && failure.at < cause.at
+        {
+            cause = failure;
+        }
+    }
+    panic!("{}", cause.text)
+}
+
+struct Failure {
+    at: Instant,
+    text: String,
+}
+
+fn run_rank<R>(
+    endpoint: Arc<Endpoint>,
+    body: &impl Fn(&Communicator) -> Result<R>,
+) -> Result<R, Failure> {
+    let rank = endpoint.rank();
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+        let world = Communicator::world(endpoint)?;
+        let result = body(&world)?;
+        // A rank that has left the job, and has returned in spite of that, is not a failure.
+        if scope::abandoned_at().is_none() {
+            world.finish()?;
+        }
+        Result::<R>::Ok(result)
+    }));
+    let text = match outcome {
+        Ok(Ok(result)) => return Ok(result),
+        Ok(Err(error)) => format!("rank {rank} failed: {error}"),
+        Err(payload) => format!("rank {rank} panicked: {}", panic_text(&*payload)),
+    };
+    Err(Failure {
+        at: scope::abandoned_at().unwrap_or_else(Instant::now),
+        text,
+    })
+}
+
+fn panic_text(payload: &(dyn Any + Send)) -> &str {
+    let owned = payload.downcast_ref::<String>().map(String::as_str);
+    owned
+        .or(payload.downcast_ref::<&str>().copied())
+        .unwrap_or("(not a text)")
+}
