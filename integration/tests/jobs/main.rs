@@ -1,3 +1,4 @@
 //! Tests of whole jobs. They share one executable, since linking is slow.
 
 mod launcher;
+mod rust;

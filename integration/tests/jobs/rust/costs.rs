@@ -1,0 +1,239 @@
+//! Costs that do not vary with the machine: allocations, work requests and registrations.
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use ringbell::op::{Custom, Sum};
+use ringbell::{Blocks, Communicator, Datatype, Halo, InPlace, Operation, Plain, Result, View};
+use ringbell_integration::{Link, on_every_link};
+
+use super::{LONG, as_rank};
+
+on_every_link!(
+    small_messages_allocate_nothing,
+    small_collectives_build_and_allocate_nothing,
+    a_small_message_is_one_work_request,
+    kept_memory_is_registered_once,
+);
+
+thread_local! {
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: the system's allocator does all the work.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc_zeroed(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// Queues grow to their working size whenever timing first fills them, so one clean series in a few
+/// shows the steady state. An allocation for each round would be in all of them.
+fn assert_no_allocation(
+    link: Link,
+    what: &str,
+    mut round: impl FnMut() -> Result<()>,
+) -> Result<()> {
+    let mut counts = [0; 4];
+    for count in &mut counts {
+        let before = ALLOCATIONS.get();
+        (0..link.pick(300, 20)).try_for_each(|_| round())?;
+        *count = ALLOCATIONS.get() - before;
+    }
+    assert!(counts.contains(&0), "{what}: {counts:?} allocations");
+    Ok(())
+}
+
+#[test]
+fn the_allocator_counts() {
+    let before = ALLOCATIONS.get();
+    drop(std::hint::black_box(Box::new(0)));
+    assert_eq!(ALLOCATIONS.get(), before + 1);
+}
+
+fn small_messages_allocate_nothing(link: Link) {
+    link.job(2).run(|link| {
+        as_rank(|world| {
+            let peer = 1 - world.rank();
+            let (sent, mut got) = ([1u64; 32], [0u64; 32]);
+            for len in [1, 32] {
+                assert_no_allocation(link, "blocking", || {
+                    world.send(&sent[..len], peer, 0)?;
+                    world.recv(&mut got, peer, 0).map(drop)
+                })?;
+                assert_no_allocation(link, "unexpected", || {
+                    world.send(&sent[..len], peer, 0)?;
+                    world.claim(peer, 0)?.recv(&mut got).map(drop)
+                })?;
+            }
+            assert_no_allocation(link, "scoped", || {
+                world.scope(|scope| {
+                    for (from, into) in sent.chunks(2).zip(got.chunks_mut(2)) {
+                        scope.recv(into, peer, 0)?;
+                        scope.send(from, peer, 0)?;
+                    }
+                    Ok(())
+                })
+            })?;
+
+            let column = Datatype::vector(8, 1, 4, &u64::datatype())?;
+            assert_no_allocation(link, "laid out", || {
+                let (from, mut into) = (View::new(&sent, &column), View::new(&mut got, &column));
+                world.send_recv(&from, peer, &mut into, peer, 0).map(drop)
+            })?;
+            let mut halo = Halo::new(got.len());
+            halo.send(1, &column, peer, 0)?;
+            halo.recv(0, &column, peer, 0)?;
+            assert_no_allocation(link, "halo", || world.exchange(&halo, &mut got))?;
+
+            let mut send = world.persist(Operation::send(vec![1u64], peer, 0))?;
+            let mut owned = vec![0u64];
+            assert_no_allocation(link, "owning and persistent", || {
+                let receive = world.start(Operation::recv(std::mem::take(&mut owned), peer, 0))?;
+                send.start()?;
+                owned = receive.wait()?.0;
+                send.wait().map(drop)
+            })
+        })
+    });
+}
+
+fn small_collectives_build_and_allocate_nothing(link: Link) {
+    for job in [
+        link.job(3),
+        link.job(link.pick(5, 2))
+            .env("RINGBELL_RANKS_PER_MACHINE", "2"),
+    ] {
+        job.run(|link| {
+            as_rank(|world| {
+                let (mut one, mut each) = ([1.0], vec![0.0; world.size()]);
+                let mut blocks = Blocks::counts(each.clone(), &vec![1; world.size()]);
+                let larger = Custom::commutative(f64::max);
+                let mut persistent =
+                    world.persist(Operation::allreduce(InPlace, vec![0.0], Sum))?;
+                let mut round = || {
+                    world.barrier()?;
+                    world.broadcast(&mut one, 1)?;
+                    world.allreduce(&mut one, &larger)?;
+                    world.run(Operation::allreduce(&[1.0], &mut one, Sum))?;
+                    world.run(Operation::reduce(&[1.0], &mut one, Sum, 0))?;
+                    world.run(Operation::allgather(&one, &mut each))?;
+                    world.run(Operation::gather(&one, &mut blocks, 0))?;
+                    persistent.start()?;
+                    persistent.wait().map(drop)
+                };
+                round()?;
+                let built = || {
+                    let counts = world.cache_counts().unwrap();
+                    [counts.trees, counts.schedules].map(|cache| cache.lookups - cache.hits)
+                };
+                let before = built();
+                assert_no_allocation(link, "collectives", round)?;
+                assert_eq!(built(), before);
+                Ok(())
+            })
+        });
+    }
+}
+
+fn a_small_message_is_one_work_request(link: Link) {
+    link.job(2).run(|link| {
+        as_rank(|world| {
+            const MESSAGES: u64 = 1024;
+            let peer = 1 - world.rank();
+            let bounce = || -> Result<()> {
+                if world.rank() == 1 {
+                    world.recv(&mut [0u64], peer, 0)?;
+                }
+                world.send(&[1u64], peer, 0)?;
+                if world.rank() == 0 {
+                    world.recv(&mut [0u64], peer, 0)?;
+                }
+                Ok(())
+            };
+            bounce()?;
+            let before = world.counters();
+            (0..MESSAGES).try_for_each(|_| bounce())?;
+            let after = world.counters();
+            assert_eq!(after.messages_sent - before.messages_sent, MESSAGES);
+            assert_eq!(after.bytes_sent - before.bytes_sent, 8 * MESSAGES);
+            assert!(
+                after
+                    .messages_received
+                    .abs_diff(before.messages_received + MESSAGES)
+                    <= 1
+            );
+            if link == Link::Verbs {
+                assert_eq!(after.work_requests - before.work_requests, MESSAGES);
+                let completions = after.completions - before.completions;
+                assert!(
+                    (1..=MESSAGES / 16).contains(&completions),
+                    "{completions} completions"
+                );
+            }
+            world.barrier()
+        })
+    });
+}
+
+/// Those of ten rounds that follow a first.
+fn registrations(world: &Communicator, mut round: impl FnMut() -> Result<()>) -> Result<u64> {
+    round()?;
+    let before = world.counters().registrations;
+    (0..10).try_for_each(|_| round())?;
+    Ok(world.counters().registrations - before)
+}
+
+fn kept_memory_is_registered_once(link: Link) {
+    link.job(2).run(|link| {
+        as_rank(|world| {
+            let peer = 1 - world.rank();
+            let swap =
+                |sent: &[u8], got: &mut [u8]| world.send_recv(sent, peer, got, peer, 0).map(drop);
+
+            let (sent, mut got) = (vec![1; LONG], vec![0; LONG]);
+            let passing = registrations(world, || swap(&sent, &mut got))?;
+            assert_eq!(
+                passing >= 10,
+                link == Link::Verbs,
+                "{passing} registrations"
+            );
+
+            let mut send = world.persist(Operation::send(sent, peer, 0))?;
+            let mut receive = world.persist(Operation::recv(got, peer, 0))?;
+            let held = registrations(world, || {
+                receive.start()?;
+                send.start()?;
+                send.wait().and(receive.wait()).map(drop)
+            })?;
+            assert_eq!(held, 0, "persistent requests");
+
+            let (sent, mut got) = (world.allocate(LONG)?, world.allocate(LONG)?);
+            assert_eq!(
+                registrations(world, || swap(&sent, &mut got))?,
+                0,
+                "allocated buffers"
+            );
+            Ok(())
+        })
+    });
+}

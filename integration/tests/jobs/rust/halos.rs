@@ -1,0 +1,166 @@
+//! Slices seen through layouts, and many of them on one array.
+
+use ringbell::{Datatype, ErrorKind, Halo, Operation, Order, Plain, View};
+use ringbell_integration::{Link, on_every_link};
+
+use super::{as_rank, assert_fails};
+
+on_every_link!(
+    views_pick_and_place_items,
+    a_halo_wraps_a_periodic_grid,
+    bad_layouts_are_refused_before_anything_moves,
+);
+
+fn views_pick_and_place_items(link: Link) {
+    link.job(2).run(|_| {
+        as_rank(|world| {
+            let (rank, peer) = (world.rank() as u32, 1 - world.rank());
+            let item = u32::datatype();
+            for (rows, block) in [(5, 1), (30_000, 1), (24, 4096)] {
+                let stride = block + 3;
+                let array = |rank: u32| (0..(rows * stride) as u32).map(move |at| 2 * at + rank);
+                let picked = Datatype::vector(rows, block, stride as isize, &item)?;
+                let backwards = Datatype::vector(rows, block, -(block as isize), &item)?;
+                let into = View::new(vec![0u32; rows * block], &backwards).at((rows - 1) * block);
+                let receive = world.start(Operation::recv(into, peer, 0))?;
+                world.send(
+                    &View::new(array(rank).collect::<Vec<_>>(), &picked).at(2),
+                    peer,
+                    0,
+                )?;
+
+                let theirs: Vec<_> = array(peer as u32).collect();
+                let expected = theirs
+                    .chunks(stride)
+                    .rev()
+                    .flat_map(|row| &row[2..2 + block]);
+                assert!(
+                    receive.wait()?.0.into_inner().iter().eq(expected),
+                    "{rows} of {block}"
+                );
+            }
+            Ok(())
+        })
+    });
+}
+
+/// Each rank holds a tile of a ring of tiles that also wraps onto itself from top to bottom.
+fn a_halo_wraps_a_periodic_grid(link: Link) {
+    for &ranks in link.pick(&[1, 2, 3][..], &[2]) {
+        link.job(ranks).run(|_| {
+            as_rank(|world| {
+                let (rank, size) = (world.rank(), world.size());
+                let (left, right) = ((rank + size - 1) % size, (rank + 1) % size);
+                for [rows, columns] in [[4, 5], [20_000, 4], [4, 20_000]] {
+                    let cell = |rank: usize, row: usize, column: usize| [rank, row, column];
+                    let item = <[usize; 3]>::datatype();
+                    let side = Datatype::vector(rows - 2, 1, columns as isize, &item)?;
+                    let edge = |row| {
+                        Datatype::subarray(
+                            &[rows, columns],
+                            &[1, columns - 2],
+                            &[row, 1],
+                            Order::C,
+                            &item,
+                        )
+                    };
+                    let mut halo = Halo::new(rows * columns);
+                    halo.send(columns + 1, &side, left, 0)?;
+                    halo.recv(2 * columns - 1, &side, right, 0)?;
+                    halo.send(2 * columns - 2, &side, right, 1)?;
+                    halo.recv(columns, &side, left, 1)?;
+                    halo.send(0, &edge(rows - 2)?, rank, 2)?;
+                    halo.recv(0, &edge(0)?, rank, 2)?;
+                    halo.recv(0, &edge(rows - 1)?, None, 2)?;
+
+                    let mut tile: Vec<_> = (0..rows * columns)
+                        .map(|at| cell(rank, at / columns, at % columns))
+                        .collect();
+                    world.exchange(&halo, &mut tile)?;
+                    for (at, &found) in tile.iter().enumerate() {
+                        let (row, column) = (at / columns, at % columns);
+                        let inner = (
+                            (1..rows - 1).contains(&row),
+                            (1..columns - 1).contains(&column),
+                        );
+                        let expected = match inner {
+                            (true, false) if column == 0 => cell(left, row, columns - 2),
+                            (true, false) => cell(right, row, 1),
+                            (false, true) if row == 0 => cell(rank, rows - 2, column),
+                            _ => cell(rank, row, column),
+                        };
+                        assert_eq!(found, expected);
+                    }
+                }
+                Ok(())
+            })
+        });
+    }
+}
+
+fn bad_layouts_are_refused_before_anything_moves(link: Link) {
+    link.job(2).run(|_| {
+        as_rank(|world| {
+            let (peer, mut array) = (1 - world.rank(), [0i32; 12]);
+            let column = Datatype::vector(3, 1, 4, &i32::datatype())?;
+            let row = Datatype::contiguous(4, &i32::datatype())?;
+            let thrice = Datatype::vector(3, 1, 0, &i32::datatype())?;
+            let view = View::new(&array, &column);
+            assert_fails(
+                world.send(&view.clone().at(4), peer, 0),
+                ErrorKind::Layout,
+                "",
+            );
+            assert_fails(
+                world.send(&view.clone().at(usize::MAX), peer, 0),
+                ErrorKind::Layout,
+                "",
+            );
+            assert_fails(
+                world.send(&view.clone().repeat(2), peer, 0),
+                ErrorKind::Layout,
+                "",
+            );
+            assert_fails(
+                world.send(&View::new(view, &row), peer, 0),
+                ErrorKind::Buffer,
+                "plain slice",
+            );
+            let overlapping = world.recv(&mut View::new(&mut array, &thrice), peer, 0);
+            assert_fails(overlapping, ErrorKind::Layout, "overlap");
+
+            let mut halo = Halo::new(array.len());
+            halo.send(0, &column, peer, 0)?;
+            halo.send(0, &thrice, peer, 1)?;
+            assert_fails(
+                halo.recv(4, &row, peer, 0),
+                ErrorKind::Layout,
+                "sent with tag 0",
+            );
+            assert_fails(halo.recv(1, &thrice, peer, 0), ErrorKind::Layout, "overlap");
+            assert_fails(halo.recv(4, &column, peer, 0), ErrorKind::Layout, "");
+            halo.recv(1, &column, peer, 0)?;
+            assert_fails(
+                halo.recv(1, &column, peer, 1),
+                ErrorKind::Layout,
+                "received with tag 0",
+            );
+            assert_fails(
+                halo.send(8, &row, peer, 1),
+                ErrorKind::Layout,
+                "received with tag 0",
+            );
+            assert_fails(
+                world.exchange(&halo, &mut array[1..]),
+                ErrorKind::Buffer,
+                "has 11",
+            );
+            halo.send(2, &column, 2, 0)?;
+            assert_fails(world.exchange(&halo, &mut array), ErrorKind::Rank, "rank 2");
+
+            world.barrier()?;
+            assert_eq!(world.try_probe(peer, ringbell::Any)?, None);
+            world.barrier()
+        })
+    });
+}
