@@ -45,8 +45,10 @@ macro_rules! symbols {
             #[inline(always)]
             fn body($($arg: $type),*) -> $outcome $body
 
+            #[allow(unsafe_code)]
+            #[unsafe(export_name = concat!("P", $name))]
             #[inline(never)]
-            extern "C" fn entry($($arg: $type),*) -> Returned {
+            extern "C" fn profiled($($arg: $type),*) -> Returned {
                 $crate::abi::Outcome::deliver(
                     $name,
                     None$(.or($crate::abi::Argument::comm($arg)))*,
@@ -57,14 +59,8 @@ macro_rules! symbols {
 
             #[allow(unsafe_code)]
             #[unsafe(export_name = $name)]
-            unsafe extern "C" fn standard($($arg: $type),*) -> Returned {
-                entry($($arg),*)
-            }
-
-            #[allow(unsafe_code)]
-            #[unsafe(export_name = concat!("P", $name))]
-            unsafe extern "C" fn profiling($($arg: $type),*) -> Returned {
-                entry($($arg),*)
+            extern "C" fn standard($($arg: $type),*) -> Returned {
+                profiled($($arg),*)
             }
 
             #[cfg(test)]
