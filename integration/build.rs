@@ -30,7 +30,8 @@ fn main() {
         let program = out.join(path.file_stem().expect("it has a name"));
         compile(&program, |compiler| {
             compiler
-                .args(["-O1", "-Wall", "-pthread", "-I", PROGRAMS, "-I", INCLUDE])
+                .args(["-O1", "-Wall", "-Wextra", "-Werror", "-pthread"])
+                .args(["-I", PROGRAMS, "-I", INCLUDE])
                 .args(sources)
                 .arg(&library)
                 .arg("-lm")

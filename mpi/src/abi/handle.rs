@@ -3,10 +3,8 @@
 //! A handle is never a pointer. It holds its kind, a serial number and an index, so one that is
 //! stale, of another kind or made up is refused without being followed.
 
-use std::fmt;
 use std::marker::PhantomData;
-
-use slab::Slab;
+use std::{fmt, mem};
 
 use super::{Argument, FIRST_ADDRESS, MPI_ERR_COMM, c_int};
 use crate::comm::Comm;
@@ -84,34 +82,56 @@ impl<T: Kind> Handle<T> {
     }
 }
 
-/// Values of type `V`, named by handles of kind `T`.
+/// Values of type `V`, named by handles of kind `T`. Unlike a general slab, it is inlined, so
+/// values are built in place, which is worth a few nanoseconds of each message.
 pub(crate) struct Slots<T, V = T> {
-    entries: Slab<(Handle<T>, V)>,
-    serial: u32,
+    slots: Vec<Slot<T, V>>,
+    /// The first of the chain of empty slots, which ends one past the last slot.
+    vacant: usize,
+    serial: usize,
+}
+
+struct Slot<T, V> {
+    /// While it is empty, the index of the next empty slot.
+    handle: Handle<T>,
+    value: Option<V>,
 }
 
 impl<T: Kind, V> Slots<T, V> {
     pub(crate) const fn new() -> Self {
         Self {
-            entries: Slab::new(),
+            slots: Vec::new(),
+            vacant: 0,
             serial: 0,
         }
     }
 
+    #[cold]
+    fn grow(&mut self) {
+        self.slots.push(Slot {
+            handle: Handle::from_bits(self.slots.len() + 1),
+            value: None,
+        });
+    }
+
     #[inline(always)]
     pub(crate) fn insert(&mut self, value: V) -> Handle<T> {
+        if self.vacant == self.slots.len() {
+            self.grow();
+        }
         self.serial = (self.serial + 1) & 0xF_FFFF;
-        let entry = self.entries.vacant_entry();
-        let stamp = T::NULL.0 << 20 | self.serial as usize;
-        let handle = Handle::from_bits(stamp << 32 | entry.key());
-        entry.insert((handle, value));
+        let handle = Handle::from_bits(T::NULL.0 << 52 | self.serial << 32 | self.vacant);
+        let slot = &mut self.slots[self.vacant];
+        self.vacant = mem::replace(&mut slot.handle, handle).0;
+        // The slot was empty, so there is nothing to drop.
+        mem::forget(slot.value.replace(value));
         handle
     }
 
     #[inline(always)]
     pub(crate) fn get(&mut self, handle: Handle<T>) -> Result<&mut V> {
-        match self.entries.get_mut(handle.index()) {
-            Some((owner, value)) if *owner == handle => Ok(value),
+        match self.slots.get_mut(handle.index()) {
+            Some(Slot { handle: owner, value: Some(value) }) if *owner == handle => Ok(value),
             _ => Err(handle.invalid()),
         }
     }
@@ -119,7 +139,9 @@ impl<T: Kind, V> Slots<T, V> {
     #[inline(always)]
     pub(crate) fn remove(&mut self, handle: Handle<T>) -> Result<V> {
         self.get(handle)?;
-        Ok(self.entries.remove(handle.index()).1)
+        let slot = &mut self.slots[handle.index()];
+        slot.handle.0 = mem::replace(&mut self.vacant, handle.index());
+        Ok(slot.value.take().expect("it was just found"))
     }
 }
 

@@ -85,28 +85,36 @@ impl Handle<Type> {
     }
 
     /// `count` items of this type at `address`.
-    #[inline(always)]
-    pub(crate) fn buffer(self, address: Buffer, count: impl Integer) -> Result<RawBuffer> {
-        let count = count.count()?;
-        if let Some(size) = predefined::dense_size(self)
-            && count <= u32::MAX as usize
-            && (address.addr() >= FIRST_ADDRESS || count == 0)
-        {
-            return Ok(RawBuffer::contiguous(
-                address.cast_mut().cast(),
-                count * size,
-            ));
-        }
-        self.any_buffer(address, count)
+    #[inline(never)]
+    pub(crate) fn buffer(self, address: Buffer, count: usize) -> Result<RawBuffer> {
+        let datatype = self.committed()?;
+        let base = datatype.base(address, count)?;
+        Ok(RawBuffer::new(base, count, &datatype)?)
     }
 
-    #[inline(never)]
-    fn any_buffer(self, address: Buffer, count: usize) -> Result<RawBuffer> {
-        let datatype = self.committed()?;
-        Ok(RawBuffer::new(
-            datatype.base(address, count)?,
-            count,
-            &datatype,
-        )?)
+    /// Lends [`Self::buffer`] to `act`, and builds it in place if the type is a named one. Moving
+    /// it would load, in wide pieces, what was just stored in narrow ones. The processor cannot
+    /// forward those, so the load would wait until the previous message had left the core.
+    #[inline(always)]
+    pub(crate) fn with_buffer(
+        self,
+        address: Buffer,
+        count: impl Integer,
+        act: impl FnOnce(&RawBuffer) -> Result,
+    ) -> Result {
+        let count = count.count()?;
+        let (dense, any);
+        act(
+            if let Some(size) = predefined::dense_size(self)
+                && count <= u32::MAX as usize
+                && (address.addr() >= FIRST_ADDRESS || count == 0)
+            {
+                dense = RawBuffer::contiguous(address.cast_mut().cast(), count * size);
+                &dense
+            } else {
+                any = self.buffer(address, count)?;
+                &any
+            },
+        )
     }
 }

@@ -3,7 +3,7 @@
 use ringbell_transport::{self as transport, Mode};
 use ringbell_typecache::RawBuffer;
 
-use super::{Incoming, Outgoing};
+use super::{Destination, Source};
 use crate::abi::*;
 use crate::comm::Comm;
 use crate::datatype::Type;
@@ -13,8 +13,10 @@ use crate::status::{Status, StatusOut};
 
 struct Exchange {
     comm: Ref<Comm>,
-    outgoing: Outgoing,
-    incoming: Incoming,
+    outgoing: RawBuffer,
+    to: Destination,
+    incoming: RawBuffer,
+    from: Source,
     /// What `outgoing` sends, when the receive overwrites the original.
     copy: Vec<u8>,
 }
@@ -22,20 +24,20 @@ struct Exchange {
 impl Exchange {
     fn new(
         comm: Handle<Comm>,
-        (send, dest, sendtag): (RawBuffer, c_int, c_int),
-        (receive, source, recvtag): (RawBuffer, c_int, c_int),
+        (outgoing, dest, sendtag): (RawBuffer, c_int, c_int),
+        (incoming, source, recvtag): (RawBuffer, c_int, c_int),
     ) -> Result<Self> {
         let comm = comm.get()?;
         Ok(Self {
-            outgoing: Outgoing::new(&comm, send, dest, sendtag)?,
-            incoming: Incoming::new(&comm, receive, source, recvtag)?,
+            outgoing, to: Destination::new(&comm, dest, sendtag)?,
+            incoming, from: Source::new(&comm, source, recvtag)?,
             copy: Vec::new(),
             comm,
         })
     }
 
     fn sending_a_copy(mut self) -> Result<Self> {
-        let bytes = self.outgoing.buffer.len();
+        let bytes = self.outgoing.len();
         if self.copy.try_reserve_exact(bytes).is_err() {
             return fail!(
                 MPI_ERR_NO_MEM,
@@ -43,16 +45,16 @@ impl Exchange {
             );
         }
         // SAFETY: the program lends its buffer, and the copy has the room.
-        unsafe { self.outgoing.buffer.pack(0, self.copy.as_mut_ptr(), bytes) };
-        self.outgoing.buffer = RawBuffer::contiguous(self.copy.as_mut_ptr(), bytes);
+        unsafe { self.outgoing.pack(0, self.copy.as_mut_ptr(), bytes) };
+        self.outgoing = RawBuffer::contiguous(self.copy.as_mut_ptr(), bytes);
         Ok(self)
     }
 
     /// Gives the send and the receive. After an error neither uses its buffer.
     fn start(&self) -> Result<(transport::Request, transport::Request)> {
         let endpoint = self.comm.endpoint();
-        let receive = self.incoming.start(endpoint)?;
-        match self.outgoing.start(endpoint, Mode::Standard) {
+        let receive = self.from.start(endpoint, &self.incoming)?;
+        match self.to.start(endpoint, &self.outgoing, Mode::Standard) {
             Ok(send) => Ok((send, receive)),
             Err(error) => {
                 endpoint.lock().cancel(&receive);
@@ -72,7 +74,7 @@ impl Exchange {
             endpoint.lock().cancel(&receive);
         }
         let outcome = sent.and(endpoint.wait(receive));
-        if self.incoming.from.is_some() {
+        if self.from.0.is_some() {
             return report.received(&self.comm, outcome);
         }
         report.set(|| Status::NO_PROC);
@@ -83,7 +85,7 @@ impl Exchange {
         let halves = self.start()?;
         request.set(Request::exchange(
             self.comm,
-            self.incoming.role(),
+            self.from.role(),
             halves,
             self.copy,
         ));
@@ -99,8 +101,8 @@ macro_rules! exchanges {
                 recvbuf: BufferMut, recvcount: Count, recvtype: Handle<Type>, source: c_int,
                 recvtag: c_int, comm: Handle<Comm>, $last: $type,
             ) -> Result {
-                let send = (sendtype.buffer(sendbuf, sendcount)?, dest, sendtag);
-                let receive = (recvtype.buffer(recvbuf, recvcount)?, source, recvtag);
+                let send = (sendtype.buffer(sendbuf, sendcount.count()?)?, dest, sendtag);
+                let receive = (recvtype.buffer(recvbuf, recvcount.count()?)?, source, recvtag);
                 Exchange::new(comm, send, receive)?.$finish($last)
             }
 
@@ -108,7 +110,7 @@ macro_rules! exchanges {
                 buf: BufferMut, count: Count, datatype: Handle<Type>, dest: c_int, sendtag: c_int,
                 source: c_int, recvtag: c_int, comm: Handle<Comm>, $last: $type,
             ) -> Result {
-                let buffer = datatype.buffer(buf, count)?;
+                let buffer = datatype.buffer(buf, count.count()?)?;
                 Exchange::new(comm, (buffer.clone(), dest, sendtag), (buffer, source, recvtag))?
                     .sending_a_copy()?
                     .$finish($last)

@@ -23,95 +23,78 @@ fn checked_tag(tag: c_int) -> Result<c_int> {
 }
 
 /// None for `MPI_PROC_NULL`.
-#[inline(always)]
-fn pattern(comm: &Comm, source: c_int, tag: c_int) -> Result<Option<Pattern>> {
-    let tag = match tag {
-        MPI_ANY_TAG => None,
-        _ => Some(checked_tag(tag)?),
-    };
-    let rank = match source {
-        MPI_PROC_NULL => return Ok(None),
-        MPI_ANY_SOURCE => None,
-        _ => Some(comm.peer(source)?),
-    };
-    let context = comm.context();
-    Ok(Some(Pattern { context, rank, tag }))
-}
+#[derive(Clone, Copy)]
+struct Destination(Option<Envelope>);
 
-struct Outgoing {
-    buffer: RawBuffer,
-    /// None for `MPI_PROC_NULL`.
-    to: Option<Envelope>,
-}
-
-impl Outgoing {
+impl Destination {
     #[inline(always)]
-    fn new(comm: &Comm, buffer: RawBuffer, dest: c_int, tag: c_int) -> Result<Self> {
+    fn new(comm: &Comm, dest: c_int, tag: c_int) -> Result<Self> {
         let (context, tag) = (comm.context(), checked_tag(tag)?);
-        let to = match dest {
-            MPI_PROC_NULL => None,
-            _ => Some(Envelope {
-                context,
-                rank: comm.peer(dest)?,
-                tag,
-            }),
-        };
-        Ok(Self { buffer, to })
+        if dest == MPI_PROC_NULL {
+            return Ok(Self(None));
+        }
+        let rank = comm.peer(dest)?;
+        Ok(Self(Some(Envelope { context, rank, tag })))
     }
 
     #[inline(always)]
-    fn send(&self, endpoint: &Endpoint, mode: Mode) -> Result {
-        let Some(to) = self.to else { return Ok(()) };
+    fn send(self, endpoint: &Endpoint, buffer: &RawBuffer, mode: Mode) -> Result {
+        let Some(to) = self.0 else { return Ok(()) };
         // SAFETY: the program's promise.
-        Ok(unsafe { endpoint.send_raw(&self.buffer, to, mode) }?)
+        Ok(unsafe { endpoint.send_raw(buffer, to, mode) }?)
     }
 
     #[inline(always)]
-    fn start(&self, endpoint: &Endpoint, mode: Mode) -> Result<transport::Request> {
-        let Some(to) = self.to else {
+    fn start(self, endpoint: &Endpoint, buffer: &RawBuffer, mode: Mode) -> Result<transport::Request> {
+        let Some(to) = self.0 else {
             return Ok(transport::Request::DONE);
         };
         // SAFETY: the program's promise.
-        Ok(unsafe { endpoint.lock().start_send(&self.buffer, to, mode) }?)
+        Ok(unsafe { endpoint.lock().start_send(buffer, to, mode) }?)
     }
 }
 
-struct Incoming {
-    buffer: RawBuffer,
-    /// None for `MPI_PROC_NULL`.
-    from: Option<Pattern>,
-}
+/// None for `MPI_PROC_NULL`.
+#[derive(Clone, Copy)]
+struct Source(Option<Pattern>);
 
-impl Incoming {
+impl Source {
     #[inline(always)]
-    fn new(comm: &Comm, buffer: RawBuffer, source: c_int, tag: c_int) -> Result<Self> {
-        let from = pattern(comm, source, tag)?;
-        Ok(Self { buffer, from })
+    fn new(comm: &Comm, source: c_int, tag: c_int) -> Result<Self> {
+        let tag = match tag {
+            MPI_ANY_TAG => None,
+            _ => Some(checked_tag(tag)?),
+        };
+        let rank = match source {
+            MPI_PROC_NULL => return Ok(Self(None)),
+            MPI_ANY_SOURCE => None,
+            _ => Some(comm.peer(source)?),
+        };
+        let context = comm.context();
+        Ok(Self(Some(Pattern { context, rank, tag })))
     }
 
     #[inline(always)]
-    fn receive(&self, comm: &Comm, report: Report) -> Result {
-        let Some(from) = self.from else {
+    fn receive(self, comm: &Comm, buffer: &RawBuffer, report: Report) -> Result {
+        let Some(from) = self.0 else {
             report.set(|| Status::NO_PROC);
             return Ok(());
         };
         // SAFETY: the program's promise.
-        report.received(comm, unsafe {
-            comm.endpoint().recv_raw(&self.buffer, from)
-        })
+        report.received(comm, unsafe { comm.endpoint().recv_raw(buffer, from) })
     }
 
     #[inline(always)]
-    fn start(&self, endpoint: &Endpoint) -> Result<transport::Request> {
-        let Some(from) = self.from else {
+    fn start(self, endpoint: &Endpoint, buffer: &RawBuffer) -> Result<transport::Request> {
+        let Some(from) = self.0 else {
             return Ok(transport::Request::DONE);
         };
         // SAFETY: the program's promise.
-        Ok(unsafe { endpoint.lock().start_recv(&self.buffer, from) }?)
+        Ok(unsafe { endpoint.lock().start_recv(buffer, from) }?)
     }
 
     #[inline(always)]
-    fn role(&self) -> Role {
-        self.from.map_or(Role::NullReceive, |_| Role::Receive)
+    fn role(self) -> Role {
+        self.0.map_or(Role::NullReceive, |_| Role::Receive)
     }
 }

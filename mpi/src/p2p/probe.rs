@@ -3,7 +3,7 @@
 use ringbell_transport::{self as transport, BiasedLock, Engine, Pattern};
 use ringbell_typecache::RawBuffer;
 
-use super::pattern;
+use super::Source;
 use crate::abi::*;
 use crate::comm::{Comm, MPI_COMM_SELF};
 use crate::datatype::Type;
@@ -53,7 +53,7 @@ fn probe(
     status: StatusOut,
 ) -> Result<bool> {
     let comm = comm.get()?;
-    let found = match pattern(&comm, source, tag)? {
+    let found = match Source::new(&comm, source, tag)?.0 {
         Some(from) => {
             search(patience, &comm, from, Engine::probe)?.map(|found| Status::of(&comm, &found))
         }
@@ -71,7 +71,7 @@ fn claim(
     status: StatusOut,
 ) -> Result<Handle<Message>> {
     let comm = comm.get()?;
-    let Some(from) = pattern(&comm, source, tag)? else {
+    let Some(from) = Source::new(&comm, source, tag)?.0 else {
         status.one().set(|| Status::NO_PROC);
         return Ok(MPI_MESSAGE_NO_PROC);
     };
@@ -148,7 +148,7 @@ export_counted!(
         message: Out<Handle<Message>>,
         status: StatusOut,
     ) -> Result {
-        let request = start_receive(&datatype.buffer(buf, count)?, message)?;
+        let request = start_receive(&datatype.buffer(buf, count.count()?)?, message)?;
         request::wait(&request.into(), status.one())
     }
 
@@ -159,7 +159,7 @@ export_counted!(
         message: Out<Handle<Message>>,
         request: Out<Handle<Request>>,
     ) -> Result {
-        request.set(start_receive(&datatype.buffer(buf, count)?, message)?);
+        request.set(start_receive(&datatype.buffer(buf, count.count()?)?, message)?);
         Ok(())
     }
 );

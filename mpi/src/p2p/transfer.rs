@@ -3,7 +3,7 @@
 use ringbell_transport::{self as transport, Endpoint, Mode};
 use ringbell_typecache::RawBuffer;
 
-use super::{Incoming, Outgoing};
+use super::{Destination, Source};
 use crate::abi::*;
 use crate::comm::Comm;
 use crate::datatype::Type;
@@ -17,14 +17,14 @@ fn persistent(
     comm: Ref<Comm>,
     role: Role,
     buffer: RawBuffer,
-    start: impl Fn(&Endpoint) -> Result<transport::Request> + Send + 'static,
+    start: impl Fn(&Endpoint, &RawBuffer) -> Result<transport::Request> + Send + 'static,
 ) -> Result<Handle<Request>> {
     let endpoint = &job::running()?.endpoint;
     // SAFETY: a program keeps a persistent request's buffer for as long as it may start it.
     let hold = unsafe { endpoint.hold(&buffer) };
     Ok(Request::persistent(comm, role, move || {
         let _kept = &hold;
-        start(endpoint)
+        start(endpoint, &buffer)
     }))
 }
 
@@ -36,8 +36,8 @@ macro_rules! sends {
                 comm: Handle<Comm>,
             ) -> Result {
                 let comm = comm.get()?;
-                let outgoing = Outgoing::new(&comm, datatype.buffer(buf, count)?, dest, tag)?;
-                outgoing.send(comm.endpoint(), Mode::$mode)
+                let to = Destination::new(&comm, dest, tag)?;
+                datatype.with_buffer(buf, count, |buffer| to.send(comm.endpoint(), buffer, Mode::$mode))
             }
 
             fn $immediate(
@@ -45,10 +45,12 @@ macro_rules! sends {
                 comm: Handle<Comm>, request: Out<Handle<Request>>,
             ) -> Result {
                 let comm = comm.get()?;
-                let outgoing = Outgoing::new(&comm, datatype.buffer(buf, count)?, dest, tag)?;
-                let started = outgoing.start(comm.endpoint(), Mode::$mode)?;
-                request.set(Request::started(comm, Role::Send, started));
-                Ok(())
+                let to = Destination::new(&comm, dest, tag)?;
+                datatype.with_buffer(buf, count, |buffer| {
+                    let started = to.start(comm.endpoint(), buffer, Mode::$mode)?;
+                    request.set(Request::started(comm, Role::Send, started));
+                    Ok(())
+                })
             }
 
             fn $persistent(
@@ -56,27 +58,21 @@ macro_rules! sends {
                 comm: Handle<Comm>, request: Out<Handle<Request>>,
             ) -> Result {
                 let comm = comm.get()?;
-                let outgoing = Outgoing::new(&comm, datatype.buffer(buf, count)?, dest, tag)?;
-                request.set(persistent_send(comm, outgoing, Mode::$mode)?);
+                let to = Destination::new(&comm, dest, tag)?;
+                let buffer = datatype.buffer(buf, count.count()?)?;
+                request.set(persistent_send(comm, buffer, to, Mode::$mode)?);
                 Ok(())
             }
         }
     )*};
 }
 
-fn persistent_send(comm: Ref<Comm>, outgoing: Outgoing, mode: Mode) -> Result<Handle<Request>> {
-    persistent(comm, Role::Send, outgoing.buffer.clone(), move |endpoint| {
-        outgoing.start(endpoint, mode)
-    })
+fn persistent_send(comm: Ref<Comm>, buffer: RawBuffer, to: Destination, mode: Mode) -> Result<Handle<Request>> {
+    persistent(comm, Role::Send, buffer, move |endpoint, buffer| to.start(endpoint, buffer, mode))
 }
 
-fn persistent_receive(comm: Ref<Comm>, incoming: Incoming) -> Result<Handle<Request>> {
-    persistent(
-        comm,
-        incoming.role(),
-        incoming.buffer.clone(),
-        move |endpoint| incoming.start(endpoint),
-    )
+fn persistent_receive(comm: Ref<Comm>, buffer: RawBuffer, from: Source) -> Result<Handle<Request>> {
+    persistent(comm, from.role(), buffer, move |endpoint, buffer| from.start(endpoint, buffer))
 }
 
 sends! {
@@ -96,8 +92,8 @@ export_counted!(
         status: StatusOut,
     ) -> Result {
         let comm = comm.get()?;
-        let incoming = Incoming::new(&comm, datatype.buffer(buf, count)?, source, tag)?;
-        incoming.receive(&comm, status.one())
+        let from = Source::new(&comm, source, tag)?;
+        datatype.with_buffer(buf, count, |buffer| from.receive(&comm, buffer, status.one()))
     }
 
     fn MPI_Irecv(
@@ -110,10 +106,11 @@ export_counted!(
         request: Out<Handle<Request>>,
     ) -> Result {
         let comm = comm.get()?;
-        let incoming = Incoming::new(&comm, datatype.buffer(buf, count)?, source, tag)?;
-        let started = incoming.start(comm.endpoint())?;
-        request.set(Request::started(comm, incoming.role(), started));
-        Ok(())
+        let from = Source::new(&comm, source, tag)?;
+        datatype.with_buffer(buf, count, |buffer| {
+        let started = from.start(comm.endpoint(), buffer)?;
+        request.set(Request::started(comm, from.role(), started));
+        Ok(()) })
     }
 
     fn MPI_Recv_init(
@@ -126,8 +123,9 @@ export_counted!(
         request: Out<Handle<Request>>,
     ) -> Result {
         let comm = comm.get()?;
-        let incoming = Incoming::new(&comm, datatype.buffer(buf, count)?, source, tag)?;
-        request.set(persistent_receive(comm, incoming)?);
+        let from = Source::new(&comm, source, tag)?;
+        let buffer = datatype.buffer(buf, count.count()?)?;
+        request.set(persistent_receive(comm, buffer, from)?);
         Ok(())
     }
 );
