@@ -131,7 +131,10 @@ impl<T: Kind, V> Slots<T, V> {
     #[inline(always)]
     pub(crate) fn get(&mut self, handle: Handle<T>) -> Result<&mut V> {
         match self.slots.get_mut(handle.index()) {
-            Some(Slot { handle: owner, value: Some(value) }) if *owner == handle => Ok(value),
+            Some(Slot {
+                handle: owner,
+                value: Some(value),
+            }) if *owner == handle => Ok(value),
             _ => Err(handle.invalid()),
         }
     }

@@ -29,8 +29,10 @@ impl Exchange {
     ) -> Result<Self> {
         let comm = comm.get()?;
         Ok(Self {
-            outgoing, to: Destination::new(&comm, dest, sendtag)?,
-            incoming, from: Source::new(&comm, source, recvtag)?,
+            outgoing,
+            to: Destination::new(&comm, dest, sendtag)?,
+            incoming,
+            from: Source::new(&comm, source, recvtag)?,
             copy: Vec::new(),
             comm,
         })

@@ -45,7 +45,12 @@ impl Destination {
     }
 
     #[inline(always)]
-    fn start(self, endpoint: &Endpoint, buffer: &RawBuffer, mode: Mode) -> Result<transport::Request> {
+    fn start(
+        self,
+        endpoint: &Endpoint,
+        buffer: &RawBuffer,
+        mode: Mode,
+    ) -> Result<transport::Request> {
         let Some(to) = self.0 else {
             return Ok(transport::Request::DONE);
         };

@@ -159,7 +159,10 @@ export_counted!(
         message: Out<Handle<Message>>,
         request: Out<Handle<Request>>,
     ) -> Result {
-        request.set(start_receive(&datatype.buffer(buf, count.count()?)?, message)?);
+        request.set(start_receive(
+            &datatype.buffer(buf, count.count()?)?,
+            message,
+        )?);
         Ok(())
     }
 );

@@ -67,12 +67,21 @@ macro_rules! sends {
     )*};
 }
 
-fn persistent_send(comm: Ref<Comm>, buffer: RawBuffer, to: Destination, mode: Mode) -> Result<Handle<Request>> {
-    persistent(comm, Role::Send, buffer, move |endpoint, buffer| to.start(endpoint, buffer, mode))
+fn persistent_send(
+    comm: Ref<Comm>,
+    buffer: RawBuffer,
+    to: Destination,
+    mode: Mode,
+) -> Result<Handle<Request>> {
+    persistent(comm, Role::Send, buffer, move |endpoint, buffer| {
+        to.start(endpoint, buffer, mode)
+    })
 }
 
 fn persistent_receive(comm: Ref<Comm>, buffer: RawBuffer, from: Source) -> Result<Handle<Request>> {
-    persistent(comm, from.role(), buffer, move |endpoint, buffer| from.start(endpoint, buffer))
+    persistent(comm, from.role(), buffer, move |endpoint, buffer| {
+        from.start(endpoint, buffer)
+    })
 }
 
 sends! {
@@ -93,7 +102,9 @@ export_counted!(
     ) -> Result {
         let comm = comm.get()?;
         let from = Source::new(&comm, source, tag)?;
-        datatype.with_buffer(buf, count, |buffer| from.receive(&comm, buffer, status.one()))
+        datatype.with_buffer(buf, count, |buffer| {
+            from.receive(&comm, buffer, status.one())
+        })
     }
 
     fn MPI_Irecv(
@@ -108,9 +119,10 @@ export_counted!(
         let comm = comm.get()?;
         let from = Source::new(&comm, source, tag)?;
         datatype.with_buffer(buf, count, |buffer| {
-        let started = from.start(comm.endpoint(), buffer)?;
-        request.set(Request::started(comm, from.role(), started));
-        Ok(()) })
+            let started = from.start(comm.endpoint(), buffer)?;
+            request.set(Request::started(comm, from.role(), started));
+            Ok(())
+        })
     }
 
     fn MPI_Recv_init(
