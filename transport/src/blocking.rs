@@ -6,7 +6,7 @@ use ringbell_typecache::RawBuffer;
 use crate::endpoint::Endpoint;
 use crate::envelope::{Envelope, Mode, Pattern, Status};
 use crate::error::Result;
-use crate::memory::Hold;
+use crate::memory::{Borrowed, Hold};
 
 /// Kept apart from the contexts of communicators, which count up from 0.
 const PLAIN: u32 = u32::MAX;
@@ -48,18 +48,30 @@ impl Endpoint {
     /// # Safety
     /// The buffer can be read, and is not written, during the call.
     #[doc(hidden)]
-    #[inline]
+    #[inline(always)]
     pub unsafe fn send_raw(&self, buffer: &RawBuffer, to: Envelope, mode: Mode) -> Result<()> {
         // SAFETY: passed on to the caller; the request is done when this returns.
         let request = unsafe { self.lock().start_send(buffer, to, mode)? };
-        self.wait(request).map(drop)
+        if request.is_immediate() {
+            Ok(())
+        } else {
+            self.wait(request).map(drop)
+        }
     }
 
     /// # Safety
     /// The buffer can be written, and is not otherwise used, during the call.
     #[doc(hidden)]
-    #[inline]
+    #[inline(always)]
     pub unsafe fn recv_raw(&self, buffer: &RawBuffer, from: Pattern) -> Result<Status> {
+        // SAFETY: passed on to the caller.
+        let borrowed = unsafe { Borrowed::new(buffer) };
+        if let Some(status) = self
+            .lock()
+            .receive_directly(borrowed, from, self.patience.looks())
+        {
+            return Ok(status);
+        }
         // SAFETY: passed on to the caller; the request is done when this returns.
         let request = unsafe { self.lock().start_recv(buffer, from)? };
         self.wait(request)

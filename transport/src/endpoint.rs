@@ -29,7 +29,7 @@ pub struct Endpoint {
     launcher: Arc<Launcher>,
     rank: usize,
     size: usize,
-    patience: Patience,
+    pub(crate) patience: Patience,
     process: u32,
 }
 

@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use crate::memory::Bell;
 
-const SPINS: u32 = 2000;
+/// A pause of the processor takes as long as a short message, so the first turns have none.
+const EAGER_SPINS: u32 = 100;
+const SPINS: u32 = 1000;
 /// Waking up takes some 50 µs, which matters little after this long.
 const YIELD_FOR: Duration = Duration::from_millis(2);
 const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
@@ -16,6 +18,14 @@ pub(crate) struct Patience {
     pub(crate) crowded: bool,
     /// Peers write by RDMA, which wakes nobody.
     pub(crate) remote: bool,
+}
+
+impl Patience {
+    /// How often to look at one ring before anything else: for about one round trip.
+    #[inline]
+    pub(crate) fn looks(self) -> u32 {
+        if self.crowded { 1 } else { 1000 }
+    }
 }
 
 /// A stretch of time in which nothing has happened.
@@ -39,7 +49,9 @@ impl Lull {
     pub(crate) fn pause(&mut self, patience: Patience, bell: Bell) {
         if self.spins < SPINS && !patience.crowded {
             self.spins += 1;
-            std::hint::spin_loop();
+            if self.spins > EAGER_SPINS {
+                std::hint::spin_loop();
+            }
         } else {
             self.rest(patience, bell);
         }

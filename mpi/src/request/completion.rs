@@ -98,7 +98,7 @@ impl Requests<'_> {
         }
         let request = self.slots.get(handle)?;
         match (request.active.as_ref()).and_then(|active| self.engine.peek(active)) {
-            Some(outcome) => request.report(outcome.clone(), report),
+            Some(outcome) => request.report(outcome, report),
             None => Ok(()),
         }
     }

@@ -8,9 +8,10 @@ use super::eager::Arriving;
 use super::rendezvous::{Inbound, Outbound};
 use super::requests::Stage;
 use crate::control::Lifeline;
+use crate::envelope::Status;
 use crate::error::Error;
 use crate::link::Wire;
-use crate::ring::{Frame, Head, Kind, Note, slots_for};
+use crate::ring::{Head, Kind, Note, slots_for};
 
 /// One busy peer must not keep the others waiting.
 const FRAMES_PER_TURN: usize = 256;
@@ -70,48 +71,50 @@ impl Channel {
     /// Does what can be done without waiting, and returns whether that was anything.
     #[inline(always)]
     pub(super) fn poll(&mut self, core: &mut Core) -> Result<bool, Fault> {
-        let mut busy = match self.wire.rings.peek() {
-            Some(first) => self.take_frames(core, first).map(|()| true)?,
-            None => self.wire.check().map(|()| false)?,
-        };
+        let mut busy = self.wire.rings.has_frame();
+        if busy {
+            self.take_frames(core)?
+        } else {
+            self.wire.check()?
+        }
         if !self.backlog.is_empty() || !self.outbound.is_empty() {
             self.wire.check()?;
             busy |= self.send_backlog(core) | self.push_transfers(core);
         }
-        if self.wire.rings.owes_credit() {
-            self.wire.send_credit(core.early.congested());
-        }
+        self.wire.return_credit(core.early.congested());
         Ok(busy)
     }
 
-    fn take_frames(&mut self, core: &mut Core, mut frame: Frame) -> Result<(), Fault> {
+    /// There is at least one.
+    fn take_frames(&mut self, core: &mut Core) -> Result<(), Fault> {
         self.used_lately = true;
-        for remaining in (0..FRAMES_PER_TURN).rev() {
+        for _ in 0..FRAMES_PER_TURN {
             let awaited = !core.posted.is_empty();
-            self.take_frame(core, frame)?;
+            self.take_frame(core)?;
             // After the last posted receive, the next message is better off in the ring: its own
             // receive is likely to follow, and then copies it once.
-            if remaining == 0 || awaited && core.posted.is_empty() && !self.arriving.expects_more()
-            {
+            let served = awaited && core.posted.is_empty() && !self.arriving.expects_more();
+            if served || !self.wire.rings.has_frame() {
                 break;
             }
-            let Some(next) = self.wire.rings.peek() else {
-                break;
-            };
-            frame = next;
         }
         Ok(())
     }
 
     #[inline(always)]
-    pub(super) fn take_frame(&mut self, core: &mut Core, frame: Frame) -> Result<(), Fault> {
-        let body = self.wire.rings.body(&frame);
-        match frame.head.kind {
-            Kind::Tiny | Kind::Eager => self.arriving.begin(core, self.peer, &frame.head, body),
-            Kind::More => self.arriving.extend(core, body),
-            _ => return self.take_rendezvous_frame(core, frame),
+    pub(super) fn take_frame(&mut self, core: &mut Core) -> Result<(), Fault> {
+        let rings = &mut self.wire.rings;
+        let frame = rings.frame();
+        match rings.eager_length(frame) {
+            Some(bytes) => {
+                let status = Status::new(self.peer, frame.tag, bytes);
+                self.arriving
+                    .begin(core, frame.context, status, rings.body(frame));
+            }
+            None if frame.kind == Kind::More => self.arriving.extend(core, rings.body(frame)),
+            None => return self.take_rendezvous_frame(core),
         }
-        self.wire.rings.release(frame);
+        rings.release(frame);
         Ok(())
     }
 
@@ -121,7 +124,7 @@ impl Channel {
         self.backlog
             .retain(|queued| !matches!(queued, Queued::Send(_)));
         let unreceived = core.requests.select(|entry| {
-            entry.peer == Some(self.peer) && matches!(entry.stage, Stage::Sending { .. })
+            entry.peer == Some(self.peer) && matches!(entry.stage, Stage::Sending(_))
         });
         for send in unreceived {
             core.fail(send, finished(self.peer));
@@ -207,14 +210,14 @@ impl Channel {
     /// Puts a send into the ring, or else its announcement, if there is room.
     pub(super) fn push_send(&mut self, core: &mut Core, send: u32) -> bool {
         let entry = &core.requests[send];
-        let Stage::Sending { context, mode } = entry.stage else {
+        let Stage::Sending(mode) = entry.stage else {
             unreachable!("it is queued")
         };
-        let bytes = entry.bytes;
+        let (context, tag, bytes) = (entry.context, entry.tag.unwrap_or(0), entry.bytes);
         if !self.goes_eagerly(bytes, mode) {
-            return self.announce(core, send, context);
+            return self.announce(core, send, context, tag);
         }
-        let pushed = self.push_eager(&entry.buffer, context, entry.tag, core.early.congested());
+        let pushed = self.push_eager(entry.buffer.get(), context, tag, core.early.congested());
         if pushed {
             core.counters.packed_bytes += bytes as u64;
             core.requests.advance(send, bytes);

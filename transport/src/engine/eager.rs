@@ -8,7 +8,7 @@ use super::channel::Channel;
 use super::early::Payload;
 use crate::envelope::{Mode, Status};
 use crate::matching::Key;
-use crate::memory::Lent;
+use crate::memory::Borrowed;
 use crate::ring::{Head, Kind, Note, SLOT, TINY};
 
 impl Channel {
@@ -23,7 +23,7 @@ impl Channel {
     #[inline(always)]
     pub(super) fn push_eager(
         &mut self,
-        buffer: &Lent,
+        buffer: Borrowed,
         context: u32,
         tag: i32,
         congested: bool,
@@ -45,7 +45,13 @@ impl Channel {
         fits
     }
 
-    fn push_fragments(&mut self, buffer: &Lent, context: u32, tag: i32, congested: bool) -> bool {
+    fn push_fragments(
+        &mut self,
+        buffer: Borrowed,
+        context: u32,
+        tag: i32,
+        congested: bool,
+    ) -> bool {
         let (bytes, fragment) = (buffer.len(), self.wire.thresholds.fragment(buffer.len()));
         let frames = if bytes <= fragment {
             1
@@ -94,9 +100,8 @@ impl Arriving {
     }
 
     #[inline(always)]
-    pub(super) fn begin(&mut self, core: &mut Core, source: usize, head: &Head, body: &[u8]) {
-        let status = Status::new(source, head.tag, head.note.bytes);
-        let envelope = Key::new(head.context, Some(source), Some(head.tag));
+    pub(super) fn begin(&mut self, core: &mut Core, context: u32, status: Status, body: &[u8]) {
+        let envelope = Key::new(context, Some(status.source), Some(status.tag));
         let into = match core.posted.take(envelope) {
             Some(receive) => {
                 core.matched(receive, status).unpack(0, body);
@@ -117,7 +122,7 @@ impl Arriving {
     pub(super) fn extend(&mut self, core: &mut Core, body: &[u8]) {
         match self.into.expect("a message has begun") {
             Destination::Receive(receive) => {
-                core.requests[receive].buffer.unpack(self.at, body);
+                core.requests[receive].buffer.get().unpack(self.at, body);
                 core.requests.advance(receive, body.len());
             }
             Destination::Early(message) => core.early.append(message, body),

@@ -14,7 +14,7 @@ impl Engine {
         for receive in self
             .core
             .requests
-            .select(|entry| matches!(entry.stage, Stage::Posted(_)))
+            .select(|entry| entry.stage == Stage::Posted)
         {
             self.core.fail(receive, error.clone());
         }
@@ -29,7 +29,7 @@ impl Engine {
         let receiving = !self
             .core
             .requests
-            .select(|entry| matches!(entry.stage, Stage::Receiving))
+            .select(|entry| entry.stage == Stage::Receiving)
             .is_empty();
         let mut flushed = !receiving;
         for rank in self.peers.open.clone() {
@@ -70,7 +70,7 @@ impl Engine {
         for request in self
             .core
             .requests
-            .select(|entry| !matches!(entry.stage, Stage::Task))
+            .select(|entry| entry.stage != Stage::Task)
         {
             self.core.fail(request, error.clone());
         }

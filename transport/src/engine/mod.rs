@@ -13,6 +13,7 @@ mod receive;
 mod rendezvous;
 mod requests;
 mod send;
+mod shortcut;
 #[cfg(test)]
 mod tests;
 
@@ -28,7 +29,7 @@ use crate::envelope::Status;
 use crate::error::{Error, Result};
 use crate::link::Links;
 use crate::matching::Posted;
-use crate::memory::{Bell, Holds, Lent};
+use crate::memory::{Bell, Borrowed, Holds};
 use early::EarlyMessages;
 use peers::Peers;
 use requests::{Requests, Stage};
@@ -48,23 +49,24 @@ struct Core {
 impl Core {
     /// Gives a receive its message, and returns its buffer.
     #[inline(always)]
-    fn matched(&mut self, receive: u32, message: Status) -> &mut Lent {
-        let buffer = &mut self.requests.matched(receive, message).buffer;
+    fn matched(&mut self, receive: u32, message: Status) -> Borrowed<'_> {
+        let buffer = self.requests.matched(receive, message).buffer.get();
         self.counters.messages_received += 1;
         self.counters.bytes_received += message.bytes.min(buffer.len()) as u64;
         buffer
     }
 
-    /// Ends a request to which no channel refers any more.
-    fn end(&mut self, request: u32, result: Result<Status>) {
-        if let Stage::Posted(pattern) = self.requests[request].stage {
-            self.posted.remove(pattern, request);
+    fn unpost(&mut self, request: u32) {
+        let entry = &self.requests[request];
+        if entry.stage == Stage::Posted {
+            self.posted.remove(entry.pattern(), request);
         }
-        self.requests.complete(request, result);
     }
 
+    /// Ends a request to which no channel refers any more.
     fn fail(&mut self, request: u32, error: Error) {
-        self.end(request, Err(error));
+        self.unpost(request);
+        self.requests.fail(request, error);
     }
 }
 
@@ -83,6 +85,7 @@ pub struct Engine {
     casualty: Option<Error>,
     /// Work was done outside the rings since the last turn.
     stirred: bool,
+    shortcuts: usize,
 }
 
 impl Engine {
@@ -111,6 +114,7 @@ impl Engine {
             closed: None,
             casualty: None,
             stirred: false,
+            shortcuts: 0,
         }
     }
 
@@ -141,23 +145,22 @@ impl Engine {
 
     /// The result, once the request is done.
     #[inline]
-    pub fn peek(&self, request: &Request) -> Option<&Result<Status>> {
-        static SENT: Result<Status> = Ok(Status::new(0, 0, 0));
+    pub fn peek(&self, request: &Request) -> Option<Result<Status>> {
         if request.is_immediate() {
-            Some(&SENT)
-        } else {
-            self.core.requests.result(request.0)
+            return Some(Ok(Status::default()));
         }
+        let entry = &self.core.requests[request.0];
+        entry.is_done().then(|| entry.result())
     }
 
     /// Whether the request has a result. To block on it, ask [`Engine::is_settled`].
     #[inline]
     pub fn is_done(&self, request: &Request) -> bool {
-        self.peek(request).is_some()
+        request.is_immediate() || self.core.requests[request.0].is_done()
     }
 
     /// Frees a request, which must be done.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, request: Request) -> Result<Status> {
         if request.is_immediate() {
             Ok(Status::default())

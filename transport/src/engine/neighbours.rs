@@ -3,7 +3,7 @@
 use super::Engine;
 use crate::error::{Error, Result};
 use crate::link::{Direction, Link, ShmLink};
-use crate::memory::{Lent, Mapping, MemoryHandle};
+use crate::memory::{Borrowed, Mapping, MemoryHandle};
 
 impl Engine {
     #[inline]
@@ -46,11 +46,11 @@ impl Engine {
         &mut self,
         peer: usize,
         direction: Direction,
-        ours: &Lent,
+        ours: Borrowed,
         address: usize,
     ) -> bool {
         self.stirred = true;
-        let both = self.neighbour(peer).zip(ours.direct(0));
-        both.is_some_and(|(link, ours)| link.copy_run(direction, ours, address))
+        self.neighbour(peer)
+            .is_some_and(|link| link.copy_run(direction, ours, address))
     }
 }

@@ -60,7 +60,7 @@ impl Peers {
     }
 
     /// The channel, which is from now on polled on every turn.
-    #[inline]
+    #[inline(always)]
     pub(super) fn warm(&mut self, rank: usize) -> Option<&mut Channel> {
         let Peer::Open(channel) = &mut self.by_rank[rank] else {
             return None;
@@ -187,9 +187,7 @@ impl Engine {
     #[cold]
     pub(super) fn lose(&mut self, rank: usize, mut departure: Departure) {
         if let Some(channel) = self.peers.channel(rank) {
-            while let Some(frame) = channel.wire.rings.peek()
-                && channel.take_frame(&mut self.core, frame).is_ok()
-            {}
+            while channel.wire.rings.has_frame() && channel.take_frame(&mut self.core).is_ok() {}
             if channel.peer_finished {
                 departure = Departure::Finished;
             }
@@ -226,7 +224,7 @@ impl Engine {
             self.peers.hot.retain(|&hot| hot != rank);
         }
         let lost = self.core.requests.select(|entry| match entry.stage {
-            Stage::Posted(_) => died && entry.peer.is_none_or(|peer| peer == rank),
+            Stage::Posted => died && entry.peer.is_none_or(|peer| peer == rank),
             _ => entry.peer == Some(rank),
         });
         for request in lost {

@@ -5,9 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use super::requests::Stage;
 use super::{Engine, Request};
 use crate::control::Departure;
-use crate::envelope::Status;
+
 use crate::error::Result;
-use crate::memory::Lent;
 
 const TURNS_TO_COOL: usize = 1024;
 
@@ -79,27 +78,23 @@ impl Engine {
 
     /// Advances the task now, and on every turn until it ends.
     pub fn spawn(&mut self, task: Box<dyn Task>) -> Request {
-        let request = self
-            .core
-            .requests
-            .insert(Lent::nothing(), Stage::Task, None, 0);
+        let request = self.core.requests.insert(Stage::Task, 0, None, None, None);
         self.tasks.push((request, task));
         self.advance_tasks();
         Request(request)
     }
 
+    #[inline(never)]
     fn advance_tasks(&mut self) -> bool {
         let mut tasks = std::mem::take(&mut self.tasks);
         let before = tasks.len();
         let ended = tasks.extract_if(.., |(request, task)| {
-            let result = task.advance(self);
-            result
-                .map(|result| {
-                    self.core
-                        .requests
-                        .complete(*request, result.map(|()| Status::default()))
-                })
-                .is_some()
+            match task.advance(self) {
+                None => return false,
+                Some(Ok(())) => self.core.requests.complete(*request, Stage::Done),
+                Some(Err(error)) => self.core.requests.fail(*request, error),
+            }
+            true
         });
         ended.for_each(|(_, task)| task.retire());
         let any_ended = tasks.len() < before;

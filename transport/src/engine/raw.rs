@@ -9,14 +9,14 @@ use super::{Engine, Message, Request};
 use crate::envelope::{Envelope, Mode, Pattern};
 use crate::error::Result;
 use crate::link::Direction;
-use crate::memory::{Consumer, Lent};
+use crate::memory::{Borrowed, Consumer};
 
 impl Engine {
     /// Starts a send.
     ///
     /// # Safety
     /// The buffer can be read, and is not written, until the request is done.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn start_send(
         &mut self,
         buffer: &RawBuffer,
@@ -24,17 +24,17 @@ impl Engine {
         mode: Mode,
     ) -> Result<Request> {
         // SAFETY: passed on to the caller.
-        self.send(unsafe { Lent::new(buffer) }, to, mode)
+        self.send(unsafe { Borrowed::new(buffer) }, to, mode)
     }
 
     /// Starts a receive.
     ///
     /// # Safety
     /// The buffer can be written, and is not otherwise used, until the request is done.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn start_recv(&mut self, buffer: &RawBuffer, from: Pattern) -> Result<Request> {
         // SAFETY: passed on to the caller.
-        self.receive(unsafe { Lent::new(buffer) }, from)
+        self.receive(unsafe { Borrowed::new(buffer) }, from)
     }
 
     /// Starts a receive whose bytes go to `consumer`, straight out of the ring.
@@ -47,8 +47,9 @@ impl Engine {
         capacity: usize,
         from: Pattern,
     ) -> Result<Request> {
+        let capacity = RawBuffer::contiguous(std::ptr::null_mut(), capacity);
         // SAFETY: passed on to the caller.
-        self.receive(unsafe { Lent::consumer(consumer, capacity) }, from)
+        self.receive(unsafe { Borrowed::consumer(consumer, &capacity) }, from)
     }
 
     /// Starts the receive of a message that [`Engine::claim`] found.
@@ -57,7 +58,7 @@ impl Engine {
     /// As for [`Engine::start_recv`].
     pub unsafe fn start_recv_claimed(&mut self, buffer: &RawBuffer, message: Message) -> Request {
         // SAFETY: passed on to the caller.
-        self.receive_early(unsafe { Lent::new(buffer) }, message.id)
+        self.receive_early(unsafe { Borrowed::new(buffer) }, message.id)
     }
 
     /// Reads the memory of a rank on this machine. False if that is denied, or the rank is gone.
@@ -71,9 +72,10 @@ impl Engine {
         out: *mut u8,
         len: usize,
     ) -> bool {
+        let ours = RawBuffer::contiguous(out, len);
         // SAFETY: passed on to the caller; the copy is over when this returns.
-        let ours = unsafe { Lent::new(&RawBuffer::contiguous(out, len)) };
-        self.copy_run(peer, Direction::FromPeer, &ours, address)
+        let ours = unsafe { Borrowed::new(&ours) };
+        self.copy_run(peer, Direction::FromPeer, ours, address)
     }
 
     /// Writes the memory of a rank on this machine. False if that is denied, or the rank is gone.
@@ -87,8 +89,9 @@ impl Engine {
         data: *const u8,
         len: usize,
     ) -> bool {
+        let ours = RawBuffer::contiguous(data.cast_mut(), len);
         // SAFETY: passed on to the caller; the copy is over when this returns.
-        let ours = unsafe { Lent::new(&RawBuffer::contiguous(data.cast_mut(), len)) };
-        self.copy_run(peer, Direction::ToPeer, &ours, address)
+        let ours = unsafe { Borrowed::new(&ours) };
+        self.copy_run(peer, Direction::ToPeer, ours, address)
     }
 }

@@ -7,7 +7,7 @@ use super::{Engine, Request};
 use crate::envelope::{Pattern, Status};
 use crate::error::Result;
 use crate::matching::Key;
-use crate::memory::Lent;
+use crate::memory::Borrowed;
 
 /// A message that a probe has matched, and that no other receive can take.
 #[derive(Debug)]
@@ -26,15 +26,18 @@ impl Message {
 
 impl Engine {
     #[inline(always)]
-    pub(super) fn receive(&mut self, buffer: Lent, from: Pattern) -> Result<Request> {
+    pub(super) fn receive(&mut self, buffer: Borrowed, from: Pattern) -> Result<Request> {
         if let Some(message) = self.find_early(from, true)? {
             return Ok(self.receive_early(buffer, message));
         }
         let pattern = Key::new(from.context, from.rank, from.tag);
-        let receive = self
-            .core
-            .requests
-            .insert(buffer, Stage::Posted(pattern), from.rank, 0);
+        let receive = self.core.requests.insert(
+            Stage::Posted,
+            from.context,
+            from.rank,
+            from.tag,
+            Some(buffer),
+        );
         self.core.posted.push(pattern, receive);
         Ok(Request(receive))
     }
@@ -64,9 +67,12 @@ impl Engine {
     }
 
     #[inline(never)]
-    pub(super) fn receive_early(&mut self, buffer: Lent, message: u32) -> Request {
+    pub(super) fn receive_early(&mut self, buffer: Borrowed, message: u32) -> Request {
         let Early { status, payload } = self.core.early.remove(message);
-        let receive = self.core.requests.insert(buffer, Stage::Receiving, None, 0);
+        let receive = self
+            .core
+            .requests
+            .insert(Stage::Receiving, 0, None, None, Some(buffer));
         let core = &mut self.core;
         let buffer = core.matched(receive, status);
         match (payload, self.peers.warm(status.source)) {
@@ -109,26 +115,23 @@ impl Engine {
         }))
     }
 
+    #[inline]
     fn is_posted(&self, request: &Request) -> bool {
-        !request.is_immediate() && matches!(self.core.requests[request.0].stage, Stage::Posted(_))
+        !request.is_immediate() && self.core.requests[request.0].stage == Stage::Posted
     }
 
     /// Withdraws a receive that no message has matched, and returns whether it was one.
     pub fn cancel(&mut self, request: &Request) -> bool {
         let posted = self.is_posted(request);
         if posted {
-            self.core.end(
-                request.0,
-                Ok(Status {
-                    cancelled: true,
-                    ..Status::default()
-                }),
-            );
+            self.core.unpost(request.0);
+            self.core.requests.complete(request.0, Stage::Cancelled);
             self.wake_own_threads();
         }
         posted
     }
 
+    #[inline]
     fn finished_source(&self, request: &Request) -> Option<usize> {
         let source = self
             .is_posted(request)

@@ -1,11 +1,11 @@
 //! The sends and receives that are under way.
-
-use slab::Slab;
+//!
+//! Entries are filled in and read where they lie: see [`Borrowed`] for what moving one would cost.
 
 use crate::envelope::{Mode, Status};
 use crate::error::{Error, Result};
 use crate::matching::Key;
-use crate::memory::Lent;
+use crate::memory::{Borrowed, Lent};
 
 /// An operation that was started. It must go to `take` or `detach` in the end.
 #[derive(Debug, PartialEq, Eq)]
@@ -23,36 +23,71 @@ impl Request {
     }
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Stage {
     /// A receive that no message has matched.
-    Posted(Key),
+    Posted,
     Receiving,
-    Sending {
-        context: u32,
-        mode: Mode,
-    },
+    Sending(Mode),
     Task,
-    Done(Result<Status>),
+    Cancelled,
+    /// Also the stage of an unused entry.
+    #[default]
+    Done,
 }
 
+#[derive(Default)]
 pub(super) struct Entry {
     pub(super) buffer: Lent,
     pub(super) stage: Stage,
+    pub(super) context: u32,
     /// None for a task, and for a wildcard until it is matched.
     pub(super) peer: Option<usize>,
-    pub(super) tag: i32,
+    pub(super) tag: Option<i32>,
     /// The length of the message.
     pub(super) bytes: usize,
     /// The part of it that is not yet accounted for.
     missing: usize,
+    error: Option<Box<Error>>,
     /// Set once nobody will ask for the result: what must live as long as the buffer is lent.
     detached: Option<Box<dyn Send>>,
 }
 
+impl Entry {
+    #[inline]
+    pub(super) fn is_done(&self) -> bool {
+        matches!(self.stage, Stage::Done | Stage::Cancelled)
+    }
+
+    #[inline]
+    pub(super) fn pattern(&self) -> Key {
+        Key::new(self.context, self.peer, self.tag)
+    }
+
+    /// Once it is done.
+    #[inline(always)]
+    pub(super) fn result(&self) -> Result<Status> {
+        match &self.error {
+            Some(error) => Err(Error::clone(error)),
+            None if self.stage == Stage::Cancelled => Ok(Status {
+                cancelled: true,
+                ..Status::default()
+            }),
+            None => Ok(Status::new(
+                self.peer.unwrap_or(0),
+                self.tag.unwrap_or(0),
+                self.bytes,
+            )),
+        }
+    }
+}
+
 pub(super) struct Requests {
-    entries: Slab<Entry>,
-    /// By rank: how many unfinished entries name it.
-    pending: Vec<u32>,
+    entries: Vec<Entry>,
+    unused: Vec<u32>,
+    /// How many entries are not done: in all, and by the rank that they name.
+    pending: usize,
+    pending_with: Vec<u32>,
     /// Their destructors are users' code, which must not run in the middle of ours.
     pub(super) released_owners: Vec<Box<dyn Send>>,
 }
@@ -60,8 +95,10 @@ pub(super) struct Requests {
 impl Requests {
     pub(super) fn new(ranks: usize) -> Self {
         Self {
-            entries: Slab::new(),
-            pending: vec![0; ranks],
+            entries: Vec::new(),
+            unused: Vec::new(),
+            pending: 0,
+            pending_with: vec![0; ranks],
             released_owners: Vec::new(),
         }
     }
@@ -69,47 +106,58 @@ impl Requests {
     #[inline(always)]
     pub(super) fn insert(
         &mut self,
-        buffer: Lent,
         stage: Stage,
+        context: u32,
         peer: Option<usize>,
-        tag: i32,
+        tag: Option<i32>,
+        buffer: Option<Borrowed>,
     ) -> u32 {
+        self.pending += 1;
         if let Some(peer) = peer {
-            self.pending[peer] += 1;
+            self.pending_with[peer] += 1;
         }
-        let bytes = buffer.len();
-        self.entries.insert(Entry {
-            buffer,
-            stage,
-            peer,
-            tag,
-            bytes,
-            missing: bytes,
-            detached: None,
-        }) as u32
+        let id = self.unused.pop().unwrap_or_else(|| self.grow());
+        let entry = &mut self[id];
+        (entry.stage, entry.context, entry.peer, entry.tag) = (stage, context, peer, tag);
+        if let Some(buffer) = buffer {
+            entry.buffer.keep(buffer);
+        }
+        entry.bytes = buffer.map_or(0, |buffer| buffer.len());
+        entry.missing = entry.bytes;
+        id
+    }
+
+    #[cold]
+    fn grow(&mut self) -> u32 {
+        self.entries.push(Entry::default());
+        (self.entries.len() - 1) as u32
+    }
+
+    #[inline]
+    pub(super) fn any_pending(&self) -> bool {
+        self.pending > 0
     }
 
     pub(super) fn involve(&self, peer: usize) -> bool {
-        self.pending[peer] > 0
+        self.pending_with[peer] > 0
     }
 
     /// The entries that are not done and that `pick` chooses.
     pub(super) fn select(&self, pick: impl Fn(&Entry) -> bool) -> Vec<u32> {
-        let chosen = self
-            .entries
-            .iter()
-            .filter(|(_, entry)| !matches!(entry.stage, Stage::Done(_)) && pick(entry));
-        chosen.map(|(id, _)| id as u32).collect()
+        let chosen = (0..)
+            .zip(&self.entries)
+            .filter(|(_, entry)| !entry.is_done() && pick(entry));
+        chosen.map(|(id, _)| id).collect()
     }
 
     /// Gives a receive its message.
-    #[inline]
-    pub(super) fn matched(&mut self, id: u32, message: Status) -> &mut Entry {
+    #[inline(always)]
+    pub(super) fn matched(&mut self, id: u32, message: Status) -> &Entry {
         let entry = &mut self.entries[id as usize];
         if entry.peer.replace(message.source).is_none() {
-            self.pending[message.source] += 1;
+            self.pending_with[message.source] += 1;
         }
-        (entry.stage, entry.tag) = (Stage::Receiving, message.tag);
+        (entry.stage, entry.tag) = (Stage::Receiving, Some(message.tag));
         (entry.bytes, entry.missing) = (message.bytes, message.bytes);
         entry
     }
@@ -117,34 +165,50 @@ impl Requests {
     /// Accounts for bytes of the message, and completes the request with the last of them.
     #[inline(always)]
     pub(super) fn advance(&mut self, id: u32, bytes: usize) {
-        let entry = &mut self.entries[id as usize];
+        let entry = &mut self[id];
         entry.missing -= bytes;
-        if entry.missing == 0 {
-            let (sender, capacity) = (entry.peer.unwrap_or_default(), entry.buffer.len());
-            let Entry { tag, bytes, .. } = *entry;
-            if bytes <= capacity {
-                self.complete(id, Ok(Status::new(sender, tag, bytes)));
-            } else {
-                self.complete(
-                    id,
-                    Err(Error::Truncated {
-                        sender,
-                        tag,
-                        bytes,
-                        capacity,
-                    }),
-                );
-            }
+        match entry.missing {
+            0 if entry.bytes <= entry.buffer.len() => self.complete(id, Stage::Done),
+            0 => self.fail_as_truncated(id),
+            _ => {}
         }
     }
 
+    #[cold]
+    fn fail_as_truncated(&mut self, id: u32) {
+        let Entry {
+            peer,
+            tag,
+            bytes,
+            ref buffer,
+            ..
+        } = self[id];
+        let (sender, tag, capacity) = (peer.unwrap_or(0), tag.unwrap_or(0), buffer.len());
+        self.fail(
+            id,
+            Error::Truncated {
+                sender,
+                tag,
+                bytes,
+                capacity,
+            },
+        );
+    }
+
+    pub(super) fn fail(&mut self, id: u32, error: Error) {
+        self[id].error = Some(Box::new(error));
+        self.complete(id, Stage::Done);
+    }
+
     #[inline(always)]
-    pub(super) fn complete(&mut self, id: u32, result: Result<Status>) {
+    pub(super) fn complete(&mut self, id: u32, stage: Stage) {
         let entry = &mut self.entries[id as usize];
+        self.pending -= 1;
         if let Some(peer) = entry.peer {
-            self.pending[peer] -= 1;
+            self.pending_with[peer] -= 1;
         }
-        entry.stage = Stage::Done(result);
+        entry.stage = stage;
+        entry.buffer = Lent::default();
         if entry.detached.is_some() {
             self.release(id);
         }
@@ -152,43 +216,30 @@ impl Requests {
 
     #[cold]
     fn release(&mut self, id: u32) {
-        self.released_owners
-            .extend(self.entries.remove(id as usize).detached);
+        let owner = self[id].detached.take();
+        self.released_owners.extend(owner);
+        self.free(id);
     }
 
     pub(super) fn detach(&mut self, id: u32, owner: Box<dyn Send>) {
         self[id].detached = Some(owner);
-        if self.result(id).is_some() {
+        if self[id].is_done() {
             self.release(id);
         }
     }
 
-    #[inline]
-    pub(super) fn result(&self, id: u32) -> Option<&Result<Status>> {
-        match &self[id].stage {
-            Stage::Done(result) => Some(result),
-            _ => None,
-        }
-    }
-
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self, id: u32) -> Result<Status> {
-        assert!(
-            self.result(id).is_some(),
-            "a request was taken before it was done"
-        );
-        match self.entries.remove(id as usize).stage {
-            Stage::Done(result) => result,
-            _ => unreachable!(),
+        assert!(self[id].is_done(), "a request was taken before it was done");
+        self.unused.push(id);
+        match self[id].error.take() {
+            None => self[id].result(),
+            Some(error) => Err(*error),
         }
     }
 
-    pub(super) fn copy(&mut self, send: u32, receive: u32) {
-        let (send, receive) = self
-            .entries
-            .get2_mut(send as usize, receive as usize)
-            .expect("both are pending");
-        receive.buffer.copy_from(&send.buffer);
+    fn free(&mut self, id: u32) {
+        let _ = self.take(id);
     }
 }
 

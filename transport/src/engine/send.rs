@@ -7,14 +7,14 @@ use super::{Engine, Request};
 use crate::envelope::{Envelope, Mode, Status};
 use crate::error::Result;
 use crate::matching::Key;
-use crate::memory::Lent;
+use crate::memory::Borrowed;
 
 /// A longer message to this very rank waits for its receive, and is then copied once.
 const LONGEST_COPY_TO_SELF: usize = 64 << 10;
 
 impl Engine {
     #[inline(always)]
-    pub(super) fn send(&mut self, buffer: Lent, to: Envelope, mode: Mode) -> Result<Request> {
+    pub(super) fn send(&mut self, buffer: Borrowed, to: Envelope, mode: Mode) -> Result<Request> {
         self.validate(Some(to.rank), Some(to.tag))?;
         let (bytes, core) = (buffer.len(), &mut self.core);
         core.counters.messages_sent += 1;
@@ -23,7 +23,7 @@ impl Engine {
             && channel.backlog.is_empty()
             && !channel.peer_finished
             && channel.goes_eagerly(bytes, mode)
-            && channel.push_eager(&buffer, to.context, to.tag, core.early.congested())
+            && channel.push_eager(buffer, to.context, to.tag, core.early.congested())
         {
             channel.wire.flush();
             core.counters.packed_bytes += bytes as u64;
@@ -33,17 +33,15 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn send_with_request(&mut self, buffer: Lent, to: Envelope, mode: Mode) -> Result<Request> {
+    fn send_with_request(&mut self, buffer: Borrowed, to: Envelope, mode: Mode) -> Result<Request> {
         self.check(to.rank)?;
         let core = &mut self.core;
         let send = core.requests.insert(
-            buffer,
-            Stage::Sending {
-                context: to.context,
-                mode,
-            },
+            Stage::Sending(mode),
+            to.context,
             Some(to.rank),
-            to.tag,
+            Some(to.tag),
+            Some(buffer),
         );
         match self.peers.warm(to.rank) {
             Some(channel) => {
@@ -71,7 +69,7 @@ impl Engine {
         {
             let mut bytes = core.early.buffer(status.bytes);
             bytes.resize(status.bytes, 0);
-            core.requests[send].buffer.pack(0, &mut bytes);
+            core.requests[send].buffer.get().pack(0, &mut bytes);
             core.requests.advance(send, status.bytes);
             core.early.insert(envelope, status, Payload::Bytes(bytes));
         } else {
@@ -83,7 +81,10 @@ impl Engine {
     pub(super) fn copy_to_self(&mut self, send: u32, receive: u32) {
         let requests = &mut self.core.requests;
         let bytes = requests[send].bytes;
-        requests.copy(send, receive);
+        requests[receive]
+            .buffer
+            .get()
+            .copy_from(requests[send].buffer.get());
         requests.advance(send, bytes);
         requests.advance(receive, bytes);
         self.wake_own_threads();

@@ -21,7 +21,7 @@ pub(crate) use shm::{Direction, ShmLink};
 use std::ops::Range;
 
 use crate::counters::Counters;
-use crate::memory::Lent;
+use crate::memory::Borrowed;
 use crate::ring::{Head, Rings};
 
 pub(crate) enum Link {
@@ -91,7 +91,7 @@ impl Wire {
         &mut self,
         head: &Head,
         congested: bool,
-        buffer: &Lent,
+        buffer: Borrowed,
         part: Range<usize>,
     ) {
         match &mut self.link {
@@ -114,8 +114,16 @@ impl Wire {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn return_credit(&mut self, congested: bool) {
+        if self.rings.owes_credit() {
+            self.send_credit(congested);
+        }
+    }
+
     /// Tells the peer how far we have read, without a frame, unless the link is too busy.
-    pub(crate) fn send_credit(&mut self, congested: bool) {
+    #[inline(never)]
+    fn send_credit(&mut self, congested: bool) {
         match &mut self.link {
             Link::Shm(link) => {
                 self.rings.write_credit_record(congested);

@@ -11,7 +11,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 
 use super::nic::{Nic, Registration};
 use crate::counters::Counters;
-use crate::memory::{Direct, Holds, Mapping};
+use crate::memory::{Borrowed, Holds, Mapping};
 use crate::verbs::Access;
 
 const LEAST_LOCKED: usize = 1 << 20;
@@ -93,7 +93,7 @@ impl Pins {
     /// A registration that covers this part of the buffer. Without one, use the ring.
     pub(super) fn pin(
         &self,
-        buffer: Direct,
+        buffer: Borrowed,
         range: Range<usize>,
         access: Access,
         counters: &mut Counters,

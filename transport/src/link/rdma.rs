@@ -13,7 +13,7 @@ use super::nic::Queue;
 use super::pins::{Pinned, Pins, Region};
 use super::place::{Place, runs};
 use crate::counters::Counters;
-use crate::memory::Direct;
+use crate::memory::Borrowed;
 use crate::ring::{CREDIT, SLOT};
 use crate::verbs::{Access, Limits, Sge, Write};
 
@@ -106,6 +106,7 @@ impl RdmaLink {
         self.limits.depth - (self.posted - self.completed) as usize
     }
 
+    #[inline(never)]
     pub(super) fn has_room(&mut self, slots: usize) -> bool {
         let fits = |link: &Self| {
             link.free_entries() >= FRAME_WRITES
@@ -118,6 +119,7 @@ impl RdmaLink {
     }
 
     /// Notes a frame in `staging`. Frames in a row share a write.
+    #[inline(never)]
     pub(super) fn stage(&mut self, frame: Range<usize>) {
         if self.staged.end.next_multiple_of(SLOT) != frame.start {
             self.flush();
@@ -127,6 +129,7 @@ impl RdmaLink {
         self.slots_staged += frame.len().div_ceil(SLOT) as u64;
     }
 
+    #[inline(never)]
     pub(super) fn flush(&mut self) {
         let staged = std::mem::take(&mut self.staged);
         if !staged.is_empty() {
@@ -207,6 +210,7 @@ impl RdmaLink {
         }
     }
 
+    #[inline(never)]
     pub(super) fn check(&mut self) -> Result<(), String> {
         self.reap();
         self.fault.clone().map_or(Ok(()), Err)
@@ -226,14 +230,14 @@ impl RdmaLink {
     }
 
     /// Lets the peer write this part of a buffer, while the result lives.
-    pub(crate) fn expose(&mut self, buffer: Direct, range: Range<usize>) -> Option<Arc<Region>> {
+    pub(crate) fn expose(&mut self, buffer: Borrowed, range: Range<usize>) -> Option<Arc<Region>> {
         self.pins
             .pin(buffer, range, Access::Target, &mut self.counters)
     }
 
     pub(crate) fn prepare(
         &mut self,
-        buffer: Direct,
+        buffer: Borrowed,
         target: Place,
         key: u32,
         range: Range<usize>,
@@ -252,7 +256,7 @@ impl RdmaLink {
 
     /// Posts what the queue has room for: one write per contiguous run of the target, gathered
     /// from as many pieces as the device takes. Returns whether that was all.
-    pub(crate) fn write(&mut self, buffer: Direct, bulk: &mut BulkWrite) -> bool {
+    pub(crate) fn write(&mut self, buffer: Borrowed, bulk: &mut BulkWrite) -> bool {
         self.flush();
         // Waiting for half the queue makes for long chains, and some entries are left to frames.
         if self.free_entries() < self.limits.depth / 2 {

@@ -13,7 +13,7 @@ use ringbell_typecache::RawBuffer;
 use super::Neighbour;
 use super::place::{Place, runs};
 use super::stores::Stores;
-use crate::memory::{Bell, Block, Direct, Mapping, MemoryHandle, SharedBlock};
+use crate::memory::{Bell, Block, Borrowed, Mapping, MemoryHandle, SharedBlock};
 use crate::ring::LINK_WORDS;
 
 /// In a receiver's ring: the last share of a copy that either rank has claimed.
@@ -92,7 +92,7 @@ impl ShmLink {
     pub(crate) fn copy(
         &mut self,
         direction: Direction,
-        ours: Direct,
+        ours: Borrowed,
         theirs: &Place,
         range: Range<usize>,
     ) -> bool {
@@ -104,7 +104,12 @@ impl ShmLink {
     }
 
     /// Copies between our buffer and a run of the peer's memory.
-    pub(crate) fn copy_run(&mut self, direction: Direction, ours: Direct, address: usize) -> bool {
+    pub(crate) fn copy_run(
+        &mut self,
+        direction: Direction,
+        ours: Borrowed,
+        address: usize,
+    ) -> bool {
         let buffer = RawBuffer::contiguous(address as *mut u8, ours.len());
         self.copy(
             direction,
@@ -128,7 +133,7 @@ impl ShmLink {
     fn copy_mapped(
         &mut self,
         direction: Direction,
-        ours: Direct,
+        ours: Borrowed,
         theirs: &RawBuffer,
         block: SharedBlock,
         range: Range<usize>,
@@ -165,7 +170,7 @@ impl ShmLink {
     fn copy_by_kernel(
         &mut self,
         direction: Direction,
-        ours: Direct,
+        ours: Borrowed,
         theirs: &RawBuffer,
         mut range: Range<usize>,
     ) -> bool {

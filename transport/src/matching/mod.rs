@@ -88,13 +88,13 @@ impl Posted {
         self.newer.is_empty() && self.older.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, pattern: Key, receive: u32) {
         self.newer.push_back((pattern, receive));
     }
 
     /// Removes the oldest receive that takes this message.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&mut self, envelope: Key) -> Option<u32> {
         if !self.older.is_empty()
             && let Some(receive) = self.take_older(envelope)
@@ -145,6 +145,11 @@ pub(crate) struct Unexpected {
 
 impl Unexpected {
     #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.newer.is_empty() && self.older.is_empty()
+    }
+
+    #[inline]
     pub(crate) fn push(&mut self, envelope: Key, message: u32) {
         self.newer.push_back((envelope, message));
     }
@@ -152,7 +157,7 @@ impl Unexpected {
     /// The oldest message that the pattern takes, which is removed on request.
     #[inline]
     pub(crate) fn find(&mut self, pattern: Key, remove: bool) -> Option<u32> {
-        if self.older.is_empty() && self.newer.is_empty() {
+        if self.is_empty() {
             None
         } else {
             self.search(pattern, remove)

@@ -1,4 +1,6 @@
-//! A user's buffer, for the length of a transfer.
+//! A user's buffer, for the length of a call or of a request.
+//!
+//! Whoever makes one vouches for the memory, and the protocol that uses it is safe code.
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
@@ -11,101 +13,79 @@ pub trait Consumer {
     fn consume(&mut self, at: usize, bytes: &[u8]);
 }
 
-/// Its maker vouches for the memory once, and the protocol that uses it is safe code.
-pub(crate) struct Lent {
-    buffer: RawBuffer,
+/// A buffer by reference. Copying a whole `RawBuffer` reads back stores that were just made, which
+/// then wait behind the ring's cache misses: that alone would double the cost of a short message.
+#[derive(Clone, Copy)]
+pub(crate) struct Borrowed<'a> {
+    buffer: &'a RawBuffer,
     consumer: Option<NonNull<dyn Consumer>>,
 }
 
-// SAFETY: the makers' contracts let any thread use the memory.
-unsafe impl Send for Lent {}
-
-/// The memory of a [`Lent`], for a copy that does not pass through a ring.
-#[derive(Clone, Copy)]
-pub(crate) struct Direct<'a>(&'a RawBuffer);
-
-impl std::ops::Deref for Direct<'_> {
+impl std::ops::Deref for Borrowed<'_> {
     type Target = RawBuffer;
 
+    #[inline]
     fn deref(&self) -> &RawBuffer {
-        self.0
+        self.buffer
     }
 }
 
-impl Lent {
+impl<'a> Borrowed<'a> {
     /// # Safety
-    /// The buffer can be read, or written if it is to receive, until its request is done.
+    /// The buffer can be read, or written if it is to receive, until the call has returned and its
+    /// request, if it has one, is done.
     #[inline]
-    pub(crate) unsafe fn new(buffer: &RawBuffer) -> Self {
+    pub(crate) unsafe fn new(buffer: &'a RawBuffer) -> Self {
         Self {
-            buffer: buffer.clone(),
+            buffer,
             consumer: None,
         }
     }
 
+    /// The length of `capacity` is all that counts of it.
+    ///
     /// # Safety
     /// Nothing else uses the consumer until its request is done, and any thread may call it.
     #[inline]
-    pub(crate) unsafe fn consumer(consumer: NonNull<dyn Consumer>, capacity: usize) -> Self {
-        let buffer = RawBuffer::contiguous(std::ptr::null_mut(), capacity);
+    pub(crate) unsafe fn consumer(
+        consumer: NonNull<dyn Consumer>,
+        capacity: &'a RawBuffer,
+    ) -> Self {
         Self {
-            buffer,
+            buffer: capacity,
             consumer: Some(consumer),
         }
     }
 
-    pub(crate) fn nothing() -> Self {
-        Self {
-            buffer: RawBuffer::contiguous(std::ptr::null_mut(), 0),
-            consumer: None,
-        }
-    }
-
-    #[inline]
-    pub(crate) fn len(&self) -> usize {
-        self.buffer.len()
-    }
-
-    /// The memory, if its pieces are long enough to be worth a descriptor each.
-    #[inline]
-    pub(crate) fn direct(&self, min_piece: usize) -> Option<Direct<'_>> {
-        (self.consumer.is_none() && self.buffer.gathers(min_piece)).then_some(Direct(&self.buffer))
-    }
-
     /// The bytes of a send, if they are one run.
-    pub(crate) fn bytes(&self) -> Option<&[u8]> {
-        let start = self
-            .buffer
-            .as_contiguous()
-            .filter(|start| !start.is_null())?;
+    pub(crate) fn bytes(self) -> Option<&'a [u8]> {
+        let start = self.as_contiguous().filter(|start| !start.is_null())?;
         // SAFETY: the buffer is readable, and nothing writes it.
         Some(unsafe { std::slice::from_raw_parts(start, self.len()) })
     }
 
     #[inline(always)]
-    pub(crate) fn pack(&self, at: usize, out: &mut [u8]) {
+    pub(crate) fn pack(self, at: usize, out: &mut [u8]) {
         assert!(self.consumer.is_none() && at + out.len() <= self.len());
-        if !out.is_empty() {
-            // SAFETY: within the buffer, which is readable.
-            unsafe { self.buffer.pack(at, out.as_mut_ptr(), out.len()) }
-        }
+        // SAFETY: within the buffer, which is readable.
+        unsafe { self.buffer.pack(at, out.as_mut_ptr(), out.len()) }
     }
 
     /// Stores bytes of a message, and drops those that lie past the end of the buffer.
     #[inline(always)]
-    pub(crate) fn unpack(&mut self, at: usize, bytes: &[u8]) {
+    pub(crate) fn unpack(self, at: usize, bytes: &[u8]) {
         let bytes = &bytes[..bytes.len().min(self.len().saturating_sub(at))];
-        match &mut self.consumer {
+        match self.consumer {
             _ if bytes.is_empty() => {}
             // SAFETY: within the buffer, which is writable.
             None => unsafe { self.buffer.unpack(at, bytes.as_ptr(), bytes.len()) },
             // SAFETY: it is ours alone until the request is done.
-            Some(consumer) => unsafe { consumer.as_mut() }.consume(at, bytes),
+            Some(mut consumer) => unsafe { consumer.as_mut() }.consume(at, bytes),
         }
     }
 
     /// Stores as much of `source` as fits.
-    pub(crate) fn copy_from(&mut self, source: &Self) {
+    pub(crate) fn copy_from(self, source: Borrowed) {
         const CHUNK: usize = 4096;
         let len = self.len().min(source.len());
         if self.consumer.is_some() {
@@ -117,7 +97,56 @@ impl Lent {
             }
         } else if len > 0 {
             // SAFETY: within both buffers.
-            unsafe { self.buffer.copy_from(&source.buffer, len) }
+            unsafe { self.buffer.copy_from(&source, len) }
         }
+    }
+}
+
+/// A buffer that a request keeps. At first it is empty.
+pub(crate) struct Lent {
+    buffer: RawBuffer,
+    consumer: Option<NonNull<dyn Consumer>>,
+}
+
+// SAFETY: the contracts of `Borrowed` let any thread use the memory.
+unsafe impl Send for Lent {}
+
+impl Default for Lent {
+    #[inline]
+    fn default() -> Self {
+        Self {
+            buffer: RawBuffer::contiguous(std::ptr::null_mut(), 0),
+            consumer: None,
+        }
+    }
+}
+
+impl Lent {
+    #[inline(always)]
+    pub(crate) fn keep(&mut self, borrowed: Borrowed) {
+        self.consumer = borrowed.consumer;
+        match borrowed.as_contiguous() {
+            Some(start) => self.buffer = RawBuffer::contiguous(start, borrowed.len()),
+            None => self.buffer.clone_from(borrowed.buffer),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> Borrowed<'_> {
+        Borrowed {
+            buffer: &self.buffer,
+            consumer: self.consumer,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.buffer.len()
+    }
+
+    /// The memory, if its pieces are long enough to be worth a descriptor each.
+    #[inline]
+    pub(crate) fn direct(&self, min_piece: usize) -> Option<Borrowed<'_>> {
+        (self.consumer.is_none() && self.buffer.gathers(min_piece)).then(|| self.get())
     }
 }

@@ -70,10 +70,15 @@ impl Shape {
 }
 
 /// A frame that has arrived. It stays in the ring until it is released.
+#[derive(Clone, Copy)]
 pub(crate) struct Frame {
-    pub(crate) head: Head,
-    body: Range<usize>,
-    slots: usize,
+    pub(crate) kind: Kind,
+    pub(crate) context: u32,
+    pub(crate) tag: i32,
+    credit: u32,
+    at: usize,
+    /// With its head.
+    len: usize,
 }
 
 /// One rank's ends of the two rings. `outbound` is the peer's memory, or a copy that a link sends.
@@ -147,6 +152,7 @@ impl<C: Cells> Rings<C> {
         self.theirs.slots - self.written.wrapping_sub(self.freed) as usize
     }
 
+    #[inline(never)]
     fn read_credit_record(&mut self) {
         let hash = self.inbound.load(CREDIT.start + 8, Acquire);
         let credit = self.inbound.load(CREDIT.start, Acquire);
@@ -211,47 +217,58 @@ impl<C: Cells> Rings<C> {
         at..end
     }
 
-    /// The next frame, if all of it is there.
+    /// Whether all of the next frame is there.
     #[inline(always)]
-    pub(crate) fn peek(&mut self) -> Option<Frame> {
+    pub(crate) fn has_frame(&self) -> bool {
         let at = self.ours.offset(self.read);
         let bell = self.inbound.load(at, Acquire);
-        let rung = if self.checksums {
+        if self.checksums {
             self.is_whole(at, bell)
         } else {
             bell == self.ours.bell(self.read)
-        };
-        if !rung {
-            return None;
         }
-        let header = self.header(at);
-        let kind = Kind::from_byte(header.kind).expect("a frame that rang has a kind");
-        let note = match kind {
-            Kind::Tiny => Note {
-                bytes: header.body.into(),
-                ..Note::default()
-            },
-            _ => pod_read_unaligned(
-                self.inbound
-                    .read(at + NOTE_AT..at + NOTE_AT + size_of::<Note>()),
-            ),
-        };
-        self.freed_by_frames = self
-            .freed_by_frames
-            .wrapping_add((header.credit >> 1).into());
-        self.accept_credit(self.freed_by_frames, header.credit & 1 == 1);
-        let len = kind.body_at() + usize::from(header.body);
+    }
+
+    /// The frame that `has_frame` has found.
+    #[inline(always)]
+    pub(crate) fn frame(&self) -> Frame {
+        let at = self.ours.offset(self.read);
+        let Header {
+            body,
+            kind,
+            credit,
+            context,
+            tag,
+            ..
+        } = self.header(at);
+        let kind = Kind::from_byte(kind).expect("a frame that rang has a kind");
+        let len = kind.body_at() + usize::from(body);
         self.inbound.prefetch(at + len.next_multiple_of(SLOT));
-        Some(Frame {
-            head: Head {
-                kind,
-                context: header.context,
-                tag: header.tag,
-                note,
-            },
-            body: at + kind.body_at()..at + len,
-            slots: len.div_ceil(SLOT),
-        })
+        Frame {
+            kind,
+            context,
+            tag,
+            credit,
+            at,
+            len,
+        }
+    }
+
+    /// Not for a tiny frame.
+    #[inline]
+    pub(crate) fn note(&self, frame: Frame) -> Note {
+        let at = frame.at + NOTE_AT;
+        pod_read_unaligned(self.inbound.read(at..at + size_of::<Note>()))
+    }
+
+    /// The length of the eager message that this frame begins, if it does.
+    #[inline(always)]
+    pub(crate) fn eager_length(&self, frame: Frame) -> Option<usize> {
+        match frame.kind {
+            Kind::Tiny => Some(frame.len - NOTE_AT),
+            Kind::Eager => Some(self.note(frame).bytes),
+            _ => None,
+        }
     }
 
     #[inline]
@@ -259,6 +276,7 @@ impl<C: Cells> Rings<C> {
         pod_read_unaligned(self.inbound.read(at + BELL..at + NOTE_AT))
     }
 
+    #[inline(never)]
     fn is_whole(&self, at: usize, bell: u64) -> bool {
         let header = self.header(at);
         let Some(kind) = Kind::from_byte(header.kind) else {
@@ -276,14 +294,18 @@ impl<C: Cells> Rings<C> {
     }
 
     #[inline]
-    pub(crate) fn body(&self, frame: &Frame) -> &[u8] {
-        self.inbound.read(frame.body.clone())
+    pub(crate) fn body(&self, frame: Frame) -> &[u8] {
+        self.inbound
+            .read(frame.at + frame.kind.body_at()..frame.at + frame.len)
     }
 
-    /// Every frame that was peeked must be released before the next peek.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release(&mut self, frame: Frame) {
-        self.read = self.read.wrapping_add(frame.slots as u64);
+        self.read = self.read.wrapping_add(frame.len.div_ceil(SLOT) as u64);
+        self.freed_by_frames = self
+            .freed_by_frames
+            .wrapping_add((frame.credit >> 1).into());
+        self.accept_credit(self.freed_by_frames, frame.credit & 1 == 1);
     }
 
     /// Whether so much has been read that the peer should not wait for a frame to hear of it.

@@ -102,8 +102,9 @@ fn send(rings: &mut Rings<Watched>, byte: u8) {
 
 fn receive(rings: &mut Rings<Watched>) -> u8 {
     loop {
-        if let Some(frame) = rings.peek() {
-            let byte = rings.body(&frame)[0];
+        if rings.has_frame() {
+            let frame = rings.frame();
+            let byte = rings.body(frame)[0];
             rings.release(frame);
             return byte;
         }

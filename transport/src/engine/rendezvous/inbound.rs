@@ -50,6 +50,7 @@ impl Inbound {
         let part = &self.windows[window as usize].part;
         core.requests[part.receive]
             .buffer
+            .get()
             .unpack(part.range.start, bytes);
     }
 }

@@ -17,7 +17,7 @@ use super::early::Payload;
 use crate::envelope::Status;
 use crate::link::Place;
 use crate::matching::Key;
-use crate::ring::{Frame, Head, Kind};
+use crate::ring::{Frame, Kind, Note};
 
 /// A send of the peer's that waits for us.
 pub(super) struct Announcement {
@@ -28,37 +28,40 @@ pub(super) struct Announcement {
 
 impl Channel {
     #[inline(never)]
-    pub(super) fn take_rendezvous_frame(
-        &mut self,
-        core: &mut Core,
-        frame: Frame,
-    ) -> Result<(), Fault> {
-        let (head, body) = (frame.head, self.wire.rings.body(&frame));
+    pub(super) fn take_rendezvous_frame(&mut self, core: &mut Core) -> Result<(), Fault> {
+        let frame = self.wire.rings.frame();
+        let (note, body) = (self.wire.rings.note(frame), self.wire.rings.body(frame));
         let (body_len, mut place) = (body.len(), Ok(None));
-        match head.kind {
-            Kind::Data => self.inbound.store(core, head.note.window, body),
+        match frame.kind {
+            Kind::Data => self.inbound.store(core, note.window, body),
             _ => place = Place::decode(body),
         }
         self.wire.rings.release(frame);
-        match head.kind {
-            Kind::Announce => self.take_announcement(core, &head, place?),
-            Kind::Grant => self.take_grant(core, &head.note, place?),
-            Kind::Data => self.fill_window(core, head.note.window, Some(body_len)),
-            Kind::Landed => self.fill_window(core, head.note.window, None),
-            Kind::Taken => core.requests.advance(head.note.send, head.note.bytes),
+        match frame.kind {
+            Kind::Announce => self.take_announcement(core, frame, &note, place?),
+            Kind::Grant => self.take_grant(core, &note, place?),
+            Kind::Data => self.fill_window(core, note.window, Some(body_len)),
+            Kind::Landed => self.fill_window(core, note.window, None),
+            Kind::Taken => core.requests.advance(note.send, note.bytes),
             Kind::Goodbye => self.take_goodbye(core),
             Kind::Tiny | Kind::Eager | Kind::More => unreachable!("these are eager"),
         }
         Ok(())
     }
 
-    fn take_announcement(&mut self, core: &mut Core, head: &Head, source: Option<Place>) {
+    fn take_announcement(
+        &mut self,
+        core: &mut Core,
+        frame: Frame,
+        note: &Note,
+        source: Option<Place>,
+    ) {
         let announcement = Announcement {
-            send: head.note.send,
+            send: note.send,
             source,
         };
-        let status = Status::new(self.peer, head.tag, head.note.bytes);
-        let envelope = Key::new(head.context, Some(self.peer), Some(head.tag));
+        let status = Status::new(self.peer, frame.tag, note.bytes);
+        let envelope = Key::new(frame.context, Some(self.peer), Some(frame.tag));
         if let Some(receive) = core.posted.take(envelope) {
             core.matched(receive, status);
             self.accept(core, receive, announcement);

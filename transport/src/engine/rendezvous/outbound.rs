@@ -32,17 +32,22 @@ impl Outbound {
 
 impl Channel {
     /// Pushes the announcement of a send, if there is room.
-    pub(in crate::engine) fn announce(&mut self, core: &mut Core, send: u32, context: u32) -> bool {
-        let entry = &core.requests[send];
+    pub(in crate::engine) fn announce(
+        &mut self,
+        core: &mut Core,
+        send: u32,
+        context: u32,
+        tag: i32,
+    ) -> bool {
         let note = Note {
-            bytes: entry.bytes,
+            bytes: core.requests[send].bytes,
             send,
             ..Note::default()
         };
         let head = Head {
             kind: Kind::Announce,
             context,
-            tag: entry.tag,
+            tag,
             note,
         };
         self.describe(core, send, |channel, core, place| {
@@ -60,10 +65,7 @@ impl Channel {
             if matches!(&self.wire.link, Link::Shm(link) if !link.claim(note.key)) {
                 return;
             }
-            let buffer = core.requests[note.send]
-                .buffer
-                .direct(0)
-                .expect("a send has a buffer");
+            let buffer = core.requests[note.send].buffer.get();
             match &mut self.wire.link {
                 Link::Shm(link) => {
                     if link.copy(Direction::ToPeer, buffer, &target, granted.range.clone()) {
@@ -114,8 +116,7 @@ impl Channel {
         };
         let before = self.outbound.posted;
         while let Some((granted, write)) = self.outbound.direct.get_mut(self.outbound.posted)
-            && let Some(buffer) = core.requests[granted.send].buffer.direct(0)
-            && link.write(buffer, write)
+            && link.write(core.requests[granted.send].buffer.get(), write)
         {
             self.outbound.posted += 1;
         }
@@ -158,7 +159,7 @@ impl Channel {
                     ..Note::default()
                 },
             );
-            let buffer = &core.requests[*send].buffer;
+            let buffer = core.requests[*send].buffer.get();
             self.wire.push_part(
                 &head,
                 core.early.congested(),

@@ -1,0 +1,50 @@
+//! A blocking receive that needs no request: with nothing else to do, it watches its one ring.
+
+use super::Engine;
+use crate::envelope::{Pattern, Status};
+use crate::memory::Borrowed;
+
+/// Others may be waiting for us to drain their rings, so every so often a receive goes the long way.
+const SHORTCUTS_IN_A_ROW: usize = 256;
+
+impl Engine {
+    /// Takes the next frame from the source, if one comes within so many looks and is just the
+    /// whole message that `from` asks for.
+    #[inline(always)]
+    pub(crate) fn receive_directly(
+        &mut self,
+        buffer: Borrowed,
+        from: Pattern,
+        looks: u32,
+    ) -> Option<Status> {
+        let core = &mut self.core;
+        let source = from.rank.filter(|&rank| rank < self.peers.len())?;
+        self.shortcuts = (self.shortcuts + 1) % SHORTCUTS_IN_A_ROW;
+        if self.shortcuts == 0
+            || self.closed.is_some()
+            || core.requests.any_pending()
+            || !core.early.queue.is_empty()
+        {
+            return None;
+        }
+        let wire = &mut self.peers.channel(source)?.wire;
+        (0..looks).find(|_| wire.rings.has_frame())?;
+        let frame = wire.rings.frame();
+        let body = wire.rings.body(frame);
+        let whole = wire.rings.eager_length(frame) == Some(body.len());
+        if !whole
+            || frame.context != from.context
+            || from.tag.is_some_and(|tag| tag != frame.tag)
+            || body.len() > buffer.len()
+        {
+            return None;
+        }
+        buffer.unpack(0, body);
+        let status = Status::new(source, frame.tag, body.len());
+        core.counters.messages_received += 1;
+        core.counters.bytes_received += status.bytes as u64;
+        wire.rings.release(frame);
+        wire.return_credit(core.early.congested());
+        Some(status)
+    }
+}
