@@ -12,7 +12,7 @@ use rustix::net::sockopt::socket_peercred;
 use rustix::process::{PTracer, set_ptracer};
 
 const LONGEST_LINE: u64 = 4096;
-const LONGEST_REASON: usize = 200;
+const LONGEST_REASON: usize = 900;
 
 pub(crate) struct Pmi {
     socket: BufReader<UnixStream>,
@@ -93,20 +93,26 @@ impl Pmi {
     /// Waits a moment for the launcher to take note, so that it blames this rank and not the peers
     /// that fail because of it.
     pub(super) fn abort(&mut self, status: i32, reason: &str) {
-        let word = |letter: char| {
-            if letter.is_ascii_graphic() && letter != '=' {
-                letter
-            } else {
-                '_'
+        let mut word = String::new();
+        for letter in reason.chars() {
+            match letter {
+                _ if word.len() > LONGEST_REASON => break,
+                ' ' => word.push('_'),
+                '!'..='~' if !"_%=".contains(letter) => word.push(letter),
+                _ => word.extend(
+                    letter
+                        .to_string()
+                        .bytes()
+                        .map(|byte| format!("%{byte:02X}")),
+                ),
             }
-        };
-        let reason: String = reason.chars().take(LONGEST_REASON).map(word).collect();
+        }
         let _ = self
             .socket
             .get_ref()
             .set_read_timeout(Some(Duration::from_secs(1)));
         let _ = self.ask(
-            &format!("cmd=abort exitcode={status} message={reason}"),
+            &format!("cmd=abort exitcode={status} message={word}"),
             "cmd",
         );
     }
