@@ -214,6 +214,10 @@ impl Endpoint {
             } else {
                 engine.progress()
             };
+            // With a second thread, the awaited message may yet come from this very rank.
+            if !busy && lull.is_suspect() && !self.engine.is_shared() {
+                engine.look_for_company();
+            }
         }
     }
 

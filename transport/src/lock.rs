@@ -74,6 +74,11 @@ impl<T> BiasedLock<T> {
         self.lock_mutex(me)
     }
 
+    /// Whether a second thread has come.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.owner.load(Relaxed) == EVERYBODY
+    }
+
     #[cold]
     fn lock_mutex(&self, me: usize) -> Guard<'_, T> {
         assert!(self.holder.load(Relaxed) != me, "{REENTERED}");

@@ -9,6 +9,7 @@ const EAGER_SPINS: u32 = 100;
 const SPINS: u32 = 1000;
 /// Waking up takes some 50 µs, which matters little after this long.
 const YIELD_FOR: Duration = Duration::from_millis(2);
+const SUSPECT_AFTER: Duration = Duration::from_millis(500);
 const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
 
 /// What a rank's waits depend on.
@@ -42,6 +43,15 @@ impl Lull {
     #[inline]
     pub(crate) fn is_long(&self) -> bool {
         self.since.is_some()
+    }
+
+    /// Whether it has gone on for so long that nobody may be left to end it.
+    #[inline]
+    pub(crate) fn is_suspect(&self) -> bool {
+        self.armed.is_some()
+            && self
+                .since
+                .is_some_and(|since| since.elapsed() > SUSPECT_AFTER)
     }
 
     /// Passes the time between two turns.

@@ -85,6 +85,8 @@ pub struct Engine {
     casualty: Option<Error>,
     /// Work was done outside the rings since the last turn.
     stirred: bool,
+    /// Until the next turn: this rank is blocked, and all the others have finished.
+    deserted: bool,
     shortcuts: usize,
 }
 
@@ -114,6 +116,7 @@ impl Engine {
             closed: None,
             casualty: None,
             stirred: false,
+            deserted: false,
             shortcuts: 0,
         }
     }

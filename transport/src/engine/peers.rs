@@ -134,6 +134,16 @@ impl Engine {
         }
     }
 
+    /// Makes sure of a channel to one rank that is still there, so that we hear when the last goes.
+    #[cold]
+    pub(crate) fn look_for_company(&mut self) {
+        if self.peers.channels().all(|channel| channel.peer_finished) {
+            let (me, size) = (self.core.rank, self.peers.len());
+            let mut others = (1..size).map(|step| (me + step) % size);
+            self.deserted = size > 1 && others.all(|rank| self.check(rank).is_err());
+        }
+    }
+
     /// Opens the channel, and fails once the peer has finished or is dead.
     pub fn check(&mut self, peer: usize) -> Result<()> {
         self.validate(Some(peer), None)?;

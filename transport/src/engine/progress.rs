@@ -24,6 +24,7 @@ impl Engine {
     #[inline]
     pub fn progress(&mut self) -> bool {
         let mut busy = self.take_events() | std::mem::take(&mut self.stirred);
+        self.deserted = false;
         let mut next = 0;
         // A channel that fails leaves the list, and the one that is then skipped has the next turn.
         while let Some(&rank) = self.peers.hot.get(next) {

@@ -5,7 +5,7 @@ use super::early::{Early, Payload};
 use super::requests::Stage;
 use super::{Engine, Request};
 use crate::envelope::{Pattern, Status};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::matching::Key;
 use crate::memory::Borrowed;
 
@@ -100,16 +100,23 @@ impl Engine {
         Request(receive)
     }
 
+    fn probe_early(&mut self, from: Pattern, remove: bool) -> Result<Option<u32>> {
+        match self.find_early(from, remove)? {
+            None if self.deserted => Err(self.desertion()),
+            found => Ok(found),
+        }
+    }
+
     /// The oldest message that has come and that `from` takes.
     pub fn probe(&mut self, from: Pattern) -> Result<Option<Status>> {
         Ok(self
-            .find_early(from, false)?
+            .probe_early(from, false)?
             .map(|id| self.core.early.status(id)))
     }
 
     /// Like [`Engine::probe`], but sets the message aside.
     pub fn claim(&mut self, from: Pattern) -> Result<Option<Message>> {
-        Ok(self.find_early(from, true)?.map(|id| Message {
+        Ok(self.probe_early(from, true)?.map(|id| Message {
             id,
             status: self.core.early.status(id),
         }))
@@ -131,30 +138,34 @@ impl Engine {
         posted
     }
 
-    #[inline]
-    fn finished_source(&self, request: &Request) -> Option<usize> {
-        let source = self
-            .is_posted(request)
-            .then(|| self.core.requests[request.0].peer)??;
-        self.peers.has_finished(source).then_some(source)
-    }
-
     /// Whether this is a receive that can never be matched, because its source has finished. That
     /// is no error yet: correct programs cancel such receives.
+    #[inline]
     pub fn is_forsaken(&self, request: &Request) -> bool {
-        self.finished_source(request).is_some()
+        let source = || self.core.requests[request.0].peer;
+        self.is_posted(request)
+            && source().map_or(self.deserted, |rank| self.peers.has_finished(rank))
     }
 
     /// [`Engine::is_done`] for a caller that cannot go on without the request: a forsaken one fails.
     #[inline]
     pub fn is_settled(&mut self, request: &Request) -> bool {
-        if self.is_done(request) {
-            return true;
+        if self.is_forsaken(request) {
+            self.give_up(request.0);
         }
-        let source = self.finished_source(request);
-        if let Some(source) = source {
-            self.core.fail(request.0, finished(source));
-        }
-        source.is_some()
+        self.is_done(request)
+    }
+
+    #[cold]
+    fn give_up(&mut self, receive: u32) {
+        let source = self.core.requests[receive].peer;
+        let error = source.map_or_else(|| self.desertion(), finished);
+        self.core.fail(receive, error);
+    }
+
+    fn desertion(&self) -> Error {
+        let rank = (self.core.rank + 1) % self.peers.len();
+        let cause = "it has finished, as have all the others, so no message can come".into();
+        Error::Peer { rank, cause }
     }
 }

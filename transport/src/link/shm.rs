@@ -16,7 +16,8 @@ use super::stores::Stores;
 use crate::memory::{Bell, Block, Borrowed, Mapping, MemoryHandle, SharedBlock};
 use crate::ring::LINK_WORDS;
 
-/// In a receiver's ring: the last share of a copy that either rank has claimed.
+// A rank's ring is wiped when it leaves, so each word lies with the rank that may come to it late.
+/// In a sender's own ring: the last share of a copy that either rank has claimed.
 const CLAIMED: usize = LINK_WORDS;
 /// In a rank's own ring: whether it is in its peer's memory, and whether it still may be.
 const VISIT: usize = LINK_WORDS + 64;
@@ -76,12 +77,12 @@ impl ShmLink {
 
     /// Whether the share is ours to copy, because the sender has not started on it.
     pub(crate) fn take_back(&self, share: u64) -> bool {
-        self.inbound.mapping.word(CLAIMED).fetch_max(share, Relaxed) < share
+        self.outbound.word(CLAIMED).fetch_max(share, Relaxed) < share
     }
 
     /// Whether a share that the receiver offered is ours to copy.
     pub(crate) fn claim(&self, share: u64) -> bool {
-        self.outbound.word(CLAIMED).fetch_max(share, Relaxed) < share
+        self.inbound.mapping.word(CLAIMED).fetch_max(share, Relaxed) < share
     }
 
     pub(crate) fn reaches(&self, place: &Place) -> bool {

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod costs;
+mod neighbours;
 mod traffic;
 
 use std::sync::Arc;
