@@ -71,7 +71,7 @@ pub(crate) fn rank(rank: c_int) -> Result<usize> {
     rank.unsigned(MPI_ERR_RANK, "rank")
 }
 
-pub(crate) fn ranks(n: c_int, ranks: Array<c_int>) -> Result<Vec<usize>> {
+fn ranks(n: c_int, ranks: Array<c_int>) -> Result<Vec<usize>> {
     ranks.map(n.unsigned(MPI_ERR_ARG, "number of ranks")?, rank)
 }
 

@@ -9,7 +9,6 @@ use super::fill;
 use crate::abi::*;
 use crate::comm::Comm;
 use crate::error::{Result, fail};
-use crate::group::{rank, ranks};
 use crate::info::Info;
 
 constants! { *mut c_int as without_provenance_mut:
@@ -67,6 +66,10 @@ fn degree(degree: c_int) -> Result<usize> {
     degree.unsigned(MPI_ERR_ARG, "degree")
 }
 
+fn members(comm: &Comm, count: usize, ranks: Array<c_int>) -> Result<Vec<usize>> {
+    ranks.map(count, |rank| comm.peer(rank).map(|_| rank as usize))
+}
+
 export!(
     fn MPI_Dist_graph_create_adjacent(
         comm_old: Handle<Comm>,
@@ -81,7 +84,8 @@ export!(
         comm_dist_graph: Out<Handle<Comm>>,
     ) -> Result {
         let comm = comm_old.get()?;
-        let (sources, destinations) = (ranks(indegree, sources)?, ranks(outdegree, destinations)?);
+        let sources = members(&comm, degree(indegree)?, sources)?;
+        let destinations = members(&comm, degree(outdegree)?, destinations)?;
         let mut graph = Graph::new(comm.size(), &sources, &destinations)?;
         if sourceweights.are_given() || destweights.are_given() {
             let (ins, outs) = (
@@ -106,9 +110,13 @@ export!(
         comm_dist_graph: Out<Handle<Comm>>,
     ) -> Result {
         let comm = comm_old.get()?;
-        let sources = ranks(n, sources)?;
+        let sources = members(
+            &comm,
+            n.unsigned(MPI_ERR_ARG, "number of sources")?,
+            sources,
+        )?;
         let degrees: Vec<_> = degrees.map(sources.len(), degree)?;
-        let destinations: Vec<_> = destinations.map(degrees.iter().sum(), rank)?;
+        let destinations = members(&comm, degrees.iter().sum(), destinations)?;
         let sources = sources
             .into_iter()
             .zip(degrees)
