@@ -92,29 +92,11 @@ impl Handle<Type> {
         Ok(RawBuffer::new(base, count, &datatype)?)
     }
 
-    /// Lends [`Self::buffer`] to `act`, and builds it in place if the type is a named one. Moving
-    /// it would load, in wide pieces, what was just stored in narrow ones. The processor cannot
-    /// forward those, so the load would wait until the previous message had left the core.
+    /// The length of `count` items at `address`, if it is plain at a glance that they are one run.
     #[inline(always)]
-    pub(crate) fn with_buffer(
-        self,
-        address: Buffer,
-        count: impl Integer,
-        act: impl FnOnce(&RawBuffer) -> Result,
-    ) -> Result {
-        let count = count.count()?;
-        let (dense, any);
-        act(
-            if let Some(size) = predefined::dense_size(self)
-                && count <= u32::MAX as usize
-                && (address.addr() >= FIRST_ADDRESS || count == 0)
-            {
-                dense = RawBuffer::contiguous(address.cast_mut().cast(), count * size);
-                &dense
-            } else {
-                any = self.buffer(address, count)?;
-                &any
-            },
-        )
+    pub(crate) fn dense_bytes(self, address: Buffer, count: usize) -> Option<usize> {
+        let size = predefined::dense_size(self)?;
+        let valid = count <= u32::MAX as usize && (address.addr() >= FIRST_ADDRESS || count == 0);
+        valid.then(|| count * size)
     }
 }

@@ -12,6 +12,23 @@ use crate::job;
 use crate::request::{Request, Role};
 use crate::status::StatusOut;
 
+/// Binds `$name` to a `&RawBuffer` that is built in place. One returned from a function would be
+/// moved: loaded in wide pieces just after it was stored in narrow ones. The processor cannot
+/// forward such a load, which then waits until the previous message has left the core.
+macro_rules! borrow_buffer {
+    ($name:ident = $address:ident, $count:ident, $datatype:ident) => {
+        let count = $count.count()?;
+        let (dense, any);
+        let $name = if let Some(bytes) = $datatype.dense_bytes($address, count) {
+            dense = RawBuffer::contiguous($address as *mut u8, bytes);
+            &dense
+        } else {
+            any = $datatype.buffer($address, count)?;
+            &any
+        };
+    };
+}
+
 /// A persistent request, whose buffer stays registered from one start to the next.
 fn persistent(
     comm: Ref<Comm>,
@@ -37,7 +54,8 @@ macro_rules! sends {
             ) -> Result {
                 let comm = comm.get()?;
                 let to = Destination::new(&comm, dest, tag)?;
-                datatype.with_buffer(buf, count, |buffer| to.send(comm.endpoint(), buffer, Mode::$mode))
+                borrow_buffer!(buffer = buf, count, datatype);
+                to.send(comm.endpoint(), buffer, Mode::$mode)
             }
 
             fn $immediate(
@@ -46,11 +64,10 @@ macro_rules! sends {
             ) -> Result {
                 let comm = comm.get()?;
                 let to = Destination::new(&comm, dest, tag)?;
-                datatype.with_buffer(buf, count, |buffer| {
-                    let started = to.start(comm.endpoint(), buffer, Mode::$mode)?;
-                    request.set(Request::started(comm, Role::Send, started));
-                    Ok(())
-                })
+                borrow_buffer!(buffer = buf, count, datatype);
+                let started = to.start(comm.endpoint(), buffer, Mode::$mode)?;
+                request.set(Request::started(comm, Role::Send, started));
+                Ok(())
             }
 
             fn $persistent(
@@ -102,9 +119,8 @@ export_counted!(
     ) -> Result {
         let comm = comm.get()?;
         let from = Source::new(&comm, source, tag)?;
-        datatype.with_buffer(buf, count, |buffer| {
-            from.receive(&comm, buffer, status.one())
-        })
+        borrow_buffer!(buffer = buf, count, datatype);
+        from.receive(&comm, buffer, status.one())
     }
 
     fn MPI_Irecv(
@@ -118,11 +134,10 @@ export_counted!(
     ) -> Result {
         let comm = comm.get()?;
         let from = Source::new(&comm, source, tag)?;
-        datatype.with_buffer(buf, count, |buffer| {
-            let started = from.start(comm.endpoint(), buffer)?;
-            request.set(Request::started(comm, from.role(), started));
-            Ok(())
-        })
+        borrow_buffer!(buffer = buf, count, datatype);
+        let started = from.start(comm.endpoint(), buffer)?;
+        request.set(Request::started(comm, from.role(), started));
+        Ok(())
     }
 
     fn MPI_Recv_init(

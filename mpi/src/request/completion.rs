@@ -75,6 +75,20 @@ impl Requests<'_> {
             return Ok(());
         }
         let request = self.slots.get(handle.get())?;
+        if request.extra.is_none()
+            && let Some(active) = request.active.take()
+        {
+            let result = request.report(self.engine.take(active), report);
+            self.slots.remove(handle.replace(MPI_REQUEST_NULL))?;
+            return result;
+        }
+        self.collect_extra(handle, report)
+    }
+
+    /// For persistent requests and send-receives.
+    #[inline(never)]
+    fn collect_extra(&mut self, handle: &Cell<Handle<Request>>, report: Report) -> Result {
+        let request = self.slots.get(handle.get())?;
         let Some(active) = request.active.take() else {
             report.set(|| Status::EMPTY);
             return Ok(());
