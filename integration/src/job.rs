@@ -13,6 +13,9 @@ use tempfile::TempDir;
 use crate::running::{Expectation, STDERR, STDOUT};
 use crate::{Link, Outcome, Running, launcher, mpi_library, rank, this_executable};
 
+/// The only settings that a job inherits: they depend on the machine, not on the test.
+const DEVICE_CHOICE: [&str; 3] = ["RINGBELL_DEVICE", "RINGBELL_PORT", "RINGBELL_GID_INDEX"];
+
 /// A job that has not started. Unless told otherwise, it must exit with 0.
 #[must_use]
 pub struct Job {
@@ -53,7 +56,7 @@ impl Job {
         }
     }
 
-    /// Sets a variable. No `RINGBELL_` variable is inherited.
+    /// Sets a variable.
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.variables.push((name.into(), value.as_ref().into()));
         self
@@ -186,7 +189,8 @@ impl Job {
         let mut command = Command::new(&words[0]);
         for (name, _) in env::vars_os() {
             let name = name.to_string_lossy();
-            if name.starts_with("RINGBELL_") || name.starts_with("PMI_") {
+            let is_ours = name.starts_with("RINGBELL_") || name.starts_with("PMI_");
+            if is_ours && !DEVICE_CHOICE.contains(&&*name) {
                 command.env_remove(&*name);
             }
         }
