@@ -1,5 +1,7 @@
 //! Tests of whole jobs. They share one executable, since linking is slow.
 
+mod environment;
+mod failures;
 mod launcher;
 mod mpi;
 mod rust;

@@ -1,0 +1,88 @@
+//! The `RINGBELL_` variables, as they reach a whole job.
+
+use ringbell::ErrorKind;
+use ringbell_integration::{Link, Outcome, on_every_link};
+
+use super::join_and_exercise;
+
+on_every_link!(
+    a_mistake_is_named_with_its_remedy,
+    a_mistake_in_one_rank_ends_the_job,
+    values_work_as_people_type_them,
+    a_device_with_one_sge_and_no_inline_data_works,
+    a_link_that_cannot_work_is_an_error_and_no_fallback,
+);
+
+fn report_refusal(_: Link) {
+    if let Err(error) = ringbell::init() {
+        eprintln!("{:?}: {error}", error.kind());
+        std::process::exit(3);
+    }
+}
+
+fn refusal(link: Link, variables: &[(&str, &str)]) -> Outcome {
+    let job = link.job(2).fails_with(3);
+    let job = (variables.iter()).fold(job, |job, (name, value)| job.env(name, value));
+    job.run(report_refusal)
+}
+
+fn a_mistake_is_named_with_its_remedy(link: Link) {
+    for (name, value, remedy) in [
+        ("RINGBELL_LNIK", "shm", "did you mean RINGBELL_LINK?"),
+        ("RINGBELL_LINK", "infiniband", "verbs"),
+        ("RINGBELL_EAGER_LIMIT", "lots", "64k"),
+        ("RINGBELL_RING_SIZE", "0", "from"),
+        ("RINGBELL_MAX_SGE", "-1", "whole number"),
+    ] {
+        refusal(link, &[(name, value)])
+            .assert_stderr(&format!("{:?}", ErrorKind::Setting))
+            .assert_stderr(name)
+            .assert_stderr(remedy);
+    }
+}
+
+fn a_mistake_in_one_rank_ends_the_job(link: Link) {
+    let script = "[ $PMI_RANK = 1 ] && export RINGBELL_LNIK=shm; exec \"$@\"";
+    let outcome = link
+        .job(3)
+        .wrapper(script)
+        .fails_with(3)
+        .run(report_refusal);
+    outcome
+        .assert_stderr("RINGBELL_LNIK")
+        .assert_stderr("ringbell: rank 1 ");
+}
+
+fn values_work_as_people_type_them(link: Link) {
+    link.job(2)
+        .env("RINGBELL_LINK", format!(" {} ", link.name().to_uppercase()))
+        .env("RINGBELL_RING_SIZE", "64k")
+        .env("RINGBELL_EAGER_LIMIT", "2 KiB")
+        .env("RINGBELL_UNEXPECTED_LIMIT", "1MB")
+        .env("RINGBELL_TYPE_CACHE", "Off")
+        .env("RINGBELL_DEVICE", "")
+        .run(join_and_exercise);
+}
+
+fn a_device_with_one_sge_and_no_inline_data_works(link: Link) {
+    let job = link
+        .job(3)
+        .env("RINGBELL_MAX_SGE", "1")
+        .env("RINGBELL_MAX_INLINE", "0");
+    job.run(join_and_exercise);
+}
+
+fn a_link_that_cannot_work_is_an_error_and_no_fallback(link: Link) {
+    let verbs = ("RINGBELL_LINK", "verbs");
+    // Where there is no device or no library, that is the cause instead.
+    let outcome = refusal(link, &[verbs, ("RINGBELL_DEVICE", "absent_0")]);
+    outcome.assert_stderr(link.pick("RINGBELL_", "absent_0"));
+    for (name, value) in [("RINGBELL_PORT", "200"), ("RINGBELL_GID_INDEX", "200")] {
+        refusal(link, &[verbs, (name, value)]).assert_stderr(link.pick("RINGBELL_", name));
+    }
+    let alone = link.job(1).without_launcher().fails_with(3);
+    let alone = alone
+        .env(verbs.0, verbs.1)
+        .env("RINGBELL_DEVICE", "absent_0");
+    alone.run(report_refusal);
+}
