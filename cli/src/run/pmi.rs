@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
 use nix::sys::socket::{self, ControlMessageOwned, MsgFlags, UnixCredentials, sockopt};
+use percent_encoding::percent_decode_str;
 use rustix::process::Pid;
 
 const MAX_REQUEST: usize = 64 << 10;
@@ -208,7 +209,7 @@ impl Server {
             "abort" => {
                 let code = field("exitcode")?.parse().unwrap_or(1);
                 let (_, reason) = request.split_once(" message=").unwrap_or_default();
-                let reason = reason.replace('_', " ");
+                let reason = unescape(reason);
                 return Ok(Some(News::Leaving(Farewell::Aborted { code, reason })));
             }
             _ => return Err(unknown()),
@@ -229,6 +230,12 @@ impl Server {
             }
         }
     }
+}
+
+/// A value is one word, so a rank writes `_` for a space, and `%XX` for other awkward bytes.
+fn unescape(word: &str) -> String {
+    let spaced = word.replace('_', " ");
+    percent_decode_str(&spaced).decode_utf8_lossy().into()
 }
 
 fn broke_protocol(fault: String) -> News {

@@ -117,12 +117,12 @@ fn an_abort_gives_its_status_and_reason() {
             }
             let code: i32 = argument(0);
             assert_eq!(
-                client.ask(&format!("abort exitcode={code} message=no_luck")),
+                client.ask(&format!("abort exitcode={code} message=no_luck%5F%C3%A9")),
                 ""
             );
         });
         outcome.assert_stderr(&format!(
-            "rank 2 aborted the job with status {code}: no luck\n"
+            "rank 2 aborted the job with status {code}: no luck_é\n"
         ));
     }
 }
