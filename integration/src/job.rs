@@ -200,7 +200,7 @@ impl Job {
             .args(&words[1..])
             .env("RINGBELL_LINK", self.link.name())
             // Reading debug information takes seconds on an emulated processor.
-            .env("RUST_BACKTRACE", self.link.pick("1", "0"))
+            .env("RUST_BACKTRACE", "0")
             .env(rank::SCRATCH, self.scratch.path())
             .envs(self.variables)
             .stdin(self.stdin)
