@@ -2,7 +2,7 @@
 
 use ringbell_transport::{self as transport, Envelope, Pattern};
 
-use crate::{Communicator, Result};
+use crate::{Communicator, Error, ErrorKind, Result};
 
 /// The wildcard: a receive or a probe matches any source, or any tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,15 +126,16 @@ impl Communicator {
 
     #[inline]
     fn job_rank(&self, rank: usize) -> Result<usize> {
-        let out_of_range = || {
-            transport::Error::Rank {
-                rank,
-                size: self.size(),
-            }
-            .into()
-        };
-        self.inner().job_rank(rank).ok_or_else(out_of_range)
+        self.inner()
+            .job_rank(rank)
+            .ok_or_else(|| no_such_rank(rank, self.size()))
     }
+}
+
+#[cold]
+fn no_such_rank(rank: usize, size: usize) -> Error {
+    let reason = format!("there is no rank {rank}: the communicator has {size}, numbered from 0");
+    Error::new(ErrorKind::Rank, reason)
 }
 
 #[inline]

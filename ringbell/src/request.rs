@@ -9,7 +9,8 @@ use crate::{Communicator, Failed, Operation, Owned, Status};
 /// An operation under way that owns its buffers `B`, from [`Communicator::start`].
 ///
 /// Dropping it never blocks. A receive that no message has matched is cancelled; anything else goes
-/// on unseen, and its buffers are freed when it is done.
+/// on unseen, and its buffers are freed when it is done. A rank that finishes still delivers such a
+/// send, but leaves a collective operation, which then fails on the ranks that wait for it.
 #[must_use = "dropping a request cancels a receive, and hides any error"]
 pub struct Request<B: Owned> {
     communicator: Communicator,

@@ -116,10 +116,7 @@ fn run_rank<R>(
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
         let world = Communicator::world(endpoint)?;
         let result = body(&world)?;
-        // A rank that has left the job, and has returned in spite of that, is not a failure.
-        if scope::abandoned_at().is_none() {
-            world.finish()?;
-        }
+        world.finish()?;
         Result::<R>::Ok(result)
     }));
     let text = match outcome {

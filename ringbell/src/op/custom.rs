@@ -1,63 +1,16 @@
-//! The ways to combine items in a reduction.
-//!
-//! | Operation | Items |
-//! |---|---|
-//! | [`Max`], [`Min`] | integers and floats; a NaN gives NaN |
-//! | [`Sum`], [`Product`] | integers, which wrap; floats; [`Complex`](crate::Complex) |
-//! | [`Average`] | floats, `Complex` |
-//! | [`LogicalAnd`], [`LogicalOr`], [`LogicalXor`], [`BitAnd`], [`BitOr`], [`BitXor`] | integers |
-//! | [`MaxLoc`], [`MinLoc`] | [`Located`](crate::Located); ties go to the lowest index |
-//! | [`Custom`] | any |
+//! Reductions by users' functions.
 #![allow(unsafe_code)]
 
-use std::fmt;
 use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::{fmt, mem};
 
 use ringbell_collectives::UserOp;
-pub use ringbell_typecache::op::*;
-use ringbell_typecache::{self as typecache, RawBuffer};
+use ringbell_typecache::RawBuffer;
 
+use super::sealed::{Combiner, Combines};
 use crate::{Datatype, Plain};
-pub(crate) use sealed::Combiner;
-
-/// An operation that makes sense for items of type `T`: see the [table](self).
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot combine items of type `{T}`",
-    note = "`ringbell::op` lists the operations of each type; a `&Custom` takes any function"
-)]
-pub trait Reduction<T: Plain>: sealed::Combines<T> {}
-
-#[diagnostic::do_not_recommend]
-impl<T: Plain, R: sealed::Combines<T>> Reduction<T> for R {}
-
-mod sealed {
-    pub enum Combiner {
-        Builtin(ringbell_typecache::Op),
-        Custom(std::sync::Arc<super::Function>),
-    }
-
-    pub trait Combines<T> {
-        fn combiner(self) -> Combiner;
-    }
-}
-
-macro_rules! builtin {
-    ($($op:ident)*) => {$(
-        impl<T> sealed::Combines<T> for $op
-        where
-            $op: typecache::Reduction<T>,
-        {
-            #[inline]
-            fn combiner(self) -> Combiner {
-                Combiner::Builtin(<$op as typecache::Reduction<T>>::OP)
-            }
-        }
-    )*};
-}
-
-builtin!(Max Min Sum Product Average MaxLoc MinLoc);
-builtin!(LogicalAnd LogicalOr LogicalXor BitAnd BitOr BitXor);
 
 /// A reduction by an associative function of your own. Pass a reference to it.
 ///
@@ -88,7 +41,9 @@ impl<T: Plain> Custom<T> {
     }
 
     fn new(commutative: bool, function: impl Fn(T, T) -> T + Send + Sync + 'static) -> Custom<T> {
+        let function = Contained(Some(function));
         let run: Arc<Run> = Arc::new(move |left: *const u8, right: *mut u8, count| {
+            let function = function.get();
             let (left, right) = (left.cast::<T>(), right.cast::<T>());
             for at in 0..count {
                 // SAFETY: as `Run` promises, and any bits are a `T`.
@@ -113,7 +68,7 @@ impl<T: Plain> Custom<T> {
     }
 }
 
-impl<T> sealed::Combines<T> for &Custom<T> {
+impl<T> Combines<T> for &Custom<T> {
     fn combiner(self) -> Combiner {
         Combiner::Custom(Arc::clone(&self.0))
     }
@@ -129,7 +84,6 @@ impl<T> fmt::Debug for Custom<T> {
 type Run = dyn Fn(*const u8, *mut u8, usize) + Send + Sync;
 
 /// A [`Custom`] function with its item type erased.
-#[doc(hidden)]
 pub struct Function {
     run: Arc<Run>,
     item_bytes: usize,
@@ -165,5 +119,22 @@ impl Function {
                 }
             },
         )
+    }
+}
+
+/// The last owner of a user's function may be the transport, in the middle of some other call's
+/// wait. That wait must not unwind while its buffer is lent, whatever the function's `Drop` does.
+struct Contained<F>(Option<F>);
+
+impl<F> Contained<F> {
+    fn get(&self) -> &F {
+        self.0.as_ref().expect("it is taken only when dropped")
+    }
+}
+
+impl<F> Drop for Contained<F> {
+    fn drop(&mut self) {
+        // The panic has been printed, and dropping its payload could panic again.
+        mem::forget(catch_unwind(AssertUnwindSafe(|| drop(self.0.take()))));
     }
 }
