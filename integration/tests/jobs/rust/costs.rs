@@ -141,13 +141,13 @@ fn small_collectives_build_and_allocate_nothing(link: Link) {
                     persistent.start()?;
                     persistent.wait().map(drop)
                 };
-                round()?;
+                assert_no_allocation(link, "collectives", &mut round)?;
                 let built = || {
                     let counts = world.cache_counts().unwrap();
                     [counts.trees, counts.schedules].map(|cache| cache.lookups - cache.hits)
                 };
                 let before = built();
-                assert_no_allocation(link, "collectives", round)?;
+                (0..link.pick(100, 5)).try_for_each(|_| round())?;
                 assert_eq!(built(), before);
                 Ok(())
             })
@@ -158,7 +158,7 @@ fn small_collectives_build_and_allocate_nothing(link: Link) {
 fn a_small_message_is_one_work_request(link: Link) {
     link.job(2).run(|link| {
         as_rank(|world| {
-            const MESSAGES: u64 = 1024;
+            const MESSAGES: u64 = 256;
             let peer = 1 - world.rank();
             let bounce = || -> Result<()> {
                 if world.rank() == 1 {

@@ -4,7 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 use std::time::Duration;
 
-use ringbell::{Error, ErrorKind, Operation, Request};
+use ringbell::op::Custom;
+use ringbell::{Error, ErrorKind, InPlace, Operation, Request};
 use ringbell_integration::{Link, on_every_link, scratch};
 
 use super::{LONG, as_rank, assert_fails, pattern};
@@ -15,6 +16,7 @@ on_every_link!(
     scopes_that_all_fail_do_not_wait_for_each_other,
     waiting_for_a_finished_rank_is_an_error,
     a_panic_in_a_scope_ends_the_job,
+    a_function_that_panics_when_dropped_unwinds_no_wait,
 );
 
 fn a_caught_panic_cancels_receives_and_the_job_goes_on(link: Link) {
@@ -132,4 +134,34 @@ fn a_panic_in_a_scope_ends_the_job(link: Link) {
         std::process::exit(outcome.map_or(1, |()| 2));
     });
     outcome.assert_stderr("ringbell: rank 1 ");
+}
+
+/// On rank 0 the reduction ends, and drops the function, while an unrelated receive waits.
+fn a_function_that_panics_when_dropped_unwinds_no_wait(link: Link) {
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic!("on purpose");
+        }
+    }
+    link.job(2).run(|_| {
+        as_rank(|world| {
+            let (peer, bomb, mut got) = (1 - world.rank(), Bomb, [0]);
+            let op = Custom::commutative(move |a: u8, b| {
+                let _ = &bomb;
+                a | b
+            });
+            let reduction = Operation::allreduce(InPlace, vec![1], &op);
+            drop(op);
+            if world.rank() == 1 {
+                world.recv(&mut got, peer, 0)?;
+                world.start(reduction)?.wait()?;
+                return world.send(&[7], peer, 0);
+            }
+            drop(world.start(reduction)?);
+            world.send_recv(&[7], peer, &mut got, peer, 0)?;
+            assert_eq!(got, [7]);
+            Ok(())
+        })
+    });
 }

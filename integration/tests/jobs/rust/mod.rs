@@ -1,5 +1,6 @@
 //! The safe Rust API, as whole jobs.
 
+mod collectives;
 mod communicators;
 mod costs;
 mod data;
