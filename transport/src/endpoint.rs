@@ -17,7 +17,7 @@ use crate::link::Links;
 use crate::lock::BiasedLock;
 use crate::memory::{Bell, Memory};
 use crate::settings::Settings;
-use crate::wait::{Lull, Patience};
+use crate::wait::{Lull, Patience, make_way_for};
 
 /// The status of a Rust program that panics.
 const PANICKED: i32 = 101;
@@ -54,7 +54,12 @@ impl Endpoint {
         launcher
             .introduce(rank, &listener.contact, &links.settings)
             .map_err(Error::Start)?;
-        Self::new(rank, size, links, listener, Arc::new(launcher))
+        let endpoint = Self::new(rank, size, links, listener, Arc::new(launcher))?;
+        make_way_for(
+            endpoint.links.device().map(Arc::as_ref),
+            endpoint.settings().soft_nice,
+        );
+        Ok(endpoint)
     }
 
     /// Makes a whole job inside this process, with a rank for each of as many threads.
@@ -95,10 +100,7 @@ impl Endpoint {
         let cores = settings
             .cores
             .or_else(|| std::thread::available_parallelism().ok().map(usize::from));
-        let patience = Patience {
-            crowded: size > cores.unwrap_or(1),
-            remote: links.device().is_some(),
-        };
+        let patience = Patience::new(size > cores.unwrap_or(1), links.device().map(Arc::as_ref));
         let control = (size > 1)
             .then(|| Control::start(rank, size, listener, links.clone(), launcher.clone()));
         let engine = Engine::new(

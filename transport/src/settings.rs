@@ -21,6 +21,7 @@ pub(crate) enum LinkKind {
 pub struct Settings {
     pub(crate) link: LinkKind,
     pub(crate) device: verbs::Choice,
+    pub(crate) soft_nice: i32,
     pub(crate) cores: Option<usize>,
     pub(crate) ring_size: Option<usize>,
     pub(crate) eager_limit: Option<usize>,
@@ -49,6 +50,7 @@ impl Default for Settings {
         Self {
             link: LinkKind::default(),
             device: verbs::Choice::default(),
+            soft_nice: 19,
             cores: None,
             ring_size: None,
             eager_limit: None,
@@ -83,6 +85,7 @@ const VARIABLES: &[(&str, Setter)] = &[
     ("SERVICE_LEVEL", |s, v| number(v, 0..=15).map(|x| s.device.service_level = x as u8)),
     ("MAX_SGE", |s, v| number(v, POSITIVE).map(|x| s.device.max_sge = Some(x))),
     ("MAX_INLINE", |s, v| size(v, ANY).map(|x| s.device.max_inline = Some(x))),
+    ("SOFT_NICE", |s, v| number(v, 0..=19).map(|x| s.soft_nice = x as i32)),
     ("CORES", |s, v| number(v, POSITIVE).map(|x| s.cores = Some(x))),
     ("RING_SIZE", |s, v| size(v, RING_SIZES).map(|x| s.ring_size = Some(x.next_power_of_two()))),
     ("EAGER_LIMIT", |s, v| size(v, ANY).map(|x| s.eager_limit = Some(x))),

@@ -3,6 +3,9 @@
 use std::time::{Duration, Instant};
 
 use crate::memory::Bell;
+use crate::verbs::Device;
+
+const LOOKS: u32 = 1000;
 
 /// A pause of the processor takes as long as a short message, so the first turns have none.
 const EAGER_SPINS: u32 = 100;
@@ -19,13 +22,38 @@ pub(crate) struct Patience {
     pub(crate) crowded: bool,
     /// Peers write by RDMA, which wakes nobody.
     pub(crate) remote: bool,
+    looks: u32,
+    spins: u32,
 }
 
 impl Patience {
+    pub(crate) fn new(crowded: bool, device: Option<&Device>) -> Self {
+        let (looks, spins) = match device {
+            _ if crowded => (1, 0),
+            // Its round trips are long, and its threads need a core whenever there is bulk data.
+            Some(device) if device.is_software() => (20 * LOOKS, 0),
+            _ => (LOOKS, SPINS),
+        };
+        Self {
+            crowded,
+            remote: device.is_some(),
+            looks,
+            spins,
+        }
+    }
+
     /// How often to look at one ring before anything else: for about one round trip.
     #[inline]
     pub(crate) fn looks(self) -> u32 {
-        if self.crowded { 1 } else { 1000 }
+        self.looks
+    }
+}
+
+/// A software device works in kernel threads, and a fair scheduler gives those only half of a core
+/// on which a rank polls, however often that yields. So the calling thread steps back.
+pub(crate) fn make_way_for(device: Option<&Device>, niceness: i32) {
+    if device.is_some_and(Device::is_software) {
+        let _ = rustix::process::nice(niceness);
     }
 }
 
@@ -57,7 +85,7 @@ impl Lull {
     /// Passes the time between two turns.
     #[inline]
     pub(crate) fn pause(&mut self, patience: Patience, bell: Bell) {
-        if self.spins < SPINS && !patience.crowded {
+        if self.spins < patience.spins {
             self.spins += 1;
             if self.spins > EAGER_SPINS {
                 std::hint::spin_loop();

@@ -23,7 +23,7 @@ const SHM: Thresholds = Thresholds {
     eager: 64 << 10,
     fragments: [4 << 10, 16 << 10],
     direct: 32 << 10,
-    piece: 8 << 10,
+    piece: 64 << 10,
 };
 const RDMA: Thresholds = Thresholds {
     eager: 32 << 10,

@@ -74,6 +74,11 @@ impl Device {
         Ok(Arc::new(device))
     }
 
+    /// Whether the kernel emulates it, as with soft-RoCE.
+    pub fn is_software(&self) -> bool {
+        self.port.software
+    }
+
     /// A non-blocking descriptor, readable when [`next_fault`](Self::next_fault) has work.
     pub fn event_fd(&self) -> RawFd {
         // SAFETY: the context is live, and this field never changes.
