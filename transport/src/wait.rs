@@ -24,21 +24,23 @@ pub(crate) struct Patience {
     pub(crate) remote: bool,
     looks: u32,
     spins: u32,
+    yield_for: Duration,
 }
 
 impl Patience {
     pub(crate) fn new(crowded: bool, device: Option<&Device>) -> Self {
-        let (looks, spins) = match device {
-            _ if crowded => (1, 0),
+        let (looks, spins, yield_for) = match device {
+            _ if crowded => (1, 0, YIELD_FOR),
             // Its round trips are long, and its threads need a core whenever there is bulk data.
-            Some(device) if device.is_software() => (20 * LOOKS, 0),
-            _ => (LOOKS, SPINS),
+            Some(device) if device.is_software() => (20 * LOOKS, 0, YIELD_FOR / 4),
+            _ => (LOOKS, SPINS, YIELD_FOR),
         };
         Self {
             crowded,
             remote: device.is_some(),
             looks,
             spins,
+            yield_for,
         }
     }
 
@@ -99,7 +101,7 @@ impl Lull {
     fn rest(&mut self, patience: Patience, bell: Bell) {
         let now = Instant::now();
         let waited = now - *self.since.get_or_insert(now);
-        if waited < YIELD_FOR {
+        if waited < patience.yield_for {
             std::thread::yield_now();
         } else if let Some(armed) = self.armed.take() {
             bell.sleep(armed, sleep_after(waited, patience));

@@ -79,7 +79,7 @@ impl Pins {
 
     /// How much of a message to register at once, so that several chunks can be on their way.
     pub(super) fn chunk(&self) -> usize {
-        (self.budget / 8).clamp(1, LONGEST_CHUNK)
+        (self.budget / 16).clamp(1, LONGEST_CHUNK)
     }
 
     pub(super) fn allocate(&self, bytes: usize, access: Access) -> Result<Pinned, String> {

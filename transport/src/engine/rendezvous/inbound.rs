@@ -12,8 +12,8 @@ use crate::engine::channel::{Channel, Settles};
 use crate::link::{Direction, Link, Place, Region};
 use crate::ring::{Head, Kind, Note};
 
-/// Enough to register the next chunk while others are on the wire.
-const REGISTERED_WINDOWS: usize = 4;
+/// A `Landed` queues behind the writes of later windows, and the wire idles when they run out.
+const REGISTERED_CHUNKS: usize = 8;
 /// Two ranks that copy at once do not share a cache line, and seldom a page.
 const SHARE_ALIGNMENT: usize = 4096;
 
@@ -34,12 +34,14 @@ impl Part {
 struct Window {
     /// What has not come yet.
     part: Part,
-    region: Option<Arc<Region>>,
+    /// With the length that the window had.
+    region: Option<(Arc<Region>, usize)>,
 }
 
 #[derive(Default)]
 pub(in crate::engine) struct Inbound {
     windows: Slab<Window>,
+    /// The bytes of the windows that have a region.
     registered: usize,
     /// Matched, and waiting for its turn to be registered.
     ungranted: VecDeque<Part>,
@@ -126,7 +128,8 @@ impl Channel {
             send: part.send,
             window: window as u32,
         };
-        self.inbound.registered += usize::from(region.is_some());
+        let region = region.map(|region| (region, note.bytes));
+        self.inbound.registered += region.as_ref().map_or(0, |region| region.1);
         self.inbound.windows.insert(Window { part, region });
         self.notify(core, Head::new(Kind::Grant, note), place, None);
         window
@@ -173,7 +176,8 @@ impl Channel {
     }
 
     fn grant_chunks(&mut self, core: &mut Core) {
-        while self.inbound.registered < REGISTERED_WINDOWS
+        while let Link::Rdma(link) = &self.wire.link
+            && self.inbound.registered < REGISTERED_CHUNKS * link.chunk()
             && let Some(rest) = self.inbound.ungranted.pop_front()
         {
             self.describe(core, rest.receive, |channel, core, place| {
@@ -215,14 +219,10 @@ impl Channel {
         let (receive, bytes) = (part.receive, bytes.unwrap_or(part.range.len()));
         part.range.start += bytes;
         if part.range.is_empty()
-            && self
-                .inbound
-                .windows
-                .remove(window as usize)
-                .region
-                .is_some()
+            && let Some((region, len)) = self.inbound.windows.remove(window as usize).region
         {
-            self.inbound.registered -= 1;
+            drop(region);
+            self.inbound.registered -= len;
             self.grant_chunks(core);
         }
         core.requests.advance(receive, bytes);
