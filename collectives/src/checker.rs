@@ -3,6 +3,7 @@
 //! The model is the least forgiving that the executor allows: no send ends before its receive is
 //! posted, and a transfer may touch its spans at any time until the next `Wait`.
 
+mod costs;
 mod simulation;
 mod tests;
 

@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// Steps of a rank that are held at once. All those of 4,096 ranks would take gigabytes.
-const WINDOW: usize = 3072;
+const WINDOW: usize = 8192;
 
 /// What a unit holds.
 #[derive(Clone, Copy, PartialEq)]

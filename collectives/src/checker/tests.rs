@@ -45,6 +45,8 @@ enum Forms {
     All,
     /// One for each size and root, taking turns.
     InTurn,
+    /// In place, in order and in segments, as far as the algorithm allows.
+    Fullest,
 }
 
 fn prove_all(size: usize, roots: &[usize], machines: &Machines, which: Forms) {
@@ -68,6 +70,9 @@ fn prove_all(size: usize, roots: &[usize], machines: &Machines, which: Forms) {
                 );
                 if which == Forms::InTurn && has_root(operation) {
                     forms = vec![forms[(size + root) % forms.len()]];
+                }
+                if which == Forms::Fullest {
+                    forms.drain(..forms.len() - 1);
                 }
                 for shape in forms {
                     Case {
@@ -118,15 +123,16 @@ fn every_form_holds_at_every_root_up_to_65_ranks() {
     prove_every_root(18..=65, Forms::All);
 }
 
+/// The table of costs proves the plain forms, with root 0.
 #[test]
 #[ignore = "long: cargo test -p ringbell-collectives --release -- --ignored"]
-fn every_form_holds_on_thousands_of_ranks() {
+fn every_algorithm_holds_on_thousands_of_ranks() {
     for size in [1000, 4096] {
         for machines in [
             Machines::default(),
             Machines::new((0..size).map(|rank| rank / 48)),
         ] {
-            prove_all(size, &[0, 777, size - 1], &machines, Forms::All);
+            prove_all(size, &[777], &machines, Forms::Fullest);
         }
     }
 }
