@@ -49,7 +49,7 @@ struct Exchange {
 }
 
 impl Exchange {
-    #[inline]
+    #[inline(always)]
     fn new(call: &Summary, binding: &Binding, size: usize, rank: usize) -> Exchange {
         use Operation::*;
         let (input, output) = (&binding.input, &binding.output);
@@ -112,7 +112,7 @@ impl Exchange {
 
     /// # Safety
     /// The buffers must be valid, and `rank` must be this rank and a target.
-    #[inline]
+    #[inline(always)]
     unsafe fn copy_own(&self, rank: usize, part: Range<usize>) {
         if self.sources.contains(&rank) && !self.in_place && !part.is_empty() {
             // SAFETY: the caller's promise.
@@ -134,8 +134,6 @@ pub(crate) struct Board {
     spare: Bytes,
     /// Every rank can read and write every other's memory.
     direct: bool,
-    /// Ranks outnumber cores.
-    crowded: bool,
 }
 
 // SAFETY: its pointers are to the board, which it keeps mapped, or live for one call.
@@ -146,7 +144,7 @@ impl Board {
     ///
     /// # Safety
     /// The bound buffers must be valid.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn run(
         &mut self,
         endpoint: &Endpoint,
@@ -174,6 +172,12 @@ impl Board {
 
     #[inline]
     fn pays_to_go_direct(&self, exchange: &Exchange) -> bool {
-        exchange.bytes > POSTED_BYTES && (!self.crowded || exchange.scatters)
+        // A post that many read costs little more than one copy for each of them.
+        let has_one_reader = || {
+            self.turns.is_pair()
+                || exchange.scatters
+                || exchange.targets.len() == 1 && exchange.kernel.is_none()
+        };
+        exchange.bytes > POSTED_BYTES && has_one_reader()
     }
 }

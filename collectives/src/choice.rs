@@ -137,7 +137,7 @@ impl Chooser<'_> {
         let (short, block) = (call.bytes <= SHORT_BYTES, call.bytes / ranks);
         let network = self.machines.count() > 1;
         // On one machine, a result must not depend on whether shared memory or messages made it.
-        let any_order = network && !call.ordered && !self.is_pinned(call);
+        let any_order = (network || !call.regular) && !call.ordered && !self.is_pinned(call);
         let long_blocks = block >= RING_BLOCK_BYTES;
         match call.operation {
             Barrier => Dissemination,

@@ -75,6 +75,7 @@ unsafe fn transfer(
 impl Board {
     /// # Safety
     /// The buffers must be valid, here and in the other methods.
+    #[inline(never)]
     pub(super) unsafe fn run_direct(&mut self, endpoint: &Endpoint, x: &Exchange) -> Result<()> {
         let addresses = [x.input.expose_provenance(), x.output.expose_provenance()];
         // SAFETY: a post is aligned for addresses. All peers have posted theirs, for the same call.

@@ -11,7 +11,7 @@ use std::ops::Range;
 /// A multiple of a cache line, and of the stride of every kernel.
 pub(super) const GRAIN: usize = 960;
 const PIECE: usize = 2 * GRAIN;
-const LINE: usize = 64;
+pub(super) const LINE: usize = 64;
 
 #[derive(Clone, Copy)]
 pub(super) enum Intent {
@@ -21,7 +21,7 @@ pub(super) enum Intent {
 }
 
 #[inline]
-fn prefetch(start: *const u8, part: Range<usize>, intent: Intent) {
+pub(super) fn prefetch(start: *const u8, part: Range<usize>, intent: Intent) {
     for line in part.step_by(LINE).map(|at| start.wrapping_add(at)) {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: a prefetch never faults and changes nothing.
@@ -46,7 +46,7 @@ fn in_pieces(bytes: usize, mut work: impl FnMut(Range<usize>, Range<usize>)) {
     let (mut at, mut fetched) = (0, 0);
     while at < bytes {
         let (end, ahead) = (bytes.min(at + PIECE), bytes.min(at + 2 * PIECE));
-        work(at..end, fetched..if bytes > LINE { ahead } else { 0 });
+        work(at..end, fetched..ahead);
         (at, fetched) = (end, ahead);
     }
 }
@@ -55,7 +55,7 @@ fn in_pieces(bytes: usize, mut work: impl FnMut(Range<usize>, Range<usize>)) {
 ///
 /// # Safety
 /// Both must be valid for `bytes`, and disjoint.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn copy(
     from: *const u8,
     to: *mut u8,
@@ -63,6 +63,10 @@ pub(super) unsafe fn copy(
     shared: *const u8,
     intent: Intent,
 ) {
+    if bytes <= LINE {
+        // SAFETY: the caller's promise.
+        return unsafe { from.copy_to_nonoverlapping(to, bytes) };
+    }
     in_pieces(bytes, |piece, ahead| {
         prefetch(shared, ahead, intent);
         // SAFETY: the caller's promise.
@@ -109,6 +113,17 @@ impl Fold {
         bytes: usize,
         intent: Option<Intent>,
     ) {
+        if let ([left, right], ..=LINE) = (&self.operands[..], bytes) {
+            // SAFETY: the caller's promise.
+            return unsafe {
+                kernel.apply(
+                    out,
+                    *left,
+                    *right,
+                    (bytes as u32 / kernel.stride() as u32) as usize,
+                )
+            };
+        }
         let spare = self.spare.reserve(self.operands.len() * PIECE);
         in_pieces(bytes, |piece, ahead| {
             for (rank, (partial, &operand)) in

@@ -136,12 +136,12 @@ impl Access {
         let direct = tell([reaches_all.into(), 0])?
             .iter()
             .all(|&[reaches, _]| reaches == 1);
+        let crowded = starts.iter().any(|&[_, crowded]| crowded == 1);
         Ok(Access::Open(Box::new(Board {
-            turns: Turns::new(region, job_ranks, rank),
+            turns: Turns::new(region, job_ranks, rank, crowded),
             fold: Fold::new(size, rank),
             spare: Bytes::default(),
             direct,
-            crowded: starts.iter().any(|&[_, crowded]| crowded == 1),
         })))
     }
 }

@@ -18,7 +18,7 @@ const SOLO_FOLD_BYTES: usize = 32 << 10;
 impl Board {
     /// # Safety
     /// The buffers must be valid, here and in the other methods.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn run_posted(&mut self, endpoint: &Endpoint, x: &Exchange) -> Result<()> {
         let size = self.turns.size();
         let blocks = if x.scatters { size - 1 } else { 1 };
@@ -58,7 +58,7 @@ impl Board {
     }
 
     /// One turn, in which each source posts this part of its `blocks` for the others.
-    #[inline]
+    #[inline(always)]
     unsafe fn pass(
         &mut self,
         endpoint: &Endpoint,
@@ -78,6 +78,9 @@ impl Board {
             })?;
         }
         if x.targets.contains(&rank) {
+            if x.sources.len() > 1 {
+                self.turns.prefetch_posts();
+            }
             let mine = |board: &Board, source: usize| {
                 let block = if x.scatters {
                     rank - usize::from(rank > source)
@@ -123,6 +126,7 @@ impl Board {
     }
 
     /// Two turns: each rank combines its share of everyone's vector, and then posts the result.
+    #[inline(never)]
     unsafe fn fold_in_shares(
         &mut self,
         endpoint: &Endpoint,

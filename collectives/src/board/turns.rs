@@ -1,18 +1,24 @@
 //! The layout of the board, and how ranks post to it and wait for one another.
 
-use super::opening::Region;
+use super::{
+    fold::{Intent, LINE, prefetch},
+    opening::Region,
+};
 use crate::{Error, Result, choice::Summary};
 use ringbell_transport::Endpoint;
 use std::sync::atomic::{
     AtomicU64,
-    Ordering::{Acquire, Relaxed, Release},
+    Ordering::{Acquire, Relaxed, Release, SeqCst},
 };
 
 /// The most that one post holds.
 pub(super) const POST_BYTES: usize = 128 << 10;
 /// The posts by which a rank can run ahead of its slowest reader.
 const DEPTH: usize = 4;
-const LINE: usize = 64;
+/// Looks at a peer's counter before the engine takes over the waiting: a few microseconds' worth.
+const SPINS: usize = 128;
+/// A rank that never has to wait long must still move its messages on.
+const TURNS_PER_PROGRESS: u64 = 16;
 /// Processors fetch cache lines in pairs.
 const LINE_PAIR: usize = 2 * LINE;
 /// An odd number of pairs, so that the slots' first lines fall in different cache sets.
@@ -28,10 +34,12 @@ struct Header {
 const BYTES_BITS: u32 = 44;
 
 pub(super) struct Turns {
-    /// A line pair for each rank's last finished turn, and then the slots.
+    /// A line pair for each rank's last finished turn, one for the count of dozers, and the slots.
     region: Region,
     job_ranks: Vec<usize>,
     rank: usize,
+    /// Ranks outnumber cores, so none spins and any may be asleep.
+    crowded: bool,
     turn: u64,
     /// Sums up the current call, so that a reader can tell a post that is not meant for it.
     call: u64,
@@ -43,15 +51,16 @@ pub(super) struct Turns {
 
 impl Turns {
     pub fn region_bytes(size: usize) -> usize {
-        size * (LINE_PAIR + DEPTH * SLOT)
+        (size + 1) * LINE_PAIR + size * DEPTH * SLOT
     }
 
     /// `region` has `region_bytes` and is zeroed.
-    pub fn new(region: Region, job_ranks: Vec<usize>, rank: usize) -> Turns {
+    pub fn new(region: Region, job_ranks: Vec<usize>, rank: usize, crowded: bool) -> Turns {
         Turns {
             region,
             job_ranks,
             rank,
+            crowded,
             turn: 1,
             call: 0,
             posted: [0; DEPTH],
@@ -99,7 +108,7 @@ impl Turns {
     fn slot_start(&self, rank: usize) -> *mut u8 {
         self.region
             .start()
-            .wrapping_add(self.size() * LINE_PAIR + self.slot(rank) * SLOT)
+            .wrapping_add((self.size() + 1) * LINE_PAIR + self.slot(rank) * SLOT)
     }
 
     #[inline]
@@ -112,6 +121,13 @@ impl Turns {
     fn last_finished(&self, rank: usize) -> &AtomicU64 {
         // SAFETY: as for a header.
         unsafe { &*self.region.start().add(rank * LINE_PAIR).cast() }
+    }
+
+    /// The ranks that have stopped spinning, and may need to be woken.
+    #[inline]
+    fn dozers(&self) -> &AtomicU64 {
+        // SAFETY: as for a header.
+        unsafe { &*self.region.start().add(self.size() * LINE_PAIR).cast() }
     }
 
     /// Where a rank's post of this turn is, if it has `bytes`.
@@ -132,7 +148,7 @@ impl Turns {
     }
 
     /// Posts `bytes`, at most [`POST_BYTES`], which `write` puts in place.
-    #[inline]
+    #[inline(always)]
     pub fn post(
         &mut self,
         endpoint: &Endpoint,
@@ -160,8 +176,18 @@ impl Turns {
         Ok(())
     }
 
-    /// Waits for a peer's post of this turn.
+    /// Asks for all peers' headers at once, so that many ranks cost little more than one.
     #[inline]
+    pub fn prefetch_posts(&self) {
+        if !self.is_pair() {
+            for peer in self.peers() {
+                prefetch(self.slot_start(peer), 0..LINE, Intent::Read);
+            }
+        }
+    }
+
+    /// Waits for a peer's post of this turn.
+    #[inline(always)]
     pub fn wait_for(&mut self, endpoint: &Endpoint, peer: usize) -> Result<()> {
         let header = self.header(peer);
         let turn = self.wait(endpoint, peer, &header.turn, self.turn)?;
@@ -175,6 +201,7 @@ impl Turns {
         Ok(())
     }
 
+    #[inline(always)]
     pub fn wait_for_all(&mut self, endpoint: &Endpoint) -> Result<()> {
         self.peers()
             .try_for_each(|peer| self.wait_for(endpoint, peer))?;
@@ -189,7 +216,7 @@ impl Turns {
     }
 
     /// Returns the counter once it has reached `turn`.
-    #[inline]
+    #[inline(always)]
     fn wait(
         &self,
         endpoint: &Endpoint,
@@ -197,33 +224,56 @@ impl Turns {
         counter: &AtomicU64,
         turn: u64,
     ) -> Result<u64> {
-        let reached = || Some(counter.load(Acquire)).filter(|&value| value >= turn);
-        if let Some(value) = reached() {
-            return Ok(value);
+        for _ in 0..if self.crowded { 1 } else { SPINS } {
+            let value = counter.load(Acquire);
+            if value >= turn {
+                return Ok(value);
+            }
+            std::hint::spin_loop();
         }
-        let peer = self.job_ranks[peer];
-        endpoint.wait_until(|engine| {
-            // A peer may have posted and then left.
-            let gone = || {
-                engine
-                    .check(peer)
-                    .err()
-                    .map(|error| reached().ok_or(error.into()))
-            };
-            reached().map(Ok).or_else(gone)
-        })
+        self.doze(endpoint, peer, counter, turn)
+    }
+
+    #[inline(never)]
+    fn doze(
+        &self,
+        endpoint: &Endpoint,
+        peer: usize,
+        counter: &AtomicU64,
+        turn: u64,
+    ) -> Result<u64> {
+        let reached = || Some(counter.load(Acquire)).filter(|&value| value >= turn);
+        let dozers = Some(self.dozers()).filter(|_| !self.crowded);
+        dozers.map(|dozers| dozers.fetch_add(1, SeqCst));
+        let result = endpoint.wait_until(|engine| {
+            // In this order, since a peer may have posted and then left.
+            let gone = engine.check(self.job_ranks[peer]).err();
+            reached().map(Ok).or(gone.map(|error| Err(error.into())))
+        });
+        dozers.map(|dozers| dozers.fetch_sub(1, Relaxed));
+        result
     }
 
     /// Ends the turn: this rank reads its posts no more.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self, endpoint: &Endpoint) {
         self.last_finished(self.rank).store(self.turn, Release);
         self.turn += 1;
         self.wake_peers(endpoint);
+        if self.turn.is_multiple_of(TURNS_PER_PROGRESS) {
+            endpoint.lock().progress();
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn wake_peers(&self, endpoint: &Endpoint) {
+        if self.crowded || self.dozers().load(Relaxed) > 0 {
+            self.wake_each_peer(endpoint);
+        }
+    }
+
+    #[inline(never)]
+    fn wake_each_peer(&self, endpoint: &Endpoint) {
         let mut engine = endpoint.lock();
         for peer in self.peers() {
             engine.wake(self.job_ranks[peer]);

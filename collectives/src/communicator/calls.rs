@@ -21,7 +21,7 @@ use ringbell_transport::Request;
 use ringbell_typecache::{Datatype, Element};
 use std::sync::Arc;
 
-/// The bound on a communicator's cached schedules, in steps of 40 bytes.
+/// The bound on a communicator's cached schedules, in steps: a few megabytes.
 const CACHED_STEPS: usize = 1 << 16;
 /// Persistent collectives may start in any order, so each keeps a tag of the upper half for itself.
 const TAGS: u32 = 1 << 30;
@@ -162,6 +162,7 @@ impl Planner {
     }
 
     /// Runs a bound call as messages.
+    #[inline(never)]
     unsafe fn run(
         &mut self,
         inner: &Inner,

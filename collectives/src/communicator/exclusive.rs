@@ -30,7 +30,7 @@ impl<T> Exclusive<T> {
     }
 
     /// `endpoint` is the communicator's, and so the same in every call.
-    #[inline]
+    #[inline(always)]
     pub fn enter(&self, endpoint: &Endpoint) -> Result<Guard<'_, T>> {
         let _engine = endpoint.lock();
         if self.busy.load(Ordering::Acquire) {

@@ -38,16 +38,15 @@ pub(crate) struct Binding {
 }
 
 impl Binding {
-    /// Expects a new or released binding. Touches none of the call's memory.
-    #[inline]
+    /// Touches none of the call's memory.
+    #[inline(always)]
     pub fn bind(&mut self, call: &Call, seat: Seat) -> Result<Summary> {
         let Seat { size, rank, .. } = seat;
         let (operation, root) = (call.operation(), call.root().unwrap_or(0));
         if root >= size {
             return Err(Error::Root { root, size });
         }
-        self.input.clear();
-        self.output.clear();
+        self.release();
         let mut summary = Summary {
             operation,
             root,
@@ -145,7 +144,7 @@ impl Binding {
         Ok(summary)
     }
 
-    #[inline]
+    #[inline(always)]
     fn vectors(
         &mut self,
         operands: &Operands,
@@ -214,7 +213,7 @@ impl Binding {
     }
 
     /// Readies the buffers for work on whole streams.
-    #[inline]
+    #[inline(always)]
     pub fn lay_out_streams(&mut self) {
         self.input.stage_unless(false);
         self.output.stage_unless(false);
@@ -274,7 +273,7 @@ impl Binding {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub unsafe fn begin(&self) {
         // SAFETY: the caller's promise.
         unsafe {
@@ -285,7 +284,7 @@ impl Binding {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub unsafe fn finish(&self) {
         let Side { start, len, .. } = self.output;
         if !self.writes_output || len == 0 {
@@ -300,7 +299,7 @@ impl Binding {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self) {
         self.input.clear();
         self.output.clear();

@@ -27,7 +27,7 @@ impl Function {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, operands: &Operands) -> Result<()> {
         let datatype = operands.datatype;
         match (operands.op, datatype.element()) {

@@ -55,20 +55,27 @@ pub(crate) struct Side {
 }
 
 impl Side {
-    #[inline]
+    #[inline(always)]
     pub fn clear(&mut self) {
-        self.blocks.clear();
+        if !self.blocks.is_empty() {
+            self.drop_blocks();
+        }
         self.offsets.clear();
-        self.stage.trim();
         (self.len, self.unit_bytes, self.longer) = (0, 0, 0);
-        (self.units, self.staged) = (1, false);
+    }
+
+    #[inline(never)]
+    fn drop_blocks(&mut self) {
+        self.blocks.clear();
+        self.stage.trim();
+        self.staged = false;
     }
 
     /// One unit. Like the other setters, it expects a cleared side.
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, data: Data) -> Result<()> {
         let buffer = RawBuffer::new(data.base, data.count, data.datatype)?;
-        (self.len, self.unit_bytes) = (buffer.len(), buffer.len());
+        (self.units, self.len, self.unit_bytes) = (1, buffer.len(), buffer.len());
         match buffer.as_contiguous() {
             Some(start) => self.start = start,
             None => self.blocks.push(buffer),
@@ -77,7 +84,7 @@ impl Side {
     }
 
     /// One unit for each block.
-    #[inline]
+    #[inline(always)]
     pub fn set_blocks(&mut self, blocks: &Blocks, count: usize) -> Result<()> {
         match *blocks {
             Blocks::Even(data) if data.datatype.is_dense() => {
@@ -159,7 +166,7 @@ impl Side {
     }
 
     /// Stages the data if it is not one run, unless each unit is a block and is used `whole`.
-    #[inline]
+    #[inline(always)]
     pub fn stage_unless(&mut self, whole: bool) {
         let serves_as_it_is = self.blocks.is_empty() || whole && self.blocks.len() == self.units;
         if !serves_as_it_is {

@@ -115,6 +115,42 @@ fn a_root_that_runs_ahead_overwrites_nothing() {
 }
 
 #[test]
+fn a_rank_that_never_waits_in_shared_memory_still_moves_its_messages() {
+    let first_has_posted = std::sync::Barrier::new(2);
+    job(2, |world| {
+        warm_up(world);
+        let mut items = vec![1u64; 100_000];
+        let call = Call::Allreduce(in_place(&mut items, &U64, Op::Sum));
+        // SAFETY: the items outlive the request.
+        let request = unsafe { world.start(&call, Algorithm::Tuned) }.unwrap();
+        let ended = (0..20_000).any(|_| {
+            let mut done = [0];
+            if world.rank() == 0 {
+                let mut engine = world.endpoint().lock();
+                engine.progress();
+                done[0] = engine.is_done(&request).into();
+            } else {
+                first_has_posted.wait();
+            }
+            run(
+                world,
+                &Call::Broadcast {
+                    data: data(&mut done),
+                    root: 0,
+                },
+            )
+            .unwrap();
+            if world.rank() == 0 {
+                first_has_posted.wait();
+            }
+            done == [1]
+        });
+        world.endpoint().wait(request).unwrap();
+        assert!(ended);
+    });
+}
+
+#[test]
 fn posed_machines_match_the_model() {
     for (size, each) in [(7, "3"), (4, "2"), (3, "1")] {
         job_with(size, &[("RANKS_PER_MACHINE", each)], |world| {
