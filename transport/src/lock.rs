@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
@@ -36,14 +37,27 @@ unsafe impl<T: Send> Sync for BiasedLock<T> {}
 /// Access to the value of a [`BiasedLock`].
 pub struct Guard<'a, T> {
     lock: &'a BiasedLock<T>,
-    shared: Option<MutexGuard<'a, ()>>,
+    /// Dropped out of line, so that the guard stays in registers.
+    shared: ManuallyDrop<Option<MutexGuard<'a, ()>>>,
     access: std::marker::PhantomData<&'a mut T>,
 }
 
-#[inline]
+/// An address, so neither 0 nor 1, that no other live thread has.
+#[inline(always)]
 fn this_thread() -> usize {
-    // SAFETY: it has no preconditions. Its result is an address, so neither 0 nor 1.
-    unsafe { libc::pthread_self() as usize }
+    let thread: usize;
+    // SAFETY: the ABI keeps the address of a thread's control block in its first word. A call
+    // would cost the caller its registers.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("mov {}, fs:0", out(reg) thread, options(pure, readonly, nostack, preserves_flags));
+    }
+    // SAFETY: it has no preconditions.
+    #[cfg(not(target_arch = "x86_64"))]
+    unsafe {
+        thread = libc::pthread_self() as usize;
+    }
+    thread
 }
 
 impl<T> BiasedLock<T> {
@@ -59,7 +73,7 @@ impl<T> BiasedLock<T> {
     }
 
     /// Waits for the value. Panics if this thread has it already.
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
         let me = this_thread();
         if self.owner.load(Relaxed) == me {
@@ -71,7 +85,7 @@ impl<T> BiasedLock<T> {
             }
             self.owner_inside.store(false, Release);
         }
-        self.lock_mutex(me)
+        self.guard(self.lock_mutex(me))
     }
 
     /// Whether a second thread has come.
@@ -79,22 +93,30 @@ impl<T> BiasedLock<T> {
         self.owner.load(Relaxed) == EVERYBODY
     }
 
+    /// None if this thread has become the owner instead.
     #[cold]
-    fn lock_mutex(&self, me: usize) -> Guard<'_, T> {
+    fn lock_mutex(&self, me: usize) -> Option<MutexGuard<'_, ()>> {
         assert!(self.holder.load(Relaxed) != me, "{REENTERED}");
         let shared = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
         match self.owner.load(Relaxed) {
             NOBODY if membarrier_query().contains_command(MembarrierCommand::PrivateExpedited) => {
                 self.owner_inside.store(true, Relaxed);
                 self.owner.store(me, Relaxed);
-                return self.guard(None);
+                return None;
             }
             NOBODY => self.owner.store(EVERYBODY, Relaxed),
             EVERYBODY => {}
             _ => self.depose_owner(),
         }
         self.holder.store(me, Relaxed);
-        self.guard(Some(shared))
+        Some(shared)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn unlock_mutex(&self, shared: MutexGuard<'_, ()>) {
+        self.holder.store(NOBODY, Relaxed);
+        drop(shared);
     }
 
     fn depose_owner(&self) {
@@ -115,18 +137,18 @@ impl<T> BiasedLock<T> {
     fn guard<'a>(&'a self, shared: Option<MutexGuard<'a, ()>>) -> Guard<'a, T> {
         Guard {
             lock: self,
-            shared,
+            shared: ManuallyDrop::new(shared),
             access: std::marker::PhantomData,
         }
     }
 }
 
 impl<T> Drop for Guard<'_, T> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        match self.shared {
+        match self.shared.take() {
             None => self.lock.owner_inside.store(false, Release),
-            Some(_) => self.lock.holder.store(NOBODY, Relaxed),
+            Some(shared) => self.lock.unlock_mutex(shared),
         }
     }
 }

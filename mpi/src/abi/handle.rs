@@ -3,8 +3,9 @@
 //! A handle is never a pointer. It holds its kind, a serial number and an index, so one that is
 //! stale, of another kind or made up is refused without being followed.
 
+use std::fmt;
 use std::marker::PhantomData;
-use std::{fmt, mem};
+use std::mem::{self, ManuallyDrop};
 
 use super::{Argument, FIRST_ADDRESS, MPI_ERR_COMM, c_int};
 use crate::comm::Comm;
@@ -116,6 +117,8 @@ impl<T: Kind, V> Slots<T, V> {
 
     #[inline(always)]
     pub(crate) fn insert(&mut self, value: V) -> Handle<T> {
+        // To be dropped in a panic, it would have to be built on the stack first.
+        let value = ManuallyDrop::new(value);
         if self.vacant == self.slots.len() {
             self.grow();
         }
@@ -124,7 +127,7 @@ impl<T: Kind, V> Slots<T, V> {
         let slot = &mut self.slots[self.vacant];
         self.vacant = mem::replace(&mut slot.handle, handle).0;
         // The slot was empty, so there is nothing to drop.
-        mem::forget(slot.value.replace(value));
+        mem::forget(slot.value.replace(ManuallyDrop::into_inner(value)));
         handle
     }
 
@@ -141,10 +144,22 @@ impl<T: Kind, V> Slots<T, V> {
 
     #[inline(always)]
     pub(crate) fn remove(&mut self, handle: Handle<T>) -> Result<V> {
-        self.get(handle)?;
-        let slot = &mut self.slots[handle.index()];
+        (self.remove_if(handle, |_| true)).ok_or_else(|| handle.invalid())
+    }
+
+    /// None also if the handle names nothing.
+    #[inline(always)]
+    pub(crate) fn remove_if(
+        &mut self,
+        handle: Handle<T>,
+        over: impl FnOnce(&mut V) -> bool,
+    ) -> Option<V> {
+        let slot = self.slots.get_mut(handle.index())?;
+        if slot.handle != handle || !over(slot.value.as_mut()?) {
+            return None;
+        }
         slot.handle.0 = mem::replace(&mut self.vacant, handle.index());
-        Ok(slot.value.take().expect("it was just found"))
+        slot.value.take()
     }
 }
 

@@ -54,6 +54,7 @@ impl<T: Object> Table<T> {
         Ok(Ref { object, handle })
     }
 
+    #[inline(never)]
     fn release(&self, handle: Handle<T>) {
         let mut slots = self.0.lock();
         let entry = slots.get(handle).expect("a use keeps its entry");

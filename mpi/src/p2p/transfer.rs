@@ -1,5 +1,7 @@
 //! Sends and receives: blocking, non-blocking and persistent.
 
+use std::mem::ManuallyDrop;
+
 use ringbell_transport::{self as transport, Endpoint, Mode};
 use ringbell_typecache::RawBuffer;
 
@@ -20,8 +22,8 @@ macro_rules! borrow_buffer {
         let count = $count.count()?;
         let (dense, any);
         let $name = if let Some(bytes) = $datatype.dense_bytes($address, count) {
-            dense = RawBuffer::contiguous($address as *mut u8, bytes);
-            &dense
+            dense = ManuallyDrop::new(RawBuffer::contiguous($address as *mut u8, bytes));
+            &*dense
         } else {
             any = $datatype.buffer($address, count)?;
             &any

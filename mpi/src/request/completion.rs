@@ -66,28 +66,45 @@ impl Requests<'_> {
         active.is_some_and(|active| self.engine.is_forsaken(active))
     }
 
-    /// Reports on a request that is not pending, and frees it or puts it to rest.
+    /// Collects a plain send or receive that has succeeded, and returns whether it was one. This
+    /// spares the usual request the look-ups of `stage` and `collect`.
     #[inline(always)]
+    pub(super) fn collect_success(
+        &mut self,
+        handle: &Cell<Handle<Request>>,
+        report: Report,
+    ) -> bool {
+        if handle.get() == SENT {
+            report.set(|| Status::EMPTY);
+        } else {
+            let removed = self.slots.remove_if(
+                handle.get(),
+                #[inline(always)]
+                |request| {
+                    request.extra.is_none()
+                        && (self.engine.take_success(&mut request.active))
+                            .is_some_and(|status| request.report(Ok(status), report).is_ok())
+                },
+            );
+            let Some(Request { comm, extra, .. }) = removed else {
+                return false;
+            };
+            // It is None, which the compiler would make a call to find out.
+            std::mem::forget(extra);
+            drop(comm);
+        }
+        handle.set(MPI_REQUEST_NULL);
+        true
+    }
+
+    /// Reports on a request that is not pending, and frees it or puts it to rest.
+    #[inline(never)]
     pub(super) fn collect(&mut self, handle: &Cell<Handle<Request>>, report: Report) -> Result {
         if handle.get().is_predefined() {
             handle.set(MPI_REQUEST_NULL);
             report.set(|| Status::EMPTY);
             return Ok(());
         }
-        let request = self.slots.get(handle.get())?;
-        if request.extra.is_none()
-            && let Some(active) = request.active.take()
-        {
-            let result = request.report(self.engine.take(active), report);
-            self.slots.remove(handle.replace(MPI_REQUEST_NULL))?;
-            return result;
-        }
-        self.collect_extra(handle, report)
-    }
-
-    /// For persistent requests and send-receives.
-    #[inline(never)]
-    fn collect_extra(&mut self, handle: &Cell<Handle<Request>>, report: Report) -> Result {
         let request = self.slots.get(handle.get())?;
         let Some(active) = request.active.take() else {
             report.set(|| Status::EMPTY);

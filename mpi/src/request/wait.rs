@@ -42,6 +42,9 @@ fn one(
     report: Report,
 ) -> Result<Option<Result>> {
     Requests::attempt(patience, |requests| {
+        if requests.collect_success(handle, report) {
+            return Ok(Some(Ok(())));
+        }
         let over = requests.stage(handle.get(), patience)? != Stage::Pending;
         Ok(over.then(|| requests.collect(handle, report)))
     })
@@ -65,11 +68,14 @@ fn all(patience: Patience, list: List, statuses: StatusOut) -> Result<Option<Res
             }
         }
         while let Some(handle) = list.get(next) {
-            if requests.stage(handle.get(), patience)? == Stage::Pending {
-                return Ok(None);
-            }
             let report = statuses.at(next);
-            failure.note(requests.collect(handle, report), report)?;
+            if requests.collect_success(handle, report) {
+                report.set_error(MPI_SUCCESS);
+            } else if requests.stage(handle.get(), patience)? == Stage::Pending {
+                return Ok(None);
+            } else {
+                failure.note(requests.collect(handle, report), report)?;
+            }
             next += 1;
         }
         Ok(Some(()))

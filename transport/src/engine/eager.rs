@@ -39,8 +39,13 @@ impl Channel {
                 tag,
                 note: Note::default(),
             };
-            self.wire
-                .push(&head, congested, buffer.len(), |out| buffer.pack(0, out));
+            self.wire.push(
+                &head,
+                congested,
+                buffer.len(),
+                #[inline(always)]
+                |out| buffer.pack(0, out),
+            );
         }
         fits
     }
@@ -103,6 +108,11 @@ impl Arriving {
     pub(super) fn begin(&mut self, core: &mut Core, context: u32, status: Status, body: &[u8]) {
         let envelope = Key::new(context, Some(status.source), Some(status.tag));
         let into = match core.posted.take(envelope) {
+            Some(receive) if core.requests.deliver(receive, status, body) => {
+                core.counters.messages_received += 1;
+                core.counters.bytes_received += body.len() as u64;
+                return;
+            }
             Some(receive) => {
                 core.matched(receive, status).unpack(0, body);
                 core.requests.advance(receive, body.len());

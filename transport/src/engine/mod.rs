@@ -172,6 +172,17 @@ impl Engine {
         }
     }
 
+    /// Takes the request if it has succeeded. Quicker than asking first.
+    #[inline(always)]
+    pub fn take_success(&mut self, request: &mut Option<Request>) -> Option<Status> {
+        let status = match request.as_ref()? {
+            &Request::DONE => Status::default(),
+            Request(id) => self.core.requests.take_success(*id)?,
+        };
+        *request = None;
+        Some(status)
+    }
+
     /// Lets a request go on alone. `owner` is dropped once the buffer is no longer needed.
     pub fn detach(&mut self, request: Request, owner: Option<Box<dyn Send>>) {
         let owner = owner.unwrap_or_else(|| Box::new(()));

@@ -72,6 +72,11 @@ impl Peers {
         Some(channel)
     }
 
+    #[inline(always)]
+    pub(super) fn is_hot(&self, rank: usize) -> bool {
+        matches!(self.by_rank.get(rank), Some(Peer::Open(channel)) if channel.hot)
+    }
+
     /// Leaves to the rotation those channels that have been quiet since the last call.
     pub(super) fn cool(&mut self, needed: impl Fn(usize) -> bool) {
         self.hot.retain(|&rank| {

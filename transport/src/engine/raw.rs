@@ -49,7 +49,7 @@ impl Engine {
     ) -> Result<Request> {
         let capacity = RawBuffer::contiguous(std::ptr::null_mut(), capacity);
         // SAFETY: passed on to the caller.
-        self.receive(unsafe { Borrowed::consumer(consumer, &capacity) }, from)
+        self.receive(unsafe { Borrowed::consumer(&consumer, &capacity) }, from)
     }
 
     /// Starts the receive of a message that [`Engine::claim`] found.

@@ -27,7 +27,9 @@ impl Message {
 impl Engine {
     #[inline(always)]
     pub(super) fn receive(&mut self, buffer: Borrowed, from: Pattern) -> Result<Request> {
-        if let Some(message) = self.find_early(from, true)? {
+        if !self.can_post_at_once(from)
+            && let Some(message) = self.find_early(from.context, from.rank, from.tag, true)?
+        {
             return Ok(self.receive_early(buffer, message));
         }
         let pattern = Key::new(from.context, from.rank, from.tag);
@@ -42,9 +44,28 @@ impl Engine {
         Ok(Request(receive))
     }
 
-    /// Finds a message that has come, or else makes sure that one can.
+    /// Whether `find_early` would have nothing to find, to do or to refuse.
     #[inline(always)]
-    fn find_early(&mut self, from: Pattern, remove: bool) -> Result<Option<u32>> {
+    fn can_post_at_once(&self, from: Pattern) -> bool {
+        self.core.early.queue.is_empty()
+            && self.closed.is_none()
+            && from.tag.is_none_or(|tag| tag >= 0)
+            && from
+                .rank
+                .map_or(self.casualty.is_none(), |rank| self.peers.is_hot(rank))
+    }
+
+    /// Finds a message that has come, or else makes sure that one can. The pattern comes in parts,
+    /// which stay in registers.
+    #[inline(never)]
+    fn find_early(
+        &mut self,
+        context: u32,
+        rank: Option<usize>,
+        tag: Option<i32>,
+        remove: bool,
+    ) -> Result<Option<u32>> {
+        let from = Pattern { context, rank, tag };
         self.validate(from.rank, from.tag)?;
         if let Some(rank) = from.rank {
             self.open(rank);
@@ -101,7 +122,7 @@ impl Engine {
     }
 
     fn probe_early(&mut self, from: Pattern, remove: bool) -> Result<Option<u32>> {
-        match self.find_early(from, remove)? {
+        match self.find_early(from.context, from.rank, from.tag, remove)? {
             None if self.deserted => Err(self.desertion()),
             found => Ok(found),
         }

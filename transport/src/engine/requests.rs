@@ -73,12 +73,13 @@ impl Entry {
                 cancelled: true,
                 ..Status::default()
             }),
-            None => Ok(Status::new(
-                self.peer.unwrap_or(0),
-                self.tag.unwrap_or(0),
-                self.bytes,
-            )),
+            None => Ok(self.status()),
         }
+    }
+
+    #[inline(always)]
+    fn status(&self) -> Status {
+        Status::new(self.peer.unwrap_or(0), self.tag.unwrap_or(0), self.bytes)
     }
 }
 
@@ -162,6 +163,27 @@ impl Requests {
         entry
     }
 
+    /// Matches, fills and completes a receive in one step, if `body` is all of a message that fits.
+    #[inline(always)]
+    pub(super) fn deliver(&mut self, id: u32, message: Status, body: &[u8]) -> bool {
+        let entry = &mut self.entries[id as usize];
+        if body.len() != message.bytes
+            || body.len() > entry.buffer.len()
+            || entry.detached.is_some()
+        {
+            return false;
+        }
+        self.pending -= 1;
+        match entry.peer {
+            Some(peer) => self.pending_with[peer] -= 1,
+            None => entry.peer = Some(message.source),
+        }
+        (entry.stage, entry.tag, entry.bytes) = (Stage::Done, Some(message.tag), body.len());
+        entry.buffer.get().unpack(0, body);
+        entry.buffer = Lent::default();
+        true
+    }
+
     /// Accounts for bytes of the message, and completes the request with the last of them.
     #[inline(always)]
     pub(super) fn advance(&mut self, id: u32, bytes: usize) {
@@ -236,6 +258,18 @@ impl Requests {
             None => self[id].result(),
             Some(error) => Err(*error),
         }
+    }
+
+    /// Frees a request if it is done, and neither failed nor was cancelled.
+    #[inline(always)]
+    pub(super) fn take_success(&mut self, id: u32) -> Option<Status> {
+        let entry = &self[id];
+        if entry.stage != Stage::Done || entry.error.is_some() {
+            return None;
+        }
+        let status = entry.status();
+        self.unused.push(id);
+        Some(status)
     }
 
     fn free(&mut self, id: u32) {

@@ -15,7 +15,7 @@ impl Engine {
         &mut self,
         buffer: Borrowed,
         from: Pattern,
-        looks: u32,
+        mut looks: u32,
     ) -> Option<Status> {
         let core = &mut self.core;
         let source = from.rank.filter(|&rank| rank < self.peers.len())?;
@@ -28,7 +28,10 @@ impl Engine {
             return None;
         }
         let wire = &mut self.peers.channel(source)?.wire;
-        (0..looks).find(|_| wire.rings.has_frame())?;
+        while !wire.rings.has_frame() {
+            looks = looks.checked_sub(1)?;
+            std::hint::spin_loop();
+        }
         let frame = wire.rings.frame();
         let body = wire.rings.body(frame);
         let whole = wire.rings.eager_length(frame) == Some(body.len());

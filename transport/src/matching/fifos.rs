@@ -1,11 +1,11 @@
-//! Many queues, found by key in constant time.
+//! Messages that a receive has passed over, found by any pattern in constant time.
 
 use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::Key;
+use super::{Key, WAYS};
 
 const NONE: u32 = u32::MAX;
 
@@ -15,10 +15,9 @@ struct Ends {
     newer: u32,
 }
 
-struct Node<const WAYS: usize> {
+struct Node {
     key: Key,
     item: u32,
-    age: u64,
     neighbours: [Ends; WAYS],
 }
 
@@ -27,19 +26,16 @@ struct Node<const WAYS: usize> {
 pub(super) struct Front {
     node: u32,
     pub(super) item: u32,
-    /// Lower for an item that was pushed earlier, to whichever queue.
-    pub(super) age: u64,
 }
 
-/// Each item stands in the queue of its key and, with 4 ways, in those of its three widenings.
+/// Each item stands in the queue of its key and in those of its three widenings.
 #[derive(Default)]
-pub(super) struct Fifos<const WAYS: usize> {
-    nodes: Slab<Node<WAYS>>,
+pub(super) struct Fifos {
+    nodes: Slab<Node>,
     queues: HashMap<Key, Ends>,
-    pushed: u64,
 }
 
-impl<const WAYS: usize> Fifos<WAYS> {
+impl Fifos {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.nodes.is_empty()
@@ -67,11 +63,9 @@ impl<const WAYS: usize> Fifos<WAYS> {
                 }
             }
         });
-        self.pushed += 1;
         self.nodes.insert(Node {
             key,
             item,
-            age: self.pushed,
             neighbours,
         });
     }
@@ -79,28 +73,15 @@ impl<const WAYS: usize> Fifos<WAYS> {
     #[inline]
     pub(super) fn front(&self, key: Key) -> Option<Front> {
         let node = self.queues.get(&key)?.older;
-        let Node { item, age, .. } = self.nodes[node as usize];
-        Some(Front { node, item, age })
+        let item = self.nodes[node as usize].item;
+        Some(Front { node, item })
     }
 
-    /// Removes an item from all its queues, and returns its key.
-    pub(super) fn pop(&mut self, front: Front) -> Key {
-        self.unlink(front.node)
-    }
-
-    /// Removes an item from anywhere in the queue of `key`.
-    pub(super) fn remove(&mut self, key: Key, item: u32) {
-        let mut node = self.queues[&key].older;
-        while self.nodes[node as usize].item != item {
-            node = self.nodes[node as usize].neighbours[0].newer;
-        }
-        self.unlink(node);
-    }
-
-    fn unlink(&mut self, node: u32) -> Key {
+    /// Removes an item from all its queues.
+    pub(super) fn pop(&mut self, front: Front) {
         let Node {
             key, neighbours, ..
-        } = self.nodes.remove(node as usize);
+        } = self.nodes.remove(front.node as usize);
         for (way, Ends { older, newer }) in neighbours.into_iter().enumerate() {
             let key = key.widened(way);
             if (older, newer) == (NONE, NONE) {
@@ -116,7 +97,6 @@ impl<const WAYS: usize> Fifos<WAYS> {
                 _ => self.nodes[newer as usize].neighbours[way].older = older,
             }
         }
-        key
     }
 
     fn ends(&mut self, key: Key) -> &mut Ends {

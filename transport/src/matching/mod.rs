@@ -5,6 +5,7 @@
 //! passed over twice.
 
 mod fifos;
+mod patterns;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,7 @@ use std::collections::VecDeque;
 use std::hash::{Hash, Hasher};
 
 use fifos::Fifos;
+use patterns::Patterns;
 
 const ANY: u32 = u32::MAX;
 const ANY_TAG: usize = 1;
@@ -76,7 +78,7 @@ impl Key {
 /// Receives that wait for a message.
 #[derive(Default)]
 pub(crate) struct Posted {
-    older: Fifos<1>,
+    older: Patterns,
     /// How many of `older` have each choice of wildcards.
     ways: [usize; WAYS],
     newer: VecDeque<(Key, u32)>,
@@ -85,7 +87,7 @@ pub(crate) struct Posted {
 impl Posted {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.newer.is_empty() && self.older.is_empty()
+        self.newer.is_empty() && self.older.len() == 0
     }
 
     #[inline(always)]
@@ -96,9 +98,27 @@ impl Posted {
     /// Removes the oldest receive that takes this message.
     #[inline(always)]
     pub(crate) fn take(&mut self, envelope: Key) -> Option<u32> {
-        if !self.older.is_empty()
-            && let Some(receive) = self.take_older(envelope)
-        {
+        if self.older.len() == 0 && self.newer.front()?.0.takes(envelope) {
+            return self.newer.pop_front().map(|(_, receive)| receive);
+        }
+        self.search(envelope.context, envelope.source, envelope.tag)
+    }
+
+    /// The envelope comes in parts, which stay in registers.
+    #[inline(never)]
+    fn search(&mut self, context: u32, source: u32, tag: u32) -> Option<u32> {
+        let envelope = Key {
+            context,
+            source,
+            tag,
+        };
+        let way = if self.ways[0] == self.older.len() {
+            0
+        } else {
+            self.oldest_way(envelope)
+        };
+        if let Some(receive) = self.older.pop(envelope.widened(way)) {
+            self.ways[way] -= 1;
             return Some(receive);
         }
         loop {
@@ -110,14 +130,15 @@ impl Posted {
         }
     }
 
-    fn take_older(&mut self, envelope: Key) -> Option<u32> {
+    /// The wildcards of the oldest in `older` that takes this message, if any does.
+    #[inline(never)]
+    fn oldest_way(&self, envelope: Key) -> usize {
         let ways = (0..WAYS).filter(|&way| self.ways[way] > 0);
-        let fronts = ways.filter_map(|way| self.older.front(envelope.widened(way)));
-        let oldest = fronts.min_by_key(|front| front.age)?;
-        self.ways[self.older.pop(oldest).way()] -= 1;
-        Some(oldest.item)
+        let ages = ways.filter_map(|way| Some((self.older.age(envelope.widened(way))?, way)));
+        ages.min().map_or(0, |(_, way)| way)
     }
 
+    #[inline(always)]
     fn pass_over(&mut self, pattern: Key, receive: u32) {
         self.ways[pattern.way()] += 1;
         self.older.push(pattern, receive);
@@ -139,7 +160,7 @@ impl Posted {
 /// Messages that wait for a receive.
 #[derive(Default)]
 pub(crate) struct Unexpected {
-    older: Fifos<WAYS>,
+    older: Fifos,
     newer: VecDeque<(Key, u32)>,
 }
 

@@ -3,7 +3,8 @@
 //! Whoever makes one vouches for the memory, and the protocol that uses it is safe code.
 #![allow(unsafe_code)]
 
-use std::ptr::NonNull;
+use std::mem;
+use std::ptr::{NonNull, copy_nonoverlapping};
 
 use ringbell_typecache::RawBuffer;
 
@@ -18,7 +19,8 @@ pub trait Consumer {
 #[derive(Clone, Copy)]
 pub(crate) struct Borrowed<'a> {
     buffer: &'a RawBuffer,
-    consumer: Option<NonNull<dyn Consumer>>,
+    /// By reference too, so that the whole fits in two registers.
+    consumer: Option<&'a NonNull<dyn Consumer>>,
 }
 
 impl std::ops::Deref for Borrowed<'_> {
@@ -48,7 +50,7 @@ impl<'a> Borrowed<'a> {
     /// Nothing else uses the consumer until its request is done, and any thread may call it.
     #[inline]
     pub(crate) unsafe fn consumer(
-        consumer: NonNull<dyn Consumer>,
+        consumer: &'a NonNull<dyn Consumer>,
         capacity: &'a RawBuffer,
     ) -> Self {
         Self {
@@ -68,19 +70,28 @@ impl<'a> Borrowed<'a> {
     pub(crate) fn pack(self, at: usize, out: &mut [u8]) {
         assert!(self.consumer.is_none() && at + out.len() <= self.len());
         // SAFETY: within the buffer, which is readable.
-        unsafe { self.buffer.pack(at, out.as_mut_ptr(), out.len()) }
+        unsafe {
+            match self.as_contiguous() {
+                Some(start) => copy(start.wrapping_add(at), out.as_mut_ptr(), out.len()),
+                None => self.buffer.pack(at, out.as_mut_ptr(), out.len()),
+            }
+        }
     }
 
     /// Stores bytes of a message, and drops those that lie past the end of the buffer.
     #[inline(always)]
     pub(crate) fn unpack(self, at: usize, bytes: &[u8]) {
         let bytes = &bytes[..bytes.len().min(self.len().saturating_sub(at))];
-        match self.consumer {
-            _ if bytes.is_empty() => {}
+        match (self.consumer, self.as_contiguous()) {
             // SAFETY: within the buffer, which is writable.
-            None => unsafe { self.buffer.unpack(at, bytes.as_ptr(), bytes.len()) },
+            (None, Some(start)) => unsafe {
+                copy(bytes.as_ptr(), start.wrapping_add(at), bytes.len())
+            },
+            _ if bytes.is_empty() => {}
+            // SAFETY: as above.
+            (None, None) => unsafe { self.buffer.unpack(at, bytes.as_ptr(), bytes.len()) },
             // SAFETY: it is ours alone until the request is done.
-            Some(mut consumer) => unsafe { consumer.as_mut() }.consume(at, bytes),
+            (Some(consumer), _) => unsafe { &mut *consumer.as_ptr() }.consume(at, bytes),
         }
     }
 
@@ -98,6 +109,23 @@ impl<'a> Borrowed<'a> {
         } else if len > 0 {
             // SAFETY: within both buffers.
             unsafe { self.buffer.copy_from(&source, len) }
+        }
+    }
+}
+
+/// `memcpy`, without the call for a number or two.
+///
+/// # Safety
+/// As for [`copy_nonoverlapping`], unless `len` is 0.
+#[inline(always)]
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: each copy lies within the `len` bytes.
+    unsafe {
+        if (8..=16).contains(&len) {
+            copy_nonoverlapping(from, to, 8);
+            copy_nonoverlapping(from.add(len - 8), to.add(len - 8), 8);
+        } else if len > 0 {
+            copy_nonoverlapping(from, to, len);
         }
     }
 }
@@ -122,11 +150,16 @@ impl Default for Lent {
 }
 
 impl Lent {
+    /// For one that is empty, and so has nothing to drop.
     #[inline(always)]
     pub(crate) fn keep(&mut self, borrowed: Borrowed) {
-        self.consumer = borrowed.consumer;
+        debug_assert!(self.buffer.is_empty());
+        self.consumer = borrowed.consumer.copied();
         match borrowed.as_contiguous() {
-            Some(start) => self.buffer = RawBuffer::contiguous(start, borrowed.len()),
+            Some(start) => {
+                let buffer = RawBuffer::contiguous(start, borrowed.len());
+                mem::forget(mem::replace(&mut self.buffer, buffer));
+            }
             None => self.buffer.clone_from(borrowed.buffer),
         }
     }
@@ -135,7 +168,7 @@ impl Lent {
     pub(crate) fn get(&self) -> Borrowed<'_> {
         Borrowed {
             buffer: &self.buffer,
-            consumer: self.consumer,
+            consumer: self.consumer.as_ref(),
         }
     }
 

@@ -11,6 +11,7 @@ pub(crate) trait Cells {
     fn read(&self, range: Range<usize>) -> &[u8];
     fn write(&mut self, range: Range<usize>) -> &mut [u8];
     fn prefetch(&self, _at: usize) {}
+    fn prefetch_to_write(&self, _at: usize) {}
 }
 
 pub(crate) struct Mapped {
@@ -50,6 +51,16 @@ impl Cells for Mapped {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         // SAFETY: a hint, which any address can take.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(self.start.wrapping_add(at).cast()) };
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline]
+    fn prefetch_to_write(&self, at: usize) {
+        let line = self.start.wrapping_add(at);
+        // SAFETY: a hint, which any address can take. Processors without it take it as a no-op.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        }
     }
 
     #[inline]

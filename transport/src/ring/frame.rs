@@ -41,11 +41,18 @@ pub(crate) enum Kind {
 impl Kind {
     #[inline]
     pub(super) fn from_byte(byte: u8) -> Option<Self> {
-        use Kind::*;
-        let kinds = [
-            Tiny, Eager, More, Announce, Grant, Data, Landed, Taken, Goodbye,
-        ];
-        kinds.get(usize::from(byte).wrapping_sub(1)).copied()
+        Some(match byte {
+            1 => Self::Tiny,
+            2 => Self::Eager,
+            3 => Self::More,
+            4 => Self::Announce,
+            5 => Self::Grant,
+            6 => Self::Data,
+            7 => Self::Landed,
+            8 => Self::Taken,
+            9 => Self::Goodbye,
+            _ => return None,
+        })
     }
 
     /// Where the body starts. A long one has its own cache lines, so that the line which the

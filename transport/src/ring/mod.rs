@@ -27,6 +27,7 @@ pub(crate) const CREDIT: Range<usize> = 0..16;
 pub(crate) const LINK_WORDS: usize = 128;
 const SLOTS_AT: usize = 256;
 const LONGEST_BODY: usize = 32 << 10;
+const WRITE_AHEAD: usize = 2;
 
 /// What both ends know of one ring. Its receiver chooses it.
 #[derive(Clone, Copy, Debug, bincode::Encode, bincode::Decode)]
@@ -51,7 +52,8 @@ impl Shape {
 
     #[inline]
     fn offset(&self, position: u64) -> usize {
-        SLOTS_AT + (position as usize & (self.slots - 1)) * SLOT
+        // In 32 bits, so that the compiler sees that no offset overflows.
+        SLOTS_AT + (position as u32 & (self.slots - 1) as u32) as usize * SLOT
     }
 
     #[inline]
@@ -214,7 +216,18 @@ impl<C: Cells> Rings<C> {
         };
         self.outbound.store(at, bell, Release);
         self.written = self.written.wrapping_add(slots as u64);
+        self.claim_lines();
         at..end
+    }
+
+    /// Takes the coming slots out of the peer's cache, so that a stream's stores need not wait for
+    /// them one by one. The next slot is left alone: the peer may be polling it.
+    #[inline(always)]
+    fn claim_lines(&self) {
+        let next = self.theirs.offset(self.written);
+        for slot in 1..=WRITE_AHEAD {
+            self.outbound.prefetch_to_write(next + slot * SLOT);
+        }
     }
 
     /// Whether all of the next frame is there.
@@ -222,6 +235,8 @@ impl<C: Cells> Rings<C> {
     pub(crate) fn has_frame(&self) -> bool {
         let at = self.ours.offset(self.read);
         let bell = self.inbound.load(at, Acquire);
+        // A body's first line then comes together with its bell, not after it.
+        self.inbound.prefetch(at + SLOT);
         if self.checksums {
             self.is_whole(at, bell)
         } else {
