@@ -2,6 +2,7 @@
 
 use super::Engine;
 use crate::envelope::{Pattern, Status};
+use crate::link::Link;
 use crate::memory::Borrowed;
 
 /// Others may be waiting for us to drain their rings, so every so often a receive goes the long way.
@@ -30,7 +31,10 @@ impl Engine {
         let wire = &mut self.peers.channel(source)?.wire;
         while !wire.rings.has_frame() {
             looks = looks.checked_sub(1)?;
-            std::hint::spin_loop();
+            // An emulated processor, as under a software device, pays dearly for a pause.
+            if matches!(wire.link, Link::Shm(_)) {
+                std::hint::spin_loop();
+            }
         }
         let frame = wire.rings.frame();
         let body = wire.rings.body(frame);

@@ -13,14 +13,16 @@ use super::Key;
 const NONE: u32 = u32::MAX;
 /// Keeps most chains empty, and so the branches on them predictable.
 const BUCKETS_PER_NODE: usize = 4;
+/// Programs count their tags up, so runs of this many get neighbouring buckets and share lines.
+const TAG_RUN: u32 = 64;
 
 #[derive(Clone, Copy, Default)]
 struct Node {
     pattern: Key,
     /// The next receive with this pattern.
     newer: u32,
-    /// Of a queue's oldest only: its last receive.
-    newest: u32,
+    /// The one before, and for a queue's oldest, its newest.
+    older: u32,
     /// Of a queue's oldest only: the oldest of the bucket's next queue.
     next_queue: u32,
     age: u64,
@@ -63,7 +65,9 @@ impl Patterns {
 
     #[inline(always)]
     fn bucket(&self, pattern: Key) -> usize {
-        self.hasher.hash_one(pattern) as usize & (self.buckets.len() - 1)
+        let tag = pattern.tag / TAG_RUN;
+        let run = self.hasher.hash_one(Key { tag, ..pattern }) as usize;
+        run.wrapping_add((pattern.tag % TAG_RUN) as usize) & (self.buckets.len() - 1)
     }
 
     /// The pattern's oldest receive, or `NONE` at the end of its bucket.
@@ -95,19 +99,20 @@ impl Patterns {
         let (link, oldest) = self.find(pattern);
         self.len += 1;
         self.pushed += 1;
-        self.nodes[receive as usize] = Node {
-            pattern,
-            newer: NONE,
-            newest: receive,
-            next_queue: NONE,
-            age: self.pushed,
-        };
+        let mut older = receive;
         if oldest == NONE {
             self.point(link, receive);
         } else {
-            let last = replace(&mut self.nodes[oldest as usize].newest, receive);
-            self.nodes[last as usize].newer = receive;
+            older = replace(&mut self.nodes[oldest as usize].older, receive);
+            self.nodes[older as usize].newer = receive;
         }
+        self.nodes[receive as usize] = Node {
+            pattern,
+            newer: NONE,
+            older,
+            next_queue: NONE,
+            age: self.pushed,
+        };
     }
 
     #[cold]
@@ -136,7 +141,7 @@ impl Patterns {
         let (link, oldest) = self.find(pattern);
         let node = *self.nodes.get(oldest as usize)?;
         if let Some(heir) = self.nodes.get_mut(node.newer as usize) {
-            (heir.newest, heir.next_queue) = (node.newest, node.next_queue);
+            (heir.older, heir.next_queue) = (node.older, node.next_queue);
             self.point(link, node.newer);
         } else {
             self.point(link, node.next_queue);
@@ -152,14 +157,10 @@ impl Patterns {
             self.pop(pattern);
             return;
         }
-        let mut before = oldest;
-        while self.nodes[before as usize].newer != receive {
-            before = self.nodes[before as usize].newer;
-        }
-        self.nodes[before as usize].newer = self.nodes[receive as usize].newer;
-        if self.nodes[oldest as usize].newest == receive {
-            self.nodes[oldest as usize].newest = before;
-        }
+        let Node { older, newer, .. } = self.nodes[receive as usize];
+        self.nodes[older as usize].newer = newer;
+        let next = if newer == NONE { oldest } else { newer };
+        self.nodes[next as usize].older = older;
         self.len -= 1;
     }
 }

@@ -73,3 +73,18 @@ fn a_receive_gets_the_message_that_a_linear_search_finds() {
         }
     }
 }
+
+#[test]
+fn thousands_of_patterns_keep_their_order_through_cancellations() {
+    let key = |receive: u32| Key::new(0, Some(1), Some((receive % 3000 * 7) as i32));
+    let mut posted = Posted::default();
+    (0..12_000).for_each(|receive| posted.push(key(receive), receive));
+    assert_eq!(posted.take(Key::new(1, Some(1), Some(0))), None);
+    for receive in (3000..6000).chain(9000..12_000).rev() {
+        posted.remove(key(receive), receive);
+    }
+    for receive in (0..3000).rev().chain(6000..9000) {
+        assert_eq!(posted.take(key(receive)), Some(receive));
+    }
+    assert!(posted.is_empty());
+}

@@ -27,7 +27,10 @@ pub(crate) const CREDIT: Range<usize> = 0..16;
 pub(crate) const LINK_WORDS: usize = 128;
 const SLOTS_AT: usize = 256;
 const LONGEST_BODY: usize = 32 << 10;
-const WRITE_AHEAD: usize = 2;
+/// How many slots after the next are claimed on every frame.
+const CLAIM_NEAR: usize = 3;
+/// How many slots ahead each is first claimed.
+const CLAIM_FAR: usize = 32;
 
 /// What both ends know of one ring. Its receiver chooses it.
 #[derive(Clone, Copy, Debug, bincode::Encode, bincode::Decode)]
@@ -216,17 +219,27 @@ impl<C: Cells> Rings<C> {
         };
         self.outbound.store(at, bell, Release);
         self.written = self.written.wrapping_add(slots as u64);
-        self.claim_lines();
+        self.claim_lines(slots);
         at..end
     }
 
-    /// Takes the coming slots out of the peer's cache, so that a stream's stores need not wait for
-    /// them one by one. The next slot is left alone: the peer may be polling it.
+    /// Takes coming slots out of the peer's cache, so that a stream's stores need not wait for them
+    /// one by one. A reader that is close behind prefetches some back, so the nearest are taken
+    /// again, but not the very next, which it may be polling.
     #[inline(always)]
-    fn claim_lines(&self) {
+    fn claim_lines(&self, just_written: usize) {
         let next = self.theirs.offset(self.written);
-        for slot in 1..=WRITE_AHEAD {
+        for slot in 1..=CLAIM_NEAR {
             self.outbound.prefetch_to_write(next + slot * SLOT);
+        }
+        if just_written < CLAIM_FAR {
+            let far = self
+                .theirs
+                .offset(self.written.wrapping_add(CLAIM_FAR as u64));
+            for slot in 1..just_written + 1 {
+                self.outbound
+                    .prefetch_to_write(far.wrapping_sub(slot * SLOT));
+            }
         }
     }
 
