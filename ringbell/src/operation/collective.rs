@@ -45,7 +45,10 @@ impl<B> Operation<B> {
 /// A buffer with a block for each rank is cut into equal blocks, unless it is
 /// [`Blocks`](crate::Blocks). The two buffers of a reduction have the same layout. With
 /// [`InPlace`](crate::InPlace) for `send`, the input is in `recv`. A buffer that only the root uses
-/// may be empty elsewhere, but is `Blocks` on every rank or on none.
+/// may be empty elsewhere.
+///
+/// In any operation, a buffer is `Blocks` on every rank or on none, even where its blocks are equal
+/// or it is unused. A mix can hang; `RINGBELL_CHECK=1` names it.
 impl<S, R> Operation<(S, R)> {
     #[inline]
     fn between<T: Plain>(send: S, recv: R, collective: Collective) -> Self
