@@ -82,7 +82,7 @@ impl Ticket {
         let mut engine = communicator.endpoint().lock();
         let done = self.is_done(&engine) || {
             engine.progress();
-            self.is_done(&engine)
+            self.is_done(&engine) || self.is_forsaken(&engine)
         };
         drop(engine);
         if !done {

@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::launch::Launcher;
 use crate::link::Links;
 use crate::lock::BiasedLock;
-use crate::memory::{Bell, Memory};
+use crate::memory::{AbortOnUnwind, Bell, Memory};
 use crate::settings::Settings;
 use crate::wait::{Lull, Patience, make_way_for};
 
@@ -139,12 +139,15 @@ impl Endpoint {
 
     /// Leaves the job, once every message of this rank is with its receiver or unwanted. It does
     /// not wait for the other ranks to finish; one that waits for this rank afterwards gets an error.
+    /// It fails if a peer has died, since messages to that one may be lost.
     pub fn finish(&self) -> Result<()> {
-        if !self.lock().begin_to_finish() {
-            return Ok(());
-        }
-        let told = self.launcher.finalize();
-        self.wait_until(|engine| engine.has_flushed().then(|| engine.finish()));
+        let first = self.lock().begin_to_finish();
+        let told = if first {
+            self.launcher.finalize()
+        } else {
+            Ok(())
+        };
+        self.wait_until(|engine| engine.has_flushed().then(|| engine.finish()))?;
         told.map_err(Error::Closed)
     }
 }
@@ -211,6 +214,7 @@ impl Endpoint {
                 lull.pause(self.patience, Bell(&self.links.bell.mapping));
             }
             engine = self.lock();
+            let turn = AbortOnUnwind;
             busy = if lull.is_long() {
                 engine.sweep()
             } else {
@@ -220,6 +224,7 @@ impl Endpoint {
             if !busy && lull.is_suspect() && !self.engine.is_shared() {
                 engine.look_for_company();
             }
+            turn.disarm();
         }
     }
 

@@ -17,7 +17,8 @@ use super::{Failure, Options, binding};
 
 /// The keeper holds two pipes, a socket and at times a pidfd for each rank.
 const KEEPER_FILES_PER_RANK: u64 = 4;
-const RANK_FILES_PER_PEER: u64 = 2;
+/// The peer's memory, and two sockets if both ranks called at once.
+const RANK_FILES_PER_PEER: u64 = 3;
 const SPARE_FILES: u64 = 32;
 
 /// The keeper's hold on a rank that has started.

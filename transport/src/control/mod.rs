@@ -167,6 +167,11 @@ impl Control {
         std::mem::take(&mut events)
     }
 
+    #[cfg(test)]
+    pub(crate) fn fail(&self, cause: &str) {
+        self.shared.post(Event::Failed(cause.into()));
+    }
+
     /// From now on, hanging up tells a peer that this rank has finished, and not died.
     pub(crate) fn announce_finish(&self) {
         self.shared.finished.store(true, Release);

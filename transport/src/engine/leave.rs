@@ -2,7 +2,7 @@
 
 use super::Engine;
 use super::requests::Stage;
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 impl Engine {
     /// Refuses further calls and gives up unmatched receives. False if that had happened before.
@@ -19,6 +19,10 @@ impl Engine {
             self.core.fail(receive, error.clone());
         }
         self.closed = Some(error);
+        self.last_receives = self
+            .core
+            .requests
+            .select(|entry| entry.stage == Stage::Receiving);
         true
     }
 
@@ -26,11 +30,13 @@ impl Engine {
     /// has all that we sent, or has said that it does not want it.
     pub(crate) fn has_flushed(&mut self) -> bool {
         self.take_events();
-        let receiving = !self
-            .core
-            .requests
-            .select(|entry| entry.stage == Stage::Receiving)
-            .is_empty();
+        let requests = &self.core.requests;
+        while self
+            .last_receives
+            .pop_if(|id| requests[*id].stage != Stage::Receiving)
+            .is_some()
+        {}
+        let receiving = !self.last_receives.is_empty();
         let mut flushed = !receiving;
         for rank in self.peers.open.clone() {
             let Some(channel) = self.peers.warm(rank).filter(|_| !receiving) else {
@@ -44,18 +50,21 @@ impl Engine {
         flushed
     }
 
-    /// Hangs up after [`Engine::has_flushed`].
-    pub(crate) fn finish(&mut self) {
+    /// Hangs up after [`Engine::has_flushed`]. Fails if a peer was lost, and with it perhaps messages.
+    pub(crate) fn finish(&mut self) -> Result<()> {
         if let Some(control) = &self.control {
             control.announce_finish();
         }
         self.close_all();
+        self.casualty.clone().map_or(Ok(()), Err)
     }
 
     /// Fails every pending and later call. On return no peer can touch this rank's buffers.
     pub(crate) fn abandon(&mut self, reason: &str) {
-        self.closed
+        let error = self
+            .closed
             .get_or_insert_with(|| Error::Closed(reason.into()));
+        self.casualty.get_or_insert_with(|| error.clone());
         self.close_all();
     }
 

@@ -81,7 +81,9 @@ pub struct Engine {
     links: Arc<Links>,
     /// Why this rank starts nothing more.
     closed: Option<Error>,
-    /// The first peer that was lost. A wildcard receive may be waiting for it.
+    /// The receives that were matched when it began to finish.
+    last_receives: Vec<u32>,
+    /// The first peer that was lost, for which a wildcard receive may be waiting; or why all were.
     casualty: Option<Error>,
     /// Work was done outside the rings since the last turn.
     stirred: bool,
@@ -114,6 +116,7 @@ impl Engine {
             control,
             links,
             closed: None,
+            last_receives: Vec::new(),
             casualty: None,
             stirred: false,
             deserted: false,

@@ -152,7 +152,10 @@ impl Engine {
     /// Opens the channel, and fails once the peer has finished or is dead.
     pub fn check(&mut self, peer: usize) -> Result<()> {
         self.validate(Some(peer), None)?;
+        self.take_events();
         self.open(peer);
+        // An event may have closed the engine.
+        self.validate(None, None)?;
         match self.peers.death(peer) {
             Some(error) => Err(error.clone()),
             None if self.peers.has_finished(peer) => Err(finished(peer)),
@@ -160,13 +163,17 @@ impl Engine {
         }
     }
 
+    #[inline]
+    pub(super) fn has_events(&self) -> bool {
+        self.control
+            .as_ref()
+            .is_some_and(|control| control.has_events())
+    }
+
     /// Acts on what the service thread has to tell, and returns whether there was anything.
     #[inline]
     pub(super) fn take_events(&mut self) -> bool {
-        let any = self
-            .control
-            .as_ref()
-            .is_some_and(|control| control.has_events());
+        let any = self.has_events();
         if any {
             self.take_each_event();
         }

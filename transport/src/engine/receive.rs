@@ -7,7 +7,7 @@ use super::{Engine, Request};
 use crate::envelope::{Pattern, Status};
 use crate::error::{Error, Result};
 use crate::matching::Key;
-use crate::memory::Borrowed;
+use crate::memory::{AbortOnUnwind, Borrowed};
 
 /// A message that a probe has matched, and that no other receive can take.
 #[derive(Debug)]
@@ -78,9 +78,9 @@ impl Engine {
             .find(Key::new(from.context, from.rank, from.tag), remove);
         if found.is_none()
             && let Some(casualty) = &self.casualty
-            && let Some(error) = from
+            && let Some(error) = self.closed.as_ref().or(from
                 .rank
-                .map_or(Some(casualty), |rank| self.peers.death(rank))
+                .map_or(Some(casualty), |rank| self.peers.death(rank)))
         {
             return Err(error.clone());
         }
@@ -89,6 +89,7 @@ impl Engine {
 
     #[inline(never)]
     pub(super) fn receive_early(&mut self, buffer: Borrowed, message: u32) -> Request {
+        let lending = AbortOnUnwind;
         let Early { status, payload } = self.core.early.remove(message);
         let receive = self
             .core
@@ -107,7 +108,8 @@ impl Engine {
                 }
                 core.early.recycle(bytes);
             }
-            (Payload::Announced(announcement), Some(channel)) => {
+            // After our goodbye, the sender has taken its buffer back.
+            (Payload::Announced(announcement), Some(channel)) if self.closed.is_none() => {
                 channel.accept(core, receive, *announcement)
             }
             (Payload::Own(send), _) if self.closed.is_none() => self.copy_to_self(send, receive),
@@ -118,6 +120,7 @@ impl Engine {
                 self.core.fail(receive, error);
             }
         }
+        lending.disarm();
         Request(receive)
     }
 

@@ -16,10 +16,11 @@ impl Engine {
     #[inline(always)]
     pub(super) fn send(&mut self, buffer: Borrowed, to: Envelope, mode: Mode) -> Result<Request> {
         self.validate(Some(to.rank), Some(to.tag))?;
-        let (bytes, core) = (buffer.len(), &mut self.core);
+        let (has_events, bytes, core) = (self.has_events(), buffer.len(), &mut self.core);
         core.counters.messages_sent += 1;
         core.counters.bytes_sent += bytes as u64;
-        if let Some(channel) = self.peers.channel(to.rank)
+        if !has_events
+            && let Some(channel) = self.peers.channel(to.rank)
             && channel.backlog.is_empty()
             && !channel.peer_finished
             && channel.goes_eagerly(bytes, mode)

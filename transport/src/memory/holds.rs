@@ -45,6 +45,7 @@ impl Table {
         let span = buffer.span(0..buffer.len());
         let before = self.held.range_mut(..=(span.start, u64::MAX)).rev();
         before
+            .take(NEAREST)
             .map(|(_, held)| held)
             .find(|held| match &held.layout {
                 None => span.end <= held.span.end,
@@ -55,6 +56,9 @@ impl Table {
     }
 }
 
+/// How many holds that start before a buffer are tried. Missing one costs only a registration, and
+/// a block of our allocator is always the nearest, since nothing inside it has a hold of its own.
+const NEAREST: usize = 64;
 const DESCRIPTION: usize = 4096;
 
 fn describe<'a>(buffer: &RawBuffer, space: &'a mut [u8; DESCRIPTION]) -> Option<&'a [u8]> {

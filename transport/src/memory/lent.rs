@@ -183,3 +183,20 @@ impl Lent {
         (self.consumer.is_none() && self.buffer.gathers(min_piece)).then(|| self.get())
     }
 }
+
+/// For code that runs while a buffer is lent: unwinding would free it under the peer's hands.
+/// Only a bug of ours, or a `tracing` subscriber, can panic there.
+pub(crate) struct AbortOnUnwind;
+
+impl AbortOnUnwind {
+    #[inline(always)]
+    pub(crate) fn disarm(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for AbortOnUnwind {
+    fn drop(&mut self) {
+        std::process::abort();
+    }
+}

@@ -9,6 +9,6 @@ pub(crate) use bell::Bell;
 pub use holds::{Hold, Memory};
 pub(crate) use holds::{Holds, SharedBlock};
 pub use lent::Consumer;
-pub(crate) use lent::{Borrowed, Lent};
+pub(crate) use lent::{AbortOnUnwind, Borrowed, Lent};
 pub(crate) use segment::{Block, Segment};
 pub use segment::{Mapping, MemoryHandle};
