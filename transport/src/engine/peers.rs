@@ -152,7 +152,6 @@ impl Engine {
     /// Opens the channel, and fails once the peer has finished or is dead.
     pub fn check(&mut self, peer: usize) -> Result<()> {
         self.validate(Some(peer), None)?;
-        self.take_events();
         self.open(peer);
         // An event may have closed the engine.
         self.validate(None, None)?;

@@ -35,6 +35,7 @@ impl Engine {
 
     #[inline(never)]
     fn send_with_request(&mut self, buffer: Borrowed, to: Envelope, mode: Mode) -> Result<Request> {
+        self.take_events();
         self.check(to.rank)?;
         let core = &mut self.core;
         let send = core.requests.insert(
