@@ -45,6 +45,7 @@ impl Communicator {
         Ok(Message {
             communicator: self,
             claimed,
+            received: false,
         })
     }
 
@@ -53,6 +54,7 @@ impl Communicator {
         let message = |claimed| Message {
             communicator: self,
             claimed,
+            received: false,
         };
         let Some(pattern) = self.pattern(from.to_senders(), tag.to_tag())? else {
             return Ok(Some(message(None)));
@@ -73,7 +75,7 @@ impl Communicator {
         // A bad buffer must not cost the message.
         buffer.raw_mut()?;
         self.try_claim(from, tag)?
-            .map(|message| message.recv(buffer))
+            .map(|mut message| message.recv(buffer))
             .transpose()
     }
 
@@ -108,19 +110,25 @@ pub struct Message<'a> {
     communicator: &'a Communicator,
     /// `None` from the null rank, and once received.
     claimed: Option<transport::Message>,
+    received: bool,
 }
 
 impl Message<'_> {
-    /// Its source, tag and length.
+    /// Its source, tag and length, until it is received.
     pub fn status(&self) -> Status {
         let of =
             |claimed: &transport::Message| Status::of_receive(claimed.status(), self.communicator);
         self.claimed.as_ref().map(of).unwrap_or_default()
     }
 
-    /// Receives it into `buffer`.
-    pub fn recv<T: Plain>(mut self, buffer: &mut (impl Target<T> + ?Sized)) -> Result<Status> {
+    /// Receives it into `buffer`, once. If the buffer is refused, the message is still there.
+    pub fn recv<T: Plain>(&mut self, buffer: &mut (impl Target<T> + ?Sized)) -> Result<Status> {
         let buffer = buffer.raw_mut()?;
+        if std::mem::replace(&mut self.received, true) {
+            return Err(crate::Error::other(
+                "this message has been received: claim the next one",
+            ));
+        }
         let Some(claimed) = self.claimed.take() else {
             return Ok(Status::default());
         };

@@ -51,7 +51,7 @@ impl Communicator {
         from: impl Origin,
         tag: impl Tags,
     ) -> Result<(V, Status)> {
-        let message = self.claim(from, tag)?;
+        let mut message = self.claim(from, tag)?;
         let Status {
             source, tag, bytes, ..
         } = message.status();

@@ -168,12 +168,20 @@ fn probes_find_and_claim_messages(link: Link) {
                 (Some(0), 1, 3)
             );
             assert_eq!(world.try_probe(0, 1)?, Some(status));
-            let claimed = world.claim(0, 1)?;
+            let mut claimed = world.claim(0, 1)?;
+            let too_long =
+                ringbell::Datatype::contiguous(4, &<f64 as ringbell::Plain>::datatype())?;
+            assert!(
+                claimed
+                    .recv(&mut ringbell::View::new(&mut three[..], &too_long))
+                    .is_err()
+            );
             assert_eq!((world.recv(&mut three, 0, 1)?.bytes, three[0]), (8, 4.5));
             assert_eq!(
                 (claimed.recv(&mut three)?, three),
                 (status, [1.5, 2.5, 3.5])
             );
+            assert!(claimed.recv(&mut three).is_err());
 
             // The sender is blocked on this one, and must be let go.
             drop(world.claim(0, 2)?);

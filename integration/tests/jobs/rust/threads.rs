@@ -74,7 +74,7 @@ fn each_claimed_message_goes_to_one_thread(link: Link) {
             let lengths = in_threads(|_| {
                 let mut lengths = Vec::new();
                 loop {
-                    let message = world.claim(Any, Any)?;
+                    let mut message = world.claim(Any, Any)?;
                     let mut got = vec![0u8; message.status().bytes];
                     message.recv(&mut got)?;
                     if got.is_empty() {
