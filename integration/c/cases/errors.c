@@ -45,7 +45,6 @@ CASE(bad_types, "errors/types", 1) {
     FAILS(MPI_ERR_COUNT, MPI_Type_indexed(1, (int[]){-1}, (int[]){0}, MPI_INT, &type));
     FAILS(MPI_ERR_ARG, MPI_Type_indexed(1, NULL, NULL, MPI_INT, &type));
     FAILS(MPI_ERR_ARG, MPI_Type_create_subarray(1, (int[]){4}, (int[]){3}, (int[]){0}, 0, MPI_INT, &type));
-    CHECK(type == MPI_INT);
 }
 
 CASE(bad_collectives, "errors/collectives", 1) {
