@@ -7,6 +7,8 @@
 
 mod kernels;
 mod runs;
+#[cfg(test)]
+mod tests;
 mod transpose;
 
 use std::ops::Range;

@@ -17,7 +17,7 @@ use std::sync::{Arc, OnceLock};
 use crate::error::{Error, difference, fit, stepped, sum, total};
 
 pub(crate) use canonical::{Placed, Sequence};
-pub(crate) use overlap::Region;
+pub(crate) use overlap::Footprint;
 pub use pieces::{Piece, Pieces};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -41,7 +41,8 @@ pub(crate) struct Repeat {
 pub(crate) struct List {
     pub offsets: Box<[isize]>,
     pub parts: Parts,
-    by_address: OnceLock<overlap::AddressIndex>,
+    by_address: OnceLock<Box<[overlap::Indexed]>>,
+    overlaps: OnceLock<bool>,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -62,7 +63,6 @@ pub(crate) struct Node<Form> {
     hash: u64,
     /// The memory that this node keeps alive, at most.
     weight: usize,
-    overlaps: OnceLock<bool>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -122,12 +122,13 @@ impl Shape {
                 usize::saturating_add,
             ),
         };
-        let index_weight = offsets.len() * overlap::AddressIndex::BYTES_PER_PART;
+        let index_weight = offsets.len() * size_of::<overlap::Indexed>();
         let weight = parts_weight.saturating_add(size_of_val(&*offsets) + index_weight);
         let list = List {
             offsets,
             parts,
             by_address: OnceLock::new(),
+            overlaps: OnceLock::new(),
         };
         let measure = list.measure()?;
         Ok(Shape::List(Node::new(list, measure, weight)))
@@ -245,7 +246,6 @@ impl<Form: Hash> Node<Form> {
             form,
             measure,
             weight: weight.saturating_add(size_of::<Self>() + 2 * size_of::<usize>()),
-            overlaps: OnceLock::new(),
         })
     }
 }

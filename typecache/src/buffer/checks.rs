@@ -4,7 +4,7 @@ use std::any::type_name;
 
 use super::RawBuffer;
 use crate::error::{stepped, sum};
-use crate::shape::Region;
+use crate::shape::{Footprint, Shape};
 use crate::{Datatype, Error, Plain};
 
 impl RawBuffer {
@@ -52,19 +52,25 @@ impl RawBuffer {
             return false;
         }
         let first = start as i128 + padding.origin as i128;
-        Region::copies(first, len, item.extent(), &padding.shape).meets(&self.region())
+        self.meets(&Footprint::new(first, len, item.extent(), &padding.shape))
     }
 
     /// Whether no address belongs to both.
     pub fn is_disjoint(&self, other: &RawBuffer) -> bool {
-        self.is_empty() || other.is_empty() || !self.region().meets(&other.region())
+        let run = Shape::Run(other.len);
+        self.is_empty() || other.is_empty() || !self.meets(&other.footprint(&run))
     }
 
-    fn region(&self) -> Region<'_> {
+    fn meets(&self, other: &Footprint) -> bool {
+        self.footprint(&Shape::Run(self.len)).meets(other)
+    }
+
+    /// `run` is its shape if it has no layout.
+    fn footprint<'a>(&'a self, run: &'a Shape) -> Footprint<'a> {
         let address = self.start.addr() as i128;
         match &self.layout {
-            Some(layout) => Region::repeat(address, layout),
-            None => Region::run(address, self.len),
+            Some(layout) => Footprint::new(address, layout.count, layout.stride, &layout.inner),
+            None => Footprint::new(address, 1, 0, run),
         }
     }
 }

@@ -9,7 +9,7 @@ use super::bounds::Bounds;
 use super::build::Geometry;
 use super::signature::Signature;
 use super::{Constructor, Datatype};
-use crate::shape::{Placed, Shape};
+use crate::shape::{Footprint, Placed, Shape};
 use crate::{Element, Error};
 
 /// Keeps an entry alive without counting as a handle on it.
@@ -121,7 +121,8 @@ impl Entry {
     }
 
     fn find_overlap(&self, count: usize) -> bool {
-        let overlaps = self.plan.shape.copies_overlap(count, self.extent);
+        let overlaps = self.plan.shape.size() > 0
+            && Footprint::new(0, count, self.extent, &self.plan.shape).overlaps_itself();
         if !overlaps {
             self.apart_copies.fetch_max(count, Ordering::Relaxed);
         }
