@@ -19,7 +19,9 @@ use kernels::Loops;
 
 /// A record of at most this many pieces is copied a field at a time, for many records at once.
 const RECORD_PIECES: usize = 16;
-/// How many records that is: their lines stay in the first-level cache from field to field.
+/// Longer ones gain nothing by that.
+const RECORD_BYTES: usize = 256;
+/// How many records are taken at once: their lines stay in the first-level cache from field to field.
 const RECORD_BATCH: usize = 64;
 /// Copies this close together share cache lines, so they are best taken side by side.
 const CLOSE: usize = 32;
@@ -112,8 +114,7 @@ impl<const PACK: bool> Walk<'_, PACK> {
             match shape {
                 Shape::Run(_) => {
                     let first = start.moved(part.start as isize, part.start);
-                    let (source, target) = first.ends::<PACK>();
-                    target.copy_from_nonoverlapping(source, part.len());
+                    (self.0.listed)(first, &[0], part.len());
                 }
                 Shape::Repeat(node) => self.repeat(&node.form, start, part),
                 Shape::List(node) => self.list(&node.form, start, part),
@@ -191,7 +192,10 @@ impl<const PACK: bool> Walk<'_, PACK> {
             match shape {
                 &Shape::Run(len) => (self.0.strided)(start, steps, len),
                 _ if steps.count == 1 => self.whole(shape, start),
-                _ if pieces <= RECORD_PIECES && pieces < steps.count => {
+                _ if pieces <= RECORD_PIECES
+                    && pieces < steps.count
+                    && shape.size() <= RECORD_BYTES =>
+                {
                     for first in (0..steps.count).step_by(RECORD_BATCH) {
                         let count = RECORD_BATCH.min(steps.count - first);
                         self.fields(shape, steps.at(start, first), Steps { count, ..steps });

@@ -4,8 +4,9 @@ use std::mem::MaybeUninit;
 
 use super::{Cursor, Steps};
 
-/// From this length on, the C library's copy is worth its call.
-const LONG: usize = 1024;
+/// Longer than a frame of the ring. The C library's string instructions are slow on lines that
+/// another core holds, so they get only runs that cannot be in one.
+const LONG: usize = 64 << 10;
 
 #[inline(always)]
 pub(super) unsafe fn strided<const PACK: bool>(start: Cursor, steps: Steps, len: usize) {
@@ -15,10 +16,10 @@ pub(super) unsafe fn strided<const PACK: bool>(start: Cursor, steps: Steps, len:
 
 #[inline(always)]
 pub(super) unsafe fn listed<const PACK: bool>(start: Cursor, offsets: &[isize], len: usize) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller's promise; `each` stays below the count.
     unsafe {
         each::<PACK>(offsets.len(), len, |turn| {
-            start.moved(offsets[turn], turn * len)
+            start.moved(*offsets.get_unchecked(turn), turn * len)
         })
     }
 }
@@ -39,29 +40,39 @@ pub(super) unsafe fn any<const PACK: bool>(run: Cursor, len: usize) {
 
 #[inline(always)]
 unsafe fn each<const PACK: bool>(count: usize, len: usize, place: impl Fn(usize) -> Cursor) {
+    // Short runs go four to a turn, or the loop would cost as much as the moves.
     macro_rules! all {
-        ($copy:expr) => {
-            for turn in 0..count {
-                $copy(place(turn), len);
+        ($copy:ident::<$bytes:literal>) => {{
+            for four in 0..count / 4 {
+                for turn in 0..4 {
+                    $copy::<PACK, $bytes>(place(4 * four + turn), len);
+                }
             }
-        };
+            for turn in count / 4 * 4..count {
+                $copy::<PACK, $bytes>(place(turn), len);
+            }
+        }};
     }
     // SAFETY: each arm suits its lengths, and the caller vouches for every place.
     unsafe {
         match len {
-            1 => all!(exact::<PACK, 1>),
-            2..4 => all!(both_ends::<PACK, 2>),
-            4 => all!(exact::<PACK, 4>),
-            5..8 => all!(both_ends::<PACK, 4>),
-            8 => all!(exact::<PACK, 8>),
-            9..16 => all!(both_ends::<PACK, 8>),
-            16 => all!(exact::<PACK, 16>),
-            24 => all!(exact::<PACK, 24>),
-            17..32 => all!(both_ends::<PACK, 16>),
-            32 => all!(exact::<PACK, 32>),
-            33..=64 => all!(both_ends::<PACK, 32>),
-            65..LONG => all!(lines::<PACK>),
-            _ => all!(library::<PACK>),
+            1 => all!(exact::<1>),
+            2..4 => all!(both_ends::<2>),
+            4 => all!(exact::<4>),
+            5..8 => all!(both_ends::<4>),
+            8 => all!(exact::<8>),
+            9..16 => all!(both_ends::<8>),
+            16 => all!(exact::<16>),
+            24 => all!(exact::<24>),
+            17..32 => all!(both_ends::<16>),
+            32 => all!(exact::<32>),
+            33..=64 => all!(both_ends::<32>),
+            65..LONG => {
+                for turn in 0..count {
+                    lines::<PACK>(place(turn), len);
+                }
+            }
+            _ => (0..count).for_each(|turn| library::<PACK>(place(turn), len)),
         }
     }
 }
@@ -84,14 +95,16 @@ unsafe fn both_ends<const PACK: bool, const N: usize>(run: Cursor, len: usize) {
     }
 }
 
-/// At least 64 bytes.
+/// At least 64 bytes. All stores but the first and the last are aligned.
 #[inline(always)]
 unsafe fn lines<const PACK: bool>(run: Cursor, len: usize) {
-    let mut at = 0;
+    let mut at = 32 - run.ends::<PACK>().1.addr() % 32;
     // SAFETY: every move ends within the run.
     unsafe {
+        exact::<PACK, 32>(run, 32);
         while at < len - 64 {
-            exact::<PACK, 64>(run.moved(at as isize, at), 64);
+            exact::<PACK, 32>(run.moved(at as isize, at), 32);
+            exact::<PACK, 32>(run.moved(at as isize + 32, at + 32), 32);
             at += 64;
         }
         exact::<PACK, 64>(run.moved((len - 64) as isize, len - 64), 64);
