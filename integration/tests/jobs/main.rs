@@ -3,5 +3,6 @@
 mod environment;
 mod failures;
 mod launcher;
+mod layouts;
 mod mpi;
 mod rust;
