@@ -25,7 +25,7 @@ fn main() -> ExitCode {
 
     let mut rng = fastrand::Rng::with_seed(1);
     let lists = [10_000, 100_000, 1_000_000].map(|blocks| {
-        let block = |index| (rng.usize(2..5), 8 * index + rng.isize(0..3));
+        let block = |index: isize| (rng.usize(2..5), 8 * index + rng.isize(0..3));
         let (lengths, places): (Vec<_>, Vec<_>) = (0..blocks).map(block).unzip();
         let time = median_time(|| Datatype::indexed(&lengths, &places, &f64::datatype()));
         println!("list of {blocks} blocks: {time:.2?}");

@@ -69,7 +69,8 @@ impl Placed {
         gaps.finish()
     }
 
-    fn runs(&self) -> Vec<(isize, usize)> {
+    /// The displacement and the length of each piece.
+    pub(super) fn runs(&self) -> Vec<(isize, usize)> {
         let size = self.shape.size();
         let whole = (size > 0).then(|| Repeat {
             count: 1,

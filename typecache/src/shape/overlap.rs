@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::{List, Shape};
+use super::{List, Placed, Shape};
 
 /// The set of bytes that copies of a shape touch. Their order is forgotten, so every loop ascends
 /// and the widest is outermost, also in a transposed array.
@@ -74,7 +74,7 @@ impl<'a> Footprint<'a> {
         }
         self.repeats_itself
             || matches!(self.core, Shape::List(node)
-                if *node.form.overlaps.get_or_init(|| node.form.overlaps_itself()))
+                if *node.form.overlaps.get_or_init(|| node.form.overlaps_itself(self.core)))
     }
 
     fn add_loop(&mut self, count: usize, stride: isize) {
@@ -231,15 +231,31 @@ impl List {
             .take_while(move |&index| (self.reach(index).start as i128) < offsets.end)
     }
 
-    fn overlaps_itself(&self) -> bool {
+    /// The pairs of parts whose spans meet.
+    fn interleaved(&self) -> impl Iterator<Item = (usize, usize)> {
         let parts = self.by_address();
-        parts.iter().enumerate().any(|(place, part)| {
-            let (footprint, end) = (self.footprint(0, part.index), self.reach(part.index).end);
-            footprint.overlaps_itself()
-                || parts[place + 1..]
-                    .iter()
-                    .take_while(|later| self.reach(later.index).start < end)
-                    .any(|later| self.footprint(0, later.index).meets(&footprint))
+        parts.iter().enumerate().flat_map(move |(place, part)| {
+            let end = self.reach(part.index).end;
+            parts[place + 1..]
+                .iter()
+                .take_while(move |later| self.reach(later.index).start < end)
+                .map(move |later| (part.index, later.index))
         })
+    }
+
+    /// `whole` is this list as a shape.
+    fn overlaps_itself(&self, whole: &Shape) -> bool {
+        // Many chosen columns of a matrix make more pairs than they have pieces.
+        if self.interleaved().nth(whole.measure().pieces).is_some() {
+            let (origin, shape) = (0, whole.clone());
+            let mut runs = Placed { origin, shape }.runs();
+            runs.sort_unstable();
+            return !runs.is_sorted_by(|&(start, len), &(next, _)| start + len as isize <= next);
+        }
+        let part = |index| self.footprint(0, index);
+        (0..self.offsets.len()).any(|index| part(index).overlaps_itself())
+            || self
+                .interleaved()
+                .any(|(one, other)| part(one).meets(&part(other)))
     }
 }

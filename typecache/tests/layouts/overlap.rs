@@ -100,3 +100,21 @@ fn columns_overlap_once_there_are_more_than_a_row_holds() {
     assert!(!column.overlaps_itself(COLUMNS));
     assert!(column.overlaps_itself(COLUMNS + 1));
 }
+
+/// Their spans all meet, so comparing them in pairs would take minutes.
+#[test]
+fn many_chosen_columns_are_checked_by_their_pieces() {
+    const WIDTH: isize = 300_000;
+    let column = Datatype::vector(2, 1, WIDTH, &f64::datatype()).unwrap();
+    let column = Datatype::resized(0, 8, &column).unwrap();
+    let mut chosen: Vec<_> = (0..WIDTH).collect();
+    fastrand::Rng::with_seed(1).shuffle(&mut chosen);
+    chosen.truncate(100_000);
+    let overlaps = |chosen: &[isize]| {
+        let columns = Datatype::indexed_block(1, chosen, &column);
+        columns.unwrap().overlaps_itself(1)
+    };
+    assert!(!overlaps(&chosen));
+    chosen.push(chosen[77] + WIDTH);
+    assert!(overlaps(&chosen));
+}
