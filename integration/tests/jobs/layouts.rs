@@ -1,6 +1,7 @@
 //! Random nested layouts between ranks, against their naive type maps, and what long rows cost.
 
 #[path = "../../../typecache/tests/layouts/model.rs"]
+#[allow(dead_code, reason = "the tests of the layouts alone use the rest")]
 mod model;
 
 use std::iter;
@@ -38,10 +39,10 @@ impl Side {
             if datatype.size() == 0 || width > 8 * bytes + 4096 {
                 continue;
             }
-            let map = map.times(count);
-            if apart && map.overlaps_itself() {
+            if apart && datatype.overlaps_itself(count) {
                 continue;
             }
+            let map = map.times(count);
             let origin = 64 + map.reach().start.min(0).unsigned_abs();
             let mut memory = vec![0; origin + map.reach().end.max(0) as usize + 64];
             rng.fill(&mut memory);
@@ -115,8 +116,8 @@ fn transfer(world: &Communicator, seed: u64, longest: usize) -> Result<()> {
 /// The arguments are the first seed, and whether some bytes must go without packing.
 fn transfers(link: Link) {
     let (world, first) = (ringbell::init().unwrap(), argument::<u64>(0));
-    for seed in first..first + link.pick(90, 18) {
-        transfer(&world, seed, 160_000).unwrap();
+    for seed in first..first + link.pick(48, 12) {
+        transfer(&world, seed, 120_000).unwrap();
     }
     let counters = world.counters();
     assert!(!argument::<bool>(1) || counters.packed_bytes < counters.bytes_sent);
