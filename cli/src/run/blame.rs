@@ -99,9 +99,10 @@ impl Fate {
         const ABORT: i32 = Signal::SIGABRT as i32;
         match (&self.farewell, self.exit) {
             // Its peers could not notice until that turn was over.
-            (Some(_), _) => 3,
-            // These are how programs answer an error.
-            (None, Some(Exit::Code(1 | 101 | 134) | Exit::Signal(ABORT))) => 2,
+            (Some(_), _) => 4,
+            // These are how programs answer an error, the first most often.
+            (None, Some(Exit::Code(1 | 101))) => 3,
+            (None, Some(Exit::Code(134) | Exit::Signal(ABORT))) => 2,
             (None, Some(Exit::Signal(_) | Exit::Code(129..160))) => 0,
             (None, _) => 1,
         }
