@@ -115,7 +115,7 @@ impl Lull {
 fn sleep_after(waited: Duration, patience: Patience) -> Duration {
     let millis = Duration::from_millis;
     let longest = if patience.remote {
-        (waited / 64).clamp(millis(1), millis(10))
+        (waited / 32).clamp(millis(1), millis(50))
     } else {
         millis(100)
     };
