@@ -86,10 +86,10 @@ impl Context {
     }
 }
 
-/// Where to try after `window` had no id for all. Calls that compete differ in their `salt`, and
-/// so part ways.
-pub(crate) fn next_window(window: u32, salt: u64) -> u32 {
-    fastrand::Rng::with_seed(salt ^ u64::from(window).rotate_right(24)).u32(..WINDOWS)
+/// Where to try after a window had no id for all. The members draw `lots`, so that calls which
+/// compete part ways, and none walks through the windows that earlier ones filled.
+pub(crate) fn next_window(lots: impl Iterator<Item = u64>) -> u32 {
+    lots.fold(0, u64::wrapping_add) as u32 % WINDOWS
 }
 
 /// Reserved ids. Dropping it frees those that were not taken.

@@ -7,7 +7,10 @@ use crate::{
 };
 use bytemuck::{Pod, Zeroable};
 use ringbell_transport as transport;
-use std::sync::{Arc, PoisonError};
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::{Arc, PoisonError},
+};
 
 /// Entries are never evicted, since the members could not do so in step.
 const MAX_STRIDED: usize = 1024;
@@ -17,6 +20,8 @@ const MAX_STRIDED: usize = 1024;
 #[repr(C)]
 struct Wish {
     ids: u64,
+    /// Random.
+    lot: u64,
     colour: i64,
     key: i64,
     /// 0 or 1: in a split, whether it has a colour; for a strided group, whether it can be cached.
@@ -24,13 +29,14 @@ struct Wish {
 }
 
 impl Communicator {
-    /// Agrees on a new id, and returns it with every rank's wish. `salt` is the same on all ranks.
-    fn negotiate(&self, wish: Wish, salt: u64) -> Result<(Context, Vec<Wish>)> {
+    /// Agrees on a new id, and returns it with every rank's wish.
+    fn negotiate(&self, wish: Wish) -> Result<(Context, Vec<Wish>)> {
         let mut window = self.0.state.enter(self.endpoint())?.window;
-        for attempt in 0u64.. {
+        loop {
             let offer = self.0.context.offer(window);
             let wishes = self.share(Wish {
                 ids: offer.mask,
+                lot: RandomState::new().hash_one(window),
                 ..wish
             })?;
             let common = wishes.iter().fold(u64::MAX, |ids, wish| ids & wish.ids);
@@ -38,12 +44,8 @@ impl Communicator {
                 self.0.state.enter(self.endpoint())?.window = window;
                 return Ok((offer.take(common), wishes));
             }
-            window = next_window(
-                window,
-                (salt << 32 | u64::from(self.context())).wrapping_add(attempt),
-            );
+            window = next_window(wishes.iter().map(|wish| wish.lot));
         }
-        unreachable!("the attempts do not run out")
     }
 
     /// Like `negotiate`, among the members of `group` alone.
@@ -60,7 +62,7 @@ impl Communicator {
             .state
             .enter(self.endpoint())?
             .borrow_envelope(context, tag);
-        members.negotiate(wish, tag as u64 + 1)
+        members.negotiate(wish)
     }
 
     fn offspring(
@@ -80,7 +82,7 @@ impl Communicator {
 
     /// Collective over all ranks, which may name disjoint groups.
     fn derive(&self, group: Group, topology: Option<Topology>) -> Result<Option<Communicator>> {
-        let (context, _) = self.negotiate(Wish::default(), 0)?;
+        let (context, _) = self.negotiate(Wish::default())?;
         Ok(self
             .is_in(&group)
             .then(|| self.offspring(group, context, topology)))
@@ -114,11 +116,12 @@ impl Communicator {
     pub fn split(&self, colour: Option<i64>, key: i64) -> Result<Option<Communicator>> {
         let wish = Wish {
             ids: 0,
+            lot: 0,
             colour: colour.unwrap_or(0),
             key,
             willing: colour.is_some().into(),
         };
-        let (context, wishes) = self.negotiate(wish, 0)?;
+        let (context, wishes) = self.negotiate(wish)?;
         if colour.is_none() {
             return Ok(None);
         }

@@ -1,10 +1,13 @@
 //! A reduction, built in or the user's, applied to packed streams.
 
 use super::Bytes;
-use crate::{Error, Operands, Reducer, Result, UserOp};
+use crate::{Error, Operands, Reducer, Result, UserOp, call::overflow};
 use ringbell_transport::Consumer;
 use ringbell_typecache::{Datatype, Kernel, RawBuffer};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{
+    ops::Range,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 /// The transport cuts arriving bytes at multiples of this.
 const CUT_BYTES: usize = 64;
@@ -95,7 +98,7 @@ impl Function {
             unsafe { out.copy_from(right, if right == out { 0 } else { bytes }) };
             return call(left, out);
         }
-        let reach = datatype.reach(count)?;
+        let reach = whole_items(datatype, count)?;
         let low = reach.start & !(Bytes::ALIGNMENT as isize - 1);
         let mut lay_out = |operand: usize, stream: *const u8| -> Result<_> {
             let base = self.operands[operand]
@@ -119,6 +122,18 @@ impl Function {
     }
 }
 
+/// The displacements that a user's function may touch: it copies whole items, padding and all.
+fn whole_items(datatype: &Datatype, count: usize) -> Result<Range<isize>> {
+    let (data, first) = (datatype.reach(count)?, datatype.lower_bound());
+    let extents = isize::try_from(count)
+        .ok()
+        .and_then(|count| count.checked_mul(datatype.extent()));
+    let last = extents
+        .and_then(|bytes| first.checked_add(bytes))
+        .ok_or_else(overflow)?;
+    Ok(data.start.min(first).min(last)..data.end.max(first).max(last))
+}
+
 /// Combines a message straight out of the ring. Kernels commute to the bit, so order is no matter.
 pub(super) struct Combiner {
     pub kernel: Kernel,
@@ -134,5 +149,20 @@ impl Consumer for Combiner {
             self.kernel
                 .apply(self.into.add(at), self.with.add(at), bytes.as_ptr(), count)
         };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use ringbell_typecache::Element;
+
+    #[test]
+    fn operands_have_room_for_the_padding_of_their_items() {
+        let padded =
+            |lower, extent| Datatype::resized(lower, extent, &Datatype::of(Element::F64)).unwrap();
+        assert_eq!(whole_items(&padded(0, 128), 1).unwrap(), 0..128);
+        assert_eq!(whole_items(&padded(-16, 128), 2).unwrap(), -16..240);
+        assert_eq!(whole_items(&padded(0, 4), 2).unwrap(), 0..12);
     }
 }
