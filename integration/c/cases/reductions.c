@@ -79,11 +79,13 @@ static MPI_Datatype spaced;
 
 /* Adds ints that lie two apart. */
 static void add_spaced(void *left, void *inout, MPI_Count *n, MPI_Datatype *type) {
-    CHECK(*type == spaced);
+    int bytes = 0;
+    MPI_Type_size(*type, &bytes);
+    CHECK(*type == spaced && bytes == sizeof(int));
     for (MPI_Count i = 0; i < *n; i++) ((int *)inout)[2 * i] += ((int *)left)[2 * i];
 }
 
-/* A user function gets its data laid out as its type, and may be freed while it is in use. */
+/* A user function gets its data laid out as its type, and both may be freed while in use. */
 CASE(user_function, "coll/user-function", 1) {
     int commutes = 0;
     MPI_Request request;
@@ -93,10 +95,10 @@ CASE(user_function, "coll/user-function", 1) {
     MPI_Op_commutative(op, &commutes);
     MPI_Iallreduce(contribute(0), got, N / 2, committed(spaced), op, WORLD, &request);
     MPI_Op_free(&op);
+    MPI_Type_free((MPI_Datatype[]){spaced});
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     CHECK(commutes && op == MPI_OP_NULL);
     for (int i = 0; i < N; i++) CHECK(got[i] == (i % 2 ? -1 : (i + 1) * size * (size + 1) / 2));
-    MPI_Type_free(&spaced);
 }
 
 /* Collectives overlap with one another and with messages; a persistent one reads new data at each start. */

@@ -133,6 +133,21 @@ impl<T: Object> Ref<T> {
     }
 }
 
+/// A handle of our own, which stays valid after the program has freed its.
+pub(crate) struct Kept<T: Object>(Handle<T>);
+
+impl<T: Object> Kept<T> {
+    pub(crate) fn new(object: &Ref<T>) -> Option<Self> {
+        (!object.handle.is_predefined()).then(|| Self(object.share()))
+    }
+}
+
+impl<T: Object> Drop for Kept<T> {
+    fn drop(&mut self) {
+        drop(T::table().acquire(self.0, true));
+    }
+}
+
 impl<T: Object> Deref for Ref<T> {
     type Target = T;
 

@@ -56,6 +56,7 @@ use ringbell_collectives::{Algorithm, Call};
 
 use crate::abi::*;
 use crate::comm::Comm;
+use crate::datatype::Type;
 use crate::error::{Result, fail};
 use crate::request::{Request, Role};
 
@@ -71,13 +72,19 @@ enum Form {
 struct Launch {
     comm: Ref<Comm>,
     form: Form,
+    /// The datatype that a user's reduction is called with.
+    datatype: Option<Kept<Type>>,
 }
 
 impl Launch {
     #[inline(always)]
     fn new(comm: Handle<Comm>, form: Form) -> Result<Self> {
         let comm = comm.get()?;
-        Ok(Self { comm, form })
+        Ok(Self {
+            comm,
+            form,
+            datatype: None,
+        })
     }
 
     #[inline]
@@ -100,7 +107,11 @@ impl Launch {
     }
 
     fn run(self, call: &Call) -> Result {
-        let Self { comm, form } = self;
+        let Self {
+            comm,
+            form,
+            datatype,
+        } = self;
         // SAFETY: the standard binds the program to leave the buffers to us until the operation
         // has been completed, each time that it is started.
         unsafe {
@@ -108,11 +119,14 @@ impl Launch {
                 Form::Blocking => comm.run(call, Algorithm::Tuned)?,
                 Form::Immediate(request) => {
                     let started = comm.start(call, Algorithm::Tuned)?;
-                    request.set(Request::started(comm, Role::Collective, started));
+                    request.set(Request::collective(comm, started, datatype));
                 }
                 Form::Persistent(request) => {
                     let prepared = comm.prepare(call, Algorithm::Tuned)?;
-                    let start = move || Ok(prepared.start()?);
+                    let start = move || {
+                        let _kept = &datatype;
+                        Ok(prepared.start()?)
+                    };
                     request.set(Request::persistent(comm, Role::Collective, start));
                 }
             }

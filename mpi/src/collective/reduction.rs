@@ -47,6 +47,14 @@ impl Reduction {
     }
 
     #[inline(always)]
+    fn prepare(&self, mut launch: Launch) -> Launch {
+        if let Op::User(_) = *self.op {
+            launch.datatype = Kept::new(&self.datatype);
+        }
+        launch
+    }
+
+    #[inline(always)]
     fn operands(&self) -> Operands<'_> {
         Operands {
             send: self.send,
@@ -72,7 +80,7 @@ collectives!(
         let ((root, at_root), count) = (launch.root(root)?, count.count()?);
         let kept = if at_root { count } else { 0 };
         let reduction = Reduction::new((sendbuf, recvbuf), count, kept, datatype, op)?;
-        launch.run(&Call::Reduce {
+        reduction.prepare(launch).run(&Call::Reduce {
             operands: reduction.operands(),
             root,
         })
@@ -89,7 +97,9 @@ collectives!(
     ) -> Result {
         let count = count.count()?;
         let reduction = Reduction::new((sendbuf, recvbuf), count, count, datatype, op)?;
-        launch.run(&Call::Allreduce(reduction.operands()))
+        reduction
+            .prepare(launch)
+            .run(&Call::Allreduce(reduction.operands()))
     }
 
     #[immediate(MPI_Iscan)]
@@ -103,7 +113,9 @@ collectives!(
     ) -> Result {
         let count = count.count()?;
         let reduction = Reduction::new((sendbuf, recvbuf), count, count, datatype, op)?;
-        launch.run(&Call::Scan(reduction.operands()))
+        reduction
+            .prepare(launch)
+            .run(&Call::Scan(reduction.operands()))
     }
 
     #[immediate(MPI_Iexscan)]
@@ -118,7 +130,9 @@ collectives!(
         let count = count.count()?;
         let kept = if launch.comm.rank() > 0 { count } else { 0 };
         let reduction = Reduction::new((sendbuf, recvbuf), count, kept, datatype, op)?;
-        launch.run(&Call::Exscan(reduction.operands()))
+        reduction
+            .prepare(launch)
+            .run(&Call::Exscan(reduction.operands()))
     }
 
     #[immediate(MPI_Ireduce_scatter_block)]
@@ -132,7 +146,7 @@ collectives!(
     ) -> Result {
         let count = recvcount.count()?;
         let reduction = Reduction::new((sendbuf, recvbuf), count, count, datatype, op)?;
-        launch.run(&Call::ReduceScatter {
+        reduction.prepare(launch).run(&Call::ReduceScatter {
             operands: reduction.operands(),
             counts: None,
         })
@@ -150,7 +164,7 @@ collectives!(
         let counts: List<_> = recvcounts.map(launch.size(), Integer::count)?;
         let (most, kept) = (counts.iter().copied().max(), counts[launch.comm.rank()]);
         let reduction = Reduction::new((sendbuf, recvbuf), most.unwrap_or(0), kept, datatype, op)?;
-        launch.run(&Call::ReduceScatter {
+        reduction.prepare(launch).run(&Call::ReduceScatter {
             operands: reduction.operands(),
             counts: Some(&counts),
         })

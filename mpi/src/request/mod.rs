@@ -10,6 +10,7 @@ use ringbell_transport::{self as transport, BiasedLock};
 
 use crate::abi::*;
 use crate::comm::Comm;
+use crate::datatype::Type;
 use crate::errhandler::Recipient;
 use crate::error::{Result, fail};
 use crate::job;
@@ -46,6 +47,8 @@ enum Extra {
     Restart(Box<dyn Fn() -> Result<transport::Request> + Send>),
     /// The sending half of a send-receive, and the copy that it sends, if any.
     Send(transport::Request, Vec<u8>),
+    /// The datatype of a user's reduction.
+    Datatype { _kept: Kept<Type> },
 }
 
 impl Kind for Request {
@@ -89,6 +92,19 @@ impl Request {
         Self::register(comm, role, Some(receive), Some(Extra::Send(send, copy)))
     }
 
+    pub(crate) fn collective(
+        comm: Ref<Comm>,
+        active: transport::Request,
+        datatype: Option<Kept<Type>>,
+    ) -> Handle<Self> {
+        Self::register(
+            comm,
+            Role::Collective,
+            Some(active),
+            datatype.map(|_kept| Extra::Datatype { _kept }),
+        )
+    }
+
     pub(crate) fn persistent(
         comm: Ref<Comm>,
         role: Role,
@@ -104,7 +120,7 @@ impl Request {
     fn send_half(&self) -> Option<&transport::Request> {
         match self.extra.as_deref()? {
             Extra::Send(send, _) => Some(send),
-            Extra::Restart(_) => None,
+            _ => None,
         }
     }
 
