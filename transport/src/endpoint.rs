@@ -142,6 +142,11 @@ impl Endpoint {
     /// It fails if a peer has died, since messages to that one may be lost.
     pub fn finish(&self) -> Result<()> {
         let first = self.lock().begin_to_finish();
+        if first && self.settings().type_report {
+            for layout in cache::retained() {
+                eprintln!("ringbell: rank {} still holds {layout}", self.rank);
+            }
+        }
         let told = if first {
             self.launcher.finalize()
         } else {

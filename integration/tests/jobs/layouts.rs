@@ -16,6 +16,7 @@ on_every_link!(
     random_layouts_are_packed,
     random_layouts_are_gathered,
     long_rows_are_not_packed,
+    layouts_still_held_are_reported_on_request,
 );
 
 /// One side of a message.
@@ -166,4 +167,24 @@ fn long_rows_are_not_packed(link: Link) {
             assert!(received.chunks(ROW).eq(matrix.chunks(ROW).step_by(2)));
         }
     });
+}
+
+fn layouts_still_held_are_reported_on_request(link: Link) {
+    for (report, lines) in [("on", 1), ("off", 0)] {
+        let outcome = link.job(1).env("RINGBELL_TYPE_REPORT", report).run(|_| {
+            let held = Datatype::vector(77, 1, 2, &f64::datatype()).unwrap();
+            drop(Datatype::vector(88, 1, 2, &f64::datatype()));
+            ringbell::init().unwrap().finish().unwrap();
+            drop(held);
+        });
+        let named = outcome
+            .stderr
+            .lines()
+            .filter(|line| line.contains("still holds"));
+        assert_eq!(
+            named.map(|line| line.contains("77")).collect::<Vec<_>>(),
+            vec![true; lines],
+            "{outcome}"
+        );
+    }
 }
