@@ -56,20 +56,14 @@ fn import_library(out: &Path) -> PathBuf {
     let header = fs::read_to_string(Path::new(INCLUDE).join("mpi.h")).expect("mpi.h is readable");
     let functions: BTreeSet<_> = header
         .split('(')
-        .filter_map(|before| {
-            before
-                .rsplit(|c: char| !c.is_alphanumeric() && c != '_')
-                .next()
-        })
+        .filter_map(|before| before.rsplit(|c: char| !c.is_alphanumeric() && c != '_').next())
         .filter(|name| name.starts_with("MPI") || name.starts_with("PMPI"))
         .map(|name| format!("void {name}(void) {{}}\n"))
         .collect();
     let (source, library) = (out.join("import.c"), out.join("import.so"));
     fs::write(&source, String::from_iter(functions)).expect("OUT_DIR is writable");
     compile(&library, |compiler| {
-        compiler
-            .args(["-shared", "-fPIC", "-Wl,-soname,libmpi_abi.so.1"])
-            .arg(source)
+        compiler.args(["-shared", "-fPIC", "-Wl,-soname,libmpi_abi.so.1"]).arg(source)
     });
     library
 }

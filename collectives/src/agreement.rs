@@ -50,17 +50,12 @@ impl Amount {
     fn add(&mut self, data: Data) {
         self.bytes += (data.count * data.datatype.size()) as u64;
         self.signature = self.signature.rotate_left(1) ^ data.datatype.signature(data.count);
-        self.element = data
-            .datatype
-            .element()
-            .map_or(u64::MAX, |element| element as u64);
+        self.element = data.datatype.element().map_or(u64::MAX, |element| element as u64);
     }
 
     /// Untyped bytes match anything, since packed data travels as such.
     fn matches(&self, other: &Amount) -> bool {
-        let untyped = [self, other]
-            .iter()
-            .any(|a| a.element == Element::Byte as u64);
+        let untyped = [self, other].iter().any(|a| a.element == Element::Byte as u64);
         self.bytes == other.bytes
             && (self.bytes == 0 || untyped || self.signature == other.signature)
     }
@@ -71,11 +66,9 @@ impl fmt::Display for Amount {
         match Element::ALL.get(self.element as usize) {
             _ if self.bytes == 0 => write!(f, "nothing"),
             Some(element) => write!(f, "{} of {element}", self.bytes / element.size() as u64),
-            None => write!(
-                f,
-                "{} bytes of mixed types (signature {:x})",
-                self.bytes, self.signature
-            ),
+            None => {
+                write!(f, "{} bytes of mixed types (signature {:x})", self.bytes, self.signature)
+            }
         }
     }
 }
@@ -94,11 +87,7 @@ type Verdict = Text<320>;
 fn describe(call: &Call, algorithm: Algorithm, blocking: bool) -> String {
     let mut text = String::from(if blocking { "" } else { "non-blocking " });
     text += call.operation().name();
-    if let Call::Allgather {
-        recv: Blocks::Varying { .. } | Blocks::Typed { .. },
-        ..
-    } = call
-    {
+    if let Call::Allgather { recv: Blocks::Varying { .. } | Blocks::Typed { .. }, .. } = call {
         text += "v";
     }
     match call.operands().map(|operands| operands.op) {
@@ -109,10 +98,7 @@ fn describe(call: &Call, algorithm: Algorithm, blocking: bool) -> String {
         Some(Reducer::User { .. }) => text += " by a function",
         None => {}
     }
-    if let Call::ReduceScatter {
-        counts: Some(_), ..
-    } = call
-    {
+    if let Call::ReduceScatter { counts: Some(_), .. } = call {
         text += " with varying counts";
     }
     if let Some(root) = call.root() {
@@ -132,28 +118,22 @@ fn exchanged<'a>(call: &Call<'a>, rank: usize, peer: usize) -> Result<[Option<Da
     };
     Ok(match *call {
         Call::Broadcast { data, .. } => [Some(data); 2],
-        Call::ReduceScatter {
-            operands,
-            counts: Some(counts),
-        } => [peer, rank].map(|owner| Some(operands.at(operands.recv, counts[owner]))),
-        Call::Gather {
-            send, recv, root, ..
-        } => [send.filter(|_| peer == root), block(recv, root)?],
-        Call::Scatter {
-            send, recv, root, ..
-        } => [block(send, root)?, recv.filter(|_| peer == root)],
-        Call::Allgather { send, recv } => [
-            Some(send.map_or(recv.block(rank), Ok)?),
-            Some(recv.block(peer)?),
-        ],
-        Call::Alltoall { send, recv } => [
-            Some(send.unwrap_or(recv).block(peer)?),
-            Some(recv.block(peer)?),
-        ],
-        _ => {
-            [call.operands()
-                .map(|operands| operands.at(operands.recv, operands.count)); 2]
+        Call::ReduceScatter { operands, counts: Some(counts) } => {
+            [peer, rank].map(|owner| Some(operands.at(operands.recv, counts[owner])))
         }
+        Call::Gather { send, recv, root, .. } => {
+            [send.filter(|_| peer == root), block(recv, root)?]
+        }
+        Call::Scatter { send, recv, root, .. } => {
+            [block(send, root)?, recv.filter(|_| peer == root)]
+        }
+        Call::Allgather { send, recv } => {
+            [Some(send.map_or(recv.block(rank), Ok)?), Some(recv.block(peer)?)]
+        }
+        Call::Alltoall { send, recv } => {
+            [Some(send.unwrap_or(recv).block(peer)?), Some(recv.block(peer)?)]
+        }
+        _ => [call.operands().map(|operands| operands.at(operands.recv, operands.count)); 2],
     })
 }
 
@@ -210,16 +190,10 @@ impl Agreement {
         mut schedule: impl FnMut(Operation, Algorithm, bool) -> Arc<Schedule>,
     ) -> Result<Box<Agreement>> {
         let Place { size, rank, .. } = *place;
-        let blank = Claim {
-            call: Text::new(&describe(call, algorithm, blocking)),
-            ..Claim::zeroed()
-        };
+        let blank =
+            Claim { call: Text::new(&describe(call, algorithm, blocking)), ..Claim::zeroed() };
         let (mut made, mut heard) = (vec![blank; size], vec![blank; size]);
-        for (peer, claim) in made
-            .iter_mut()
-            .enumerate()
-            .filter(|&(peer, _)| peer != rank)
-        {
+        for (peer, claim) in made.iter_mut().enumerate().filter(|&(peer, _)| peer != rank) {
             let [sends, expects] = exchanged(call, rank, peer)?;
             sends.inspect(|&data| claim.sends.add(data));
             expects.inspect(|&data| claim.expects.add(data));
@@ -230,48 +204,18 @@ impl Agreement {
 
         let mut verdicts = vec![Verdict::zeroed(); size];
         let datatype = &Datatype::of(Element::Byte);
-        let blocks = |base, count| {
-            Blocks::Even(Data {
-                base,
-                count,
-                datatype,
-            })
-        };
+        let blocks = |base, count| Blocks::Even(Data { base, count, datatype });
         let [send, recv] =
             [&mut made, &mut heard].map(|c| blocks(c.as_mut_ptr().cast(), size_of::<Claim>()));
         let all = blocks(verdicts.as_mut_ptr().cast(), size_of::<Verdict>());
-        let calls = [
-            Call::Alltoall {
-                send: Some(send),
-                recv,
-            },
-            Call::Allgather {
-                send: None,
-                recv: all,
-            },
-        ];
+        let calls =
+            [Call::Alltoall { send: Some(send), recv }, Call::Allgather { send: None, recv: all }];
         let mut runs = <[Run; 2]>::default();
         for (run, call) in runs.iter_mut().zip(&calls) {
-            let summary = run.binding.bind(
-                call,
-                Seat {
-                    size,
-                    rank,
-                    degrees: None,
-                },
-            )?;
-            run.load(
-                schedule(summary.operation, Algorithm::Bruck, summary.in_place),
-                1,
-            );
+            let summary = run.binding.bind(call, Seat { size, rank, degrees: None })?;
+            run.load(schedule(summary.operation, Algorithm::Bruck, summary.in_place), 1);
         }
-        Ok(Box::new(Agreement {
-            stage: Stage::Agreed,
-            made,
-            heard,
-            verdicts,
-            runs,
-        }))
+        Ok(Box::new(Agreement { stage: Stage::Agreed, made, heard, verdicts, runs }))
     }
 
     pub fn begin(&mut self) {

@@ -86,10 +86,7 @@ impl Algorithm {
 
     pub(crate) fn is_tree(self) -> bool {
         use Algorithm::*;
-        matches!(
-            self,
-            Binomial | InOrderBinomial | Binary | Pipeline | Chain | Linear | KNomial
-        )
+        matches!(self, Binomial | InOrderBinomial | Binary | Pipeline | Chain | Linear | KNomial)
     }
 }
 
@@ -114,9 +111,7 @@ impl FromStr for Algorithm {
         let found = Self::ALL.iter().find(|a| letters(a.name()) == wanted);
         found.copied().ok_or_else(|| {
             let known = list(|_| true);
-            Error::Algorithm(format!(
-                "no algorithm is named {name:?}; use one of {known}"
-            ))
+            Error::Algorithm(format!("no algorithm is named {name:?}; use one of {known}"))
         })
     }
 }
@@ -176,10 +171,7 @@ impl Operation {
             Linear => !matches!(self, ReduceScatter | Scan | Exscan),
             Pipeline if matches!(self, Scan | Exscan) => true,
             Binomial | InOrderBinomial | Binary | Pipeline | Chain | KNomial => {
-                matches!(
-                    self,
-                    Barrier | Broadcast | Reduce | Allreduce | Gather | Scatter
-                )
+                matches!(self, Barrier | Broadcast | Reduce | Allreduce | Gather | Scatter)
             }
             Ring => matches!(self, Broadcast | Allreduce | ReduceScatter | Allgather),
             RecursiveDoubling => matches!(self, Reduce | Allreduce | Scan | Exscan | Allgather),
@@ -189,10 +181,8 @@ impl Operation {
             Pairwise => matches!(self, ReduceScatter | Alltoall | Alltoallv),
             TwoLevel => matches!(self, Barrier | Broadcast | Reduce | Allreduce | Allgather),
             SharedMemory => {
-                matches!(
-                    self,
-                    Barrier | Broadcast | Reduce | Allreduce | ReduceScatter
-                ) || matches!(self, Gather | Scatter | Allgather | Alltoall)
+                matches!(self, Barrier | Broadcast | Reduce | Allreduce | ReduceScatter)
+                    || matches!(self, Gather | Scatter | Allgather | Alltoall)
             }
         }
     }
@@ -200,9 +190,7 @@ impl Operation {
     #[cold]
     pub fn lacks(self, algorithm: Algorithm) -> Error {
         let (name, known) = (self.name(), list(|a| self.has(a)));
-        Error::Algorithm(format!(
-            "{name} has no {algorithm} algorithm; use one of {known}"
-        ))
+        Error::Algorithm(format!("{name} has no {algorithm} algorithm; use one of {known}"))
     }
 }
 
@@ -213,15 +201,9 @@ mod tests {
     #[test]
     fn names_parse_as_people_type_them() {
         for &algorithm in Algorithm::ALL {
-            assert_eq!(
-                algorithm.to_string().parse::<Algorithm>().unwrap(),
-                algorithm
-            );
+            assert_eq!(algorithm.to_string().parse::<Algorithm>().unwrap(), algorithm);
         }
-        assert_eq!(
-            " KNomial\t".parse::<Algorithm>().unwrap(),
-            Algorithm::KNomial
-        );
+        assert_eq!(" KNomial\t".parse::<Algorithm>().unwrap(), Algorithm::KNomial);
         let typed = "In_Order binomial".parse::<Algorithm>();
         assert_eq!(typed.unwrap(), Algorithm::InOrderBinomial);
     }

@@ -53,11 +53,7 @@ pub(crate) struct Place<'a> {
 impl Shape {
     /// The units into which a broadcast or a reduction of whole vectors cuts them.
     pub fn units(&self, size: usize, machines: &Machines) -> usize {
-        let team = if self.two_level {
-            machines.count()
-        } else {
-            size
-        };
+        let team = if self.two_level { machines.count() } else { size };
         let shares = match self.algorithm {
             Algorithm::Ring | Algorithm::Bruck => team,
             Algorithm::RecursiveHalving => 1 << team.ilog2(),
@@ -70,16 +66,8 @@ impl Shape {
         let mut builder = Builder::new(place.size, place.rank, trees);
         let keeps_result = self.operation != Operation::Reduce || place.rank == self.root;
         let vector = Vector {
-            input: if self.in_place {
-                Buffer::Output
-            } else {
-                Buffer::Input
-            },
-            home: if keeps_result {
-                Buffer::Output
-            } else {
-                Buffer::Scratch
-            },
+            input: if self.in_place { Buffer::Output } else { Buffer::Input },
+            home: if keeps_result { Buffer::Output } else { Buffer::Scratch },
             units: self.units(place.size, place.machines),
             segments: self.segments,
             ordered: self.ordered,
@@ -132,12 +120,7 @@ fn runs(first: usize, count: usize, size: usize) -> impl Iterator<Item = Range<u
 
 fn one_level(b: &mut Builder, shape: &Shape, vector: Vector) {
     use {Algorithm::*, Operation::*};
-    let Shape {
-        algorithm,
-        root,
-        in_place,
-        ..
-    } = *shape;
+    let Shape { algorithm, root, in_place, .. } = *shape;
     let size = b.size;
     let shares = |ranks| vector.shares(ranks, size);
     match (shape.operation, algorithm) {

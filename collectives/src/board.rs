@@ -57,24 +57,8 @@ impl Exchange {
         let (sources, targets, bytes) = match call.operation {
             Broadcast => (root, all, call.bytes),
             Reduce => (all, root, call.bytes),
-            Scatter => (
-                root,
-                all,
-                if call.in_place {
-                    input.len_of(0..1)
-                } else {
-                    output.len
-                },
-            ),
-            Gather => (
-                all,
-                root,
-                if call.in_place {
-                    output.len_of(0..1)
-                } else {
-                    input.len
-                },
-            ),
+            Scatter => (root, all, if call.in_place { input.len_of(0..1) } else { output.len }),
+            Gather => (all, root, if call.in_place { output.len_of(0..1) } else { input.len }),
             _ => (all.clone(), all, output.len_of(0..1)),
         };
         let input = match call.operation {
@@ -97,11 +81,7 @@ impl Exchange {
     /// Where, in any source's input, the block for `target` starts.
     #[inline]
     fn input_offset(&self, target: usize) -> usize {
-        if self.scatters {
-            target * self.bytes
-        } else {
-            0
-        }
+        if self.scatters { target * self.bytes } else { 0 }
     }
 
     /// Where, in any target's output, the block from `source` belongs.
@@ -118,10 +98,7 @@ impl Exchange {
             // SAFETY: the caller's promise.
             unsafe {
                 let from = self.input.add(self.input_offset(rank) + part.start);
-                from.copy_to(
-                    self.output.add(self.output_offset(rank) + part.start),
-                    part.len(),
-                );
+                from.copy_to(self.output.add(self.output_offset(rank) + part.start), part.len());
             }
         }
     }

@@ -39,12 +39,7 @@ pub(crate) struct Cache<K, V> {
 impl<K: Copy + Eq + Hash, V: Clone> Cache<K, V> {
     /// Holds entries up to a total weight of `bound`, or a single heavier one.
     pub fn new(bound: usize) -> Self {
-        Self {
-            entries: HashMap::default(),
-            weight: 0,
-            bound,
-            count: CacheCount::default(),
-        }
+        Self { entries: HashMap::default(), weight: 0, bound, count: CacheCount::default() }
     }
 
     pub fn count(&self) -> CacheCount {
@@ -65,14 +60,7 @@ impl<K: Copy + Eq + Hash, V: Clone> Cache<K, V> {
             self.evict_older_half();
         }
         self.weight += weight;
-        self.entries.insert(
-            key,
-            Entry {
-                value: value.clone(),
-                weight,
-                last_lookup,
-            },
-        );
+        self.entries.insert(key, Entry { value: value.clone(), weight, last_lookup });
         value
     }
 
@@ -98,12 +86,6 @@ mod tests {
             assert_eq!(cache.get(key, || (-key, 2)), -key);
             assert!(cache.entries.len() <= 10);
         }
-        assert_eq!(
-            cache.count(),
-            CacheCount {
-                lookups: 1998,
-                hits: 998
-            }
-        );
+        assert_eq!(cache.count(), CacheCount { lookups: 1998, hits: 998 });
     }
 }

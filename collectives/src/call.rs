@@ -41,17 +41,12 @@ impl<'a> Blocks<'a> {
     pub(crate) fn check_count(&self, blocks: usize) -> Result<()> {
         let lengths = match self {
             Blocks::Even(_) => return Ok(()),
-            Blocks::Varying {
-                counts,
-                displacements,
-                ..
-            } => [counts.len(), displacements.len(), blocks],
-            Blocks::Typed {
-                counts,
-                displacements,
-                datatypes,
-                ..
-            } => [counts.len(), displacements.len(), datatypes.len()],
+            Blocks::Varying { counts, displacements, .. } => {
+                [counts.len(), displacements.len(), blocks]
+            }
+            Blocks::Typed { counts, displacements, datatypes, .. } => {
+                [counts.len(), displacements.len(), datatypes.len()]
+            }
         };
         let names = ["counts", "displacements", "datatypes"];
         (0..3).try_for_each(|list| check_list(names[list], lengths[list], blocks))
@@ -59,50 +54,19 @@ impl<'a> Blocks<'a> {
 
     pub(crate) fn block(&self, index: usize) -> Result<Data<'a>> {
         let (base, count, datatype, offset) = match *self {
-            Blocks::Even(Data {
-                base,
-                count,
-                datatype,
-            }) => {
-                let items = count
-                    .checked_mul(index)
-                    .and_then(|n| isize::try_from(n).ok());
-                (
-                    base,
-                    count,
-                    datatype,
-                    items.and_then(|n| n.checked_mul(datatype.extent())),
-                )
+            Blocks::Even(Data { base, count, datatype }) => {
+                let items = count.checked_mul(index).and_then(|n| isize::try_from(n).ok());
+                (base, count, datatype, items.and_then(|n| n.checked_mul(datatype.extent())))
             }
-            Blocks::Varying {
-                base,
-                counts,
-                displacements,
-                datatype,
-            } => (
-                base,
-                counts[index],
-                datatype,
-                displacements[index].checked_mul(datatype.extent()),
-            ),
-            Blocks::Typed {
-                base,
-                counts,
-                displacements,
-                datatypes,
-            } => (
-                base,
-                counts[index],
-                &datatypes[index],
-                Some(displacements[index]),
-            ),
+            Blocks::Varying { base, counts, displacements, datatype } => {
+                (base, counts[index], datatype, displacements[index].checked_mul(datatype.extent()))
+            }
+            Blocks::Typed { base, counts, displacements, datatypes } => {
+                (base, counts[index], &datatypes[index], Some(displacements[index]))
+            }
         };
         let base = base.wrapping_offset(offset.ok_or_else(overflow)?);
-        Ok(Data {
-            base,
-            count,
-            datatype,
-        })
+        Ok(Data { base, count, datatype })
     }
 }
 
@@ -110,9 +74,7 @@ pub(crate) fn check_list(name: &str, given: usize, needed: usize) -> Result<()> 
     if given == needed {
         return Ok(());
     }
-    Err(Error::Count(format!(
-        "{given} {name} were given: give {needed}, one for each block"
-    )))
+    Err(Error::Count(format!("{given} {name} were given: give {needed}, one for each block")))
 }
 
 #[cold]
@@ -136,10 +98,7 @@ impl UserOp {
         commutative: bool,
         function: impl Fn(*const u8, *mut u8, usize, usize) + Send + Sync + 'static,
     ) -> UserOp {
-        UserOp {
-            function: Arc::new(function),
-            commutative,
-        }
+        UserOp { function: Arc::new(function), commutative }
     }
 
     pub fn is_commutative(&self) -> bool {
@@ -169,11 +128,7 @@ pub struct Operands<'a> {
 
 impl<'a> Operands<'a> {
     pub(crate) fn at(&self, base: *const u8, count: usize) -> Data<'a> {
-        Data {
-            base: base.cast_mut(),
-            count,
-            datatype: self.datatype,
-        }
+        Data { base: base.cast_mut(), count, datatype: self.datatype }
     }
 }
 

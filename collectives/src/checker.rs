@@ -39,11 +39,7 @@ const OPERATIONS: [Operation; 14] = [
 
 /// The algorithms of an operation that are schedules of one level.
 fn algorithms(operation: Operation) -> impl Iterator<Item = Algorithm> {
-    let others = [
-        Algorithm::Tuned,
-        Algorithm::TwoLevel,
-        Algorithm::SharedMemory,
-    ];
+    let others = [Algorithm::Tuned, Algorithm::TwoLevel, Algorithm::SharedMemory];
     let all = Algorithm::ALL.iter().copied();
     all.filter(move |&algorithm| operation.has(algorithm) && !others.contains(&algorithm))
 }
@@ -70,58 +66,33 @@ struct Case<'a> {
 
 impl Case<'_> {
     fn shape_of(&self, rank: usize) -> Shape {
-        let Shape {
-            operation,
-            root,
-            in_place,
-            ..
-        } = self.shape;
+        let Shape { operation, root, in_place, .. } = self.shape;
         let in_place = match operation {
             Broadcast => rank == root,
             Reduce | Gather | Gatherv | Scatter | Scatterv => in_place && rank == root,
             Allreduce | Scan | Exscan | Allgather => in_place,
             _ => false,
         };
-        Shape {
-            in_place,
-            ..self.shape
-        }
+        Shape { in_place, ..self.shape }
     }
 
     fn schedule(&self, rank: usize, trees: &mut Trees) -> Schedule {
-        let place = Place {
-            size: self.size,
-            rank,
-            machines: self.machines,
-            topology: None,
-        };
+        let place = Place { size: self.size, rank, machines: self.machines, topology: None };
         self.shape_of(rank).build(&place, trees)
     }
 
     fn is_vector(&self) -> bool {
-        matches!(
-            self.shape.operation,
-            Broadcast | Reduce | Allreduce | Scan | Exscan
-        )
+        matches!(self.shape.operation, Broadcast | Reduce | Allreduce | Scan | Exscan)
     }
 
     /// The units that make up the `n` bytes of the whole.
     fn units(&self) -> usize {
-        if self.is_vector() {
-            self.shape.units(self.size, self.machines)
-        } else {
-            self.size
-        }
+        if self.is_vector() { self.shape.units(self.size, self.machines) } else { self.size }
     }
 
     /// What a rank's input and output hold at the start.
     fn buffers(&self, rank: usize) -> [Vec<Option<Value>>; 2] {
-        let Shape {
-            operation,
-            root,
-            in_place,
-            ..
-        } = self.shape_of(rank);
+        let Shape { operation, root, in_place, .. } = self.shape_of(rank);
         let own = |units| (0..units).map(|unit| Some(Value::of(rank, unit))).collect();
         let (units, blank) = (self.units(), |units| vec![None; units]);
         let single = usize::from(!in_place);
@@ -215,11 +186,7 @@ impl Case<'_> {
         formula: &[Token],
         ranks: std::ops::Range<usize>,
     ) -> Result<(), &'static str> {
-        let mut counted: Vec<usize> = formula
-            .iter()
-            .flatten()
-            .map(|&rank| rank as usize)
-            .collect();
+        let mut counted: Vec<usize> = formula.iter().flatten().map(|&rank| rank as usize).collect();
         if self.shape.ordered && !counted.is_sorted() {
             return Err("is out of order");
         }
@@ -227,12 +194,7 @@ impl Case<'_> {
         if !counted.into_iter().eq(ranks) {
             return Err("does not count each rank once");
         }
-        let Shape {
-            operation,
-            algorithm,
-            two_level,
-            ..
-        } = self.shape;
+        let Shape { operation, algorithm, two_level, .. } = self.shape;
         let promised =
             is_canonical(operation, algorithm) && !two_level && !matches!(operation, Scan | Exscan);
         if promised && formula != canonical_formula(self.size) {
@@ -252,12 +214,7 @@ fn canonical_formula(size: usize) -> Vec<Token> {
         }
         formula.push(None);
         for _ in 0..2 {
-            write(
-                formula,
-                next,
-                seats.div_ceil(2),
-                if seats == 1 { 0 } else { paired },
-            );
+            write(formula, next, seats.div_ceil(2), if seats == 1 { 0 } else { paired });
         }
     }
     let (seats, mut formula) = (1 << size.ilog2(), Vec::new());

@@ -50,11 +50,7 @@ impl Chooser<'_> {
         if asked == Tuned && self.preferred == Tuned {
             return Ok(Tuned);
         }
-        let named = if asked == Tuned {
-            self.preferred
-        } else {
-            asked
-        };
+        let named = if asked == Tuned { self.preferred } else { asked };
         match self.objection(call, named, blocking) {
             Some(error) if asked != Tuned => Err(error),
             None if !self.is_pinned(call) || is_canonical(call.operation, named) => Ok(named),
@@ -111,16 +107,10 @@ impl Chooser<'_> {
             _ if tuned => self.tuned(call, self.size),
             named => named,
         };
-        let pipelines = matches!(
-            call.operation,
-            Broadcast | Reduce | Allreduce | Scan | Exscan
-        ) && (algorithm.is_tree() || two_level)
+        let pipelines = matches!(call.operation, Broadcast | Reduce | Allreduce | Scan | Exscan)
+            && (algorithm.is_tree() || two_level)
             && self.size > 2;
-        let segments = if pipelines {
-            call.bytes / SEGMENT_BYTES
-        } else {
-            1
-        };
+        let segments = if pipelines { call.bytes / SEGMENT_BYTES } else { 1 };
         Shape {
             operation: call.operation,
             algorithm,

@@ -68,13 +68,7 @@ impl Communicator {
         let name = endpoint.settings().algorithm.as_deref().unwrap_or("tuned");
         let unknown = |error| Error::Algorithm(format!("RINGBELL_ALGORITHM: {error}"));
         let preferred = name.parse().map_err(unknown)?;
-        Ok(Self::new(
-            endpoint,
-            preferred,
-            group,
-            Arc::new(context),
-            None,
-        ))
+        Ok(Self::new(endpoint, preferred, group, Arc::new(context), None))
     }
 
     /// This rank is a member of `group`.
@@ -86,17 +80,12 @@ impl Communicator {
         topology: Option<Topology>,
     ) -> Communicator {
         let rank = group.rank_of(endpoint.rank()).expect("a member");
-        let degrees = topology
-            .as_ref()
-            .map(|t| (t.sources(rank).len(), t.destinations(rank).len()));
+        let degrees =
+            topology.as_ref().map(|t| (t.sources(rank).len(), t.destinations(rank).len()));
         Communicator(Arc::new(Inner {
             state: Exclusive::new(State::new(context.collective())),
             strided: Mutex::default(),
-            seat: Seat {
-                size: group.size(),
-                rank,
-                degrees,
-            },
+            seat: Seat { size: group.size(), rank, degrees },
             group,
             topology,
             point_to_point: context.point_to_point(),

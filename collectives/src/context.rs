@@ -52,10 +52,7 @@ impl Context {
 
     fn founder(first: u32) -> Context {
         let taken = Mutex::new(HashMap::from_iter([(0, 1)]));
-        Context {
-            id: 0,
-            ids: Arc::new(Ids { first, taken }),
-        }
+        Context { id: 0, ids: Arc::new(Ids { first, taken }) }
     }
 
     pub fn point_to_point(&self) -> u32 {
@@ -78,11 +75,7 @@ impl Context {
 
     pub fn offer(&self, window: u32) -> Offer<'_> {
         let mask = !self.ids.taken().insert(window, u64::MAX).unwrap_or(0);
-        Offer {
-            ids: &self.ids,
-            window,
-            mask,
-        }
+        Offer { ids: &self.ids, window, mask }
     }
 }
 
@@ -104,10 +97,7 @@ impl Offer<'_> {
     pub fn take(mut self, common: u64) -> Context {
         let bit = common.trailing_zeros();
         self.mask &= !(1 << bit);
-        Context {
-            id: self.window * WINDOW + bit,
-            ids: self.ids.clone(),
-        }
+        Context { id: self.window * WINDOW + bit, ids: self.ids.clone() }
     }
 }
 

@@ -32,17 +32,11 @@ pub(crate) struct Route<'a> {
 
 impl Route<'_> {
     fn job_rank(&self, peer: u32) -> usize {
-        self.group
-            .job_rank(peer as usize)
-            .expect("schedules name members")
+        self.group.job_rank(peer as usize).expect("schedules name members")
     }
 
     fn pattern(&self, peer: u32) -> Pattern {
-        Pattern {
-            context: self.context,
-            rank: Some(self.job_rank(peer)),
-            tag: Some(self.tag),
-        }
+        Pattern { context: self.context, rank: Some(self.job_rank(peer)), tag: Some(self.tag) }
     }
 }
 
@@ -106,19 +100,14 @@ impl Run {
     }
 
     fn steps(&self) -> &[Step] {
-        self.schedule
-            .as_ref()
-            .map_or(&[], |schedule| &schedule.steps)
+        self.schedule.as_ref().map_or(&[], |schedule| &schedule.steps)
     }
 
     /// Cuts off the peers that still count on this rank. They fail in turn, and so nobody hangs.
     #[cold]
     fn give_up(&mut self, engine: &mut Engine, route: Route, error: Error) {
         let reason = format!("a collective failed: {error}");
-        let open = self
-            .transfers
-            .iter()
-            .filter(|t| !engine.is_done(&t.request));
+        let open = self.transfers.iter().filter(|t| !engine.is_done(&t.request));
         let steps = open.map(|t| t.step).chain(self.next..self.steps().len());
         let mut peers: Vec<_> = steps.filter_map(|step| self.steps()[step].peer()).collect();
         peers.sort_unstable();
@@ -180,17 +169,14 @@ impl Run {
                 Step::Receive { peer, into } => {
                     engine.start_recv(&binding.buffer(into), route.pattern(peer))?
                 }
-                Step::Combine {
-                    peer, with, into, ..
-                } => self.start_combine(engine, route.pattern(peer), with, into)?,
+                Step::Combine { peer, with, into, .. } => {
+                    self.start_combine(engine, route.pattern(peer), with, into)?
+                }
                 _ => unreachable!("not a transfer"),
             }
         };
         if !request.is_immediate() {
-            self.transfers.push(Transfer {
-                request,
-                step: self.next,
-            });
+            self.transfers.push(Transfer { request, step: self.next });
         }
         Ok(())
     }
@@ -246,20 +232,11 @@ impl Run {
                     "rank {peer} sent {arrived} bytes where {due} were due"
                 )));
             }
-            if let Step::Combine {
-                with,
-                into,
-                peer_first,
-                ..
-            } = step
+            if let Step::Combine { with, into, peer_first, .. } = step
                 && self.binding.function.streaming_kernel().is_none()
             {
                 let (theirs, mine) = (self.landing.start(), self.binding.start(with));
-                let (left, right) = if peer_first {
-                    (theirs, mine)
-                } else {
-                    (mine, theirs)
-                };
+                let (left, right) = if peer_first { (theirs, mine) } else { (mine, theirs) };
                 // SAFETY: the step's spans are its own until the end of the round.
                 unsafe { self.binding.reduce(into, left, right)? };
             }

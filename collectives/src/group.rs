@@ -55,21 +55,13 @@ pub enum GroupError {
         "{size} ranks from {start} in steps of {stride} fall below 0 or overflow: \
          take fewer, or a shorter step"
     )]
-    Stride {
-        start: usize,
-        stride: isize,
-        size: usize,
-    },
+    Stride { start: usize, stride: isize, size: usize },
     /// A range's stride does not lead to its end.
     #[error(
         "steps of {stride} do not lead from rank {first} to rank {last}: \
          use a positive stride to count up and a negative one to count down"
     )]
-    Range {
-        first: usize,
-        last: usize,
-        stride: isize,
-    },
+    Range { first: usize, last: usize, stride: isize },
 }
 
 impl Group {
@@ -192,11 +184,7 @@ impl Group {
 
     fn check_rank(&self, rank: usize) -> Result<(), GroupError> {
         let size = self.size();
-        if rank < size {
-            Ok(())
-        } else {
-            Err(GroupError::Rank { rank, size })
-        }
+        if rank < size { Ok(()) } else { Err(GroupError::Rank { rank, size }) }
     }
 }
 

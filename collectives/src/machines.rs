@@ -38,9 +38,7 @@ impl Machines {
 
     pub fn ranks_on(&self, machine: usize) -> Vec<usize> {
         let ranks = 0..self.machine_of.len();
-        ranks
-            .filter(|&rank| self.machine_of(rank) == machine)
-            .collect()
+        ranks.filter(|&rank| self.machine_of(rank) == machine).collect()
     }
 
     /// Whether each machine's ranks follow one another.

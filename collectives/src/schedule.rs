@@ -20,11 +20,7 @@ pub(crate) enum Buffer {
 
 impl Buffer {
     pub fn span(self, units: Range<usize>) -> Span {
-        Span {
-            buffer: self,
-            start: units.start as u32,
-            end: units.end as u32,
-        }
+        Span { buffer: self, start: units.start as u32, end: units.end as u32 }
     }
 
     pub fn unit(self, unit: usize) -> Span {
@@ -40,11 +36,7 @@ pub(crate) struct Span {
 }
 
 impl Span {
-    pub const NOTHING: Span = Span {
-        buffer: Buffer::Output,
-        start: 0,
-        end: 0,
-    };
+    pub const NOTHING: Span = Span { buffer: Buffer::Output, start: 0, end: 0 };
 
     pub fn units(self) -> Range<usize> {
         self.start as usize..self.end as usize
@@ -98,10 +90,9 @@ impl Step {
         match self {
             Step::Send { from, .. } => [from, none, none],
             Step::Receive { into, .. } => [none, none, into],
-            Step::Combine {
-                with: from, into, ..
+            Step::Combine { with: from, into, .. } | Step::Copy { from, into } => {
+                [from, none, into]
             }
-            | Step::Copy { from, into } => [from, none, into],
             Step::Reduce { left, right, into } => [left, right, into],
             Step::Wait => [none; 3],
         }
@@ -129,14 +120,7 @@ pub(crate) struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     pub fn new(size: usize, rank: usize, trees: &'a mut Trees) -> Self {
-        Builder {
-            size,
-            rank,
-            scratch_like: Buffer::Input,
-            team: None,
-            steps: Vec::new(),
-            trees,
-        }
+        Builder { size, rank, scratch_like: Buffer::Input, team: None, steps: Vec::new(), trees }
     }
 
     pub fn tree(&mut self, algorithm: Algorithm, root: usize) -> Arc<Tree> {
@@ -169,28 +153,17 @@ impl<'a> Builder<'a> {
     }
 
     pub fn send(&mut self, peer: usize, from: Span) {
-        self.steps.push(Step::Send {
-            peer: self.peer(peer),
-            from,
-        });
+        self.steps.push(Step::Send { peer: self.peer(peer), from });
     }
 
     pub fn receive(&mut self, peer: usize, into: Span) {
-        self.steps.push(Step::Receive {
-            peer: self.peer(peer),
-            into,
-        });
+        self.steps.push(Step::Receive { peer: self.peer(peer), into });
     }
 
     /// The operand of the lower rank goes on the left.
     pub fn combine(&mut self, peer: usize, with: Span, into: Span) {
         let (peer, peer_first) = (self.peer(peer), peer < self.rank);
-        self.steps.push(Step::Combine {
-            peer,
-            with,
-            into,
-            peer_first,
-        });
+        self.steps.push(Step::Combine { peer, with, into, peer_first });
     }
 
     pub fn copy(&mut self, from: Span, into: Span) {
@@ -218,11 +191,6 @@ impl<'a> Builder<'a> {
                 buffer => joins_units[buffer as usize] |= span.units().len() > 1,
             }
         }
-        Schedule {
-            steps: self.steps,
-            scratch_like: self.scratch_like,
-            scratch_units,
-            joins_units,
-        }
+        Schedule { steps: self.steps, scratch_like: self.scratch_like, scratch_units, joins_units }
     }
 }

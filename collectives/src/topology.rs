@@ -64,18 +64,10 @@ pub enum TopologyError {
         "coordinate {coord} is outside dimension {dim}, of length {length}: \
          keep within it, or make it periodic"
     )]
-    Coordinate {
-        dim: usize,
-        coord: isize,
-        length: usize,
-    },
+    Coordinate { dim: usize, coord: isize, length: usize },
     /// A list is not as long as the one that it goes with.
     #[error("{given} {what} were given: give {needed}")]
-    Length {
-        what: &'static str,
-        given: usize,
-        needed: usize,
-    },
+    Length { what: &'static str, given: usize, needed: usize },
     /// A grid has no rank, or more than can be numbered.
     #[error("a grid of {dims:?} cannot be: give lengths from 1 up, with a product under 2^32")]
     Shape { dims: Vec<usize> },
@@ -94,23 +86,11 @@ pub enum TopologyError {
 const MAX_RANKS: usize = u32::MAX as usize;
 
 fn check_rank(rank: usize, size: usize) -> Result<(), TopologyError> {
-    if rank < size {
-        Ok(())
-    } else {
-        Err(TopologyError::Rank { rank, size })
-    }
+    if rank < size { Ok(()) } else { Err(TopologyError::Rank { rank, size }) }
 }
 
 fn check_length(what: &'static str, given: usize, needed: usize) -> Result<(), TopologyError> {
-    if given == needed {
-        Ok(())
-    } else {
-        Err(TopologyError::Length {
-            what,
-            given,
-            needed,
-        })
-    }
+    if given == needed { Ok(()) } else { Err(TopologyError::Length { what, given, needed }) }
 }
 
 /// `None` if it overflows.

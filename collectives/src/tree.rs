@@ -56,10 +56,7 @@ fn binomial(size: usize, position: usize) -> Tree {
     let mut bit = (position + 1).next_power_of_two();
     while position + bit < size {
         let rank = position + bit;
-        children.push(Child {
-            rank,
-            ranks: (size - rank).div_ceil(2 * bit),
-        });
+        children.push(Child { rank, ranks: (size - rank).div_ceil(2 * bit) });
         bit *= 2;
     }
     children.reverse();
@@ -73,10 +70,7 @@ fn k_nomial(size: usize, position: usize, radix: usize) -> Tree {
     let mut weight = 1;
     while weight < size && position.is_multiple_of(weight * radix) {
         let ranks = (1..radix).map(|digit| position + digit * weight);
-        let child = |rank| Child {
-            rank,
-            ranks: weight.min(size - rank),
-        };
+        let child = |rank| Child { rank, ranks: weight.min(size - rank) };
         children.extend(ranks.filter(|&rank| rank < size).map(child));
         weight *= radix;
     }
@@ -86,36 +80,18 @@ fn k_nomial(size: usize, position: usize, radix: usize) -> Tree {
 
 /// Each position divides those below it evenly among its children.
 fn divided(size: usize, position: usize, root_fan_out: usize, fan_out: usize) -> Tree {
-    let (mut parent, mut node) = (
-        None,
-        Child {
-            rank: 0,
-            ranks: size,
-        },
-    );
+    let (mut parent, mut node) = (None, Child { rank: 0, ranks: size });
     loop {
         let below = node.ranks - 1;
-        let count = below.min(if parent.is_none() {
-            root_fan_out
-        } else {
-            fan_out
-        });
+        let count = below.min(if parent.is_none() { root_fan_out } else { fan_out });
         let start = |child: usize| node.rank + 1 + child * below / count;
-        let mut children = (0..count).map(|i| Child {
-            rank: start(i),
-            ranks: start(i + 1) - start(i),
-        });
+        let mut children =
+            (0..count).map(|i| Child { rank: start(i), ranks: start(i + 1) - start(i) });
         if node.rank == position {
-            return Tree {
-                parent,
-                children: children.collect(),
-            };
+            return Tree { parent, children: children.collect() };
         }
         let next = children.find(|child| position < child.rank + child.ranks);
-        (parent, node) = (
-            Some(node.rank),
-            next.expect("the children cover the subtree"),
-        );
+        (parent, node) = (Some(node.rank), next.expect("the children cover the subtree"));
     }
 }
 

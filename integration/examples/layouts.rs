@@ -55,28 +55,16 @@ impl<T: Plain + Default + PartialEq> Case<'_, T> {
             batch(way, 1)?;
             times[way as usize].push(batch(way, trips[0])?);
         }
-        assert!(
-            returned[0] == returned[1],
-            "the two ways differ in {}",
-            self.name
-        );
+        assert!(returned[0] == returned[1], "the two ways differ in {}", self.name);
         let stream = |array| self.datatype.pack(array, self.count);
-        assert!(
-            stream(&returned[0])? == stream(&self.array)?,
-            "wrong data in {}",
-            self.name
-        );
+        assert!(stream(&returned[0])? == stream(&self.array)?, "wrong data in {}", self.name);
 
         let [layout, hand] = times.map(|mut times| {
             times.sort();
             times[BATCHES / 2].as_secs_f64() * 1e6
         });
         if world.rank() == 0 {
-            println!(
-                "{:14}{layout:10.2}{hand:10.2}{:10.2}",
-                self.name,
-                hand / layout
-            );
+            println!("{:14}{layout:10.2}{hand:10.2}{:10.2}", self.name, hand / layout);
         }
         Ok(hand / layout)
     }
@@ -91,11 +79,9 @@ impl<T: Plain + Default + PartialEq> Case<'_, T> {
     ) -> Result<()> {
         let peer = 1 - world.rank();
         let send = |array: &[T], packed: &mut [u8]| match way {
-            Way::Layout => world.send(
-                &View::new(array, &self.datatype).repeat(self.count),
-                peer,
-                0,
-            ),
+            Way::Layout => {
+                world.send(&View::new(array, &self.datatype).repeat(self.count), peer, 0)
+            }
             Way::Hand => {
                 (self.pack)(array, packed);
                 world.send(&*packed, peer, 0)
@@ -130,32 +116,17 @@ fn runs<const RUN: usize>(
 ) -> Result<f64> {
     let len = (datatype.true_lower_bound() + datatype.true_extent()) as usize / 8;
     let pack = |array: &[f64], packed: &mut [u8]| {
-        let mut runs = bytemuck::cast_slice_mut(packed)
-            .as_chunks_mut::<RUN>()
-            .0
-            .iter_mut();
+        let mut runs = bytemuck::cast_slice_mut(packed).as_chunks_mut::<RUN>().0.iter_mut();
         let mut next = || runs.next().expect("room for every run");
-        starts
-            .clone()
-            .for_each(|start| next().copy_from_slice(&array[start..start + RUN]));
+        starts.clone().for_each(|start| next().copy_from_slice(&array[start..start + RUN]));
     };
     let unpack = |packed: &[u8], array: &mut [f64]| {
         let mut runs = bytemuck::cast_slice(packed).as_chunks::<RUN>().0.iter();
         let mut next = || runs.next().expect("every run");
-        starts
-            .clone()
-            .for_each(|start| array[start..start + RUN].copy_from_slice(next()));
+        starts.clone().for_each(|start| array[start..start + RUN].copy_from_slice(next()));
     };
     let array = (0..len).map(|index| index as f64).collect();
-    Case {
-        name,
-        array,
-        datatype,
-        count: 1,
-        pack: &pack,
-        unpack: &unpack,
-    }
-    .run(world)
+    Case { name, array, datatype, count: 1, pack: &pack, unpack: &unpack }.run(world)
 }
 
 fn vector<const COUNT: usize, const RUN: usize, const STRIDE: usize>(
@@ -163,12 +134,7 @@ fn vector<const COUNT: usize, const RUN: usize, const STRIDE: usize>(
     name: &str,
 ) -> Result<f64> {
     let datatype = Datatype::vector(COUNT, RUN, STRIDE as isize, &f64::datatype())?;
-    runs::<RUN>(
-        world,
-        name,
-        datatype,
-        (0..COUNT).map(|block| block * STRIDE),
-    )
+    runs::<RUN>(world, name, datatype, (0..COUNT).map(|block| block * STRIDE))
 }
 
 /// A box of a cube, two cells in from its corner.
@@ -194,12 +160,7 @@ fn atoms(world: &Communicator) -> Result<f64> {
     let chosen = |group: u32| 8 * group + (group.wrapping_mul(2_654_435_761) >> 13) % 8;
     let starts: Vec<isize> = (0..5000).map(|group| 3 * chosen(group) as isize).collect();
     let datatype = Datatype::indexed_block(3, &starts, &f64::datatype())?;
-    runs::<3>(
-        world,
-        "atoms",
-        datatype,
-        starts.iter().map(|&start| start as usize),
-    )
+    runs::<3>(world, "atoms", datatype, starts.iter().map(|&start| start as usize))
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Datatype)]
@@ -237,15 +198,8 @@ fn particles(world: &Communicator) -> Result<f64> {
         kind: id as u8,
     };
     let array = (0..COUNT as i32).map(particle).collect();
-    Case {
-        name: "particles",
-        array,
-        datatype,
-        count: COUNT,
-        pack: &pack,
-        unpack: &unpack,
-    }
-    .run(world)
+    Case { name: "particles", array, datatype, count: COUNT, pack: &pack, unpack: &unpack }
+        .run(world)
 }
 
 fn main() -> Result<ExitCode> {
@@ -256,10 +210,7 @@ fn main() -> Result<ExitCode> {
         return Ok(ExitCode::FAILURE);
     }
     if world.rank() == 0 {
-        println!(
-            "{:14}{:>10}{:>10}{:>10}",
-            "microseconds", "layout", "by hand", "speed-up"
-        );
+        println!("{:14}{:>10}{:>10}{:>10}", "microseconds", "layout", "by hand", "speed-up");
     }
     let speedups = [
         vector::<1024, 1, 1026>(world, "column")?,

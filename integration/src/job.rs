@@ -156,15 +156,13 @@ impl Job {
     pub fn run_c(self, name: &str) -> Outcome {
         let folder = self.scratch.path().to_owned();
         symlink(mpi_library(), folder.join("libmpi_abi.so.1")).expect("the folder is writable");
-        self.env("LD_LIBRARY_PATH", folder)
-            .run_program(Path::new(env!("OUT_DIR")).join(name))
+        self.env("LD_LIBRARY_PATH", folder).run_program(Path::new(env!("OUT_DIR")).join(name))
     }
 
     /// Like [`run`](Self::run), but does not wait.
     pub fn start(self, body: fn(Link)) -> Running {
         let encoded = rank::encode(body, self.link);
-        self.env(rank::BODY, encoded)
-            .start_program(this_executable())
+        self.env(rank::BODY, encoded).start_program(this_executable())
     }
 
     /// Like [`run_script`](Self::run_script), but does not wait.

@@ -44,9 +44,7 @@ extern "C" fn run_body() {
 
 /// In a rank: the value of the job's `index`-th [`arg`](crate::Job::arg).
 pub fn argument<T: FromStr>(index: usize) -> T {
-    let parsed = env::args()
-        .nth(index + 1)
-        .and_then(|text| text.parse().ok());
+    let parsed = env::args().nth(index + 1).and_then(|text| text.parse().ok());
     parsed.unwrap_or_else(|| panic!("argument {index} is missing, or of another type"))
 }
 

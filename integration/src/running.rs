@@ -81,9 +81,7 @@ impl Running {
     /// Waits until stdout holds `part` this many times.
     #[track_caller]
     pub fn wait_for_stdout(&mut self, part: &str, times: usize) {
-        self.wait_until(part, |job| {
-            job.outcome(-1).stdout.matches(part).count() >= times
-        });
+        self.wait_until(part, |job| job.outcome(-1).stdout.matches(part).count() >= times);
     }
 
     /// Waits for the end, and checks the status and that no process is left.
@@ -99,10 +97,7 @@ impl Running {
         let outcome = self.outcome(status.expect("it exited or was killed"));
         if let Some(expected) = self.expectation.status {
             let status = outcome.status;
-            assert!(
-                status == expected,
-                "status {status}, not {expected}\n{outcome}"
-            );
+            assert!(status == expected, "status {status}, not {expected}\n{outcome}");
         }
         if end.signal().is_some() {
             self.wait_until("the job to be removed", |job| job.processes().is_empty());

@@ -64,19 +64,13 @@ impl Deref for Comm {
 
 impl Comm {
     pub(crate) fn new(communicator: Communicator) -> Self {
-        Self {
-            communicator,
-            errhandler: MPI_ERRHANDLER_NULL.bits().into(),
-        }
+        Self { communicator, errhandler: MPI_ERRHANDLER_NULL.bits().into() }
     }
 
     /// A handle for a communicator made from this one, whose error handler it inherits.
     pub(crate) fn child(&self, made: impl Into<Option<Communicator>>) -> Handle<Comm> {
         made.into().map_or(MPI_COMM_NULL, |communicator| {
-            Handle::new(Self {
-                communicator,
-                errhandler: self.errhandler.load(Relaxed).into(),
-            })
+            Handle::new(Self { communicator, errhandler: self.errhandler.load(Relaxed).into() })
         })
     }
 

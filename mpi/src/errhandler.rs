@@ -65,10 +65,7 @@ pub(crate) struct Recipient {
 
 impl Recipient {
     pub(crate) fn of(comm: &Ref<Comm>) -> Self {
-        Self {
-            comm: comm.handle(),
-            handler: comm.errhandler().unwrap_or(MPI_ERRORS_ARE_FATAL),
-        }
+        Self { comm: comm.handle(), handler: comm.errhandler().unwrap_or(MPI_ERRORS_ARE_FATAL) }
     }
 
     /// For errors that belong to no communicator. MPI 4 moved these from `MPI_COMM_WORLD` to
@@ -77,10 +74,7 @@ impl Recipient {
         match (MPI_COMM_SELF.get(), MPI_COMM_WORLD.get()) {
             (Ok(alone), _) if alone.errhandler().is_some() => Self::of(&alone),
             (_, Ok(world)) => Self::of(&world),
-            _ => Self {
-                comm: MPI_COMM_SELF,
-                handler: MPI_ERRORS_ARE_FATAL,
-            },
+            _ => Self { comm: MPI_COMM_SELF, handler: MPI_ERRORS_ARE_FATAL },
         }
     }
 
@@ -116,10 +110,7 @@ pub(crate) fn raise(error: Error, function: &str, comm: Option<Handle<Comm>>) ->
 fn describe(code: c_int) -> Result<String> {
     match describe_class(code) {
         Some((name, meaning)) => Ok(format!("{name}: {meaning}")),
-        None => fail!(
-            MPI_ERR_ARG,
-            "{code} is no error code; pass one that a call returned"
-        ),
+        None => fail!(MPI_ERR_ARG, "{code} is no error code; pass one that a call returned"),
     }
 }
 

@@ -34,11 +34,7 @@ pub(crate) use fail;
 impl Error {
     #[cold]
     pub(crate) fn new(class: c_int, message: impl Display) -> Self {
-        Self(Box::new(Details {
-            class,
-            message: message.to_string(),
-            recipient: None,
-        }))
+        Self(Box::new(Details { class, message: message.to_string(), recipient: None }))
     }
 
     #[cold]

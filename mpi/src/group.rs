@@ -31,11 +31,7 @@ impl Object for Group {
 
     fn predefined(handle: Handle<Self>) -> Result<&'static Self> {
         static EMPTY: LazyLock<Group> = LazyLock::new(|| Group(collectives::Group::empty()));
-        if handle == MPI_GROUP_EMPTY {
-            Ok(&EMPTY)
-        } else {
-            Err(handle.invalid())
-        }
+        if handle == MPI_GROUP_EMPTY { Ok(&EMPTY) } else { Err(handle.invalid()) }
     }
 }
 
@@ -60,11 +56,7 @@ impl From<GroupError> for Error {
 
 /// Programs compare results with `MPI_GROUP_EMPTY`.
 fn handle_of(group: collectives::Group) -> Handle<Group> {
-    if group.is_empty() {
-        MPI_GROUP_EMPTY
-    } else {
-        Handle::new(Group(group))
-    }
+    if group.is_empty() { MPI_GROUP_EMPTY } else { Handle::new(Group(group)) }
 }
 
 pub(crate) fn rank(rank: c_int) -> Result<usize> {
@@ -78,11 +70,7 @@ fn ranks(n: c_int, ranks: Array<c_int>) -> Result<Vec<usize>> {
 fn rank_ranges(n: c_int, ranges: ArrayMut<[c_int; 3]>) -> Result<Vec<RankRange>> {
     let ranges = ranges.slice(n.unsigned(MPI_ERR_ARG, "number of ranges")?)?;
     let range = |[first, last, stride]: [c_int; 3]| {
-        Ok(RankRange {
-            first: rank(first)?,
-            last: rank(last)?,
-            stride: stride.signed(),
-        })
+        Ok(RankRange { first: rank(first)?, last: rank(last)?, stride: stride.signed() })
     };
     ranges.iter().map(|cell| range(cell.get())).collect()
 }
@@ -136,9 +124,7 @@ export!(
         let (from, to) = (group1.get()?, group2.get()?);
         let translate = |member| match member {
             MPI_PROC_NULL => Ok(MPI_PROC_NULL),
-            _ => Ok(from
-                .translate(rank(member)?, &to)?
-                .map_or(MPI_UNDEFINED, narrow)),
+            _ => Ok(from.translate(rank(member)?, &to)?.map_or(MPI_UNDEFINED, narrow)),
         };
         let translated: Vec<_> =
             ranks1.map(n.unsigned(MPI_ERR_ARG, "number of ranks")?, translate)?;
@@ -211,9 +197,7 @@ export!(
         ranges: ArrayMut<[c_int; 3]>,
         newgroup: Out<Handle<Group>>,
     ) -> Result {
-        newgroup.set(handle_of(
-            group.get()?.include_ranges(&rank_ranges(n, ranges)?)?,
-        ));
+        newgroup.set(handle_of(group.get()?.include_ranges(&rank_ranges(n, ranges)?)?));
         Ok(())
     }
 
@@ -223,9 +207,7 @@ export!(
         ranges: ArrayMut<[c_int; 3]>,
         newgroup: Out<Handle<Group>>,
     ) -> Result {
-        newgroup.set(handle_of(
-            group.get()?.exclude_ranges(&rank_ranges(n, ranges)?)?,
-        ));
+        newgroup.set(handle_of(group.get()?.exclude_ranges(&rank_ranges(n, ranges)?)?));
         Ok(())
     }
 

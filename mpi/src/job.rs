@@ -64,9 +64,7 @@ fn flush_c_streams() {
 /// Says why, and ends the job.
 pub(crate) fn abort(status: c_int, reason: &str) -> ! {
     flush_c_streams();
-    let rank = JOB
-        .get()
-        .map(|job| format!("rank {}: ", job.endpoint.rank()));
+    let rank = JOB.get().map(|job| format!("rank {}: ", job.endpoint.rank()));
     let line = format!("ringbell: {}{reason}\n", rank.unwrap_or_default());
     // The job must end even if nobody reads this.
     let _ = io::stderr().write_all(line.as_bytes());
@@ -83,10 +81,7 @@ pub(crate) fn abort(status: c_int, reason: &str) -> ! {
 
 fn start(thread_level: c_int) -> Result {
     if STARTED.swap(true, Relaxed) {
-        return fail!(
-            MPI_ERR_OTHER,
-            "MPI starts only once; ask MPI_Initialized first"
-        );
+        return fail!(MPI_ERR_OTHER, "MPI starts only once; ask MPI_Initialized first");
     }
     flush_c_streams();
     print_line_by_line();
@@ -116,14 +111,10 @@ export!(
         provided: Out<c_int>,
     ) -> Result {
         // Every level is served alike, so the program gets the least that satisfies it.
-        let level = [
-            MPI_THREAD_SINGLE,
-            MPI_THREAD_FUNNELED,
-            MPI_THREAD_SERIALIZED,
-        ]
-        .into_iter()
-        .find(|&level| level >= required)
-        .unwrap_or(MPI_THREAD_MULTIPLE);
+        let level = [MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED, MPI_THREAD_SERIALIZED]
+            .into_iter()
+            .find(|&level| level >= required)
+            .unwrap_or(MPI_THREAD_MULTIPLE);
         provided.set(level);
         start(level)
     }
@@ -136,10 +127,7 @@ export!(
     }
 
     fn MPI_Abort(_comm: Handle<Comm>, errorcode: c_int) -> Result {
-        abort(
-            errorcode,
-            &format!("MPI_Abort was called with code {errorcode}"),
-        )
+        abort(errorcode, &format!("MPI_Abort was called with code {errorcode}"))
     }
 
     fn MPI_Initialized(flag: Out<c_int>) -> Result {

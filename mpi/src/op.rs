@@ -74,10 +74,7 @@ impl Op {
     pub(crate) fn reducer(&self, datatype: Handle<Type>) -> Reducer<'_> {
         match self {
             Self::Builtin(op) => Reducer::Builtin(*op),
-            Self::User(op) => Reducer::User {
-                op,
-                token: datatype.bits(),
-            },
+            Self::User(op) => Reducer::User { op, token: datatype.bits() },
         }
     }
 }
@@ -95,9 +92,7 @@ where
         let datatype = Handle::<Type>::from_bits(token);
         let call = |offset: isize, count: usize| {
             let (left, inout) = (left.wrapping_offset(offset), inout.wrapping_offset(offset));
-            function(left.cast(), inout.cast(), &mut narrow(count), &mut {
-                datatype
-            });
+            function(left.cast(), inout.cast(), &mut narrow(count), &mut { datatype });
         };
         if C::try_from(count).is_ok() {
             return call(0, count);

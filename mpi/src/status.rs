@@ -38,18 +38,12 @@ impl Status {
     };
 
     /// What a receive from `MPI_PROC_NULL` reports.
-    pub(crate) const NO_PROC: Self = Self {
-        source: MPI_PROC_NULL,
-        ..Self::EMPTY
-    };
+    pub(crate) const NO_PROC: Self = Self { source: MPI_PROC_NULL, ..Self::EMPTY };
 
     #[inline]
     pub(crate) fn of(comm: &Comm, status: &transport::Status) -> Self {
         if status.cancelled {
-            return Self {
-                cancelled: 1,
-                ..Self::EMPTY
-            };
+            return Self { cancelled: 1, ..Self::EMPTY };
         }
         Self {
             source: comm.rank_of(status.source).map_or(MPI_UNDEFINED, narrow),
@@ -126,12 +120,9 @@ impl Report<'_> {
     #[cold]
     fn failed(self, comm: &Comm, error: transport::Error) -> Error {
         self.set(|| match error {
-            transport::Error::Truncated {
-                sender,
-                tag,
-                capacity,
-                ..
-            } => Status::of(comm, &transport::Status::new(sender, tag, capacity)),
+            transport::Error::Truncated { sender, tag, capacity, .. } => {
+                Status::of(comm, &transport::Status::new(sender, tag, capacity))
+            }
             _ => Status::EMPTY,
         });
         error.into()
@@ -166,10 +157,7 @@ export_counted!(
             );
         };
         let bytes = bytes.to_ne_bytes();
-        status.set(Status {
-            bytes,
-            ..status.get()
-        });
+        status.set(Status { bytes, ..status.get() });
         Ok(())
     }
 );

@@ -49,26 +49,19 @@ fn main() -> Result<()> {
             break;
         }
     }
-    report(format!(
-        "checksum {:016x}",
-        checksum(&ranks, cells, &block, &field)?
-    ));
+    report(format!("checksum {:016x}", checksum(&ranks, cells, &block, &field)?));
     Ok(())
 }
 
 fn arguments() -> Result<([usize; 3], usize)> {
-    let numbers: Option<Vec<usize>> = std::env::args_os()
-        .skip(1)
-        .map(|word| word.to_str()?.parse().ok())
-        .collect();
+    let numbers: Option<Vec<usize>> =
+        std::env::args_os().skip(1).map(|word| word.to_str()?.parse().ok()).collect();
     let (cells, steps) = match numbers.as_deref() {
         Some([]) => ([30, 25, 20], 50),
         Some(&[x, y, z]) => ([x, y, z], 50),
         Some(&[x, y, z, steps]) => ([x, y, z], steps),
         _ => {
-            return Err(Error::other(
-                "usage: heat [NX NY NZ [STEPS]], all whole numbers",
-            ));
+            return Err(Error::other("usage: heat [NX NY NZ [STEPS]], all whole numbers"));
         }
     };
     if !cells.iter().all(|side| (1..=1 << 20).contains(side)) {
@@ -115,13 +108,7 @@ impl Block {
     fn face(&self, axis: usize, layer: usize) -> Result<Datatype> {
         let (mut sides, mut starts) = (self.sides, [1; 3]);
         (sides[axis], starts[axis]) = (1, layer);
-        Ok(Datatype::subarray(
-            &self.stored_sides(),
-            &sides,
-            &starts,
-            Order::C,
-            &f64::datatype(),
-        )?)
+        Ok(Datatype::subarray(&self.stored_sides(), &sides, &starts, Order::C, &f64::datatype())?)
     }
 
     /// At a wall the neighbour is the null rank, so the ghost cells stay cold.
@@ -146,10 +133,7 @@ impl Block {
         for x in 0..self.sides[0] {
             for y in 0..self.sides[1] {
                 for z in 0..self.sides[2] {
-                    visit(
-                        ((x + 1) * rows + y + 1) * columns + z + 1,
-                        [x0 + x, y0 + y, z0 + z],
-                    );
+                    visit(((x + 1) * rows + y + 1) * columns + z + 1, [x0 + x, y0 + y, z0 + z]);
                 }
             }
         }

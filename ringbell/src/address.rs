@@ -101,11 +101,7 @@ impl Communicator {
     pub(crate) fn envelope(&self, to: Option<usize>, tag: i32) -> Result<Option<Envelope>> {
         check_tag(tag)?;
         let Some(to) = to else { return Ok(None) };
-        Ok(Some(Envelope {
-            context: self.inner().context(),
-            rank: self.job_rank(to)?,
-            tag,
-        }))
+        Ok(Some(Envelope { context: self.inner().context(), rank: self.job_rank(to)?, tag }))
     }
 
     /// `None` for the null rank.
@@ -117,18 +113,12 @@ impl Communicator {
             Senders::One(rank) => Some(self.job_rank(rank)?),
             Senders::All => None,
         };
-        Ok(Some(Pattern {
-            context: self.inner().context(),
-            rank,
-            tag,
-        }))
+        Ok(Some(Pattern { context: self.inner().context(), rank, tag }))
     }
 
     #[inline]
     fn job_rank(&self, rank: usize) -> Result<usize> {
-        self.inner()
-            .job_rank(rank)
-            .ok_or_else(|| no_such_rank(rank, self.size()))
+        self.inner().job_rank(rank).ok_or_else(|| no_such_rank(rank, self.size()))
     }
 }
 

@@ -53,12 +53,7 @@ struct Part {
 impl<T: Plain> Halo<T> {
     /// An empty plan for arrays of `len` items.
     pub fn new(len: usize) -> Halo<T> {
-        Halo {
-            len,
-            sends: Vec::new(),
-            receives: Vec::new(),
-            items: PhantomData,
-        }
+        Halo { len, sends: Vec::new(), receives: Vec::new(), items: PhantomData }
     }
 
     /// Adds a part to send: `layout`, with displacements that count from the item at `origin`.
@@ -69,12 +64,7 @@ impl<T: Plain> Halo<T> {
         to: impl Destination,
         tag: i32,
     ) -> Result<()> {
-        let part = Part {
-            origin,
-            layout: layout.clone(),
-            peer: to.to_rank(),
-            tag,
-        };
+        let part = Part { origin, layout: layout.clone(), peer: to.to_rank(), tag };
         self.refuse_overlap(&part, &self.receives, "received")?;
         self.sends.push(part);
         Ok(())
@@ -88,12 +78,7 @@ impl<T: Plain> Halo<T> {
         from: impl Destination,
         tag: i32,
     ) -> Result<()> {
-        let part = Part {
-            origin,
-            layout: layout.clone(),
-            peer: from.to_rank(),
-            tag,
-        };
+        let part = Part { origin, layout: layout.clone(), peer: from.to_rank(), tag };
         self.refuse_overlap(&part, &self.receives, "received")?;
         self.refuse_overlap(&part, &self.sends, "sent")?;
         if layout.overlaps_itself(1) {
@@ -124,13 +109,7 @@ impl<T: Plain> Halo<T> {
     }
 
     fn locate(&self, part: &Part, array: *mut T) -> Result<RawBuffer> {
-        Ok(RawBuffer::within(
-            array,
-            self.len,
-            part.origin,
-            1,
-            &part.layout,
-        )?)
+        Ok(RawBuffer::within(array, self.len, part.origin, 1, &part.layout)?)
     }
 }
 

@@ -83,9 +83,7 @@ impl<B: Owned> Persistent<B> {
 
     /// Moves the rank's transfers on, and tells whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
-        self.ticket
-            .as_ref()
-            .is_none_or(|ticket| ticket.poll(&self.communicator))
+        self.ticket.as_ref().is_none_or(|ticket| ticket.poll(&self.communicator))
     }
 
     /// As [`Request::cancel`](crate::Request::cancel). After a wait, it can be started again.
@@ -97,10 +95,7 @@ impl<B: Owned> Persistent<B> {
     /// The items of the buffers. It is an error between a start and its wait.
     pub fn buffers(&mut self) -> Result<B::Items<'_>> {
         self.refuse_in_use()?;
-        let buffers = self
-            .buffers
-            .as_mut()
-            .expect("an operation is consumed once");
+        let buffers = self.buffers.as_mut().expect("an operation is consumed once");
         // SAFETY: no start is under way, and none can begin while the items are borrowed.
         Ok(unsafe { buffers.get() }.items())
     }
@@ -108,18 +103,10 @@ impl<B: Owned> Persistent<B> {
     /// Waits for the last start, if need be, and hands the buffers back.
     pub fn into_buffers(mut self) -> Result<B, Failed<B>> {
         let outcome = self.wait();
-        assert!(
-            !self.in_use,
-            "a wait panicked, so the buffers may still be in use"
-        );
+        assert!(!self.in_use, "a wait panicked, so the buffers may still be in use");
         self.holds.clear();
         // SAFETY: no start is under way.
-        let buffers = unsafe {
-            self.buffers
-                .take()
-                .expect("an operation is consumed once")
-                .take()
-        };
+        let buffers = unsafe { self.buffers.take().expect("an operation is consumed once").take() };
         match outcome {
             Ok(_) => Ok(buffers),
             Err(error) => Err(Failed { error, buffers }),
@@ -154,8 +141,6 @@ impl<B: Owned> Drop for Persistent<B> {
 
 impl<B: Owned> fmt::Debug for Persistent<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Persistent")
-            .field("under_way", &self.in_use)
-            .finish_non_exhaustive()
+        f.debug_struct("Persistent").field("under_way", &self.in_use).finish_non_exhaustive()
     }
 }

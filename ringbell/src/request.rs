@@ -36,10 +36,7 @@ impl Communicator {
     pub fn start<B: Owned>(&self, operation: Operation<B>) -> Result<Request<B>, Failed<B>> {
         // SAFETY: the request keeps the buffers parked until the ticket is done, or leaks them.
         let flight = unsafe { operation.start(self) }?;
-        Ok(Request {
-            communicator: self.clone(),
-            flight: Some(flight),
-        })
+        Ok(Request { communicator: self.clone(), flight: Some(flight) })
     }
 }
 
@@ -64,8 +61,7 @@ impl<B: Owned> Request<B> {
     /// Cancels a receive that no message has matched yet, and tells whether it did. If so,
     /// [`wait`](Self::wait) returns at once with [`Status::cancelled`] set.
     pub fn cancel(&self) -> bool {
-        self.ticket()
-            .cancel(&mut self.communicator.endpoint().lock())
+        self.ticket().cancel(&mut self.communicator.endpoint().lock())
     }
 
     /// Waits until one of `requests` is done, and returns its index. `None` if there are none.
@@ -75,19 +71,13 @@ impl<B: Owned> Request<B> {
     pub fn wait_any(requests: &[Request<B>]) -> Option<usize> {
         let endpoint = requests.first()?.communicator.endpoint();
         assert!(
-            requests
-                .iter()
-                .all(|request| ptr::eq(request.communicator.endpoint(), endpoint)),
+            requests.iter().all(|request| ptr::eq(request.communicator.endpoint(), endpoint)),
             "these requests belong to different ranks"
         );
         Some(endpoint.wait_until(|engine| {
             let tickets = || requests.iter().map(Request::ticket);
             let done = tickets().position(|ticket| ticket.is_done(engine));
-            done.or_else(|| {
-                tickets()
-                    .all(|ticket| ticket.is_forsaken(engine))
-                    .then_some(0)
-            })
+            done.or_else(|| tickets().all(|ticket| ticket.is_forsaken(engine)).then_some(0))
         }))
     }
 

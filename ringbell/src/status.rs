@@ -29,10 +29,7 @@ impl Status {
     #[inline]
     pub(crate) fn of_receive(status: transport::Status, communicator: &Communicator) -> Status {
         if status.cancelled {
-            return Status {
-                cancelled: true,
-                ..Status::default()
-            };
+            return Status { cancelled: true, ..Status::default() };
         }
         Status {
             source: communicator.inner().rank_of(status.source),

@@ -81,10 +81,7 @@ pub fn run_within<R: Send + 'static>(
                     "ranks {late:?} had not returned after {limit:?}: they are in a deadlock, or \
                      need a longer limit from `run_within`"
                 );
-                break Failure {
-                    at: Instant::now(),
-                    text,
-                };
+                break Failure { at: Instant::now(), text };
             }
         }
     };
@@ -124,15 +121,10 @@ fn run_rank<R>(
         Ok(Err(error)) => format!("rank {rank} failed: {error}"),
         Err(payload) => format!("rank {rank} panicked: {}", panic_text(&*payload)),
     };
-    Err(Failure {
-        at: scope::abandoned_at().unwrap_or_else(Instant::now),
-        text,
-    })
+    Err(Failure { at: scope::abandoned_at().unwrap_or_else(Instant::now), text })
 }
 
 fn panic_text(payload: &(dyn Any + Send)) -> &str {
     let owned = payload.downcast_ref::<String>().map(String::as_str);
-    owned
-        .or(payload.downcast_ref::<&str>().copied())
-        .unwrap_or("(not a text)")
+    owned.or(payload.downcast_ref::<&str>().copied()).unwrap_or("(not a text)")
 }

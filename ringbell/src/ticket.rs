@@ -18,10 +18,7 @@ impl Ticket {
     /// For a request that has no envelope to report.
     #[inline]
     pub(crate) fn new(request: transport::Request) -> Ticket {
-        Ticket {
-            request,
-            receives: false,
-        }
+        Ticket { request, receives: false }
     }
 
     /// # Safety
@@ -37,9 +34,7 @@ impl Ticket {
             return Ok(Ticket::new(transport::Request::DONE));
         };
         // SAFETY: the caller's promise.
-        Ok(Ticket::new(unsafe {
-            communicator.endpoint().lock().start_send(data, to, mode)
-        }?))
+        Ok(Ticket::new(unsafe { communicator.endpoint().lock().start_send(data, to, mode) }?))
     }
 
     /// # Safety
@@ -55,10 +50,7 @@ impl Ticket {
         };
         // SAFETY: the caller's promise.
         let request = unsafe { communicator.endpoint().lock().start_recv(buffer, from) }?;
-        Ok(Ticket {
-            request,
-            receives: true,
-        })
+        Ok(Ticket { request, receives: true })
     }
 
     /// Whether it was done when it started, and so needs no wait.
@@ -101,11 +93,7 @@ impl Ticket {
             return Ok(Status::default());
         }
         let status = communicator.endpoint().wait(self.request)?;
-        Ok(if self.receives {
-            Status::of_receive(status, communicator)
-        } else {
-            Status::default()
-        })
+        Ok(if self.receives { Status::of_receive(status, communicator) } else { Status::default() })
     }
 
     /// Cancels the operation if it can, or else lets it go on alone. Whatever `owner` returns is

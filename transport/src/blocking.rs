@@ -16,33 +16,14 @@ impl Endpoint {
     pub fn send(&self, data: &[u8], rank: usize, tag: i32) -> Result<()> {
         let buffer = RawBuffer::contiguous(data.as_ptr().cast_mut(), data.len());
         // SAFETY: the slice is borrowed for the whole call.
-        unsafe {
-            self.send_raw(
-                &buffer,
-                Envelope {
-                    context: PLAIN,
-                    rank,
-                    tag,
-                },
-                Mode::Standard,
-            )
-        }
+        unsafe { self.send_raw(&buffer, Envelope { context: PLAIN, rank, tag }, Mode::Standard) }
     }
 
     /// Receives the oldest message from that rank with that tag. `None` stands for any.
     pub fn recv(&self, buffer: &mut [u8], rank: Option<usize>, tag: Option<i32>) -> Result<Status> {
         let buffer = RawBuffer::contiguous(buffer.as_mut_ptr(), buffer.len());
         // SAFETY: the slice is borrowed for the whole call.
-        unsafe {
-            self.recv_raw(
-                &buffer,
-                Pattern {
-                    context: PLAIN,
-                    rank,
-                    tag,
-                },
-            )
-        }
+        unsafe { self.recv_raw(&buffer, Pattern { context: PLAIN, rank, tag }) }
     }
 
     /// # Safety
@@ -52,11 +33,7 @@ impl Endpoint {
     pub unsafe fn send_raw(&self, buffer: &RawBuffer, to: Envelope, mode: Mode) -> Result<()> {
         // SAFETY: passed on to the caller; the request is done when this returns.
         let request = unsafe { self.lock().start_send(buffer, to, mode)? };
-        if request.is_immediate() {
-            Ok(())
-        } else {
-            self.wait(request).map(drop)
-        }
+        if request.is_immediate() { Ok(()) } else { self.wait(request).map(drop) }
     }
 
     /// # Safety
@@ -66,10 +43,7 @@ impl Endpoint {
     pub unsafe fn recv_raw(&self, buffer: &RawBuffer, from: Pattern) -> Result<Status> {
         // SAFETY: passed on to the caller.
         let borrowed = unsafe { Borrowed::new(buffer) };
-        if let Some(status) = self
-            .lock()
-            .receive_directly(borrowed, from, self.patience.looks())
-        {
+        if let Some(status) = self.lock().receive_directly(borrowed, from, self.patience.looks()) {
             return Ok(status);
         }
         // SAFETY: passed on to the caller; the request is done when this returns.

@@ -51,14 +51,9 @@ impl Endpoint {
         };
         let links = Links::new(settings, size).map_err(Error::Start)?;
         let listener = Listener::bind().map_err(cannot_listen)?;
-        launcher
-            .introduce(rank, &listener.contact, &links.settings)
-            .map_err(Error::Start)?;
+        launcher.introduce(rank, &listener.contact, &links.settings).map_err(Error::Start)?;
         let endpoint = Self::new(rank, size, links, listener, Arc::new(launcher))?;
-        make_way_for(
-            endpoint.links.device().map(Arc::as_ref),
-            endpoint.settings().soft_nice,
-        );
+        make_way_for(endpoint.links.device().map(Arc::as_ref), endpoint.settings().soft_nice);
         Ok(endpoint)
     }
 
@@ -70,10 +65,7 @@ impl Endpoint {
             .collect::<std::io::Result<_>>()
             .map_err(cannot_listen)?;
         let launcher = Arc::new(Launcher::None(
-            listeners
-                .iter()
-                .map(|listener| listener.contact.clone())
-                .collect(),
+            listeners.iter().map(|listener| listener.contact.clone()).collect(),
         ));
         let rank = |(rank, listener)| {
             let links = Links::new(settings.clone(), ranks).map_err(Error::Start)?;
@@ -97,18 +89,13 @@ impl Endpoint {
         if let Some(bytes) = settings.type_cache_bytes {
             cache::set_capacity(bytes);
         }
-        let cores = settings
-            .cores
-            .or_else(|| std::thread::available_parallelism().ok().map(usize::from));
+        let cores =
+            settings.cores.or_else(|| std::thread::available_parallelism().ok().map(usize::from));
         let patience = Patience::new(size > cores.unwrap_or(1), links.device().map(Arc::as_ref));
         let control = (size > 1)
             .then(|| Control::start(rank, size, listener, links.clone(), launcher.clone()));
-        let engine = Engine::new(
-            rank,
-            size,
-            links.clone(),
-            control.transpose().map_err(cannot_listen)?,
-        );
+        let engine =
+            Engine::new(rank, size, links.clone(), control.transpose().map_err(cannot_listen)?);
         Ok(Self {
             engine: BiasedLock::new(engine),
             links,
@@ -147,11 +134,7 @@ impl Endpoint {
                 eprintln!("ringbell: rank {} still holds {layout}", self.rank);
             }
         }
-        let told = if first {
-            self.launcher.finalize()
-        } else {
-            Ok(())
-        };
+        let told = if first { self.launcher.finalize() } else { Ok(()) };
         self.wait_until(|engine| engine.has_flushed().then(|| engine.finish()))?;
         told.map_err(Error::Closed)
     }
@@ -220,11 +203,7 @@ impl Endpoint {
             }
             engine = self.lock();
             let turn = AbortOnUnwind;
-            busy = if lull.is_long() {
-                engine.sweep()
-            } else {
-                engine.progress()
-            };
+            busy = if lull.is_long() { engine.sweep() } else { engine.progress() };
             // With a second thread, the awaited message may yet come from this very rank.
             if !busy && lull.is_suspect() && !self.engine.is_shared() {
                 engine.look_for_company();

@@ -49,11 +49,6 @@ impl Status {
     #[doc(hidden)]
     #[inline]
     pub const fn new(source: usize, tag: i32, bytes: usize) -> Self {
-        Self {
-            source,
-            tag,
-            bytes,
-            cancelled: false,
-        }
+        Self { source, tag, bytes, cancelled: false }
     }
 }

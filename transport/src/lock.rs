@@ -135,11 +135,7 @@ impl<T> BiasedLock<T> {
 
     #[inline]
     fn guard<'a>(&'a self, shared: Option<MutexGuard<'a, ()>>) -> Guard<'a, T> {
-        Guard {
-            lock: self,
-            shared: ManuallyDrop::new(shared),
-            access: std::marker::PhantomData,
-        }
+        Guard { lock: self, shared: ManuallyDrop::new(shared), access: std::marker::PhantomData }
     }
 }
 

@@ -128,20 +128,11 @@ impl Settings {
 
     /// The settings on which all ranks of a job must agree.
     pub(crate) fn common(&self) -> String {
-        let Self {
-            link,
-            reproducible,
-            check,
-            algorithm,
-            ranks_per_machine,
-            ..
-        } = self;
+        let Self { link, reproducible, check, algorithm, ranks_per_machine, .. } = self;
         format!(
             "LINK={link:?} REPRODUCIBLE={reproducible} CHECK={check} ALGORITHM={} RANKS_PER_MACHINE={}",
             algorithm.as_deref().unwrap_or_default(),
-            ranks_per_machine
-                .map(|ranks| ranks.to_string())
-                .unwrap_or_default(),
+            ranks_per_machine.map(|ranks| ranks.to_string()).unwrap_or_default(),
         )
     }
 }
@@ -196,27 +187,13 @@ mod tests {
 
     #[test]
     fn values_work_as_people_type_them() {
-        for value in [
-            "65536",
-            "64k",
-            "64K",
-            "64KiB",
-            "64kb",
-            " 64 KiB\r",
-            "0.0625M",
-        ] {
+        for value in ["65536", "64k", "64K", "64KiB", "64kb", " 64 KiB\r", "0.0625M"] {
             let settings = parse("RINGBELL_EAGER_LIMIT", value).unwrap();
             assert_eq!(settings.eager_limit, Some(65536), "{value:?}");
         }
-        assert_eq!(
-            parse("RINGBELL_LINK", " VERBS ").unwrap().link,
-            LinkKind::Verbs
-        );
+        assert_eq!(parse("RINGBELL_LINK", " VERBS ").unwrap().link, LinkKind::Verbs);
         assert_eq!(parse("RINGBELL_LINK", "").unwrap().link, LinkKind::Shm);
-        assert_eq!(
-            parse("RINGBELL_RING_SIZE", "100k").unwrap().ring_size,
-            Some(128 << 10)
-        );
+        assert_eq!(parse("RINGBELL_RING_SIZE", "100k").unwrap().ring_size, Some(128 << 10));
         assert!(parse("RINGBELL_CHECK", "On").unwrap().check);
     }
 

@@ -35,13 +35,7 @@ impl Patience {
             Some(device) if device.is_software() => (20 * LOOKS, 0, YIELD_FOR / 4),
             _ => (LOOKS, SPINS, YIELD_FOR),
         };
-        Self {
-            crowded,
-            remote: device.is_some(),
-            looks,
-            spins,
-            yield_for,
-        }
+        Self { crowded, remote: device.is_some(), looks, spins, yield_for }
     }
 
     /// How often to look at one ring before anything else: for about one round trip.
@@ -78,10 +72,7 @@ impl Lull {
     /// Whether it has gone on for so long that nobody may be left to end it.
     #[inline]
     pub(crate) fn is_suspect(&self) -> bool {
-        self.armed.is_some()
-            && self
-                .since
-                .is_some_and(|since| since.elapsed() > SUSPECT_AFTER)
+        self.armed.is_some() && self.since.is_some_and(|since| since.elapsed() > SUSPECT_AFTER)
     }
 
     /// Passes the time between two turns.
@@ -114,10 +105,7 @@ impl Lull {
 /// A sleep that nothing interrupts makes a wait longer by a small part of it, at most.
 fn sleep_after(waited: Duration, patience: Patience) -> Duration {
     let millis = Duration::from_millis;
-    let longest = if patience.remote {
-        (waited / 32).clamp(millis(1), millis(50))
-    } else {
-        millis(100)
-    };
+    let longest =
+        if patience.remote { (waited / 32).clamp(millis(1), millis(50)) } else { millis(100) };
     (waited / 8).clamp(SHORTEST_SLEEP, longest)
 }

@@ -34,11 +34,7 @@ impl RawBuffer {
     /// One run of bytes.
     #[inline]
     pub fn contiguous(start: *mut u8, bytes: usize) -> RawBuffer {
-        RawBuffer {
-            start,
-            len: bytes,
-            layout: None,
-        }
+        RawBuffer { start, len: bytes, layout: None }
     }
 
     /// `count` copies whose displacement 0 is `base`, which may be null.
@@ -72,11 +68,7 @@ impl RawBuffer {
         }
         let layout = match &entry.plan.shape {
             &Shape::Run(run) if count == 1 || run as isize == entry.extent => None,
-            shape => Some(Repeat {
-                count,
-                stride: entry.extent,
-                inner: shape.clone(),
-            }),
+            shape => Some(Repeat { count, stride: entry.extent, inner: shape.clone() }),
         };
         // With a null base the displacements are addresses, of any objects.
         let start = ptr::with_exposed_provenance_mut(base.wrapping_add_signed(entry.plan.origin));
@@ -124,9 +116,7 @@ impl RawBuffer {
     /// The length of the whole scatter-gather list.
     #[inline]
     pub fn piece_count(&self) -> usize {
-        self.layout
-            .as_ref()
-            .map_or(usize::from(self.len > 0), Repeat::pieces)
+        self.layout.as_ref().map_or(usize::from(self.len > 0), Repeat::pieces)
     }
 
     /// Whether it is one run, or its pieces have `min_piece` bytes on average. If not, packing is

@@ -107,15 +107,8 @@ impl fmt::Display for Statistics {
 impl fmt::Display for Retained {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plural = if self.handles == 1 { "" } else { "s" };
-        let Retained {
-            description,
-            handles,
-            bytes,
-        } = self;
-        write!(
-            formatter,
-            "{description}: {handles} handle{plural}, {bytes} bytes"
-        )
+        let Retained { description, handles, bytes } = self;
+        write!(formatter, "{description}: {handles} handle{plural}, {bytes} bytes")
     }
 }
 

@@ -36,20 +36,13 @@ struct Cursor {
 impl Cursor {
     #[inline(always)]
     fn moved(self, user: isize, packed: usize) -> Cursor {
-        Cursor {
-            user: self.user.wrapping_offset(user),
-            packed: self.packed.wrapping_add(packed),
-        }
+        Cursor { user: self.user.wrapping_offset(user), packed: self.packed.wrapping_add(packed) }
     }
 
     /// The source and the target.
     #[inline(always)]
     fn ends<const PACK: bool>(self) -> (*const u8, *mut u8) {
-        if PACK {
-            (self.user, self.packed)
-        } else {
-            (self.packed, self.user)
-        }
+        if PACK { (self.user, self.packed) } else { (self.packed, self.user) }
     }
 }
 
@@ -64,11 +57,7 @@ struct Steps {
 impl Steps {
     #[inline(always)]
     fn of(repeat: &Repeat) -> Steps {
-        Steps {
-            count: repeat.count,
-            user: repeat.stride,
-            packed: repeat.inner.size(),
-        }
+        Steps { count: repeat.count, user: repeat.stride, packed: repeat.inner.size() }
     }
 
     #[inline(always)]
@@ -221,20 +210,12 @@ impl<const PACK: bool> Walk<'_, PACK> {
                 &Shape::Run(len) => (self.0.strided)(start, steps, len),
                 Shape::Repeat(node) => {
                     for copy in 0..node.form.count {
-                        self.fields(
-                            &node.form.inner,
-                            Steps::of(&node.form).at(start, copy),
-                            steps,
-                        );
+                        self.fields(&node.form.inner, Steps::of(&node.form).at(start, copy), steps);
                     }
                 }
                 Shape::List(node) => {
                     for index in 0..node.form.offsets.len() {
-                        self.fields(
-                            node.form.part(index),
-                            place(&node.form, start, index),
-                            steps,
-                        );
+                        self.fields(node.form.part(index), place(&node.form, start, index), steps);
                     }
                 }
             }
@@ -259,10 +240,7 @@ fn split(
     size: impl Fn(usize) -> usize,
 ) -> ([Cut; 2], Range<usize>) {
     if first == last {
-        return (
-            [(from < to).then_some((first, from..to)), None],
-            first..first,
-        );
+        return ([(from < to).then_some((first, from..to)), None], first..first);
     }
     let head = (from > 0).then(|| (first, from..size(first)));
     let tail = (to > 0).then_some((last, 0..to));

@@ -152,11 +152,7 @@ impl Measures {
                 (value + index, if value > index { value } else { index })
             }
         };
-        Measures {
-            size,
-            alignment,
-            extent: size.next_multiple_of(alignment),
-        }
+        Measures { size, alignment, extent: size.next_multiple_of(alignment) }
     }
 }
 

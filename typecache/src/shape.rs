@@ -117,19 +117,14 @@ impl Shape {
     fn from_list(offsets: Box<[isize]>, parts: Parts) -> Result<Shape, Error> {
         let parts_weight = match &parts {
             Parts::Same(shape) => shape.weight(),
-            Parts::Each { shapes, starts } => shapes.iter().map(Shape::weight).fold(
-                size_of_val(&**shapes) + size_of_val(&**starts),
-                usize::saturating_add,
-            ),
+            Parts::Each { shapes, starts } => shapes
+                .iter()
+                .map(Shape::weight)
+                .fold(size_of_val(&**shapes) + size_of_val(&**starts), usize::saturating_add),
         };
         let index_weight = offsets.len() * size_of::<overlap::Indexed>();
         let weight = parts_weight.saturating_add(size_of_val(&*offsets) + index_weight);
-        let list = List {
-            offsets,
-            parts,
-            by_address: OnceLock::new(),
-            overlaps: OnceLock::new(),
-        };
+        let list = List { offsets, parts, by_address: OnceLock::new(), overlaps: OnceLock::new() };
         let measure = list.measure()?;
         Ok(Shape::List(Node::new(list, measure, weight)))
     }
@@ -142,13 +137,7 @@ impl Repeat {
         let size = total(self.count, inner.size)?;
         let (low, high) = (sum(inner.low, last.min(0))?, sum(inner.high, last.max(0))?);
         difference(high, low)?;
-        Ok(Measure {
-            size,
-            low,
-            high,
-            end: last + inner.end,
-            pieces: self.pieces(),
-        })
+        Ok(Measure { size, low, high, end: last + inner.end, pieces: self.pieces() })
     }
 
     pub fn pieces(&self) -> usize {

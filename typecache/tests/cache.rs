@@ -37,10 +37,7 @@ fn cost(work: impl FnOnce()) -> (usize, isize) {
     let (allocated, freed) = (ALLOCATED.get(), FREED.get());
     work();
     let allocated = ALLOCATED.get() - allocated;
-    (
-        allocated,
-        allocated as isize - (FREED.get() - freed) as isize,
-    )
+    (allocated, allocated as isize - (FREED.get() - freed) as isize)
 }
 
 /// The cache in its first state, but for its counters and permanent entries.
@@ -66,9 +63,7 @@ fn is_cached(build: impl FnOnce() -> Datatype) -> bool {
 
 fn irregular(blocks: usize) -> (Vec<usize>, Vec<isize>) {
     let mut rng = fastrand::Rng::with_seed(1);
-    (0..blocks as isize)
-        .map(|block| (rng.usize(2..5), 8 * block + rng.isize(0..3)))
-        .unzip()
+    (0..blocks as isize).map(|block| (rng.usize(2..5), 8 * block + rng.isize(0..3))).unzip()
 }
 
 #[test]
@@ -84,10 +79,7 @@ fn equal_arguments_give_the_same_entry_without_allocating() {
     drop(first);
     assert_eq!(cost(|| drop(build())), (0, 0));
     let after = cache::statistics();
-    assert_eq!(
-        (after.hits - before.hits, after.misses - before.misses),
-        (6, 0)
-    );
+    assert_eq!((after.hits - before.hits, after.misses - before.misses), (6, 0));
     assert!(column(3) != column(4));
 }
 
@@ -114,20 +106,11 @@ fn equal_bytes_share_one_plan() {
         column(500),
         Datatype::hvector(500, 2, 80, &i32::datatype()).unwrap(),
         Datatype::hindexed_block(8, &places, &u8::datatype()).unwrap(),
-        Datatype::subarray(
-            &[10, 500],
-            &[1, 500],
-            &[9, 0],
-            Order::Fortran,
-            &u64::datatype(),
-        )
-        .unwrap(),
+        Datatype::subarray(&[10, 500], &[1, 500], &[9, 0], Order::Fortran, &u64::datatype())
+            .unwrap(),
     ];
     let after = cache::statistics();
-    assert_eq!(
-        (after.entries - before.entries, after.plans - before.plans),
-        (4, 1)
-    );
+    assert_eq!((after.entries - before.entries, after.plans - before.plans), (4, 1));
 }
 
 #[test]
@@ -180,10 +163,7 @@ fn a_transfer_and_a_parent_outlive_an_eviction() {
     let pending = RawBuffer::new(4096 as *mut u8, 1, &column(300)).unwrap();
     let parent = Datatype::dup(&column(7)).unwrap();
     assert!(!is_cached(|| column(300)));
-    assert_eq!(
-        pending.pieces(0..2400).last().unwrap().address,
-        4096 + 299 * 80
-    );
+    assert_eq!(pending.pieces(0..2400).last().unwrap().address, 4096 + 299 * 80);
     let parts = parent.parts();
     assert!(parts[0].size() == 56 && parts[0] == column(7));
 }
@@ -243,15 +223,10 @@ fn a_list_takes_memory_in_proportion_to_its_blocks() {
         let (lengths, places) = irregular(blocks);
         cost(|| {
             assert!(
-                !Datatype::indexed(&lengths, &places, &f64::datatype())
-                    .unwrap()
-                    .overlaps_itself(1)
+                !Datatype::indexed(&lengths, &places, &f64::datatype()).unwrap().overlaps_itself(1)
             )
         })
     });
-    assert!(
-        long.0 <= 12 * short.0 && long.1 <= 12 * short.1,
-        "{short:?}, {long:?}"
-    );
+    assert!(long.0 <= 12 * short.0 && long.1 <= 12 * short.1, "{short:?}, {long:?}");
     assert!(cache::statistics().released_bytes as isize >= short.1 + long.1 - 1024);
 }

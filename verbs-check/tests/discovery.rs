@@ -72,10 +72,7 @@ fn unasked_we_take_roce_v2_over_ipv4() {
         })
         .expect("no device has an IPv4 address");
     let expected = format!("{device} port {port}, GID {index} (");
-    let choice = Choice {
-        device: Some(device),
-        ..Choice::default()
-    };
+    let choice = Choice { device: Some(device), ..Choice::default() };
     let opened = Device::open(&choice).unwrap().to_string();
     assert!(opened.starts_with(&expected), "{opened}, not {expected}");
 }

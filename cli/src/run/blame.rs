@@ -179,11 +179,7 @@ mod tests {
     fn in_one_turn_the_least_likely_follower_is_blamed() {
         let silent = |exit| left(1, None, Some(exit));
         let mut fates = vec![panicked(1)];
-        for (exit, status) in [
-            (Exit::Code(1), 1),
-            (Exit::Code(7), 7),
-            (Exit::Signal(9), 137),
-        ] {
+        for (exit, status) in [(Exit::Code(1), 1), (Exit::Code(7), 7), (Exit::Signal(9), 137)] {
             fates.push(silent(exit));
             assert_eq!(verdict(&fates), (status, true));
         }

@@ -138,11 +138,7 @@ impl Keeper {
                 None if self.running.is_empty() => break,
                 None => None,
                 Some(verdict) => {
-                    let wait = if verdict.is_settled {
-                        RELAY_DELAY
-                    } else {
-                        PATIENCE
-                    };
+                    let wait = if verdict.is_settled { RELAY_DELAY } else { PATIENCE };
                     let deadline = *failed_at.get_or_insert_with(Instant::now) + wait;
                     if Instant::now() >= deadline {
                         return Err(verdict.failure);
@@ -215,10 +211,7 @@ impl Keeper {
         {
             match order {
                 Order::Notify(signal) => self.signal_ranks(signal),
-                Order::Interrupt {
-                    signal,
-                    from_keyboard,
-                } if self.interruption.is_none() => {
+                Order::Interrupt { signal, from_keyboard } if self.interruption.is_none() => {
                     self.signal_all(signal, from_keyboard.then_some(self.guard_group));
                     self.interruption = Some(blame::interrupted(signal.as_raw()));
                 }

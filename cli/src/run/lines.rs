@@ -20,11 +20,7 @@ impl Source {
     /// How many bytes are due to be passed on.
     fn due(&self) -> usize {
         let is_long = self.whole == 0 && self.pending.len() >= MAX_PENDING;
-        if self.ended || is_long {
-            self.pending.len()
-        } else {
-            self.whole
-        }
+        if self.ended || is_long { self.pending.len() } else { self.whole }
     }
 }
 
@@ -57,8 +53,7 @@ impl Lines {
 
     /// The source that holds the floor, if others wait for it.
     pub(super) fn obstacle(&self) -> Option<usize> {
-        self.floor
-            .filter(|_| self.sources.iter().any(|source| source.due() > 0))
+        self.floor.filter(|_| self.sources.iter().any(|source| source.due() > 0))
     }
 
     pub(super) fn feed(&mut self, index: usize, bytes: &[u8]) {

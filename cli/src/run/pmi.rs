@@ -83,12 +83,7 @@ pub(super) struct Server {
 
 impl Server {
     pub(super) fn new(size: usize) -> Self {
-        Self {
-            size,
-            connections: Vec::new(),
-            store: HashMap::new(),
-            in_barrier: 0,
-        }
+        Self { size, connections: Vec::new(), store: HashMap::new(), in_barrier: 0 }
     }
 
     /// Adds the next rank, and returns its end of the connection.
@@ -155,22 +150,16 @@ impl Server {
         request: &str,
         sender: Option<Pid>,
     ) -> Result<Option<News>, String> {
-        let unknown = || {
-            format!(
-                "the unknown request `{:.80}`",
-                request.escape_debug().to_string()
-            )
-        };
+        let unknown =
+            || format!("the unknown request `{:.80}`", request.escape_debug().to_string());
         let field = |name| field(request, name).ok_or_else(unknown);
         let connection = &mut self.connections[rank];
         let (size, program) = (self.size, connection.programs);
         let reply = match field("cmd")? {
             "init" if connection.joined => {
-                return Err(
-                    "a second init, from a program that started before the first one \
+                return Err("a second init, from a program that started before the first one \
                             finished"
-                        .into(),
-                );
+                    .into());
             }
             "init" if field("pmi_version")? == "1" => {
                 connection.programs += 1;

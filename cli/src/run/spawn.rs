@@ -121,10 +121,8 @@ fn raise_open_files(ranks: u64) -> Result<Rlimit, Failure> {
         );
         return Err(Failure::new(1, message));
     }
-    let with_room_for = |files: u64| Rlimit {
-        current: Some(soft.saturating_add(files).min(hard)),
-        maximum,
-    };
+    let with_room_for =
+        |files: u64| Rlimit { current: Some(soft.saturating_add(files).min(hard)), maximum };
     process::setrlimit(Resource::Nofile, with_room_for(needed))?;
     Ok(with_room_for(RANK_FILES_PER_PEER * ranks + SPARE_FILES))
 }

@@ -28,10 +28,7 @@ pub(super) fn allgather(b: &mut Builder, complete: Option<usize>, shares: Shares
 pub(super) fn alltoall(b: &mut Builder) {
     let (size, scratch) = (b.size, Buffer::Scratch);
     for distance in 0..size {
-        b.copy(
-            Buffer::Input.unit(b.ahead(distance)),
-            scratch.unit(distance),
-        );
+        b.copy(Buffer::Input.unit(b.ahead(distance)), scratch.unit(distance));
     }
     let (leaving, arriving) = (size, size + size / 2);
     for distance in distances(size) {
@@ -49,16 +46,10 @@ pub(super) fn alltoall(b: &mut Builder) {
         b.receive(b.behind(distance), scratch.span(arriving..arriving + count));
         b.wait();
         for (blocks, at) in &moved {
-            b.copy(
-                scratch.span(arriving + at.start..arriving + at.end),
-                *blocks,
-            );
+            b.copy(scratch.span(arriving + at.start..arriving + at.end), *blocks);
         }
     }
     for distance in 0..size {
-        b.copy(
-            scratch.unit(distance),
-            Buffer::Output.unit(b.behind(distance)),
-        );
+        b.copy(scratch.unit(distance), Buffer::Output.unit(b.behind(distance)));
     }
 }

@@ -19,11 +19,7 @@ pub(crate) struct Butterfly {
 impl Butterfly {
     pub fn new(size: usize, root: usize) -> Self {
         let seats = 1 << size.ilog2();
-        Butterfly {
-            seats,
-            pairs: size - seats,
-            root,
-        }
+        Butterfly { seats, pairs: size - seats, root }
     }
 
     pub fn seat(self, rank: usize) -> usize {
@@ -39,11 +35,7 @@ impl Butterfly {
     /// The rank that works for a seat.
     pub fn holder(self, seat: usize) -> usize {
         let ranks = self.ranks(seat..seat + 1);
-        if ranks.contains(&self.root) {
-            self.root
-        } else {
-            ranks.start
-        }
+        if ranks.contains(&self.root) { self.root } else { ranks.start }
     }
 
     pub fn holds_seat(self, rank: usize) -> bool {

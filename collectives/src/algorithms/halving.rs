@@ -47,10 +47,7 @@ pub(super) fn allreduce(b: &mut Builder, vector: Vector) {
         for distance in butterfly.distances().rev() {
             let partner = butterfly.holder(seat ^ distance);
             b.send(partner, vector.home.span(kept(seat, distance, vector)));
-            b.receive(
-                partner,
-                vector.home.span(kept(seat ^ distance, distance, vector)),
-            );
+            b.receive(partner, vector.home.span(kept(seat ^ distance, distance, vector)));
             b.wait();
         }
     }
@@ -69,10 +66,7 @@ pub(super) fn reduce(b: &mut Builder, root: usize, vector: Vector) {
             b.send(partner, vector.home.span(kept(seat, distance, vector)));
             return b.wait();
         }
-        b.receive(
-            partner,
-            vector.home.span(kept(seat ^ distance, distance, vector)),
-        );
+        b.receive(partner, vector.home.span(kept(seat ^ distance, distance, vector)));
         b.wait();
     }
 }
@@ -99,11 +93,7 @@ pub(super) fn reduce_scatter(b: &mut Builder) {
             b.combine(partner, partial.unit(b.rank), result);
             return b.wait();
         }
-        b.combine(
-            partner,
-            partial.span(blocks(seat)),
-            Buffer::Scratch.span(blocks(seat)),
-        );
+        b.combine(partner, partial.span(blocks(seat)), Buffer::Scratch.span(blocks(seat)));
         b.wait();
         partial = Buffer::Scratch;
     }

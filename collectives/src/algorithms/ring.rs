@@ -27,14 +27,7 @@ fn circulate(b: &mut Builder, input: impl Fn(usize) -> Span, partial: impl Fn(us
     }
     for step in 1..b.size {
         let (leaving, arriving) = (b.behind(step), b.behind(step + 1));
-        b.send(
-            b.ahead(1),
-            if step == 1 {
-                input(leaving)
-            } else {
-                partial(leaving)
-            },
-        );
+        b.send(b.ahead(1), if step == 1 { input(leaving) } else { partial(leaving) });
         b.combine(b.behind(1), input(arriving), partial(arriving));
         b.wait();
     }
@@ -43,11 +36,7 @@ fn circulate(b: &mut Builder, input: impl Fn(usize) -> Span, partial: impl Fn(us
 pub(super) fn reduce_scatter(b: &mut Builder) {
     let rank = b.rank;
     let partial = |block| {
-        if block == rank {
-            Buffer::Output.unit(0)
-        } else {
-            Buffer::Scratch.unit(block)
-        }
+        if block == rank { Buffer::Output.unit(0) } else { Buffer::Scratch.unit(block) }
     };
     circulate(b, |block| Buffer::Input.unit(block), partial);
 }
@@ -55,10 +44,6 @@ pub(super) fn reduce_scatter(b: &mut Builder) {
 pub(super) fn allreduce(b: &mut Builder, vector: Vector) {
     let size = b.size;
     let share = |buffer: Buffer, rank: usize| buffer.span(vector.shares(rank..rank + 1, size));
-    circulate(
-        b,
-        |rank| share(vector.input, rank),
-        |rank| share(vector.home, rank),
-    );
+    circulate(b, |rank| share(vector.input, rank), |rank| share(vector.home, rank));
     allgather(b, None, &|ranks| vector.shares(ranks, size));
 }

@@ -27,9 +27,7 @@ pub(super) fn exclusive(b: &mut Builder, algorithm: Algorithm, vector: Vector) {
     }
     b.wait();
     let shifted = Vector { input, ..vector };
-    b.among(&Vec::from_iter(1..b.size), |b| {
-        inclusive(b, algorithm, shifted)
-    });
+    b.among(&Vec::from_iter(1..b.size), |b| inclusive(b, algorithm, shifted));
 }
 
 fn doubling(b: &mut Builder, vector: Vector) {
@@ -52,21 +50,14 @@ fn doubling(b: &mut Builder, vector: Vector) {
 fn pipeline(b: &mut Builder, vector: Vector) {
     let segment = |buffer: Buffer, segment| buffer.span(vector.segment(segment));
     if b.rank == 0 {
-        b.copy(
-            vector.input.span(vector.all()),
-            Buffer::Output.span(vector.all()),
-        );
+        b.copy(vector.input.span(vector.all()), Buffer::Output.span(vector.all()));
     }
     for round in 0..=vector.segments {
         if round > 0 && b.rank + 1 < b.size {
             b.send(b.rank + 1, segment(Buffer::Output, round - 1));
         }
         if round < vector.segments && b.rank > 0 {
-            b.combine(
-                b.rank - 1,
-                segment(vector.input, round),
-                segment(Buffer::Output, round),
-            );
+            b.combine(b.rank - 1, segment(vector.input, round), segment(Buffer::Output, round));
         }
         b.wait();
     }

@@ -61,25 +61,13 @@ fn spread(
 }
 
 pub(super) fn reduce(b: &mut Builder, tree: Algorithm, root: usize, vector: Vector) {
-    let (tree, top) = if vector.ordered {
-        (in_order(tree), 0)
-    } else {
-        (tree, root)
-    };
+    let (tree, top) = if vector.ordered { (in_order(tree), 0) } else { (tree, root) };
     let tree = b.tree(tree, top);
-    let subtotal = if tree.children.is_empty() {
-        vector.input
-    } else {
-        vector.home
-    };
+    let subtotal = if tree.children.is_empty() { vector.input } else { vector.home };
     for segment in (0..vector.segments).map(|segment| vector.segment(segment)) {
         let mut partial = vector.input;
         for child in &tree.children {
-            b.combine(
-                child.rank,
-                partial.span(segment.clone()),
-                vector.home.span(segment.clone()),
-            );
+            b.combine(child.rank, partial.span(segment.clone()), vector.home.span(segment.clone()));
             b.wait();
             partial = vector.home;
         }

@@ -23,10 +23,7 @@ pub(super) fn build(b: &mut Builder, shape: &Shape, vector: Vector, machines: &M
     let leader = local.partition_point(|&rank| rank < leaders[machine]);
 
     let across = Shape { root, ..*shape };
-    let combined = Vector {
-        input: vector.home,
-        ..vector
-    };
+    let combined = Vector { input: vector.home, ..vector };
     let reduce = |b: &mut Builder| tree_vector::reduce(b, LOCAL_TREE, leader, vector);
     let broadcast = |b: &mut Builder| tree_vector::broadcast(b, LOCAL_TREE, leader, vector);
     match shape.operation {
@@ -53,11 +50,7 @@ pub(super) fn build(b: &mut Builder, shape: &Shape, vector: Vector, machines: &M
             let shares =
                 |machines: std::ops::Range<usize>| first(machines.start)..first(machines.end);
             b.among(&leaders, |b| allgather(b, shape.algorithm, None, &shares));
-            let blocks = Vector {
-                units: size,
-                segments: 1,
-                ..vector
-            };
+            let blocks = Vector { units: size, segments: 1, ..vector };
             b.among(&local, |b| tree_vector::broadcast(b, LOCAL_TREE, 0, blocks));
         }
         other => unreachable!("{} has one level", other.name()),

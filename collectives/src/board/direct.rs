@@ -41,18 +41,11 @@ unsafe fn transfer(
     local: *const u8,
 ) -> Result<()> {
     // SAFETY: the caller's promise.
-    let [input, output] = unsafe {
-        turns
-            .post_of(peer, size_of::<[usize; 2]>())
-            .cast::<[usize; 2]>()
-            .read()
-    };
+    let [input, output] =
+        unsafe { turns.post_of(peer, size_of::<[usize; 2]>()).cast::<[usize; 2]>().read() };
     let rank = turns.job_rank(peer);
     for at in part.clone().step_by(MAX_COPY_BYTES) {
-        let (local, len) = (
-            local.wrapping_add(at - part.start),
-            MAX_COPY_BYTES.min(part.end - at),
-        );
+        let (local, len) = (local.wrapping_add(at - part.start), MAX_COPY_BYTES.min(part.end - at));
         let mut engine = endpoint.lock();
         // SAFETY: the caller's promise.
         let copied = unsafe {
@@ -112,18 +105,9 @@ impl Board {
                     transfer(turns, endpoint, Way::Push, peer, to..to + pushed, from)?;
                 }
                 if x.targets.contains(&rank) && x.sources.contains(&peer) {
-                    let (from, to) = (
-                        x.input_offset(rank),
-                        x.output.add(x.output_offset(peer) + pushed),
-                    );
-                    transfer(
-                        turns,
-                        endpoint,
-                        Way::Pull,
-                        peer,
-                        from + pushed..from + x.bytes,
-                        to,
-                    )?;
+                    let (from, to) =
+                        (x.input_offset(rank), x.output.add(x.output_offset(peer) + pushed));
+                    transfer(turns, endpoint, Way::Pull, peer, from + pushed..from + x.bytes, to)?;
                 }
             }
             if x.targets.contains(&rank) {
@@ -164,16 +148,9 @@ impl Board {
                     )?;
                 }
                 self.fold.operands[rank] = x.input.add(from);
-                let result = if x.targets.contains(&rank) {
-                    x.output.add(at)
-                } else {
-                    spare
-                };
+                let result = if x.targets.contains(&rank) { x.output.add(at) } else { spare };
                 self.fold.apply(kernel, result, len, None);
-                for peer in turns
-                    .peers()
-                    .filter(|peer| !x.scatters && x.targets.contains(peer))
-                {
+                for peer in turns.peers().filter(|peer| !x.scatters && x.targets.contains(peer)) {
                     transfer(turns, endpoint, Way::Push, peer, at..at + len, result)?;
                 }
             }

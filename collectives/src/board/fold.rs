@@ -70,10 +70,7 @@ pub(super) unsafe fn copy(
     in_pieces(bytes, |piece, ahead| {
         prefetch(shared, ahead, intent);
         // SAFETY: the caller's promise.
-        unsafe {
-            from.add(piece.start)
-                .copy_to_nonoverlapping(to.add(piece.start), piece.len())
-        };
+        unsafe { from.add(piece.start).copy_to_nonoverlapping(to.add(piece.start), piece.len()) };
     });
 }
 
@@ -92,13 +89,7 @@ impl Fold {
     pub fn new(size: usize, rank: usize) -> Fold {
         let operands = vec![std::ptr::null(); size];
         let merges = Butterfly::new(size, 0).merges().collect();
-        Fold {
-            partial: operands.clone(),
-            operands,
-            rank,
-            merges,
-            spare: Bytes::default(),
-        }
+        Fold { partial: operands.clone(), operands, rank, merges, spare: Bytes::default() }
     }
 
     /// With an `intent`, prefetches the operands of the other ranks.
@@ -116,12 +107,7 @@ impl Fold {
         if let ([left, right], ..=LINE) = (&self.operands[..], bytes) {
             // SAFETY: the caller's promise.
             return unsafe {
-                kernel.apply(
-                    out,
-                    *left,
-                    *right,
-                    (bytes as u32 / kernel.stride() as u32) as usize,
-                )
+                kernel.apply(out, *left, *right, (bytes as u32 / kernel.stride() as u32) as usize)
             };
         }
         let spare = self.spare.reserve(self.operands.len() * PIECE);
@@ -139,11 +125,7 @@ impl Fold {
                 let is_last = merge + 1 == self.merges.len();
                 // SAFETY: the caller's promise; and the spare has a piece for each rank.
                 unsafe {
-                    let into = if is_last {
-                        out.add(piece.start)
-                    } else {
-                        spare.add(left * PIECE)
-                    };
+                    let into = if is_last { out.add(piece.start) } else { spare.add(left * PIECE) };
                     kernel.apply(into, self.partial[left], self.partial[right], count);
                     self.partial[left] = into;
                 }
@@ -165,13 +147,8 @@ mod tests {
 
     #[test]
     fn a_grain_is_whole_elements_for_every_kernel() {
-        let kernels = Op::ALL
-            .iter()
-            .flat_map(|op| Element::ALL.iter().map(|&e| op.packed_kernel(e)));
-        assert!(
-            kernels
-                .flatten()
-                .all(|kernel| GRAIN.is_multiple_of(kernel.stride()))
-        );
+        let kernels =
+            Op::ALL.iter().flat_map(|op| Element::ALL.iter().map(|&e| op.packed_kernel(e)));
+        assert!(kernels.flatten().all(|kernel| GRAIN.is_multiple_of(kernel.stride())));
     }
 }

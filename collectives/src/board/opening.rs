@@ -104,20 +104,16 @@ impl Access {
         if size > MAX_RANKS {
             return Ok(Access::Closed);
         }
-        let hosted = (rank == 0)
-            .then(|| Region::host(endpoint, Turns::region_bytes(size)))
-            .flatten();
+        let hosted =
+            (rank == 0).then(|| Region::host(endpoint, Turns::region_bytes(size))).flatten();
         let handle = tell(hosted.as_ref().map_or([0; 2], |&(_, handle)| handle))?[0];
         let region = hosted.map(|(region, _)| region).or_else(|| {
-            let mapping = (handle != [0; 2])
-                .then(|| endpoint.lock().map(job_ranks[0], handle))?
-                .ok()?;
+            let mapping =
+                (handle != [0; 2]).then(|| endpoint.lock().map(job_ranks[0], handle))?.ok()?;
             Some(Region::new(mapping.as_ptr(), Some(mapping)))
         });
 
-        let start = region
-            .as_ref()
-            .map_or(0, |region| region.start.expose_provenance());
+        let start = region.as_ref().map_or(0, |region| region.start.expose_provenance());
         let starts = tell([start as u64, endpoint.crowded().into()])?;
         let Some(region) = region.filter(|_| starts.iter().all(|&[start, _]| start != 0)) else {
             return Ok(Access::Closed);
@@ -133,9 +129,7 @@ impl Access {
             }
         };
         let reaches_all = (0..size).filter(|&peer| peer != rank).all(reaches);
-        let direct = tell([reaches_all.into(), 0])?
-            .iter()
-            .all(|&[reaches, _]| reaches == 1);
+        let direct = tell([reaches_all.into(), 0])?.iter().all(|&[reaches, _]| reaches == 1);
         let crowded = starts.iter().any(|&[_, crowded]| crowded == 1);
         Ok(Access::Open(Box::new(Board {
             turns: Turns::new(region, job_ranks, rank, crowded),

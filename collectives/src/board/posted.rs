@@ -23,11 +23,7 @@ impl Board {
         let size = self.turns.size();
         let blocks = if x.scatters { size - 1 } else { 1 };
         let fits = x.bytes * blocks <= POST_BYTES;
-        let chunk = if fits {
-            x.bytes
-        } else {
-            POST_BYTES / blocks / GRAIN * GRAIN
-        };
+        let chunk = if fits { x.bytes } else { POST_BYTES / blocks / GRAIN * GRAIN };
         let shares_work = size > 2 && !x.scatters && x.bytes * size > SOLO_FOLD_BYTES;
         let mut at = 0;
         loop {
@@ -50,11 +46,7 @@ impl Board {
 
     #[inline]
     fn reading(&self) -> Intent {
-        if self.turns.is_pair() {
-            Intent::Write
-        } else {
-            Intent::Read
-        }
+        if self.turns.is_pair() { Intent::Write } else { Intent::Read }
     }
 
     /// One turn, in which each source posts this part of its `blocks` for the others.
@@ -82,15 +74,8 @@ impl Board {
                 self.turns.prefetch_posts();
             }
             let mine = |board: &Board, source: usize| {
-                let block = if x.scatters {
-                    rank - usize::from(rank > source)
-                } else {
-                    0
-                };
-                board
-                    .turns
-                    .post_of(source, blocks * len)
-                    .wrapping_add(block * len)
+                let block = if x.scatters { rank - usize::from(rank > source) } else { 0 };
+                board.turns.post_of(source, blocks * len).wrapping_add(block * len)
             };
             if let Some(kernel) = x.kernel {
                 for source in self.turns.peers() {
@@ -100,12 +85,7 @@ impl Board {
                 self.turns.wait_for_all(endpoint)?;
                 // SAFETY: every peer has posted this much, and leaves it until this rank has finished.
                 unsafe {
-                    self.fold.apply(
-                        kernel,
-                        x.output.wrapping_add(part.start),
-                        len,
-                        Some(reading),
-                    )
+                    self.fold.apply(kernel, x.output.wrapping_add(part.start), len, Some(reading))
                 };
             } else {
                 // SAFETY: the caller's promise.
@@ -136,17 +116,11 @@ impl Board {
     ) -> Result<()> {
         let (size, rank, len) = (self.turns.size(), self.turns.rank(), part.len());
         let share = |rank| share(len, rank..rank + 1, size);
-        let (input, output, own) = (
-            x.input.wrapping_add(part.start),
-            x.output.wrapping_add(part.start),
-            share(rank),
-        );
+        let (input, output, own) =
+            (x.input.wrapping_add(part.start), x.output.wrapping_add(part.start), share(rank));
         let is_target = x.targets.contains(&rank);
-        let result = if is_target {
-            output.wrapping_add(own.start)
-        } else {
-            self.spare.reserve(own.len())
-        };
+        let result =
+            if is_target { output.wrapping_add(own.start) } else { self.spare.reserve(own.len()) };
 
         // SAFETY: all stays within this part of the buffers, and within posts that have been seen.
         unsafe {
@@ -161,8 +135,7 @@ impl Board {
             }
             self.fold.operands[rank] = input.add(own.start);
             self.turns.wait_for_all(endpoint)?;
-            self.fold
-                .apply(kernel, result, own.len(), Some(Intent::Read));
+            self.fold.apply(kernel, result, own.len(), Some(Intent::Read));
             self.turns.finish(endpoint);
 
             if x.targets != (rank..rank + 1) {
@@ -171,18 +144,10 @@ impl Board {
                 })?;
             }
             for source in self.turns.peers().filter(|_| is_target) {
-                let (share, from) = (
-                    share(source),
-                    self.turns.post_of(source, share(source).len()),
-                );
+                let (share, from) =
+                    (share(source), self.turns.post_of(source, share(source).len()));
                 self.turns.wait_for(endpoint, source)?;
-                copy(
-                    from,
-                    output.add(share.start),
-                    share.len(),
-                    from,
-                    Intent::Read,
-                );
+                copy(from, output.add(share.start), share.len(), from, Intent::Read);
             }
         }
         self.turns.finish(endpoint);

@@ -106,9 +106,7 @@ impl Turns {
 
     #[inline]
     fn slot_start(&self, rank: usize) -> *mut u8 {
-        self.region
-            .start()
-            .wrapping_add((self.size() + 1) * LINE_PAIR + self.slot(rank) * SLOT)
+        self.region.start().wrapping_add((self.size() + 1) * LINE_PAIR + self.slot(rank) * SLOT)
     }
 
     #[inline]
@@ -134,11 +132,7 @@ impl Turns {
     #[inline]
     pub fn post_of(&self, rank: usize, bytes: usize) -> *mut u8 {
         let is_short = size_of::<Header>() + bytes <= LINE;
-        self.slot_start(rank).wrapping_add(if is_short {
-            size_of::<Header>()
-        } else {
-            LINE_PAIR
-        })
+        self.slot_start(rank).wrapping_add(if is_short { size_of::<Header>() } else { LINE_PAIR })
     }
 
     #[inline]
@@ -203,8 +197,7 @@ impl Turns {
 
     #[inline(always)]
     pub fn wait_for_all(&mut self, endpoint: &Endpoint) -> Result<()> {
-        self.peers()
-            .try_for_each(|peer| self.wait_for(endpoint, peer))?;
+        self.peers().try_for_each(|peer| self.wait_for(endpoint, peer))?;
         self.heard_from_all();
         Ok(())
     }

@@ -14,10 +14,7 @@ fn lower_bound(operation: Operation, size: usize) -> Cost {
         _ => others,
     };
     let sources = if operation == Exscan { size - 1 } else { size };
-    Cost {
-        steps: sources.next_power_of_two().ilog2().max(1) as usize,
-        bytes,
-    }
+    Cost { steps: sources.next_power_of_two().ilog2().max(1) as usize, bytes }
 }
 
 /// A row of the table, as far as its first `columns` sizes.
@@ -37,21 +34,13 @@ fn table(columns: usize) -> Vec<String> {
             continue;
         }
         let name = operation.name();
-        rows.push(row(
-            &format!("**{name}**"),
-            "**lower bound**",
-            columns,
-            |size| lower_bound(operation, size),
-        ));
+        rows.push(row(&format!("**{name}**"), "**lower bound**", columns, |size| {
+            lower_bound(operation, size)
+        }));
         for algorithm in algorithms(operation) {
             rows.push(row(name, &algorithm.to_string(), columns, |size| {
                 let shape = plain_shape(operation, algorithm);
-                let cost = Case {
-                    shape,
-                    size,
-                    machines: &Machines::default(),
-                }
-                .prove();
+                let cost = Case { shape, size, machines: &Machines::default() }.prove();
                 let bound = lower_bound(operation, size);
                 assert!(
                     cost.steps >= bound.steps && cost.bytes >= bound.bytes - 1e-9,
@@ -67,22 +56,11 @@ fn table(columns: usize) -> Vec<String> {
 fn check_manual(columns: usize) {
     let manual = std::fs::read_to_string(MANUAL).unwrap();
     let table = table(columns);
-    let from_first_row = manual
-        .lines()
-        .skip_while(|line| !line.starts_with("| **barrier**"));
-    let written: Vec<_> = from_first_row
-        .take_while(|line| line.starts_with('|'))
-        .collect();
+    let from_first_row = manual.lines().skip_while(|line| !line.starts_with("| **barrier**"));
+    let written: Vec<_> = from_first_row.take_while(|line| line.starts_with('|')).collect();
     let is_true = written.len() == table.len()
-        && written
-            .iter()
-            .zip(&table)
-            .all(|(line, row)| line.starts_with(row));
-    assert!(
-        is_true,
-        "the table in docs/collectives.md should begin:\n{}",
-        table.join("\n")
-    );
+        && written.iter().zip(&table).all(|(line, row)| line.starts_with(row));
+    assert!(is_true, "the table in docs/collectives.md should begin:\n{}", table.join("\n"));
 }
 
 #[test]

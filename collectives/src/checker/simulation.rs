@@ -20,10 +20,7 @@ pub(super) struct Value {
 
 impl Value {
     pub fn of(rank: usize, unit: usize) -> Value {
-        Value {
-            term: rank as u32,
-            unit: unit as u32,
-        }
+        Value { term: rank as u32, unit: unit as u32 }
     }
 }
 
@@ -101,22 +98,14 @@ impl<'a> Simulation<'a> {
             }
         };
         let ranks = (0..case.size).map(rank).collect();
-        let mut simulation = Simulation {
-            case,
-            ranks,
-            nodes: Vec::new(),
-            runnable: (0..case.size).collect(),
-        };
+        let mut simulation =
+            Simulation { case, ranks, nodes: Vec::new(), runnable: (0..case.size).collect() };
         while let Some(rank) = simulation.runnable.pop() {
             simulation
                 .resume(rank, schedule)
                 .map_err(|fault| format!("at rank {rank}, {fault}"))?;
         }
-        match simulation
-            .ranks
-            .iter()
-            .position(|rank| !rank.transfers.is_empty())
-        {
+        match simulation.ranks.iter().position(|rank| !rank.transfers.is_empty()) {
             Some(rank) => Err(format!("rank {rank} waits for ever")),
             None => Ok(simulation),
         }
@@ -129,8 +118,7 @@ impl<'a> Simulation<'a> {
                 if rank.open > 0 {
                     return Ok(());
                 }
-                rank.transfers
-                    .sort_unstable_by_key(|transfer| transfer.ready);
+                rank.transfers.sort_unstable_by_key(|transfer| transfer.ready);
                 let mut free = [rank.clock; 2];
                 for transfer in rank.transfers.drain(..) {
                     let free = &mut free[usize::from(transfer.sends())];
@@ -141,12 +129,7 @@ impl<'a> Simulation<'a> {
                 before.clone_from(now);
             }
             if rank.window.len() == 0 && rank.loaded < rank.total {
-                let Schedule {
-                    mut steps,
-                    scratch_units,
-                    scratch_like,
-                    ..
-                } = schedule(index);
+                let Schedule { mut steps, scratch_units, scratch_like, .. } = schedule(index);
                 rank.total = steps.len();
                 if rank.total > WINDOW {
                     steps = steps[rank.loaded..rank.total.min(rank.loaded + WINDOW)].to_vec();
@@ -159,9 +142,9 @@ impl<'a> Simulation<'a> {
             match rank.window.next() {
                 None => return Ok(()),
                 Some(Step::Wait) => rank.waiting = true,
-                Some(step) => self
-                    .take_step(index, step)
-                    .map_err(|fault| format!("{step:?} {fault}"))?,
+                Some(step) => {
+                    self.take_step(index, step).map_err(|fault| format!("{step:?} {fault}"))?
+                }
             }
         }
     }
@@ -171,10 +154,7 @@ impl<'a> Simulation<'a> {
         let half_aliased = |span| span != into && overlap(span, into);
         if half_aliased(first)
             || half_aliased(second)
-            || self.ranks[rank]
-                .transfers
-                .iter()
-                .any(|t| race(t.step, step))
+            || self.ranks[rank].transfers.iter().any(|t| race(t.step, step))
         {
             return Err("races with another".into());
         }
@@ -193,28 +173,17 @@ impl<'a> Simulation<'a> {
     }
 
     fn post(&mut self, rank: usize, step: Step) -> Verdict<()> {
-        let (peer, sends) = (
-            step.peer().expect("a transfer"),
-            matches!(step, Step::Send { .. }),
-        );
+        let (peer, sends) = (step.peer().expect("a transfer"), matches!(step, Step::Send { .. }));
         let own = &mut self.ranks[rank];
         let ready = own.clock + own.transfers.iter().filter(|t| t.sends() == sends).count();
         let pairs =
             |t: &&mut Transfer| !t.done && t.sends() != sends && t.step.peer() == Some(rank);
-        let other = self.ranks[peer]
-            .transfers
-            .iter_mut()
-            .find(pairs)
-            .map(|other| {
-                (other.done, other.ready) = (true, other.ready.max(ready));
-                (other.step, other.ready)
-            });
-        let ready = other.map_or(ready, |(_, ready)| ready);
-        self.ranks[rank].transfers.push(Transfer {
-            step,
-            ready,
-            done: other.is_some(),
+        let other = self.ranks[peer].transfers.iter_mut().find(pairs).map(|other| {
+            (other.done, other.ready) = (true, other.ready.max(ready));
+            (other.step, other.ready)
         });
+        let ready = other.map_or(ready, |(_, ready)| ready);
+        self.ranks[rank].transfers.push(Transfer { step, ready, done: other.is_some() });
         let Some((other, _)) = other else {
             self.ranks[rank].open += 1;
             return Ok(());
@@ -224,11 +193,8 @@ impl<'a> Simulation<'a> {
             self.runnable.push(peer);
         }
 
-        let (sender, send, receiver, receive) = if sends {
-            (rank, step, peer, other)
-        } else {
-            (peer, other, rank, step)
-        };
+        let (sender, send, receiver, receive) =
+            if sends { (rank, step, peer, other) } else { (peer, other, rank, step) };
         let sent = (sender, send.spans()[0]);
         for (way, end) in [receiver, sender].into_iter().enumerate() {
             self.ranks[end].moved[way] += sent.1.units().len();
@@ -237,12 +203,9 @@ impl<'a> Simulation<'a> {
             self.ranks[receiver].heard[1][word] |= self.ranks[sender].heard[0][word];
         }
         match receive {
-            Step::Combine {
-                with,
-                into,
-                peer_first: true,
-                ..
-            } => self.deliver(receiver, into, sent, Some((receiver, with))),
+            Step::Combine { with, into, peer_first: true, .. } => {
+                self.deliver(receiver, into, sent, Some((receiver, with)))
+            }
             Step::Combine { with, into, .. } => {
                 self.deliver(receiver, into, (receiver, with), Some(sent))
             }
@@ -258,11 +221,7 @@ impl<'a> Simulation<'a> {
         left: (usize, Span),
         right: Option<(usize, Span)>,
     ) -> Verdict<()> {
-        if [left]
-            .iter()
-            .chain(&right)
-            .any(|(_, span)| span.units().len() != into.units().len())
-        {
+        if [left].iter().chain(&right).any(|(_, span)| span.units().len() != into.units().len()) {
             return Err("meets a span of another length".into());
         }
         let like = match into.buffer {
@@ -289,10 +248,7 @@ impl<'a> Simulation<'a> {
 
     fn read(&self, (rank, span): (usize, Span), index: usize) -> Verdict<Value> {
         let value = self.ranks[rank].buffers[span.buffer as usize].get(span.units().start + index);
-        value
-            .copied()
-            .flatten()
-            .ok_or_else(|| "reads what was never written".into())
+        value.copied().flatten().ok_or_else(|| "reads what was never written".into())
     }
 
     fn combine(&mut self, left: Value, right: Value) -> Verdict<Value> {
@@ -302,10 +258,7 @@ impl<'a> Simulation<'a> {
         if self.nodes.last() != Some(&[left.term, right.term]) {
             self.nodes.push([left.term, right.term]);
         }
-        Ok(Value {
-            term: (self.ranks.len() + self.nodes.len() - 1) as u32,
-            ..left
-        })
+        Ok(Value { term: (self.ranks.len() + self.nodes.len() - 1) as u32, ..left })
     }
 
     pub fn output(&self, rank: usize) -> &[Option<Value>] {
@@ -325,9 +278,7 @@ impl<'a> Simulation<'a> {
     }
 
     pub fn has_heard_from_all(&self, rank: usize) -> bool {
-        let heard = self.ranks[rank].heard[0]
-            .iter()
-            .map(|word| word.count_ones());
+        let heard = self.ranks[rank].heard[0].iter().map(|word| word.count_ones());
         heard.sum::<u32>() as usize == self.ranks.len()
     }
 

@@ -4,27 +4,17 @@ use super::*;
 use crate::schedule::Step;
 
 fn has_root(operation: Operation) -> bool {
-    matches!(
-        operation,
-        Broadcast | Reduce | Gather | Gatherv | Scatter | Scatterv
-    )
+    matches!(operation, Broadcast | Reduce | Gather | Gatherv | Scatter | Scatterv)
 }
 
 /// The forms of an algorithm: in place or not, in order or not, whole or in segments.
 fn forms(shape: Shape, machines: &Machines) -> Vec<Shape> {
-    let Shape {
-        operation,
-        algorithm,
-        two_level,
-        ..
-    } = shape;
+    let Shape { operation, algorithm, two_level, .. } = shape;
     let commutes = algorithm == Algorithm::Ring
         || (operation, algorithm) == (ReduceScatter, Algorithm::RecursiveHalving);
     let may_order = operation.reduces() && !commutes && (machines.are_runs() || !two_level);
-    let may_be_in_place = !matches!(
-        operation,
-        Barrier | Broadcast | ReduceScatter | Alltoall | Alltoallv
-    );
+    let may_be_in_place =
+        !matches!(operation, Barrier | Broadcast | ReduceScatter | Alltoall | Alltoallv);
     let may_segment = matches!(operation, Broadcast | Reduce | Allreduce | Scan | Exscan)
         && (algorithm.is_tree() || two_level);
     let form = |bits: u8| Shape {
@@ -34,10 +24,7 @@ fn forms(shape: Shape, machines: &Machines) -> Vec<Shape> {
         ..shape
     };
     let allowed = u8::from(may_be_in_place) | u8::from(may_order) << 1 | u8::from(may_segment) << 2;
-    (0..8)
-        .filter(|bits| bits & !allowed == 0)
-        .map(form)
-        .collect()
+    (0..8).filter(|bits| bits & !allowed == 0).map(form).collect()
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,14 +47,8 @@ fn prove_all(size: usize, roots: &[usize], machines: &Machines, which: Forms) {
         }
         for algorithm in algorithms(operation) {
             for &root in if has_root(operation) { roots } else { &[0] } {
-                let mut forms = forms(
-                    Shape {
-                        root,
-                        two_level,
-                        ..plain_shape(operation, algorithm)
-                    },
-                    machines,
-                );
+                let mut forms =
+                    forms(Shape { root, two_level, ..plain_shape(operation, algorithm) }, machines);
                 if which == Forms::InTurn && has_root(operation) {
                     forms = vec![forms[(size + root) % forms.len()]];
                 }
@@ -75,12 +56,7 @@ fn prove_all(size: usize, roots: &[usize], machines: &Machines, which: Forms) {
                     forms.drain(..forms.len() - 1);
                 }
                 for shape in forms {
-                    Case {
-                        shape,
-                        size,
-                        machines,
-                    }
-                    .prove();
+                    Case { shape, size, machines }.prove();
                 }
             }
         }
@@ -128,10 +104,7 @@ fn every_form_holds_at_every_root_up_to_65_ranks() {
 #[ignore = "long: cargo test -p ringbell-collectives --release -- --ignored"]
 fn every_algorithm_holds_on_thousands_of_ranks() {
     for size in [1000, 4096] {
-        for machines in [
-            Machines::default(),
-            Machines::new((0..size).map(|rank| rank / 48)),
-        ] {
+        for machines in [Machines::default(), Machines::new((0..size).map(|rank| rank / 48))] {
             prove_all(size, &[777], &machines, Forms::Fullest);
         }
     }
@@ -139,11 +112,7 @@ fn every_algorithm_holds_on_thousands_of_ranks() {
 
 /// The checker's objection to a collective on 4 ranks, each of whose schedules is tampered with.
 fn objection(shape: Shape, tamper: impl Fn(usize, &mut Vec<Step>)) -> String {
-    let case = Case {
-        shape,
-        size: 4,
-        machines: &Machines::default(),
-    };
+    let case = Case { shape, size: 4, machines: &Machines::default() };
     let verdict = case.judge(&mut |rank| {
         let mut schedule = case.schedule(rank, &mut Trees::default());
         tamper(rank, &mut schedule.steps);
@@ -165,10 +134,7 @@ fn the_checker_finds_deadlocks_and_races() {
 
 #[test]
 fn the_checker_finds_contributions_lost_doubled_or_out_of_order() {
-    let doubling = Shape {
-        ordered: true,
-        ..plain_shape(Allreduce, Algorithm::RecursiveDoubling)
-    };
+    let doubling = Shape { ordered: true, ..plain_shape(Allreduce, Algorithm::RecursiveDoubling) };
     let swap_operands_of = |culprit| {
         move |rank, steps: &mut Vec<Step>| {
             if let Step::Combine { peer_first, .. } = &mut steps[4] {
@@ -181,21 +147,9 @@ fn the_checker_finds_contributions_lost_doubled_or_out_of_order() {
 
     let reduce = plain_shape(Reduce, Algorithm::Linear);
     let (input, output) = (Buffer::Input.unit(0), Buffer::Output.unit(0));
-    let doubled = Step::Reduce {
-        left: output,
-        right: input,
-        into: output,
-    };
-    for last in [
-        doubled,
-        Step::Copy {
-            from: input,
-            into: output,
-        },
-    ] {
-        let fault = objection(reduce, |rank, steps| {
-            steps.extend((rank == 0).then_some(last))
-        });
+    let doubled = Step::Reduce { left: output, right: input, into: output };
+    for last in [doubled, Step::Copy { from: input, into: output }] {
+        let fault = objection(reduce, |rank, steps| steps.extend((rank == 0).then_some(last)));
         assert!(fault.contains("does not count each rank once"), "{fault}");
     }
 }

@@ -59,13 +59,7 @@ impl State {
             persistent_calls: 0,
             fixed_tag: None,
         };
-        State {
-            board: Access::Wanted(0),
-            run: Run::default(),
-            planner,
-            pool: None,
-            window: 0,
-        }
+        State { board: Access::Wanted(0), run: Run::default(), planner, pool: None, window: 0 }
     }
 
     /// Has all calls go as messages with this context and tag.
@@ -86,12 +80,8 @@ impl Planner {
     #[inline]
     fn chooser(&mut self, inner: &Inner) -> Chooser<'_> {
         if self.machines.count() == 0 {
-            self.machines = Machines::new(
-                inner
-                    .group
-                    .job_ranks()
-                    .map(|rank| inner.endpoint.machine_of(rank)),
-            );
+            self.machines =
+                Machines::new(inner.group.job_ranks().map(|rank| inner.endpoint.machine_of(rank)));
         }
         Chooser {
             size: inner.seat.size,
@@ -104,12 +94,7 @@ impl Planner {
     fn route<'a>(&mut self, inner: &'a Inner) -> Route<'a> {
         self.calls = (self.calls + 1) % TAGS;
         let tag = self.fixed_tag.unwrap_or(self.calls as i32);
-        Route {
-            group: &inner.group,
-            rank: inner.seat.rank,
-            context: self.context,
-            tag,
-        }
+        Route { group: &inner.group, rank: inner.seat.rank, context: self.context, tag }
     }
 
     fn load(&mut self, inner: &Inner, run: &mut Run, summary: &Summary, named: Algorithm) {
@@ -153,9 +138,8 @@ impl Planner {
     #[cold]
     fn tell(&mut self, inner: &Inner, words: [u64; 2]) -> Result<Vec<[u64; 2]>> {
         let (mut all, mut run) = (vec![words; inner.seat.size], Run::default());
-        let summary = run
-            .binding
-            .bind(&sharing(&mut all, &Datatype::of(Element::Byte)), inner.seat)?;
+        let summary =
+            run.binding.bind(&sharing(&mut all, &Datatype::of(Element::Byte)), inner.seat)?;
         // SAFETY: there is a block for each rank.
         unsafe { self.run(inner, &mut run, &summary, Algorithm::Tuned)? };
         Ok(all)
@@ -175,9 +159,7 @@ impl Planner {
         // SAFETY: the caller lends the buffers until this returns.
         unsafe {
             run.begin();
-            inner
-                .endpoint
-                .wait_until(|engine| run.advance(engine, route))
+            inner.endpoint.wait_until(|engine| run.advance(engine, route))
         }
     }
 }
@@ -207,12 +189,7 @@ impl Inner {
 
     #[inline]
     unsafe fn run(&self, state: &mut State, call: &Call, algorithm: Algorithm) -> Result<()> {
-        let State {
-            board,
-            run,
-            planner,
-            ..
-        } = state;
+        let State { board, run, planner, .. } = state;
         let summary = run.binding.bind(call, self.seat)?;
         let chooser = planner.chooser(self);
         let named = chooser.named(&summary, algorithm, true)?;
@@ -224,8 +201,7 @@ impl Inner {
             let mut agreement = planner.agreement(self, call, named, true)?;
             let route = planner.route(self);
             agreement.begin();
-            self.endpoint
-                .wait_until(|engine| agreement.advance(engine, route))?;
+            self.endpoint.wait_until(|engine| agreement.advance(engine, route))?;
         }
         if shares_memory && board.is_due(insists) {
             *board = Access::Closed;
@@ -268,15 +244,8 @@ impl Inner {
 
 /// An allgather in place, of one value from each rank.
 fn sharing<'a, T: Pod>(all: &mut [T], datatype: &'a Datatype) -> Call<'a> {
-    let first = Data {
-        base: all.as_mut_ptr().cast(),
-        count: size_of::<T>(),
-        datatype,
-    };
-    Call::Allgather {
-        send: None,
-        recv: Blocks::Even(first),
-    }
+    let first = Data { base: all.as_mut_ptr().cast(), count: size_of::<T>(), datatype };
+    Call::Allgather { send: None, recv: Blocks::Even(first) }
 }
 
 impl Communicator {
@@ -290,12 +259,7 @@ impl Communicator {
     pub(super) fn share<T: Pod>(&self, own: T) -> Result<Vec<T>> {
         let mut all = vec![own; self.size()];
         // SAFETY: there is a block for each rank, and any bytes are a valid `T`.
-        unsafe {
-            self.run(
-                &sharing(&mut all, &Datatype::of(Element::Byte)),
-                Algorithm::Tuned,
-            )?
-        };
+        unsafe { self.run(&sharing(&mut all, &Datatype::of(Element::Byte)), Algorithm::Tuned)? };
         Ok(all)
     }
 

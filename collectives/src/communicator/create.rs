@@ -57,11 +57,7 @@ impl Communicator {
         wish: Wish,
     ) -> Result<(Context, Vec<Wish>)> {
         let members = self.offspring(group.clone(), self.0.context.clone(), None);
-        members
-            .0
-            .state
-            .enter(self.endpoint())?
-            .borrow_envelope(context, tag);
+        members.0.state.enter(self.endpoint())?.borrow_envelope(context, tag);
         members.negotiate(wish)
     }
 
@@ -71,27 +67,17 @@ impl Communicator {
         context: impl Into<Arc<Context>>,
         topology: Option<Topology>,
     ) -> Communicator {
-        Self::new(
-            self.endpoint().clone(),
-            self.0.preferred,
-            group,
-            context.into(),
-            topology,
-        )
+        Self::new(self.endpoint().clone(), self.0.preferred, group, context.into(), topology)
     }
 
     /// Collective over all ranks, which may name disjoint groups.
     fn derive(&self, group: Group, topology: Option<Topology>) -> Result<Option<Communicator>> {
         let (context, _) = self.negotiate(Wish::default())?;
-        Ok(self
-            .is_in(&group)
-            .then(|| self.offspring(group, context, topology)))
+        Ok(self.is_in(&group).then(|| self.offspring(group, context, topology)))
     }
 
     fn derive_whole(&self, topology: Option<Topology>) -> Result<Communicator> {
-        Ok(self
-            .derive(self.group().clone(), topology)?
-            .expect("a member"))
+        Ok(self.derive(self.group().clone(), topology)?.expect("a member"))
     }
 
     fn is_in(&self, group: &Group) -> bool {
@@ -128,11 +114,7 @@ impl Communicator {
         let joins = |&rank: &usize| wishes[rank].willing == 1 && wishes[rank].colour == wish.colour;
         let mut ranks: Vec<usize> = (0..self.size()).filter(joins).collect();
         ranks.sort_by_key(|&rank| wishes[rank].key);
-        Ok(Some(self.offspring(
-            self.group().include(&ranks)?,
-            context,
-            None,
-        )))
+        Ok(Some(self.offspring(self.group().include(&ranks)?, context, None)))
     }
 
     /// One communicator for each set of ranks that share memory. A rank with no key joins none.
@@ -175,20 +157,12 @@ impl Communicator {
         if !self.is_in(&group) {
             return Ok(None);
         }
-        let cache = || {
-            self.0
-                .strided
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-        };
+        let cache = || self.0.strided.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = cache().get(&group) {
             return Ok(Some(known.clone()));
         }
         let has_room = self.endpoint().settings().group_cache && cache().len() < MAX_STRIDED;
-        let wish = Wish {
-            willing: has_room.into(),
-            ..Wish::default()
-        };
+        let wish = Wish { willing: has_room.into(), ..Wish::default() };
         // Keeps apart the groups that threads ask for at once.
         let mix = |seed, rank| fastrand::Rng::with_seed(seed ^ rank as u64).u64(..);
         let tag = (group.job_ranks().fold(0, mix) >> 33) as i32;

@@ -23,10 +23,7 @@ unsafe impl<T: Send> Sync for Exclusive<T> {}
 
 impl<T> Exclusive<T> {
     pub fn new(value: T) -> Self {
-        Exclusive {
-            busy: AtomicBool::new(false),
-            value: UnsafeCell::new(value),
-        }
+        Exclusive { busy: AtomicBool::new(false), value: UnsafeCell::new(value) }
     }
 
     /// `endpoint` is the communicator's, and so the same in every call.

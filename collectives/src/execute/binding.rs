@@ -47,14 +47,8 @@ impl Binding {
             return Err(Error::Root { root, size });
         }
         self.release();
-        let mut summary = Summary {
-            operation,
-            root,
-            in_place: false,
-            ordered: false,
-            regular: true,
-            bytes: 0,
-        };
+        let mut summary =
+            Summary { operation, root, in_place: false, ordered: false, regular: true, bytes: 0 };
         (self.is_vector, self.writes_output, self.contributors) = (false, true, size);
         self.skips_empty = operation == Operation::Alltoallv;
         if let Some(operands) = call.operands() {
@@ -82,12 +76,7 @@ impl Binding {
                 summary.regular &= counts.is_none();
                 summary.bytes = self.input.len;
             }
-            Call::Gather {
-                send,
-                recv,
-                varying,
-                ..
-            } => {
+            Call::Gather { send, recv, varying, .. } => {
                 rooted(
                     &mut self.input,
                     *send,
@@ -98,12 +87,7 @@ impl Binding {
                     &mut summary,
                 )?;
             }
-            Call::Scatter {
-                send,
-                recv,
-                varying,
-                ..
-            } => {
+            Call::Scatter { send, recv, varying, .. } => {
                 rooted(
                     &mut self.output,
                     *recv,
@@ -130,8 +114,7 @@ impl Binding {
                 summary.bytes = if self.skips_empty { 0 } else { self.output.len };
             }
             Call::NeighbourAllgather { send, recv } => {
-                self.output
-                    .set_blocks(recv, seat.degrees.ok_or(Error::NoTopology)?.0)?;
+                self.output.set_blocks(recv, seat.degrees.ok_or(Error::NoTopology)?.0)?;
                 self.input.set(*send)?;
             }
             Call::NeighbourAlltoall { send, recv } => {
@@ -157,8 +140,7 @@ impl Binding {
             None => return Err(only_the_root()),
         }
         if keeps_result {
-            self.output
-                .set(operands.at(operands.recv, operands.count))?;
+            self.output.set(operands.at(operands.recv, operands.count))?;
         }
         self.is_vector = true;
         summary.bytes = self.input.len.max(self.output.len);
@@ -176,16 +158,12 @@ impl Binding {
         let mut own = operands.count;
         if let Some(counts) = counts {
             check_list("counts", counts.len(), seat.size)?;
-            let total = counts
-                .iter()
-                .try_fold(0, |sum: usize, &count| sum.checked_add(count));
-            self.input
-                .set(operands.at(send, total.ok_or_else(overflow)?))?;
+            let total = counts.iter().try_fold(0, |sum: usize, &count| sum.checked_add(count));
+            self.input.set(operands.at(send, total.ok_or_else(overflow)?))?;
             self.input.cut_at(counts, operands.datatype.size());
             own = counts[seat.rank];
         } else {
-            self.input
-                .set_blocks(&Blocks::Even(operands.at(send, own)), seat.size)?;
+            self.input.set_blocks(&Blocks::Even(operands.at(send, own)), seat.size)?;
         }
         if operands.send.is_none() {
             self.input.stage();
@@ -196,9 +174,8 @@ impl Binding {
     /// Readies the buffers for a schedule that cuts a vector into `units`.
     pub fn lay_out(&mut self, schedule: &Schedule, units: usize) {
         let (item_bytes, reduces) = (self.function.item_bytes(), self.function.is_set());
-        for (side, joins) in [&mut self.input, &mut self.output]
-            .into_iter()
-            .zip(schedule.joins_units)
+        for (side, joins) in
+            [&mut self.input, &mut self.output].into_iter().zip(schedule.joins_units)
         {
             if self.is_vector {
                 side.cut(units, item_bytes);
@@ -238,11 +215,7 @@ impl Binding {
     /// Where a span starts, if its buffer is a stream, as all are in a reduction.
     pub fn start(&self, span: Span) -> *mut u8 {
         let side = self.side(span.buffer);
-        let start = if span.buffer == Buffer::Scratch {
-            self.scratch_start
-        } else {
-            side.start
-        };
+        let start = if span.buffer == Buffer::Scratch { self.scratch_start } else { side.start };
         start.wrapping_add(side.offset(span.units().start))
     }
 
@@ -259,18 +232,12 @@ impl Binding {
     /// This and the following need the call's memory to be valid, and free of other users.
     pub unsafe fn copy(&self, from: Span, into: Span) {
         // SAFETY: the caller's promise; `bind` checked that the lengths are equal.
-        unsafe {
-            self.buffer(into)
-                .copy_from(&self.buffer(from), self.len(from))
-        };
+        unsafe { self.buffer(into).copy_from(&self.buffer(from), self.len(from)) };
     }
 
     pub unsafe fn reduce(&mut self, into: Span, left: *const u8, right: *const u8) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe {
-            self.function
-                .apply(self.start(into), left, right, self.len(into))
-        }
+        unsafe { self.function.apply(self.start(into), left, right, self.len(into)) }
     }
 
     #[inline(always)]

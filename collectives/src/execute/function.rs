@@ -88,10 +88,8 @@ impl Function {
         };
         let call = |left: *const u8, inout: *mut u8| {
             // Unwinding would free buffers that peers are still writing to.
-            catch_unwind(AssertUnwindSafe(|| {
-                (op.function)(left, inout, count, *token)
-            }))
-            .map_err(|_| Error::Reduction("the reduction's function panicked".into()))
+            catch_unwind(AssertUnwindSafe(|| (op.function)(left, inout, count, *token)))
+                .map_err(|_| Error::Reduction("the reduction's function panicked".into()))
         };
         if datatype.is_dense() && left != out {
             // SAFETY: the caller's promise.
@@ -101,19 +99,14 @@ impl Function {
         let reach = whole_items(datatype, count)?;
         let low = reach.start & !(Bytes::ALIGNMENT as isize - 1);
         let mut lay_out = |operand: usize, stream: *const u8| -> Result<_> {
-            let base = self.operands[operand]
-                .reserve(reach.end.abs_diff(low))
-                .wrapping_offset(-low);
+            let base =
+                self.operands[operand].reserve(reach.end.abs_diff(low)).wrapping_offset(-low);
             let buffer = RawBuffer::new(base, count, datatype)?;
             // SAFETY: the layout lies within what was just reserved.
             unsafe { buffer.unpack(0, stream, bytes) };
             Ok((base, buffer))
         };
-        let left = if datatype.is_dense() {
-            left
-        } else {
-            lay_out(0, left)?.0
-        };
+        let left = if datatype.is_dense() { left } else { lay_out(0, left)?.0 };
         let (inout, result) = lay_out(1, right)?;
         call(left, inout)?;
         // SAFETY: as above, and the caller's promise.
@@ -125,12 +118,9 @@ impl Function {
 /// The displacements that a user's function may touch: it copies whole items, padding and all.
 fn whole_items(datatype: &Datatype, count: usize) -> Result<Range<isize>> {
     let (data, first) = (datatype.reach(count)?, datatype.lower_bound());
-    let extents = isize::try_from(count)
-        .ok()
-        .and_then(|count| count.checked_mul(datatype.extent()));
-    let last = extents
-        .and_then(|bytes| first.checked_add(bytes))
-        .ok_or_else(overflow)?;
+    let extents =
+        isize::try_from(count).ok().and_then(|count| count.checked_mul(datatype.extent()));
+    let last = extents.and_then(|bytes| first.checked_add(bytes)).ok_or_else(overflow)?;
     Ok(data.start.min(first).min(last)..data.end.max(first).max(last))
 }
 
@@ -145,10 +135,7 @@ impl Consumer for Combiner {
     fn consume(&mut self, at: usize, bytes: &[u8]) {
         let count = bytes.len() >> self.kernel.stride().trailing_zeros();
         // SAFETY: the transport delivers no more than the capacity, which is the length of both.
-        unsafe {
-            self.kernel
-                .apply(self.into.add(at), self.with.add(at), bytes.as_ptr(), count)
-        };
+        unsafe { self.kernel.apply(self.into.add(at), self.with.add(at), bytes.as_ptr(), count) };
     }
 }
 

@@ -109,17 +109,11 @@ impl Persistent {
         let memory = [binding.input.memory(), binding.output.memory()].concat();
         let memory = memory.iter().filter(|buffer| !buffer.is_empty());
         // SAFETY: the caller's promise.
-        let _holds = memory
-            .map(|buffer| unsafe { endpoint.hold(buffer) })
-            .collect();
+        let _holds = memory.map(|buffer| unsafe { endpoint.hold(buffer) }).collect();
         let pool = Arc::<Pool>::default();
         (job.pool, job.persistent) = (Arc::downgrade(&pool), true);
         pool.put(job);
-        Persistent {
-            pool,
-            _holds,
-            endpoint: endpoint.clone(),
-        }
+        Persistent { pool, _holds, endpoint: endpoint.clone() }
     }
 
     /// # Safety

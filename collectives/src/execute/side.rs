@@ -22,9 +22,7 @@ impl Bytes {
     }
 
     pub fn start(&mut self) -> *mut u8 {
-        self.0
-            .as_mut_ptr()
-            .map_addr(|address| address.next_multiple_of(Self::ALIGNMENT))
+        self.0.as_mut_ptr().map_addr(|address| address.next_multiple_of(Self::ALIGNMENT))
     }
 
     #[inline]
@@ -89,10 +87,7 @@ impl Side {
         match *blocks {
             Blocks::Even(data) if data.datatype.is_dense() => {
                 let items = data.count.checked_mul(count).ok_or_else(overflow)?;
-                self.set(Data {
-                    count: items,
-                    ..data
-                })?;
+                self.set(Data { count: items, ..data })?;
                 (self.units, self.unit_bytes) =
                     (count, data.count.saturating_mul(data.datatype.size()));
                 Ok(())
@@ -177,8 +172,7 @@ impl Side {
     /// Has the collective work on a packed copy.
     pub fn stage(&mut self) {
         if self.blocks.is_empty() {
-            self.blocks
-                .push(RawBuffer::contiguous(self.start, self.len));
+            self.blocks.push(RawBuffer::contiguous(self.start, self.len));
         }
         (self.start, self.staged) = (self.stage.reserve(self.len), true);
     }
@@ -195,10 +189,7 @@ impl Side {
     fn staged_blocks(&self) -> impl Iterator<Item = (&RawBuffer, *mut u8)> {
         let blocks = if self.staged { &self.blocks[..] } else { &[] };
         blocks.iter().scan(self.start, |next, block| {
-            Some((
-                block,
-                std::mem::replace(next, next.wrapping_add(block.len())),
-            ))
+            Some((block, std::mem::replace(next, next.wrapping_add(block.len()))))
         })
     }
 

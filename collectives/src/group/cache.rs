@@ -63,10 +63,7 @@ impl Cache {
 
     pub fn stats(&self) -> GroupCacheStats {
         let state = self.lock();
-        GroupCacheStats {
-            entries: state.groups.len(),
-            ..state.stats
-        }
+        GroupCacheStats { entries: state.groups.len(), ..state.stats }
     }
 
     pub fn set_enabled(&self, enabled: bool) {
@@ -120,9 +117,6 @@ mod tests {
             cache.get(key(start));
         }
         assert_eq!(counts(&cache), (CAPACITY as u64 + 1, 0, 1, CAPACITY));
-        assert_eq!(
-            (Arc::strong_count(&oldest.0), oldest.job_rank(7)),
-            (1, Some(14))
-        );
+        assert_eq!((Arc::strong_count(&oldest.0), oldest.job_rank(7)), (1, Some(14)));
     }
 }

@@ -59,11 +59,7 @@ pub(super) struct Strided {
 }
 
 impl Strided {
-    pub const EMPTY: Strided = Strided {
-        start: 0,
-        stride: 1,
-        size: 0,
-    };
+    pub const EMPTY: Strided = Strided { start: 0, stride: 1, size: 0 };
 
     pub fn new(start: usize, stride: isize, size: usize) -> Result<Strided, GroupError> {
         let stride = match (size, stride) {
@@ -75,17 +71,9 @@ impl Strided {
         let last = start as i128 + stride as i128 * (size - 1) as i128;
         let ranks = 0..=isize::MAX as i128;
         if !ranks.contains(&(start as i128)) || !ranks.contains(&last) {
-            return Err(GroupError::Stride {
-                start,
-                stride,
-                size,
-            });
+            return Err(GroupError::Stride { start, stride, size });
         }
-        Ok(Strided {
-            start,
-            stride,
-            size,
-        })
+        Ok(Strided { start, stride, size })
     }
 
     fn matching(ranks: &[usize]) -> Option<Strided> {

@@ -16,21 +16,13 @@ pub struct RankRange {
 
 impl RankRange {
     fn size(self) -> Result<usize, GroupError> {
-        let RankRange {
-            first,
-            last,
-            stride,
-        } = self;
+        let RankRange { first, last, stride } = self;
         let distance = match stride {
             1.. => last.checked_sub(first),
             0 => None,
             _ => first.checked_sub(last),
         };
-        let distance = distance.ok_or(GroupError::Range {
-            first,
-            last,
-            stride,
-        })?;
+        let distance = distance.ok_or(GroupError::Range { first, last, stride })?;
         Ok((distance / stride.unsigned_abs()).saturating_add(1))
     }
 }
@@ -40,9 +32,7 @@ impl Group {
     pub fn include(&self, ranks: &[usize]) -> Result<Group, GroupError> {
         ranks.iter().try_for_each(|&rank| self.check_rank(rank))?;
         check_distinct(ranks)?;
-        Ok(Group::of_distinct(
-            ranks.iter().map(|&rank| self.0.at(rank)),
-        ))
+        Ok(Group::of_distinct(ranks.iter().map(|&rank| self.0.at(rank))))
     }
 
     /// All members but those with these ranks.
@@ -74,10 +64,7 @@ impl Group {
         }
         let mut ranks = Vec::new();
         for range in ranges {
-            ranks.extend(
-                self.checked_stride(range.first, range.stride, range.size()?)?
-                    .iter(),
-            );
+            ranks.extend(self.checked_stride(range.first, range.stride, range.size()?)?.iter());
             if ranks.len() > self.size() {
                 // Some rank is repeated: report it without expanding the other ranges.
                 break;

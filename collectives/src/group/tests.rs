@@ -8,38 +8,22 @@ const JOB: usize = 12;
 
 fn check(group: &Group, want: &[usize]) {
     assert_eq!(group.job_ranks().collect::<Vec<_>>(), want);
-    assert_eq!(
-        (group.size(), group.is_empty()),
-        (want.len(), want.is_empty())
-    );
+    assert_eq!((group.size(), group.is_empty()), (want.len(), want.is_empty()));
     for rank in (0..JOB + 2).chain([usize::MAX]) {
         assert_eq!(group.job_rank(rank), want.get(rank).copied());
-        assert_eq!(
-            group.rank_of(rank),
-            want.iter().position(|&member| member == rank)
-        );
+        assert_eq!(group.rank_of(rank), want.iter().position(|&member| member == rank));
     }
-    let even = want
-        .windows(3)
-        .all(|three| three[0] + three[2] == 2 * three[1]);
+    let even = want.windows(3).all(|three| three[0] + three[2] == 2 * three[1]);
     assert_eq!(group.as_strided().is_some(), even, "{want:?}");
     assert_eq!(*group, Group::from_job_ranks(want).unwrap());
 }
 
 fn random_range(rng: &mut Rng, size: usize) -> RankRange {
-    RankRange {
-        first: rng.usize(..=size),
-        last: rng.usize(..=size),
-        stride: rng.isize(-3..=3),
-    }
+    RankRange { first: rng.usize(..=size), last: rng.usize(..=size), stride: rng.isize(-3..=3) }
 }
 
 fn expand(range: RankRange) -> Option<Vec<usize>> {
-    let RankRange {
-        first,
-        last,
-        stride,
-    } = range;
+    let RankRange { first, last, stride } = range;
     let step = stride.unsigned_abs();
     match stride {
         1.. if first <= last => Some((first..=last).step_by(step).collect()),
@@ -81,10 +65,7 @@ fn set_operations_match_lists() {
         };
         assert_eq!(x.compare(&y), similarity);
         for (rank, member) in a.iter().enumerate() {
-            assert_eq!(
-                x.translate(rank, &y),
-                Ok(b.iter().position(|other| other == member))
-            );
+            assert_eq!(x.translate(rank, &y), Ok(b.iter().position(|other| other == member)));
         }
     }
 }
@@ -95,9 +76,8 @@ fn selections_match_lists_or_are_refused() {
     for _ in 0..20_000 {
         let members = random_members(rng);
         let group = Group::from_job_ranks(&members).unwrap();
-        let ranges: Vec<_> = (0..rng.usize(..3))
-            .map(|_| random_range(rng, members.len()))
-            .collect();
+        let ranges: Vec<_> =
+            (0..rng.usize(..3)).map(|_| random_range(rng, members.len())).collect();
         let mut results = vec![(group.include_ranges(&ranges), group.exclude_ranges(&ranges))];
         let ranks: Option<Vec<_>> = ranges.iter().copied().map(expand).collect();
         let want = ranks.and_then(|ranks| {
@@ -109,10 +89,7 @@ fn selections_match_lists_or_are_refused() {
         });
         for (included, excluded) in results {
             let Some(want) = &want else {
-                assert!(
-                    included.is_err() && excluded.is_err(),
-                    "{ranges:?} of {members:?}"
-                );
+                assert!(included.is_err() && excluded.is_err(), "{ranges:?} of {members:?}");
                 continue;
             };
             check(&included.unwrap(), want);
@@ -128,11 +105,7 @@ fn a_strided_group_is_never_expanded() {
     let odd_backwards = all.include_strided(size - 1, -2, size / 2).unwrap();
     assert_eq!(odd_backwards.rank_of(1), Some(size / 2 - 1));
     assert!(odd_backwards.is_subset(&all));
-    let backwards = RankRange {
-        first: size - 1,
-        last: 0,
-        stride: -1,
-    };
+    let backwards = RankRange { first: size - 1, last: 0, stride: -1 };
     let backwards = all.include_ranges(&[backwards]).unwrap();
     assert_eq!(all.compare(&backwards), Similarity::Similar);
 }
@@ -144,25 +117,15 @@ fn errors_name_what_the_caller_gave() {
     assert_eq!(group.include(&[0, 4]), Err(outside.clone()));
     assert_eq!(group.include_strided(0, 2, 3), Err(outside.clone()));
     assert_eq!(group.translate(4, &group), Err(outside));
-    assert_eq!(
-        group.exclude(&[2, 1, 2]),
-        Err(GroupError::Repeated { rank: 2 })
-    );
-    assert_eq!(
-        Group::strided(3, 0, 2),
-        Err(GroupError::Repeated { rank: 3 })
-    );
+    assert_eq!(group.exclude(&[2, 1, 2]), Err(GroupError::Repeated { rank: 2 }));
+    assert_eq!(Group::strided(3, 0, 2), Err(GroupError::Repeated { rank: 3 }));
     for (start, stride, size) in [
         (3, -2, 3),
         (1, isize::MAX, 2),
         (usize::MAX, isize::MAX, usize::MAX),
         (0, isize::MIN, usize::MAX),
     ] {
-        let error = GroupError::Stride {
-            start,
-            stride,
-            size,
-        };
+        let error = GroupError::Stride { start, stride, size };
         assert_eq!(Group::strided(start, stride, size), Err(error));
     }
 }

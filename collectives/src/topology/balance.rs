@@ -27,15 +27,10 @@ impl Grid {
 /// The best way to write `number` as at most `count` factors above 1, largest first.
 fn factors(number: usize, count: usize) -> Option<Vec<usize>> {
     let small = (1..=number.isqrt()).filter(|&divisor| number.is_multiple_of(divisor));
-    let mut divisors: Vec<_> = small
-        .flat_map(|divisor| [divisor, number / divisor])
-        .collect();
+    let mut divisors: Vec<_> = small.flat_map(|divisor| [divisor, number / divisor]).collect();
     divisors.sort_unstable();
     divisors.dedup();
-    let mut search = Search {
-        chosen: Vec::new(),
-        best: None,
-    };
+    let mut search = Search { chosen: Vec::new(), best: None };
     search.extend(number, count, &divisors[1..]);
     search.best
 }

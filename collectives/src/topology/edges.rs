@@ -56,10 +56,7 @@ impl Communicator {
             count: size_of::<usize>(),
             datatype: &Datatype::of(Element::Byte),
         };
-        let call = Call::Alltoall {
-            send: None,
-            recv: Blocks::Even(counts),
-        };
+        let call = Call::Alltoall { send: None, recv: Blocks::Even(counts) };
         // SAFETY: there is one count for each rank, and the call blocks.
         unsafe { self.run(&call, Algorithm::Tuned)? };
 
@@ -104,9 +101,7 @@ mod tests {
     /// Source, destination and weight, with repeats and self-edges. Rank 0 names none.
     fn named_by(rank: usize) -> Vec<(usize, usize, u32)> {
         let mut rng = fastrand::Rng::with_seed(rank as u64);
-        (0..7 * rank)
-            .map(|_| (rng.usize(..RANKS), rng.usize(..RANKS), rng.u32(..)))
-            .collect()
+        (0..7 * rank).map(|_| (rng.usize(..RANKS), rng.usize(..RANKS), rng.u32(..))).collect()
     }
 
     fn check(world: Communicator) {
@@ -114,19 +109,15 @@ mod tests {
         assert!(world.with_edges(&[(0, RANKS)], None).is_err());
         assert!(world.with_edges(&[(0, 1)], Some(&[])).is_err());
 
-        let named = named_by(rank)
-            .into_iter()
-            .map(|(from, to, weight)| ((from, to), weight));
+        let named = named_by(rank).into_iter().map(|(from, to, weight)| ((from, to), weight));
         let (edges, weights): (Vec<_>, Vec<_>) = named.collect();
         let made = world.with_edges(&edges, Some(&weights)).unwrap();
 
         let all = || (0..RANKS).flat_map(named_by);
-        let (sources, ins): (Vec<_>, Vec<_>) = all()
-            .filter_map(|(from, to, weight)| (to == rank).then_some((from, weight)))
-            .collect();
-        let (destinations, outs): (Vec<_>, Vec<_>) = all()
-            .filter_map(|(from, to, weight)| (from == rank).then_some((to, weight)))
-            .collect();
+        let (sources, ins): (Vec<_>, Vec<_>) =
+            all().filter_map(|(from, to, weight)| (to == rank).then_some((from, weight))).collect();
+        let (destinations, outs): (Vec<_>, Vec<_>) =
+            all().filter_map(|(from, to, weight)| (from == rank).then_some((to, weight))).collect();
         let want = Graph::new(RANKS, &sources, &destinations).unwrap();
         let want = Topology::Graph(want.with_weights(&ins, &outs).unwrap());
         assert_eq!(made.topology(), Some(&want));

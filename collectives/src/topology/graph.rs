@@ -18,11 +18,7 @@ impl Graph {
         destinations: &[usize],
     ) -> Result<Graph, TopologyError> {
         (sources.iter().chain(destinations)).try_for_each(|&rank| check_rank(rank, ranks))?;
-        Ok(Graph {
-            sources: sources.into(),
-            destinations: destinations.into(),
-            weights: None,
-        })
+        Ok(Graph { sources: sources.into(), destinations: destinations.into(), weights: None })
     }
 
     /// Gives each edge a weight. Weights are kept for the application, and change nothing here.
@@ -32,11 +28,7 @@ impl Graph {
         destinations: &[u32],
     ) -> Result<Graph, TopologyError> {
         check_length("source weights", sources.len(), self.sources.len())?;
-        check_length(
-            "destination weights",
-            destinations.len(),
-            self.destinations.len(),
-        )?;
+        check_length("destination weights", destinations.len(), self.destinations.len())?;
         let weights = Some((sources.into(), destinations.into()));
         Ok(Graph { weights, ..self })
     }
@@ -71,10 +63,7 @@ mod tests {
         let graph = Graph::new(3, &[1], &[0, 2]).unwrap();
         assert_eq!(graph.weights(), None);
         let error = graph.clone().with_weights(&[7], &[8]).unwrap_err();
-        assert_eq!(
-            error.to_string(),
-            "1 destination weights were given: give 2"
-        );
+        assert_eq!(error.to_string(), "1 destination weights were given: give 2");
         let graph = graph.with_weights(&[7], &[8, 9]).unwrap();
         assert_eq!(graph.weights(), Some((&[7][..], &[8, 9][..])));
     }

@@ -26,11 +26,7 @@ impl Grid {
         check_length("periodic flags", periodic.len(), dims.len())?;
         let (dims, periodic) = (dims.to_vec(), periodic.to_vec());
         match product(&dims) {
-            Some(size @ 1..=MAX_RANKS) => Ok(Grid {
-                dims,
-                periodic,
-                size,
-            }),
+            Some(size @ 1..=MAX_RANKS) => Ok(Grid { dims, periodic, size }),
             _ => Err(TopologyError::Shape { dims }),
         }
     }
@@ -87,14 +83,8 @@ impl Grid {
     ) -> Result<(Option<usize>, Option<usize>), TopologyError> {
         check_rank(rank, self.size)?;
         let dims = self.dims.len();
-        let axis = self
-            .axes()
-            .nth(dim)
-            .ok_or(TopologyError::Dimension { dim, dims })?;
-        Ok((
-            axis.moved(rank, -(by as i128)),
-            axis.moved(rank, by as i128),
-        ))
+        let axis = self.axes().nth(dim).ok_or(TopologyError::Dimension { dim, dims })?;
+        Ok((axis.moved(rank, -(by as i128)), axis.moved(rank, by as i128)))
     }
 
     /// The grid through `rank` along the kept dimensions, and the rank here of each of its ranks.
@@ -114,14 +104,7 @@ impl Grid {
             members = members.iter().flat_map(line).collect();
         }
         let size = members.len();
-        Ok((
-            Grid {
-                dims,
-                periodic,
-                size,
-            },
-            members,
-        ))
+        Ok((Grid { dims, periodic, size }, members))
     }
 
     /// In MPI's order: dimension by dimension, the one below and then the one above.
@@ -134,11 +117,7 @@ impl Grid {
         let mut step = self.size;
         (self.dims.iter().zip(&self.periodic)).map(move |(&length, &periodic)| {
             step /= length;
-            Axis {
-                length,
-                periodic,
-                step,
-            }
+            Axis { length, periodic, step }
         })
     }
 }
@@ -179,19 +158,12 @@ mod tests {
         let Some((&length, rest)) = dims.split_first() else {
             return vec![vec![]];
         };
-        let slab = |coord| {
-            points(rest)
-                .into_iter()
-                .map(move |point| [vec![coord], point].concat())
-        };
+        let slab = |coord| points(rest).into_iter().map(move |point| [vec![coord], point].concat());
         (0..length).flat_map(slab).collect()
     }
 
     fn kept<T: Copy>(items: &[T], keep: &[bool], wanted: bool) -> Vec<T> {
-        (0..items.len())
-            .filter(|&dim| keep[dim] == wanted)
-            .map(|dim| items[dim])
-            .collect()
+        (0..items.len()).filter(|&dim| keep[dim] == wanted).map(|dim| items[dim]).collect()
     }
 
     #[test]
@@ -239,33 +211,15 @@ mod tests {
     #[test]
     fn bad_shapes_and_questions_are_refused() {
         for dims in [vec![2, 0], vec![1 << 16, 1 << 16], vec![usize::MAX, 2]] {
-            assert_eq!(
-                Grid::new(&dims, &[true; 2]),
-                Err(TopologyError::Shape { dims })
-            );
+            assert_eq!(Grid::new(&dims, &[true; 2]), Err(TopologyError::Shape { dims }));
         }
-        assert!(matches!(
-            Grid::new(&[2], &[]),
-            Err(TopologyError::Length { .. })
-        ));
+        assert!(matches!(Grid::new(&[2], &[]), Err(TopologyError::Length { .. })));
         let grid = Grid::new(&[3, 2], &[true, false]).unwrap();
         assert_eq!(grid.check_fits(6), Ok(()));
-        assert!(matches!(
-            grid.check_fits(5),
-            Err(TopologyError::TooLarge { .. })
-        ));
-        assert_eq!(
-            grid.coords(6),
-            Err(TopologyError::Rank { rank: 6, size: 6 })
-        );
-        assert_eq!(
-            grid.shift(0, 2, 1),
-            Err(TopologyError::Dimension { dim: 2, dims: 2 })
-        );
+        assert!(matches!(grid.check_fits(5), Err(TopologyError::TooLarge { .. })));
+        assert_eq!(grid.coords(6), Err(TopologyError::Rank { rank: 6, size: 6 }));
+        assert_eq!(grid.shift(0, 2, 1), Err(TopologyError::Dimension { dim: 2, dims: 2 }));
         assert!(matches!(grid.rank(&[0]), Err(TopologyError::Length { .. })));
-        assert!(matches!(
-            grid.sub_grid(0, &[true]),
-            Err(TopologyError::Length { .. })
-        ));
+        assert!(matches!(grid.sub_grid(0, &[true]), Err(TopologyError::Length { .. })));
     }
 }

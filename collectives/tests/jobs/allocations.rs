@@ -34,9 +34,7 @@ static ALLOCATOR: Counting = Counting;
 fn steady_state(world: &Communicator, calls: &[Call]) -> (u64, u64) {
     // SAFETY: the buffers outlive the plans, and each run is waited for.
     let plans = Vec::from_iter(
-        calls
-            .iter()
-            .map(|call| unsafe { world.prepare(call, Algorithm::Tuned).unwrap() }),
+        calls.iter().map(|call| unsafe { world.prepare(call, Algorithm::Tuned).unwrap() }),
     );
     let batch = || {
         let builds = || {
@@ -48,10 +46,7 @@ fn steady_state(world: &Communicator, calls: &[Call]) -> (u64, u64) {
             run(world, call).unwrap();
             perform(world, call, Algorithm::Tuned, Form::NonBlocking).unwrap();
             // SAFETY: as above.
-            world
-                .endpoint()
-                .wait(unsafe { plan.start() }.unwrap())
-                .unwrap();
+            world.endpoint().wait(unsafe { plan.start() }.unwrap()).unwrap();
         }
         (ALLOCATIONS.get() - before.0, builds() - before.1)
     };
@@ -64,15 +59,10 @@ fn a_repeated_small_collective_builds_and_allocates_nothing() {
     for machine in ["4", "2", "1"] {
         job_with(4, &[("RANKS_PER_MACHINE", machine)], |world| {
             let (mut input, mut output) = ([1; 16], [0; 16]);
-            let [send, recv] = [&mut input, &mut output].map(|items| Data {
-                count: 2,
-                ..data(items)
-            });
-            let strided = Data {
-                count: 1,
-                datatype: &Datatype::vector(2, 1, 3, &U64).unwrap(),
-                ..recv
-            };
+            let [send, recv] =
+                [&mut input, &mut output].map(|items| Data { count: 2, ..data(items) });
+            let strided =
+                Data { count: 1, datatype: &Datatype::vector(2, 1, 3, &U64).unwrap(), ..recv };
             let operands = Operands {
                 send: Some(send.base),
                 recv: recv.base,
@@ -88,16 +78,10 @@ fn a_repeated_small_collective_builds_and_allocates_nothing() {
             };
             let calls = [
                 Call::Barrier,
-                Call::Broadcast {
-                    data: strided,
-                    root: 1,
-                },
+                Call::Broadcast { data: strided, root: 1 },
                 Call::Reduce { operands, root: 2 },
                 Call::Allreduce(operands),
-                Call::ReduceScatter {
-                    operands,
-                    counts: None,
-                },
+                Call::ReduceScatter { operands, counts: None },
                 Call::Scan(operands),
                 Call::Gather {
                     send: Some(send),
@@ -111,18 +95,9 @@ fn a_repeated_small_collective_builds_and_allocates_nothing() {
                     root: 0,
                     varying: false,
                 },
-                Call::Allgather {
-                    send: Some(send),
-                    recv: varying(recv.base),
-                },
-                Call::Alltoall {
-                    send: None,
-                    recv: Blocks::Even(recv),
-                },
-                Call::Alltoall {
-                    send: Some(varying(send.base)),
-                    recv: varying(recv.base),
-                },
+                Call::Allgather { send: Some(send), recv: varying(recv.base) },
+                Call::Alltoall { send: None, recv: Blocks::Even(recv) },
+                Call::Alltoall { send: Some(varying(send.base)), recv: varying(recv.base) },
             ];
             assert_eq!(steady_state(world, &calls), (0, 0));
         });
@@ -134,25 +109,14 @@ fn a_tree_serves_every_schedule_with_its_root_and_algorithm() {
     job(3, |world| {
         let [mut input, mut output] = [[0u64]; 2];
         let data = data(&mut input);
-        let operands = Operands {
-            send: Some(data.base),
-            ..in_place(&mut output, &U64, Op::Sum)
-        };
+        let operands = Operands { send: Some(data.base), ..in_place(&mut output, &U64, Op::Sum) };
         for root in [0, 1, 0, 1] {
-            for call in [
-                Call::Broadcast { data, root },
-                Call::Reduce { operands, root },
-            ] {
+            for call in [Call::Broadcast { data, root }, Call::Reduce { operands, root }] {
                 perform(world, &call, Algorithm::Binary, Form::Blocking).unwrap();
             }
         }
-        let (trees, schedules) = world
-            .cache_counts()
-            .map(|counts| (counts.trees, counts.schedules))
-            .unwrap();
-        assert_eq!(
-            [trees.lookups, trees.hits, schedules.lookups, schedules.hits],
-            [4, 2, 8, 4]
-        );
+        let (trees, schedules) =
+            world.cache_counts().map(|counts| (counts.trees, counts.schedules)).unwrap();
+        assert_eq!([trees.lookups, trees.hits, schedules.lookups, schedules.hits], [4, 2, 8, 4]);
     });
 }

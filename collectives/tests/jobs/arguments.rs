@@ -9,13 +9,7 @@ fn bad_arguments_are_refused_before_anything_is_sent() {
         let (mut items, peer) = ([0; 4], 1 - world.rank());
         let mixed = Datatype::structure(&[1, 1], &[0, 8], &[U64.clone(), F64.clone()]).unwrap();
         let (all, sum_up) = (data(&mut items), in_place(&mut items, &U64, Op::Sum));
-        let (one, endless) = (
-            Data { count: 1, ..all },
-            Data {
-                count: usize::MAX,
-                ..all
-            },
-        );
+        let (one, endless) = (Data { count: 1, ..all }, Data { count: usize::MAX, ..all });
         let short = Blocks::Varying {
             base: all.base,
             counts: &[1],
@@ -23,10 +17,7 @@ fn bad_arguments_are_refused_before_anything_is_sent() {
             datatype: &U64,
         };
         let refusals = [
-            (
-                Call::Broadcast { data: all, root: 2 },
-                "root 2 is out of range",
-            ),
+            (Call::Broadcast { data: all, root: 2 }, "root 2 is out of range"),
             (
                 Call::Allreduce(Operands {
                     datatype: &F64,
@@ -36,77 +27,30 @@ fn bad_arguments_are_refused_before_anything_is_sent() {
                 "f64",
             ),
             (
-                Call::Allreduce(Operands {
-                    datatype: &mixed,
-                    count: 1,
-                    ..sum_up
-                }),
+                Call::Allreduce(Operands { datatype: &mixed, count: 1, ..sum_up }),
                 "one element type",
             ),
+            (Call::Reduce { operands: sum_up, root: peer }, "only the root"),
+            (Call::ReduceScatter { operands: sum_up, counts: Some(&[1, 1, 1]) }, "3 counts"),
             (
-                Call::Reduce {
-                    operands: sum_up,
-                    root: peer,
-                },
-                "only the root",
-            ),
-            (
-                Call::ReduceScatter {
-                    operands: sum_up,
-                    counts: Some(&[1, 1, 1]),
-                },
-                "3 counts",
-            ),
-            (
-                Call::ReduceScatter {
-                    operands: sum_up,
-                    counts: Some(&[usize::MAX, 1]),
-                },
+                Call::ReduceScatter { operands: sum_up, counts: Some(&[usize::MAX, 1]) },
                 "address space",
             ),
             (
-                Call::Gather {
-                    send: Some(one),
-                    recv: None,
-                    root: world.rank(),
-                    varying: false,
-                },
+                Call::Gather { send: Some(one), recv: None, root: world.rank(), varying: false },
                 "the root needs",
             ),
             (
-                Call::Allgather {
-                    send: Some(all),
-                    recv: Blocks::Even(one),
-                },
+                Call::Allgather { send: Some(all), recv: Blocks::Even(one) },
                 "32 bytes in one buffer and 8",
             ),
-            (
-                Call::Allgather {
-                    send: None,
-                    recv: short,
-                },
-                "1 counts",
-            ),
-            (
-                Call::Alltoall {
-                    send: None,
-                    recv: Blocks::Even(endless),
-                },
-                "address space",
-            ),
-            (
-                Call::NeighbourAllgather {
-                    send: one,
-                    recv: Blocks::Even(one),
-                },
-                "topology",
-            ),
+            (Call::Allgather { send: None, recv: short }, "1 counts"),
+            (Call::Alltoall { send: None, recv: Blocks::Even(endless) }, "address space"),
+            (Call::NeighbourAllgather { send: one, recv: Blocks::Even(one) }, "topology"),
         ];
         for form in FORMS {
             for (call, cause) in &refusals {
-                let message = perform(world, call, Algorithm::Tuned, form)
-                    .unwrap_err()
-                    .to_string();
+                let message = perform(world, call, Algorithm::Tuned, form).unwrap_err().to_string();
                 assert!(message.contains(cause), "{message:?} lacks {cause:?}");
             }
         }
@@ -128,10 +72,7 @@ fn a_persistent_collective_cannot_start_twice_at_once() {
             let early = (world.rank() == 0).then(|| plan.start().unwrap());
             assert!(early.is_none() || matches!(plan.start(), Err(Error::Busy)));
             world.barrier().unwrap();
-            world
-                .endpoint()
-                .wait(early.unwrap_or_else(|| plan.start().unwrap()))
-                .unwrap();
+            world.endpoint().wait(early.unwrap_or_else(|| plan.start().unwrap())).unwrap();
         }
     });
 }

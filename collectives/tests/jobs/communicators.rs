@@ -13,17 +13,10 @@ fn members(comm: &Communicator) -> Vec<usize> {
 fn split_orders_by_key_then_rank() {
     let parts = job(6, |world| {
         let colour = (world.rank() != 4).then_some(world.rank() as i64 % 2 - 1);
-        world
-            .split(colour, -(world.rank() as i64 / 4))
-            .unwrap()
-            .as_ref()
-            .map(members)
+        world.split(colour, -(world.rank() as i64 / 4)).unwrap().as_ref().map(members)
     });
     let (even, odd) = (Some(vec![0, 2]), Some(vec![5, 1, 3]));
-    assert_eq!(
-        parts,
-        [even.clone(), odd.clone(), even, odd.clone(), None, odd]
-    );
+    assert_eq!(parts, [even.clone(), odd.clone(), even, odd.clone(), None, odd]);
 }
 
 #[test]
@@ -37,18 +30,9 @@ fn split_by_machine_follows_the_placement() {
 #[test]
 fn communicators_compare_by_their_members() {
     job(3, |world| {
-        let backwards = world
-            .split(Some(0), -(world.rank() as i64))
-            .unwrap()
-            .unwrap();
+        let backwards = world.split(Some(0), -(world.rank() as i64)).unwrap().unwrap();
         let alone = Communicator::alone(world.endpoint().clone()).unwrap();
-        let others = [
-            world.clone(),
-            world.dup().unwrap(),
-            backwards,
-            alone.dup().unwrap(),
-            alone,
-        ];
+        let others = [world.clone(), world.dup().unwrap(), backwards, alone.dup().unwrap(), alone];
         let expected = [
             Likeness::Identical,
             Likeness::Congruent,
@@ -56,10 +40,7 @@ fn communicators_compare_by_their_members() {
             Likeness::Unequal,
             Likeness::Unequal,
         ];
-        assert_eq!(
-            others.each_ref().map(|other| world.compare(other)),
-            expected
-        );
+        assert_eq!(others.each_ref().map(|other| world.compare(other)), expected);
         assert_eq!(
             std::collections::HashSet::from(others.each_ref().map(Communicator::context)).len(),
             5
@@ -112,23 +93,15 @@ fn only_members_take_part_in_a_group_or_a_stride() {
     job(5, |world| {
         let sent = || world.endpoint().counters().messages_sent;
         let group = world.group().include(&[3, 1]).unwrap();
-        let (made, strided) = (
-            world.create_group(&group, 7).unwrap(),
-            world.strided(3, -2, 2).unwrap(),
-        );
+        let (made, strided) =
+            (world.create_group(&group, 7).unwrap(), world.strided(3, -2, 2).unwrap());
         let (Some(made), Some(strided)) = (made, strided) else {
             return assert_eq!((world.rank() % 2, sent()), (0, 0));
         };
-        assert_eq!(
-            (members(&made), members(&strided)),
-            (vec![3, 1], vec![3, 1])
-        );
+        assert_eq!((members(&made), members(&strided)), (vec![3, 1], vec![3, 1]));
         let before = sent();
         let again = world.strided(3, -2, 2).unwrap().unwrap();
-        assert_eq!(
-            (again.compare(&strided), sent()),
-            (Likeness::Identical, before)
-        );
+        assert_eq!((again.compare(&strided), sent()), (Likeness::Identical, before));
         assert!(matches!(made.create(world.group()), Err(Error::Members(_))));
     });
 }
@@ -144,16 +117,10 @@ fn without_the_group_cache_a_stride_is_made_anew() {
 #[test]
 fn create_takes_disjoint_groups() {
     let parts = job(4, |world| {
-        let group = world
-            .group()
-            .include([&[2, 0][..], &[1], &[2, 0], &[]][world.rank()])
-            .unwrap();
+        let group = world.group().include([&[2, 0][..], &[1], &[2, 0], &[]][world.rank()]).unwrap();
         world.create(&group).unwrap().as_ref().map(members)
     });
-    assert_eq!(
-        parts,
-        [Some(vec![2, 0]), Some(vec![1]), Some(vec![2, 0]), None]
-    );
+    assert_eq!(parts, [Some(vec![2, 0]), Some(vec![1]), Some(vec![2, 0]), None]);
 }
 
 #[test]
@@ -164,9 +131,7 @@ fn a_grid_takes_the_first_ranks_and_splits_into_rows_and_columns() {
             world.with_grid(Grid::new(&[8], &[true]).unwrap()),
             Err(Error::Topology(_))
         ));
-        let Some(grid) = world
-            .with_grid(Grid::new(&[2, 3], &[true, false]).unwrap())
-            .unwrap()
+        let Some(grid) = world.with_grid(Grid::new(&[2, 3], &[true, false]).unwrap()).unwrap()
         else {
             return assert_eq!(world.rank(), 6);
         };
@@ -174,10 +139,7 @@ fn a_grid_takes_the_first_ranks_and_splits_into_rows_and_columns() {
         let across = grid.dup().unwrap().sub_grid(&[false, true]).unwrap();
         assert_eq!(members(&across), Vec::from_iter(3 * row..3 * row + 3));
         assert!(matches!(across.topology(), Some(Topology::Grid(grid)) if grid.dims() == [3]));
-        assert_eq!(
-            members(&grid.sub_grid(&[true, false]).unwrap()),
-            [column, column + 3]
-        );
+        assert_eq!(members(&grid.sub_grid(&[true, false]).unwrap()), [column, column + 3]);
     });
 }
 
@@ -190,14 +152,7 @@ fn a_root_may_free_a_communicator_before_the_others_have_read() {
         if world.rank() != 0 {
             world.barrier().unwrap();
         }
-        run(
-            &comm,
-            &Call::Broadcast {
-                data: data(&mut items),
-                root: 0,
-            },
-        )
-        .unwrap();
+        run(&comm, &Call::Broadcast { data: data(&mut items), root: 0 }).unwrap();
         drop(comm);
         if world.rank() == 0 {
             world.barrier().unwrap();

@@ -33,10 +33,7 @@ fn every_rank_hears_of_a_peer_that_died_or_finished() {
                 items.fill(7);
                 all_have_heard.wait();
                 assert!(matches!(result, Err(Error::Transport(_))), "{result:?}");
-                assert!(
-                    items.iter().all(|&item| item == 7),
-                    "a peer wrote after the call"
-                );
+                assert!(items.iter().all(|&item| item == 7), "a peer wrote after the call");
                 assert!(world.barrier().is_err());
             });
         }
@@ -49,16 +46,9 @@ fn a_block_of_the_wrong_length_is_an_error_and_overruns_nothing() {
         for (sent, due) in [(4, 2), (2, 4), (50_000, 2), (50_000, 40_000)] {
             let results = job(2, |world| {
                 let mut items = vec![world.rank() as u64; 50_000];
-                let data = Data {
-                    count: [sent, due][world.rank()],
-                    ..data(&mut items)
-                };
-                let result = perform(
-                    world,
-                    &Call::Broadcast { data, root: 0 },
-                    algorithm,
-                    Form::Blocking,
-                );
+                let data = Data { count: [sent, due][world.rank()], ..data(&mut items) };
+                let result =
+                    perform(world, &Call::Broadcast { data, root: 0 }, algorithm, Form::Blocking);
                 assert!(items[due..].iter().all(|&item| item == world.rank() as u64));
                 result
             });
@@ -79,21 +69,12 @@ fn a_function_that_panics_fails_the_collective() {
             op: Reducer::User { op: &op, token: 0 },
             ..in_place(&mut items, &U64, Op::Sum)
         };
-        perform(
-            world,
-            &Call::Allreduce(operands),
-            Algorithm::Tuned,
-            Form::NonBlocking,
-        )
+        perform(world, &Call::Allreduce(operands), Algorithm::Tuned, Form::NonBlocking)
     });
     assert!(
         matches!(
             results[..],
-            [
-                Err(Error::Reduction(_)),
-                Err(Error::Transport(_)),
-                Err(Error::Transport(_))
-            ]
+            [Err(Error::Reduction(_)), Err(Error::Transport(_)), Err(Error::Transport(_))]
         ),
         "{results:?}"
     );

@@ -23,11 +23,7 @@ static F64: Datatype = Datatype::of(Element::F64);
 fn endpoints(size: usize, settings: &[(&str, &str)]) -> Vec<Endpoint> {
     static ENVIRONMENT: Mutex<()> = Mutex::new(());
     let _alone = ENVIRONMENT.lock().unwrap();
-    let variables = || {
-        settings
-            .iter()
-            .map(|(name, value)| (format!("RINGBELL_{name}"), value))
-    };
+    let variables = || settings.iter().map(|(name, value)| (format!("RINGBELL_{name}"), value));
     // SAFETY: other threads read the environment through the standard library, which locks it.
     variables().for_each(|(name, value)| unsafe { std::env::set_var(name, value) });
     let endpoints = Endpoint::local_job(size);
@@ -48,10 +44,7 @@ fn job_with<T: Send>(
         let start =
             |endpoint| scope.spawn(|| rank(&Communicator::world(Arc::new(endpoint)).unwrap()));
         let threads: Vec<_> = endpoints.into_iter().map(start).collect();
-        threads
-            .into_iter()
-            .map(|thread| thread.join().unwrap())
-            .collect()
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     })
 }
 
@@ -86,11 +79,7 @@ fn run(comm: &Communicator, call: &Call) -> Result<()> {
 }
 
 fn data(items: &mut [u64]) -> Data<'static> {
-    Data {
-        base: items.as_mut_ptr().cast(),
-        count: items.len(),
-        datatype: &U64,
-    }
+    Data { base: items.as_mut_ptr().cast(), count: items.len(), datatype: &U64 }
 }
 
 fn in_place<'a, T>(items: &mut [T], datatype: &'a Datatype, op: Op) -> Operands<'a> {

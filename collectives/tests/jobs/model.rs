@@ -54,12 +54,7 @@ pub struct Trial {
 
 /// Composes the maps x ↦ a x + b that the two halves of each item stand for.
 fn compose(left: u64, right: u64) -> u64 {
-    let (a, b, c, d) = (
-        (left >> 32) as u32,
-        left as u32,
-        (right >> 32) as u32,
-        right as u32,
-    );
+    let (a, b, c, d) = ((left >> 32) as u32, left as u32, (right >> 32) as u32, right as u32);
     u64::from(a.wrapping_mul(c)) << 32 | u64::from(a.wrapping_mul(d).wrapping_add(b))
 }
 
@@ -77,20 +72,11 @@ impl Array {
     fn new(counts: Vec<usize>, stride: usize, scattered: bool) -> Array {
         let (mut starts, mut end) = (vec![0; counts.len()], 0);
         for turn in 0..counts.len() {
-            let block = if scattered {
-                counts.len() - 1 - turn
-            } else {
-                turn
-            };
+            let block = if scattered { counts.len() - 1 - turn } else { turn };
             starts[block] = (end + usize::from(scattered)) as isize;
             end = starts[block] as usize + counts[block];
         }
-        Array {
-            memory: vec![BLANK; (end + 1) * stride],
-            stride,
-            counts,
-            starts,
-        }
+        Array { memory: vec![BLANK; (end + 1) * stride], stride, counts, starts }
     }
 
     fn fill(&mut self, block: usize, item: impl Fn(usize) -> u64) {
@@ -100,11 +86,7 @@ impl Array {
     }
 
     fn first<'a>(&self, base: *mut u8, datatype: &'a Datatype) -> Data<'a> {
-        Data {
-            base,
-            count: self.counts[0],
-            datatype,
-        }
+        Data { base, count: self.counts[0], datatype }
     }
 
     fn blocks<'a>(&'a self, base: *mut u8, datatype: &'a Datatype, varying: bool) -> Blocks<'a> {
@@ -136,10 +118,7 @@ impl Trial {
             root: random.usize(..size),
             in_place: random.bool(),
             varying: random.bool()
-                && matches!(
-                    kind,
-                    ReduceScatter | Gather | Scatter | Allgather | Alltoall
-                ),
+                && matches!(kind, ReduceScatter | Gather | Scatter | Allgather | Alltoall),
             ordered: random.bool(),
             strided: random.u64(..) & random.u64(..),
             seed: random.u64(..),
@@ -148,10 +127,7 @@ impl Trial {
 
     fn item(&self, rank: usize, block: usize, index: usize) -> u64 {
         let place = (rank << 48 | block << 32 | index) as u64;
-        (self.seed ^ place)
-            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-            .rotate_left(29)
-            | 1 << 32
+        (self.seed ^ place).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29) | 1 << 32
     }
 
     /// The items of the block that passes between two ranks.
@@ -178,11 +154,8 @@ impl Trial {
             )
         };
         let scatters = matches!(kind, Scatter | Alltoall | ReduceScatter);
-        let mut input = if scatters {
-            many(&|to| self.count(rank, to))
-        } else {
-            one(self.count(rank, root))
-        };
+        let mut input =
+            if scatters { many(&|to| self.count(rank, to)) } else { one(self.count(rank, root)) };
         (0..input.counts.len())
             .for_each(|block| input.fill(block, |index| self.item(rank, block, index)));
         let gathers = matches!(kind, Gather | Allgather | Alltoall);
@@ -201,13 +174,7 @@ impl Trial {
         let (mut expected, block) = (output.clone(), if scatters { rank } else { 0 });
         let fold = |ranks: usize, index| {
             let items = (0..ranks).map(|from| self.item(from, block, index));
-            items
-                .reduce(if self.ordered {
-                    compose
-                } else {
-                    u64::wrapping_add
-                })
-                .unwrap()
+            items.reduce(if self.ordered { compose } else { u64::wrapping_add }).unwrap()
         };
         match kind {
             Barrier => {}
@@ -229,12 +196,7 @@ impl Trial {
 
     /// Panics if the call succeeds with a wrong result, or changes what it should not.
     pub fn check(&self, comm: &Communicator) -> Result<()> {
-        let Trial {
-            kind,
-            root,
-            varying,
-            ..
-        } = *self;
+        let Trial { kind, root, varying, .. } = *self;
         let (size, rank) = (comm.size(), comm.rank());
         let in_place = match kind {
             Broadcast => rank == root,
@@ -245,10 +207,8 @@ impl Trial {
         let datatype = &Datatype::resized(0, 8 * stride as isize, &U64).unwrap();
         let [mut input, mut output, expected] = self.arrays(size, rank, stride, in_place);
         let original = input.clone();
-        let (from, into) = (
-            input.memory.as_mut_ptr().cast::<u8>(),
-            output.memory.as_mut_ptr().cast::<u8>(),
-        );
+        let (from, into) =
+            (input.memory.as_mut_ptr().cast::<u8>(), output.memory.as_mut_ptr().cast::<u8>());
 
         let function = UserOp::new(false, |left, inout, count, stride| {
             for at in (0..count).map(|index| index * stride) {
@@ -258,10 +218,7 @@ impl Trial {
             }
         });
         let op = if self.ordered {
-            Reducer::User {
-                op: &function,
-                token: stride,
-            }
+            Reducer::User { op: &function, token: stride }
         } else {
             Reducer::Builtin(Op::Sum)
         };
@@ -272,24 +229,18 @@ impl Trial {
             datatype,
             op,
         };
-        let (send, recv) = (
-            input.blocks(from, datatype, varying),
-            output.blocks(into, datatype, varying),
-        );
+        let (send, recv) =
+            (input.blocks(from, datatype, varying), output.blocks(into, datatype, varying));
         let [own_input, own_output] = [input.first(from, datatype), output.first(into, datatype)]
             .map(|own| (!in_place).then_some(own));
         let call = match kind {
             Barrier => Call::Barrier,
-            Broadcast => Call::Broadcast {
-                data: output.first(into, datatype),
-                root,
-            },
+            Broadcast => Call::Broadcast { data: output.first(into, datatype), root },
             Reduce => Call::Reduce { operands, root },
             Allreduce => Call::Allreduce(operands),
-            ReduceScatter => Call::ReduceScatter {
-                operands,
-                counts: varying.then_some(&input.counts),
-            },
+            ReduceScatter => {
+                Call::ReduceScatter { operands, counts: varying.then_some(&input.counts) }
+            }
             Scan => Call::Scan(operands),
             Exscan => Call::Exscan(operands),
             Gather => Call::Gather {
@@ -304,29 +255,13 @@ impl Trial {
                 root,
                 varying,
             },
-            Allgather => Call::Allgather {
-                send: own_input,
-                recv,
-            },
-            Alltoall => Call::Alltoall {
-                send: (!in_place).then_some(send),
-                recv,
-            },
+            Allgather => Call::Allgather { send: own_input, recv },
+            Alltoall => Call::Alltoall { send: (!in_place).then_some(send), recv },
         };
         perform(comm, &call, self.algorithm, self.form)?;
-        let wrong = output
-            .memory
-            .iter()
-            .zip(&expected.memory)
-            .position(|(got, due)| got != due);
-        assert_eq!(
-            wrong, None,
-            "a wrong item on rank {rank} of {size}: {self:?}"
-        );
-        assert!(
-            input == original,
-            "the input of rank {rank} of {size} changed: {self:?}"
-        );
+        let wrong = output.memory.iter().zip(&expected.memory).position(|(got, due)| got != due);
+        assert_eq!(wrong, None, "a wrong item on rank {rank} of {size}: {self:?}");
+        assert!(input == original, "the input of rank {rank} of {size} changed: {self:?}");
         Ok(())
     }
 }

@@ -9,9 +9,7 @@ fn check_mode_lets_matching_calls_through() {
         job_with(size, &[("CHECK", "1")], |world| {
             let mut random = fastrand::Rng::with_seed(1);
             for kind in KINDS.repeat(12) {
-                Trial::random(kind, Algorithm::Tuned, size, 300, &mut random)
-                    .check(world)
-                    .unwrap();
+                Trial::random(kind, Algorithm::Tuned, size, 300, &mut random).check(world).unwrap();
             }
         });
     }
@@ -21,13 +19,8 @@ fn check_mode_lets_matching_calls_through() {
 fn check_mode_tells_every_rank_both_sides_of_a_disagreement() {
     job_with(3, &[("CHECK", "1")], |world| {
         let mut items = [0; 12];
-        let (two, all) = (
-            Data {
-                count: 2,
-                ..data(&mut items)
-            },
-            in_place(&mut items, &U64, Op::Sum),
-        );
+        let (two, all) =
+            (Data { count: 2, ..data(&mut items) }, in_place(&mut items, &U64, Op::Sum));
         let broadcast = |data, root| Call::Broadcast { data, root };
         let gather = |count| Call::Gather {
             send: Some(Data { count, ..two }),
@@ -35,21 +28,14 @@ fn check_mode_tells_every_rank_both_sides_of_a_disagreement() {
             root: 1,
             varying: false,
         };
-        let maximum = Operands {
-            op: Reducer::Builtin(Op::Max),
-            ..all
-        };
+        let maximum = Operands { op: Reducer::Builtin(Op::Max), ..all };
         let disagreements = [
             (
                 broadcast(two, 0),
                 Call::Barrier,
                 "rank 0 called broadcast with root 0, but rank 2 called barrier",
             ),
-            (
-                broadcast(two, 0),
-                broadcast(two, 1),
-                "but rank 2 called broadcast with root 1",
-            ),
+            (broadcast(two, 0), broadcast(two, 1), "but rank 2 called broadcast with root 1"),
             (
                 broadcast(two, 0),
                 broadcast(Data { count: 3, ..two }, 0),
@@ -57,13 +43,7 @@ fn check_mode_tells_every_rank_both_sides_of_a_disagreement() {
             ),
             (
                 broadcast(two, 0),
-                broadcast(
-                    Data {
-                        datatype: &F64,
-                        ..two
-                    },
-                    0,
-                ),
+                broadcast(Data { datatype: &F64, ..two }, 0),
                 "2 of u64, but rank 2 has 2 of f64",
             ),
             (
@@ -71,11 +51,7 @@ fn check_mode_tells_every_rank_both_sides_of_a_disagreement() {
                 Call::Allreduce(maximum),
                 "by sum, but rank 2 called allreduce by max",
             ),
-            (
-                gather(2),
-                gather(1),
-                "rank 1 expects 2 of u64, but rank 2 has 1 of u64",
-            ),
+            (gather(2), gather(1), "rank 1 expects 2 of u64, but rank 2 has 1 of u64"),
         ];
         for form in FORMS {
             for (usual, odd, sides) in &disagreements {
@@ -84,10 +60,7 @@ fn check_mode_tells_every_rank_both_sides_of_a_disagreement() {
                 else {
                     panic!("no mismatch where {sides}");
                 };
-                assert!(
-                    message.replace("non-blocking ", "").contains(sides),
-                    "{message}"
-                );
+                assert!(message.replace("non-blocking ", "").contains(sides), "{message}");
                 assert_eq!(sum(world, 1), 3);
             }
         }
@@ -97,14 +70,7 @@ fn check_mode_tells_every_rank_both_sides_of_a_disagreement() {
 #[test]
 fn the_environment_names_an_algorithm_for_the_calls_that_have_it() {
     let sent = job_with(4, &[("ALGORITHM", " Pipeline ")], |world| {
-        run(
-            world,
-            &Call::Broadcast {
-                data: data(&mut [0]),
-                root: 0,
-            },
-        )
-        .unwrap();
+        run(world, &Call::Broadcast { data: data(&mut [0]), root: 0 }).unwrap();
         let sent = world.endpoint().counters().messages_sent;
         assert_eq!(world.dup().unwrap().size(), 4);
         sent
@@ -116,9 +82,5 @@ fn the_environment_names_an_algorithm_for_the_calls_that_have_it() {
 fn an_unknown_algorithm_in_the_environment_is_refused() {
     let endpoint = Arc::new(endpoints(1, &[("ALGORITHM", "spiral")]).remove(0));
     let message = Communicator::world(endpoint).unwrap_err().to_string();
-    assert!(
-        ["RINGBELL_ALGORITHM", "spiral", "k-nomial"]
-            .iter()
-            .all(|word| message.contains(word))
-    );
+    assert!(["RINGBELL_ALGORITHM", "spiral", "k-nomial"].iter().all(|word| message.contains(word)));
 }

@@ -34,12 +34,8 @@ fn every_algorithm_matches_the_model() {
     for size in [1, 2, 3, 5, 8] {
         taken.extend(job(size, |world| try_all(world, Algorithm::ALL, 10, 700)).remove(0));
     }
-    let pairs = KINDS.map(|kind| {
-        Algorithm::ALL
-            .iter()
-            .filter(|&&a| taken.contains(&(kind, a)))
-            .count()
-    });
+    let pairs =
+        KINDS.map(|kind| Algorithm::ALL.iter().filter(|&&a| taken.contains(&(kind, a))).count());
     assert_eq!(pairs, [11, 12, 12, 13, 5, 3, 3, 9, 9, 7, 5]);
 }
 
@@ -53,9 +49,7 @@ fn long_messages_match_the_model() {
 
 #[test]
 fn more_ranks_than_a_linear_window_match_the_model() {
-    job(35, |world| {
-        try_all(world, &[Algorithm::Tuned, Algorithm::Linear], 2, 40)
-    });
+    job(35, |world| try_all(world, &[Algorithm::Tuned, Algorithm::Linear], 2, 40));
 }
 
 #[test]
@@ -65,23 +59,14 @@ fn shared_memory_matches_the_model_at_every_length() {
             let mut random = fastrand::Rng::with_seed(size as u64);
             warm_up(world);
             let before = world.endpoint().counters().messages_sent;
-            for count in [
-                0, 1, 6, 7, 121, 241, 1500, 8192, 8193, 16_385, 40_001, 70_001,
-            ] {
-                for kind in KINDS
-                    .into_iter()
-                    .filter(|kind| !matches!(kind, Kind::Scan | Kind::Exscan))
+            for count in [0, 1, 6, 7, 121, 241, 1500, 8192, 8193, 16_385, 40_001, 70_001] {
+                for kind in
+                    KINDS.into_iter().filter(|kind| !matches!(kind, Kind::Scan | Kind::Exscan))
                 {
                     let trial = Trial::random(kind, Algorithm::SharedMemory, size, 0, &mut random);
-                    Trial {
-                        count,
-                        form: Form::Blocking,
-                        varying: false,
-                        ordered: false,
-                        ..trial
-                    }
-                    .check(world)
-                    .unwrap();
+                    Trial { count, form: Form::Blocking, varying: false, ordered: false, ..trial }
+                        .check(world)
+                        .unwrap();
                 }
             }
             assert_eq!(world.endpoint().counters().messages_sent, before);
@@ -95,19 +80,8 @@ fn a_root_that_runs_ahead_overwrites_nothing() {
         job(size, |world| {
             for round in 0..2000 {
                 let root = round / 50 % size;
-                let mut items = [if world.rank() == root {
-                    round as u64
-                } else {
-                    0
-                }; 20];
-                run(
-                    world,
-                    &Call::Broadcast {
-                        data: data(&mut items),
-                        root,
-                    },
-                )
-                .unwrap();
+                let mut items = [if world.rank() == root { round as u64 } else { 0 }; 20];
+                run(world, &Call::Broadcast { data: data(&mut items), root }).unwrap();
                 assert_eq!(items, [round as u64; 20]);
             }
         });
@@ -132,14 +106,7 @@ fn a_rank_that_never_waits_in_shared_memory_still_moves_its_messages() {
             } else {
                 first_has_posted.wait();
             }
-            run(
-                world,
-                &Call::Broadcast {
-                    data: data(&mut done),
-                    root: 0,
-                },
-            )
-            .unwrap();
+            run(world, &Call::Broadcast { data: data(&mut done), root: 0 }).unwrap();
             if world.rank() == 0 {
                 first_has_posted.wait();
             }
@@ -157,10 +124,7 @@ fn posed_machines_match_the_model() {
             let algorithms = [Algorithm::Tuned, Algorithm::TwoLevel];
             try_all(world, &algorithms, 8, 3000);
             try_all(world, &algorithms, 1, 70_001);
-            let dealt = world
-                .split(Some(0), (world.rank() % 2) as i64)
-                .unwrap()
-                .unwrap();
+            let dealt = world.split(Some(0), (world.rank() % 2) as i64).unwrap().unwrap();
             try_all(&dealt, &algorithms, 8, 3000);
         });
     }
@@ -179,16 +143,12 @@ fn only_leaders_talk_across_machines() {
 #[test]
 fn many_collectives_are_under_way_at_once() {
     job(5, |world| {
-        let mut items: Vec<_> = (0..40)
-            .map(|call| vec![(call * world.rank()) as u64; call * 300])
-            .collect();
+        let mut items: Vec<_> =
+            (0..40).map(|call| vec![(call * world.rank()) as u64; call * 300]).collect();
         let dup = world.dup().unwrap();
         // SAFETY: the vectors are left alone until all requests are done.
         let start = |items: &mut Vec<u64>| unsafe {
-            dup.start(
-                &Call::Allreduce(in_place(items, &U64, Op::Sum)),
-                Algorithm::Tuned,
-            )
+            dup.start(&Call::Allreduce(in_place(items, &U64, Op::Sum)), Algorithm::Tuned)
         };
         let requests: Vec<_> = items.iter_mut().map(start).collect();
         warm_up(&dup);
@@ -259,23 +219,14 @@ fn each_block_of_an_alltoall_may_have_its_own_type() {
 
 fn exchange_with_neighbours(comm: &Communicator, form: Form) -> [Vec<u64>; 2] {
     let (sources, destinations) = comm.degrees().unwrap();
-    let mut send: Vec<u64> = (0..destinations.max(1))
-        .map(|block| (10 * comm.rank() + block) as u64)
-        .collect();
+    let mut send: Vec<u64> =
+        (0..destinations.max(1)).map(|block| (10 * comm.rank() + block) as u64).collect();
     let (mut gathered, mut exchanged) = (vec![99; sources], vec![99; sources]);
-    let [send, gather, exchange] = [&mut send, &mut gathered, &mut exchanged].map(|items| Data {
-        count: 1,
-        ..data(items)
-    });
+    let [send, gather, exchange] =
+        [&mut send, &mut gathered, &mut exchanged].map(|items| Data { count: 1, ..data(items) });
     for call in [
-        Call::NeighbourAllgather {
-            send,
-            recv: Blocks::Even(gather),
-        },
-        Call::NeighbourAlltoall {
-            send: Blocks::Even(send),
-            recv: Blocks::Even(exchange),
-        },
+        Call::NeighbourAllgather { send, recv: Blocks::Even(gather) },
+        Call::NeighbourAlltoall { send: Blocks::Even(send), recv: Blocks::Even(exchange) },
     ] {
         perform(comm, &call, Algorithm::Tuned, form).unwrap();
     }
@@ -290,15 +241,10 @@ fn neighbours_exchange_on_grids_and_graphs() {
                 .with_grid(Grid::new(&[2, 2, 1], &[true, false, true]).unwrap())
                 .unwrap()
                 .unwrap();
-            let edges: (&[usize], &[usize]) = [
-                (&[1, 1, 0][..], &[0, 2][..]),
-                (&[], &[0, 0]),
-                (&[0], &[]),
-                (&[], &[]),
-            ][world.rank()];
-            let graph = world
-                .with_graph(Graph::new(4, edges.0, edges.1).unwrap())
-                .unwrap();
+            let edges: (&[usize], &[usize]) =
+                [(&[1, 1, 0][..], &[0, 2][..]), (&[], &[0, 0]), (&[0], &[]), (&[], &[])]
+                    [world.rank()];
+            let graph = world.with_graph(Graph::new(4, edges.0, edges.1).unwrap()).unwrap();
             for form in FORMS {
                 let [on_grid, on_graph] =
                     [&grid, &graph].map(|comm| exchange_with_neighbours(comm, form));

@@ -69,10 +69,7 @@ fn the_first_cause_is_named_however_the_peers_react(link: Link) {
             let job = link.job(4).arg(fault).fails_with(status);
             let outcome = job.run(fail_among_waiting_peers);
             let verdict = outcome.stderr.lines().next_back().unwrap();
-            assert!(
-                verdict.starts_with(&format!("ringbell: rank 2 {words}")),
-                "{outcome}"
-            );
+            assert!(verdict.starts_with(&format!("ringbell: rank 2 {words}")), "{outcome}");
         }
     }
 }
@@ -82,8 +79,7 @@ fn the_first_cause_is_named_behind_a_wrapper(link: Link) {
     let script = "\"$@\"; status=$?; [ $PMI_RANK = 2 ] && sleep 0.1; exit $status";
     for (fault, status, _) in FAULTS {
         let job = link.job(4).wrapper(script).arg(fault).fails_with(status);
-        job.run(fail_among_waiting_peers)
-            .assert_stderr("ringbell: rank 2 ");
+        job.run(fail_among_waiting_peers).assert_stderr("ringbell: rank 2 ");
     }
 }
 
@@ -108,10 +104,7 @@ fn ranks_that_compute_and_ignore_sigterm_end_within_two_seconds(link: Link) {
 }
 
 fn a_rank_that_never_joins_is_not_waited_for(link: Link) {
-    let job = link
-        .job(3)
-        .wrapper("[ $PMI_RANK = 1 ] || exec \"$@\"")
-        .fails_with(1);
+    let job = link.job(3).wrapper("[ $PMI_RANK = 1 ] || exec \"$@\"").fails_with(1);
     let outcome = job.run(|_| ringbell::init().unwrap().barrier().unwrap());
     outcome.assert_stderr("rank 1 exited with status 0 before joining");
 }

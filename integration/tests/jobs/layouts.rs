@@ -47,36 +47,20 @@ impl Side {
             let origin = 64 + map.reach().start.min(0).unsigned_abs();
             let mut memory = vec![0; origin + map.reach().end.max(0) as usize + 64];
             rng.fill(&mut memory);
-            let places = map
-                .bytes()
-                .into_iter()
-                .map(|at| origin.strict_add_signed(at))
-                .collect();
-            return Side {
-                datatype,
-                count,
-                origin,
-                memory,
-                places,
-            };
+            let places = map.bytes().into_iter().map(|at| origin.strict_add_signed(at)).collect();
+            return Side { datatype, count, origin, memory, places };
         }
     }
 
     fn view<Storage>(&self, storage: Storage) -> View<Storage> {
-        View::new(storage, &self.datatype)
-            .at(self.origin)
-            .repeat(self.count)
+        View::new(storage, &self.datatype).at(self.origin).repeat(self.count)
     }
 }
 
 /// Both ranks draw both layouts from the seed. They take turns to send.
 fn transfer(world: &Communicator, seed: u64, longest: usize) -> Result<()> {
     let rng = &mut Rng::with_seed(seed);
-    let bytes = [
-        rng.usize(1..100),
-        rng.usize(100..20_000),
-        rng.usize(longest / 2..longest),
-    ];
+    let bytes = [rng.usize(1..100), rng.usize(100..20_000), rng.usize(longest / 2..longest)];
     let bytes = bytes[rng.usize(..3)];
     let from = Side::random(rng, bytes, false);
     let to = Side::random(rng, from.places.len(), true);
@@ -87,11 +71,7 @@ fn transfer(world: &Communicator, seed: u64, longest: usize) -> Result<()> {
     let (mut allocated, mut plain) = (world.allocate::<u8>(own.len())?, own.clone());
     allocated.copy_from_slice(own);
     let allocates = [rng.bool(), rng.bool()][world.rank()];
-    let memory: &mut [u8] = if allocates {
-        &mut allocated
-    } else {
-        &mut plain
-    };
+    let memory: &mut [u8] = if allocates { &mut allocated } else { &mut plain };
     if sends {
         return world.send(&from.view(&*memory), peer, 0);
     }
@@ -105,12 +85,7 @@ fn transfer(world: &Communicator, seed: u64, longest: usize) -> Result<()> {
         expected[target] = from.memory[source];
     }
     assert_eq!(status.bytes, from.places.len(), "seed {seed}");
-    assert!(
-        *memory == expected,
-        "seed {seed}: {} into {}",
-        from.datatype,
-        to.datatype
-    );
+    assert!(*memory == expected, "seed {seed}: {} into {}", from.datatype, to.datatype);
     Ok(())
 }
 
@@ -157,10 +132,7 @@ fn long_rows_are_not_packed(link: Link) {
             let after = world.counters();
             assert_eq!(after.packed_bytes, before.packed_bytes);
             let requests = after.data_work_requests - before.data_work_requests;
-            assert!(
-                link == Link::Shm || (1..=4).contains(&requests),
-                "{requests} work requests"
-            );
+            assert!(link == Link::Shm || (1..=4).contains(&requests), "{requests} work requests");
         } else {
             let mut received = vec![0u8; ROWS * ROW];
             world.recv(&mut received, 0, 0).unwrap();
@@ -177,10 +149,7 @@ fn layouts_still_held_are_reported_on_request(link: Link) {
             ringbell::init().unwrap().finish().unwrap();
             drop(held);
         });
-        let named = outcome
-            .stderr
-            .lines()
-            .filter(|line| line.contains("still holds"));
+        let named = outcome.stderr.lines().filter(|line| line.contains("still holds"));
         assert_eq!(
             named.map(|line| line.contains("77")).collect::<Vec<_>>(),
             vec![true; lines],

@@ -67,9 +67,7 @@ fn a_job_describes_itself(link: Link) {
 }
 
 fn an_abort_ends_the_job_with_its_code(link: Link) {
-    story(link, "abort", 7)
-        .assert_stdout("last words")
-        .assert_stderr("rank 1 aborted");
+    story(link, "abort", 7).assert_stdout("last words").assert_stderr("rank 1 aborted");
 }
 
 fn a_fatal_error_names_function_rank_cause_and_remedy(link: Link) {
@@ -89,9 +87,7 @@ fn a_rank_that_skips_finalize_is_blamed(link: Link) {
 }
 
 fn a_killed_rank_is_blamed_and_its_lines_are_kept(link: Link) {
-    story(link, "killed", 137)
-        .assert_stdout("last line")
-        .assert_stderr("rank 1 was killed");
+    story(link, "killed", 137).assert_stdout("last line").assert_stderr("rank 1 was killed");
 }
 
 fn waiting_for_a_finalised_rank_is_an_error(link: Link) {

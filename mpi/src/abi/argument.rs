@@ -156,10 +156,7 @@ unsafe fn items<'a, T>(start: *const T, len: usize) -> Result<&'a [T]> {
         return Ok(&[]);
     }
     if start.addr() < FIRST_ADDRESS || len > isize::MAX as usize / size_of::<T>() {
-        return fail!(
-            MPI_ERR_ARG,
-            "there is no array of {len} items at {start:p}; pass one"
-        );
+        return fail!(MPI_ERR_ARG, "there is no array of {len} items at {start:p}; pass one");
     }
     // SAFETY: this function's contract.
     Ok(unsafe { std::slice::from_raw_parts(start, len) })

@@ -73,11 +73,7 @@ impl<T: Kind> Handle<T> {
     /// The error for a handle that names nothing.
     #[cold]
     pub(crate) fn invalid(self) -> Error {
-        let cause = if self == T::NULL {
-            "is the null handle"
-        } else {
-            "was freed or never made"
-        };
+        let cause = if self == T::NULL { "is the null handle" } else { "was freed or never made" };
         let message = format!("the {} {self:?} {cause}; pass a live one", T::NAME);
         Error::new(T::CLASS, message)
     }
@@ -100,19 +96,12 @@ struct Slot<T, V> {
 
 impl<T: Kind, V> Slots<T, V> {
     pub(crate) const fn new() -> Self {
-        Self {
-            slots: Vec::new(),
-            vacant: 0,
-            serial: 0,
-        }
+        Self { slots: Vec::new(), vacant: 0, serial: 0 }
     }
 
     #[cold]
     fn grow(&mut self) {
-        self.slots.push(Slot {
-            handle: Handle::from_bits(self.slots.len() + 1),
-            value: None,
-        });
+        self.slots.push(Slot { handle: Handle::from_bits(self.slots.len() + 1), value: None });
     }
 
     #[inline(always)]
@@ -134,10 +123,7 @@ impl<T: Kind, V> Slots<T, V> {
     #[inline(always)]
     pub(crate) fn get(&mut self, handle: Handle<T>) -> Result<&mut V> {
         match self.slots.get_mut(handle.index()) {
-            Some(Slot {
-                handle: owner,
-                value: Some(value),
-            }) if *owner == handle => Ok(value),
+            Some(Slot { handle: owner, value: Some(value) }) if *owner == handle => Ok(value),
             _ => Err(handle.invalid()),
         }
     }

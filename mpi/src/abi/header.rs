@@ -73,11 +73,7 @@ impl Function {
         if parameters.is_empty() {
             parameters.push("void".into());
         }
-        (self.result)(&format!(
-            "{prefix}{}({});\n",
-            self.name,
-            parameters.join(", ")
-        ))
+        (self.result)(&format!("{prefix}{}({});\n", self.name, parameters.join(", ")))
     }
 }
 
@@ -188,16 +184,10 @@ fn committed_header_is_current() {
 /// A program that compiles only if the header before it declares our types and functions alike,
 /// and prints that header's constants and the layout of its status.
 fn probe() -> String {
-    let mut source = format!(
-        "#include <stddef.h>\n#include <stdio.h>\n{}",
-        type_aliases()
-    );
+    let mut source = format!("#include <stddef.h>\n#include <stdio.h>\n{}", type_aliases());
     for function in functions() {
         for prefix in ["", "P"] {
-            source += &format!(
-                "typedef __typeof__({prefix}{0}) {prefix}has_{0};\n",
-                function.name
-            );
+            source += &format!("typedef __typeof__({prefix}{0}) {prefix}has_{0};\n", function.name);
             source += &function.prototype(prefix);
         }
     }

@@ -83,10 +83,7 @@ impl<T: Object> Handle<T> {
         if !self.is_predefined() {
             return T::table().acquire(self, false);
         }
-        Ok(Ref {
-            object: T::predefined(self)?.into(),
-            handle: self,
-        })
+        Ok(Ref { object: T::predefined(self)?.into(), handle: self })
     }
 }
 

@@ -80,11 +80,7 @@ impl Launch {
     #[inline(always)]
     fn new(comm: Handle<Comm>, form: Form) -> Result<Self> {
         let comm = comm.get()?;
-        Ok(Self {
-            comm,
-            form,
-            datatype: None,
-        })
+        Ok(Self { comm, form, datatype: None })
     }
 
     #[inline]
@@ -107,11 +103,7 @@ impl Launch {
     }
 
     fn run(self, call: &Call) -> Result {
-        let Self {
-            comm,
-            form,
-            datatype,
-        } = self;
+        let Self { comm, form, datatype } = self;
         // SAFETY: the standard binds the program to leave the buffers to us until the operation
         // has been completed, each time that it is started.
         unsafe {

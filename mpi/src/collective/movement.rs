@@ -19,10 +19,7 @@ collectives!(
     ) -> Result {
         let (root, _) = launch.root(root)?;
         let side = Even::new(buffer, count, datatype)?;
-        launch.run(&Call::Broadcast {
-            data: side.data(),
-            root,
-        })
+        launch.run(&Call::Broadcast { data: side.data(), root })
     }
 
     #[immediate(MPI_Igather)]
@@ -38,19 +35,9 @@ collectives!(
     ) -> Result {
         let (root, at_root) = launch.root(root)?;
         let send = unless_in_place(sendbuf, || Even::new(sendbuf, sendcount, sendtype))?;
-        let recv = at_root
-            .then(|| Even::new(recvbuf, recvcount, recvtype))
-            .transpose()?;
-        let (send, recv) = (
-            send.as_ref().map(Even::data),
-            recv.as_ref().map(Even::blocks),
-        );
-        launch.run(&Call::Gather {
-            send,
-            recv,
-            root,
-            varying: false,
-        })
+        let recv = at_root.then(|| Even::new(recvbuf, recvcount, recvtype)).transpose()?;
+        let (send, recv) = (send.as_ref().map(Even::data), recv.as_ref().map(Even::blocks));
+        launch.run(&Call::Gather { send, recv, root, varying: false })
     }
 
     #[immediate(MPI_Igatherv)]
@@ -70,16 +57,8 @@ collectives!(
         let recv = at_root
             .then(|| Uneven::varying(launch.size(), recvbuf, recvcounts, displs, recvtype))
             .transpose()?;
-        let (send, recv) = (
-            send.as_ref().map(Even::data),
-            recv.as_ref().map(Uneven::blocks),
-        );
-        launch.run(&Call::Gather {
-            send,
-            recv,
-            root,
-            varying: true,
-        })
+        let (send, recv) = (send.as_ref().map(Even::data), recv.as_ref().map(Uneven::blocks));
+        launch.run(&Call::Gather { send, recv, root, varying: true })
     }
 
     #[immediate(MPI_Iscatter)]
@@ -94,20 +73,10 @@ collectives!(
         root: c_int,
     ) -> Result {
         let (root, at_root) = launch.root(root)?;
-        let send = at_root
-            .then(|| Even::new(sendbuf, sendcount, sendtype))
-            .transpose()?;
+        let send = at_root.then(|| Even::new(sendbuf, sendcount, sendtype)).transpose()?;
         let recv = unless_in_place(recvbuf, || Even::new(recvbuf, recvcount, recvtype))?;
-        let (send, recv) = (
-            send.as_ref().map(Even::blocks),
-            recv.as_ref().map(Even::data),
-        );
-        launch.run(&Call::Scatter {
-            send,
-            recv,
-            root,
-            varying: false,
-        })
+        let (send, recv) = (send.as_ref().map(Even::blocks), recv.as_ref().map(Even::data));
+        launch.run(&Call::Scatter { send, recv, root, varying: false })
     }
 
     #[immediate(MPI_Iscatterv)]
@@ -127,16 +96,8 @@ collectives!(
             .then(|| Uneven::varying(launch.size(), sendbuf, sendcounts, displs, sendtype))
             .transpose()?;
         let recv = unless_in_place(recvbuf, || Even::new(recvbuf, recvcount, recvtype))?;
-        let (send, recv) = (
-            send.as_ref().map(Uneven::blocks),
-            recv.as_ref().map(Even::data),
-        );
-        launch.run(&Call::Scatter {
-            send,
-            recv,
-            root,
-            varying: true,
-        })
+        let (send, recv) = (send.as_ref().map(Uneven::blocks), recv.as_ref().map(Even::data));
+        launch.run(&Call::Scatter { send, recv, root, varying: true })
     }
 
     #[immediate(MPI_Iallgather)]

@@ -37,13 +37,7 @@ impl Reduction {
                 "the two buffers are one; pass MPI_IN_PLACE as the first"
             );
         }
-        Ok(Self {
-            send,
-            recv,
-            count,
-            datatype,
-            op,
-        })
+        Ok(Self { send, recv, count, datatype, op })
     }
 
     #[inline(always)]
@@ -80,10 +74,7 @@ collectives!(
         let ((root, at_root), count) = (launch.root(root)?, count.count()?);
         let kept = if at_root { count } else { 0 };
         let reduction = Reduction::new((sendbuf, recvbuf), count, kept, datatype, op)?;
-        reduction.prepare(launch).run(&Call::Reduce {
-            operands: reduction.operands(),
-            root,
-        })
+        reduction.prepare(launch).run(&Call::Reduce { operands: reduction.operands(), root })
     }
 
     #[immediate(MPI_Iallreduce)]
@@ -97,9 +88,7 @@ collectives!(
     ) -> Result {
         let count = count.count()?;
         let reduction = Reduction::new((sendbuf, recvbuf), count, count, datatype, op)?;
-        reduction
-            .prepare(launch)
-            .run(&Call::Allreduce(reduction.operands()))
+        reduction.prepare(launch).run(&Call::Allreduce(reduction.operands()))
     }
 
     #[immediate(MPI_Iscan)]
@@ -113,9 +102,7 @@ collectives!(
     ) -> Result {
         let count = count.count()?;
         let reduction = Reduction::new((sendbuf, recvbuf), count, count, datatype, op)?;
-        reduction
-            .prepare(launch)
-            .run(&Call::Scan(reduction.operands()))
+        reduction.prepare(launch).run(&Call::Scan(reduction.operands()))
     }
 
     #[immediate(MPI_Iexscan)]
@@ -130,9 +117,7 @@ collectives!(
         let count = count.count()?;
         let kept = if launch.comm.rank() > 0 { count } else { 0 };
         let reduction = Reduction::new((sendbuf, recvbuf), count, kept, datatype, op)?;
-        reduction
-            .prepare(launch)
-            .run(&Call::Exscan(reduction.operands()))
+        reduction.prepare(launch).run(&Call::Exscan(reduction.operands()))
     }
 
     #[immediate(MPI_Ireduce_scatter_block)]
@@ -146,10 +131,9 @@ collectives!(
     ) -> Result {
         let count = recvcount.count()?;
         let reduction = Reduction::new((sendbuf, recvbuf), count, count, datatype, op)?;
-        reduction.prepare(launch).run(&Call::ReduceScatter {
-            operands: reduction.operands(),
-            counts: None,
-        })
+        reduction
+            .prepare(launch)
+            .run(&Call::ReduceScatter { operands: reduction.operands(), counts: None })
     }
 
     #[immediate(MPI_Ireduce_scatter)]
@@ -164,9 +148,8 @@ collectives!(
         let counts: List<_> = recvcounts.map(launch.size(), Integer::count)?;
         let (most, kept) = (counts.iter().copied().max(), counts[launch.comm.rank()]);
         let reduction = Reduction::new((sendbuf, recvbuf), most.unwrap_or(0), kept, datatype, op)?;
-        reduction.prepare(launch).run(&Call::ReduceScatter {
-            operands: reduction.operands(),
-            counts: Some(&counts),
-        })
+        reduction
+            .prepare(launch)
+            .run(&Call::ReduceScatter { operands: reduction.operands(), counts: Some(&counts) })
     }
 );

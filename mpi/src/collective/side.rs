@@ -46,20 +46,12 @@ impl Even {
     ) -> Result<Self> {
         let (count, datatype) = (count.count()?, datatype.committed()?);
         let base = datatype.base(address, count.min(peers))?;
-        Ok(Self {
-            base,
-            count,
-            datatype,
-        })
+        Ok(Self { base, count, datatype })
     }
 
     #[inline]
     pub(super) fn data(&self) -> Data<'_> {
-        Data {
-            base: self.base,
-            count: self.count,
-            datatype: &self.datatype,
-        }
+        Data { base: self.base, count: self.count, datatype: &self.datatype }
     }
 
     #[inline]
@@ -112,16 +104,8 @@ impl Uneven {
         let displacements: List<_> = displacements.map(blocks, |at| Ok(at.signed()))?;
         let layout = |(block, datatype): (usize, &Handle<Type>)| {
             // Programs leave the types of empty blocks null.
-            let datatype = if counts[block] == 0 {
-                MPI_BYTE
-            } else {
-                *datatype
-            }
-            .committed()?;
-            datatype.base(
-                address.wrapping_byte_offset(displacements[block]),
-                counts[block],
-            )?;
+            let datatype = if counts[block] == 0 { MPI_BYTE } else { *datatype }.committed()?;
+            datatype.base(address.wrapping_byte_offset(displacements[block]), counts[block])?;
             Ok(Datatype::clone(&datatype))
         };
         let layouts = datatypes.slice(blocks)?.iter().enumerate().map(layout);
@@ -136,18 +120,8 @@ impl Uneven {
     pub(super) fn blocks(&self) -> Blocks<'_> {
         let (base, counts, displacements) = (self.base, &*self.counts, &*self.displacements);
         match &self.datatypes {
-            Datatypes::One(datatype) => Blocks::Varying {
-                base,
-                counts,
-                displacements,
-                datatype,
-            },
-            Datatypes::Each(datatypes) => Blocks::Typed {
-                base,
-                counts,
-                displacements,
-                datatypes,
-            },
+            Datatypes::One(datatype) => Blocks::Varying { base, counts, displacements, datatype },
+            Datatypes::Each(datatypes) => Blocks::Typed { base, counts, displacements, datatypes },
         }
     }
 }

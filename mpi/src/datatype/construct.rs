@@ -49,9 +49,7 @@ export!(
         oldtype: Handle<Type>,
         newtype: Out<Handle<Type>>,
     ) -> Result {
-        derive(oldtype, newtype, |inner| {
-            Ok(Datatype::contiguous(count.count()?, inner)?)
-        })
+        derive(oldtype, newtype, |inner| Ok(Datatype::contiguous(count.count()?, inner)?))
     }
 
     fn MPI_Type_vector(
@@ -75,9 +73,7 @@ export!(
         newtype: Out<Handle<Type>>,
     ) -> Result {
         let (count, block) = (count.count()?, length(blocklength)?);
-        derive(oldtype, newtype, |inner| {
-            Ok(Datatype::hvector(count, block, stride, inner)?)
-        })
+        derive(oldtype, newtype, |inner| Ok(Datatype::hvector(count, block, stride, inner)?))
     }
 
     fn MPI_Type_create_indexed_block(
@@ -88,9 +84,7 @@ export!(
         newtype: Out<Handle<Type>>,
     ) -> Result {
         let (block, offsets) = (length(blocklength)?, offsets(displacements, count)?);
-        derive(oldtype, newtype, |inner| {
-            Ok(Datatype::indexed_block(block, &offsets, inner)?)
-        })
+        derive(oldtype, newtype, |inner| Ok(Datatype::indexed_block(block, &offsets, inner)?))
     }
 
     fn MPI_Type_create_hindexed_block(
@@ -101,9 +95,7 @@ export!(
         newtype: Out<Handle<Type>>,
     ) -> Result {
         let (block, offsets) = (length(blocklength)?, displacements.slice(count.count()?)?);
-        derive(oldtype, newtype, |inner| {
-            Ok(Datatype::hindexed_block(block, offsets, inner)?)
-        })
+        derive(oldtype, newtype, |inner| Ok(Datatype::hindexed_block(block, offsets, inner)?))
     }
 
     fn MPI_Type_indexed(
@@ -113,13 +105,8 @@ export!(
         oldtype: Handle<Type>,
         newtype: Out<Handle<Type>>,
     ) -> Result {
-        let (blocks, offsets) = (
-            lengths(blocklengths, count)?,
-            offsets(displacements, count)?,
-        );
-        derive(oldtype, newtype, |inner| {
-            Ok(Datatype::indexed(&blocks, &offsets, inner)?)
-        })
+        let (blocks, offsets) = (lengths(blocklengths, count)?, offsets(displacements, count)?);
+        derive(oldtype, newtype, |inner| Ok(Datatype::indexed(&blocks, &offsets, inner)?))
     }
 
     fn MPI_Type_create_hindexed(
@@ -131,9 +118,7 @@ export!(
     ) -> Result {
         let blocks = lengths(blocklengths, count)?;
         let offsets = displacements.slice(blocks.len())?;
-        derive(oldtype, newtype, |inner| {
-            Ok(Datatype::hindexed(&blocks, offsets, inner)?)
-        })
+        derive(oldtype, newtype, |inner| Ok(Datatype::hindexed(&blocks, offsets, inner)?))
     }
 
     fn MPI_Type_create_struct(
@@ -182,9 +167,7 @@ export!(
             }
         };
         derive(oldtype, newtype, |inner| {
-            Ok(Datatype::subarray(
-                &sizes, &subsizes, &starts, order, inner,
-            )?)
+            Ok(Datatype::subarray(&sizes, &subsizes, &starts, order, inner)?)
         })
     }
 
@@ -194,9 +177,7 @@ export!(
         extent: Aint,
         newtype: Out<Handle<Type>>,
     ) -> Result {
-        derive(oldtype, newtype, |inner| {
-            Ok(Datatype::resized(lb, extent, inner)?)
-        })
+        derive(oldtype, newtype, |inner| Ok(Datatype::resized(lb, extent, inner)?))
     }
 
     fn MPI_Type_dup(oldtype: Handle<Type>, newtype: Out<Handle<Type>>) -> Result {

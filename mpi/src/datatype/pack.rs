@@ -70,9 +70,7 @@ export_counted!(
         size: Out<Count>,
     ) -> Result {
         comm.get()?;
-        size.set(narrow(
-            incount.count()?.saturating_mul(datatype.get()?.size()),
-        ));
+        size.set(narrow(incount.count()?.saturating_mul(datatype.get()?.size())));
         Ok(())
     }
 );

@@ -37,16 +37,10 @@ struct Contents {
 impl Contents {
     /// The casts are exact, for the numbers came from `int`s.
     fn new(combiner: c_int, counts: &[&[usize]], offsets: &[isize], addresses: &[Aint]) -> Self {
-        let counts = counts
-            .iter()
-            .copied()
-            .flatten()
-            .map(|&count| count as c_int);
+        let counts = counts.iter().copied().flatten().map(|&count| count as c_int);
         Self {
             combiner,
-            integers: counts
-                .chain(offsets.iter().map(|&offset| offset as c_int))
-                .collect(),
+            integers: counts.chain(offsets.iter().map(|&offset| offset as c_int)).collect(),
             addresses: addresses.into(),
         }
     }
@@ -58,42 +52,28 @@ impl Contents {
             Predefined(_) => new(MPI_COMBINER_NAMED, &[], &[], &[]),
             Dup => new(MPI_COMBINER_DUP, &[], &[], &[]),
             &Contiguous { count } => new(MPI_COMBINER_CONTIGUOUS, &[&[count]], &[], &[]),
-            &Vector {
-                count,
-                block,
-                stride,
-            } => new(MPI_COMBINER_VECTOR, &[&[count, block]], &[stride], &[]),
-            &Hvector {
-                count,
-                block,
-                stride,
-            } => new(MPI_COMBINER_HVECTOR, &[&[count, block]], &[], &[stride]),
-            IndexedBlock {
-                block,
-                displacements: at,
-            } => new(MPI_COMBINER_INDEXED_BLOCK, &[&[at.len(), *block]], at, &[]),
-            HindexedBlock {
-                block,
-                displacements: at,
-            } => new(MPI_COMBINER_HINDEXED_BLOCK, &[&[at.len(), *block]], &[], at),
-            Indexed {
-                blocks,
-                displacements: at,
-            } => new(MPI_COMBINER_INDEXED, &[&[at.len()], blocks], at, &[]),
-            Hindexed {
-                blocks,
-                displacements: at,
-            } => new(MPI_COMBINER_HINDEXED, &[&[at.len()], blocks], &[], at),
-            Structure {
-                blocks,
-                displacements: at,
-            } => new(MPI_COMBINER_STRUCT, &[&[at.len()], blocks], &[], at),
-            Subarray {
-                sizes,
-                subsizes,
-                starts,
-                order,
-            } => {
+            &Vector { count, block, stride } => {
+                new(MPI_COMBINER_VECTOR, &[&[count, block]], &[stride], &[])
+            }
+            &Hvector { count, block, stride } => {
+                new(MPI_COMBINER_HVECTOR, &[&[count, block]], &[], &[stride])
+            }
+            IndexedBlock { block, displacements: at } => {
+                new(MPI_COMBINER_INDEXED_BLOCK, &[&[at.len(), *block]], at, &[])
+            }
+            HindexedBlock { block, displacements: at } => {
+                new(MPI_COMBINER_HINDEXED_BLOCK, &[&[at.len(), *block]], &[], at)
+            }
+            Indexed { blocks, displacements: at } => {
+                new(MPI_COMBINER_INDEXED, &[&[at.len()], blocks], at, &[])
+            }
+            Hindexed { blocks, displacements: at } => {
+                new(MPI_COMBINER_HINDEXED, &[&[at.len()], blocks], &[], at)
+            }
+            Structure { blocks, displacements: at } => {
+                new(MPI_COMBINER_STRUCT, &[&[at.len()], blocks], &[], at)
+            }
+            Subarray { sizes, subsizes, starts, order } => {
                 let order = match order {
                     Order::C => MPI_ORDER_C,
                     Order::Fortran => MPI_ORDER_FORTRAN,
@@ -101,10 +81,9 @@ impl Contents {
                 let counts = [&[sizes.len()], &**sizes, subsizes, starts];
                 new(MPI_COMBINER_SUBARRAY, &counts, &[order.signed()], &[])
             }
-            &Resized {
-                lower_bound,
-                extent,
-            } => new(MPI_COMBINER_RESIZED, &[], &[], &[lower_bound, extent]),
+            &Resized { lower_bound, extent } => {
+                new(MPI_COMBINER_RESIZED, &[], &[], &[lower_bound, extent])
+            }
         }
     }
 }
@@ -168,11 +147,7 @@ export!(
                 "a named datatype has no contents; ask MPI_Type_get_envelope first"
             );
         }
-        let needed = [
-            contents.integers.len(),
-            contents.addresses.len(),
-            datatype.parts.len(),
-        ];
+        let needed = [contents.integers.len(), contents.addresses.len(), datatype.parts.len()];
         let room = [max_integers, max_addresses, max_datatypes];
         if (needed.iter().zip(room)).any(|(&needed, room)| room.signed() < needed as isize) {
             return fail!(

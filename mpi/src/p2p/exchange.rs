@@ -85,12 +85,7 @@ impl Exchange {
 
     fn begin(self, request: Out<Handle<Request>>) -> Result {
         let halves = self.start()?;
-        request.set(Request::exchange(
-            self.comm,
-            self.from.role(),
-            halves,
-            self.copy,
-        ));
+        request.set(Request::exchange(self.comm, self.from.role(), halves, self.copy));
         Ok(())
     }
 }

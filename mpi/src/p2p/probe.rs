@@ -84,11 +84,7 @@ fn claim(
 
 fn start_receive(buffer: &RawBuffer, message: Out<Handle<Message>>) -> Result<Handle<Request>> {
     let request = if message.get() == MPI_MESSAGE_NO_PROC {
-        Request::started(
-            MPI_COMM_SELF.get()?,
-            Role::NullReceive,
-            transport::Request::DONE,
-        )
+        Request::started(MPI_COMM_SELF.get()?, Role::NullReceive, transport::Request::DONE)
     } else {
         let Message { comm, claimed } = MESSAGES.lock().remove(message.get())?;
         // SAFETY: the program's promise.
@@ -159,10 +155,7 @@ export_counted!(
         message: Out<Handle<Message>>,
         request: Out<Handle<Request>>,
     ) -> Result {
-        request.set(start_receive(
-            &datatype.buffer(buf, count.count()?)?,
-            message,
-        )?);
+        request.set(start_receive(&datatype.buffer(buf, count.count()?)?, message)?);
         Ok(())
     }
 );

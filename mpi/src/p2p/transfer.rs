@@ -92,15 +92,11 @@ fn persistent_send(
     to: Destination,
     mode: Mode,
 ) -> Result<Handle<Request>> {
-    persistent(comm, Role::Send, buffer, move |endpoint, buffer| {
-        to.start(endpoint, buffer, mode)
-    })
+    persistent(comm, Role::Send, buffer, move |endpoint, buffer| to.start(endpoint, buffer, mode))
 }
 
 fn persistent_receive(comm: Ref<Comm>, buffer: RawBuffer, from: Source) -> Result<Handle<Request>> {
-    persistent(comm, from.role(), buffer, move |endpoint, buffer| {
-        from.start(endpoint, buffer)
-    })
+    persistent(comm, from.role(), buffer, move |endpoint, buffer| from.start(endpoint, buffer))
 }
 
 sends! {

@@ -66,12 +66,7 @@ impl Request {
         extra: Option<Extra>,
     ) -> Handle<Self> {
         let extra = extra.map(Box::new);
-        REQUESTS.lock().insert(Self {
-            comm,
-            role,
-            active,
-            extra,
-        })
+        REQUESTS.lock().insert(Self { comm, role, active, extra })
     }
 
     #[inline(always)]
@@ -172,12 +167,7 @@ fn cancel(handle: Handle<Request>) -> Result {
 /// An operation that is under way goes on alone.
 fn free(handle: Handle<Request>) -> Result {
     let endpoint = &job::running()?.endpoint;
-    let Request {
-        comm,
-        active,
-        extra,
-        ..
-    } = REQUESTS.lock().remove(handle)?;
+    let Request { comm, active, extra, .. } = REQUESTS.lock().remove(handle)?;
     if let Some(active) = active {
         endpoint.lock().detach(active, Some(Box::new(comm)));
     }

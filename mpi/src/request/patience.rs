@@ -19,9 +19,7 @@ impl Patience {
         mut ready: impl FnMut(&mut Engine) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         if self == Self::Wait {
-            return endpoint
-                .wait_until(|engine| ready(engine).transpose())
-                .map(Some);
+            return endpoint.wait_until(|engine| ready(engine).transpose()).map(Some);
         }
         let mut engine = endpoint.lock();
         let busy = engine.progress();

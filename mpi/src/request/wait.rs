@@ -210,10 +210,7 @@ export!(
         flag: Out<c_int>,
         status: StatusOut,
     ) -> Result {
-        flagged(
-            flag,
-            any(Test, requests.slice(count.count()?)?, index, status.one())?,
-        )
+        flagged(flag, any(Test, requests.slice(count.count()?)?, index, status.one())?)
     }
 
     fn MPI_Waitsome(
@@ -223,13 +220,7 @@ export!(
         indices: ArrayMut<c_int>,
         statuses: StatusOut,
     ) -> Result {
-        some(
-            Wait,
-            requests.slice(incount.count()?)?,
-            outcount,
-            indices,
-            statuses,
-        )
+        some(Wait, requests.slice(incount.count()?)?, outcount, indices, statuses)
     }
 
     fn MPI_Testsome(
@@ -239,13 +230,7 @@ export!(
         indices: ArrayMut<c_int>,
         statuses: StatusOut,
     ) -> Result {
-        some(
-            Test,
-            requests.slice(incount.count()?)?,
-            outcount,
-            indices,
-            statuses,
-        )
+        some(Test, requests.slice(incount.count()?)?, outcount, indices, statuses)
     }
 
     fn MPI_Request_get_status(

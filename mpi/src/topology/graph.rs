@@ -37,9 +37,7 @@ impl Weights<Array<c_int>> {
     }
 
     fn read(self, edges: usize) -> Result<Vec<u32>> {
-        self.0.map(edges, |weight| {
-            Ok(weight.unsigned(MPI_ERR_ARG, "weight")? as u32)
-        })
+        self.0.map(edges, |weight| Ok(weight.unsigned(MPI_ERR_ARG, "weight")? as u32))
     }
 }
 
@@ -88,10 +86,8 @@ export!(
         let destinations = members(&comm, degree(outdegree)?, destinations)?;
         let mut graph = Graph::new(comm.size(), &sources, &destinations)?;
         if sourceweights.are_given() || destweights.are_given() {
-            let (ins, outs) = (
-                sourceweights.read(sources.len())?,
-                destweights.read(destinations.len())?,
-            );
+            let (ins, outs) =
+                (sourceweights.read(sources.len())?, destweights.read(destinations.len())?);
             graph = graph.with_weights(&ins, &outs)?;
         }
         comm_dist_graph.set(comm.child(comm.with_graph(graph)?));
@@ -110,22 +106,13 @@ export!(
         comm_dist_graph: Out<Handle<Comm>>,
     ) -> Result {
         let comm = comm_old.get()?;
-        let sources = members(
-            &comm,
-            n.unsigned(MPI_ERR_ARG, "number of sources")?,
-            sources,
-        )?;
+        let sources = members(&comm, n.unsigned(MPI_ERR_ARG, "number of sources")?, sources)?;
         let degrees: Vec<_> = degrees.map(sources.len(), degree)?;
         let destinations = members(&comm, degrees.iter().sum(), destinations)?;
-        let sources = sources
-            .into_iter()
-            .zip(degrees)
-            .flat_map(|(source, degree)| repeat_n(source, degree));
+        let sources =
+            sources.into_iter().zip(degrees).flat_map(|(source, degree)| repeat_n(source, degree));
         let edges = Vec::from_iter(sources.zip(destinations));
-        let weights = weights
-            .are_given()
-            .then(|| weights.read(edges.len()))
-            .transpose()?;
+        let weights = weights.are_given().then(|| weights.read(edges.len())).transpose()?;
         comm_dist_graph.set(comm.child(comm.with_edges(&edges, weights.as_deref())?));
         Ok(())
     }

@@ -11,10 +11,7 @@ use crate::group;
 fn grid_of(comm: &Comm) -> Result<&Grid> {
     match comm.topology() {
         Some(Topology::Grid(grid)) => Ok(grid),
-        _ => fail!(
-            MPI_ERR_TOPOLOGY,
-            "this communicator is no grid; pass one from MPI_Cart_create"
-        ),
+        _ => fail!(MPI_ERR_TOPOLOGY, "this communicator is no grid; pass one from MPI_Cart_create"),
     }
 }
 
@@ -50,15 +47,9 @@ fn check_room(grid: &Grid, maxdims: c_int) -> Result {
 
 export!(
     fn MPI_Dims_create(nnodes: c_int, ndims: c_int, dims: ArrayMut<c_int>) -> Result {
-        let given = dims
-            .slice(dimensions(ndims)?)?
-            .iter()
-            .map(|cell| length(cell.get()));
+        let given = dims.slice(dimensions(ndims)?)?.iter().map(|cell| length(cell.get()));
         let mut lengths = given.collect::<Result<Vec<_>>>()?;
-        Grid::balance(
-            nnodes.unsigned(MPI_ERR_ARG, "number of ranks")?,
-            &mut lengths,
-        )?;
+        Grid::balance(nnodes.unsigned(MPI_ERR_ARG, "number of ranks")?, &mut lengths)?;
         fill(dims, &lengths)
     }
 
@@ -85,11 +76,7 @@ export!(
     ) -> Result {
         let comm = comm.get()?;
         let inside = comm.rank() < new_grid(&comm, ndims, dims, periods)?.size();
-        newrank.set(if inside {
-            narrow(comm.rank())
-        } else {
-            MPI_UNDEFINED
-        });
+        newrank.set(if inside { narrow(comm.rank()) } else { MPI_UNDEFINED });
         Ok(())
     }
 

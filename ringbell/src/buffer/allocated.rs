@@ -26,28 +26,14 @@ impl Communicator {
     /// it and copy with no system call. It takes whole pages and a few system calls, so allocate
     /// once and keep the buffer. It serves every communicator, and may outlive them.
     pub fn allocate<T: Plain>(&self, len: usize) -> Result<Buffer<T>> {
-        const {
-            assert!(
-                align_of::<T>() <= PAGE,
-                "items may be aligned to 4096 bytes at most"
-            )
-        };
+        const { assert!(align_of::<T>() <= PAGE, "items may be aligned to 4096 bytes at most") };
         let too_long = |_| {
-            let reason = format!(
-                "{len} items of {} bytes do not fit in memory",
-                size_of::<T>()
-            );
+            let reason = format!("{len} items of {} bytes do not fit in memory", size_of::<T>());
             Error::new(ErrorKind::Resource, reason)
         };
-        let bytes = std::alloc::Layout::array::<T>(len)
-            .map_err(too_long)?
-            .size();
+        let bytes = std::alloc::Layout::array::<T>(len).map_err(too_long)?.size();
         let memory = self.endpoint().allocate(bytes.max(1))?;
-        Ok(Buffer {
-            memory,
-            len,
-            items: PhantomData,
-        })
+        Ok(Buffer { memory, len, items: PhantomData })
     }
 }
 

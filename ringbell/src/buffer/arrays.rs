@@ -16,9 +16,7 @@ fn place<T: Plain, S: RawData<Elem = T>, D: Dimension>(
         return Ok(Some(Place::of_slice(first, array.len())));
     }
     let bytes = |stride: isize| {
-        stride
-            .checked_mul(size_of::<T>().cast_signed())
-            .ok_or(LayoutError::Overflow)
+        stride.checked_mul(size_of::<T>().cast_signed()).ok_or(LayoutError::Overflow)
     };
     let mut datatype = T::datatype();
     let mut count = 1;
@@ -35,13 +33,7 @@ fn place<T: Plain, S: RawData<Elem = T>, D: Dimension>(
             }
         }
     }
-    Ok(Some(Place {
-        base: first.cast(),
-        count,
-        datatype,
-        laid_out: true,
-        blocks: None,
-    }))
+    Ok(Some(Place { base: first.cast(), count, datatype, laid_out: true, blocks: None }))
 }
 
 macro_rules! readable {

@@ -46,10 +46,7 @@ impl<S> Blocks<S> {
 
     /// Blocks at these positions, in any order and with any gaps.
     pub fn ranges(storage: S, ranges: impl IntoIterator<Item = Range<usize>>) -> Blocks<S> {
-        let (starts, counts) = ranges
-            .into_iter()
-            .map(|range| (range.start, range.len()))
-            .unzip();
+        let (starts, counts) = ranges.into_iter().map(|range| (range.start, range.len())).unzip();
         Blocks::new(storage, starts, 1, counts, Vec::new())
     }
 
@@ -62,13 +59,7 @@ impl<S> Blocks<S> {
         S: Source<T>,
     {
         let (starts, layouts): (Vec<_>, Vec<_>) = layouts.into_iter().unzip();
-        Blocks::new(
-            storage,
-            starts,
-            size_of::<T>(),
-            vec![1; layouts.len()],
-            layouts,
-        )
+        Blocks::new(storage, starts, size_of::<T>(), vec![1; layouts.len()], layouts)
     }
 
     /// Hands the storage back.
@@ -84,21 +75,10 @@ impl<S> Blocks<S> {
         layouts: Vec<Datatype>,
     ) -> Blocks<S> {
         // A displacement that wraps belongs to a block that `Division::apply` refuses.
-        let displacements = starts
-            .iter()
-            .map(|start| start.wrapping_mul(unit) as isize)
-            .collect();
-        let division = Division {
-            counts,
-            displacements,
-            layouts,
-            starts,
-            disjoint: OnceLock::new(),
-        };
-        Blocks {
-            storage,
-            division: Arc::new(division),
-        }
+        let displacements = starts.iter().map(|start| start.wrapping_mul(unit) as isize).collect();
+        let division =
+            Division { counts, displacements, layouts, starts, disjoint: OnceLock::new() };
+        Blocks { storage, division: Arc::new(division) }
     }
 }
 
@@ -107,26 +87,18 @@ impl Division {
     pub fn is_consecutive(&self) -> bool {
         let mut next = 0;
         self.layouts.is_empty()
-            && self
-                .ranges()
-                .all(|range| std::mem::replace(&mut next, range.end) == range.start)
+            && self.ranges().all(|range| std::mem::replace(&mut next, range.end) == range.start)
     }
 
     fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
-        self.starts
-            .iter()
-            .zip(&self.counts)
-            .map(|(&start, &count)| start..start + count)
+        self.starts.iter().zip(&self.counts).map(|(&start, &count)| start..start + count)
     }
 
     fn laid_out<T: Plain>(&self, storage: &Place) -> impl Iterator<Item = Result<RawBuffer>> {
-        self.starts
-            .iter()
-            .zip(&self.layouts)
-            .map(move |(&origin, layout)| {
-                let (start, len) = Place::slice::<T>(Some(storage))?;
-                Ok(RawBuffer::within(start, len, origin, 1, layout)?)
-            })
+        self.starts.iter().zip(&self.layouts).map(move |(&origin, layout)| {
+            let (start, len) = Place::slice::<T>(Some(storage))?;
+            Ok(RawBuffer::within(start, len, origin, 1, layout)?)
+        })
     }
 
     /// Checks that the blocks lie within `storage`, and, for `writing`, that they are disjoint.
@@ -134,33 +106,21 @@ impl Division {
         let storage = match storage {
             Some(storage) if storage.blocks.is_none() => storage,
             _ => {
-                return Err(refusal(
-                    "`Blocks` cut a whole buffer, not `InPlace` or other blocks",
-                ));
+                return Err(refusal("`Blocks` cut a whole buffer, not `InPlace` or other blocks"));
             }
         };
         if !self.layouts.is_empty() {
-            self.laid_out::<T>(&storage)
-                .try_for_each(|block| block.map(drop))?;
+            self.laid_out::<T>(&storage).try_for_each(|block| block.map(drop))?;
         } else if let Some(range) = self.ranges().find(|range| range.end > storage.count) {
             let len = storage.count;
             return Err(refusal(format!(
                 "the block {range:?} ends past its buffer of {len} items"
             )));
         }
-        if writing
-            && !*self
-                .disjoint
-                .get_or_init(|| self.is_disjoint::<T>(&storage))
-        {
-            return Err(refusal(
-                "the blocks to receive overlap: give each its own items",
-            ));
+        if writing && !*self.disjoint.get_or_init(|| self.is_disjoint::<T>(&storage)) {
+            return Err(refusal("the blocks to receive overlap: give each its own items"));
         }
-        Ok(Place {
-            blocks: Some(Arc::clone(self)),
-            ..storage
-        })
+        Ok(Place { blocks: Some(Arc::clone(self)), ..storage })
     }
 
     fn is_disjoint<T: Plain>(&self, storage: &Place) -> bool {
@@ -198,17 +158,13 @@ impl<T: Plain, S: Read<T>> Read<T> for Blocks<S> {
     const UNEVEN: bool = true;
 
     fn place(&self) -> Result<Option<Place>> {
-        self.division
-            .apply::<T>(self.storage.place()?, false)
-            .map(Some)
+        self.division.apply::<T>(self.storage.place()?, false).map(Some)
     }
 }
 
 impl<T: Plain, S: Write<T>> Write<T> for Blocks<S> {
     fn place_mut(&mut self) -> Result<Option<Place>> {
-        self.division
-            .apply::<T>(self.storage.place_mut()?, true)
-            .map(Some)
+        self.division.apply::<T>(self.storage.place_mut()?, true).map(Some)
     }
 }
 

@@ -34,12 +34,7 @@ impl<S> View<S> {
     /// One copy of `layout`, whose displacements count from the first item of `storage`.
     #[inline]
     pub fn new(storage: S, layout: &Datatype) -> View<S> {
-        View {
-            storage,
-            layout: layout.clone(),
-            origin: 0,
-            count: 1,
-        }
+        View { storage, layout: layout.clone(), origin: 0, count: 1 }
     }
 
     /// Counts the displacements from the item at index `origin`.
@@ -61,13 +56,7 @@ impl<S> View<S> {
 
     fn checked_raw<T: Plain>(&self, storage: Option<&Place>) -> Result<RawBuffer> {
         let (start, len) = Place::slice::<T>(storage)?;
-        Ok(RawBuffer::within(
-            start,
-            len,
-            self.origin,
-            self.count,
-            &self.layout,
-        )?)
+        Ok(RawBuffer::within(start, len, self.origin, self.count, &self.layout)?)
     }
 
     fn checked_place<T: Plain>(&self, storage: Option<&Place>) -> Result<Place> {
@@ -92,8 +81,7 @@ impl<S> View<S> {
 
 impl<T: Plain, S: Read<T>> Read<T> for View<S> {
     fn place(&self) -> Result<Option<Place>> {
-        self.checked_place::<T>(self.storage.place()?.as_ref())
-            .map(Some)
+        self.checked_place::<T>(self.storage.place()?.as_ref()).map(Some)
     }
 
     fn raw(&self) -> Result<RawBuffer> {

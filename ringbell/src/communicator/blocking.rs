@@ -60,17 +60,11 @@ impl Communicator {
         tag: i32,
     ) -> Result<Status> {
         let (data, envelope) = (data.raw()?, self.envelope(to.to_rank(), tag)?);
-        let (buffer, pattern) = (
-            buffer.raw_mut()?,
-            self.pattern(from.to_senders(), Some(tag))?,
-        );
+        let (buffer, pattern) = (buffer.raw_mut()?, self.pattern(from.to_senders(), Some(tag))?);
         self.scope(|scope| {
             // SAFETY: both buffers are borrowed for longer than the scope.
             let (receive, send) = unsafe {
-                (
-                    scope.start_recv(&buffer, pattern)?,
-                    scope.start_send(&data, envelope)?,
-                )
+                (scope.start_recv(&buffer, pattern)?, scope.start_send(&data, envelope)?)
             };
             scope.wait(send)?;
             scope.wait(receive)

@@ -21,9 +21,7 @@ impl Communicator {
     /// The ranks that share memory with this one, in their order here.
     pub fn split_by_machine(&self) -> Result<Communicator> {
         let local = self.0.split_by_machine(Some(0))?;
-        Ok(Self(local.expect(
-            "a rank with a key joins its machine's communicator",
-        )))
+        Ok(Self(local.expect("a rank with a key joins its machine's communicator")))
     }
 
     /// The members of `group`, in its order. Only they take part, and others get `None` at once.

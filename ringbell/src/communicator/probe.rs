@@ -20,10 +20,7 @@ impl Communicator {
         let Some(pattern) = self.pattern(from.to_senders(), tag.to_tag())? else {
             return Ok(Status::default());
         };
-        Ok(Status::of_receive(
-            self.look_until(pattern, Engine::probe)?,
-            self,
-        ))
+        Ok(Status::of_receive(self.look_until(pattern, Engine::probe)?, self))
     }
 
     /// As [`probe`](Self::probe), but `None` if no such message has arrived.
@@ -39,29 +36,17 @@ impl Communicator {
     /// MPI's matched probe.
     pub fn claim(&self, from: impl Origin, tag: impl Tags) -> Result<Message<'_>> {
         let pattern = self.pattern(from.to_senders(), tag.to_tag())?;
-        let claimed = pattern
-            .map(|pattern| self.look_until(pattern, Engine::claim))
-            .transpose()?;
-        Ok(Message {
-            communicator: self,
-            claimed,
-            received: false,
-        })
+        let claimed = pattern.map(|pattern| self.look_until(pattern, Engine::claim)).transpose()?;
+        Ok(Message { communicator: self, claimed, received: false })
     }
 
     /// As [`claim`](Self::claim), but `None` if no such message has arrived.
     pub fn try_claim(&self, from: impl Origin, tag: impl Tags) -> Result<Option<Message<'_>>> {
-        let message = |claimed| Message {
-            communicator: self,
-            claimed,
-            received: false,
-        };
+        let message = |claimed| Message { communicator: self, claimed, received: false };
         let Some(pattern) = self.pattern(from.to_senders(), tag.to_tag())? else {
             return Ok(Some(message(None)));
         };
-        Ok(self
-            .look_once(pattern, Engine::claim)?
-            .map(|claimed| message(Some(claimed))))
+        Ok(self.look_once(pattern, Engine::claim)?.map(|claimed| message(Some(claimed))))
     }
 
     /// As [`recv`](Self::recv), but `None` if no matching message has begun to arrive. If one has,
@@ -74,22 +59,15 @@ impl Communicator {
     ) -> Result<Option<Status>> {
         // A bad buffer must not cost the message.
         buffer.raw_mut()?;
-        self.try_claim(from, tag)?
-            .map(|mut message| message.recv(buffer))
-            .transpose()
+        self.try_claim(from, tag)?.map(|mut message| message.recv(buffer)).transpose()
     }
 
     fn look_until<T>(&self, pattern: Pattern, look: Look<T>) -> Result<T> {
-        Ok(self
-            .endpoint()
-            .wait_until(|engine| match look(engine, pattern) {
-                // A rank that has finished will send no more.
-                Ok(None) => pattern
-                    .rank
-                    .and_then(|rank| engine.check(rank).err())
-                    .map(Err),
-                found => found.transpose(),
-            })?)
+        Ok(self.endpoint().wait_until(|engine| match look(engine, pattern) {
+            // A rank that has finished will send no more.
+            Ok(None) => pattern.rank.and_then(|rank| engine.check(rank).err()).map(Err),
+            found => found.transpose(),
+        })?)
     }
 
     fn look_once<T>(&self, pattern: Pattern, look: Look<T>) -> Result<Option<T>> {
@@ -125,9 +103,7 @@ impl Message<'_> {
     pub fn recv<T: Plain>(&mut self, buffer: &mut (impl Target<T> + ?Sized)) -> Result<Status> {
         let buffer = buffer.raw_mut()?;
         if std::mem::replace(&mut self.received, true) {
-            return Err(crate::Error::other(
-                "this message has been received: claim the next one",
-            ));
+            return Err(crate::Error::other("this message has been received: claim the next one"));
         }
         let Some(claimed) = self.claimed.take() else {
             return Ok(Status::default());
@@ -135,10 +111,7 @@ impl Message<'_> {
         let endpoint = self.communicator.endpoint();
         // SAFETY: the buffer is borrowed mutably until the wait below is over.
         let request = unsafe { endpoint.lock().start_recv_claimed(&buffer, claimed) };
-        Ok(Status::of_receive(
-            endpoint.wait(request)?,
-            self.communicator,
-        ))
+        Ok(Status::of_receive(endpoint.wait(request)?, self.communicator))
     }
 }
 

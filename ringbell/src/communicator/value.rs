@@ -15,9 +15,7 @@ const LIMIT: usize = 256 << 20;
 /// bincode charges an integer's full width against the limit, so only with fixed widths does every
 /// value that fits when encoded also fit when decoded.
 fn encoding() -> impl Config {
-    config::standard()
-        .with_fixed_int_encoding()
-        .with_limit::<LIMIT>()
+    config::standard().with_fixed_int_encoding().with_limit::<LIMIT>()
 }
 
 impl Communicator {
@@ -52,13 +50,9 @@ impl Communicator {
         tag: impl Tags,
     ) -> Result<(V, Status)> {
         let mut message = self.claim(from, tag)?;
-        let Status {
-            source, tag, bytes, ..
-        } = message.status();
+        let Status { source, tag, bytes, .. } = message.status();
         let Some(source) = source else {
-            return Err(refusal(
-                "the null rank sends no value: receive from a real rank".into(),
-            ));
+            return Err(refusal("the null rank sends no value: receive from a real rank".into()));
         };
         let unfit = |cause: String| {
             let name = type_name::<V>();
@@ -84,10 +78,7 @@ impl Communicator {
 }
 
 fn past_limit() -> String {
-    format!(
-        "a value may take {} MiB; send more in parts, or as a slice",
-        LIMIT >> 20
-    )
+    format!("a value may take {} MiB; send more in parts, or as a slice", LIMIT >> 20)
 }
 
 fn refusal(reason: String) -> Error {

@@ -54,17 +54,9 @@ impl<T: Plain> Custom<T> {
             }
         });
         let whole = Arc::clone(&run);
-        let on_slices = UserOp::new(commutative, move |left, right, count, _| {
-            whole(left, right, count)
-        });
-        Custom(
-            Arc::new(Function {
-                run,
-                item_bytes: size_of::<T>(),
-                on_slices,
-            }),
-            PhantomData,
-        )
+        let on_slices =
+            UserOp::new(commutative, move |left, right, count, _| whole(left, right, count));
+        Custom(Arc::new(Function { run, item_bytes: size_of::<T>(), on_slices }), PhantomData)
     }
 }
 
@@ -99,26 +91,19 @@ impl Function {
     /// For operands that are slices of the items seen through `layout`.
     pub(crate) fn through(&self, layout: &Datatype) -> UserOp {
         let (run, item_bytes, layout) = (Arc::clone(&self.run), self.item_bytes, layout.clone());
-        UserOp::new(
-            self.on_slices.is_commutative(),
-            move |left, right, count, _| {
-                let operand =
-                    RawBuffer::new(right, count, &layout).expect("the operands are in memory");
-                for piece in operand.pieces(0..operand.len()) {
-                    // A piece holds no padding, so a padded item never passes this either.
-                    assert!(
-                        piece.len % item_bytes == 0,
-                        "the layout of a custom reduction must pick whole items that have no padding"
-                    );
-                    let offset = piece.address.wrapping_sub(right.addr());
-                    run(
-                        left.wrapping_add(offset),
-                        right.wrapping_add(offset),
-                        piece.len / item_bytes,
-                    );
-                }
-            },
-        )
+        UserOp::new(self.on_slices.is_commutative(), move |left, right, count, _| {
+            let operand =
+                RawBuffer::new(right, count, &layout).expect("the operands are in memory");
+            for piece in operand.pieces(0..operand.len()) {
+                // A piece holds no padding, so a padded item never passes this either.
+                assert!(
+                    piece.len % item_bytes == 0,
+                    "the layout of a custom reduction must pick whole items that have no padding"
+                );
+                let offset = piece.address.wrapping_sub(right.addr());
+                run(left.wrapping_add(offset), right.wrapping_add(offset), piece.len / item_bytes);
+            }
+        })
     }
 }
 

@@ -51,14 +51,10 @@ impl Collective {
         let mut spare = None;
         let call = match *self {
             Collective::Barrier => Call::Barrier,
-            Collective::Broadcast { root } => Call::Broadcast {
-                data: data(recv)?,
-                root,
-            },
-            Collective::Reduce { ref op, root } if rank == root => Call::Reduce {
-                operands: operands(send, recv, op, &mut spare)?,
-                root,
-            },
+            Collective::Broadcast { root } => Call::Broadcast { data: data(recv)?, root },
+            Collective::Reduce { ref op, root } if rank == root => {
+                Call::Reduce { operands: operands(send, recv, op, &mut spare)?, root }
+            }
             Collective::Reduce { ref op, root } => {
                 let input = Place::single(send.or(recv))?;
                 let operands = operands_of(input, Some(input), ptr::null_mut(), op, &mut spare);
@@ -75,10 +71,7 @@ impl Collective {
                     check_alike(input, own, Place::single(recv)?)?;
                 }
                 let operands = operands_of(output, send, output.base, op, &mut spare);
-                Call::ReduceScatter {
-                    operands: Operands { count, ..operands },
-                    counts,
-                }
+                Call::ReduceScatter { operands: Operands { count, ..operands }, counts }
             }
             Collective::Gather { root, varying } => Call::Gather {
                 send: optional_data(send)?,
@@ -92,20 +85,16 @@ impl Collective {
                 root,
                 varying,
             },
-            Collective::Allgather => Call::Allgather {
-                send: optional_data(send)?,
-                recv: blocks(recv, size)?,
-            },
+            Collective::Allgather => {
+                Call::Allgather { send: optional_data(send)?, recv: blocks(recv, size)? }
+            }
             Collective::Alltoall => Call::Alltoall {
                 send: send.map(|_| blocks(send, size)).transpose()?,
                 recv: blocks(recv, size)?,
             },
             Collective::NeighbourAllgather => {
                 let (sources, _) = communicator.inner().degrees()?;
-                Call::NeighbourAllgather {
-                    send: data(send)?,
-                    recv: blocks(recv, sources)?,
-                }
+                Call::NeighbourAllgather { send: data(send)?, recv: blocks(recv, sources)? }
             }
             Collective::NeighbourAlltoall => {
                 let (sources, destinations) = communicator.inner().degrees()?;
@@ -129,17 +118,8 @@ fn present(place: Option<&Place>) -> Result<&Place> {
 
 #[inline]
 fn data(place: Option<&Place>) -> Result<Data<'_>> {
-    let Place {
-        base,
-        count,
-        datatype,
-        ..
-    } = Place::single(place)?;
-    Ok(Data {
-        base: *base,
-        count: *count,
-        datatype,
-    })
+    let Place { base, count, datatype, .. } = Place::single(place)?;
+    Ok(Data { base: *base, count: *count, datatype })
 }
 
 fn optional_data(place: Option<&Place>) -> Result<Option<Data<'_>>> {
@@ -158,47 +138,28 @@ fn blocks(place: Option<&Place>, peers: usize) -> Result<Blocks<'_>> {
             )));
         }
         let count = place.count.checked_div(peers).unwrap_or(0);
-        return Ok(Blocks::Even(Data {
-            base,
-            count,
-            datatype,
-        }));
+        return Ok(Blocks::Even(Data { base, count, datatype }));
     };
     let (counts, displacements) = (&division.counts, &division.displacements);
     if counts.len() != peers {
         let given = counts.len();
-        return Err(refusal(format!(
-            "the operation needs {peers} blocks, and was given {given}"
-        )));
+        return Err(refusal(format!("the operation needs {peers} blocks, and was given {given}")));
     }
     Ok(match division.layouts.as_slice() {
-        [] => Blocks::Varying {
-            base,
-            counts,
-            displacements,
-            datatype,
-        },
-        datatypes => Blocks::Typed {
-            base,
-            counts,
-            displacements,
-            datatypes,
-        },
+        [] => Blocks::Varying { base, counts, displacements, datatype },
+        datatypes => Blocks::Typed { base, counts, displacements, datatypes },
     })
 }
 
 /// The length of every block of a reduce-scatter's input, or else of each.
 fn shares(input: &Place, ranks: usize) -> Result<(usize, Option<&[usize]>)> {
-    let consecutive = input
-        .blocks
-        .as_ref()
-        .is_none_or(|division| division.is_consecutive());
+    let consecutive = input.blocks.as_ref().is_none_or(|division| division.is_consecutive());
     match blocks(Some(input), ranks)? {
         Blocks::Even(block) => Ok((block.count, None)),
         Blocks::Varying { counts, .. } if consecutive => Ok((0, Some(counts))),
-        _ => Err(refusal(
-            "the blocks of a reduce-scatter have no gaps: use `Blocks::counts`".into(),
-        )),
+        _ => {
+            Err(refusal("the blocks of a reduce-scatter have no gaps: use `Blocks::counts`".into()))
+        }
     }
 }
 
@@ -206,15 +167,11 @@ fn shares(input: &Place, ranks: usize) -> Result<(usize, Option<&[usize]>)> {
 #[inline]
 fn check_alike(input: &Place, count: usize, output: &Place) -> Result<()> {
     if (input.laid_out || output.laid_out) && input.datatype != output.datatype {
-        return Err(refusal(
-            "the two buffers of a reduction must have the same layout".into(),
-        ));
+        return Err(refusal("the two buffers of a reduction must have the same layout".into()));
     }
     if count != output.count {
         let room = output.count;
-        return Err(refusal(format!(
-            "the reduction gives {count} items, to a buffer of {room}"
-        )));
+        return Err(refusal(format!("the reduction gives {count} items, to a buffer of {room}")));
     }
     Ok(())
 }
@@ -245,21 +202,11 @@ fn operands_of<'a>(
 ) -> Operands<'a> {
     let op = match op {
         Combiner::Builtin(op) => Reducer::Builtin(*op),
-        Combiner::Custom(function) if shape.laid_out => Reducer::User {
-            op: spare.insert(function.through(&shape.datatype)),
-            token: 0,
-        },
-        Combiner::Custom(function) => Reducer::User {
-            op: function.on_slices(),
-            token: 0,
-        },
+        Combiner::Custom(function) if shape.laid_out => {
+            Reducer::User { op: spare.insert(function.through(&shape.datatype)), token: 0 }
+        }
+        Combiner::Custom(function) => Reducer::User { op: function.on_slices(), token: 0 },
     };
     let send = send.map(|place| place.base.cast_const());
-    Operands {
-        send,
-        recv,
-        count: shape.count,
-        datatype: &shape.datatype,
-        op,
-    }
+    Operands { send, recv, count: shape.count, datatype: &shape.datatype, op }
 }

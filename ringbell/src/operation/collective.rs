@@ -16,11 +16,7 @@ impl Operation<()> {
     /// Is done on no rank before every rank has begun it.
     pub fn barrier() -> Self {
         let locate = |_: &mut (), _| Ok(Places::default());
-        Operation {
-            buffers: (),
-            locate,
-            action: Collective::Barrier.into(),
-        }
+        Operation { buffers: (), locate, action: Collective::Barrier.into() }
     }
 }
 
@@ -32,11 +28,7 @@ impl<B> Operation<B> {
         B: Target<T>,
     {
         let action = Collective::Broadcast { root }.into();
-        Operation {
-            buffers: data,
-            locate: Places::of_target,
-            action,
-        }
+        Operation { buffers: data, locate: Places::of_target, action }
     }
 }
 
@@ -56,11 +48,7 @@ impl<S, R> Operation<(S, R)> {
         S: Source<T>,
         R: Target<T>,
     {
-        Operation {
-            buffers: (send, recv),
-            locate: Places::of_pair,
-            action: collective.into(),
-        }
+        Operation { buffers: (send, recv), locate: Places::of_pair, action: collective.into() }
     }
 
     /// Combines all ranks' `send` item by item, into the root's `recv`. Any rank may be in place.
@@ -120,14 +108,8 @@ impl<S, R> Operation<(S, R)> {
         S: Source<T>,
         R: Target<T>,
     {
-        let gather = Collective::Gather {
-            root,
-            varying: R::UNEVEN,
-        };
-        Operation {
-            locate: Places::towards_root,
-            ..Self::between(send, recv, gather)
-        }
+        let gather = Collective::Gather { root, varying: R::UNEVEN };
+        Operation { locate: Places::towards_root, ..Self::between(send, recv, gather) }
     }
 
     /// Copies each block of the root's `send` into that rank's `recv`. The root may pass `InPlace`
@@ -137,14 +119,8 @@ impl<S, R> Operation<(S, R)> {
         S: Source<T>,
         R: Target<T>,
     {
-        let scatter = Collective::Scatter {
-            root,
-            varying: S::UNEVEN,
-        };
-        Operation {
-            locate: Places::away_from_root,
-            ..Self::between(send, recv, scatter)
-        }
+        let scatter = Collective::Scatter { root, varying: S::UNEVEN };
+        Operation { locate: Places::away_from_root, ..Self::between(send, recv, scatter) }
     }
 
     /// Copies each rank's `send` into its block of every `recv`.

@@ -39,15 +39,8 @@ pub struct Operation<B> {
 }
 
 enum Action {
-    Send {
-        to: Option<usize>,
-        tag: i32,
-        mode: Mode,
-    },
-    Recv {
-        from: Senders,
-        tag: Option<i32>,
-    },
+    Send { to: Option<usize>, tag: i32, mode: Mode },
+    Recv { from: Senders, tag: Option<i32> },
     Collective(Collective, Algorithm),
 }
 
@@ -60,27 +53,18 @@ struct Places {
 
 impl Places {
     fn of_source<T: Plain>(send: &mut impl Source<T>, _: bool) -> Result<Places> {
-        Ok(Places {
-            send: send.place()?,
-            recv: None,
-        })
+        Ok(Places { send: send.place()?, recv: None })
     }
 
     fn of_target<T: Plain>(recv: &mut impl Target<T>, _: bool) -> Result<Places> {
-        Ok(Places {
-            send: None,
-            recv: recv.place_mut()?,
-        })
+        Ok(Places { send: None, recv: recv.place_mut()? })
     }
 
     fn of_pair<T: Plain>(
         (send, recv): &mut (impl Source<T>, impl Target<T>),
         _: bool,
     ) -> Result<Places> {
-        Ok(Places {
-            send: send.place()?,
-            recv: recv.place_mut()?,
-        })
+        Ok(Places { send: send.place()?, recv: recv.place_mut()? })
     }
 
     /// Away from the root, `recv` matters only if it holds the input.
@@ -89,11 +73,7 @@ impl Places {
         is_root: bool,
     ) -> Result<Places> {
         let send = send.place()?;
-        let recv = if is_root || send.is_none() {
-            recv.place_mut()?
-        } else {
-            None
-        };
+        let recv = if is_root || send.is_none() { recv.place_mut()? } else { None };
         Ok(Places { send, recv })
     }
 
@@ -102,10 +82,7 @@ impl Places {
         is_root: bool,
     ) -> Result<Places> {
         let send = if is_root { send.place()? } else { None };
-        Ok(Places {
-            send,
-            recv: recv.place_mut()?,
-        })
+        Ok(Places { send, recv: recv.place_mut()? })
     }
 }
 
@@ -115,16 +92,8 @@ impl<B> Operation<B> {
     where
         B: Source<T>,
     {
-        let action = Action::Send {
-            to: to.to_rank(),
-            tag,
-            mode: Mode::Standard,
-        };
-        Operation {
-            buffers: data,
-            locate: Places::of_source,
-            action,
-        }
+        let action = Action::Send { to: to.to_rank(), tag, mode: Mode::Standard };
+        Operation { buffers: data, locate: Places::of_source, action }
     }
 
     /// A send that is done only once a receive has matched it.
@@ -132,16 +101,8 @@ impl<B> Operation<B> {
     where
         B: Source<T>,
     {
-        let action = Action::Send {
-            to: to.to_rank(),
-            tag,
-            mode: Mode::Synchronous,
-        };
-        Operation {
-            buffers: data,
-            locate: Places::of_source,
-            action,
-        }
+        let action = Action::Send { to: to.to_rank(), tag, mode: Mode::Synchronous };
+        Operation { buffers: data, locate: Places::of_source, action }
     }
 
     /// As [`Communicator::recv`].
@@ -149,15 +110,8 @@ impl<B> Operation<B> {
     where
         B: Target<T>,
     {
-        let action = Action::Recv {
-            from: from.to_senders(),
-            tag: tag.to_tag(),
-        };
-        Operation {
-            buffers: buffer,
-            locate: Places::of_target,
-            action,
-        }
+        let action = Action::Recv { from: from.to_senders(), tag: tag.to_tag() };
+        Operation { buffers: buffer, locate: Places::of_target, action }
     }
 
     /// Names the algorithm of a collective operation, which must be the same on every rank. Sends
@@ -176,9 +130,7 @@ impl<B> Operation<B> {
         communicator: &Communicator,
     ) -> Result<(Ticket, Parked<B>), Failed<B>> {
         // SAFETY: the caller's promise.
-        self.park(communicator, |action, places| unsafe {
-            action.start(communicator, places)
-        })
+        self.park(communicator, |action, places| unsafe { action.start(communicator, places) })
     }
 
     /// # Safety
@@ -193,12 +145,7 @@ impl<B> Operation<B> {
         self.park(communicator, |action, places| {
             // SAFETY: the caller's promise.
             let hold = |place: &Place| Ok(unsafe { communicator.endpoint().hold(&place.raw()?) });
-            let holds = places
-                .send
-                .iter()
-                .chain(&places.recv)
-                .map(hold)
-                .collect::<Result<_>>()?;
+            let holds = places.send.iter().chain(&places.recv).map(hold).collect::<Result<_>>()?;
             // SAFETY: the caller's promise.
             Ok((unsafe { action.prepare(communicator, places) }?, holds))
         })
@@ -235,11 +182,7 @@ impl Communicator {
     /// Carries out an operation on borrowed buffers, and returns when this rank's part is done.
     #[inline]
     pub fn run<B: Borrowed>(&self, operation: Operation<B>) -> Result<Status> {
-        let Operation {
-            mut buffers,
-            locate,
-            action,
-        } = operation;
+        let Operation { mut buffers, locate, action } = operation;
         let places = locate(&mut buffers, action.is_root(self))?;
         // SAFETY: the buffers are borrowed until this returns.
         unsafe { action.run(self, &places) }

@@ -48,11 +48,7 @@ pub(super) struct Ledger<'a> {
 impl<'a> Ledger<'a> {
     #[inline]
     pub(super) fn new(communicator: &'a Communicator) -> Ledger<'a> {
-        Ledger {
-            communicator,
-            slots: RefCell::default(),
-            free: Cell::new(u32::MAX),
-        }
+        Ledger { communicator, slots: RefCell::default(), free: Cell::new(u32::MAX) }
     }
 
     #[inline]
@@ -119,9 +115,7 @@ impl<'a> Ledger<'a> {
 
     #[cold]
     pub(super) fn give_up_after(&self, error: &Error) {
-        self.give_up(GRACE, || {
-            format!("a scope failed with transfers under way: {error}")
-        });
+        self.give_up(GRACE, || format!("a scope failed with transfers under way: {error}"));
     }
 
     /// Returns only when no peer can touch the buffers of any operation.
@@ -169,9 +163,7 @@ impl Drop for Ledger<'_> {
     #[inline]
     fn drop(&mut self) {
         if !self.slots.get_mut().is_empty() {
-            self.give_up(Duration::ZERO, || {
-                "it panicked with transfers under way".into()
-            });
+            self.give_up(Duration::ZERO, || "it panicked with transfers under way".into());
         }
     }
 }

@@ -57,11 +57,7 @@ impl Communicator {
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
     ) -> Result<R> {
         let ledger = Ledger::new(self);
-        let scope = Scope {
-            ledger: &ledger,
-            scope: PhantomData,
-            env: PhantomData,
-        };
+        let scope = Scope { ledger: &ledger, scope: PhantomData, env: PhantomData };
         let outcome = body(&scope).and_then(|value| ledger.wait_for_all().map(|()| value));
         if let Err(error) = &outcome {
             ledger.give_up_after(error);
@@ -81,9 +77,7 @@ impl<'scope> Scope<'scope, '_> {
     ) -> Result<Pending<'scope, B>> {
         let envelope = self.communicator().envelope(to.to_rank(), tag)?;
         // SAFETY: the data is borrowed for the whole scope.
-        self.begin(data, |data| unsafe {
-            self.start_send(&data.raw()?, envelope)
-        })
+        self.begin(data, |data| unsafe { self.start_send(&data.raw()?, envelope) })
     }
 
     /// Starts to receive into `buffer`, which is a mutable reference or a [`View`](crate::View) of
@@ -95,13 +89,9 @@ impl<'scope> Scope<'scope, '_> {
         from: impl Origin,
         tag: impl Tags,
     ) -> Result<Pending<'scope, B>> {
-        let pattern = self
-            .communicator()
-            .pattern(from.to_senders(), tag.to_tag())?;
+        let pattern = self.communicator().pattern(from.to_senders(), tag.to_tag())?;
         // SAFETY: the buffer is borrowed for the whole scope, and parked until the receive is done.
-        self.begin(buffer, |buffer| unsafe {
-            self.start_recv(&buffer.raw_mut()?, pattern)
-        })
+        self.begin(buffer, |buffer| unsafe { self.start_recv(&buffer.raw_mut()?, pattern) })
     }
 
     /// Starts any operation, on the scope's communicator.
@@ -111,11 +101,7 @@ impl<'scope> Scope<'scope, '_> {
     ) -> Result<Pending<'scope, B>> {
         // SAFETY: the buffers are borrowed for the whole scope, and parked until the ticket is done.
         let (ticket, buffers) = unsafe { operation.start(self.communicator()) }?;
-        Ok(Pending {
-            ledger: self.ledger,
-            entry: self.ledger.add(ticket),
-            buffers: Some(buffers),
-        })
+        Ok(Pending { ledger: self.ledger, entry: self.ledger.add(ticket), buffers: Some(buffers) })
     }
 
     #[inline]
@@ -124,11 +110,7 @@ impl<'scope> Scope<'scope, '_> {
         buffers: B,
         start: impl FnOnce(&mut B) -> Result<Entry>,
     ) -> Result<Pending<'scope, B>> {
-        let mut pending = Pending {
-            ledger: self.ledger,
-            entry: Entry::DONE,
-            buffers: None,
-        };
+        let mut pending = Pending { ledger: self.ledger, entry: Entry::DONE, buffers: None };
         // SAFETY: nothing has started yet.
         pending.entry = start(unsafe { pending.buffers.insert(Parked::new(buffers)).get() })?;
         Ok(pending)
@@ -148,9 +130,7 @@ impl<'scope> Scope<'scope, '_> {
         to: Option<Envelope>,
     ) -> Result<Entry> {
         // SAFETY: the caller's promise.
-        Ok(self
-            .ledger
-            .add(unsafe { Ticket::send(self.communicator(), data, to, Mode::Standard) }?))
+        Ok(self.ledger.add(unsafe { Ticket::send(self.communicator(), data, to, Mode::Standard) }?))
     }
 
     /// # Safety
@@ -162,9 +142,7 @@ impl<'scope> Scope<'scope, '_> {
         from: Option<Pattern>,
     ) -> Result<Entry> {
         // SAFETY: the caller's promise.
-        Ok(self
-            .ledger
-            .add(unsafe { Ticket::recv(self.communicator(), buffer, from) }?))
+        Ok(self.ledger.add(unsafe { Ticket::recv(self.communicator(), buffer, from) }?))
     }
 
     #[inline]
@@ -191,14 +169,9 @@ impl<B: Borrowed> Pending<'_, B> {
     /// Waits for the operation, and hands its buffers back for use in the rest of the scope.
     #[inline]
     pub fn wait(mut self) -> Result<(B, Status)> {
-        let status = self
-            .ledger
-            .wait(std::mem::replace(&mut self.entry, Entry::DONE))?;
+        let status = self.ledger.wait(std::mem::replace(&mut self.entry, Entry::DONE))?;
         // SAFETY: the operation is done.
-        Ok((
-            unsafe { self.buffers.take().expect("it is consumed once").take() },
-            status,
-        ))
+        Ok((unsafe { self.buffers.take().expect("it is consumed once").take() }, status))
     }
 
     /// Moves the rank's transfers on, and tells whether [`wait`](Self::wait) would return at once.

@@ -38,9 +38,7 @@ fn format() -> impl bincode::config::Config {
 
 pub(super) async fn send(stream: &mut UnixStream, message: &Message) -> io::Result<()> {
     let body = bincode::encode_to_vec(message, format()).map_err(io::Error::other)?;
-    stream
-        .write_all(&[&(body.len() as u32).to_le_bytes(), &body[..]].concat())
-        .await
+    stream.write_all(&[&(body.len() as u32).to_le_bytes(), &body[..]].concat()).await
 }
 
 pub(super) async fn receive(stream: &mut UnixStream) -> io::Result<Message> {
@@ -48,25 +46,16 @@ pub(super) async fn receive(stream: &mut UnixStream) -> io::Result<Message> {
     let mut space = [0; LONGEST];
     let body = space.get_mut(..len).ok_or(io::ErrorKind::InvalidData)?;
     stream.read_exact(body).await?;
-    Ok(bincode::decode_from_slice(body, format())
-        .map_err(io::Error::other)?
-        .0)
+    Ok(bincode::decode_from_slice(body, format()).map_err(io::Error::other)?.0)
 }
 
 pub(super) async fn send_descriptor(stream: &UnixStream, file: BorrowedFd<'_>) -> io::Result<()> {
     let attempt = || {
-        let (mut space, files) = (
-            [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))],
-            [file],
-        );
+        let (mut space, files) =
+            ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [file]);
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&files));
-        sendmsg(
-            stream,
-            &[IoSlice::new(&[0])],
-            &mut control,
-            SendFlags::NOSIGNAL,
-        )?;
+        sendmsg(stream, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
         Ok(())
     };
     stream.async_io(Interest::WRITABLE, attempt).await
@@ -76,13 +65,8 @@ pub(super) async fn receive_descriptor(stream: &UnixStream) -> io::Result<OwnedF
     let attempt = || {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        if recvmsg(
-            stream,
-            &mut [IoSliceMut::new(&mut [0])],
-            &mut control,
-            RecvFlags::CMSG_CLOEXEC,
-        )?
-        .bytes
+        if recvmsg(stream, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?
+            .bytes
             == 0
         {
             return Err(io::ErrorKind::UnexpectedEof.into());

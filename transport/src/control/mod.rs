@@ -41,10 +41,7 @@ pub(crate) struct Listener {
 
 impl Listener {
     pub(crate) fn bind() -> io::Result<Self> {
-        let mut contact = Contact {
-            socket: [0; 16],
-            secret: [0; 16],
-        };
+        let mut contact = Contact { socket: [0; 16], secret: [0; 16] };
         getrandom::fill(&mut contact.socket)?;
         getrandom::fill(&mut contact.secret)?;
         let socket = UnixListener::bind_addr(&contact.address()?)?;
@@ -118,34 +115,19 @@ impl Control {
         });
         let (dials, queue) = mpsc::unbounded_channel();
         let thread = service::spawn(rank, size, listener, shared.clone(), queue)?;
-        Ok(Self {
-            shared,
-            launcher,
-            service: Some((dials, thread)),
-        })
+        Ok(Self { shared, launcher, service: Some((dials, thread)) })
     }
 
     /// Calls a peer, and waits until an event tells what came of it.
     pub(crate) fn dial(&self, rank: usize) {
-        let fail = |cause| {
-            self.shared
-                .post(Event::Closed(rank, Departure::Died(cause)))
-        };
+        let fail = |cause| self.shared.post(Event::Closed(rank, Departure::Died(cause)));
         let contact = match self.launcher.contact(rank) {
             Ok(contact) => contact,
             Err(cause) => return fail(cause),
         };
         let (_answered, answer) = std::sync::mpsc::channel();
         match &self.service {
-            Some((dials, _))
-                if dials
-                    .send(Dial {
-                        rank,
-                        contact,
-                        _answered,
-                    })
-                    .is_ok() =>
-            {
+            Some((dials, _)) if dials.send(Dial { rank, contact, _answered }).is_ok() => {
                 _ = answer.recv()
             }
             _ => fail("this rank's service thread has ended".into()),
@@ -158,11 +140,7 @@ impl Control {
     }
 
     pub(crate) fn events(&self) -> Vec<Event> {
-        let mut events = self
-            .shared
-            .events
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut events = self.shared.events.lock().unwrap_or_else(PoisonError::into_inner);
         self.shared.has_events.store(false, Release);
         std::mem::take(&mut events)
     }

@@ -51,32 +51,19 @@ pub(super) fn spawn(
     shared: Arc<Shared>,
     dials: mpsc::UnboundedReceiver<Dial>,
 ) -> io::Result<JoinHandle<()>> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_io()
-        .build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     let (socket, secret) = {
         let _inside = runtime.enter();
-        (
-            UnixListener::from_std(listener.socket)?,
-            listener.contact.secret,
-        )
+        (UnixListener::from_std(listener.socket)?, listener.contact.secret)
     };
-    std::thread::Builder::new()
-        .name("ringbell".into())
-        .spawn(move || {
-            // Signals are for the application's threads.
-            let _ = nix::sys::signal::SigSet::all().thread_block();
-            let (stop, stopping) = watch::channel(());
-            let service = Rc::new(Service {
-                rank,
-                size,
-                secret,
-                shared,
-                pairs: RefCell::default(),
-                stopping,
-            });
-            LocalSet::new().block_on(&runtime, service.run(socket, dials, stop));
-        })
+    std::thread::Builder::new().name("ringbell".into()).spawn(move || {
+        // Signals are for the application's threads.
+        let _ = nix::sys::signal::SigSet::all().thread_block();
+        let (stop, stopping) = watch::channel(());
+        let service =
+            Rc::new(Service { rank, size, secret, shared, pairs: RefCell::default(), stopping });
+        LocalSet::new().block_on(&runtime, service.run(socket, dials, stop));
+    })
 }
 
 impl Service {
@@ -183,13 +170,7 @@ impl Service {
             hello = codec::receive(&mut stream) => hello,
             () = self.stopped() => return,
         };
-        let Ok(Message::Hello {
-            version,
-            secret,
-            rank,
-            offer,
-        }) = hello
-        else {
+        let Ok(Message::Hello { version, secret, rank, offer }) = hello else {
             return;
         };
         if secret != self.secret || version != VERSION || rank >= self.size || rank == self.rank {
@@ -249,17 +230,9 @@ impl Service {
         if let Some(pair) = self.pairs.borrow_mut().get_mut(&rank)
             && let Some(half) = pair.half.take()
         {
-            let peer = Neighbour {
-                process,
-                segment,
-                gone: pair.gone.clone(),
-            };
-            pair.wire = Some(
-                self.shared
-                    .links
-                    .connect(half, theirs, peer)
-                    .map_err(io::Error::other)?,
-            );
+            let peer = Neighbour { process, segment, gone: pair.gone.clone() };
+            pair.wire =
+                Some(self.shared.links.connect(half, theirs, peer).map_err(io::Error::other)?);
         }
         Ok(())
     }
@@ -270,8 +243,7 @@ impl Service {
             && let Some(wire) = pair.wire.take()
             && let Some(lifeline) = pair.lifeline.take()
         {
-            self.shared
-                .post(Event::Opened(rank, Box::new(wire), lifeline));
+            self.shared.post(Event::Opened(rank, Box::new(wire), lifeline));
         }
     }
 
@@ -283,9 +255,7 @@ impl Service {
             BrokenPipe | ConnectionRefused | ConnectionReset | UnexpectedEof => {
                 self.report_hang_up(rank, Departure::Finished)
             }
-            _ => self
-                .shared
-                .post(Event::Closed(rank, Departure::Died(explain(error)))),
+            _ => self.shared.post(Event::Closed(rank, Departure::Died(explain(error)))),
         }
     }
 

@@ -27,11 +27,7 @@ pub(super) struct Settles {
 
 pub(super) enum Queued {
     Send(u32),
-    Notice {
-        head: Head,
-        body: Vec<u8>,
-        settles: Option<Settles>,
-    },
+    Notice { head: Head, body: Vec<u8>, settles: Option<Settles> },
 }
 
 pub(super) struct Channel {
@@ -108,8 +104,7 @@ impl Channel {
         match rings.eager_length(frame) {
             Some(bytes) => {
                 let status = Status::new(self.peer, frame.tag, bytes);
-                self.arriving
-                    .begin(core, frame.context, status, rings.body(frame));
+                self.arriving.begin(core, frame.context, status, rings.body(frame));
             }
             None if frame.kind == Kind::More => self.arriving.extend(core, rings.body(frame)),
             None => return self.take_rendezvous_frame(core),
@@ -121,8 +116,7 @@ impl Channel {
     /// The peer has completed every receive that it is ever going to.
     pub(super) fn take_goodbye(&mut self, core: &mut Core) {
         self.peer_finished = true;
-        self.backlog
-            .retain(|queued| !matches!(queued, Queued::Send(_)));
+        self.backlog.retain(|queued| !matches!(queued, Queued::Send(_)));
         let unreceived = core.requests.select(|entry| {
             entry.peer == Some(self.peer) && matches!(entry.stage, Stage::Sending(_))
         });
@@ -148,14 +142,7 @@ impl Channel {
         if self.backlog.is_empty() && self.push_notice(core, &head, body, &settles) {
             self.wire.flush();
         } else {
-            self.queue(
-                core,
-                Queued::Notice {
-                    head,
-                    body: body.to_vec(),
-                    settles,
-                },
-            );
+            self.queue(core, Queued::Notice { head, body: body.to_vec(), settles });
         }
     }
 
@@ -174,10 +161,7 @@ impl Channel {
         if !self.wire.has_room(slots_for(body.len())) {
             return false;
         }
-        self.wire
-            .push(head, core.early.congested(), body.len(), |out| {
-                out.copy_from_slice(body)
-            });
+        self.wire.push(head, core.early.congested(), body.len(), |out| out.copy_from_slice(body));
         if let Some(Settles { request, bytes }) = *settles {
             core.requests.advance(request, bytes);
         }
@@ -189,11 +173,9 @@ impl Channel {
         while let Some(next) = self.backlog.pop_front() {
             let pushed = match &next {
                 Queued::Send(send) => self.push_send(core, *send),
-                Queued::Notice {
-                    head,
-                    body,
-                    settles,
-                } => self.push_notice(core, head, body, settles),
+                Queued::Notice { head, body, settles } => {
+                    self.push_notice(core, head, body, settles)
+                }
             };
             if !pushed {
                 self.backlog.push_front(next);
@@ -210,9 +192,7 @@ impl Channel {
     /// Puts a send into the ring, or else its announcement, if there is room.
     pub(super) fn push_send(&mut self, core: &mut Core, send: u32) -> bool {
         let entry = &core.requests[send];
-        let Stage::Sending(mode) = entry.stage else {
-            unreachable!("it is queued")
-        };
+        let Stage::Sending(mode) = entry.stage else { unreachable!("it is queued") };
         let (context, tag, bytes) = (entry.context, entry.tag.unwrap_or(0), entry.bytes);
         if !self.goes_eagerly(bytes, mode) {
             return self.announce(core, send, context, tag);

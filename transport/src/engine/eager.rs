@@ -33,12 +33,7 @@ impl Channel {
         }
         let fits = self.wire.has_room(1);
         if fits {
-            let head = Head {
-                kind: Kind::Tiny,
-                context,
-                tag,
-                note: Note::default(),
-            };
+            let head = Head { kind: Kind::Tiny, context, tag, note: Note::default() };
             self.wire.push(
                 &head,
                 congested,
@@ -58,26 +53,14 @@ impl Channel {
         congested: bool,
     ) -> bool {
         let (bytes, fragment) = (buffer.len(), self.wire.thresholds.fragment(buffer.len()));
-        let frames = if bytes <= fragment {
-            1
-        } else {
-            bytes.div_ceil(fragment)
-        };
+        let frames = if bytes <= fragment { 1 } else { bytes.div_ceil(fragment) };
         if !self.wire.has_room(frames + bytes.div_ceil(SLOT)) {
             return false;
         }
-        let mut head = Head {
-            kind: Kind::Eager,
-            context,
-            tag,
-            note: Note {
-                bytes,
-                ..Note::default()
-            },
-        };
+        let mut head =
+            Head { kind: Kind::Eager, context, tag, note: Note { bytes, ..Note::default() } };
         for at in (0..frames).map(|frame| frame * fragment) {
-            self.wire
-                .push_part(&head, congested, buffer, at..bytes.min(at + fragment));
+            self.wire.push_part(&head, congested, buffer, at..bytes.min(at + fragment));
             head.kind = Kind::More;
         }
         true
@@ -121,11 +104,7 @@ impl Arriving {
             None => Destination::Early(keep(core, envelope, status, body)),
         };
         if body.len() < status.bytes {
-            *self = Self {
-                into: Some(into),
-                at: body.len(),
-                bytes: status.bytes,
-            };
+            *self = Self { into: Some(into), at: body.len(), bytes: status.bytes };
         }
     }
 

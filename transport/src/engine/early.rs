@@ -26,12 +26,7 @@ pub(super) struct Early {
 
 impl Early {
     fn cost(&self) -> usize {
-        ENVELOPE_COST
-            + if let Payload::Bytes(bytes) = &self.payload {
-                bytes.capacity()
-            } else {
-                0
-            }
+        ENVELOPE_COST + if let Payload::Bytes(bytes) = &self.payload { bytes.capacity() } else { 0 }
     }
 }
 
@@ -48,10 +43,7 @@ pub(super) struct EarlyMessages {
 
 impl EarlyMessages {
     pub(super) fn new(limit: usize) -> Self {
-        Self {
-            limit,
-            ..Self::default()
-        }
+        Self { limit, ..Self::default() }
     }
 
     /// Whether senders should keep their payloads until they are asked for.

@@ -11,18 +11,11 @@ impl Engine {
             return false;
         }
         let error = Error::Closed("it has finished".into());
-        for receive in self
-            .core
-            .requests
-            .select(|entry| entry.stage == Stage::Posted)
-        {
+        for receive in self.core.requests.select(|entry| entry.stage == Stage::Posted) {
             self.core.fail(receive, error.clone());
         }
         self.closed = Some(error);
-        self.last_receives = self
-            .core
-            .requests
-            .select(|entry| entry.stage == Stage::Receiving);
+        self.last_receives = self.core.requests.select(|entry| entry.stage == Stage::Receiving);
         true
     }
 
@@ -31,11 +24,7 @@ impl Engine {
     pub(crate) fn has_flushed(&mut self) -> bool {
         self.take_events();
         let requests = &self.core.requests;
-        while self
-            .last_receives
-            .pop_if(|id| requests[*id].stage != Stage::Receiving)
-            .is_some()
-        {}
+        while self.last_receives.pop_if(|id| requests[*id].stage != Stage::Receiving).is_some() {}
         let receiving = !self.last_receives.is_empty();
         let mut flushed = !receiving;
         for rank in self.peers.open.clone() {
@@ -61,9 +50,7 @@ impl Engine {
 
     /// Fails every pending and later call. On return no peer can touch this rank's buffers.
     pub(crate) fn abandon(&mut self, reason: &str) {
-        let error = self
-            .closed
-            .get_or_insert_with(|| Error::Closed(reason.into()));
+        let error = self.closed.get_or_insert_with(|| Error::Closed(reason.into()));
         self.casualty.get_or_insert_with(|| error.clone());
         self.close_all();
     }
@@ -76,11 +63,7 @@ impl Engine {
         // Only now: until then, the service thread had to tell us of peers that die in mid-copy.
         self.control = None;
         // Tasks end by themselves, on the errors that they meet.
-        for request in self
-            .core
-            .requests
-            .select(|entry| entry.stage != Stage::Task)
-        {
+        for request in self.core.requests.select(|entry| entry.stage != Stage::Task) {
             self.core.fail(request, error.clone());
         }
         self.wake_own_threads();

@@ -126,9 +126,7 @@ impl Engine {
 
     pub(crate) fn counters(&self) -> Counters {
         let mut counters = self.core.counters;
-        self.peers
-            .channels()
-            .for_each(|channel| counters.add(&channel.wire.counters()));
+        self.peers.channels().for_each(|channel| counters.add(&channel.wire.counters()));
         counters
     }
 

@@ -25,9 +25,7 @@ impl Engine {
         };
         let Some(mapped) = mapped else {
             self.check(peer)?;
-            return Err(Error::Resource(format!(
-                "rank {peer} shares no memory with this one"
-            )));
+            return Err(Error::Resource(format!("rank {peer} shares no memory with this one")));
         };
         mapped
             .map_err(|error| Error::Resource(format!("cannot map memory of rank {peer}: {error}")))
@@ -50,7 +48,6 @@ impl Engine {
         address: usize,
     ) -> bool {
         self.stirred = true;
-        self.neighbour(peer)
-            .is_some_and(|link| link.copy_run(direction, ours, address))
+        self.neighbour(peer).is_some_and(|link| link.copy_run(direction, ours, address))
     }
 }

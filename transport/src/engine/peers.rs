@@ -24,15 +24,8 @@ pub(super) struct Peers {
 
 impl Peers {
     pub(super) fn new(size: usize) -> Self {
-        let by_rank = std::iter::repeat_with(|| Peer::Unopened)
-            .take(size)
-            .collect();
-        Self {
-            by_rank,
-            open: Vec::new(),
-            hot: Vec::new(),
-            turns: 0,
-        }
+        let by_rank = std::iter::repeat_with(|| Peer::Unopened).take(size).collect();
+        Self { by_rank, open: Vec::new(), hot: Vec::new(), turns: 0 }
     }
 
     #[inline]
@@ -42,20 +35,12 @@ impl Peers {
 
     #[inline]
     pub(super) fn channel(&mut self, rank: usize) -> Option<&mut Channel> {
-        if let Peer::Open(channel) = &mut self.by_rank[rank] {
-            Some(channel)
-        } else {
-            None
-        }
+        if let Peer::Open(channel) = &mut self.by_rank[rank] { Some(channel) } else { None }
     }
 
     pub(super) fn channels(&self) -> impl Iterator<Item = &Channel> {
         self.open.iter().filter_map(|&rank| {
-            if let Peer::Open(channel) = &self.by_rank[rank] {
-                Some(&**channel)
-            } else {
-                None
-            }
+            if let Peer::Open(channel) = &self.by_rank[rank] { Some(&**channel) } else { None }
         })
     }
 
@@ -99,11 +84,7 @@ impl Peers {
     }
 
     pub(super) fn death(&self, rank: usize) -> Option<&Error> {
-        if let Peer::Dead(error) = &self.by_rank[rank] {
-            Some(error)
-        } else {
-            None
-        }
+        if let Peer::Dead(error) = &self.by_rank[rank] { Some(error) } else { None }
     }
 
     pub(super) fn close_all(&mut self) -> impl Iterator<Item = Box<Channel>> {
@@ -164,9 +145,7 @@ impl Engine {
 
     #[inline]
     pub(super) fn has_events(&self) -> bool {
-        self.control
-            .as_ref()
-            .is_some_and(|control| control.has_events())
+        self.control.as_ref().is_some_and(|control| control.has_events())
     }
 
     /// Acts on what the service thread has to tell, and returns whether there was anything.
@@ -181,12 +160,7 @@ impl Engine {
 
     #[cold]
     fn take_each_event(&mut self) {
-        for event in self
-            .control
-            .as_ref()
-            .map(|control| control.events())
-            .unwrap_or_default()
-        {
+        for event in self.control.as_ref().map(|control| control.events()).unwrap_or_default() {
             match event {
                 Event::Opened(rank, wire, lifeline) => self.adopt(rank, *wire, Some(lifeline)),
                 Event::Closed(rank, departure) => self.lose(rank, departure),

@@ -50,9 +50,7 @@ impl Engine {
         self.core.early.queue.is_empty()
             && self.closed.is_none()
             && from.tag.is_none_or(|tag| tag >= 0)
-            && from
-                .rank
-                .map_or(self.casualty.is_none(), |rank| self.peers.is_hot(rank))
+            && from.rank.map_or(self.casualty.is_none(), |rank| self.peers.is_hot(rank))
     }
 
     /// Finds a message that has come, or else makes sure that one can. The pattern comes in parts,
@@ -71,16 +69,13 @@ impl Engine {
             self.open(rank);
             self.peers.warm(rank);
         }
-        let found = self
-            .core
-            .early
-            .queue
-            .find(Key::new(from.context, from.rank, from.tag), remove);
+        let found = self.core.early.queue.find(Key::new(from.context, from.rank, from.tag), remove);
         if found.is_none()
             && let Some(casualty) = &self.casualty
-            && let Some(error) = self.closed.as_ref().or(from
-                .rank
-                .map_or(Some(casualty), |rank| self.peers.death(rank)))
+            && let Some(error) = self
+                .closed
+                .as_ref()
+                .or(from.rank.map_or(Some(casualty), |rank| self.peers.death(rank)))
         {
             return Err(error.clone());
         }
@@ -91,10 +86,7 @@ impl Engine {
     pub(super) fn receive_early(&mut self, buffer: Borrowed, message: u32) -> Request {
         let lending = AbortOnUnwind;
         let Early { status, payload } = self.core.early.remove(message);
-        let receive = self
-            .core
-            .requests
-            .insert(Stage::Receiving, 0, None, None, Some(buffer));
+        let receive = self.core.requests.insert(Stage::Receiving, 0, None, None, Some(buffer));
         let core = &mut self.core;
         let buffer = core.matched(receive, status);
         match (payload, self.peers.warm(status.source)) {
@@ -114,9 +106,7 @@ impl Engine {
             }
             (Payload::Own(send), _) if self.closed.is_none() => self.copy_to_self(send, receive),
             _ => {
-                let error = self
-                    .check(status.source)
-                    .expect_err("the rest of the message is lost");
+                let error = self.check(status.source).expect_err("the rest of the message is lost");
                 self.core.fail(receive, error);
             }
         }
@@ -133,17 +123,14 @@ impl Engine {
 
     /// The oldest message that has come and that `from` takes.
     pub fn probe(&mut self, from: Pattern) -> Result<Option<Status>> {
-        Ok(self
-            .probe_early(from, false)?
-            .map(|id| self.core.early.status(id)))
+        Ok(self.probe_early(from, false)?.map(|id| self.core.early.status(id)))
     }
 
     /// Like [`Engine::probe`], but sets the message aside.
     pub fn claim(&mut self, from: Pattern) -> Result<Option<Message>> {
-        Ok(self.probe_early(from, true)?.map(|id| Message {
-            id,
-            status: self.core.early.status(id),
-        }))
+        Ok(self
+            .probe_early(from, true)?
+            .map(|id| Message { id, status: self.core.early.status(id) }))
     }
 
     #[inline]

@@ -69,10 +69,9 @@ impl Entry {
     pub(super) fn result(&self) -> Result<Status> {
         match &self.error {
             Some(error) => Err(Error::clone(error)),
-            None if self.stage == Stage::Cancelled => Ok(Status {
-                cancelled: true,
-                ..Status::default()
-            }),
+            None if self.stage == Stage::Cancelled => {
+                Ok(Status { cancelled: true, ..Status::default() })
+            }
             None => Ok(self.status()),
         }
     }
@@ -145,9 +144,7 @@ impl Requests {
 
     /// The entries that are not done and that `pick` chooses.
     pub(super) fn select(&self, pick: impl Fn(&Entry) -> bool) -> Vec<u32> {
-        let chosen = (0..)
-            .zip(&self.entries)
-            .filter(|(_, entry)| !entry.is_done() && pick(entry));
+        let chosen = (0..).zip(&self.entries).filter(|(_, entry)| !entry.is_done() && pick(entry));
         chosen.map(|(id, _)| id).collect()
     }
 
@@ -198,23 +195,9 @@ impl Requests {
 
     #[cold]
     fn fail_as_truncated(&mut self, id: u32) {
-        let Entry {
-            peer,
-            tag,
-            bytes,
-            ref buffer,
-            ..
-        } = self[id];
+        let Entry { peer, tag, bytes, ref buffer, .. } = self[id];
         let (sender, tag, capacity) = (peer.unwrap_or(0), tag.unwrap_or(0), buffer.len());
-        self.fail(
-            id,
-            Error::Truncated {
-                sender,
-                tag,
-                bytes,
-                capacity,
-            },
-        );
+        self.fail(id, Error::Truncated { sender, tag, bytes, capacity });
     }
 
     pub(super) fn fail(&mut self, id: u32, error: Error) {

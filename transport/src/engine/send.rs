@@ -83,10 +83,7 @@ impl Engine {
     pub(super) fn copy_to_self(&mut self, send: u32, receive: u32) {
         let requests = &mut self.core.requests;
         let bytes = requests[send].bytes;
-        requests[receive]
-            .buffer
-            .get()
-            .copy_from(requests[send].buffer.get());
+        requests[receive].buffer.get().copy_from(requests[send].buffer.get());
         requests.advance(send, bytes);
         requests.advance(receive, bytes);
         self.wake_own_threads();

@@ -31,14 +31,13 @@ impl Launcher {
     pub(crate) fn find() -> Result<(Self, usize, usize), String> {
         if let Some(descriptor) = number("PMI_FD")? {
             return match (number("PMI_RANK")?, number("PMI_SIZE")?) {
-                (Some(rank), Some(size)) if rank < size => Ok((
-                    Self::Pmi(Pmi::connect(descriptor as i32)?.into()),
-                    rank,
-                    size,
-                )),
-                _ => Err(
-                    "PMI_FD is set, but PMI_RANK and PMI_SIZE do not name a rank of a job".into(),
-                ),
+                (Some(rank), Some(size)) if rank < size => {
+                    Ok((Self::Pmi(Pmi::connect(descriptor as i32)?.into()), rank, size))
+                }
+                _ => {
+                    Err("PMI_FD is set, but PMI_RANK and PMI_SIZE do not name a rank of a job"
+                        .into())
+                }
             };
         }
         for tasks in ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"] {
@@ -66,15 +65,8 @@ impl Launcher {
         let Some(mut pmi) = self.pmi() else {
             return Ok(());
         };
-        let machine = rustix::system::uname()
-            .nodename()
-            .to_string_lossy()
-            .into_owned();
-        let ours = Card {
-            machine,
-            settings: settings.common(),
-            contact: contact.clone(),
-        };
+        let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let ours = Card { machine, settings: settings.common(), contact: contact.clone() };
         let bytes = bincode::encode_to_vec(&ours, bincode::config::standard())
             .map_err(|error| error.to_string())?;
         pmi.publish(&key(rank), &format!("{VERSION}:{}", hex::encode(bytes)))?;
@@ -97,11 +89,9 @@ impl Launcher {
     pub(crate) fn contact(&self, rank: usize) -> Result<Contact, String> {
         match self {
             Self::None(contacts) => Ok(contacts[rank].clone()),
-            Self::Pmi(pmi) => Ok(card(
-                &mut pmi.lock().unwrap_or_else(PoisonError::into_inner),
-                rank,
-            )?
-            .contact),
+            Self::Pmi(pmi) => {
+                Ok(card(&mut pmi.lock().unwrap_or_else(PoisonError::into_inner), rank)?.contact)
+            }
         }
     }
 
@@ -111,9 +101,7 @@ impl Launcher {
 
     /// Asks the launcher to end the job, and returns whether there is one.
     pub(crate) fn abort(&self, status: i32, reason: &str) -> bool {
-        self.pmi()
-            .map(|mut pmi| pmi.abort(status, reason))
-            .is_some()
+        self.pmi().map(|mut pmi| pmi.abort(status, reason)).is_some()
     }
 }
 
@@ -133,9 +121,8 @@ fn parse_card(text: &str, rank: usize) -> Result<Card, String> {
         ));
     }
     let format = bincode::config::standard().with_limit::<4096>();
-    let card = hex::decode(rest)
-        .ok()
-        .and_then(|bytes| bincode::decode_from_slice(&bytes, format).ok());
+    let card =
+        hex::decode(rest).ok().and_then(|bytes| bincode::decode_from_slice(&bytes, format).ok());
     card.map(|(card, _)| card)
         .ok_or_else(|| format!("the launcher garbled the address of rank {rank}"))
 }
@@ -148,9 +135,7 @@ fn number(variable: &str) -> Result<Option<usize>, String> {
         .to_str()
         .and_then(|text| text.trim().parse().ok())
         .filter(|&number| number <= MOST_RANKS);
-    number
-        .map(Some)
-        .ok_or_else(|| format!("{variable} is {text:?}, but must be a whole number"))
+    number.map(Some).ok_or_else(|| format!("{variable} is {text:?}, but must be a whole number"))
 }
 
 #[cfg(test)]
@@ -160,10 +145,7 @@ mod tests {
     #[test]
     fn another_version_is_refused_by_name() {
         let error = parse_card("0.0.1:00", 3).err().unwrap();
-        assert!(
-            error.contains("rank 3 runs ringbell 0.0.1") && error.contains(VERSION),
-            "{error}"
-        );
+        assert!(error.contains("rank 3 runs ringbell 0.0.1") && error.contains(VERSION), "{error}");
         let error = parse_card(&format!("{VERSION}:ff"), 3).err().unwrap();
         assert!(error.contains("garbled"), "{error}");
     }

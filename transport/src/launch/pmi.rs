@@ -33,10 +33,7 @@ impl Pmi {
         let _ = fcntl_setfd(inherited, FdFlags::CLOEXEC);
         // Under Yama this lets the launcher's descendants, our peers, copy to and from our memory.
         let _ = set_ptracer(PTracer::ProcessID(launcher.pid));
-        let mut pmi = Self {
-            socket: BufReader::new(socket),
-            store: String::new(),
-        };
+        let mut pmi = Self { socket: BufReader::new(socket), store: String::new() };
         pmi.ask("cmd=init pmi_version=1 pmi_subversion=1", "cmd")?;
         pmi.store = pmi.ask("cmd=get_my_kvsname", "kvsname")?;
         Ok(pmi)
@@ -45,23 +42,14 @@ impl Pmi {
     /// Sends a command, and returns one word of the answer.
     fn ask(&mut self, command: &str, wanted: &str) -> Result<String, String> {
         let mut answer = String::new();
-        let sent = self
-            .socket
-            .get_ref()
-            .write_all(format!("{command}\n").as_bytes());
-        let answered = sent.and_then(|()| {
-            self.socket
-                .by_ref()
-                .take(LONGEST_LINE)
-                .read_line(&mut answer)
-        });
+        let sent = self.socket.get_ref().write_all(format!("{command}\n").as_bytes());
+        let answered =
+            sent.and_then(|()| self.socket.by_ref().take(LONGEST_LINE).read_line(&mut answer));
         if !answered.is_ok_and(|len| len > 0) {
             return Err("the launcher is gone".into());
         }
         let word = |key| {
-            answer
-                .split_whitespace()
-                .find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
+            answer.split_whitespace().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
         };
         let value = word(wanted).filter(|_| word("rc").is_none_or(|code| code == "0"));
         let name = command.split(' ').next().unwrap_or_default();
@@ -72,18 +60,12 @@ impl Pmi {
 
     /// Publishes a value, and waits until every rank has.
     pub(super) fn publish(&mut self, key: &str, value: &str) -> Result<(), String> {
-        self.ask(
-            &format!("cmd=put kvsname={} key={key} value={value}", self.store),
-            "cmd",
-        )?;
+        self.ask(&format!("cmd=put kvsname={} key={key} value={value}", self.store), "cmd")?;
         self.ask("cmd=barrier_in", "cmd").map(drop)
     }
 
     pub(super) fn get(&mut self, key: &str) -> Result<String, String> {
-        self.ask(
-            &format!("cmd=get kvsname={} key={key}", self.store),
-            "value",
-        )
+        self.ask(&format!("cmd=get kvsname={} key={key}", self.store), "value")
     }
 
     pub(super) fn finalize(&mut self) -> Result<(), String> {
@@ -99,21 +81,10 @@ impl Pmi {
                 _ if word.len() > LONGEST_REASON => break,
                 ' ' => word.push('_'),
                 '!'..='~' if !"_%=".contains(letter) => word.push(letter),
-                _ => word.extend(
-                    letter
-                        .to_string()
-                        .bytes()
-                        .map(|byte| format!("%{byte:02X}")),
-                ),
+                _ => word.extend(letter.to_string().bytes().map(|byte| format!("%{byte:02X}"))),
             }
         }
-        let _ = self
-            .socket
-            .get_ref()
-            .set_read_timeout(Some(Duration::from_secs(1)));
-        let _ = self.ask(
-            &format!("cmd=abort exitcode={status} message={word}"),
-            "cmd",
-        );
+        let _ = self.socket.get_ref().set_read_timeout(Some(Duration::from_secs(1)));
+        let _ = self.ask(&format!("cmd=abort exitcode={status} message={word}"), "cmd");
     }
 }

@@ -46,10 +46,7 @@ impl Thresholds {
     /// The body of a message's frames. Several let the two ranks work at once; long ones cost less.
     #[inline]
     pub(crate) fn fragment(&self, bytes: usize) -> usize {
-        (bytes / 4)
-            .next_power_of_two()
-            .max(self.fragments[0])
-            .min(self.fragments[1])
+        (bytes / 4).next_power_of_two().max(self.fragments[0]).min(self.fragments[1])
     }
 }
 
@@ -99,9 +96,7 @@ impl Wire {
                 let fill = |body: &mut [u8]| link.stores.fill(body, buffer, part.start);
                 self.rings.push(head, congested, part.len(), fill);
             }
-            _ => self.push(head, congested, part.len(), |body| {
-                buffer.pack(part.start, body)
-            }),
+            _ => self.push(head, congested, part.len(), |body| buffer.pack(part.start, body)),
         }
     }
 

@@ -54,9 +54,7 @@ struct State {
 impl State {
     fn allows(&self, key: u32, start: usize, len: usize, access: Access) -> bool {
         let covers = |span: &Range<usize>| span.start <= start && start + len <= span.end;
-        self.regions
-            .get(&key)
-            .is_some_and(|(span, granted)| *granted == access && covers(span))
+        self.regions.get(&key).is_some_and(|(span, granted)| *granted == access && covers(span))
     }
 
     fn land_one(&mut self, end: usize) {
@@ -73,10 +71,7 @@ impl State {
         let readable = shred
             .source_key
             .is_none_or(|key| self.allows(key, shred.from, shred.len, Access::Source));
-        assert!(
-            readable,
-            "a source was deregistered before its write completed"
-        );
+        assert!(readable, "a source was deregistered before its write completed");
         assert!(
             self.allows(target_key, shred.to, shred.len, Access::Target),
             "a write outside its region"
@@ -108,11 +103,7 @@ impl Nic {
     }
 
     pub(crate) fn pins(&self, links: &super::Links, locked_memory: usize) -> Arc<Pins> {
-        Pins::new(
-            nic::Nic::Model(self.clone()),
-            links.holds.clone(),
-            locked_memory,
-        )
+        Pins::new(nic::Nic::Model(self.clone()), links.holds.clone(), locked_memory)
     }
 
     /// The two ends of a new connection.
@@ -126,10 +117,7 @@ impl Nic {
             [0, 1].map(|end| pins[end].allocate(shapes[end].bytes(), Access::Target).ok());
         let remotes = [1, 0].map(|other| rings[other].as_ref().unwrap().remote());
         [0, 1].map(|end| {
-            let queue = Queue {
-                nic: self.clone(),
-                end: self.state().pairs.len(),
-            };
+            let queue = Queue { nic: self.clone(), end: self.state().pairs.len() };
             self.state().pairs.push(Pair::default());
             let (ring, shapes) = (rings[end].take().unwrap(), [shapes[end], shapes[1 - end]]);
             let thresholds = thresholds.adjusted(&Default::default(), &shapes[1]);
@@ -155,10 +143,7 @@ impl Nic {
 
     /// Cuts every cable, in the middle of whatever is on it.
     pub(crate) fn break_down(&self) {
-        self.state()
-            .pairs
-            .iter_mut()
-            .for_each(|pair| pair.broken = true);
+        self.state().pairs.iter_mut().for_each(|pair| pair.broken = true);
     }
 
     /// Lets some time pass.
@@ -174,12 +159,10 @@ impl Nic {
                     state.land_one(end);
                 }
                 let pair = &mut state.pairs[end];
-                while let Some(landed) = pair
-                    .in_flight
-                    .pop_front_if(|flight| flight.shreds.is_empty())
+                while let Some(landed) =
+                    pair.in_flight.pop_front_if(|flight| flight.shreds.is_empty())
                 {
-                    pair.completions
-                        .extend(landed.write.signalled.then_some(landed.write.id));
+                    pair.completions.extend(landed.write.signalled.then_some(landed.write.id));
                 }
             }
         }
@@ -232,22 +215,13 @@ impl Queue {
                 sges.len() <= limits.max_sge && total <= limits.max_message,
                 "{write:?} of {total}"
             );
-            assert!(
-                !write.inline || total <= limits.max_inline,
-                "{write:?} of {total}"
-            );
-            let mut flight = InFlight {
-                write: write.clone(),
-                inline: Vec::new(),
-                shreds: Vec::new(),
-            };
+            assert!(!write.inline || total <= limits.max_inline, "{write:?} of {total}");
+            let mut flight =
+                InFlight { write: write.clone(), inline: Vec::new(), shreds: Vec::new() };
             let mut to = write.address as usize;
             for sge in sges {
                 let (mut from, mut left) = (sge.address as usize, sge.length as usize);
-                assert!(
-                    left > 0 && state.allows(sge.key, from, left, Access::Source),
-                    "{sge:?}"
-                );
+                assert!(left > 0 && state.allows(sge.key, from, left, Access::Source), "{sge:?}");
                 if write.inline {
                     // SAFETY: it is registered, and so valid.
                     let bytes = unsafe { std::slice::from_raw_parts(from as *const u8, left) };
@@ -269,10 +243,7 @@ impl Queue {
             let pair = &mut state.pairs[self.end];
             pair.in_flight.push_back(flight);
             pair.entries.push_back(write.id);
-            assert!(
-                pair.entries.len() <= limits.depth,
-                "the send queue overflowed"
-            );
+            assert!(pair.entries.len() <= limits.depth, "the send queue overflowed");
         }
         Ok(())
     }

@@ -32,11 +32,7 @@ impl Nic {
                 // SAFETY: passed on to the caller.
                 let region = unsafe { device.register(span, access)? };
                 let (local_key, remote_key) = (region.local_key(), region.remote_key());
-                Ok(Registration {
-                    local_key,
-                    remote_key,
-                    _owner: Box::new(region),
-                })
+                Ok(Registration { local_key, remote_key, _owner: Box::new(region) })
             }
             #[cfg(test)]
             Self::Model(nic) => nic.register(span, access),

@@ -25,12 +25,8 @@ const SHM: Thresholds = Thresholds {
     direct: 32 << 10,
     piece: 64 << 10,
 };
-const RDMA: Thresholds = Thresholds {
-    eager: 32 << 10,
-    fragments: [32 << 10; 2],
-    direct: 16 << 10,
-    piece: 2 << 10,
-};
+const RDMA: Thresholds =
+    Thresholds { eager: 32 << 10, fragments: [32 << 10; 2], direct: 16 << 10, piece: 2 << 10 };
 
 /// What the peer needs to know of a half.
 #[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
@@ -41,14 +37,8 @@ pub(crate) struct Offer {
 
 #[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
 enum Reach {
-    Shm {
-        ring: MemoryHandle,
-        bell: MemoryHandle,
-    },
-    Verbs {
-        ring: RemoteRing,
-        queue: Address,
-    },
+    Shm { ring: MemoryHandle, bell: MemoryHandle },
+    Verbs { ring: RemoteRing, queue: Address },
 }
 
 /// One rank's side of a wire: the ring into which it receives.
@@ -83,9 +73,7 @@ pub(crate) struct Links {
 impl Links {
     pub(crate) fn new(settings: Settings, ranks: usize) -> Result<Self, String> {
         let segment = Segment::new().map_err(no_shared_memory)?;
-        let bell = segment
-            .allocate(size_of::<u32>())
-            .map_err(no_shared_memory)?;
+        let bell = segment.allocate(size_of::<u32>()).map_err(no_shared_memory)?;
         let holds = Arc::<Holds>::default();
         let (mut verbs, mut all_rings) = (None, ALL_RINGS);
         if settings.link == LinkKind::Verbs {
@@ -95,21 +83,11 @@ impl Links {
             let limit = locked_memory_limit()?;
             // Half the limit, over a ring and its staging copy, each with slack.
             all_rings = all_rings.min(limit / 5);
-            verbs = Some((
-                device.clone(),
-                Pins::new(Nic::Verbs(device), holds.clone(), limit),
-            ));
+            verbs = Some((device.clone(), Pins::new(Nic::Verbs(device), holds.clone(), limit)));
         }
         let share = (all_rings / (ranks - 1).max(1)).clamp(*RING_SIZES.start(), LARGEST_RING);
         let ring_bytes = settings.ring_size.unwrap_or(1 << share.ilog2());
-        Ok(Self {
-            segment,
-            bell,
-            holds,
-            settings,
-            verbs,
-            ring_bytes,
-        })
+        Ok(Self { segment, bell, holds, settings, verbs, ring_bytes })
     }
 
     pub(crate) fn device(&self) -> Option<&Arc<Device>> {
@@ -118,34 +96,19 @@ impl Links {
 
     pub(crate) fn half(&self, peer: usize) -> Result<(Half, Offer), String> {
         let key = getrandom::u64().map_err(|error| format!("no random numbers: {error}"))?;
-        let mut shape = Shape {
-            slots: self.ring_bytes / SLOT,
-            key,
-            origin: 0,
-        };
+        let mut shape = Shape { slots: self.ring_bytes / SLOT, key, origin: 0 };
         let (parts, reach) = match &self.verbs {
             None => {
-                let ring = self
-                    .segment
-                    .allocate(shape.bytes())
-                    .map_err(no_shared_memory)?;
-                let reach = Reach::Shm {
-                    ring: ring.handle,
-                    bell: self.bell.handle,
-                };
+                let ring = self.segment.allocate(shape.bytes()).map_err(no_shared_memory)?;
+                let reach = Reach::Shm { ring: ring.handle, bell: self.bell.handle };
                 (Parts::Shm(ring), reach)
             }
             Some((device, pins)) => {
                 let queue = device.queue_pair(peer, QUEUE_DEPTH)?;
                 // All of a ring may go in one write.
-                shape.slots = shape
-                    .slots
-                    .min(1 << (queue.limits().max_message / SLOT).ilog2());
+                shape.slots = shape.slots.min(1 << (queue.limits().max_message / SLOT).ilog2());
                 let ring = pins.allocate(shape.bytes(), Access::Target)?;
-                let reach = Reach::Verbs {
-                    ring: ring.remote(),
-                    queue: queue.address(),
-                };
+                let reach = Reach::Verbs { ring: ring.remote(), queue: queue.address() };
                 (Parts::Verbs(ring, queue, pins.clone()), reach)
             }
         };
@@ -167,19 +130,9 @@ impl Links {
                 // SAFETY: the link, which lives in the same wire, keeps both mappings.
                 let rings = unsafe { rings([&inbound.mapping, &outbound], shapes, false) };
                 let link = Link::Shm(ShmLink::new(inbound, outbound, bell, peer));
-                Ok(Wire {
-                    rings,
-                    link,
-                    thresholds: SHM.adjusted(&self.settings, &offer.shape),
-                })
+                Ok(Wire { rings, link, thresholds: SHM.adjusted(&self.settings, &offer.shape) })
             }
-            (
-                Parts::Verbs(inbound, mut queue, pins),
-                Reach::Verbs {
-                    ring,
-                    queue: address,
-                },
-            ) => {
+            (Parts::Verbs(inbound, mut queue, pins), Reach::Verbs { ring, queue: address }) => {
                 queue.connect(address)?;
                 rdma_wire(
                     Queue::Verbs(queue),
@@ -207,11 +160,7 @@ pub(super) fn rdma_wire(
     // SAFETY: the link, which lives in the same wire, keeps both mappings.
     let rings = unsafe { rings([&inbound.mapping, &staging.mapping], shapes, true) };
     let link = RdmaLink::new(queue, pins, inbound, staging, remote, shapes[1].slots);
-    Ok(Wire {
-        rings,
-        link: Link::Rdma(Box::new(link)),
-        thresholds,
-    })
+    Ok(Wire { rings, link: Link::Rdma(Box::new(link)), thresholds })
 }
 
 /// # Safety
@@ -225,10 +174,7 @@ unsafe fn rings(mappings: [&Mapping; 2], [ours, theirs]: [Shape; 2], checksums: 
 
 impl Pinned {
     pub(super) fn remote(&self) -> RemoteRing {
-        RemoteRing {
-            address: self.mapping.span().start as u64,
-            key: self.keys.remote_key,
-        }
+        RemoteRing { address: self.mapping.span().start as u64, key: self.keys.remote_key }
     }
 }
 
@@ -236,10 +182,7 @@ impl Thresholds {
     /// With the user's choices, and within what the peer's ring holds.
     pub(super) fn adjusted(self, settings: &Settings, ring: &Shape) -> Self {
         Self {
-            eager: settings
-                .eager_limit
-                .unwrap_or(self.eager)
-                .min(ring.slots * SLOT / 4),
+            eager: settings.eager_limit.unwrap_or(self.eager).min(ring.slots * SLOT / 4),
             fragments: self.fragments.map(|bytes| bytes.min(ring.max_body())),
             direct: self.direct,
             piece: settings.gather_min.unwrap_or(self.piece),

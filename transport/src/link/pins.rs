@@ -69,12 +69,7 @@ pub(crate) struct Pins {
 
 impl Pins {
     pub(super) fn new(nic: Nic, holds: Arc<Holds>, limit: usize) -> Arc<Self> {
-        Arc::new(Self {
-            nic,
-            holds,
-            budget: limit / 2,
-            spent: Arc::default(),
-        })
+        Arc::new(Self { nic, holds, budget: limit / 2, spent: Arc::default() })
     }
 
     /// How much of a message to register at once, so that several chunks can be on their way.
@@ -113,15 +108,12 @@ impl Pins {
                 .inspect_err(|cause| tracing::info!(cause, "data goes through the ring"))
                 .ok()?;
             counters.registrations += 1;
-            Some(Arc::new(Region {
-                keys,
-                _charge: charge,
-            }))
+            Some(Arc::new(Region { keys, _charge: charge }))
         };
         // What is kept must not crowd out the transfers of other buffers.
-        let kept = self.holds.region_of(&buffer, access, |span| {
-            register(span, self.budget / 2, usize::MAX)
-        });
+        let kept = self
+            .holds
+            .region_of(&buffer, access, |span| register(span, self.budget / 2, usize::MAX));
         kept.or_else(|| register(buffer.span(range.clone()), self.budget, range.len()))
     }
 }

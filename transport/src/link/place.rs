@@ -34,10 +34,7 @@ impl Place {
         let block: SharedBlock = bytemuck::pod_read_unaligned(start);
         let buffer =
             RawBuffer::decode(rest).map_err(|error| format!("it sent a bad layout: {error}"))?;
-        Ok(Some(Self {
-            buffer,
-            block: (block.address != 0).then_some(block),
-        }))
+        Ok(Some(Self { buffer, block: (block.address != 0).then_some(block) }))
     }
 }
 
@@ -63,16 +60,9 @@ pub(super) fn runs<'a>(
             }
         }
         let [(_, ours), (_, theirs)] = &mut sides;
-        let run = Run {
-            ours: ours.address,
-            theirs: theirs.address,
-            len: ours.len.min(theirs.len),
-        };
+        let run = Run { ours: ours.address, theirs: theirs.address, len: ours.len.min(theirs.len) };
         for piece in [ours, theirs] {
-            *piece = Piece {
-                address: piece.address + run.len,
-                len: piece.len - run.len,
-            };
+            *piece = Piece { address: piece.address + run.len, len: piece.len - run.len };
         }
         Some(run)
     })

@@ -231,8 +231,7 @@ impl RdmaLink {
 
     /// Lets the peer write this part of a buffer, while the result lives.
     pub(crate) fn expose(&mut self, buffer: Borrowed, range: Range<usize>) -> Option<Arc<Region>> {
-        self.pins
-            .pin(buffer, range, Access::Target, &mut self.counters)
+        self.pins.pin(buffer, range, Access::Target, &mut self.counters)
     }
 
     pub(crate) fn prepare(
@@ -242,16 +241,8 @@ impl RdmaLink {
         key: u32,
         range: Range<usize>,
     ) -> Option<BulkWrite> {
-        let source = self
-            .pins
-            .pin(buffer, range.clone(), Access::Source, &mut self.counters)?;
-        Some(BulkWrite {
-            source,
-            target,
-            key,
-            unposted: range,
-            last: 0,
-        })
+        let source = self.pins.pin(buffer, range.clone(), Access::Source, &mut self.counters)?;
+        Some(BulkWrite { source, target, key, unposted: range, last: 0 })
     }
 
     /// Posts what the queue has room for: one write per contiguous run of the target, gathered

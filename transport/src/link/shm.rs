@@ -112,15 +112,7 @@ impl ShmLink {
         address: usize,
     ) -> bool {
         let buffer = RawBuffer::contiguous(address as *mut u8, ours.len());
-        self.copy(
-            direction,
-            ours,
-            &Place {
-                buffer,
-                block: None,
-            },
-            0..ours.len(),
-        )
+        self.copy(direction, ours, &Place { buffer, block: None }, 0..ours.len())
     }
 
     fn visit(&mut self, copy: impl FnOnce(&mut Self) -> bool) -> bool {
@@ -146,11 +138,8 @@ impl ShmLink {
             let offset = run.theirs.wrapping_sub(block.address);
             assert!(offset < mapping.len() && run.len <= mapping.len() - offset);
             let (ours, theirs) = (run.ours as *mut u8, mapping.as_ptr().wrapping_add(offset));
-            let (from, to) = if direction == Direction::ToPeer {
-                (ours, theirs)
-            } else {
-                (theirs, ours)
-            };
+            let (from, to) =
+                if direction == Direction::ToPeer { (ours, theirs) } else { (theirs, ours) };
             // SAFETY: our side is lent for this transfer, and theirs lies in the mapping.
             unsafe { std::ptr::copy_nonoverlapping(from, to, run.len) };
         }
@@ -206,10 +195,7 @@ fn list(
 ) -> libc::c_ulong {
     let mut filled = 0;
     for (entry, piece) in entries.iter_mut().zip(buffer.pieces(range.clone())) {
-        entry.write(libc::iovec {
-            iov_base: piece.address as *mut _,
-            iov_len: piece.len,
-        });
+        entry.write(libc::iovec { iov_base: piece.address as *mut _, iov_len: piece.len });
         filled += 1;
     }
     filled

@@ -54,11 +54,7 @@ impl Stores {
         let record = &mut self.records[class];
         record.frames = (record.frames + 1) % FRAMES_PER_TRIAL;
         let on_trial = record.frames.is_multiple_of(FRAMES_PER_TRIAL / 2);
-        let streamed = if on_trial {
-            record.frames == 0
-        } else {
-            record.favours_streaming()
-        };
+        let streamed = if on_trial { record.frames == 0 } else { record.favours_streaming() };
         let start = on_trial.then(settled_now);
         if !streamed {
             buffer.pack(at, body);
@@ -90,10 +86,8 @@ fn stream(to: &mut [u8], from: &[u8]) {
     let ((lines, tail), (sources, rest)) = (to.as_chunks_mut::<64>(), from.as_chunks::<64>());
     tail.copy_from_slice(rest);
     for (line, source) in lines.iter_mut().zip(sources) {
-        let (line, source) = (
-            line.as_mut_ptr().cast::<__m128i>(),
-            source.as_ptr().cast::<__m128i>(),
-        );
+        let (line, source) =
+            (line.as_mut_ptr().cast::<__m128i>(), source.as_ptr().cast::<__m128i>());
         // SAFETY: both hold four vectors, `line` is aligned, and the fence below follows.
         (0..4).for_each(|part| unsafe {
             _mm_stream_si128(line.add(part), _mm_loadu_si128(source.add(part)))

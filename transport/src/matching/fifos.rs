@@ -45,29 +45,16 @@ impl Fifos {
         let node = self.nodes.vacant_key() as u32;
         let neighbours = std::array::from_fn(|way| match self.queues.entry(key.widened(way)) {
             Entry::Vacant(queue) => {
-                queue.insert(Ends {
-                    older: node,
-                    newer: node,
-                });
-                Ends {
-                    older: NONE,
-                    newer: NONE,
-                }
+                queue.insert(Ends { older: node, newer: node });
+                Ends { older: NONE, newer: NONE }
             }
             Entry::Occupied(queue) => {
                 let last = std::mem::replace(&mut queue.into_mut().newer, node);
                 self.nodes[last as usize].neighbours[way].newer = node;
-                Ends {
-                    older: last,
-                    newer: NONE,
-                }
+                Ends { older: last, newer: NONE }
             }
         });
-        self.nodes.insert(Node {
-            key,
-            item,
-            neighbours,
-        });
+        self.nodes.insert(Node { key, item, neighbours });
     }
 
     #[inline]
@@ -79,9 +66,7 @@ impl Fifos {
 
     /// Removes an item from all its queues.
     pub(super) fn pop(&mut self, front: Front) {
-        let Node {
-            key, neighbours, ..
-        } = self.nodes.remove(front.node as usize);
+        let Node { key, neighbours, .. } = self.nodes.remove(front.node as usize);
         for (way, Ends { older, newer }) in neighbours.into_iter().enumerate() {
             let key = key.widened(way);
             if (older, newer) == (NONE, NONE) {
@@ -100,8 +85,6 @@ impl Fifos {
     }
 
     fn ends(&mut self, key: Key) -> &mut Ends {
-        self.queues
-            .get_mut(&key)
-            .expect("a linked node has a queue")
+        self.queues.get_mut(&key).expect("a linked node has a queue")
     }
 }

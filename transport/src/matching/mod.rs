@@ -40,11 +40,7 @@ impl Key {
     #[inline]
     pub(crate) fn new(context: u32, source: Option<usize>, tag: Option<i32>) -> Self {
         let source = source.map_or(ANY, |rank| rank as u32);
-        Self {
-            context,
-            source,
-            tag: tag.map_or(ANY, |tag| tag as u32),
-        }
+        Self { context, source, tag: tag.map_or(ANY, |tag| tag as u32) }
     }
 
     /// Which wildcards it has.
@@ -58,11 +54,7 @@ impl Key {
     fn widened(self, way: usize) -> Self {
         Self {
             context: self.context,
-            source: if way & ANY_SOURCE == 0 {
-                self.source
-            } else {
-                ANY
-            },
+            source: if way & ANY_SOURCE == 0 { self.source } else { ANY },
             tag: if way & ANY_TAG == 0 { self.tag } else { ANY },
         }
     }
@@ -107,16 +99,8 @@ impl Posted {
     /// The envelope comes in parts, which stay in registers.
     #[inline(never)]
     fn search(&mut self, context: u32, source: u32, tag: u32) -> Option<u32> {
-        let envelope = Key {
-            context,
-            source,
-            tag,
-        };
-        let way = if self.ways[0] == self.older.len() {
-            0
-        } else {
-            self.oldest_way(envelope)
-        };
+        let envelope = Key { context, source, tag };
+        let way = if self.ways[0] == self.older.len() { 0 } else { self.oldest_way(envelope) };
         if let Some(receive) = self.older.pop(envelope.widened(way)) {
             self.ways[way] -= 1;
             return Some(receive);
@@ -178,11 +162,7 @@ impl Unexpected {
     /// The oldest message that the pattern takes, which is removed on request.
     #[inline]
     pub(crate) fn find(&mut self, pattern: Key, remove: bool) -> Option<u32> {
-        if self.is_empty() {
-            None
-        } else {
-            self.search(pattern, remove)
-        }
+        if self.is_empty() { None } else { self.search(pattern, remove) }
     }
 
     fn search(&mut self, pattern: Key, remove: bool) -> Option<u32> {
@@ -198,11 +178,7 @@ impl Unexpected {
         {
             self.older.push(envelope, message);
         }
-        let found = if remove {
-            self.newer.pop_front()
-        } else {
-            self.newer.front().copied()
-        };
+        let found = if remove { self.newer.pop_front() } else { self.newer.front().copied() };
         found.map(|(_, message)| message)
     }
 }

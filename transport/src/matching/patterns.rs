@@ -106,19 +106,13 @@ impl Patterns {
             older = replace(&mut self.nodes[oldest as usize].older, receive);
             self.nodes[older as usize].newer = receive;
         }
-        self.nodes[receive as usize] = Node {
-            pattern,
-            newer: NONE,
-            older,
-            next_queue: NONE,
-            age: self.pushed,
-        };
+        self.nodes[receive as usize] =
+            Node { pattern, newer: NONE, older, next_queue: NONE, age: self.pushed };
     }
 
     #[cold]
     fn grow(&mut self, nodes: usize) {
-        self.nodes
-            .resize(nodes.next_power_of_two(), Node::default());
+        self.nodes.resize(nodes.next_power_of_two(), Node::default());
         let buckets = vec![NONE; self.nodes.len() * BUCKETS_PER_NODE];
         for mut oldest in replace(&mut self.buckets, buckets) {
             while oldest != NONE {

@@ -33,14 +33,8 @@ fn a_message_goes_to_the_receive_that_a_linear_search_finds() {
                 }
                 _ => {
                     let (envelope, key) = random(&mut rng, false);
-                    let first = naive
-                        .iter()
-                        .position(|entry| naive_takes(entry.0, envelope));
-                    assert_eq!(
-                        posted.take(key),
-                        first.map(|at| naive.remove(at).2),
-                        "seed {seed}"
-                    );
+                    let first = naive.iter().position(|entry| naive_takes(entry.0, envelope));
+                    assert_eq!(posted.take(key), first.map(|at| naive.remove(at).2), "seed {seed}");
                 }
             }
             assert_eq!(posted.is_empty(), naive.is_empty());
@@ -62,13 +56,7 @@ fn a_receive_gets_the_message_that_a_linear_search_finds() {
             }
             let ((pattern, key), remove) = (random(&mut rng, true), rng.u8(..4) > 0);
             let first = naive.iter().position(|entry| naive_takes(pattern, entry.0));
-            let expected = first.map(|at| {
-                if remove {
-                    naive.remove(at).1
-                } else {
-                    naive[at].1
-                }
-            });
+            let expected = first.map(|at| if remove { naive.remove(at).1 } else { naive[at].1 });
             assert_eq!(unexpected.find(key, remove), expected, "seed {seed}");
         }
     }

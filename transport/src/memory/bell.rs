@@ -37,12 +37,7 @@ impl Bell<'_> {
 
     #[cold]
     fn wake(self, count: u32) {
-        if self
-            .0
-            .futex()
-            .compare_exchange(count, count.wrapping_add(1), SeqCst, Relaxed)
-            .is_ok()
-        {
+        if self.0.futex().compare_exchange(count, count.wrapping_add(1), SeqCst, Relaxed).is_ok() {
             let _ = futex::wake(self.0.futex(), Flags::empty(), i32::MAX as u32);
         }
     }

@@ -44,15 +44,12 @@ impl Table {
         }
         let span = buffer.span(0..buffer.len());
         let before = self.held.range_mut(..=(span.start, u64::MAX)).rev();
-        before
-            .take(NEAREST)
-            .map(|(_, held)| held)
-            .find(|held| match &held.layout {
-                None => span.end <= held.span.end,
-                Some(layout) => {
-                    held.span == span && describe(buffer, &mut [0; DESCRIPTION]) == Some(layout)
-                }
-            })
+        before.take(NEAREST).map(|(_, held)| held).find(|held| match &held.layout {
+            None => span.end <= held.span.end,
+            Some(layout) => {
+                held.span == span && describe(buffer, &mut [0; DESCRIPTION]) == Some(layout)
+            }
+        })
     }
 }
 
@@ -82,24 +79,13 @@ impl Holds {
         let mut table = self.table();
         table.serial += 1;
         let key = (span.start, table.serial);
-        table.held.insert(
-            key,
-            Held {
-                span,
-                layout,
-                handle,
-                regions: [None, None],
-            },
-        );
+        table.held.insert(key, Held { span, layout, handle, regions: [None, None] });
         Hold(Some((self.clone(), key)))
     }
 
     pub(crate) fn hold(self: &Arc<Self>, buffer: &RawBuffer) -> Hold {
         if buffer.is_empty()
-            || self
-                .table()
-                .covering(buffer)
-                .is_some_and(|held| held.handle.is_some())
+            || self.table().covering(buffer).is_some_and(|held| held.handle.is_some())
         {
             return Hold(None);
         }
@@ -120,21 +106,14 @@ impl Holds {
     ) -> io::Result<Memory> {
         let block = segment.allocate(len)?;
         let hold = self.insert(block.mapping.span(), None, Some(block.handle));
-        Ok(Memory {
-            _hold: hold,
-            block,
-            len,
-        })
+        Ok(Memory { _hold: hold, block, len })
     }
 
     /// The block of our allocator in which the buffer lies.
     pub(crate) fn block_of(&self, buffer: &RawBuffer) -> Option<SharedBlock> {
         let mut table = self.table();
         let held = table.covering(buffer)?;
-        Some(SharedBlock {
-            address: held.span.start,
-            handle: held.handle?,
-        })
+        Some(SharedBlock { address: held.span.start, handle: held.handle? })
     }
 
     /// The kept registration that covers the buffer, which is made on first use.

@@ -38,10 +38,7 @@ impl<'a> Borrowed<'a> {
     /// request, if it has one, is done.
     #[inline]
     pub(crate) unsafe fn new(buffer: &'a RawBuffer) -> Self {
-        Self {
-            buffer,
-            consumer: None,
-        }
+        Self { buffer, consumer: None }
     }
 
     /// The length of `capacity` is all that counts of it.
@@ -53,10 +50,7 @@ impl<'a> Borrowed<'a> {
         consumer: &'a NonNull<dyn Consumer>,
         capacity: &'a RawBuffer,
     ) -> Self {
-        Self {
-            buffer: capacity,
-            consumer: Some(consumer),
-        }
+        Self { buffer: capacity, consumer: Some(consumer) }
     }
 
     /// The bytes of a send, if they are one run.
@@ -142,10 +136,7 @@ unsafe impl Send for Lent {}
 impl Default for Lent {
     #[inline]
     fn default() -> Self {
-        Self {
-            buffer: RawBuffer::contiguous(std::ptr::null_mut(), 0),
-            consumer: None,
-        }
+        Self { buffer: RawBuffer::contiguous(std::ptr::null_mut(), 0), consumer: None }
     }
 }
 
@@ -166,10 +157,7 @@ impl Lent {
 
     #[inline]
     pub(crate) fn get(&self) -> Borrowed<'_> {
-        Borrowed {
-            buffer: &self.buffer,
-            consumer: self.consumer.as_ref(),
-        }
+        Borrowed { buffer: &self.buffer, consumer: self.consumer.as_ref() }
     }
 
     #[inline]

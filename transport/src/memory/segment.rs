@@ -31,30 +31,16 @@ impl Mapping {
     pub(crate) fn shared(file: BorrowedFd, [offset, len]: MemoryHandle) -> io::Result<Self> {
         let len = len as usize;
         // SAFETY: the kernel chooses an unused address.
-        let start = unsafe {
-            mmap(
-                std::ptr::null_mut(),
-                len,
-                READ_WRITE,
-                MapFlags::SHARED,
-                file,
-                offset,
-            )?
-        };
-        Ok(Self {
-            start: start.cast(),
-            len,
-        })
+        let start =
+            unsafe { mmap(std::ptr::null_mut(), len, READ_WRITE, MapFlags::SHARED, file, offset)? };
+        Ok(Self { start: start.cast(), len })
     }
 
     pub(crate) fn private(len: usize) -> io::Result<Self> {
         // SAFETY: the kernel chooses an unused address.
         let start =
             unsafe { mmap_anonymous(std::ptr::null_mut(), len, READ_WRITE, MapFlags::PRIVATE)? };
-        Ok(Self {
-            start: start.cast(),
-            len,
-        })
+        Ok(Self { start: start.cast(), len })
     }
 
     /// The first byte.
@@ -105,11 +91,7 @@ pub(crate) struct Segment {
 impl Segment {
     pub(crate) fn new() -> io::Result<Arc<Self>> {
         let file = memfd_create("ringbell", MemfdFlags::CLOEXEC)?;
-        Ok(Arc::new(Self {
-            file,
-            end: Mutex::new(0),
-            process: std::process::id(),
-        }))
+        Ok(Arc::new(Self { file, end: Mutex::new(0), process: std::process::id() }))
     }
 
     pub(crate) fn file(&self) -> BorrowedFd<'_> {
@@ -118,20 +100,14 @@ impl Segment {
 
     /// Zeroed pages, which take no memory until they are touched.
     pub(crate) fn allocate(self: &Arc<Self>, bytes: usize) -> io::Result<Block> {
-        let pages = bytes
-            .max(1)
-            .checked_next_multiple_of(rustix::param::page_size());
+        let pages = bytes.max(1).checked_next_multiple_of(rustix::param::page_size());
         let len = pages.ok_or(io::ErrorKind::OutOfMemory)? as u64;
         let mut end = self.end.lock().unwrap_or_else(PoisonError::into_inner);
         let handle = [*end, len];
         let mapping = Mapping::shared(self.file(), handle)?;
         ftruncate(&self.file, *end + len)?;
         *end += len;
-        Ok(Block {
-            mapping,
-            handle,
-            segment: self.clone(),
-        })
+        Ok(Block { mapping, handle, segment: self.clone() })
     }
 }
 

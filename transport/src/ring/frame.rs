@@ -100,12 +100,7 @@ impl Head {
     /// For the kinds that have no envelope.
     #[inline]
     pub(crate) fn new(kind: Kind, note: Note) -> Self {
-        Self {
-            kind,
-            context: 0,
-            tag: 0,
-            note,
-        }
+        Self { kind, context: 0, tag: 0, note }
     }
 }
 

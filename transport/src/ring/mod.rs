@@ -162,10 +162,7 @@ impl<C: Cells> Rings<C> {
         let hash = self.inbound.load(CREDIT.start + 8, Acquire);
         let credit = self.inbound.load(CREDIT.start, Acquire);
         if hash == self.theirs.credit_hash(credit) {
-            self.accept_credit(
-                self.theirs.origin.wrapping_add(credit >> 1),
-                credit & 1 == 1,
-            );
+            self.accept_credit(self.theirs.origin.wrapping_add(credit >> 1), credit & 1 == 1);
         }
     }
 
@@ -189,10 +186,7 @@ impl<C: Cells> Rings<C> {
         let (at, body_at) = (self.theirs.offset(self.written), head.kind.body_at());
         let (end, slots) = (at + body_at + body, (body_at + body).div_ceil(SLOT));
         debug_assert!(slots <= self.room() && body <= self.theirs.max_body());
-        let credit = self
-            .read
-            .wrapping_sub(self.told_by_frames)
-            .min(u64::from(u32::MAX >> 1));
+        let credit = self.read.wrapping_sub(self.told_by_frames).min(u64::from(u32::MAX >> 1));
         self.told_by_frames = self.told_by_frames.wrapping_add(credit);
         if self.told_by_frames == self.read {
             self.told = self.read;
@@ -212,11 +206,7 @@ impl<C: Cells> Rings<C> {
             bytes[NOTE_AT - BELL..][..size_of::<Note>()].copy_from_slice(bytes_of(&head.note));
         }
         let bell = self.theirs.bell(self.written);
-        let bell = if self.checksums {
-            checksum(bytes, bell)
-        } else {
-            bell
-        };
+        let bell = if self.checksums { checksum(bytes, bell) } else { bell };
         self.outbound.store(at, bell, Release);
         self.written = self.written.wrapping_add(slots as u64);
         self.claim_lines(slots);
@@ -233,12 +223,9 @@ impl<C: Cells> Rings<C> {
             self.outbound.prefetch_to_write(next + slot * SLOT);
         }
         if just_written < CLAIM_FAR {
-            let far = self
-                .theirs
-                .offset(self.written.wrapping_add(CLAIM_FAR as u64));
+            let far = self.theirs.offset(self.written.wrapping_add(CLAIM_FAR as u64));
             for slot in 1..just_written + 1 {
-                self.outbound
-                    .prefetch_to_write(far.wrapping_sub(slot * SLOT));
+                self.outbound.prefetch_to_write(far.wrapping_sub(slot * SLOT));
             }
         }
     }
@@ -250,36 +237,18 @@ impl<C: Cells> Rings<C> {
         let bell = self.inbound.load(at, Acquire);
         // A body's first line then comes together with its bell, not after it.
         self.inbound.prefetch(at + SLOT);
-        if self.checksums {
-            self.is_whole(at, bell)
-        } else {
-            bell == self.ours.bell(self.read)
-        }
+        if self.checksums { self.is_whole(at, bell) } else { bell == self.ours.bell(self.read) }
     }
 
     /// The frame that `has_frame` has found.
     #[inline(always)]
     pub(crate) fn frame(&self) -> Frame {
         let at = self.ours.offset(self.read);
-        let Header {
-            body,
-            kind,
-            credit,
-            context,
-            tag,
-            ..
-        } = self.header(at);
+        let Header { body, kind, credit, context, tag, .. } = self.header(at);
         let kind = Kind::from_byte(kind).expect("a frame that rang has a kind");
         let len = kind.body_at() + usize::from(body);
         self.inbound.prefetch(at + len.next_multiple_of(SLOT));
-        Frame {
-            kind,
-            context,
-            tag,
-            credit,
-            at,
-            len,
-        }
+        Frame { kind, context, tag, credit, at, len }
     }
 
     /// Not for a tiny frame.
@@ -323,16 +292,13 @@ impl<C: Cells> Rings<C> {
 
     #[inline]
     pub(crate) fn body(&self, frame: Frame) -> &[u8] {
-        self.inbound
-            .read(frame.at + frame.kind.body_at()..frame.at + frame.len)
+        self.inbound.read(frame.at + frame.kind.body_at()..frame.at + frame.len)
     }
 
     #[inline(always)]
     pub(crate) fn release(&mut self, frame: Frame) {
         self.read = self.read.wrapping_add(frame.len.div_ceil(SLOT) as u64);
-        self.freed_by_frames = self
-            .freed_by_frames
-            .wrapping_add((frame.credit >> 1).into());
+        self.freed_by_frames = self.freed_by_frames.wrapping_add((frame.credit >> 1).into());
         self.accept_credit(self.freed_by_frames, frame.credit & 1 == 1);
     }
 
@@ -345,8 +311,7 @@ impl<C: Cells> Rings<C> {
     pub(crate) fn write_credit_record(&mut self, congested: bool) {
         let credit = self.read.wrapping_sub(self.ours.origin) << 1 | u64::from(congested);
         self.outbound.store(CREDIT.start, credit, Release);
-        self.outbound
-            .store(CREDIT.start + 8, self.ours.credit_hash(credit), Release);
+        self.outbound.store(CREDIT.start + 8, self.ours.credit_hash(credit), Release);
         self.told = self.read;
     }
 }

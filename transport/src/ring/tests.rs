@@ -9,11 +9,7 @@ use loom::sync::atomic::AtomicU64;
 use super::*;
 use crate::memory::Mapping;
 
-const SHAPE: Shape = Shape {
-    slots: 2,
-    key: 0x5eed,
-    origin: u64::MAX,
-};
+const SHAPE: Shape = Shape { slots: 2, key: 0x5eed, origin: u64::MAX };
 
 /// One ring's memory, in which loom sees each word and each slot's bytes.
 struct Shadow {
@@ -35,33 +31,18 @@ struct Watched {
 
 impl Watched {
     fn pair(weakened: Option<Ordering>) -> [Self; 2] {
-        let words = [0, 8, SLOTS_AT, SLOTS_AT + SLOT]
-            .map(|at| (at, AtomicU64::new(0)))
-            .into();
+        let words = [0, 8, SLOTS_AT, SLOTS_AT + SLOT].map(|at| (at, AtomicU64::new(0))).into();
         let slots = (0..=SHAPE.slots).map(|_| UnsafeCell::new(())).collect();
-        let shadow = Arc::new(Shadow {
-            pages: Mapping::private(SHAPE.bytes()).unwrap(),
-            words,
-            slots,
-        });
+        let shadow =
+            Arc::new(Shadow { pages: Mapping::private(SHAPE.bytes()).unwrap(), words, slots });
         // SAFETY: `shadow` keeps the pages, for these two ends alone.
         #[allow(unsafe_code)]
         let bytes = || unsafe { Mapped::new(shadow.pages.as_ptr(), shadow.pages.len()) };
-        [(); 2].map(|()| Self {
-            bytes: bytes(),
-            shadow: shadow.clone(),
-            weakened,
-        })
+        [(); 2].map(|()| Self { bytes: bytes(), shadow: shadow.clone(), weakened })
     }
 
     fn word(&self, at: usize) -> &AtomicU64 {
-        &self
-            .shadow
-            .words
-            .iter()
-            .find(|word| word.0 == at)
-            .unwrap()
-            .1
+        &self.shadow.words.iter().find(|word| word.0 == at).unwrap().1
     }
 
     fn slots(&self, range: &Range<usize>) -> &[UnsafeCell<()>] {
@@ -84,9 +65,7 @@ impl Cells for Watched {
     }
 
     fn write(&mut self, range: Range<usize>) -> &mut [u8] {
-        self.slots(&range)
-            .iter()
-            .for_each(|slot| slot.with_mut(|_| ()));
+        self.slots(&range).iter().for_each(|slot| slot.with_mut(|_| ()));
         self.bytes.write(range)
     }
 }
@@ -95,9 +74,7 @@ fn send(rings: &mut Rings<Watched>, byte: u8) {
     while !rings.has_room(1) {
         loom::thread::yield_now();
     }
-    rings.push(&Head::new(Kind::Tiny, Note::default()), false, 1, |body| {
-        body[0] = byte
-    });
+    rings.push(&Head::new(Kind::Tiny, Note::default()), false, 1, |body| body[0] = byte);
 }
 
 fn receive(rings: &mut Rings<Watched>) -> u8 {

@@ -66,16 +66,12 @@ impl Choice {
             )));
         }
 
-        let candidates = left.into_iter().map(|port| Port {
-            gids: self.best_gids(port),
-            ..port.clone()
+        let candidates =
+            left.into_iter().map(|port| Port { gids: self.best_gids(port), ..port.clone() });
+        let best = candidates.filter(|port| !port.gids.is_empty()).min_by_key(|port| {
+            let merit = (port.gids[0].merit(), !port.software, port.rate);
+            (Reverse(merit), port.device.clone(), port.number)
         });
-        let best = candidates
-            .filter(|port| !port.gids.is_empty())
-            .min_by_key(|port| {
-                let merit = (port.gids[0].merit(), !port.software, port.rate);
-                (Reverse(merit), port.device.clone(), port.number)
-            });
         best.ok_or_else(|| {
             refuse(match self.gid_index {
                 Some(index) => format!(
@@ -166,10 +162,7 @@ mod tests {
             let port = choice.choose(&ports).unwrap();
             format!("{} {} {:?}", port.device, port.number, indices(&port))
         };
-        assert_eq!(
-            choose(asking(|c| c.device = Some("B".into()))),
-            "b 1 [5, 3]"
-        );
+        assert_eq!(choose(asking(|c| c.device = Some("B".into()))), "b 1 [5, 3]");
         assert_eq!(choose(asking(|c| c.port = Some(2))), "b 2 [5, 3]");
         assert_eq!(choose(asking(|c| c.gid_index = Some(0))), "a 1 [0]");
     }

@@ -53,10 +53,9 @@ impl Device {
             let element = &(*event).element;
             let pair = || Some((*element.qp).qp_context.addr());
             match (&raw const (*event).event_type).cast::<u32>().read() {
-                COMPLETIONS => (
-                    Some((*element.cq).cq_context.addr()),
-                    "the completion queue failed",
-                ),
+                COMPLETIONS => {
+                    (Some((*element.cq).cq_context.addr()), "the completion queue failed")
+                }
                 FATAL => (pair(), "the queue pair failed"),
                 REQUEST => (pair(), "the peer sent an invalid request"),
                 ACCESS => (pair(), "the peer wrote to memory that is not open to it"),

@@ -143,11 +143,7 @@ impl<T> Handle<T> {
         object: *mut T,
         destroy: unsafe extern "C" fn(*mut T) -> c_int,
     ) -> io::Result<Self> {
-        Ok(Self {
-            object: created(object)?,
-            destroy,
-            creator: std::process::id(),
-        })
+        Ok(Self { object: created(object)?, destroy, creator: std::process::id() })
     }
 
     #[inline]

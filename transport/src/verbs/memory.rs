@@ -81,27 +81,18 @@ impl Device {
         })?;
         // SAFETY: the region is live.
         let (local_key, remote_key) = unsafe { ((*region.as_ptr()).lkey, (*region.as_ptr()).rkey) };
-        Ok(MemoryRegion {
-            local_key,
-            remote_key,
-            _region: region,
-            _device: Arc::clone(self),
-        })
+        Ok(MemoryRegion { local_key, remote_key, _region: region, _device: Arc::clone(self) })
     }
 }
 
 /// The end of an error message, if the limit on locked memory may be behind `error`.
 pub(super) fn locked_memory_advice(error: &io::Error) -> String {
     // A limit of zero gives EPERM.
-    let short = matches!(
-        error.raw_os_error(),
-        Some(libc::ENOMEM | libc::EPERM | libc::EAGAIN)
-    );
+    let short = matches!(error.raw_os_error(), Some(libc::ENOMEM | libc::EPERM | libc::EAGAIN));
     match getrlimit(Resource::Memlock).current {
-        Some(bytes) if short => format!(
-            "; locked memory is limited to {} KiB: raise it with `ulimit -l`",
-            bytes / 1024
-        ),
+        Some(bytes) if short => {
+            format!("; locked memory is limited to {} KiB: raise it with `ulimit -l`", bytes / 1024)
+        }
         _ => String::new(),
     }
 }

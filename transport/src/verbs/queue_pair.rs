@@ -193,10 +193,7 @@ impl QueuePair {
         let mut first = ptr::null_mut();
         for (request, write) in self.chain.iter_mut().zip(writes).rev() {
             let pieces = &sges[write.sges.clone()];
-            debug_assert!(
-                fits(write, pieces, self.queues.limits),
-                "{write:?} {pieces:?}"
-            );
+            debug_assert!(fits(write, pieces, self.queues.limits), "{write:?} {pieces:?}");
             request.wr_id = write.id;
             request.next = first;
             request.sg_list = pieces.as_ptr().cast_mut().cast();
@@ -204,10 +201,7 @@ impl QueuePair {
             request.opcode = sys::ibv_wr_opcode::IBV_WR_RDMA_WRITE;
             request.send_flags = (u32::from(write.inline) * ibv_send_flags::IBV_SEND_INLINE.0)
                 | (u32::from(write.signalled) * ibv_send_flags::IBV_SEND_SIGNALED.0);
-            request.wr.rdma = sys::rdma_t {
-                remote_addr: write.address,
-                rkey: write.key,
-            };
+            request.wr.rdma = sys::rdma_t { remote_addr: write.address, rkey: write.key };
             first = request;
         }
         let mut refused = ptr::null_mut();

@@ -38,10 +38,7 @@ impl Queues {
     pub fn probe(device: &Device) -> Result<Limits> {
         // SAFETY: the queues are dropped here, while the device is borrowed.
         let queues = unsafe { Self::first_granted(device, 0, device.limits.narrower()) }?;
-        Ok(Limits {
-            depth: device.limits.depth,
-            ..queues.limits
-        })
+        Ok(Limits { depth: device.limits.depth, ..queues.limits })
     }
 
     /// Queues of `depth` entries, or fewer if the device or locked memory cannot hold so many.
@@ -69,9 +66,7 @@ impl Queues {
             }
         }
         let (name, advice) = (&device.port.device, locked_memory_advice(&refusal));
-        Err(format!(
-            "cannot create a queue pair on {name}: {refusal}{advice}"
-        ))
+        Err(format!("cannot create a queue pair on {name}: {refusal}{advice}"))
     }
 
     /// # Safety
@@ -106,11 +101,7 @@ impl Queues {
             let pair = (library.ibv_create_qp)(device.domain.as_ptr(), &mut wish);
             Handle::new(pair, library.ibv_destroy_qp)?
         };
-        Ok(Self {
-            pair,
-            completions,
-            limits,
-        })
+        Ok(Self { pair, completions, limits })
     }
 }
 
@@ -141,21 +132,14 @@ fn halvings(from: usize, floor: usize) -> impl Iterator<Item = usize> {
 mod tests {
     use super::*;
 
-    const STATED: Limits = Limits {
-        depth: 100,
-        max_sge: 30,
-        max_inline: 256,
-        max_message: 1 << 30,
-    };
+    const STATED: Limits =
+        Limits { depth: 100, max_sge: 30, max_inline: 256, max_message: 1 << 30 };
 
     #[test]
     fn probing_fits_any_device() {
-        for (real, found) in [
-            ((30, 900), (30, 256)),
-            ((30, 96), (30, 64)),
-            ((29, 256), (15, 256)),
-            ((1, 0), (1, 0)),
-        ] {
+        for (real, found) in
+            [((30, 900), (30, 256)), ((30, 96), (30, 64)), ((29, 256), (15, 256)), ((1, 0), (1, 0))]
+        {
             let mut wishes = STATED.narrower().map(|l| (l.max_sge, l.max_inline));
             let granted = wishes.find(|wish| wish.0 <= real.0 && wish.1 <= real.1);
             assert_eq!(granted, Some(found));

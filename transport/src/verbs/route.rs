@@ -43,11 +43,7 @@ impl Address {
             .filter(|(from, to)| from.fabric == to.fabric && from.is_ipv4() == to.is_ipv4())
             .min_by_key(|(from, to)| {
                 let (from, to) = (from.address.to_bits(), to.address.to_bits());
-                (
-                    128 - (from ^ to).leading_zeros(),
-                    from.min(to),
-                    from.max(to),
-                )
+                (128 - (from ^ to).leading_zeros(), from.min(to), from.max(to))
             });
         let (from, to) = closest.ok_or_else(|| {
             format!(
@@ -60,12 +56,7 @@ impl Address {
         let by_lid = from.fabric == Fabric::InfiniBand
             && from.address.segments()[..4] == to.address.segments()[..4]
             && !(self.needs_gid || peer.needs_gid);
-        Ok(Route {
-            from,
-            to,
-            global: !by_lid,
-            mtu: self.mtu.min(peer.mtu),
-        })
+        Ok(Route { from, to, global: !by_lid, mtu: self.mtu.min(peer.mtu) })
     }
 
     fn list_gids(&self) -> String {
@@ -127,10 +118,7 @@ mod tests {
     #[test]
     fn unlike_gids_are_refused() {
         let here = address(RoceV2, &["192.0.2.1"]);
-        for there in [
-            address(RoceV1, &["192.0.2.2"]),
-            address(RoceV2, &["fe80::2"]),
-        ] {
+        for there in [address(RoceV1, &["192.0.2.2"]), address(RoceV2, &["fe80::2"])] {
             let error = here.route_to(&there).unwrap_err();
             assert!(error.contains("RINGBELL_GID_INDEX"), "{error}");
         }

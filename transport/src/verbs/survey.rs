@@ -70,9 +70,7 @@ pub(super) fn survey(choice: &Choice) -> Result<(Vec<Adapter>, Vec<Port>)> {
     unsafe { (library.ibv_free_device_list)(list.as_ptr()) };
 
     if ports.is_empty() {
-        return Err(format!(
-            "found no usable RDMA device{problems}; {NO_DEVICE}"
-        ));
+        return Err(format!("found no usable RDMA device{problems}; {NO_DEVICE}"));
     }
     Ok((adapters, ports))
 }
@@ -93,16 +91,8 @@ impl Adapter {
             }
             let context = Handle::new((library.ibv_open_device)(device), library.ibv_close_device)?;
             let mut attributes = mem::zeroed();
-            succeeded((library.ibv_query_device)(
-                context.as_ptr(),
-                &mut attributes,
-            ))?;
-            Ok(Self {
-                library,
-                name: name.into(),
-                context,
-                attributes,
-            })
+            succeeded((library.ibv_query_device)(context.as_ptr(), &mut attributes))?;
+            Ok(Self { library, name: name.into(), context, attributes })
         }
     }
 
@@ -116,11 +106,7 @@ impl Adapter {
         let port = unsafe {
             let mut port: sys::ibv_port_attr = mem::zeroed();
             let out = (&raw mut port).cast();
-            succeeded((self.library.ibv_query_port)(
-                self.context.as_ptr(),
-                number,
-                out,
-            ))?;
+            succeeded((self.library.ibv_query_port)(self.context.as_ptr(), number, out))?;
             port
         };
         let active = port.state == IBV_PORT_ACTIVE;
@@ -138,9 +124,7 @@ impl Adapter {
             max_message: port.max_msg_sz as usize,
             lid: port.lid,
             needs_gid: port.flags & IBV_QPF_GRH_REQUIRED != 0,
-            gids: indices
-                .filter_map(|index| self.gid(number, index, ethernet))
-                .collect(),
+            gids: indices.filter_map(|index| self.gid(number, index, ethernet)).collect(),
         })
     }
 
@@ -168,11 +152,7 @@ impl Adapter {
             sys::IBV_GID_TYPE_ROCE_V2 => Fabric::RoceV2,
             _ => return None,
         };
-        Some(Gid {
-            index,
-            address: address.into(),
-            fabric,
-        })
+        Some(Gid { index, address: address.into(), fabric })
     }
 }
 

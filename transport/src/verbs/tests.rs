@@ -20,11 +20,7 @@ fn span(bytes: &[u8]) -> Range<usize> {
 }
 
 fn sge(bytes: &[u8], key: u32) -> Sge {
-    Sge {
-        address: span(bytes).start as u64,
-        length: bytes.len() as u32,
-        key,
-    }
+    Sge { address: span(bytes).start as u64, length: bytes.len() as u32, key }
 }
 
 fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
@@ -57,13 +53,7 @@ impl Loopback {
         let start = target.as_mut_ptr().expose_provenance();
         // SAFETY: the region is dropped first, and the bytes are read only after a completion.
         let region = unsafe { device.register(start..start + target.len(), Access::Target) };
-        Self {
-            writer,
-            reader: Some(reader),
-            region: region.unwrap(),
-            target,
-            device,
-        }
+        Self { writer, reader: Some(reader), region: region.unwrap(), target, device }
     }
 
     fn source(&self, bytes: &'static [u8]) -> MemoryRegion {
@@ -113,10 +103,7 @@ fn in_child(check: impl FnOnce() -> bool) {
 
 #[test]
 fn a_missing_device_is_an_error_on_any_machine() {
-    let choice = Choice {
-        device: Some("absent".into()),
-        ..Choice::default()
-    };
+    let choice = Choice { device: Some("absent".into()), ..Choice::default() };
     let error = Device::open(&choice).unwrap_err();
     let remedies = ["install rdma-core", "ibv_devinfo", "RINGBELL_DEVICE=absent"];
     assert!(remedies.iter().any(|text| error.contains(text)), "{error}");
@@ -135,11 +122,7 @@ fn a_chain_gathers_inlines_and_signals_only_where_asked() {
         sge(&inline, 0),
         sge(long, regions[1].local_key()),
     ];
-    let mut writes = [
-        pair.write(1, 0..2, 1),
-        pair.write(2, 2..3, 8),
-        pair.write(3, 3..4, 1000),
-    ];
+    let mut writes = [pair.write(1, 0..2, 1), pair.write(2, 2..3, 8), pair.write(3, 3..4, 1000)];
     (writes[0].signalled, writes[1].signalled) = (false, false);
     writes[1].inline = true;
 

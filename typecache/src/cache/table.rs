@@ -172,14 +172,8 @@ impl Table {
             );
             plan.or_insert_with(|| (shape.clone(), 0)).get_mut().1 += 1;
         }
-        let slot = Slot {
-            entry,
-            released: false,
-            queued: false,
-            wanted: false,
-        };
-        self.slots
-            .insert_unique(slot.entry.hash, slot, |slot| slot.entry.hash);
+        let slot = Slot { entry, released: false, queued: false, wanted: false };
+        self.slots.insert_unique(slot.entry.hash, slot, |slot| slot.entry.hash);
     }
 
     fn evict(&mut self, entry: &Arc<Entry>) {
@@ -187,10 +181,7 @@ impl Table {
             slot.remove();
         }
         let shape = &entry.plan.shape;
-        if let Ok(mut plan) = self
-            .plans
-            .find_entry(hash_of(shape), |(plan, _)| plan == shape)
-        {
+        if let Ok(mut plan) = self.plans.find_entry(hash_of(shape), |(plan, _)| plan == shape) {
             plan.get_mut().1 -= 1;
             if plan.get().1 == 0 {
                 plan.remove();

@@ -64,17 +64,10 @@ impl Kernels {
         let all: [(bool, &'static Kernels); _] = [
             (true, compiled!(transpose::Scalar)),
             #[cfg(target_arch = "x86_64")]
-            (
-                is_x86_feature_detected!("avx2"),
-                compiled!(transpose::Avx, "avx2"),
-            ),
+            (is_x86_feature_detected!("avx2"), compiled!(transpose::Avx, "avx2")),
             #[cfg(target_arch = "x86_64")]
-            (
-                is_x86_feature_detected!("avx512f"),
-                compiled!(transpose::Avx, "avx512f"),
-            ),
+            (is_x86_feature_detected!("avx512f"), compiled!(transpose::Avx, "avx512f")),
         ];
-        all.into_iter()
-            .filter_map(|(runs, kernels)| runs.then_some(kernels))
+        all.into_iter().filter_map(|(runs, kernels)| runs.then_some(kernels))
     }
 }

@@ -7,11 +7,7 @@ use crate::shape::{Pieces, Placed, Repeat, Sequence};
 
 /// Packs and unpacks in two segments, against a copy made piece by piece.
 fn check(rng: &mut Rng, inner: Placed, count: usize, stride: isize) {
-    let layout = Repeat {
-        count,
-        stride,
-        inner: inner.shape,
-    };
+    let layout = Repeat { count, stride, inner: inner.shape };
     let measure = layout.measure().unwrap();
     let start = measure.low.unsigned_abs() + rng.usize(64..128);
     let mut memory = vec![0; start + measure.high as usize + 64];
@@ -30,29 +26,12 @@ fn check(rng: &mut Rng, inner: Placed, count: usize, stride: isize) {
         for (at, len) in [(cut, measure.size - cut), (0, cut)] {
             // SAFETY: both memories hold the layout, and `packed` its stream.
             unsafe {
-                pack(
-                    kernels,
-                    &layout,
-                    source.add(start),
-                    at,
-                    packed[at..].as_mut_ptr(),
-                    len,
-                );
-                unpack(
-                    kernels,
-                    &layout,
-                    target.add(start),
-                    at,
-                    packed[at..].as_ptr(),
-                    len,
-                );
+                pack(kernels, &layout, source.add(start), at, packed[at..].as_mut_ptr(), len);
+                unpack(kernels, &layout, target.add(start), at, packed[at..].as_ptr(), len);
             }
         }
         assert!(packed == stream, "kernels {number} packing {layout:?}");
-        assert!(
-            unpacked == only_pieces,
-            "kernels {number} unpacking {layout:?}"
-        );
+        assert!(unpacked == only_pieces, "kernels {number} unpacking {layout:?}");
     }
 }
 
@@ -118,12 +97,7 @@ fn transposes() {
             let (rows, columns) = (rng.usize(2..70), rng.usize(2..40));
             let [down, across] = [(); 2].map(|()| [1, 1, 1, -1, 2][rng.usize(..5)] * len as isize);
             let row = down * 2 * (columns as isize + 1);
-            check(
-                rng,
-                Placed::run(len).repeated(rows, row).unwrap(),
-                columns,
-                across,
-            );
+            check(rng, Placed::run(len).repeated(rows, row).unwrap(), columns, across);
         }
     }
 }

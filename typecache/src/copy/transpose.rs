@@ -34,10 +34,7 @@ pub(super) unsafe fn blocked<const PACK: bool, T: Tile>(
         _ => 0,
     };
     let (tiled_columns, tiled_rows) = (tiled(columns), tiled(rows));
-    let rest = |steps: Steps, done| Steps {
-        count: steps.count - done,
-        ..steps
-    };
+    let rest = |steps: Steps, done| Steps { count: steps.count - done, ..steps };
     // SAFETY: the tiles, the rows below them and the columns beside both are all the items.
     unsafe {
         for row in (0..tiled_rows).step_by(SIDE) {
@@ -49,17 +46,8 @@ pub(super) unsafe fn blocked<const PACK: bool, T: Tile>(
                 }
             }
         }
-        let below = Steps {
-            count: tiled_columns,
-            ..columns
-        };
-        in_bands(
-            rows.at(start, tiled_rows),
-            below,
-            rest(rows, tiled_rows),
-            len,
-            strided,
-        );
+        let below = Steps { count: tiled_columns, ..columns };
+        in_bands(rows.at(start, tiled_rows), below, rest(rows, tiled_rows), len, strided);
         let beside = rest(columns, tiled_columns);
         in_bands(columns.at(start, tiled_columns), beside, rows, len, strided);
     }
@@ -76,21 +64,13 @@ unsafe fn in_bands(
     if columns.count == 0 {
         return;
     }
-    let band = if columns.count == 1 {
-        rows.count.max(1)
-    } else {
-        BAND
-    };
+    let band = if columns.count == 1 { rows.count.max(1) } else { BAND };
     for row in (0..rows.count).step_by(band) {
         let count = band.min(rows.count - row);
         for column in 0..columns.count {
             // SAFETY: these are items of the caller's.
             unsafe {
-                strided(
-                    columns.at(rows.at(start, row), column),
-                    Steps { count, ..rows },
-                    len,
-                )
+                strided(columns.at(rows.at(start, row), column), Steps { count, ..rows }, len)
             };
         }
     }
@@ -111,14 +91,9 @@ impl Tile for Scalar {
             for column in 0..SIDE {
                 // SAFETY: both are within the tile.
                 unsafe {
-                    let item = *source
-                        .offset(column as isize * source_stride)
-                        .cast::<Item>()
-                        .add(row);
-                    *target
-                        .offset(row as isize * target_stride)
-                        .cast::<Item>()
-                        .add(column) = item;
+                    let item =
+                        *source.offset(column as isize * source_stride).cast::<Item>().add(row);
+                    *target.offset(row as isize * target_stride).cast::<Item>().add(column) = item;
                 }
             }
         }

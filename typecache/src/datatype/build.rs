@@ -24,53 +24,34 @@ impl Geometry {
             Predefined(element) => Geometry::element(element),
             Dup => Geometry::block(1, inner()),
             Contiguous { count } => Geometry::block(count, inner()),
-            Vector {
-                count,
-                block,
-                stride,
-            } => {
+            Vector { count, block, stride } => {
                 // A stride that is never taken cannot overflow.
                 let stride = if count > 1 && block > 0 { stride } else { 0 };
                 Geometry::vector(count, block, scaled(stride, inner().extent)?, inner())
             }
-            Hvector {
-                count,
-                block,
-                stride,
-            } => Geometry::vector(count, block, stride, inner()),
-            IndexedBlock {
-                block,
-                ref displacements,
-            } => Geometry::equal_blocks(block, displacements, inner().extent, inner()),
-            HindexedBlock {
-                block,
-                ref displacements,
-            } => Geometry::equal_blocks(block, displacements, 1, inner()),
-            Indexed {
-                ref blocks,
-                ref displacements,
-            } => Geometry::blocks(blocks, displacements, inner().extent, same()),
-            Hindexed {
-                ref blocks,
-                ref displacements,
-            } => Geometry::blocks(blocks, displacements, 1, same()),
-            Structure {
-                ref blocks,
-                ref displacements,
-            } => {
+            Hvector { count, block, stride } => Geometry::vector(count, block, stride, inner()),
+            IndexedBlock { block, ref displacements } => {
+                Geometry::equal_blocks(block, displacements, inner().extent, inner())
+            }
+            HindexedBlock { block, ref displacements } => {
+                Geometry::equal_blocks(block, displacements, 1, inner())
+            }
+            Indexed { ref blocks, ref displacements } => {
+                Geometry::blocks(blocks, displacements, inner().extent, same())
+            }
+            Hindexed { ref blocks, ref displacements } => {
+                Geometry::blocks(blocks, displacements, 1, same())
+            }
+            Structure { ref blocks, ref displacements } => {
                 one_for_each("datatypes", parts.len(), "block lengths", blocks.len())?;
                 Geometry::blocks(blocks, displacements, 1, parts.iter().map(Link::entry))
             }
-            Subarray {
-                ref sizes,
-                ref subsizes,
-                ref starts,
-                order,
-            } => Geometry::subarray(sizes, subsizes, starts, order, inner()),
-            Resized {
-                lower_bound,
-                extent,
-            } => Geometry::block(1, inner())?.resized(lower_bound, extent),
+            Subarray { ref sizes, ref subsizes, ref starts, order } => {
+                Geometry::subarray(sizes, subsizes, starts, order, inner())
+            }
+            Resized { lower_bound, extent } => {
+                Geometry::block(1, inner())?.resized(lower_bound, extent)
+            }
         }
     }
 
@@ -81,11 +62,8 @@ impl Geometry {
             runs.push(offset as isize, Placed::run(field.size()))?;
             end = offset + field.size();
         }
-        let bounds = Bounds {
-            data: Some((0, end as isize)),
-            markers: None,
-            alignment: element.alignment(),
-        };
+        let bounds =
+            Bounds { data: Some((0, end as isize)), markers: None, alignment: element.alignment() };
         let plan = runs.finish()?;
         Ok(Geometry { plan, bounds })
     }
@@ -117,12 +95,7 @@ impl Geometry {
         unit: isize,
         parts: impl Iterator<Item = &'a Entry>,
     ) -> Result<Geometry, Error> {
-        one_for_each(
-            "displacements",
-            displacements.len(),
-            "block lengths",
-            lengths.len(),
-        )?;
+        one_for_each("displacements", displacements.len(), "block lengths", lengths.len())?;
         Geometry::list(displacements, unit, lengths.iter().copied().zip(parts))
     }
 

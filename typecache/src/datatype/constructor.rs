@@ -120,54 +120,21 @@ impl fmt::Display for Constructor<'_> {
             Predefined(element) => write!(out, "{element}"),
             Dup => write!(out, "dup"),
             Contiguous { count } => write!(out, "contiguous({count})"),
-            Vector {
-                count,
-                block,
-                stride,
-            } => write!(out, "vector({count}, {block}, {stride})"),
-            Hvector {
-                count,
-                block,
-                stride,
-            } => write!(out, "hvector({count}, {block}, {stride})"),
-            IndexedBlock {
-                block,
-                displacements,
-            } => {
-                write!(
-                    out,
-                    "indexed_block({} blocks of {block})",
-                    displacements.len()
-                )
+            Vector { count, block, stride } => write!(out, "vector({count}, {block}, {stride})"),
+            Hvector { count, block, stride } => write!(out, "hvector({count}, {block}, {stride})"),
+            IndexedBlock { block, displacements } => {
+                write!(out, "indexed_block({} blocks of {block})", displacements.len())
             }
-            HindexedBlock {
-                block,
-                displacements,
-            } => {
-                write!(
-                    out,
-                    "hindexed_block({} blocks of {block})",
-                    displacements.len()
-                )
+            HindexedBlock { block, displacements } => {
+                write!(out, "hindexed_block({} blocks of {block})", displacements.len())
             }
             Indexed { blocks, .. } => write!(out, "indexed({} blocks)", blocks.len()),
             Hindexed { blocks, .. } => write!(out, "hindexed({} blocks)", blocks.len()),
             Structure { blocks, .. } => write!(out, "structure({} blocks)", blocks.len()),
-            Subarray {
-                sizes,
-                subsizes,
-                starts,
-                order,
-            } => {
-                write!(
-                    out,
-                    "subarray({sizes:?}, {subsizes:?}, {starts:?}, {order:?})"
-                )
+            Subarray { sizes, subsizes, starts, order } => {
+                write!(out, "subarray({sizes:?}, {subsizes:?}, {starts:?}, {order:?})")
             }
-            Resized {
-                lower_bound,
-                extent,
-            } => write!(out, "resized({lower_bound}, {extent})"),
+            Resized { lower_bound, extent } => write!(out, "resized({lower_bound}, {extent})"),
         }
     }
 }

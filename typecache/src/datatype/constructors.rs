@@ -24,14 +24,7 @@ impl Datatype {
         stride: isize,
         inner: &Datatype,
     ) -> Result<Datatype, Error> {
-        derive(
-            Constructor::Vector {
-                count,
-                block,
-                stride,
-            },
-            inner,
-        )
+        derive(Constructor::Vector { count, block, stride }, inner)
     }
 
     /// As [`vector`](Self::vector), with the stride in bytes.
@@ -41,14 +34,7 @@ impl Datatype {
         stride: isize,
         inner: &Datatype,
     ) -> Result<Datatype, Error> {
-        derive(
-            Constructor::Hvector {
-                count,
-                block,
-                stride,
-            },
-            inner,
-        )
+        derive(Constructor::Hvector { count, block, stride }, inner)
     }
 
     /// A block of `block` copies at each displacement, which counts extents of `inner`.
@@ -58,13 +44,7 @@ impl Datatype {
         inner: &Datatype,
     ) -> Result<Datatype, Error> {
         let displacements = displacements.into();
-        derive(
-            Constructor::IndexedBlock {
-                block,
-                displacements,
-            },
-            inner,
-        )
+        derive(Constructor::IndexedBlock { block, displacements }, inner)
     }
 
     /// As [`indexed_block`](Self::indexed_block), with the displacements in bytes.
@@ -74,13 +54,7 @@ impl Datatype {
         inner: &Datatype,
     ) -> Result<Datatype, Error> {
         let displacements = displacements.into();
-        derive(
-            Constructor::HindexedBlock {
-                block,
-                displacements,
-            },
-            inner,
-        )
+        derive(Constructor::HindexedBlock { block, displacements }, inner)
     }
 
     /// A block of `blocks[i]` copies at each `displacements[i]`, which counts extents of `inner`.
@@ -90,13 +64,7 @@ impl Datatype {
         inner: &Datatype,
     ) -> Result<Datatype, Error> {
         let (blocks, displacements) = (blocks.into(), displacements.into());
-        derive(
-            Constructor::Indexed {
-                blocks,
-                displacements,
-            },
-            inner,
-        )
+        derive(Constructor::Indexed { blocks, displacements }, inner)
     }
 
     /// As [`indexed`](Self::indexed), with the displacements in bytes.
@@ -106,13 +74,7 @@ impl Datatype {
         inner: &Datatype,
     ) -> Result<Datatype, Error> {
         let (blocks, displacements) = (blocks.into(), displacements.into());
-        derive(
-            Constructor::Hindexed {
-                blocks,
-                displacements,
-            },
-            inner,
-        )
+        derive(Constructor::Hindexed { blocks, displacements }, inner)
     }
 
     /// A block of `blocks[i]` copies of `parts[i]` at each `displacements[i]`, in bytes. The extent
@@ -123,13 +85,7 @@ impl Datatype {
         parts: &[Datatype],
     ) -> Result<Datatype, Error> {
         let (blocks, displacements) = (blocks.into(), displacements.into());
-        cache::find_or_build(
-            Constructor::Structure {
-                blocks,
-                displacements,
-            },
-            parts,
-        )
+        cache::find_or_build(Constructor::Structure { blocks, displacements }, parts)
     }
 
     /// The box of `subsizes` items that starts at index `starts` of an array of `sizes` items.
@@ -142,26 +98,12 @@ impl Datatype {
         inner: &Datatype,
     ) -> Result<Datatype, Error> {
         let (sizes, subsizes, starts) = (sizes.into(), subsizes.into(), starts.into());
-        derive(
-            Constructor::Subarray {
-                sizes,
-                subsizes,
-                starts,
-                order,
-            },
-            inner,
-        )
+        derive(Constructor::Subarray { sizes, subsizes, starts, order }, inner)
     }
 
     /// The data of `inner` with other bounds, in bytes, so that copies lie `extent` apart.
     pub fn resized(lower_bound: isize, extent: isize, inner: &Datatype) -> Result<Datatype, Error> {
-        derive(
-            Constructor::Resized {
-                lower_bound,
-                extent,
-            },
-            inner,
-        )
+        derive(Constructor::Resized { lower_bound, extent }, inner)
     }
 
     /// The layout of `inner` as another entry of the cache. To share a handle, clone it instead.
@@ -175,10 +117,8 @@ impl Datatype {
     #[doc(hidden)]
     pub fn of_fields(size: usize, fields: &mut [(usize, Datatype)]) -> Datatype {
         fields.sort_by_key(|&(offset, _)| offset);
-        let (offsets, parts): (Vec<_>, Vec<_>) = fields
-            .iter()
-            .map(|(offset, part)| (*offset as isize, part.clone()))
-            .unzip();
+        let (offsets, parts): (Vec<_>, Vec<_>) =
+            fields.iter().map(|(offset, part)| (*offset as isize, part.clone())).unzip();
         Datatype::structure(&vec![1; parts.len()], &offsets, &parts)
             .and_then(|fields| Datatype::resized(0, size as isize, &fields))
             .expect("a struct that can be described")

@@ -157,9 +157,7 @@ fn weight(constructor: &Constructor, parts: &[Link], shape: &Shape) -> usize {
         Link::Predefined(_) => 0,
         Link::Derived(entry) => entry.weight,
     });
-    of_parts
-        .chain([shape.weight()])
-        .fold(own, usize::saturating_add)
+    of_parts.chain([shape.weight()]).fold(own, usize::saturating_add)
 }
 
 impl fmt::Display for Entry {

@@ -18,29 +18,20 @@ pub(super) struct Signature {
 }
 
 impl Signature {
-    const EMPTY: Signature = Signature {
-        hash: 0,
-        shift: 1,
-        elements: 0,
-    };
+    const EMPTY: Signature = Signature { hash: 0, shift: 1, elements: 0 };
 
     pub fn new(constructor: &Constructor, parts: &[Link], size: usize) -> Signature {
         if let &Constructor::Predefined(element) = constructor {
             return Signature::of(element);
         }
-        blocks(constructor, parts, size).fold(Signature::EMPTY, |all, (count, part)| {
-            all.then(part.signature.repeated(count))
-        })
+        blocks(constructor, parts, size)
+            .fold(Signature::EMPTY, |all, (count, part)| all.then(part.signature.repeated(count)))
     }
 
     fn of(element: Element) -> Signature {
         match element.fields() {
             Some([(value, _), (index, _)]) => Signature::of(value).then(Signature::of(index)),
-            None => Signature {
-                hash: element as u64 + 1,
-                shift: BASE,
-                elements: 1,
-            },
+            None => Signature { hash: element as u64 + 1, shift: BASE, elements: 1 },
         }
     }
 
@@ -80,15 +71,11 @@ fn blocks<'a>(
     let parts = parts.iter().enumerate().map(move |(index, part)| {
         let count = match constructor {
             Constructor::Structure { blocks, .. } => blocks[index],
-            _ => size
-                .checked_div(part.entry().plan.shape.size())
-                .unwrap_or(0),
+            _ => size.checked_div(part.entry().plan.shape.size()).unwrap_or(0),
         };
         (count, part.entry())
     });
-    fields
-        .map(|(field, _)| (1, Entry::predefined(field)))
-        .chain(parts)
+    fields.map(|(field, _)| (1, Entry::predefined(field))).chain(parts)
 }
 
 /// A length of the stream.
@@ -138,9 +125,7 @@ impl Datatype {
     /// The bytes of the first `elements` of a stream of copies.
     #[doc(hidden)]
     pub fn bytes_of_elements(&self, elements: usize) -> Option<usize> {
-        self.0
-            .entry()
-            .convert(elements, Unit::Elements, Unit::Bytes)
+        self.0.entry().convert(elements, Unit::Elements, Unit::Bytes)
     }
 
     /// A hash of the element types of `count` copies, in order. It is the same on every rank.

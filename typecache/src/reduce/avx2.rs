@@ -61,11 +61,7 @@ pub(super) unsafe fn f16_divide(data: *mut u8, count: usize, divisor: usize) {
             divide::<f32>(results.as_mut_ptr().cast(), BATCH, divisor);
             narrow(&results, data.add(at));
         }
-        divide::<f16>(
-            data.add(count / BATCH * BATCH_BYTES),
-            count % BATCH,
-            divisor,
-        );
+        divide::<f16>(data.add(count / BATCH * BATCH_BYTES), count % BATCH, divisor);
     }
 }
 

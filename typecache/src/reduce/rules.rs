@@ -71,11 +71,7 @@ fn extreme<T: Float>(
     let (a, b) = (a.widen(), b.widen());
     let pick = |x, y| if beats(x, y) { x } else { y };
     let best = merge(pick(a, b), pick(b, a));
-    T::narrow(if a.is_nan() | b.is_nan() {
-        Real::NAN
-    } else {
-        best
-    })
+    T::narrow(if a.is_nan() | b.is_nan() { Real::NAN } else { best })
 }
 
 /// The value that `O` picks, with the lowest index that holds it.

@@ -46,12 +46,7 @@ pub(super) fn find(
         Spacing::Padded => element.extent(),
         Spacing::Packed => element.size(),
     };
-    Some(Kernel {
-        combine,
-        divide,
-        parts: parts as u8,
-        stride: stride as u8,
-    })
+    Some(Kernel { combine, divide, parts: parts as u8, stride: stride as u8 })
 }
 
 /// Lets types share loops: the type and number of the parts that `op` treats one by one.

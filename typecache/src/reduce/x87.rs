@@ -25,11 +25,7 @@ const BIAS: u16 = 0x3fff;
 
 impl Extended {
     const fn new(sign_and_exponent: u16, significand: u64) -> Extended {
-        Extended {
-            significand,
-            sign_and_exponent,
-            unused: [MaybeUninit::new(0); 6],
-        }
+        Extended { significand, sign_and_exponent, unused: [MaybeUninit::new(0); 6] }
     }
 
     fn sign_and_magnitude(self) -> Option<(bool, u128)> {

@@ -17,20 +17,14 @@ impl Placed {
     pub const EMPTY: Placed = Placed::run(0);
 
     pub const fn run(len: usize) -> Placed {
-        Placed {
-            origin: 0,
-            shape: Shape::Run(len),
-        }
+        Placed { origin: 0, shape: Shape::Run(len) }
     }
 
     pub fn repeated(&self, count: usize, stride: isize) -> Result<Placed, Error> {
         if count == 0 || self.shape.size() == 0 {
             return Ok(Placed::EMPTY);
         }
-        Ok(Placed {
-            origin: self.origin,
-            shape: repeat(count, stride, self.shape.clone())?,
-        })
+        Ok(Placed { origin: self.origin, shape: repeat(count, stride, self.shape.clone())? })
     }
 
     pub fn shifted(mut self, by: isize) -> Result<Placed, Error> {
@@ -72,11 +66,7 @@ impl Placed {
     /// The displacement and the length of each piece.
     pub(super) fn runs(&self) -> Vec<(isize, usize)> {
         let size = self.shape.size();
-        let whole = (size > 0).then(|| Repeat {
-            count: 1,
-            stride: 0,
-            inner: self.shape.clone(),
-        });
+        let whole = (size > 0).then(|| Repeat { count: 1, stride: 0, inner: self.shape.clone() });
         Pieces::new(self.origin as usize, whole.as_ref(), 0..size)
             .map(|piece| (piece.address as isize, piece.len))
             .collect()
@@ -95,11 +85,7 @@ fn repeat(count: usize, stride: isize, inner: Shape) -> Result<Shape, Error> {
         }
         _ => {}
     }
-    Shape::from_repeat(Repeat {
-        count,
-        stride,
-        inner,
-    })
+    Shape::from_repeat(Repeat { count, stride, inner })
 }
 
 /// Collects parts in the order of the packed stream, then finds the pattern in them.

@@ -39,20 +39,14 @@ struct Region<'a> {
 impl<'a> Footprint<'a> {
     /// Of at least one copy of a shape that is not empty.
     pub fn new(address: i128, count: usize, stride: isize, shape: &'a Shape) -> Self {
-        let mut footprint = Footprint {
-            address,
-            loops: SmallVec::new(),
-            core: shape,
-            repeats_itself: false,
-        };
+        let mut footprint =
+            Footprint { address, loops: SmallVec::new(), core: shape, repeats_itself: false };
         footprint.add_loop(count, stride);
         while let Shape::Repeat(node) = footprint.core {
             footprint.add_loop(node.form.count, node.form.stride);
             footprint.core = &node.form.inner;
         }
-        footprint
-            .loops
-            .sort_unstable_by_key(|turns| Reverse(turns.stride));
+        footprint.loops.sort_unstable_by_key(|turns| Reverse(turns.stride));
         footprint
     }
 
@@ -122,9 +116,7 @@ impl Region<'_> {
             (Some(&rows), _) => divided.rows_meet(rows, other),
             (None, Shape::List(node)) => {
                 let address = divided.low - node.measure.low as i128;
-                let mut near = node
-                    .form
-                    .parts_near(other.low - address..other.high - address);
+                let mut near = node.form.parts_near(other.low - address..other.high - address);
                 near.any(|index| node.form.footprint(address, index).region().meets(other))
             }
             (None, _) => true,
@@ -138,11 +130,8 @@ impl Region<'_> {
             // Only the distance between a row of each matters, and that is a multiple of `step`.
             let step = greatest_common_divisor(rows.stride, others.stride);
             let other_row = other.first_row();
-            let mut distances = row.shifts(
-                other_row,
-                step,
-                -others.last() / step..rows.last() / step + 1,
-            );
+            let mut distances =
+                row.shifts(other_row, step, -others.last() / step..rows.last() / step + 1);
             let all_occur = rows.stride == others.stride;
             if all_occur || distances.end - distances.start < near.end - near.start {
                 let possible = distances.any(|steps| row.shifted(steps * step).meets(other_row));
@@ -155,19 +144,11 @@ impl Region<'_> {
     }
 
     fn first_row(self) -> Self {
-        Region {
-            high: self.high - self.loops[0].last(),
-            loops: &self.loops[1..],
-            ..self
-        }
+        Region { high: self.high - self.loops[0].last(), loops: &self.loops[1..], ..self }
     }
 
     fn shifted(self, by: i128) -> Self {
-        Region {
-            low: self.low + by,
-            high: self.high + by,
-            ..self
-        }
+        Region { low: self.low + by, high: self.high + by, ..self }
     }
 
     /// The numbers of steps, of those `allowed`, that move this into the span of `other`.
@@ -195,12 +176,7 @@ pub(super) struct Indexed {
 
 impl List {
     fn footprint(&self, address: i128, index: usize) -> Footprint<'_> {
-        Footprint::new(
-            address + self.offsets[index] as i128,
-            1,
-            0,
-            self.part(index),
-        )
+        Footprint::new(address + self.offsets[index] as i128, 1, 0, self.part(index))
     }
 
     fn reach(&self, index: usize) -> Range<isize> {
@@ -254,8 +230,6 @@ impl List {
         }
         let part = |index| self.footprint(0, index);
         (0..self.offsets.len()).any(|index| part(index).overlaps_itself())
-            || self
-                .interleaved()
-                .any(|(one, other)| part(one).meets(&part(other)))
+            || self.interleaved().any(|(one, other)| part(one).meets(&part(other)))
     }
 }

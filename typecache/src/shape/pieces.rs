@@ -39,13 +39,7 @@ impl<'a> Pieces<'a> {
     /// With no `root`, the stream lies in one run.
     #[inline]
     pub(crate) fn new(start: usize, root: Option<&'a Repeat>, range: Range<usize>) -> Self {
-        Pieces {
-            start,
-            root,
-            rest: range,
-            ahead: None,
-            siblings: Siblings::Unknown,
-        }
+        Pieces { start, root, rest: range, ahead: None, siblings: Siblings::Unknown }
     }
 
     fn next_merged(&mut self, root: &'a Repeat) -> Option<Piece> {

@@ -27,17 +27,11 @@ impl Repeat {
     pub fn span(&self, part: Range<usize>) -> Range<isize> {
         let size = self.inner.size();
         let (first, last) = (part.start / size, (part.end - 1) / size);
-        let of_copy = |copy| {
-            self.inner
-                .span_within(copy * size, self.offset(copy), &part)
-        };
+        let of_copy = |copy| self.inner.span_within(copy * size, self.offset(copy), &part);
         match last - first {
             0 => of_copy(first),
             1 => hull(of_copy(first), of_copy(last)),
-            _ => hull(
-                hull(of_copy(first), of_copy(last)),
-                self.reach(first + 1, last - 1),
-            ),
+            _ => hull(hull(of_copy(first), of_copy(last)), self.reach(first + 1, last - 1)),
         }
     }
 }
@@ -45,10 +39,8 @@ impl Repeat {
 impl List {
     fn span(&self, part: Range<usize>) -> Range<isize> {
         let (first, last) = (self.locate(part.start), self.locate(part.end - 1));
-        let of_part = |index| {
-            self.part(index)
-                .span_within(self.start(index), self.offsets[index], &part)
-        };
+        let of_part =
+            |index| self.part(index).span_within(self.start(index), self.offsets[index], &part);
         (first + 1..=last).map(of_part).fold(of_part(first), hull)
     }
 }

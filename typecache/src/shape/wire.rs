@@ -100,11 +100,7 @@ impl Reader<'_> {
     }
 
     fn repeat(&mut self, count: usize, depth: usize) -> Result<Repeat, Error> {
-        Ok(Repeat {
-            count,
-            stride: self.word()? as isize,
-            inner: self.shape(depth + 1)?,
-        })
+        Ok(Repeat { count, stride: self.word()? as isize, inner: self.shape(depth + 1)? })
     }
 
     fn shape(&mut self, depth: usize) -> Result<Shape, Error> {

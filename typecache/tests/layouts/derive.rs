@@ -35,24 +35,14 @@ struct Aligned(f32);
 #[datatype(crate = ringbell_typecache)]
 struct Nothing;
 
-const SAMPLE: Sample = Sample {
-    kind: 1,
-    value: 0x0202_0202,
-    tail: [3, 4, 5],
-};
+const SAMPLE: Sample = Sample { kind: 1, value: 0x0202_0202, tail: [3, 4, 5] };
 
 /// The packed size, after checking what the trait promises.
 fn size<T: Plain>() -> usize {
     let datatype = T::datatype();
-    assert_eq!(
-        (datatype.lower_bound(), datatype.extent()),
-        (0, size_of::<T>() as isize)
-    );
+    assert_eq!((datatype.lower_bound(), datatype.extent()), (0, size_of::<T>() as isize));
     assert_eq!(T::DENSE, datatype.is_dense());
-    assert_eq!(
-        RawBuffer::of_slice(std::ptr::dangling_mut::<T>(), 3).len(),
-        3 * datatype.size()
-    );
+    assert_eq!(RawBuffer::of_slice(std::ptr::dangling_mut::<T>(), 3).len(), 3 * datatype.size());
     datatype.size()
 }
 
@@ -68,10 +58,7 @@ fn only_fields_count() {
     assert_eq!(size::<Nothing>(), 0);
     assert_eq!(size::<Complex<f32>>(), 8);
     assert_eq!(size::<Located<i16>>(), 6);
-    assert_eq!(
-        Both::<f32, f32, 0>::datatype().element(),
-        Some(Element::F32)
-    );
+    assert_eq!(Both::<f32, f32, 0>::datatype().element(), Some(Element::F32));
 }
 
 #[test]

@@ -71,23 +71,12 @@ fn nesting_works_up_to_its_limit() {
     }
     assert_eq!(Datatype::dup(&nested), Err(Error::TooDeep));
     let data: Vec<u8> = (0..257).map(|index| (index / 2) as u8).collect();
-    assert_eq!(
-        nested.pack(&data, 1).unwrap(),
-        (0..=128).collect::<Vec<u8>>()
-    );
+    assert_eq!(nested.pack(&data, 1).unwrap(), (0..=128).collect::<Vec<u8>>());
     assert!(!nested.overlaps_itself(2));
 
-    let (buffer, mut bytes) = (
-        RawBuffer::new(SOMEWHERE as _, 1, &nested).unwrap(),
-        [0; 4096],
-    );
+    let (buffer, mut bytes) = (RawBuffer::new(SOMEWHERE as _, 1, &nested).unwrap(), [0; 4096]);
     buffer.encode(&mut bytes).unwrap();
-    assert!(
-        RawBuffer::decode(&bytes)
-            .unwrap()
-            .pieces(0..129)
-            .eq(buffer.pieces(0..129))
-    );
+    assert!(RawBuffer::decode(&bytes).unwrap().pieces(0..129).eq(buffer.pieces(0..129)));
 }
 
 #[test]
@@ -101,13 +90,7 @@ fn contradictory_arguments_are_named() {
     assert!(message(Datatype::structure(&[1], &[0], &[])).contains("0 datatypes"));
     assert!(message(Datatype::subarray(&[4], &[1], &[], Order::C, &byte)).contains("0 starts"));
     assert_eq!(
-        message(Datatype::subarray(
-            &[4, 5],
-            &[2, 3],
-            &[0, 3],
-            Order::C,
-            &byte
-        )),
+        message(Datatype::subarray(&[4, 5], &[2, 3], &[0, 3], Order::C, &byte)),
         "the subarray takes 3 items from index 3 of dimension 1, which has only 5"
     );
 }
@@ -116,15 +99,9 @@ fn contradictory_arguments_are_named() {
 fn short_buffers_are_refused_untouched() {
     let pair = Datatype::vector(2, 1, 3, &u16::datatype()).unwrap();
     let (reach, bytes) = (0..8, 6);
-    assert_eq!(
-        pair.pack(&[0u16; 3], 1),
-        Err(Error::OutOfBounds { reach, bytes })
-    );
+    assert_eq!(pair.pack(&[0u16; 3], 1), Err(Error::OutOfBounds { reach, bytes }));
 
-    let short = Err(Error::ShortBuffer {
-        needed: 4,
-        available: 3,
-    });
+    let short = Err(Error::ShortBuffer { needed: 4, available: 3 });
     let (mut data, mut packed) = ([1u16; 4], [9; 3]);
     assert_eq!(pair.pack_into(&data, 1, &mut packed), short);
     assert_eq!(pair.unpack(&packed, &mut data, 1), short);

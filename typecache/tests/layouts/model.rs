@@ -25,10 +25,7 @@ impl TypeMap {
     fn of(element: Element) -> TypeMap {
         let fields = element.fields().map_or(vec![(element, 0)], Vec::from);
         TypeMap {
-            elements: fields
-                .iter()
-                .map(|&(field, at)| (field, at as isize))
-                .collect(),
+            elements: fields.iter().map(|&(field, at)| (field, at as isize)).collect(),
             markers: Vec::new(),
         }
     }
@@ -39,18 +36,8 @@ impl TypeMap {
         for (count, displacement, inner) in blocks {
             let extent = inner.bounds().1;
             for by in (0..count as isize).map(|copy| displacement + copy * extent) {
-                all.elements.extend(
-                    inner
-                        .elements
-                        .iter()
-                        .map(|&(element, at)| (element, at + by)),
-                );
-                all.markers.extend(
-                    inner
-                        .markers
-                        .iter()
-                        .map(|&(low, high)| (low + by, high + by)),
-                );
+                all.elements.extend(inner.elements.iter().map(|&(element, at)| (element, at + by)));
+                all.markers.extend(inner.markers.iter().map(|&(low, high)| (low + by, high + by)));
             }
         }
         all
@@ -62,10 +49,7 @@ impl TypeMap {
 
     pub fn reach(&self) -> Range<isize> {
         let starts = self.elements.iter().map(|&(_, at)| at);
-        let ends = self
-            .elements
-            .iter()
-            .map(|&(element, at)| at + element.size() as isize);
+        let ends = self.elements.iter().map(|&(element, at)| at + element.size() as isize);
         starts.min().unwrap_or(0)..ends.max().unwrap_or(0)
     }
 
@@ -76,10 +60,7 @@ impl TypeMap {
             return (lower, upper - lower);
         }
         let alignments = self.elements.iter().map(|(element, _)| element.alignment());
-        let extent = self
-            .reach()
-            .len()
-            .next_multiple_of(alignments.max().unwrap_or(1));
+        let extent = self.reach().len().next_multiple_of(alignments.max().unwrap_or(1));
         (self.reach().start, extent as isize)
     }
 
@@ -98,10 +79,7 @@ impl TypeMap {
 
 impl Layout {
     pub fn of(element: Element) -> Layout {
-        Layout {
-            datatype: Datatype::of(element),
-            map: TypeMap::of(element),
-        }
+        Layout { datatype: Datatype::of(element), map: TypeMap::of(element) }
     }
 
     /// Up to `depth` nested constructors over `elements`, with about `budget` of them at most.
@@ -156,9 +134,7 @@ impl Layout {
         let length = |rng: &mut Rng| if equal { block } else { amount(rng, longest) };
         // A short period gives the list a pattern to find.
         let period = if rng.bool() { rng.usize(1..4) } else { count };
-        let steps: Vec<_> = (0..period)
-            .map(|_| (length(rng), rng.isize(0..3)))
-            .collect();
+        let steps: Vec<_> = (0..period).map(|_| (length(rng), rng.isize(0..3))).collect();
         let mut next = rng.isize(-4..4);
         let place = |&(length, gap): &(usize, isize)| {
             next += length as isize + gap;
@@ -180,9 +156,7 @@ impl Layout {
             (false, false) => Datatype::indexed(&lengths, &places, &self.datatype),
             (true, false) => Datatype::hindexed(&lengths, &bytes, &self.datatype),
         };
-        let blocks = blocks
-            .iter()
-            .map(|&(length, at)| (length, at * extent, &self.map));
+        let blocks = blocks.iter().map(|&(length, at)| (length, at * extent, &self.map));
         Layout::new(datatype, TypeMap::blocks(blocks))
     }
 
@@ -194,12 +168,7 @@ impl Layout {
             let part = Layout::random(rng, elements, levels, budget / 8);
             let count = amount(rng, 2);
             let reach = part.map.times(count).reach();
-            let at = next - reach.start
-                + if rng.u8(..8) == 0 {
-                    -rng.isize(0..40)
-                } else {
-                    0
-                };
+            let at = next - reach.start + if rng.u8(..8) == 0 { -rng.isize(0..40) } else { 0 };
             next += reach.len() as isize + rng.isize(0..2) * rng.isize(0..12);
             fields.push((count, at, part));
         }
@@ -208,17 +177,9 @@ impl Layout {
         }
         let (counts, places): (Vec<_>, Vec<_>) =
             fields.iter().map(|field| (field.0, field.1)).unzip();
-        let parts: Vec<_> = fields
-            .iter()
-            .map(|field| field.2.datatype.clone())
-            .collect();
-        let blocks = fields
-            .iter()
-            .map(|(count, at, part)| (*count, *at, &part.map));
-        Layout::new(
-            Datatype::structure(&counts, &places, &parts),
-            TypeMap::blocks(blocks),
-        )
+        let parts: Vec<_> = fields.iter().map(|field| field.2.datatype.clone()).collect();
+        let blocks = fields.iter().map(|(count, at, part)| (*count, *at, &part.map));
+        Layout::new(Datatype::structure(&counts, &places, &parts), TypeMap::blocks(blocks))
     }
 
     fn subarray(self, rng: &mut Rng, mut room: usize) -> Layout {
@@ -236,29 +197,17 @@ impl Layout {
         }
         let order = if rng.bool() { Order::C } else { Order::Fortran };
         if order == Order::Fortran {
-            [&mut sizes, &mut subsizes, &mut starts]
-                .into_iter()
-                .for_each(|list| list.reverse());
+            [&mut sizes, &mut subsizes, &mut starts].into_iter().for_each(|list| list.reverse());
         }
         let extent = self.map.bounds().1;
-        let mut map = TypeMap::blocks(
-            places
-                .iter()
-                .map(|&at| (1, at as isize * extent, &self.map)),
-        );
+        let mut map =
+            TypeMap::blocks(places.iter().map(|&at| (1, at as isize * extent, &self.map)));
         map.markers = vec![(0, sizes.iter().product::<usize>() as isize * extent)];
-        Layout::new(
-            Datatype::subarray(&sizes, &subsizes, &starts, order, &self.datatype),
-            map,
-        )
+        Layout::new(Datatype::subarray(&sizes, &subsizes, &starts, order, &self.datatype), map)
     }
 
     fn resized(mut self, rng: &mut Rng) -> Layout {
-        let first = self
-            .map
-            .elements
-            .first()
-            .map_or(0, |(element, _)| element.size());
+        let first = self.map.elements.first().map_or(0, |(element, _)| element.size());
         let extent = match rng.u8(..4) {
             0 => first as isize,
             1 => rng.isize(-20..20),

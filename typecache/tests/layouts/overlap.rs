@@ -13,12 +13,7 @@ fn overlap_with_itself_is_exact_in_any_order_of_asking() {
         let layout = Case::random(rng).layout;
         for count in [rng.usize(..6), rng.usize(..6), 1] {
             let expected = layout.map.times(count).overlaps_itself();
-            assert_eq!(
-                layout.datatype.overlaps_itself(count),
-                expected,
-                "{}",
-                layout.datatype
-            );
+            assert_eq!(layout.datatype.overlaps_itself(count), expected, "{}", layout.datatype);
         }
     });
 }
@@ -38,15 +33,8 @@ fn disjointness_is_exact() {
         let (reach, others) = (one.map.reach(), other.map.reach());
         for _ in 0..12 {
             let shift = rng.isize(reach.start - others.end..=reach.end - others.start);
-            let expected = other
-                .map
-                .bytes()
-                .iter()
-                .all(|at| !taken.contains(&(at + shift)));
-            let (one, other) = (
-                one.at(SOMEWHERE),
-                other.at(SOMEWHERE.wrapping_add_signed(shift)),
-            );
+            let expected = other.map.bytes().iter().all(|at| !taken.contains(&(at + shift)));
+            let (one, other) = (one.at(SOMEWHERE), other.at(SOMEWHERE.wrapping_add_signed(shift)));
             assert_eq!(one.is_disjoint(&other), expected);
             assert_eq!(other.is_disjoint(&one), expected);
             let spans_meet = others.start + shift < reach.end && reach.start < others.end + shift;

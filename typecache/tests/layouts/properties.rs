@@ -23,18 +23,9 @@ impl Memory {
         let reach = case.map.reach();
         let mut bytes = noise(rng, reach.len() + 2 * MARGIN);
         let origin = MARGIN as isize - reach.start;
-        let places = case
-            .map
-            .bytes()
-            .iter()
-            .map(|at| (at + origin) as usize)
-            .collect();
+        let places = case.map.bytes().iter().map(|at| (at + origin) as usize).collect();
         let buffer = case.at(bytes.as_mut_ptr().wrapping_offset(origin) as usize);
-        Memory {
-            bytes,
-            places,
-            buffer,
-        }
+        Memory { bytes, places, buffer }
     }
 
     fn stream(&self) -> Vec<u8> {
@@ -72,14 +63,9 @@ fn segments(rng: &mut Rng, len: usize) -> Vec<Range<usize>> {
 }
 
 fn merged(displacements: &[isize]) -> Vec<Piece> {
-    let piece = |run: &[isize]| Piece {
-        address: SOMEWHERE.wrapping_add_signed(run[0]),
-        len: run.len(),
-    };
-    displacements
-        .chunk_by(|one, next| one + 1 == *next)
-        .map(piece)
-        .collect()
+    let piece =
+        |run: &[isize]| Piece { address: SOMEWHERE.wrapping_add_signed(run[0]), len: run.len() };
+    displacements.chunk_by(|one, next| one + 1 == *next).map(piece).collect()
 }
 
 #[test]
@@ -88,11 +74,7 @@ fn sizes_and_bounds() {
         let Case { layout, count, map } = Case::random(rng);
         let (datatype, one) = (&layout.datatype, &layout.map);
         assert_eq!(datatype.size(), one.bytes().len(), "{datatype}");
-        assert_eq!(
-            (datatype.lower_bound(), datatype.extent()),
-            one.bounds(),
-            "{datatype}"
-        );
+        assert_eq!((datatype.lower_bound(), datatype.extent()), one.bounds(), "{datatype}");
         assert_eq!(datatype.true_lower_bound(), one.reach().start);
         assert_eq!(datatype.true_extent(), one.reach().len() as isize);
         assert_eq!(datatype.reach(count), Ok(map.reach()));
@@ -107,10 +89,7 @@ fn pieces_and_spans_from_any_byte() {
         let pieces = merged(&bytes).len();
         assert_eq!((buffer.len(), buffer.piece_count()), (bytes.len(), pieces));
         assert_eq!(buffer.as_contiguous().is_some(), pieces <= 1);
-        assert_eq!(
-            buffer.gathers(24),
-            pieces <= 1 || bytes.len() / pieces >= 24
-        );
+        assert_eq!(buffer.gathers(24), pieces <= 1 || bytes.len() / pieces >= 24);
         for segment in segments(rng, bytes.len()) {
             let expected = merged(&bytes[segment.clone()]);
             assert_eq!(buffer.pieces(segment.clone()).collect::<Vec<_>>(), expected);
@@ -133,11 +112,7 @@ fn packing_in_any_segments() {
         for segment in segments(rng, stream.len()) {
             let mut packed = vec![7; segment.len() + 128];
             // SAFETY: the memory holds the layout, and `packed` the segment.
-            unsafe {
-                memory
-                    .buffer
-                    .pack(segment.start, packed[64..].as_mut_ptr(), segment.len())
-            };
+            unsafe { memory.buffer.pack(segment.start, packed[64..].as_mut_ptr(), segment.len()) };
             assert!(packed == [&[7; 64], &stream[segment], &[7; 64]].concat());
         }
     });
@@ -153,11 +128,7 @@ fn unpacking_in_any_segments_spares_the_gaps() {
         for segment in segments(rng, stream.len()) {
             let packed = stream[segment.clone()].to_vec();
             // SAFETY: the memory holds the layout, and `packed` the segment.
-            unsafe {
-                memory
-                    .buffer
-                    .unpack(segment.start, packed.as_ptr(), packed.len())
-            };
+            unsafe { memory.buffer.unpack(segment.start, packed.as_ptr(), packed.len()) };
         }
         assert!(memory.bytes == expected, "{}", case.layout.datatype);
     });
@@ -188,10 +159,7 @@ fn a_slice_is_refused_exactly_when_the_layout_leaves_it() {
         let reach = origin + reach.start..origin + reach.end;
         let inside = reach.is_empty() || (reach.start >= 0 && reach.end <= len);
         let bytes = len as usize;
-        assert_eq!(
-            made.err(),
-            (!inside).then_some(Error::OutOfBounds { reach, bytes })
-        );
+        assert_eq!(made.err(), (!inside).then_some(Error::OutOfBounds { reach, bytes }));
     });
 }
 
@@ -204,12 +172,7 @@ fn elements_are_counted_at_every_byte() {
             assert_eq!(layout.datatype.elements_in(bytes), Some(before));
             assert_eq!(layout.datatype.bytes_of_elements(before), Some(bytes));
             if element.size() > 1 {
-                assert_eq!(
-                    layout
-                        .datatype
-                        .elements_in(bytes + rng.usize(1..element.size())),
-                    None
-                );
+                assert_eq!(layout.datatype.elements_in(bytes + rng.usize(1..element.size())), None);
             }
             bytes += element.size();
         }
@@ -225,20 +188,13 @@ fn the_signature_depends_on_the_sequence_of_elements_alone() {
             let flat = Datatype::structure(&vec![1; parts.len()], &vec![0; parts.len()], parts);
             flat.unwrap().signature(1)
         };
-        let mut parts: Vec<_> = map
-            .elements
-            .iter()
-            .map(|&(element, _)| element.into())
-            .collect();
+        let mut parts: Vec<_> = map.elements.iter().map(|&(element, _)| element.into()).collect();
         let expected = signature(&parts);
         assert_eq!(layout.datatype.signature(count), expected);
         let before = parts.clone();
         rng.shuffle(&mut parts);
         assert_eq!(signature(&parts) == expected, parts == before);
-        assert_ne!(
-            signature(&[before, vec![i8::datatype()]].concat()),
-            expected
-        );
+        assert_ne!(signature(&[before, vec![i8::datatype()]].concat()), expected);
     });
 }
 

@@ -14,14 +14,8 @@ fn double_and_char() -> Datatype {
 #[test]
 fn a_struct_is_padded_to_its_strictest_member() {
     assert_eq!(measures(Ok(double_and_char())), (9, 0, 16));
-    assert_eq!(
-        measures(Datatype::contiguous(3, &double_and_char())),
-        (27, 0, 48)
-    );
-    assert_eq!(
-        measures(Datatype::vector(3, 1, -2, &double_and_char())),
-        (27, -64, 80)
-    );
+    assert_eq!(measures(Datatype::contiguous(3, &double_and_char())), (27, 0, 48));
+    assert_eq!(measures(Datatype::vector(3, 1, -2, &double_and_char())), (27, -64, 80));
     assert_eq!(measures(Ok(Element::F64I32.into())), (12, 0, 16));
 }
 
@@ -39,27 +33,15 @@ fn negative_and_zero_strides() {
     assert_eq!(measures(Datatype::vector(4, 1, -1, &int)), (16, -12, 16));
     let repeated = Datatype::vector(3, 1, 0, &u8::datatype()).unwrap();
     assert_eq!(repeated.pack(&[5u8], 1).unwrap(), [5, 5, 5]);
-    assert_eq!(
-        repeated.unpack(&[1, 2, 3], &mut [0u8], 1),
-        Err(Error::Overlap)
-    );
+    assert_eq!(repeated.unpack(&[1, 2, 3], &mut [0u8], 1), Err(Error::Overlap));
 }
 
 #[test]
 fn empty_blocks_add_nothing_wherever_they_lie() {
     let int = i32::datatype();
-    assert_eq!(
-        measures(Datatype::indexed(&[0, 0, 0], &[5, -3, isize::MAX], &int)),
-        (0, 0, 0)
-    );
-    assert_eq!(
-        measures(Datatype::indexed(&[0, 2], &[-9, 1], &int)),
-        (8, 4, 8)
-    );
-    assert_eq!(
-        measures(Datatype::vector(0, usize::MAX, isize::MAX, &int)),
-        (0, 0, 0)
-    );
+    assert_eq!(measures(Datatype::indexed(&[0, 0, 0], &[5, -3, isize::MAX], &int)), (0, 0, 0));
+    assert_eq!(measures(Datatype::indexed(&[0, 2], &[-9, 1], &int)), (8, 4, 8));
+    assert_eq!(measures(Datatype::vector(0, usize::MAX, isize::MAX, &int)), (0, 0, 0));
     assert_eq!(measures(Datatype::structure(&[], &[], &[])), (0, 0, 0));
 }
 
@@ -68,44 +50,23 @@ fn a_subarray_spans_its_whole_array() {
     let data: Vec<u8> = (0..12).collect();
     let part = |order| Datatype::subarray(&[3, 4], &[2, 2], &[1, 1], order, &u8::datatype());
     assert_eq!(measures(part(Order::C)), (4, 0, 12));
-    assert_eq!(
-        part(Order::C).unwrap().pack(&data, 1).unwrap(),
-        [5, 6, 9, 10]
-    );
-    assert_eq!(
-        part(Order::Fortran).unwrap().pack(&data, 1).unwrap(),
-        [4, 5, 7, 8]
-    );
+    assert_eq!(part(Order::C).unwrap().pack(&data, 1).unwrap(), [5, 6, 9, 10]);
+    assert_eq!(part(Order::Fortran).unwrap().pack(&data, 1).unwrap(), [4, 5, 7, 8]);
 }
 
 #[test]
 fn a_datatype_remembers_how_it_was_built() {
     let listed = Datatype::indexed(&[2, 1], &[7, 0], &double_and_char()).unwrap();
     let (blocks, displacements) = (vec![2, 1].into(), vec![7, 0].into());
-    assert_eq!(
-        *listed.constructor(),
-        Constructor::Indexed {
-            blocks,
-            displacements
-        }
-    );
+    assert_eq!(*listed.constructor(), Constructor::Indexed { blocks, displacements });
     assert_eq!(listed.parts(), [double_and_char()]);
     assert_eq!(listed.as_predefined(), None);
-    assert_eq!(
-        listed.parts()[0].parts()[1].as_predefined(),
-        Some(Element::Char)
-    );
-    assert_eq!(
-        listed.to_string(),
-        "indexed(2 blocks) of structure(2 blocks)"
-    );
+    assert_eq!(listed.parts()[0].parts()[1].as_predefined(), Some(Element::Char));
+    assert_eq!(listed.to_string(), "indexed(2 blocks) of structure(2 blocks)");
 }
 
 #[test]
 fn an_empty_datatype_holds_no_elements() {
     let empty = Datatype::contiguous(0, &f64::datatype()).unwrap();
-    assert_eq!(
-        (empty.elements_in(0), empty.elements_in(8)),
-        (Some(0), None)
-    );
+    assert_eq!((empty.elements_in(0), empty.elements_in(8)), (Some(0), None));
 }

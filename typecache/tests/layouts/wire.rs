@@ -19,11 +19,7 @@ fn a_peer_sees_the_same_pieces() {
         let buffer = Case::random(rng).at(SOMEWHERE);
         let mut bytes = encoded(&buffer);
         let decoded = RawBuffer::decode(&bytes).unwrap();
-        assert!(
-            decoded
-                .pieces(0..decoded.len())
-                .eq(buffer.pieces(0..buffer.len()))
-        );
+        assert!(decoded.pieces(0..decoded.len()).eq(buffer.pieces(0..buffer.len())));
 
         let short = rng.usize(..bytes.len());
         let refusal = RawBuffer::decode(&bytes[..short]).unwrap_err();
@@ -59,18 +55,9 @@ fn each_fault_is_named() {
     };
     let [run, repeat, list] = [0, 1, 2].map(|kind| move |number: u64| number << 2 | kind);
     assert_eq!(fault(&[u64::MAX, run(2)]), "it overflows the address space");
-    assert_eq!(
-        fault(&[0, repeat(2), u64::MAX, run(1)]),
-        "it overflows the address space"
-    );
-    assert_eq!(
-        fault(&[0, repeat(1 << 60), 0, run(8)]),
-        "it overflows the address space"
-    );
+    assert_eq!(fault(&[0, repeat(2), u64::MAX, run(1)]), "it overflows the address space");
+    assert_eq!(fault(&[0, repeat(1 << 60), 0, run(8)]), "it overflows the address space");
     assert_eq!(fault(&[0, repeat(2), 8, run(0)]), "it has an empty part");
-    assert_eq!(
-        fault(&[0, repeat(1), 0, list(1 << 60), 8]),
-        "it is cut short"
-    );
+    assert_eq!(fault(&[0, repeat(1), 0, list(1 << 60), 8]), "it is cut short");
     assert_eq!(fault(&[repeat(1); 100_000]), "it is nested too deeply");
 }

@@ -9,10 +9,7 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use super::{exercise, pattern};
 
-on_every_link!(
-    a_rank_may_fork_while_transfers_are_pending,
-    a_rank_may_run_a_command
-);
+on_every_link!(a_rank_may_fork_while_transfers_are_pending, a_rank_may_run_a_command);
 
 /// Forks a child that keeps its copy of our memory and descriptors until it is killed.
 fn fork_idler() -> Pid {
@@ -39,9 +36,7 @@ fn a_rank_may_fork_while_transfers_are_pending(link: Link) {
         let receive = Operation::recv(vec![0_u8; LENGTH], peer, 9);
         let receive = world.start(receive).unwrap();
         let mut kept = world.allocate::<u8>(LENGTH).unwrap();
-        world
-            .send_recv(&pattern(peer, LENGTH), peer, &mut kept, peer, 8)
-            .unwrap();
+        world.send_recv(&pattern(peer, LENGTH), peer, &mut kept, peer, 8).unwrap();
         let child = fork_idler();
         // Were these pages now copied on write, a device would go on reading the child's.
         kept.iter_mut().for_each(|byte| *byte = !*byte);
@@ -65,11 +60,7 @@ fn a_rank_may_run_a_command(link: Link) {
         let before = descriptors();
         let world = ringbell::init().unwrap();
         exercise(&world, link).unwrap();
-        assert_eq!(
-            descriptors(),
-            before - 1,
-            "it inherits none of ours, nor PMI_FD"
-        );
+        assert_eq!(descriptors(), before - 1, "it inherits none of ours, nor PMI_FD");
         exercise(&world, link).unwrap();
     });
 }

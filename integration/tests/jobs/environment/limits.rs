@@ -57,45 +57,27 @@ fn too_little_locked_memory_matters_only_to_verbs_and_is_named(link: Link) {
             limit_locked_memory(argument(0));
             join_and_exercise(link);
         });
-        assert_eq!(
-            outcome.stderr.contains("ulimit -l"),
-            link == Link::Verbs,
-            "{outcome}"
-        );
+        assert_eq!(outcome.stderr.contains("ulimit -l"), link == Link::Verbs, "{outcome}");
     }
 }
 
 /// Makes a system call fail with `errno`, as the filter of a container does.
 fn deny(call: libc::c_long, errno: i32) {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
-    let step = |code: u32, k, jf| libc::sock_filter {
-        code: code as u16,
-        jt: 0,
-        jf,
-        k,
-    };
+    let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut steps = [
         step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
         step(BPF_JMP | BPF_JEQ | BPF_K, call as u32, 1),
         step(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO | errno as u32, 0),
         step(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0),
     ];
-    let program = libc::sock_fprog {
-        len: steps.len() as u16,
-        filter: steps.as_mut_ptr(),
-    };
+    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
     thread::set_no_new_privs(true).unwrap();
     let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
     // SAFETY: the kernel copies the program, which is as long as it says.
-    assert_eq!(
-        unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &program) },
-        0
-    );
+    assert_eq!(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &program) }, 0);
     // SAFETY: the calls that we deny are given nothing to copy.
-    assert_eq!(
-        unsafe { libc::syscall(call, 0_i64, 0_i64, 0_i64, 0_i64, 0_i64, 0_i64) },
-        -1
-    );
+    assert_eq!(unsafe { libc::syscall(call, 0_i64, 0_i64, 0_i64, 0_i64, 0_i64, 0_i64) }, -1);
     assert_eq!(io::Error::last_os_error().raw_os_error(), Some(errno));
 }
 
@@ -138,11 +120,7 @@ fn a_small_dev_shm_is_enough(link: Link) {
         let mut large = world.allocate::<u8>(link.pick(80, 20) << 20).unwrap();
         large.fill(1);
         exercise(&world, link).unwrap();
-        assert!(
-            !fs::read_to_string("/proc/self/maps")
-                .unwrap()
-                .contains("/dev/shm")
-        );
+        assert!(!fs::read_to_string("/proc/self/maps").unwrap().contains("/dev/shm"));
     });
 }
 
@@ -151,16 +129,12 @@ fn greet_everyone(world: &ringbell::Communicator) {
     for distance in 1..size {
         let (to, from) = ((rank + distance) % size, (rank + size - distance) % size);
         let mut greeting = [u64::MAX];
-        world
-            .send_recv(&[rank as u64], to, &mut greeting, from, 0)
-            .unwrap();
+        world.send_recv(&[rank as u64], to, &mut greeting, from, 0).unwrap();
         assert_eq!(greeting, [from as u64]);
     }
 }
 
 fn every_pair_can_talk_from_a_low_limit_on_files(link: Link) {
-    let job = link
-        .job(link.pick(64, 10))
-        .under("ulimit -Sn 16 && exec \"$@\"");
+    let job = link.job(link.pick(64, 10)).under("ulimit -Sn 16 && exec \"$@\"");
     job.run(|_| greet_everyone(&ringbell::init().unwrap()));
 }

@@ -37,24 +37,11 @@ fn exercise(world: &Communicator, link: Link) -> Result<()> {
         let alternate = Datatype::vector(length / block / 2, block, 2 * block as isize, &bytes)?;
         let mut received = vec![0_u8; length];
         let mut target = View::new(&mut received, &alternate);
-        world.send_recv(
-            &View::new(&sent[..], &alternate),
-            next,
-            &mut target,
-            previous,
-            3,
-        )?;
+        world.send_recv(&View::new(&sent[..], &alternate), next, &mut target, previous, 3)?;
         let wanted = |at: usize| {
-            if (at / block).is_multiple_of(2) {
-                expected[at]
-            } else {
-                0
-            }
+            if (at / block).is_multiple_of(2) { expected[at] } else { 0 }
         };
-        assert!(
-            received.into_iter().eq((0..length).map(wanted)),
-            "blocks of {block}"
-        );
+        assert!(received.into_iter().eq((0..length).map(wanted)), "blocks of {block}");
     }
 
     let mut sums = vec![rank as u64; link.pick(300_000, 20_000)];

@@ -43,14 +43,8 @@ fn a_mistake_is_named_with_its_remedy(link: Link) {
 
 fn a_mistake_in_one_rank_ends_the_job(link: Link) {
     let script = "[ $PMI_RANK = 1 ] && export RINGBELL_LNIK=shm; exec \"$@\"";
-    let outcome = link
-        .job(3)
-        .wrapper(script)
-        .fails_with(3)
-        .run(report_refusal);
-    outcome
-        .assert_stderr("RINGBELL_LNIK")
-        .assert_stderr("ringbell: rank 1 ");
+    let outcome = link.job(3).wrapper(script).fails_with(3).run(report_refusal);
+    outcome.assert_stderr("RINGBELL_LNIK").assert_stderr("ringbell: rank 1 ");
 }
 
 fn values_work_as_people_type_them(link: Link) {
@@ -65,10 +59,7 @@ fn values_work_as_people_type_them(link: Link) {
 }
 
 fn a_device_with_one_sge_and_no_inline_data_works(link: Link) {
-    let job = link
-        .job(3)
-        .env("RINGBELL_MAX_SGE", "1")
-        .env("RINGBELL_MAX_INLINE", "0");
+    let job = link.job(3).env("RINGBELL_MAX_SGE", "1").env("RINGBELL_MAX_INLINE", "0");
     job.run(join_and_exercise);
 }
 
@@ -81,8 +72,6 @@ fn a_link_that_cannot_work_is_an_error_and_no_fallback(link: Link) {
         refusal(link, &[verbs, (name, value)]).assert_stderr(link.pick("RINGBELL_", name));
     }
     let alone = link.job(1).without_launcher().fails_with(3);
-    let alone = alone
-        .env(verbs.0, verbs.1)
-        .env("RINGBELL_DEVICE", "absent_0");
+    let alone = alone.env(verbs.0, verbs.1).env("RINGBELL_DEVICE", "absent_0");
     alone.run(report_refusal);
 }

@@ -15,14 +15,7 @@ on_every_link!(
     waiting_for_a_dead_rank_is_an_error,
 );
 
-const WAITS: [&str; 6] = [
-    "recv",
-    "any",
-    "probe",
-    "long send",
-    "synchronous send",
-    "barrier",
-];
+const WAITS: [&str; 6] = ["recv", "any", "probe", "long send", "synchronous send", "barrier"];
 
 /// Waits for rank 1, in one of the [`WAITS`].
 fn wait_for_rank_1(world: &Communicator, how: &str) -> Result<()> {
@@ -31,9 +24,7 @@ fn wait_for_rank_1(world: &Communicator, how: &str) -> Result<()> {
         "any" => world.recv(&mut [0_u8], Any, Any).map(drop),
         "probe" => world.probe(1, 0).map(drop),
         "long send" => world.send(&vec![0_u8; 64 << 20], 1, 0),
-        "synchronous send" => world
-            .run(Operation::send_synchronous(&[0_u8], 1, 0))
-            .map(drop),
+        "synchronous send" => world.run(Operation::send_synchronous(&[0_u8], 1, 0)).map(drop),
         _ => world.barrier(),
     }
 }

@@ -30,9 +30,7 @@ fn only_rank_0_reads_stdin() {
 
 #[test]
 fn stdin_that_no_rank_reads_is_left_for_the_next_command() {
-    let outcome = job(2)
-        .under("echo kept | { \"$@\"; cat; }")
-        .run_program("true");
+    let outcome = job(2).under("echo kept | { \"$@\"; cat; }").run_program("true");
     assert_eq!(outcome.stdout, "kept\n");
 }
 
@@ -77,9 +75,7 @@ fn ranks_that_die_of_ctrl_c_are_not_blamed() {
     let mut running = job.start_script("echo ready; exec sleep 99");
     running.wait_for_stdout("ready", 3);
     keyboard.write_all(CTRL_C).unwrap();
-    running
-        .finish()
-        .assert_stderr("interrupted by signal 2 (SIGINT)");
+    running.finish().assert_stderr("interrupted by signal 2 (SIGINT)");
 }
 
 #[test]

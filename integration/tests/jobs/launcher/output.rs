@@ -32,9 +32,7 @@ fn write_fragments() {
 fn assert_whole_lines(text: &str, letters: &str) {
     assert_eq!(text.lines().count(), letters.len() * LINE_LENGTHS.len());
     for letter in letters.bytes() {
-        let own = text
-            .lines()
-            .filter(|line| line.bytes().all(|byte| byte == letter));
+        let own = text.lines().filter(|line| line.bytes().all(|byte| byte == letter));
         assert_eq!(own.map(str::len).collect::<Vec<_>>(), LINE_LENGTHS);
     }
 }
@@ -76,13 +74,7 @@ fn a_line_that_never_ends_does_not_silence_the_others() {
     );
     running.wait_for_stdout("\n500000\n", 1);
     running.signal(Signal::TERM);
-    assert!(
-        running
-            .finish()
-            .stdout
-            .lines()
-            .any(|line| line == "working")
-    );
+    assert!(running.finish().stdout.lines().any(|line| line == "working"));
 }
 
 #[test]
@@ -102,15 +94,9 @@ fn binary_output_is_exact() {
 
 #[test]
 fn last_lines_without_a_newline_are_kept_apart() {
-    assert_eq!(
-        job(3).arg("end").run_program("printf").stdout,
-        "end\nend\nend"
-    );
+    assert_eq!(job(3).arg("end").run_program("printf").stdout, "end\nend\nend");
     let failed = job(1).fails_with(3).run_script("printf dying >&2; exit 3");
-    assert_eq!(
-        failed.stderr,
-        "dying\nringbell: rank 0 exited with status 3\n"
-    );
+    assert_eq!(failed.stderr, "dying\nringbell: rank 0 exited with status 3\n");
 }
 
 #[test]

@@ -26,10 +26,7 @@ impl Client {
     fn init() -> Self {
         let mut client = Self::open();
         let reply = client.ask("init pmi_version=1 pmi_subversion=1");
-        assert_eq!(
-            reply,
-            "response_to_init pmi_version=1 pmi_subversion=1 rc=0"
-        );
+        assert_eq!(reply, "response_to_init pmi_version=1 pmi_subversion=1 rc=0");
         client
     }
 
@@ -102,9 +99,7 @@ fn values_pass_between_ranks() {
 
 #[test]
 fn a_script_may_run_one_program_after_another() {
-    job(3)
-        .wrapper("\"$@\" first && \"$@\" second")
-        .run(|_| exchange_values());
+    job(3).wrapper("\"$@\" first && \"$@\" second").run(|_| exchange_values());
 }
 
 #[test]
@@ -116,14 +111,9 @@ fn an_abort_gives_its_status_and_reason() {
                 hang();
             }
             let code: i32 = argument(0);
-            assert_eq!(
-                client.ask(&format!("abort exitcode={code} message=no_luck%5F%C3%A9")),
-                ""
-            );
+            assert_eq!(client.ask(&format!("abort exitcode={code} message=no_luck%5F%C3%A9")), "");
         });
-        outcome.assert_stderr(&format!(
-            "rank 2 aborted the job with status {code}: no luck_é\n"
-        ));
+        outcome.assert_stderr(&format!("rank 2 aborted the job with status {code}: no luck_é\n"));
     }
 }
 
@@ -132,11 +122,7 @@ fn a_rank_that_exits_before_joining_is_blamed() {
     for (code, late_rank) in [(0, 0), (0, 1), (5, 0), (5, 1)] {
         let job = job(3).args([code, late_rank]).fails_with(code.max(1));
         let outcome = job.run(|_| {
-            pause(if launcher_rank() == argument(1) {
-                200
-            } else {
-                0
-            });
+            pause(if launcher_rank() == argument(1) { 200 } else { 0 });
             if launcher_rank() == 1 {
                 exit(argument(0));
             }
@@ -148,17 +134,10 @@ fn a_rank_that_exits_before_joining_is_blamed() {
 
 #[test]
 fn a_rank_that_closes_its_connection_is_not_waited_for() {
-    for (joins, cause) in [
-        (false, "rank 1 closed PMI_FD"),
-        (true, "rank 1 left the job"),
-    ] {
+    for (joins, cause) in [(false, "rank 1 closed PMI_FD"), (true, "rank 1 left the job")] {
         let outcome = job(2).arg(joins).fails_with(1).run(|_| {
             let joins = launcher_rank() == 0 || argument(0);
-            let client = if joins {
-                Client::join()
-            } else {
-                Client::open()
-            };
+            let client = if joins { Client::join() } else { Client::open() };
             if launcher_rank() == 1 {
                 drop(client);
             }
@@ -233,8 +212,6 @@ fn a_request_that_we_cannot_serve_ends_the_job() {
         let outcome = job(1).arg(request).fails_with(1).run(|_| {
             Client::join().ask(&argument::<String>(0));
         });
-        outcome
-            .assert_stderr("rank 0 broke the PMI-1 protocol")
-            .assert_stderr(cause);
+        outcome.assert_stderr("rank 0 broke the PMI-1 protocol").assert_stderr(cause);
     }
 }

@@ -24,11 +24,7 @@ fn keeper(running: &Running) -> Pid {
 
 #[test]
 fn an_ending_signal_reaches_ranks_behind_a_wrapper() {
-    for (signal, name) in [
-        (Signal::INT, "INT"),
-        (Signal::TERM, "TERM"),
-        (Signal::HUP, "HUP"),
-    ] {
+    for (signal, name) in [(Signal::INT, "INT"), (Signal::TERM, "TERM"), (Signal::HUP, "HUP")] {
         let job = job(2).wrapper("\"$@\"; true").option("--grace=30");
         let mut running = job.fails_with(128 + signal.as_raw()).start_script(&format!(
             "trap 'sleep 0.2; echo saved; exit' {name}; echo ready; while :; do sleep 0.1; done"
@@ -59,9 +55,7 @@ fn a_user_signal_is_passed_on_and_ends_nothing() {
 
 #[test]
 fn a_job_under_nohup_survives_a_hangup() {
-    let mut running = job(1)
-        .under("exec nohup \"$@\"")
-        .start_script("echo ready; sleep 0.5");
+    let mut running = job(1).under("exec nohup \"$@\"").start_script("echo ready; sleep 0.5");
     running.wait_for_stdout("ready", 1);
     running.signal(Signal::HUP);
     running.finish();
@@ -97,9 +91,7 @@ fn nothing_outlives_a_killed_keeper() {
 
 #[test]
 fn ranks_do_not_outlive_both_of_them() {
-    let mut running = job(2)
-        .fails_with(137)
-        .start_script("echo ready; exec sleep 99");
+    let mut running = job(2).fails_with(137).start_script("echo ready; exec sleep 99");
     running.wait_for_stdout("ready", 2);
     running.signal(Signal::STOP);
     kill_process(keeper(&running), Signal::KILL).unwrap();
@@ -118,8 +110,5 @@ fn nothing_outlives_a_job_that_ends_by_itself() {
 #[test]
 fn children_that_the_launcher_inherits_are_left_alone() {
     let script = "sh -c '(sleep 1; echo alive) & exec \"$@\"' sh \"$@\" | cat";
-    job(1)
-        .under(script)
-        .run_program("true")
-        .assert_stdout("alive");
+    job(1).under(script).run_program("true").assert_stdout("alive");
 }

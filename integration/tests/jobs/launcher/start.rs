@@ -16,10 +16,7 @@ fn a_program_that_knows_nothing_of_us_just_runs() {
 #[test]
 fn ranks_learn_their_place() {
     let outcome = job(3).run_script("echo $PMI_RANK of $PMI_SIZE");
-    assert_eq!(
-        sorted_lines(&outcome.stdout),
-        ["0 of 3", "1 of 3", "2 of 3"]
-    );
+    assert_eq!(sorted_lines(&outcome.stdout), ["0 of 3", "1 of 3", "2 of 3"]);
 }
 
 #[test]
@@ -48,10 +45,7 @@ fn a_program_that_cannot_start_is_named_once() {
         ("./Cargo.toml", 126, "executable"),
         ("/", 126, "executable"),
     ] {
-        let inside = job(4).under(&format!(
-            "cd '{}' && exec \"$@\"",
-            env!("CARGO_MANIFEST_DIR")
-        ));
+        let inside = job(4).under(&format!("cd '{}' && exec \"$@\"", env!("CARGO_MANIFEST_DIR")));
         let outcome = inside.fails_with(status).run_program(program);
         outcome.assert_stderr(program).assert_stderr(remedy);
         assert_eq!(outcome.stderr.lines().count(), 1, "{outcome}");
@@ -72,9 +66,7 @@ fn senseless_options_are_refused() {
 
 #[test]
 fn hundreds_of_ranks_get_room_for_their_channels() {
-    let outcome = job(200)
-        .under("ulimit -Sn 64 && exec \"$@\"")
-        .run_script("ulimit -Sn");
+    let outcome = job(200).under("ulimit -Sn 64 && exec \"$@\"").run_script("ulimit -Sn");
     let limits: Vec<usize> = outcome.stdout.lines().map(|n| n.parse().unwrap()).collect();
     assert_eq!(limits.len(), 200);
     assert!(limits.iter().all(|&limit| limit >= 64 + 2 * 200));
@@ -94,22 +86,15 @@ fn a_rank_inherits_neither_descriptors_nor_a_signal_mask_of_ours() {
     let count = |outcome: &str| outcome.trim().parse::<usize>().unwrap();
     let bare = count(&job(1).without_launcher().run_script(script).stdout);
     let ranks = job(3).run_script(script);
-    assert!(
-        ranks.stdout.lines().all(|n| count(n) == bare + 1),
-        "{ranks}"
-    );
+    assert!(ranks.stdout.lines().all(|n| count(n) == bare + 1), "{ranks}");
 
-    let mask = job(1)
-        .args(["SigBlk", "/proc/self/status"])
-        .run_program("grep");
+    let mask = job(1).args(["SigBlk", "/proc/self/status"]).run_program("grep");
     mask.assert_stdout("0000000000000000");
 }
 
 fn own_processors() -> Vec<usize> {
     let set = sched_getaffinity(None).unwrap();
-    (0..CpuSet::MAX_CPU)
-        .filter(|&cpu| set.is_set(cpu))
-        .collect()
+    (0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect()
 }
 
 fn processors_of_ranks(job: ringbell_integration::Job) -> Vec<Vec<usize>> {
@@ -134,18 +119,13 @@ fn ranks_that_fit_are_bound_apart() {
 fn ranks_stay_unbound_when_crowded_or_asked_to() {
     let ours = own_processors();
     for job in [job(ours.len() + 1).bound(), job(1)] {
-        assert_eq!(
-            BTreeSet::from_iter(processors_of_ranks(job)),
-            [ours.clone()].into()
-        );
+        assert_eq!(BTreeSet::from_iter(processors_of_ranks(job)), [ours.clone()].into());
     }
 }
 
 #[test]
 fn binding_stays_within_our_own_affinity() {
     let last = own_processors().pop().unwrap();
-    let confined = job(1)
-        .bound()
-        .under(&format!("exec taskset -c {last} \"$@\""));
+    let confined = job(1).bound().under(&format!("exec taskset -c {last} \"$@\""));
     assert_eq!(processors_of_ranks(confined), [[last]]);
 }

@@ -33,11 +33,7 @@ fn assert_members(
     let previous = (rank + size - 1) % size;
     let status = part.send_recv(&[world.rank()], (rank + 1) % size, &mut got, Any, 0)?;
     assert_eq!((status.source, got), (Some(previous), [expected[previous]]));
-    assert_fails(
-        part.send(&got, size, 0),
-        ErrorKind::Rank,
-        &format!("rank {size}"),
-    );
+    assert_fails(part.send(&got, size, 0), ErrorKind::Rank, &format!("rank {size}"));
     Ok(())
 }
 
@@ -80,9 +76,7 @@ fn splits_and_groups_have_the_right_members(link: Link) {
 
                 let chosen: Vec<_> = [4, 0, 7, 2].into_iter().filter(|&r| r < size).collect();
                 if chosen.contains(&rank) {
-                    let part = world
-                        .with_group(&world.group().include(&chosen)?, 0)?
-                        .unwrap();
+                    let part = world.with_group(&world.group().include(&chosen)?, 0)?.unwrap();
                     assert_members(world, &part, chosen.into_iter())?;
                 }
 
@@ -96,17 +90,15 @@ fn splits_and_groups_have_the_right_members(link: Link) {
 }
 
 fn machines_split_as_posed(link: Link) {
-    link.job(link.pick(5, 2))
-        .env("RINGBELL_RANKS_PER_MACHINE", "2")
-        .run(|link| {
-            as_rank(|world| {
-                // Over verbs, no two ranks share memory.
-                let machine = |rank: usize| rank / link.pick(2, 1);
-                let neighbours =
-                    (0..world.size()).filter(|&rank| machine(rank) == machine(world.rank()));
-                assert_members(world, &world.split_by_machine()?, neighbours)
-            })
-        });
+    link.job(link.pick(5, 2)).env("RINGBELL_RANKS_PER_MACHINE", "2").run(|link| {
+        as_rank(|world| {
+            // Over verbs, no two ranks share memory.
+            let machine = |rank: usize| rank / link.pick(2, 1);
+            let neighbours =
+                (0..world.size()).filter(|&rank| machine(rank) == machine(world.rank()));
+            assert_members(world, &world.split_by_machine()?, neighbours)
+        })
+    });
 }
 
 /// Two dimensions, of which only the second wraps.
@@ -139,18 +131,11 @@ fn grids_know_their_neighbours(link: Link) {
                 let exchange = Operation::neighbour_alltoall(sent, vec![[NOBODY; 2]; 4]);
                 let ((_, got), _) = grid.start(exchange)?.wait()?;
                 for (side, neighbour) in neighbours.into_iter().enumerate() {
-                    assert_eq!(
-                        got[side],
-                        neighbour.map_or([NOBODY; 2], |rank| [rank, side ^ 1])
-                    );
+                    assert_eq!(got[side], neighbour.map_or([NOBODY; 2], |rank| [rank, side ^ 1]));
                 }
 
                 let along_column = grid.sub_grid(&[true, false])?;
-                assert_members(
-                    world,
-                    &along_column,
-                    (column..rows * columns).step_by(columns),
-                )?;
+                assert_members(world, &along_column, (column..rows * columns).step_by(columns))?;
                 let mut count = [1];
                 grid.sub_grid(&[false, true])?.allreduce(&mut count, Sum)?;
                 assert_eq!(count, [columns]);
@@ -179,10 +164,8 @@ fn graphs_know_their_neighbours(link: Link) {
                     exchange.buffers()?.0.fill(round + rank);
                     exchange.start()?;
                     exchange.wait()?;
-                    let expected: Vec<_> = lower
-                        .iter()
-                        .flat_map(|from| vec![round + from; rank])
-                        .collect();
+                    let expected: Vec<_> =
+                        lower.iter().flat_map(|from| vec![round + from; rank]).collect();
                     assert_eq!(exchange.buffers()?.1, expected);
                 }
 

@@ -118,11 +118,7 @@ fn small_messages_allocate_nothing(link: Link) {
 }
 
 fn small_collectives_build_and_allocate_nothing(link: Link) {
-    for job in [
-        link.job(3),
-        link.job(link.pick(5, 2))
-            .env("RINGBELL_RANKS_PER_MACHINE", "2"),
-    ] {
+    for job in [link.job(3), link.job(link.pick(5, 2)).env("RINGBELL_RANKS_PER_MACHINE", "2")] {
         job.run(|link| {
             as_rank(|world| {
                 let (mut one, mut each) = ([1.0], vec![0.0; world.size()]);
@@ -176,19 +172,11 @@ fn a_small_message_is_one_work_request(link: Link) {
             let after = world.counters();
             assert_eq!(after.messages_sent - before.messages_sent, MESSAGES);
             assert_eq!(after.bytes_sent - before.bytes_sent, 8 * MESSAGES);
-            assert!(
-                after
-                    .messages_received
-                    .abs_diff(before.messages_received + MESSAGES)
-                    <= 1
-            );
+            assert!(after.messages_received.abs_diff(before.messages_received + MESSAGES) <= 1);
             if link == Link::Verbs {
                 assert_eq!(after.work_requests - before.work_requests, MESSAGES);
                 let completions = after.completions - before.completions;
-                assert!(
-                    (1..=MESSAGES / 16).contains(&completions),
-                    "{completions} completions"
-                );
+                assert!((1..=MESSAGES / 16).contains(&completions), "{completions} completions");
             }
             world.barrier()
         })
@@ -212,11 +200,7 @@ fn kept_memory_is_registered_once(link: Link) {
 
             let (sent, mut got) = (vec![1; LONG], vec![0; LONG]);
             let passing = registrations(world, || swap(&sent, &mut got))?;
-            assert_eq!(
-                passing >= 10,
-                link == Link::Verbs,
-                "{passing} registrations"
-            );
+            assert_eq!(passing >= 10, link == Link::Verbs, "{passing} registrations");
 
             let mut send = world.persist(Operation::send(sent, peer, 0))?;
             let mut receive = world.persist(Operation::recv(got, peer, 0))?;
@@ -228,11 +212,7 @@ fn kept_memory_is_registered_once(link: Link) {
             assert_eq!(held, 0, "persistent requests");
 
             let (sent, mut got) = (world.allocate(LONG)?, world.allocate(LONG)?);
-            assert_eq!(
-                registrations(world, || swap(&sent, &mut got))?,
-                0,
-                "allocated buffers"
-            );
+            assert_eq!(registrations(world, || swap(&sent, &mut got))?, 0, "allocated buffers");
             Ok(())
         })
     });

@@ -55,12 +55,8 @@ fn arrays_travel_in_logical_order(link: Link) {
                 Array3::from_shape_fn((6, 5, 4), |(x, y, z)| 1000 * rank + 100 * x + 10 * y + z)
             };
             let (mine, theirs) = (cube(rank), cube(peer));
-            let slices = [
-                s![.., .., ..],
-                s![1..;2, ..;-1, 1..3],
-                s![.., 2..3, 3..],
-                s![..0, .., ..;2],
-            ];
+            let slices =
+                [s![.., .., ..], s![1..;2, ..;-1, 1..3], s![.., 2..3, 3..], s![..0, .., ..;2]];
             for slice in slices {
                 let sent = mine.slice(slice).reversed_axes();
                 let mut got = Array3::zeros(sent.dim());
@@ -77,9 +73,7 @@ fn arrays_travel_in_logical_order(link: Link) {
                 scope.send(face, peer, 0).map(drop)
             })?;
             let mut expected = mine.clone();
-            expected
-                .slice_mut(s![.., .., 0])
-                .assign(&theirs.slice(s![.., .., 1]));
+            expected.slice_mut(s![.., .., 0]).assign(&theirs.slice(s![.., .., 1]));
             assert_eq!(field, expected);
 
             let mut table = Array::zeros((2, 3));
@@ -100,9 +94,8 @@ fn values_travel_encoded(link: Link) {
     link.job(2).run(|_| {
         as_rank(|world| {
             type Index = BTreeMap<String, (Option<bool>, Vec<u32>)>;
-            let index: Index = (0..300)
-                .map(|n| (format!("né {n}"), (Some(n > 9), (0..n).collect())))
-                .collect();
+            let index: Index =
+                (0..300).map(|n| (format!("né {n}"), (Some(n > 9), (0..n).collect()))).collect();
             if world.rank() == 0 {
                 world.send_value(&index, 1, 3)?;
                 world.send_value(&(1u32, 2u32), 1, 0)?;
@@ -112,23 +105,11 @@ fn values_travel_encoded(link: Link) {
             }
             let (got, status) = world.recv_value::<Index>(Any, Any)?;
             assert_eq!((got, status.source, status.tag), (index, Some(0), 3));
-            assert_fails(
-                world.recv_value::<u32>(0, 0),
-                ErrorKind::Value,
-                "ends after 4 bytes",
-            );
+            assert_fails(world.recv_value::<u32>(0, 0), ErrorKind::Value, "ends after 4 bytes");
             // Read as a length, this would be more memory than there is.
             assert_fails(world.recv_value::<String>(0, 0), ErrorKind::Value, "String");
-            assert_fails(
-                world.recv_value::<bool>(0, 0),
-                ErrorKind::Value,
-                "not a bool",
-            );
-            assert_fails(
-                world.recv_value::<u8>(None, 0),
-                ErrorKind::Value,
-                "null rank",
-            );
+            assert_fails(world.recv_value::<bool>(0, 0), ErrorKind::Value, "not a bool");
+            assert_fails(world.recv_value::<u8>(None, 0), ErrorKind::Value, "null rank");
             assert_eq!(world.recv_value::<String>(0, 0)?.0, "the end");
             Ok(())
         })
@@ -145,15 +126,8 @@ fn a_value_past_the_limit_is_refused_at_both_ends() {
                 world.send(text.as_bytes(), 1, 0)?;
                 return world.send_value(&text[9..], 1, 0);
             }
-            assert_fails(
-                world.recv_value::<String>(0, 0),
-                ErrorKind::Value,
-                "256 MiB",
-            );
-            assert_eq!(
-                world.recv_value::<String>(0, 0)?.1.bytes,
-                Communicator::VALUE_LIMIT
-            );
+            assert_fails(world.recv_value::<String>(0, 0), ErrorKind::Value, "256 MiB");
+            assert_eq!(world.recv_value::<String>(0, 0)?.1.bytes, Communicator::VALUE_LIMIT);
             Ok(())
         })
     });

@@ -23,21 +23,11 @@ fn views_pick_and_place_items(link: Link) {
                 let backwards = Datatype::vector(rows, block, -(block as isize), &item)?;
                 let into = View::new(vec![0u32; rows * block], &backwards).at((rows - 1) * block);
                 let receive = world.start(Operation::recv(into, peer, 0))?;
-                world.send(
-                    &View::new(array(rank).collect::<Vec<_>>(), &picked).at(2),
-                    peer,
-                    0,
-                )?;
+                world.send(&View::new(array(rank).collect::<Vec<_>>(), &picked).at(2), peer, 0)?;
 
                 let theirs: Vec<_> = array(peer as u32).collect();
-                let expected = theirs
-                    .chunks(stride)
-                    .rev()
-                    .flat_map(|row| &row[2..2 + block]);
-                assert!(
-                    receive.wait()?.0.into_inner().iter().eq(expected),
-                    "{rows} of {block}"
-                );
+                let expected = theirs.chunks(stride).rev().flat_map(|row| &row[2..2 + block]);
+                assert!(receive.wait()?.0.into_inner().iter().eq(expected), "{rows} of {block}");
             }
             Ok(())
         })
@@ -79,10 +69,8 @@ fn a_halo_wraps_a_periodic_grid(link: Link) {
                     world.exchange(&halo, &mut tile)?;
                     for (at, &found) in tile.iter().enumerate() {
                         let (row, column) = (at / columns, at % columns);
-                        let inner = (
-                            (1..rows - 1).contains(&row),
-                            (1..columns - 1).contains(&column),
-                        );
+                        let inner =
+                            ((1..rows - 1).contains(&row), (1..columns - 1).contains(&column));
                         let expected = match inner {
                             (true, false) if column == 0 => cell(left, row, columns - 2),
                             (true, false) => cell(right, row, 1),
@@ -106,21 +94,9 @@ fn bad_layouts_are_refused_before_anything_moves(link: Link) {
             let row = Datatype::contiguous(4, &i32::datatype())?;
             let thrice = Datatype::vector(3, 1, 0, &i32::datatype())?;
             let view = View::new(&array, &column);
-            assert_fails(
-                world.send(&view.clone().at(4), peer, 0),
-                ErrorKind::Layout,
-                "",
-            );
-            assert_fails(
-                world.send(&view.clone().at(usize::MAX), peer, 0),
-                ErrorKind::Layout,
-                "",
-            );
-            assert_fails(
-                world.send(&view.clone().repeat(2), peer, 0),
-                ErrorKind::Layout,
-                "",
-            );
+            assert_fails(world.send(&view.clone().at(4), peer, 0), ErrorKind::Layout, "");
+            assert_fails(world.send(&view.clone().at(usize::MAX), peer, 0), ErrorKind::Layout, "");
+            assert_fails(world.send(&view.clone().repeat(2), peer, 0), ErrorKind::Layout, "");
             assert_fails(
                 world.send(&View::new(view, &row), peer, 0),
                 ErrorKind::Buffer,
@@ -132,29 +108,13 @@ fn bad_layouts_are_refused_before_anything_moves(link: Link) {
             let mut halo = Halo::new(array.len());
             halo.send(0, &column, peer, 0)?;
             halo.send(0, &thrice, peer, 1)?;
-            assert_fails(
-                halo.recv(4, &row, peer, 0),
-                ErrorKind::Layout,
-                "sent with tag 0",
-            );
+            assert_fails(halo.recv(4, &row, peer, 0), ErrorKind::Layout, "sent with tag 0");
             assert_fails(halo.recv(1, &thrice, peer, 0), ErrorKind::Layout, "overlap");
             assert_fails(halo.recv(4, &column, peer, 0), ErrorKind::Layout, "");
             halo.recv(1, &column, peer, 0)?;
-            assert_fails(
-                halo.recv(1, &column, peer, 1),
-                ErrorKind::Layout,
-                "received with tag 0",
-            );
-            assert_fails(
-                halo.send(8, &row, peer, 1),
-                ErrorKind::Layout,
-                "received with tag 0",
-            );
-            assert_fails(
-                world.exchange(&halo, &mut array[1..]),
-                ErrorKind::Buffer,
-                "has 11",
-            );
+            assert_fails(halo.recv(1, &column, peer, 1), ErrorKind::Layout, "received with tag 0");
+            assert_fails(halo.send(8, &row, peer, 1), ErrorKind::Layout, "received with tag 0");
+            assert_fails(world.exchange(&halo, &mut array[1..]), ErrorKind::Buffer, "has 11");
             halo.send(2, &column, 2, 0)?;
             assert_fails(world.exchange(&halo, &mut array), ErrorKind::Rank, "rank 2");
 

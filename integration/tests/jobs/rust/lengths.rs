@@ -18,11 +18,7 @@ fn lengths(link: Link) -> Vec<usize> {
     let mut lengths: Vec<_> = (0..link.pick(1100, 130)).collect();
     let nearby: &[isize] = link.pick(&[-65, -64, -33, -32, -25, -24, -1, 0, 1, 63], &[-24, 0, 1]);
     for power in 8..=link.pick(22, 19) {
-        lengths.extend(
-            nearby
-                .iter()
-                .map(|&by| (1usize << power).saturating_add_signed(by)),
-        );
+        lengths.extend(nearby.iter().map(|&by| (1usize << power).saturating_add_signed(by)));
     }
     lengths.push(link.pick(9_000_001, 1_500_001));
     lengths
@@ -49,23 +45,13 @@ fn swap(world: &Communicator, sent: &mut [u8], room: &mut [u8], len: usize) -> R
         }
     })?;
     assert_eq!(status.bytes, len);
-    assert!(
-        room[8..len + 8] == pattern(len + peer, len),
-        "{len} bytes came wrong"
-    );
-    assert_eq!(
-        (&room[..8], &room[len + 8..]),
-        (&[GUARD; 8][..], &[GUARD; 8][..]),
-        "{len} bytes"
-    );
+    assert!(room[8..len + 8] == pattern(len + peer, len), "{len} bytes came wrong");
+    assert_eq!((&room[..8], &room[len + 8..]), (&[GUARD; 8][..], &[GUARD; 8][..]), "{len} bytes");
     Ok(())
 }
 
 fn every_length_arrives(link: Link) {
-    let tight = link
-        .job(2)
-        .env("RINGBELL_RING_SIZE", "16k")
-        .env("RINGBELL_EAGER_LIMIT", "100");
+    let tight = link.job(2).env("RINGBELL_RING_SIZE", "16k").env("RINGBELL_EAGER_LIMIT", "100");
     for job in [link.job(2), tight.env("RINGBELL_MAX_INLINE", "0")] {
         job.run(|link| {
             as_rank(|world| {
@@ -113,14 +99,7 @@ fn a_message_may_be_longer_than_32_bits() {
 fn a_truncated_message_spares_what_follows(link: Link) {
     link.job(2).run(|_| {
         as_rank(|world| {
-            let cases = [
-                (1, 0),
-                (9, 8),
-                (3000, 100),
-                (LONG, 0),
-                (LONG, 10),
-                (LONG, LONG - 1),
-            ];
+            let cases = [(1, 0), (9, 8), (3000, 100), (LONG, 0), (LONG, 10), (LONG, LONG - 1)];
             for (len, room) in cases {
                 if world.rank() == 0 {
                     world.send(&pattern(len, len), 1, 4)?;
@@ -130,10 +109,7 @@ fn a_truncated_message_spares_what_follows(link: Link) {
                 let mut buffer = vec![GUARD; len + 64];
                 let outcome = world.recv(&mut buffer[..room], 0, 4);
                 assert_fails(outcome, ErrorKind::Truncated, &len.to_string());
-                assert!(
-                    buffer[room..].iter().all(|&byte| byte == GUARD),
-                    "{len} into {room}"
-                );
+                assert!(buffer[room..].iter().all(|&byte| byte == GUARD), "{len} into {room}");
                 let mut next = [0];
                 world.recv(&mut next, 0, 4)?;
                 assert_eq!(next, [len]);
@@ -145,35 +121,30 @@ fn a_truncated_message_spares_what_follows(link: Link) {
 
 /// Rank 1 waits for a message that is behind all the others, so it must take in their envelopes.
 fn unexpected_messages_take_bounded_memory(link: Link) {
-    link.job(2)
-        .env("RINGBELL_UNEXPECTED_LIMIT", "256k")
-        .run(|link| {
-            as_rank(|world| {
-                const LEN: usize = 4000;
-                let count = link.pick(20_000, 2_000);
-                let data = pattern(0, LEN + count);
-                world.barrier()?;
-                if world.rank() == 0 {
-                    return world.scope(|scope| {
-                        for at in 0..count {
-                            scope.send(&data[at..at + LEN], 1, 0)?;
-                        }
-                        scope.send(&[0u8; 0], 1, 1).map(drop)
-                    });
-                }
-                let before = peak_memory();
-                world.recv(&mut [0u8; 0], 0, 1)?;
-                let grown = peak_memory() - before;
-                assert!(
-                    grown < count * LEN / 2,
-                    "{grown} bytes for {count} unexpected messages"
-                );
-                let mut message = [0u8; LEN];
-                for at in 0..count {
-                    world.recv(&mut message, 0, 0)?;
-                    assert!(message == data[at..at + LEN], "message {at} came wrong");
-                }
-                Ok(())
-            })
-        });
+    link.job(2).env("RINGBELL_UNEXPECTED_LIMIT", "256k").run(|link| {
+        as_rank(|world| {
+            const LEN: usize = 4000;
+            let count = link.pick(20_000, 2_000);
+            let data = pattern(0, LEN + count);
+            world.barrier()?;
+            if world.rank() == 0 {
+                return world.scope(|scope| {
+                    for at in 0..count {
+                        scope.send(&data[at..at + LEN], 1, 0)?;
+                    }
+                    scope.send(&[0u8; 0], 1, 1).map(drop)
+                });
+            }
+            let before = peak_memory();
+            world.recv(&mut [0u8; 0], 0, 1)?;
+            let grown = peak_memory() - before;
+            assert!(grown < count * LEN / 2, "{grown} bytes for {count} unexpected messages");
+            let mut message = [0u8; LEN];
+            for at in 0..count {
+                world.recv(&mut message, 0, 0)?;
+                assert!(message == data[at..at + LEN], "message {at} came wrong");
+            }
+            Ok(())
+        })
+    });
 }

@@ -31,9 +31,7 @@ fn pattern(seed: usize, len: usize) -> Vec<u8> {
 
 #[track_caller]
 fn assert_fails<T>(result: Result<T, impl Into<ringbell::Error>>, kind: ErrorKind, words: &str) {
-    let Err(error) = result else {
-        panic!("expected an error of kind {kind:?}")
-    };
+    let Err(error) = result else { panic!("expected an error of kind {kind:?}") };
     let error = error.into();
     assert_eq!(error.kind(), kind, "{error}");
     assert!(error.to_string().contains(words), "{error}");
@@ -42,9 +40,6 @@ fn assert_fails<T>(result: Result<T, impl Into<ringbell::Error>>, kind: ErrorKin
 /// The highest resident size of this process so far, in bytes.
 fn peak_memory() -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:"))
-        .unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
 }

@@ -37,10 +37,7 @@ fn owning_requests_hand_their_buffers_back(link: Link) {
             let short = world.start(Operation::recv(vec![0u8; 2], peer, 0))?;
             world.send(&[1u8; 3], peer, 0)?;
             let failed = short.wait().unwrap_err();
-            assert_eq!(
-                (failed.error.kind(), failed.buffers.len()),
-                (ErrorKind::Truncated, 2)
-            );
+            assert_eq!((failed.error.kind(), failed.buffers.len()), (ErrorKind::Truncated, 2));
             Ok(())
         })
     });
@@ -53,10 +50,7 @@ fn dropped_requests_cancel_or_go_on(link: Link) {
             let cancelled = world.start(Operation::recv(vec![9u8], peer, 0))?;
             assert!(!cancelled.is_done() && cancelled.cancel());
             let (data, status) = cancelled.wait()?;
-            assert_eq!(
-                (data, status.cancelled, status.source),
-                (vec![9], true, None)
-            );
+            assert_eq!((data, status.cancelled, status.source), (vec![9], true, None));
             drop(world.start(Operation::recv(vec![0u8; LONG], Any, Any))?);
             let mut persistent = world.persist(Operation::recv(vec![0u8; LONG], peer, 0))?;
             persistent.start()?;
@@ -126,8 +120,7 @@ fn persistent_requests_carry_fresh_data(link: Link) {
                 assert!(receive.cancel() && receive.wait()?.cancelled);
                 world.barrier()?;
                 for round in 0..4 {
-                    send.buffers()?
-                        .copy_from_slice(&pattern(2 * round + rank, len));
+                    send.buffers()?.copy_from_slice(&pattern(2 * round + rank, len));
                     receive.start()?;
                     send.start()?;
                     assert_eq!(receive.wait()?.bytes, len);

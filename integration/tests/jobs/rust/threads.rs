@@ -8,23 +8,15 @@ use ringbell_integration::{Link, on_every_link};
 
 use super::{LONG, as_rank, pattern};
 
-on_every_link!(
-    threads_talk_at_once,
-    each_claimed_message_goes_to_one_thread
-);
+on_every_link!(threads_talk_at_once, each_claimed_message_goes_to_one_thread);
 
 const THREADS: usize = 4;
 
 fn in_threads<R: Send>(body: impl Fn(usize) -> Result<R> + Sync) -> Result<Vec<R>> {
     let body = &body;
     thread::scope(|scope| {
-        let threads: Vec<_> = (0..THREADS)
-            .map(|index| scope.spawn(move || body(index)))
-            .collect();
-        threads
-            .into_iter()
-            .map(|thread| thread.join().unwrap())
-            .collect()
+        let threads: Vec<_> = (0..THREADS).map(|index| scope.spawn(move || body(index))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     })
 }
 
@@ -32,9 +24,7 @@ fn threads_talk_at_once(link: Link) {
     link.job(2).run(|link| {
         as_rank(|world| {
             let (rank, peer) = (world.rank(), 1 - world.rank());
-            let own = (0..THREADS)
-                .map(|_| world.dup())
-                .collect::<Result<Vec<_>>>()?;
+            let own = (0..THREADS).map(|_| world.dup()).collect::<Result<Vec<_>>>()?;
             let handed_over = world.start(Operation::recv(vec![0], peer, 99))?;
             let waiter = thread::spawn(move || handed_over.wait());
             in_threads(|index| {

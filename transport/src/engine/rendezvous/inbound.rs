@@ -50,10 +50,7 @@ pub(in crate::engine) struct Inbound {
 impl Inbound {
     pub(super) fn store(&self, core: &mut Core, window: u32, bytes: &[u8]) {
         let part = &self.windows[window as usize].part;
-        core.requests[part.receive]
-            .buffer
-            .get()
-            .unpack(part.range.start, bytes);
+        core.requests[part.receive].buffer.get().unpack(part.range.start, bytes);
     }
 }
 
@@ -69,11 +66,7 @@ impl Channel {
         let (bytes, wanted) = (entry.bytes, entry.bytes.min(entry.buffer.len()));
         let suits = wanted >= self.wire.thresholds.direct
             && entry.buffer.direct(self.wire.thresholds.piece).is_some();
-        let part = Part {
-            receive,
-            send: announcement.send,
-            range: 0..wanted,
-        };
+        let part = Part { receive, send: announcement.send, range: 0..wanted };
         if wanted < bytes || bytes == 0 {
             self.report_taken(core, &part.with(wanted..bytes));
         }
@@ -92,23 +85,8 @@ impl Channel {
 
     fn report_taken(&mut self, core: &mut Core, part: &Part) {
         let bytes = part.range.len();
-        let head = Head::new(
-            Kind::Taken,
-            Note {
-                send: part.send,
-                bytes,
-                ..Note::default()
-            },
-        );
-        self.notify(
-            core,
-            head,
-            &[],
-            Some(Settles {
-                request: part.receive,
-                bytes,
-            }),
-        );
+        let head = Head::new(Kind::Taken, Note { send: part.send, bytes, ..Note::default() });
+        self.notify(core, head, &[], Some(Settles { request: part.receive, bytes }));
     }
 
     /// Opens a window. With no `place`, its bytes come through the ring.
@@ -149,10 +127,7 @@ impl Channel {
                 return None;
             };
             let share = (!place.is_empty()).then(|| link.offer_share())?;
-            Some((
-                share,
-                channel.grant(core, theirs.clone(), None, share, place),
-            ))
+            Some((share, channel.grant(core, theirs.clone(), None, share, place)))
         });
         self.read(core, ours, source);
         if let (Some((share, window)), Link::Shm(link)) = (offer, &self.wire.link) {
@@ -187,26 +162,15 @@ impl Channel {
     }
 
     fn grant_chunk(&mut self, core: &mut Core, rest: Part, place: &[u8]) {
-        let buffer = core.requests[rest.receive]
-            .buffer
-            .direct(0)
-            .filter(|_| !place.is_empty());
+        let buffer = core.requests[rest.receive].buffer.direct(0).filter(|_| !place.is_empty());
         if let (Link::Rdma(link), Some(buffer)) = (&mut self.wire.link, buffer) {
             let cut = rest.range.end.min(rest.range.start + link.chunk());
             if let Some(region) = link.expose(buffer, rest.range.start..cut) {
                 if cut < rest.range.end {
-                    self.inbound
-                        .ungranted
-                        .push_front(rest.with(cut..rest.range.end));
+                    self.inbound.ungranted.push_front(rest.with(cut..rest.range.end));
                 }
                 let key = region.remote_key().into();
-                self.grant(
-                    core,
-                    rest.with(rest.range.start..cut),
-                    Some(region),
-                    key,
-                    place,
-                );
+                self.grant(core, rest.with(rest.range.start..cut), Some(region), key, place);
                 return;
             }
         }

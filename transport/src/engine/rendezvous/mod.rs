@@ -56,18 +56,14 @@ impl Channel {
         note: &Note,
         source: Option<Place>,
     ) {
-        let announcement = Announcement {
-            send: note.send,
-            source,
-        };
+        let announcement = Announcement { send: note.send, source };
         let status = Status::new(self.peer, frame.tag, note.bytes);
         let envelope = Key::new(frame.context, Some(self.peer), Some(frame.tag));
         if let Some(receive) = core.posted.take(envelope) {
             core.matched(receive, status);
             self.accept(core, receive, announcement);
         } else {
-            core.early
-                .insert(envelope, status, Payload::Announced(Box::new(announcement)));
+            core.early.insert(envelope, status, Payload::Announced(Box::new(announcement)));
         }
     }
 

@@ -39,17 +39,8 @@ impl Channel {
         context: u32,
         tag: i32,
     ) -> bool {
-        let note = Note {
-            bytes: core.requests[send].bytes,
-            send,
-            ..Note::default()
-        };
-        let head = Head {
-            kind: Kind::Announce,
-            context,
-            tag,
-            note,
-        };
+        let note = Note { bytes: core.requests[send].bytes, send, ..Note::default() };
+        let head = Head { kind: Kind::Announce, context, tag, note };
         self.describe(core, send, |channel, core, place| {
             channel.push_notice(core, &head, place, &None)
         })
@@ -87,21 +78,12 @@ impl Channel {
     }
 
     fn report_landed(&mut self, core: &mut Core, granted: &Granted) {
-        let head = Head::new(
-            Kind::Landed,
-            Note {
-                window: granted.window,
-                ..Note::default()
-            },
-        );
+        let head = Head::new(Kind::Landed, Note { window: granted.window, ..Note::default() });
         self.notify(
             core,
             head,
             &[],
-            Some(Settles {
-                request: granted.send,
-                bytes: granted.range.len(),
-            }),
+            Some(Settles { request: granted.send, bytes: granted.range.len() }),
         );
     }
 
@@ -127,10 +109,8 @@ impl Channel {
     fn finish_writes(&mut self, core: &mut Core) -> bool {
         let before = self.outbound.posted;
         while let Link::Rdma(link) = &self.wire.link
-            && let Some((granted, _)) = self
-                .outbound
-                .direct
-                .pop_front_if(|(_, write)| link.is_complete(write))
+            && let Some((granted, _)) =
+                self.outbound.direct.pop_front_if(|(_, write)| link.is_complete(write))
         {
             self.outbound.posted -= 1;
             self.report_landed(core, &granted);
@@ -142,23 +122,12 @@ impl Channel {
         // A receiver that keeps pace must not keep us from our own rings.
         let mut allowance = self.wire.rings.theirs().slots / 4;
         let mut pushed = false;
-        while let Some(Granted {
-            send,
-            window,
-            range,
-        }) = self.outbound.through_ring.front_mut()
-        {
+        while let Some(Granted { send, window, range }) = self.outbound.through_ring.front_mut() {
             let len = range.len().min(self.wire.thresholds.fragment(range.end));
             if allowance == 0 || !self.backlog.is_empty() || !self.wire.has_room(slots_for(len)) {
                 break;
             }
-            let head = Head::new(
-                Kind::Data,
-                Note {
-                    window: *window,
-                    ..Note::default()
-                },
-            );
+            let head = Head::new(Kind::Data, Note { window: *window, ..Note::default() });
             let buffer = core.requests[*send].buffer.get();
             self.wire.push_part(
                 &head,

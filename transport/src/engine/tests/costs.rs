@@ -18,10 +18,7 @@ fn a_short_message_takes_one_write_and_a_fraction_of_a_completion() {
         transfer(&mut job, round % 2, &buffers[0], &buffers[1]);
     }
     let counters = job.ranks[0].counters();
-    assert_eq!(
-        (counters.messages_sent, counters.work_requests),
-        (10_000, 10_000)
-    );
+    assert_eq!((counters.messages_sent, counters.work_requests), (10_000, 10_000));
     assert!(counters.completions <= 10_000 / 16, "{counters:?}");
 }
 
@@ -29,12 +26,9 @@ fn a_short_message_takes_one_write_and_a_fraction_of_a_completion() {
 fn queued_frames_share_a_write() {
     let buffer = Buffer::plain(8);
     let mut job = Job::new(0, 2, Sizes::USUAL);
-    let sends: Vec<_> = (0..3000)
-        .map(|_| job.send(0, 1, 0, &buffer, Mode::Standard).unwrap())
-        .collect();
-    sends
-        .into_iter()
-        .for_each(|send| assert!(job.wait(0, send).is_ok()));
+    let sends: Vec<_> =
+        (0..3000).map(|_| job.send(0, 1, 0, &buffer, Mode::Standard).unwrap()).collect();
+    sends.into_iter().for_each(|send| assert!(job.wait(0, send).is_ok()));
     let counters = job.ranks[0].counters();
     assert!(counters.work_requests < 300, "{counters:?}");
 }
@@ -51,15 +45,9 @@ fn long_rows_are_gathered_and_not_packed() {
 
 #[test]
 fn a_registration_is_kept_only_while_its_buffer_is_held() {
-    let (source, target) = (
-        Buffer::rows(4, 32 << 10, 32 << 10),
-        Buffer::plain(128 << 10),
-    );
+    let (source, target) = (Buffer::rows(4, 32 << 10, 32 << 10), Buffer::plain(128 << 10));
     let in_a_gap = RawBuffer::contiguous(source.memory[32 << 10..].as_ptr().cast_mut(), 32 << 10);
-    let in_a_gap = Buffer {
-        raw: in_a_gap,
-        ..Buffer::plain(32 << 10)
-    };
+    let in_a_gap = Buffer { raw: in_a_gap, ..Buffer::plain(32 << 10) };
     let mut job = Job::new(0, 2, Sizes::USUAL);
     let hold = job.ranks[0].links.holds.hold(&source.raw);
     let mut registrations_after_three = |source: &Buffer| {
@@ -76,9 +64,8 @@ fn a_registration_is_kept_only_while_its_buffer_is_held() {
 fn payload_that_nobody_asks_for_stays_with_its_sender_past_the_bound() {
     let (source, target) = (Buffer::plain(4096), Buffer::plain(4096));
     let mut job = Job::new(0, 2, Sizes::USUAL);
-    let sends: Vec<_> = (0..2000)
-        .map(|tag| job.send(0, 1, tag, &source, Mode::Standard).unwrap())
-        .collect();
+    let sends: Vec<_> =
+        (0..2000).map(|tag| job.send(0, 1, tag, &source, Mode::Standard).unwrap()).collect();
     // The last envelope gets through behind all the others.
     let last = job.receive(1, Some(0), Some(1999), &target).unwrap();
     job.wait(1, last).unwrap();
@@ -89,12 +76,6 @@ fn payload_that_nobody_asks_for_stays_with_its_sender_past_the_bound() {
         let receive = job.receive(1, None, None, &target).unwrap();
         job.wait(1, receive).unwrap();
     }
-    sends
-        .into_iter()
-        .for_each(|send| assert!(job.wait(0, send).is_ok()));
-    assert!(
-        job.send(0, 1, 0, &source, Mode::Standard)
-            .unwrap()
-            .is_immediate()
-    );
+    sends.into_iter().for_each(|send| assert!(job.wait(0, send).is_ok()));
+    assert!(job.send(0, 1, 0, &source, Mode::Standard).unwrap().is_immediate());
 }

@@ -34,12 +34,7 @@ struct Sizes {
 
 impl Sizes {
     const USUAL: Self = Self {
-        limits: Limits {
-            depth: 256,
-            max_sge: 32,
-            max_inline: 64,
-            max_message: 1 << 30,
-        },
+        limits: Limits { depth: 256, max_sge: 32, max_inline: 64, max_message: 1 << 30 },
         slots: 4096,
         origin: 0,
         thresholds: Thresholds {
@@ -86,19 +81,13 @@ struct Job {
 impl Job {
     fn new(seed: u64, size: usize, sizes: Sizes) -> Self {
         let (nic, mut rng) = (Nic::new(seed, sizes.limits), Rng::with_seed(!seed));
-        let settings = Settings {
-            unexpected_limit: sizes.unexpected_limit,
-            ..Settings::default()
-        };
+        let settings = Settings { unexpected_limit: sizes.unexpected_limit, ..Settings::default() };
         let links = |_| Arc::new(Links::new(settings.clone(), size).unwrap());
         let links: Vec<_> = (0..size).map(links).collect();
-        let pins: Vec<Arc<Pins>> = links
-            .iter()
-            .map(|links| nic.pins(links, sizes.locked_memory))
-            .collect();
-        let mut ranks: Vec<_> = (0..size)
-            .map(|rank| Engine::new(rank, size, links[rank].clone(), None))
-            .collect();
+        let pins: Vec<Arc<Pins>> =
+            links.iter().map(|links| nic.pins(links, sizes.locked_memory)).collect();
+        let mut ranks: Vec<_> =
+            (0..size).map(|rank| Engine::new(rank, size, links[rank].clone(), None)).collect();
         for (low, high) in (0..size).flat_map(|high| (0..high).map(move |low| (low, high))) {
             let shapes = [(); 2].map(|()| Shape {
                 slots: sizes.slots,
@@ -146,15 +135,7 @@ impl Job {
     ) -> crate::Result<Request> {
         // SAFETY: the tests keep their buffers.
         unsafe {
-            self.ranks[from].start_send(
-                &buffer.raw,
-                Envelope {
-                    context: 0,
-                    rank: to,
-                    tag,
-                },
-                mode,
-            )
+            self.ranks[from].start_send(&buffer.raw, Envelope { context: 0, rank: to, tag }, mode)
         }
     }
 
@@ -166,16 +147,7 @@ impl Job {
         buffer: &Buffer,
     ) -> crate::Result<Request> {
         // SAFETY: the tests keep their buffers.
-        unsafe {
-            self.ranks[rank].start_recv(
-                &buffer.raw,
-                Pattern {
-                    context: 0,
-                    rank: from,
-                    tag,
-                },
-            )
-        }
+        unsafe { self.ranks[rank].start_recv(&buffer.raw, Pattern { context: 0, rank: from, tag }) }
     }
 }
 
@@ -190,20 +162,11 @@ struct Buffer {
 impl Buffer {
     fn rows(rows: usize, row: usize, gap: usize) -> Self {
         let mut memory = vec![BLANK; rows * (row + gap) + 8];
-        let layout = Datatype::vector(
-            rows,
-            row,
-            (row + gap) as isize,
-            &Datatype::of(Element::Byte),
-        )
-        .unwrap();
+        let layout =
+            Datatype::vector(rows, row, (row + gap) as isize, &Datatype::of(Element::Byte))
+                .unwrap();
         let raw = RawBuffer::new(memory.as_mut_ptr(), 1, &layout).unwrap();
-        Self {
-            memory,
-            raw,
-            row,
-            stride: row + gap,
-        }
+        Self { memory, raw, row, stride: row + gap }
     }
 
     fn plain(len: usize) -> Self {

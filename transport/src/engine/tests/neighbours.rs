@@ -4,31 +4,14 @@ use super::*;
 use crate::Endpoint;
 
 fn start_send(rank: &Endpoint, to: usize, buffer: &Buffer) -> Request {
-    let to = Envelope {
-        context: 0,
-        rank: to,
-        tag: 0,
-    };
+    let to = Envelope { context: 0, rank: to, tag: 0 };
     // SAFETY: the tests keep their buffers.
-    unsafe {
-        rank.lock()
-            .start_send(&buffer.raw, to, Mode::Standard)
-            .unwrap()
-    }
+    unsafe { rank.lock().start_send(&buffer.raw, to, Mode::Standard).unwrap() }
 }
 
 fn receive(rank: &Endpoint, from: Option<usize>, buffer: &Buffer) -> crate::Result<crate::Status> {
     // SAFETY: the buffer is borrowed for the call.
-    unsafe {
-        rank.recv_raw(
-            &buffer.raw,
-            Pattern {
-                context: 0,
-                rank: from,
-                tag: None,
-            },
-        )
-    }
+    unsafe { rank.recv_raw(&buffer.raw, Pattern { context: 0, rank: from, tag: None }) }
 }
 
 fn pair() -> [Endpoint; 2] {
@@ -56,13 +39,7 @@ fn the_buffer_of_an_abandoned_send_is_not_read() {
     let [sender, receiver] = pair();
     let send = start_send(&sender, 1, &source);
     sender.abandon("it gave up");
-    assert!(
-        sender
-            .wait(send)
-            .unwrap_err()
-            .to_string()
-            .contains("it gave up")
-    );
+    assert!(sender.wait(send).unwrap_err().to_string().contains("it gave up"));
     assert!(receive(&receiver, Some(0), &target).is_err());
     assert!(target.holds(&Buffer::plain(0)));
 }
@@ -72,10 +49,7 @@ fn a_wildcard_receive_fails_once_every_other_rank_has_finished() {
     let [last, other] = pair();
     drop(other);
     let error = receive(&last, None, &Buffer::plain(0)).unwrap_err();
-    assert!(
-        error.to_string().contains("as have all the others"),
-        "{error}"
-    );
+    assert!(error.to_string().contains("as have all the others"), "{error}");
 }
 
 #[test]
@@ -96,23 +70,11 @@ fn nothing_starts_once_the_service_thread_has_failed() {
     let buffer = Buffer::plain(8);
     for sends in [true, false] {
         let [rank, _other] = pair();
-        rank.lock()
-            .control
-            .as_ref()
-            .unwrap()
-            .fail("the device is gone");
-        let outcome = if sends {
-            rank.send(b"", 1, 0)
-        } else {
-            receive(&rank, Some(1), &buffer).map(drop)
-        };
+        rank.lock().control.as_ref().unwrap().fail("the device is gone");
+        let outcome =
+            if sends { rank.send(b"", 1, 0) } else { receive(&rank, Some(1), &buffer).map(drop) };
         for error in [outcome, rank.finish()] {
-            assert!(
-                error
-                    .unwrap_err()
-                    .to_string()
-                    .contains("the device is gone")
-            );
+            assert!(error.unwrap_err().to_string().contains("the device is gone"));
         }
     }
 }
@@ -122,11 +84,7 @@ fn a_claimed_message_is_not_fetched_after_the_goodbye() {
     let (source, target) = (Buffer::plain(1 << 20), Buffer::plain(1 << 20));
     let [sender, receiver] = pair();
     let send = start_send(&sender, 1, &source);
-    let from = Pattern {
-        context: 0,
-        rank: Some(0),
-        tag: None,
-    };
+    let from = Pattern { context: 0, rank: Some(0), tag: None };
     let message = receiver.wait_until(|engine| engine.claim(from).unwrap());
     let mut engine = receiver.lock();
     assert!(engine.begin_to_finish() && engine.has_flushed());

@@ -30,11 +30,7 @@ fn random_transfers(rng: &mut Rng, size: usize) -> Vec<Transfer> {
         let longest = [1, 42, 42, 400, 1200, 20_000][rng.usize(..6)];
         let len = rng.usize(..longest);
         let source = random_buffer(rng, len).filled(rng);
-        let room = if rng.u8(..8) == 0 {
-            rng.usize(..=len)
-        } else {
-            source.len() + rng.usize(..3)
-        };
+        let room = if rng.u8(..8) == 0 { rng.usize(..=len) } else { source.len() + rng.usize(..3) };
         let (from, to, tag) = (rng.usize(..size), rng.usize(..size), rng.i32(0..3));
         Transfer {
             from,
@@ -59,21 +55,9 @@ fn start(job: &mut Job, transfers: &mut [Transfer], mut midway: impl FnMut(&mut 
             let Some(next) = unstarted[side].pop_front() else {
                 break;
             };
-            let Transfer {
-                from,
-                to,
-                tag,
-                source,
-                target,
-                send,
-                receive,
-            } = &mut transfers[next];
+            let Transfer { from, to, tag, source, target, send, receive } = &mut transfers[next];
             if side == 0 {
-                let mode = if job.rng.u8(..10) == 0 {
-                    Mode::Synchronous
-                } else {
-                    Mode::Standard
-                };
+                let mode = if job.rng.u8(..10) == 0 { Mode::Synchronous } else { Mode::Standard };
                 *send = Some(job.send(*from, *to, *tag, source, mode));
             } else {
                 let tag = job.rng.bool().then_some(*tag);
@@ -87,31 +71,16 @@ fn start(job: &mut Job, transfers: &mut [Transfer], mut midway: impl FnMut(&mut 
 
 /// Waits for a transfer, checks it if it got through, and returns whether it did.
 fn arrived(job: &mut Job, transfer: &mut Transfer) -> bool {
-    let sent = transfer
-        .send
-        .take()
-        .unwrap()
-        .and_then(|send| job.wait(transfer.from, send));
-    let received = transfer
-        .receive
-        .take()
-        .unwrap()
-        .and_then(|receive| job.wait(transfer.to, receive));
-    let Transfer {
-        from,
-        tag,
-        source,
-        target,
-        ..
-    } = transfer;
+    let sent = transfer.send.take().unwrap().and_then(|send| job.wait(transfer.from, send));
+    let received =
+        transfer.receive.take().unwrap().and_then(|receive| job.wait(transfer.to, receive));
+    let Transfer { from, tag, source, target, .. } = transfer;
     match received {
         Ok(status) => {
             assert_eq!(status, crate::Status::new(*from, *tag, source.len()));
             assert!(source.len() <= target.len());
         }
-        Err(Error::Truncated {
-            bytes, capacity, ..
-        }) => {
+        Err(Error::Truncated { bytes, capacity, .. }) => {
             assert_eq!((bytes, capacity), (source.len(), target.len()));
             assert!(bytes > capacity);
         }
@@ -134,33 +103,16 @@ fn every_byte_arrives_through_torn_writes_full_rings_and_wrap_around() {
         job.nic.refuse_registrations([0, 30][rng.usize(..2)]);
         println!("seed {seed}: {sizes:?}");
         start(&mut job, &mut transfers, |_| ());
-        assert!(
-            transfers
-                .iter_mut()
-                .all(|transfer| arrived(&mut job, transfer))
-        );
-        assert_eq!(
-            job.nic.registrations(),
-            rings,
-            "a registration outlived its transfer"
-        );
+        assert!(transfers.iter_mut().all(|transfer| arrived(&mut job, transfer)));
+        assert_eq!(job.nic.registrations(), rings, "a registration outlived its transfer");
         (0..2).for_each(|rank| stalls[rank] += job.ranks[rank].counters().ring_stalls);
 
-        job.ranks
-            .iter_mut()
-            .for_each(|rank| assert!(rank.begin_to_finish()));
+        job.ranks.iter_mut().for_each(|rank| assert!(rank.begin_to_finish()));
         job.run_until(|ranks| {
-            ranks
-                .iter_mut()
-                .filter_map(|rank| rank.has_flushed().then_some(()))
-                .count()
-                == size
+            ranks.iter_mut().filter_map(|rank| rank.has_flushed().then_some(())).count() == size
         });
     }
-    assert!(
-        stalls.iter().all(|&stalls| stalls > 1000),
-        "rings were seldom full: {stalls:?}"
-    );
+    assert!(stalls.iter().all(|&stalls| stalls > 1000), "rings were seldom full: {stalls:?}");
 }
 
 #[test]
@@ -182,31 +134,14 @@ fn a_failed_link_fails_what_depends_on_it_and_delivers_nothing_wrong() {
         let _last_sends = [0, 1].map(|rank| job.send(rank, 1 - rank, 9, &last, Mode::Synchronous));
         (0..1000).for_each(|_| job.step());
         for rank in 0..2 {
-            job.ranks[rank].lose(
-                1 - rank,
-                crate::control::Departure::Died("it hung up".into()),
-            );
+            job.ranks[rank].lose(1 - rank, crate::control::Departure::Died("it hung up".into()));
         }
-        for transfer in transfers
-            .iter_mut()
-            .filter(|transfer| transfer.from != transfer.to)
-        {
-            *if arrived(&mut job, transfer) {
-                &mut delivered
-            } else {
-                &mut failed
-            } += 1;
+        for transfer in transfers.iter_mut().filter(|transfer| transfer.from != transfer.to) {
+            *if arrived(&mut job, transfer) { &mut delivered } else { &mut failed } += 1;
         }
-        assert_eq!(
-            job.nic.registrations(),
-            0,
-            "a buffer was handed back while it was registered"
-        );
+        assert_eq!(job.nic.registrations(), 0, "a buffer was handed back while it was registered");
     }
-    assert!(
-        delivered > 500 && failed > 500,
-        "{delivered} delivered, {failed} failed"
-    );
+    assert!(delivered > 500 && failed > 500, "{delivered} delivered, {failed} failed");
 }
 
 #[test]
@@ -223,20 +158,14 @@ fn a_failed_write_names_the_peer_and_the_cause_now_and_later() {
         job.receive(0, Some(1), None, &buffer).unwrap_err(),
     ];
     for error in errors {
-        assert_eq!(
-            error.to_string(),
-            "rank 1 is out of reach: the model's cable is cut"
-        );
+        assert_eq!(error.to_string(), "rank 1 is out of reach: the model's cable is cut");
     }
 }
 
 #[test]
 fn a_finished_rank_fails_only_those_who_wait_for_it() {
     let mut rng = Rng::with_seed(0);
-    let (long, target) = (
-        Buffer::plain(100_000).filled(&mut rng),
-        Buffer::plain(100_000),
-    );
+    let (long, target) = (Buffer::plain(100_000).filled(&mut rng), Buffer::plain(100_000));
     let mut job = Job::new(0, 2, Sizes::USUAL);
     let parting = job.send(1, 0, 1, &long, Mode::Standard).unwrap();
     job.ranks[1].detach(parting, None);
@@ -247,12 +176,7 @@ fn a_finished_rank_fails_only_those_who_wait_for_it() {
     job.run_until(|ranks| !ranks[1].has_flushed() && ranks[0].is_forsaken(&cancelled));
     assert!(job.ranks[0].cancel(&cancelled) && job.wait(0, cancelled).unwrap().cancelled);
     for request in [unwanted, awaited] {
-        assert!(
-            job.wait(0, request)
-                .unwrap_err()
-                .to_string()
-                .contains("it has finished")
-        );
+        assert!(job.wait(0, request).unwrap_err().to_string().contains("it has finished"));
     }
     let receive = job.receive(0, Some(1), Some(1), &target).unwrap();
     job.wait(0, receive).unwrap();

@@ -81,12 +81,7 @@ fn cases(op: Op, element: Element) -> Vec<Case> {
         (Spacing::Packed, Instructions::best()),
     ];
     let case = |(spacing, set)| {
-        find(op, element, spacing, set).map(|kernel| Case {
-            op,
-            element,
-            spacing,
-            kernel,
-        })
+        find(op, element, spacing, set).map(|kernel| Case { op, element, spacing, kernel })
     };
     variants.into_iter().filter_map(case).collect()
 }
@@ -103,16 +98,9 @@ fn kernels_match_the_model_in_either_order_at_any_count_and_alignment() {
     for &element in Element::ALL {
         for &op in Op::ALL {
             let [a, b] = [(); 2].map(|()| random_values(element, 2000, rng));
-            let results = a
-                .iter()
-                .zip(&b)
-                .map(|(a, b)| model::combine(op, element, a, b));
+            let results = a.iter().zip(&b).map(|(a, b)| model::combine(op, element, a, b));
             let want: Option<Values> = results.collect();
-            assert_eq!(
-                op.kernel(element).is_ok(),
-                want.is_some(),
-                "{op} of {element}"
-            );
+            assert_eq!(op.kernel(element).is_ok(), want.is_some(), "{op} of {element}");
             let Some(want) = want else { continue };
             for case in cases(op, element) {
                 case.check(&a, &b, &want, rng);
@@ -162,14 +150,8 @@ fn nans_win_and_ties_go_to_the_lowest_index() {
     for (plain, op) in [(Op::Max, Op::MaxLoc), (Op::Min, Op::MinLoc)] {
         assert!(reduced(plain, Element::F64, f64::NAN, 1.0).is_nan());
         assert!(reduced(plain, Element::F64, 1.0, f64::NAN).is_nan());
-        assert_eq!(
-            reduced(op, Element::F64I32, at(2.5, 9), at(2.5, -4)),
-            at(2.5, -4)
-        );
-        assert_eq!(
-            reduced(op, Element::F64I32, at(2.5, 1), at(f64::NAN, 7)).index,
-            7
-        );
+        assert_eq!(reduced(op, Element::F64I32, at(2.5, 9), at(2.5, -4)), at(2.5, -4));
+        assert_eq!(reduced(op, Element::F64I32, at(2.5, 1), at(f64::NAN, 7)).index, 7);
     }
 }
 
@@ -183,12 +165,7 @@ fn binary128_keeps_its_last_digit() {
 #[test]
 fn the_unused_bytes_of_a_long_double_are_ignored_and_cleared() {
     let (one, two) = (0x3fff_8000_0000_0000_0000_u128, 0x4000_8000_0000_0000_0000);
-    for (op, want) in [
-        (Op::Max, one),
-        (Op::Min, one),
-        (Op::Sum, two),
-        (Op::Product, one),
-    ] {
+    for (op, want) in [(Op::Max, one), (Op::Min, one), (Op::Sum, two), (Op::Product, one)] {
         let (a, b) = (one | 0xA1F2 << 112, one | 0xFFFF_FFFF_FFFF << 80);
         assert_eq!(reduced(op, Element::LongDouble, a, b), want, "{op}");
     }

@@ -49,9 +49,9 @@ pub fn combine(op: Op, element: Element, a: &[u128], b: &[u128]) -> Option<Vec<u
         (Op::MaxLoc | Op::MinLoc, Some(_), _) => Some(locate(op, &parts, a, b)),
         (_, Some(_), _) => None,
         (Op::Product, _, 2) => with_format!(parts[0], complex_product(a, b)),
-        (Op::Sum | Op::Average, _, 2) | (_, _, 1) => (0..parts.len())
-            .map(|i| scalar(op, parts[i], a[i], b[i]))
-            .collect(),
+        (Op::Sum | Op::Average, _, 2) | (_, _, 1) => {
+            (0..parts.len()).map(|i| scalar(op, parts[i], a[i], b[i])).collect()
+        }
         _ => None,
     }
 }
@@ -111,10 +111,7 @@ fn locate(op: Op, parts: &[Element], a: &[u128], b: &[u128]) -> Vec<u128> {
         (order, a_is_nan, _) if a_is_nan || order == Some(wins) => Some(a[1]),
         _ => Some(b[1]),
     };
-    vec![
-        scalar(extreme, parts[0], a[0], b[0]).unwrap(),
-        index.unwrap(),
-    ]
+    vec![scalar(extreme, parts[0], a[0], b[0]).unwrap(), index.unwrap()]
 }
 
 fn bits<F: Float>(value: F) -> u128 {
@@ -144,10 +141,7 @@ fn complex_product<F: FloatConvert<W>, W: FloatConvert<F>>(x: &[u128], y: &[u128
     let [a, b, c, d]: [W; 4] = [x[0], x[1], y[0], y[1]].map(|bits| convert(F::from_bits(bits)));
     let real = (a * c).value - (b * d).value;
     let imaginary = (a * d).value + (b * c).value;
-    vec![
-        bits::<F>(convert(real.value)),
-        bits::<F>(convert(imaginary.value)),
-    ]
+    vec![bits::<F>(convert(real.value)), bits::<F>(convert(imaginary.value))]
 }
 
 fn quotient<F: FloatConvert<W>, W: FloatConvert<F>>(sum: u128, divisor: usize) -> u128 {

@@ -109,22 +109,14 @@ impl Trial<'_> {
     }
 
     fn judge(&self, what: &str, outcome: Result<Vec<u64>>, expected: Vec<u64>) -> Result<()> {
-        let Trial {
-            form,
-            algorithm,
-            len,
-            ..
-        } = self;
+        let Trial { form, algorithm, len, .. } = self;
         match outcome {
             Err(error)
                 if error.kind() == ErrorKind::Algorithm && *algorithm != Algorithm::Tuned => {}
             outcome => {
                 let got =
                     outcome.inspect_err(|_| eprintln!("{what}, {form:?}, {algorithm}, {len}"))?;
-                assert!(
-                    got == expected,
-                    "{what} is wrong: {form:?}, {algorithm}, {len} items"
-                );
+                assert!(got == expected, "{what} is wrong: {form:?}, {algorithm}, {len} items");
                 self.served.set(self.served.get() + 1);
             }
         }
@@ -133,13 +125,7 @@ impl Trial<'_> {
 
     /// Returns how many operations the algorithm served.
     fn run(world: &Communicator, form: Form, algorithm: Algorithm, len: usize) -> Result<usize> {
-        let trial = Trial {
-            world,
-            form,
-            algorithm,
-            len,
-            served: Cell::new(0),
-        };
+        let trial = Trial { world, form, algorithm, len, served: Cell::new(0) };
         moves::rooted(&trial)?;
         moves::among_all(&trial)?;
         reductions::builtin(&trial)?;
@@ -151,10 +137,7 @@ impl Trial<'_> {
 const FORMS: [Form; 4] = [Form::Blocking, Form::Scoped, Form::Owning, Form::Persistent];
 
 fn every_operation_holds_in_every_form(link: Link) {
-    for job in jobs(link)
-        .into_iter()
-        .chain([link.job(3).env("RINGBELL_CHECK", "1")])
-    {
+    for job in jobs(link).into_iter().chain([link.job(3).env("RINGBELL_CHECK", "1")]) {
         job.run(|link| {
             as_rank(|world| {
                 // Ranks in another order than the job's.

@@ -27,9 +27,7 @@ on_every_link!(
 /// Of such different sizes that the order of a sum shows in its bits.
 fn rough(rank: usize, len: usize) -> Vec<f64> {
     let mut rng = fastrand::Rng::with_seed(rank as u64);
-    (0..len)
-        .map(|_| (rng.f64() - 0.5) * f64::from(1 << rng.u8(..30)))
-        .collect()
+    (0..len).map(|_| (rng.f64() - 0.5) * f64::from(1 << rng.u8(..30))).collect()
 }
 
 fn floats_and_pairs_reduce_as_promised(link: Link) {
@@ -37,31 +35,20 @@ fn floats_and_pairs_reduce_as_promised(link: Link) {
         job.run(|_| {
             as_rank(|world| {
                 let (rank, size) = (world.rank(), world.size());
-                let nans: Vec<_> = (0..size)
-                    .map(|at| if at == rank { f32::NAN } else { 1.0 })
-                    .collect();
+                let nans: Vec<_> =
+                    (0..size).map(|at| if at == rank { f32::NAN } else { 1.0 }).collect();
                 let (mut highest, mut lowest) = (nans.clone(), nans);
                 world.allreduce(&mut highest, Max)?;
                 world.allreduce(&mut lowest, Min)?;
                 assert!(highest.iter().chain(&lowest).all(|value| value.is_nan()));
 
-                let located = Located {
-                    value: (rank % 2) as f64,
-                    index: (size - rank) as i32,
-                };
+                let located = Located { value: (rank % 2) as f64, index: (size - rank) as i32 };
                 let (mut highest, mut lowest) = (vec![located; 3000], [located]);
                 world.allreduce(&mut highest, MaxLoc)?;
                 world.allreduce(&mut lowest, MinLoc)?;
                 let last = |parity| (0..size).rfind(|rank| rank % 2 == parity).unwrap_or(0);
-                assert!(
-                    highest
-                        .iter()
-                        .all(|found| found.index == (size - last(1)) as i32)
-                );
-                assert_eq!(
-                    (lowest[0].value, lowest[0].index),
-                    (0.0, (size - last(0)) as i32)
-                );
+                assert!(highest.iter().all(|found| found.index == (size - last(1)) as i32));
+                assert_eq!((lowest[0].value, lowest[0].index), (0.0, (size - last(0)) as i32));
 
                 let (mut halves, mut mean) =
                     ([f16::from_f32(0.5); 5], [Complex::new(rank as f64, 2.0)]);
@@ -89,11 +76,8 @@ fn operations_overlap_and_restart(link: Link) {
             as_rank(|world| {
                 let (rank, size) = (world.rank(), world.size());
                 let len = LONG / 8;
-                let mut sum = world.persist(Operation::allreduce(
-                    vec![0; len],
-                    world.allocate(len)?,
-                    Sum,
-                ))?;
+                let mut sum =
+                    world.persist(Operation::allreduce(vec![0; len], world.allocate(len)?, Sum))?;
                 let mut news = world.persist(Operation::broadcast(vec![0], size - 1))?;
                 let unfinished = Arc::new(0);
                 for round in 0..link.pick(5, 2) {
@@ -160,10 +144,7 @@ fn reproducible_sums_depend_on_the_rank_count_alone(link: Link) {
                     assert!(short.1 == long[..len], "{len} items");
                     let mut short = mine[..len].to_vec();
                     world.run(Operation::reduce(InPlace, &mut short, Sum, 1))?;
-                    assert!(
-                        world.rank() != 1 || short == long[..len],
-                        "{len} items at the root"
-                    );
+                    assert!(world.rank() != 1 || short == long[..len], "{len} items at the root");
                 }
                 if world.rank() == 0 {
                     println!("{:?}", &long[..200]);
@@ -192,37 +173,21 @@ fn check_mode_names_both_sides(link: Link) {
             let disagree = |outcome: ringbell::Result<()>, sides: [&str; 2]| {
                 let error = outcome.unwrap_err();
                 assert_eq!(error.kind(), ErrorKind::Mismatch, "{error}");
-                assert!(
-                    sides.iter().all(|side| error.to_string().contains(side)),
-                    "{error}"
-                );
+                assert!(sides.iter().all(|side| error.to_string().contains(side)), "{error}");
             };
             let mut data = [0.0f64; 40];
-            let operation = if odd {
-                world.barrier()
-            } else {
-                world.broadcast(&mut data, 0)
-            };
+            let operation = if odd { world.barrier() } else { world.broadcast(&mut data, 0) };
             disagree(operation, ["barrier", "broadcast"]);
-            disagree(
-                world.broadcast(&mut data, usize::from(odd)),
-                ["root 0", "root 1"],
-            );
-            disagree(
-                world.allreduce(&mut data[..if odd { 37 } else { 39 }], Sum),
-                ["37", "39"],
-            );
+            disagree(world.broadcast(&mut data, usize::from(odd)), ["root 0", "root 1"]);
+            disagree(world.allreduce(&mut data[..if odd { 37 } else { 39 }], Sum), ["37", "39"]);
             let element = if odd {
                 world.allreduce(&mut [0i64], Sum)
             } else {
                 world.allreduce(&mut [0f64], Sum)
             };
             disagree(element, ["i64", "f64"]);
-            let op = if odd {
-                world.allreduce(&mut data, Max)
-            } else {
-                world.allreduce(&mut data, Sum)
-            };
+            let op =
+                if odd { world.allreduce(&mut data, Max) } else { world.allreduce(&mut data, Sum) };
             disagree(op, ["max", "sum"]);
 
             let mut count = [1];
@@ -242,23 +207,11 @@ fn bad_buffers_are_refused(link: Link) {
                     assert_fails(world.run($operation), ErrorKind::Buffer, $words)
                 };
             }
-            refused!(
-                Operation::allreduce(&sent, &mut room, Sum),
-                "2 items, to a buffer of 4"
-            );
-            refused!(
-                Operation::reduce_scatter(&sent, &mut room, Sum),
-                "1 items, to a buffer of 4"
-            );
-            refused!(
-                Operation::allgather(&sent, &mut room[..3]),
-                "2 equal blocks"
-            );
+            refused!(Operation::allreduce(&sent, &mut room, Sum), "2 items, to a buffer of 4");
+            refused!(Operation::reduce_scatter(&sent, &mut room, Sum), "1 items, to a buffer of 4");
+            refused!(Operation::allgather(&sent, &mut room[..3]), "2 equal blocks");
             refused!(Operation::allgather(&sent, &mut room[..2]), "");
-            refused!(
-                Operation::allgather(&sent, Blocks::counts(&mut room, &[2, 3])),
-                "2..5"
-            );
+            refused!(Operation::allgather(&sent, Blocks::counts(&mut room, &[2, 3])), "2..5");
             refused!(
                 Operation::allgather(&sent, Blocks::counts(&mut room, &[2, usize::MAX])),
                 "ends past"
@@ -272,20 +225,11 @@ fn bad_buffers_are_refused(link: Link) {
                 "overlap"
             );
             refused!(Operation::allreduce(&sent, InPlace, Sum), "InPlace");
-            refused!(
-                Operation::broadcast(Blocks::counts(&mut room, &[2, 2]), 0),
-                "Blocks"
-            );
+            refused!(Operation::broadcast(Blocks::counts(&mut room, &[2, 2]), 0), "Blocks");
             let gaps = Blocks::ranges(&sent, [1..2, 0..1]);
-            refused!(
-                Operation::reduce_scatter(gaps, &mut room[..1], Sum),
-                "Blocks::counts"
-            );
+            refused!(Operation::reduce_scatter(gaps, &mut room[..1], Sum), "Blocks::counts");
             let pair = Datatype::vector(2, 1, 2, &i32::datatype())?;
-            refused!(
-                Operation::allreduce(&sent, View::new(&mut room, &pair), Sum),
-                "same layout"
-            );
+            refused!(Operation::allreduce(&sent, View::new(&mut room, &pair), Sum), "same layout");
             let twice = Blocks::layouts(&mut room, [(1, pair.clone()), (1, pair)]);
             refused!(Operation::allgather(&sent, twice), "overlap");
 
@@ -307,10 +251,7 @@ fn a_panicking_function_fails_the_operation(link: Link) {
     let outcome = link.job(3).fails_with(1).run(|_| {
         let world = ringbell::init().unwrap();
         let broken = Custom::ordered(|_: u8, _| panic!("on purpose"));
-        if let Err(error) = world
-            .allreduce(&mut [0], &broken)
-            .and_then(|()| world.barrier())
-        {
+        if let Err(error) = world.allreduce(&mut [0], &broken).and_then(|()| world.barrier()) {
             println!("{:?}", error.kind());
             drop(world);
             std::process::exit(1);
