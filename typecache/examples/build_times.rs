@@ -8,10 +8,12 @@ use std::time::{Duration, Instant};
 
 use ringbell_typecache::{Datatype, Error, Plain, cache};
 
+/// The layouts are kept, so that every size pays for fresh pages. Were they dropped, the allocator
+/// would reuse the pages of small ones and return those of large ones to the system.
 fn median_time(build: impl Fn() -> Result<Datatype, Error>) -> Duration {
     let mut times = [(); 9].map(|()| {
         let start = Instant::now();
-        let _built = build().expect("a valid layout");
+        std::mem::forget(build().expect("a valid layout"));
         start.elapsed()
     });
     times.sort();
