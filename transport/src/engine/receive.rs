@@ -63,19 +63,16 @@ impl Engine {
         tag: Option<i32>,
         remove: bool,
     ) -> Result<Option<u32>> {
-        let from = Pattern { context, rank, tag };
-        self.validate(from.rank, from.tag)?;
-        if let Some(rank) = from.rank {
+        self.validate(rank, tag)?;
+        if let Some(rank) = rank {
             self.open(rank);
             self.peers.warm(rank);
         }
-        let found = self.core.early.queue.find(Key::new(from.context, from.rank, from.tag), remove);
+        let found = self.core.early.queue.find(Key::new(context, rank, tag), remove);
         if found.is_none()
             && let Some(casualty) = &self.casualty
-            && let Some(error) = self
-                .closed
-                .as_ref()
-                .or(from.rank.map_or(Some(casualty), |rank| self.peers.death(rank)))
+            && let Some(error) =
+                self.closed.as_ref().or(rank.map_or(Some(casualty), |rank| self.peers.death(rank)))
         {
             return Err(error.clone());
         }
