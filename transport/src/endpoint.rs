@@ -17,6 +17,7 @@ use crate::link::Links;
 use crate::lock::BiasedLock;
 use crate::memory::{AbortOnUnwind, Bell, Memory};
 use crate::settings::Settings;
+use crate::startup::Directory;
 use crate::wait::{Lull, Patience, make_way_for};
 
 /// The status of a Rust program that panics.
@@ -42,17 +43,21 @@ impl Endpoint {
     pub fn join() -> Result<Self> {
         static JOINED: AtomicBool = AtomicBool::new(false);
         let settings = Settings::from_environment()?;
-        let (launcher, rank, size) = if JOINED.swap(true, Ordering::Relaxed) {
+        if JOINED.swap(true, Ordering::Relaxed) {
             return Err(Error::Start(
                 "a process joins once: keep the first result, and share it".into(),
             ));
-        } else {
-            Launcher::find().map_err(Error::Start)?
-        };
+        }
+        Self::join_through(Launcher::find(&settings.launch).map_err(Error::Start)?, settings)
+    }
+
+    pub(crate) fn join_through(launcher: Launcher, settings: Settings) -> Result<Self> {
+        let (rank, size, launcher) = (launcher.rank, launcher.size, Arc::new(launcher));
         let links = Links::new(settings, size).map_err(Error::Start)?;
         let listener = Listener::bind().map_err(cannot_listen)?;
-        launcher.introduce(rank, &listener.contact, &links.settings).map_err(Error::Start)?;
-        let endpoint = Self::new(rank, size, links, listener, Arc::new(launcher))?;
+        let directory = Directory::introduce(launcher.clone(), &listener.contact, &links.settings)
+            .map_err(Error::Start)?;
+        let endpoint = Self::new(rank, size, links, listener, launcher, Arc::new(directory))?;
         make_way_for(endpoint.links.device().map(Arc::as_ref), endpoint.settings().soft_nice);
         Ok(endpoint)
     }
@@ -64,12 +69,12 @@ impl Endpoint {
             .map(|_| Listener::bind())
             .collect::<std::io::Result<_>>()
             .map_err(cannot_listen)?;
-        let launcher = Arc::new(Launcher::None(
+        let directory = Arc::new(Directory::Local(
             listeners.iter().map(|listener| listener.contact.clone()).collect(),
         ));
         let rank = |(rank, listener)| {
             let links = Links::new(settings.clone(), ranks).map_err(Error::Start)?;
-            Self::new(rank, ranks, links, listener, launcher.clone())
+            Self::new(rank, ranks, links, listener, Arc::new(Launcher::alone()), directory.clone())
         };
         listeners.into_iter().enumerate().map(rank).collect()
     }
@@ -80,6 +85,7 @@ impl Endpoint {
         links: Links,
         listener: Listener,
         launcher: Arc<Launcher>,
+        directory: Arc<Directory>,
     ) -> Result<Self> {
         let links = Arc::new(links);
         let settings = &links.settings;
@@ -92,8 +98,8 @@ impl Endpoint {
         let cores =
             settings.cores.or_else(|| std::thread::available_parallelism().ok().map(usize::from));
         let patience = Patience::new(size > cores.unwrap_or(1), links.device().map(Arc::as_ref));
-        let control = (size > 1)
-            .then(|| Control::start(rank, size, listener, links.clone(), launcher.clone()));
+        let control =
+            (size > 1).then(|| Control::start(rank, size, listener, links.clone(), directory));
         let engine =
             Engine::new(rank, size, links.clone(), control.transpose().map_err(cannot_listen)?);
         Ok(Self {
@@ -136,7 +142,7 @@ impl Endpoint {
         }
         let told = if first { self.launcher.finalize() } else { Ok(()) };
         self.wait_until(|engine| engine.has_flushed().then(|| engine.finish()))?;
-        told.map_err(Error::Closed)
+        told.and_then(|()| self.launcher.close()).map_err(Error::Closed)
     }
 }
 

@@ -28,6 +28,7 @@ mod matching;
 mod memory;
 mod ring;
 mod settings;
+mod startup;
 #[doc(hidden)]
 pub mod verbs;
 mod wait;

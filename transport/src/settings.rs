@@ -1,8 +1,10 @@
 //! The `RINGBELL_` variables.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use crate::error::{Error, Result};
+use crate::launch::{self, MOST_RANKS};
 use crate::verbs;
 
 const PREFIX: &str = "RINGBELL_";
@@ -21,6 +23,7 @@ pub(crate) enum LinkKind {
 pub struct Settings {
     pub(crate) link: LinkKind,
     pub(crate) device: verbs::Choice,
+    pub(crate) launch: launch::Variables,
     pub(crate) soft_nice: i32,
     pub(crate) cores: Option<usize>,
     pub(crate) ring_size: Option<usize>,
@@ -50,6 +53,7 @@ impl Default for Settings {
         Self {
             link: LinkKind::default(),
             device: verbs::Choice::default(),
+            launch: launch::Variables::default(),
             soft_nice: 19,
             cores: None,
             ring_size: None,
@@ -78,6 +82,11 @@ const POSITIVE: RangeInclusive<usize> = 1..=u32::MAX as usize;
 #[rustfmt::skip]
 const VARIABLES: &[(&str, Setter)] = &[
     ("LINK", |s, v| link(v).map(|x| s.link = x)),
+    ("RANK", |s, v| number(v, 0..=MOST_RANKS).map(|x| s.launch.rank = Some(x))),
+    ("SIZE", |s, v| number(v, 1..=MOST_RANKS).map(|x| s.launch.size = Some(x))),
+    ("ROOT", |s, v| { s.launch.root = Some(v.into()); Ok(()) }),
+    ("SECRET", |s, v| { s.launch.secret = Some(v.into()); Ok(()) }),
+    ("START_TIMEOUT", |s, v| seconds(v).map(|x| s.launch.start_timeout = Some(x))),
     ("DEVICE", |s, v| { s.device.device = Some(v.into()); Ok(()) }),
     ("PORT", |s, v| number(v, 1..=255).map(|x| s.device.port = Some(x as u8))),
     ("GID_INDEX", |s, v| number(v, 0..=255).map(|x| s.device.gid_index = Some(x as u8))),
@@ -167,6 +176,13 @@ fn switch(text: &str) -> Parsed<bool> {
 fn number(text: &str, range: RangeInclusive<usize>) -> Parsed<usize> {
     let number = text.parse().ok().filter(|number| range.contains(number));
     number.ok_or_else(|| format!("a whole number from {} to {}", range.start(), range.end()))
+}
+
+fn seconds(text: &str) -> Parsed<Duration> {
+    match text.trim_end_matches('s').trim_end().parse() {
+        Ok(seconds @ 0.001..=1e7) => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err("a number of seconds from 0.001 to 10000000".into()),
+    }
 }
 
 fn size(text: &str, range: RangeInclusive<usize>) -> Parsed<usize> {

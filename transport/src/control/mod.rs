@@ -14,9 +14,9 @@ use std::thread::JoinHandle;
 
 use tokio::sync::{mpsc, watch};
 
-use crate::launch::Launcher;
 use crate::link::{Links, Wire};
 use crate::memory::Bell;
+use crate::startup::Directory;
 
 /// How to call a rank. Only the job learns it.
 #[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
@@ -95,7 +95,7 @@ struct Dial {
 /// The engine's end of the control plane. Dropping it hangs up on every peer.
 pub(crate) struct Control {
     shared: Arc<Shared>,
-    launcher: Arc<Launcher>,
+    directory: Arc<Directory>,
     service: Option<(mpsc::UnboundedSender<Dial>, JoinHandle<()>)>,
 }
 
@@ -105,7 +105,7 @@ impl Control {
         size: usize,
         listener: Listener,
         links: Arc<Links>,
-        launcher: Arc<Launcher>,
+        directory: Arc<Directory>,
     ) -> io::Result<Self> {
         let shared = Arc::new(Shared {
             links,
@@ -115,13 +115,13 @@ impl Control {
         });
         let (dials, queue) = mpsc::unbounded_channel();
         let thread = service::spawn(rank, size, listener, shared.clone(), queue)?;
-        Ok(Self { shared, launcher, service: Some((dials, thread)) })
+        Ok(Self { shared, directory, service: Some((dials, thread)) })
     }
 
     /// Calls a peer, and waits until an event tells what came of it.
     pub(crate) fn dial(&self, rank: usize) {
         let fail = |cause| self.shared.post(Event::Closed(rank, Departure::Died(cause)));
-        let contact = match self.launcher.contact(rank) {
+        let contact = match self.directory.contact(rank) {
             Ok(contact) => contact,
             Err(cause) => return fail(cause),
         };

@@ -22,8 +22,8 @@ use tokio::task::{JoinSet, LocalSet};
 
 use super::codec::{self, Message};
 use super::{Contact, Departure, Dial, Event, Lifeline, Listener, Shared};
-use crate::launch::VERSION;
 use crate::link::{Half, Neighbour, Offer, Wire};
+use crate::startup::VERSION;
 
 struct Pair {
     offer: Offer,

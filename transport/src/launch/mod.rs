@@ -1,38 +1,57 @@
-//! Start-up: how a rank learns its number, and how to call the others.
+//! The ways in which a job is started. Each tells a rank its number, and carries a few values
+//! between the ranks before they can reach each other.
 
+mod gathered;
 mod pmi;
+mod variables;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::control::Contact;
-use crate::settings::Settings;
+use gathered::Gathered;
 use pmi::Pmi;
+pub(crate) use variables::Variables;
 
-pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// A rank number must leave room for the wildcard in 32 bits, and C counts in `int`.
-const MOST_RANKS: usize = i32::MAX as usize;
+pub(crate) const MOST_RANKS: usize = i32::MAX as usize;
 
-/// What a rank publishes.
-#[derive(bincode::Encode, bincode::Decode)]
-struct Card {
-    machine: String,
-    settings: String,
-    contact: Contact,
+/// What [`Launcher`] needs of a way of starting.
+trait Protocol: Send {
+    fn share(&mut self, round: u8, bytes: &[u8]) -> Result<(), String>;
+    fn read(&mut self, round: u8, rank: usize) -> Result<Vec<u8>, String>;
+    fn finalize(&mut self) -> Result<(), String> {
+        Ok(())
+    }
+    fn close(&mut self) -> Result<(), String> {
+        Ok(())
+    }
+    fn abort(&mut self, _status: i32, _reason: &str) -> bool {
+        false
+    }
 }
 
-pub(crate) enum Launcher {
-    Pmi(Mutex<Pmi>),
-    /// All the ranks, perhaps just one, are in this process.
-    None(Vec<Contact>),
+/// Whatever started this rank. Any thread may call it.
+pub(crate) struct Launcher {
+    pub(crate) rank: usize,
+    pub(crate) size: usize,
+    protocol: Mutex<Box<dyn Protocol>>,
 }
 
 impl Launcher {
-    /// The launcher that started this process, with the rank and the size that it gave.
-    pub(crate) fn find() -> Result<(Self, usize, usize), String> {
+    fn new(rank: usize, size: usize, protocol: impl Protocol + 'static) -> Self {
+        Self { rank, size, protocol: Mutex::new(Box::new(protocol)) }
+    }
+
+    /// For a job that is all in this process.
+    pub(crate) fn alone() -> Self {
+        Self::new(0, 1, Gathered::new(1, |bytes| Ok(vec![bytes.to_vec()])))
+    }
+
+    /// The launcher that started this process.
+    pub(crate) fn find(_variables: &Variables) -> Result<Self, String> {
         if let Some(descriptor) = number("PMI_FD")? {
             return match (number("PMI_RANK")?, number("PMI_SIZE")?) {
                 (Some(rank), Some(size)) if rank < size => {
-                    Ok((Self::Pmi(Pmi::connect(descriptor as i32)?.into()), rank, size))
+                    Ok(Self::new(rank, size, Pmi::connect(descriptor as i32, rank)?))
                 }
                 _ => {
                     Err("PMI_FD is set, but PMI_RANK and PMI_SIZE do not name a rank of a job"
@@ -47,84 +66,39 @@ impl Launcher {
                 ));
             }
         }
-        Ok((Self::None(Vec::new()), 0, 1))
+        Ok(Self::alone())
     }
 
-    fn pmi(&self) -> Option<MutexGuard<'_, Pmi>> {
-        let Self::Pmi(pmi) = self else { return None };
-        Some(pmi.lock().unwrap_or_else(PoisonError::into_inner))
+    fn protocol(&self) -> MutexGuard<'_, Box<dyn Protocol>> {
+        self.protocol.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Publishes this rank's contact, waits for the others, and checks that it fits in with rank 0.
-    pub(crate) fn introduce(
-        &self,
-        rank: usize,
-        contact: &Contact,
-        settings: &Settings,
-    ) -> Result<(), String> {
-        let Some(mut pmi) = self.pmi() else {
-            return Ok(());
-        };
-        let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let ours = Card { machine, settings: settings.common(), contact: contact.clone() };
-        let bytes = bincode::encode_to_vec(&ours, bincode::config::standard())
-            .map_err(|error| error.to_string())?;
-        pmi.publish(&key(rank), &format!("{VERSION}:{}", hex::encode(bytes)))?;
-        let first = card(&mut pmi, 0)?;
-        if first.machine != ours.machine {
-            let (here, there) = (ours.machine, first.machine);
-            return Err(format!(
-                "rank {rank} is on {here} and rank 0 on {there}, but this version runs a job on one machine"
-            ));
-        }
-        if first.settings != ours.settings {
-            let (here, there) = (ours.settings, first.settings);
-            return Err(format!(
-                "all ranks need the same RINGBELL_ settings, but rank {rank} has {here} and rank 0 has {there}"
-            ));
-        }
-        Ok(())
+    /// Publishes any number of bytes, and waits until every rank has. All ranks share the same
+    /// rounds in the same order, each once.
+    pub(crate) fn share(&self, round: u8, bytes: &[u8]) -> Result<(), String> {
+        self.protocol().share(round, bytes)
     }
 
-    pub(crate) fn contact(&self, rank: usize) -> Result<Contact, String> {
-        match self {
-            Self::None(contacts) => Ok(contacts[rank].clone()),
-            Self::Pmi(pmi) => {
-                Ok(card(&mut pmi.lock().unwrap_or_else(PoisonError::into_inner), rank)?.contact)
-            }
-        }
+    /// What a rank shared in a past round. It needs nothing of that rank, which may have finished.
+    pub(crate) fn read(&self, round: u8, rank: usize) -> Result<Vec<u8>, String> {
+        self.protocol().read(round, rank)
     }
 
+    /// Says that this rank is about to leave in good order. Nothing is read afterwards.
     pub(crate) fn finalize(&self) -> Result<(), String> {
-        self.pmi().map_or(Ok(()), |mut pmi| pmi.finalize())
+        self.protocol().finalize()
     }
 
-    /// Asks the launcher to end the job, and returns whether there is one.
+    /// Follows [`Self::finalize`], once the rank has left. A rank that stands in for a launcher
+    /// waits here for the others.
+    pub(crate) fn close(&self) -> Result<(), String> {
+        self.protocol().close()
+    }
+
+    /// Asks the launcher to end the job, and returns whether it will tell the user why.
     pub(crate) fn abort(&self, status: i32, reason: &str) -> bool {
-        self.pmi().map(|mut pmi| pmi.abort(status, reason)).is_some()
+        self.protocol().abort(status, reason)
     }
-}
-
-fn key(rank: usize) -> String {
-    format!("ringbell-{rank}")
-}
-
-fn card(pmi: &mut Pmi, rank: usize) -> Result<Card, String> {
-    parse_card(&pmi.get(&key(rank))?, rank)
-}
-
-fn parse_card(text: &str, rank: usize) -> Result<Card, String> {
-    let (version, rest) = text.split_once(':').unwrap_or_default();
-    if version != VERSION {
-        return Err(format!(
-            "rank {rank} runs ringbell {version} and this rank {VERSION}: build all ranks with one version"
-        ));
-    }
-    let format = bincode::config::standard().with_limit::<4096>();
-    let card =
-        hex::decode(rest).ok().and_then(|bytes| bincode::decode_from_slice(&bytes, format).ok());
-    card.map(|(card, _)| card)
-        .ok_or_else(|| format!("the launcher garbled the address of rank {rank}"))
 }
 
 fn number(variable: &str) -> Result<Option<usize>, String> {
@@ -136,17 +110,4 @@ fn number(variable: &str) -> Result<Option<usize>, String> {
         .and_then(|text| text.trim().parse().ok())
         .filter(|&number| number <= MOST_RANKS);
     number.map(Some).ok_or_else(|| format!("{variable} is {text:?}, but must be a whole number"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn another_version_is_refused_by_name() {
-        let error = parse_card("0.0.1:00", 3).err().unwrap();
-        assert!(error.contains("rank 3 runs ringbell 0.0.1") && error.contains(VERSION), "{error}");
-        let error = parse_card(&format!("{VERSION}:ff"), 3).err().unwrap();
-        assert!(error.contains("garbled"), "{error}");
-    }
 }

@@ -11,16 +11,23 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::{PTracer, set_ptracer};
 
+use super::Protocol;
+
+/// Slurm reads a whole command into 1,024 bytes.
+const LONGEST_VALUE: usize = 512;
+/// Ends the last piece of a value.
+const LAST: &str = ".";
 const LONGEST_LINE: u64 = 4096;
 const LONGEST_REASON: usize = 900;
 
 pub(crate) struct Pmi {
     socket: BufReader<UnixStream>,
     store: String,
+    rank: usize,
 }
 
 impl Pmi {
-    pub(super) fn connect(descriptor: RawFd) -> Result<Self, String> {
+    pub(super) fn connect(descriptor: RawFd, rank: usize) -> Result<Self, String> {
         // SAFETY: the launcher passed it on for this use. If it is not open, the calls below fail.
         let inherited = unsafe { BorrowedFd::borrow_raw(descriptor) };
         let not_a_launcher = |error: std::io::Error| {
@@ -33,7 +40,7 @@ impl Pmi {
         let _ = fcntl_setfd(inherited, FdFlags::CLOEXEC);
         // Under Yama this lets the launcher's descendants, our peers, copy to and from our memory.
         let _ = set_ptracer(PTracer::ProcessID(launcher.pid));
-        let mut pmi = Self { socket: BufReader::new(socket), store: String::new() };
+        let mut pmi = Self { socket: BufReader::new(socket), store: String::new(), rank };
         pmi.ask("cmd=init pmi_version=1 pmi_subversion=1", "cmd")?;
         pmi.store = pmi.ask("cmd=get_my_kvsname", "kvsname")?;
         Ok(pmi)
@@ -57,24 +64,36 @@ impl Pmi {
             .map(str::to_owned)
             .ok_or_else(|| format!("the launcher answered {name} with {:?}", answer.trim()))
     }
+}
 
-    /// Publishes a value, and waits until every rank has.
-    pub(super) fn publish(&mut self, key: &str, value: &str) -> Result<(), String> {
-        self.ask(&format!("cmd=put kvsname={} key={key} value={value}", self.store), "cmd")?;
+impl Protocol for Pmi {
+    fn share(&mut self, round: u8, bytes: &[u8]) -> Result<(), String> {
+        let text = hex::encode(bytes) + LAST;
+        for (index, piece) in text.as_bytes().chunks(LONGEST_VALUE).enumerate() {
+            let (key, piece) = (key(round, self.rank, index), String::from_utf8_lossy(piece));
+            self.ask(&format!("cmd=put kvsname={} key={key} value={piece}", self.store), "cmd")?;
+        }
         self.ask("cmd=barrier_in", "cmd").map(drop)
     }
 
-    pub(super) fn get(&mut self, key: &str) -> Result<String, String> {
-        self.ask(&format!("cmd=get kvsname={} key={key}", self.store), "value")
+    fn read(&mut self, round: u8, rank: usize) -> Result<Vec<u8>, String> {
+        let (mut text, mut index) = (String::new(), 0);
+        while !text.ends_with(LAST) {
+            let key = key(round, rank, index);
+            text += &self.ask(&format!("cmd=get kvsname={} key={key}", self.store), "value")?;
+            index += 1;
+        }
+        hex::decode(text.trim_end_matches(LAST))
+            .map_err(|_| format!("the launcher garbled what rank {rank} shared"))
     }
 
-    pub(super) fn finalize(&mut self) -> Result<(), String> {
+    fn finalize(&mut self) -> Result<(), String> {
         self.ask("cmd=finalize", "cmd").map(drop)
     }
 
     /// Waits a moment for the launcher to take note, so that it blames this rank and not the peers
     /// that fail because of it.
-    pub(super) fn abort(&mut self, status: i32, reason: &str) {
+    fn abort(&mut self, status: i32, reason: &str) -> bool {
         let mut word = String::new();
         for letter in reason.chars() {
             match letter {
@@ -86,5 +105,10 @@ impl Pmi {
         }
         let _ = self.socket.get_ref().set_read_timeout(Some(Duration::from_secs(1)));
         let _ = self.ask(&format!("cmd=abort exitcode={status} message={word}"), "cmd");
+        true
     }
+}
+
+fn key(round: u8, rank: usize, piece: usize) -> String {
+    format!("ringbell-{round}-{rank}-{piece}")
 }
