@@ -34,7 +34,7 @@ mod status;
 pub mod testing;
 mod ticket;
 
-#[doc = include_str!("../../docs/guide.md")]
+#[doc = include_str!("../docs/guide.md")]
 pub mod guide {}
 
 #[cfg(doctest)]
