@@ -99,23 +99,32 @@ impl Channel {
 
     #[inline(always)]
     pub(super) fn take_frame(&mut self, core: &mut Core) -> Result<(), Fault> {
-        let rings = &mut self.wire.rings;
+        let rings = &self.wire.rings;
         let frame = rings.frame();
         match rings.eager_length(frame) {
             Some(bytes) => {
-                let status = Status::new(self.peer, frame.tag, bytes);
-                self.arriving.begin(core, frame.context, status, rings.body(frame));
+                let (status, body) = (Status::new(self.peer, frame.tag, bytes), rings.body(frame));
+                if body.len() != bytes {
+                    self.vet_start(body.len(), bytes)?;
+                }
+                self.arriving.begin(core, frame.context, status, body);
             }
-            None if frame.kind == Kind::More => self.arriving.extend(core, rings.body(frame)),
+            None if frame.kind == Kind::More => {
+                self.vet_more(rings.body(frame).len())?;
+                self.arriving.extend(core, rings.body(frame));
+            }
             None => return self.take_rendezvous_frame(core),
         }
-        rings.release(frame);
+        self.wire.rings.release(frame);
         Ok(())
     }
 
     /// The peer has completed every receive that it is ever going to.
     pub(super) fn take_goodbye(&mut self, core: &mut Core) {
         self.peer_finished = true;
+        if !core.requests.involve(self.peer) {
+            return;
+        }
         self.backlog.retain(|queued| !matches!(queued, Queued::Send(_)));
         let unreceived = core.requests.select(|entry| {
             entry.peer == Some(self.peer) && matches!(entry.stage, Stage::Sending(_))

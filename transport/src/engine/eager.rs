@@ -87,6 +87,11 @@ impl Arriving {
         self.into.is_some()
     }
 
+    /// How much of it has yet to come.
+    pub(super) fn missing(&self) -> Option<usize> {
+        self.into.map(|_| self.bytes - self.at)
+    }
+
     #[inline(always)]
     pub(super) fn begin(&mut self, core: &mut Core, context: u32, status: Status, body: &[u8]) {
         let envelope = Key::new(context, Some(status.source), Some(status.tag));

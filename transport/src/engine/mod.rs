@@ -16,6 +16,7 @@ mod send;
 mod shortcut;
 #[cfg(test)]
 mod tests;
+mod vet;
 
 use std::sync::Arc;
 

@@ -218,12 +218,15 @@ impl Engine {
             self.peers.open.retain(|&open| open != rank);
             self.peers.hot.retain(|&hot| hot != rank);
         }
-        let lost = self.core.requests.select(|entry| match entry.stage {
-            Stage::Posted => died && entry.peer.is_none_or(|peer| peer == rank),
-            _ => entry.peer == Some(rank),
-        });
-        for request in lost {
-            self.core.fail(request, error.clone());
+        // At the end of a job every peer leaves, and few of them leave a request behind.
+        if died || self.core.requests.involve(rank) {
+            let lost = self.core.requests.select(|entry| match entry.stage {
+                Stage::Posted => died && entry.peer.is_none_or(|peer| peer == rank),
+                _ => entry.peer == Some(rank),
+            });
+            for request in lost {
+                self.core.fail(request, error.clone());
+            }
         }
         self.wake_own_threads();
     }

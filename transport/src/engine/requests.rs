@@ -48,6 +48,8 @@ pub(super) struct Entry {
     pub(super) bytes: usize,
     /// The part of it that is not yet accounted for.
     missing: usize,
+    /// Of an announced send: the part that its receiver has neither asked for nor taken.
+    unasked: Option<usize>,
     error: Option<Box<Error>>,
     /// Set once nobody will ask for the result: what must live as long as the buffer is lent.
     detached: Option<Box<dyn Send>>,
@@ -148,6 +150,23 @@ impl Requests {
         chosen.map(|(id, _)| id).collect()
     }
 
+    /// From now on the receiver accounts for the bytes of this send.
+    pub(super) fn announce(&mut self, send: u32) {
+        self[send].unasked = Some(self[send].bytes);
+    }
+
+    /// The length and the unasked part of a send that `peer` names, if it has any say over that.
+    pub(super) fn announced(&self, send: u32, peer: usize) -> Option<(usize, usize)> {
+        let entry = self.entries.get(send as usize).filter(|entry| entry.peer == Some(peer))?;
+        Some((entry.bytes, entry.unasked?))
+    }
+
+    /// The receiver has asked for bytes of an announced send, or taken them.
+    pub(super) fn ask(&mut self, send: u32, bytes: usize) {
+        let unasked = &mut self[send].unasked;
+        *unasked = unasked.map(|unasked| unasked - bytes).filter(|&rest| rest > 0);
+    }
+
     /// Gives a receive its message.
     #[inline(always)]
     pub(super) fn matched(&mut self, id: u32, message: Status) -> &Entry {
@@ -201,7 +220,7 @@ impl Requests {
     }
 
     pub(super) fn fail(&mut self, id: u32, error: Error) {
-        self[id].error = Some(Box::new(error));
+        (self[id].error, self[id].unasked) = (Some(Box::new(error)), None);
         self.complete(id, Stage::Done);
     }
 

@@ -36,6 +36,16 @@ impl Place {
             RawBuffer::decode(rest).map_err(|error| format!("it sent a bad layout: {error}"))?;
         Ok(Some(Self { buffer, block: (block.address != 0).then_some(block) }))
     }
+
+    /// Whether it has so many bytes, and lies within its block.
+    pub(crate) fn holds(&self, bytes: usize) -> bool {
+        let span = || self.buffer.span(0..self.buffer.len());
+        let covers = |SharedBlock { address, handle: [_, len] }| {
+            let span = span();
+            address <= span.start && span.end - address <= len as usize
+        };
+        bytes <= self.buffer.len() && self.block.is_none_or(covers)
+    }
 }
 
 /// Bytes that are contiguous on both sides.

@@ -17,8 +17,10 @@ pub(crate) const TINY: usize = SLOT - NOTE_AT;
 /// What a frame is for, and which fields of its [`Note`] count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
+    /// Never sent: stands for a header that no peer in good order writes.
+    Corrupt,
     /// A whole message, in the place of the note.
-    Tiny = 1,
+    Tiny,
     /// The start of a message of `bytes`.
     Eager,
     /// More of that message.
@@ -40,8 +42,8 @@ pub(crate) enum Kind {
 
 impl Kind {
     #[inline]
-    pub(super) fn from_byte(byte: u8) -> Option<Self> {
-        Some(match byte {
+    pub(super) fn from_byte(byte: u8) -> Self {
+        match byte {
             1 => Self::Tiny,
             2 => Self::Eager,
             3 => Self::More,
@@ -51,8 +53,8 @@ impl Kind {
             7 => Self::Landed,
             8 => Self::Taken,
             9 => Self::Goodbye,
-            _ => return None,
-        })
+            _ => Self::Corrupt,
+        }
     }
 
     /// Where the body starts. A long one has its own cache lines, so that the line which the

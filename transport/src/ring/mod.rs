@@ -102,6 +102,7 @@ pub(crate) struct Rings<C = Mapped> {
 
     inbound: C,
     ours: Shape,
+    longest_body: u16,
     read: u64,
     /// How much of `read` the peer has been told, either way.
     told: u64,
@@ -126,6 +127,7 @@ impl<C: Cells> Rings<C> {
             peer_congested: false,
             inbound,
             ours,
+            longest_body: ours.max_body() as u16,
             read: ours.origin,
             told: ours.origin,
             told_by_frames: ours.origin,
@@ -135,6 +137,11 @@ impl<C: Cells> Rings<C> {
     #[inline]
     pub(crate) fn theirs(&self) -> &Shape {
         &self.theirs
+    }
+
+    #[inline]
+    pub(crate) fn ours(&self) -> &Shape {
+        &self.ours
     }
 
     /// Whether the peer holds too much that nobody has asked for, and wants no more payload.
@@ -245,7 +252,13 @@ impl<C: Cells> Rings<C> {
     pub(crate) fn frame(&self) -> Frame {
         let at = self.ours.offset(self.read);
         let Header { body, kind, credit, context, tag, .. } = self.header(at);
-        let kind = Kind::from_byte(kind).expect("a frame that rang has a kind");
+        // A negative tag would pass for a wildcard.
+        let (kind, body) = if tag < 0 || body > self.longest_body {
+            std::hint::cold_path();
+            (Kind::Corrupt, 0)
+        } else {
+            (Kind::from_byte(kind), body)
+        };
         let len = kind.body_at() + usize::from(body);
         self.inbound.prefetch(at + len.next_multiple_of(SLOT));
         Frame { kind, context, tag, credit, at, len }
@@ -276,13 +289,11 @@ impl<C: Cells> Rings<C> {
     #[inline(never)]
     fn is_whole(&self, at: usize, bell: u64) -> bool {
         let header = self.header(at);
-        let Some(kind) = Kind::from_byte(header.kind) else {
-            return false;
-        };
-        let body = usize::from(header.body);
-        if header.lap != self.ours.lap(self.read) || body > self.ours.max_body() {
+        let unwritten = bell == 0 && header.kind == 0;
+        if unwritten || header.lap != self.ours.lap(self.read) || header.body > self.longest_body {
             return false;
         }
+        let (kind, body) = (Kind::from_byte(header.kind), usize::from(header.body));
         let bytes = self.inbound.read(at + BELL..at + kind.body_at() + body);
         let whole = checksum(bytes, self.ours.bell(self.read)) == bell;
         // What is read from here on must be no older than what was summed.

@@ -36,6 +36,8 @@ struct Window {
     part: Part,
     /// With the length that the window had.
     region: Option<(Arc<Region>, usize)>,
+    /// The sender was told where it is, and may write there.
+    direct: bool,
 }
 
 #[derive(Default)]
@@ -48,6 +50,11 @@ pub(in crate::engine) struct Inbound {
 }
 
 impl Inbound {
+    /// What a window still lacks, and whether that may be written direct.
+    pub(in crate::engine) fn lacks(&self, window: u32) -> Option<(usize, bool)> {
+        self.windows.get(window as usize).map(|window| (window.part.range.len(), window.direct))
+    }
+
     pub(super) fn store(&self, core: &mut Core, window: u32, bytes: &[u8]) {
         let part = &self.windows[window as usize].part;
         core.requests[part.receive].buffer.get().unpack(part.range.start, bytes);
@@ -108,7 +115,7 @@ impl Channel {
         };
         let region = region.map(|region| (region, note.bytes));
         self.inbound.registered += region.as_ref().map_or(0, |region| region.1);
-        self.inbound.windows.insert(Window { part, region });
+        self.inbound.windows.insert(Window { part, region, direct: !place.is_empty() });
         self.notify(core, Head::new(Kind::Grant, note), place, None);
         window
     }

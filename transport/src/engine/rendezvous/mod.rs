@@ -31,20 +31,22 @@ impl Channel {
     pub(super) fn take_rendezvous_frame(&mut self, core: &mut Core) -> Result<(), Fault> {
         let frame = self.wire.rings.frame();
         let (note, body) = (self.wire.rings.note(frame), self.wire.rings.body(frame));
-        let (body_len, mut place) = (body.len(), Ok(None));
-        match frame.kind {
-            Kind::Data => self.inbound.store(core, note.window, body),
-            _ => place = Place::decode(body),
+        let (body_len, place) = (body.len(), self.vet(core, frame, &note)?);
+        if frame.kind == Kind::Data {
+            self.inbound.store(core, note.window, body);
         }
         self.wire.rings.release(frame);
         match frame.kind {
-            Kind::Announce => self.take_announcement(core, frame, &note, place?),
-            Kind::Grant => self.take_grant(core, &note, place?),
+            Kind::Announce => self.take_announcement(core, frame, &note, place),
+            Kind::Grant => self.take_grant(core, &note, place),
             Kind::Data => self.fill_window(core, note.window, Some(body_len)),
             Kind::Landed => self.fill_window(core, note.window, None),
-            Kind::Taken => core.requests.advance(note.send, note.bytes),
+            Kind::Taken => {
+                core.requests.ask(note.send, note.bytes);
+                core.requests.advance(note.send, note.bytes);
+            }
             Kind::Goodbye => self.take_goodbye(core),
-            Kind::Tiny | Kind::Eager | Kind::More => unreachable!("these are eager"),
+            Kind::Tiny | Kind::Eager | Kind::More | Kind::Corrupt => unreachable!("it was vetted"),
         }
         Ok(())
     }

@@ -41,9 +41,13 @@ impl Channel {
     ) -> bool {
         let note = Note { bytes: core.requests[send].bytes, send, ..Note::default() };
         let head = Head { kind: Kind::Announce, context, tag, note };
-        self.describe(core, send, |channel, core, place| {
+        let pushed = self.describe(core, send, |channel, core, place| {
             channel.push_notice(core, &head, place, &None)
-        })
+        });
+        if pushed {
+            core.requests.announce(send);
+        }
+        pushed
     }
 
     pub(super) fn take_grant(&mut self, core: &mut Core, note: &Note, target: Option<Place>) {
@@ -52,10 +56,11 @@ impl Channel {
             window: note.window,
             range: note.start..note.start + note.bytes,
         };
+        if target.is_some() && matches!(&self.wire.link, Link::Shm(link) if !link.claim(note.key)) {
+            return;
+        }
+        core.requests.ask(note.send, note.bytes);
         if let Some(target) = target {
-            if matches!(&self.wire.link, Link::Shm(link) if !link.claim(note.key)) {
-                return;
-            }
             let buffer = core.requests[note.send].buffer.get();
             match &mut self.wire.link {
                 Link::Shm(link) => {
