@@ -1,5 +1,6 @@
 //! The `ringbell` command. It is a library only so that the integration tests can build a copy.
 
+mod bench;
 mod run;
 
 use std::process::ExitCode;
@@ -12,6 +13,11 @@ use clap::Parser;
 enum Command {
     /// Run a program as a job of several ranks on this machine
     Run(run::Options),
+    /// Measure latency, bandwidth, message rate, layouts and collectives
+    ///
+    /// Start it with your cluster's launcher, as in `srun -N 2 ringbell bench`. With no launcher it
+    /// starts its own ranks on this machine.
+    Bench(bench::Options),
 }
 
 /// Carries out the command line. It forks, so call it before any thread starts.
@@ -19,5 +25,6 @@ enum Command {
 pub fn main() -> ExitCode {
     match Command::parse() {
         Command::Run(options) => run::run(&options).into(),
+        Command::Bench(options) => bench::run(&options),
     }
 }
