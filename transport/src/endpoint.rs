@@ -1,12 +1,12 @@
 //! A rank's place in its job: joining, waiting and leaving.
 
-use std::mem::ManuallyDrop;
 use std::ops::DerefMut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ringbell_typecache::cache;
 
+use crate::background::Background;
 use crate::control::{Control, Listener};
 use crate::counters::Counters;
 use crate::engine::{Engine, Request};
@@ -14,7 +14,7 @@ use crate::envelope::Status;
 use crate::error::{Error, Result};
 use crate::launch::Launcher;
 use crate::link::Links;
-use crate::lock::BiasedLock;
+use crate::lock::{BiasedLock, can_bias};
 use crate::memory::{AbortOnUnwind, Bell, Memory};
 use crate::settings::Settings;
 use crate::startup::Directory;
@@ -25,7 +25,8 @@ const PANICKED: i32 = 101;
 
 /// One rank of a job. Any thread may use it. Dropping it finishes the rank.
 pub struct Endpoint {
-    engine: BiasedLock<Engine>,
+    pub(crate) engine: Arc<BiasedLock<Engine>>,
+    pub(crate) background: Arc<Background>,
     pub(crate) links: Arc<Links>,
     launcher: Arc<Launcher>,
     rank: usize,
@@ -42,6 +43,7 @@ impl Endpoint {
     /// Joins the job that a launcher started. With no launcher, this is a job of one rank.
     pub fn join() -> Result<Self> {
         static JOINED: AtomicBool = AtomicBool::new(false);
+        can_bias();
         let settings = Settings::from_environment()?;
         if JOINED.swap(true, Ordering::Relaxed) {
             return Err(Error::Start(
@@ -59,7 +61,7 @@ impl Endpoint {
             .map_err(Error::Start)?;
         let endpoint = Self::new(rank, size, links, listener, launcher, Arc::new(directory))?;
         make_way_for(endpoint.links.device().map(Arc::as_ref), endpoint.settings().soft_nice);
-        Ok(endpoint)
+        endpoint.with_progress_thread()
     }
 
     /// Makes a whole job inside this process, with a rank for each of as many threads.
@@ -74,7 +76,8 @@ impl Endpoint {
         ));
         let rank = |(rank, listener)| {
             let links = Links::new(settings.clone(), ranks).map_err(Error::Start)?;
-            Self::new(rank, ranks, links, listener, Arc::new(Launcher::alone()), directory.clone())
+            Self::new(rank, ranks, links, listener, Arc::new(Launcher::alone()), directory.clone())?
+                .with_progress_thread()
         };
         listeners.into_iter().enumerate().map(rank).collect()
     }
@@ -103,7 +106,8 @@ impl Endpoint {
         let engine =
             Engine::new(rank, size, links.clone(), control.transpose().map_err(cannot_listen)?);
         Ok(Self {
-            engine: BiasedLock::new(engine),
+            engine: Arc::new(BiasedLock::new(engine)),
+            background: Background::new(links.clone()),
             links,
             launcher,
             rank,
@@ -141,7 +145,9 @@ impl Endpoint {
             }
         }
         let told = if first { self.launcher.finalize() } else { Ok(()) };
-        self.wait_until(|engine| engine.has_flushed().then(|| engine.finish()))?;
+        let flushed = self.wait_until(|engine| engine.has_flushed().then(|| engine.finish()));
+        self.background.stop();
+        flushed?;
         told.and_then(|()| self.launcher.close()).map_err(Error::Closed)
     }
 }
@@ -238,10 +244,10 @@ impl Drop for Endpoint {
     fn drop(&mut self) {
         if self.process != std::process::id() {
             // A forked child shares the rings and sockets, and must leave them to the rank.
-            let unused = Engine::new(0, 0, self.links.clone(), None);
-            let _ = ManuallyDrop::new(std::mem::replace(&mut self.engine, BiasedLock::new(unused)));
+            std::mem::forget((self.engine.clone(), self.background.clone()));
         } else if std::thread::panicking() {
             self.abandon("it panicked");
+            self.background.stop();
         } else {
             let _ = self.finish();
         }

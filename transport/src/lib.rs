@@ -14,6 +14,7 @@
 //! # Ok::<(), ringbell_transport::Error>(())
 //! ```
 
+mod background;
 mod blocking;
 mod control;
 mod counters;
@@ -39,6 +40,7 @@ pub use envelope::Status;
 pub use error::{Error, Result};
 #[doc(hidden)]
 pub use {
+    background::{Moving, Watch},
     engine::{Engine, Message, Request, Task},
     envelope::{Envelope, Mode, Pattern},
     lock::BiasedLock,

@@ -14,6 +14,7 @@ const SPINS: u32 = 1000;
 const YIELD_FOR: Duration = Duration::from_millis(2);
 const SUSPECT_AFTER: Duration = Duration::from_millis(500);
 const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
+const FIRST_SLEEP: Duration = Duration::from_micros(250);
 
 /// What a rank's waits depend on.
 #[derive(Clone, Copy)]
@@ -59,7 +60,7 @@ pub(crate) struct Lull {
     spins: u32,
     /// When the spinning ended.
     since: Option<Instant>,
-    armed: Option<u32>,
+    sleeper: Sleeper,
 }
 
 impl Lull {
@@ -72,7 +73,8 @@ impl Lull {
     /// Whether it has gone on for so long that nobody may be left to end it.
     #[inline]
     pub(crate) fn is_suspect(&self) -> bool {
-        self.armed.is_some() && self.since.is_some_and(|since| since.elapsed() > SUSPECT_AFTER)
+        self.sleeper.armed.is_some()
+            && self.since.is_some_and(|since| since.elapsed() > SUSPECT_AFTER)
     }
 
     /// Passes the time between two turns.
@@ -94,11 +96,30 @@ impl Lull {
         let waited = now - *self.since.get_or_insert(now);
         if waited < patience.yield_for {
             std::thread::yield_now();
-        } else if let Some(armed) = self.armed.take() {
-            bell.sleep(armed, sleep_after(waited, patience));
         } else {
-            self.armed = Some(bell.arm());
+            self.sleeper.doze(waited, patience, bell);
         }
+    }
+}
+
+/// Arms the bell and sleeps on it by turns, so that its caller looks for work between the two.
+#[derive(Default)]
+pub(crate) struct Sleeper {
+    armed: Option<u32>,
+    /// The bell's count in the last sleep.
+    slept_on: u32,
+}
+
+impl Sleeper {
+    pub(crate) fn doze(&mut self, waited: Duration, patience: Patience, bell: Bell) {
+        let Some(armed) = self.armed.take() else {
+            self.armed = Some(bell.arm());
+            return;
+        };
+        // A peer can miss a bell that was armed just now.
+        let fresh = std::mem::replace(&mut self.slept_on, armed) != armed;
+        let longest = if fresh { FIRST_SLEEP } else { Duration::MAX };
+        bell.sleep(armed, sleep_after(waited, patience).min(longest));
     }
 }
 

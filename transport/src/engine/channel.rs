@@ -132,6 +132,7 @@ impl Channel {
         for send in unreceived {
             core.fail(send, finished(self.peer));
         }
+        core.requests.alert(|entry| entry.peer == Some(self.peer));
     }
 
     pub(super) fn say_goodbye(&mut self, core: &mut Core) {

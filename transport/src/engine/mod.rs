@@ -2,6 +2,7 @@
 //! application.
 
 mod channel;
+mod company;
 mod eager;
 mod early;
 mod leave;
@@ -31,6 +32,7 @@ use crate::error::{Error, Result};
 use crate::link::Links;
 use crate::matching::Posted;
 use crate::memory::{Bell, Borrowed, Holds};
+use company::Company;
 use early::EarlyMessages;
 use peers::Peers;
 use requests::{Requests, Stage};
@@ -91,6 +93,7 @@ pub struct Engine {
     /// Until the next turn: this rank is blocked, and all the others have finished.
     deserted: bool,
     shortcuts: usize,
+    company: Company,
 }
 
 impl Engine {
@@ -122,6 +125,7 @@ impl Engine {
             stirred: false,
             deserted: false,
             shortcuts: 0,
+            company: Company::default(),
         }
     }
 
@@ -143,7 +147,7 @@ impl Engine {
         }
     }
 
-    /// For what completes with no frame from a peer: another thread may be asleep, waiting for it.
+    /// For what completes, or needs a turn, with no frame from a peer: another thread may be asleep.
     fn wake_own_threads(&self) {
         Bell(&self.links.bell.mapping).ring();
     }

@@ -228,6 +228,7 @@ impl Engine {
                 self.core.fail(request, error.clone());
             }
         }
+        self.alert(|peer| peer == Some(rank));
         self.wake_own_threads();
     }
 }

@@ -42,6 +42,9 @@ impl Engine {
             busy |= self.advance_tasks();
         }
         self.drop_released_owners();
+        if busy && self.company.asleep {
+            self.wake_sleepers();
+        }
         busy
     }
 
@@ -51,7 +54,10 @@ impl Engine {
         if self.peers.hot.len() < self.peers.open.len() {
             (0..self.peers.open.len()).for_each(|index| busy |= self.poll_cold(index));
         }
-        busy | self.progress()
+        self.stirred |= busy;
+        busy = self.progress();
+        self.company.asleep |= !busy;
+        busy
     }
 
     #[inline(always)]
@@ -82,6 +88,7 @@ impl Engine {
         let request = self.core.requests.insert(Stage::Task, 0, None, None, None);
         self.tasks.push((request, task));
         self.advance_tasks();
+        self.wake_own_threads();
         Request(request)
     }
 

@@ -99,7 +99,8 @@ impl Engine {
             }
             // After our goodbye, the sender has taken its buffer back.
             (Payload::Announced(announcement), Some(channel)) if self.closed.is_none() => {
-                channel.accept(core, receive, *announcement)
+                channel.accept(core, receive, *announcement);
+                self.wake_own_threads();
             }
             (Payload::Own(send), _) if self.closed.is_none() => self.copy_to_self(send, receive),
             _ => {

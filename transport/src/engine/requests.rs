@@ -2,6 +2,7 @@
 //!
 //! Entries are filled in and read where they lie: see [`Borrowed`] for what moving one would cost.
 
+use crate::background::Alarm;
 use crate::envelope::{Mode, Status};
 use crate::error::{Error, Result};
 use crate::matching::Key;
@@ -36,6 +37,14 @@ pub(super) enum Stage {
     Done,
 }
 
+/// What is let go when a request is done.
+enum Heir {
+    /// Nobody will ask for the result. This must live as long as the buffer is lent.
+    Owner(Box<dyn Send>),
+    /// A future will.
+    Alarm { _set: Alarm },
+}
+
 #[derive(Default)]
 pub(super) struct Entry {
     pub(super) buffer: Lent,
@@ -51,8 +60,7 @@ pub(super) struct Entry {
     /// Of an announced send: the part that its receiver has neither asked for nor taken.
     unasked: Option<usize>,
     error: Option<Box<Error>>,
-    /// Set once nobody will ask for the result: what must live as long as the buffer is lent.
-    detached: Option<Box<dyn Send>>,
+    heir: Option<Heir>,
 }
 
 impl Entry {
@@ -183,10 +191,7 @@ impl Requests {
     #[inline(always)]
     pub(super) fn deliver(&mut self, id: u32, message: Status, body: &[u8]) -> bool {
         let entry = &mut self.entries[id as usize];
-        if body.len() != message.bytes
-            || body.len() > entry.buffer.len()
-            || entry.detached.is_some()
-        {
+        if body.len() != message.bytes || body.len() > entry.buffer.len() || entry.heir.is_some() {
             return false;
         }
         self.pending -= 1;
@@ -233,20 +238,32 @@ impl Requests {
         }
         entry.stage = stage;
         entry.buffer = Lent::default();
-        if entry.detached.is_some() {
+        if entry.heir.is_some() {
             self.release(id);
         }
     }
 
     #[cold]
     fn release(&mut self, id: u32) {
-        let owner = self[id].detached.take();
-        self.released_owners.extend(owner);
-        self.free(id);
+        if let Some(Heir::Owner(owner)) = self[id].heir.take() {
+            self.released_owners.push(owner);
+            self.free(id);
+        }
+    }
+
+    pub(super) fn set_alarm(&mut self, id: u32, _set: Alarm) {
+        self[id].heir = Some(Heir::Alarm { _set });
+    }
+
+    /// Sets off the alarms of the entries that `pick` chooses, although they are not done.
+    pub(super) fn alert(&mut self, pick: impl Fn(&Entry) -> bool) {
+        for entry in self.entries.iter_mut().filter(|entry| pick(entry)) {
+            entry.heir.take_if(|heir| matches!(heir, Heir::Alarm { .. }));
+        }
     }
 
     pub(super) fn detach(&mut self, id: u32, owner: Box<dyn Send>) {
-        self[id].detached = Some(owner);
+        self[id].heir = Some(Heir::Owner(owner));
         if self[id].is_done() {
             self.release(id);
         }

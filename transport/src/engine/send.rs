@@ -52,6 +52,7 @@ impl Engine {
                 } else {
                     channel.queue(core, Queued::Send(send));
                 }
+                self.wake_own_threads();
             }
             None => self.send_to_self(send, to, mode),
         }

@@ -1,0 +1,145 @@
+//! When the progress thread turns the engine, and how it passes the time between.
+
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use super::{Background, lock};
+use crate::endpoint::Endpoint;
+use crate::engine::Engine;
+use crate::lock::BiasedLock;
+use crate::memory::{AbortOnUnwind, Bell};
+use crate::wait::{Patience, Sleeper};
+
+/// Users' reduction operators expect as much as a main thread has.
+const STACK_BYTES: usize = 8 << 20;
+/// How long after work the thread looks for more. It never yields: that would hand its core to the
+/// application for a whole time slice, while no peer can wake it.
+const SPIN_FOR: Duration = Duration::from_micros(20);
+/// While the application polls, the thread naps where peers do not wake it, which would cost them a
+/// system call a message. So the longest nap is how late it can be in taking over.
+const NAPS: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(1)];
+/// A thread that is always found in the engine may be one that never turns it.
+const DEFERRALS_IN_A_ROW: u32 = 8;
+
+enum Turn {
+    Unwanted,
+    /// The application is at work in the engine.
+    Attended,
+    Busy {
+        woke: bool,
+    },
+    Quiet,
+}
+
+struct Worker {
+    background: Arc<Background>,
+    engine: Arc<BiasedLock<Engine>>,
+    patience: Patience,
+    deferrals: u32,
+}
+
+pub(super) fn spawn(endpoint: &Endpoint) -> io::Result<JoinHandle<()>> {
+    let worker = Worker {
+        background: endpoint.background.clone(),
+        engine: endpoint.engine.clone(),
+        patience: endpoint.patience,
+        deferrals: 0,
+    };
+    let launched = endpoint.size() > 1;
+    let builder = thread::Builder::new().name("ringbell-moving".into()).stack_size(STACK_BYTES);
+    // Signals are for the application's threads, and a thread is born with its parent's mask.
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let spawned = builder.spawn(move || {
+        if launched {
+            leave_the_binding();
+        }
+        worker.run()
+    });
+    mask.thread_set_mask()?;
+    spawned
+}
+
+/// A rank is commonly bound to the one core on which it computes. The thread may also run wherever
+/// the launcher may, and so finds an idle core if there is one.
+fn leave_the_binding() {
+    let launcher = sched_getaffinity(rustix::process::getppid());
+    if let (Ok(mut ours), Ok(launcher)) = (sched_getaffinity(None), launcher) {
+        (0..CpuSet::MAX_CPU).filter(|&cpu| launcher.is_set(cpu)).for_each(|cpu| ours.set(cpu));
+        let _ = sched_setaffinity(None, &ours);
+    }
+}
+
+impl Worker {
+    fn run(mut self) {
+        let links = self.background.links.clone();
+        let (mut sleeper, mut worked) = (Sleeper::default(), Instant::now());
+        let (mut nap, mut spins) = (NAPS[0], false);
+        while !self.background.is_stopped() {
+            match self.turn() {
+                Turn::Unwanted => thread::park(),
+                Turn::Attended => {
+                    thread::park_timeout(nap);
+                    nap = (2 * nap).min(NAPS[1]);
+                }
+                // Whoever was woken may need this core.
+                Turn::Busy { woke } => (nap, spins) = (NAPS[0], !woke && !self.patience.crowded),
+                Turn::Quiet => {
+                    let quiet = worked.elapsed();
+                    (nap, spins) = (NAPS[0], spins && quiet < SPIN_FOR);
+                    if spins {
+                        std::hint::spin_loop();
+                    } else {
+                        sleeper.doze(quiet, self.patience, Bell(&links.bell.mapping));
+                    }
+                    continue;
+                }
+            }
+            (sleeper, worked) = (Sleeper::default(), Instant::now());
+        }
+        self.engine.visit().alert(|_| true);
+        self.wake_the_due();
+    }
+
+    fn turn(&mut self) -> Turn {
+        if lock(&self.background.due).is_empty() {
+            if self.background.guards.load(Acquire) == 0 {
+                return Turn::Unwanted;
+            }
+            if self.deferrals < DEFERRALS_IN_A_ROW && self.engine.is_in_use() {
+                self.deferrals += 1;
+                return Turn::Attended;
+            }
+        }
+        self.deferrals = 0;
+        let mut engine = self.engine.visit();
+        let turn = AbortOnUnwind;
+        let attended = engine.was_attended();
+        let busy = engine.sweep_in_background();
+        turn.disarm();
+        drop(engine);
+        let woke = self.wake_the_due();
+        match (attended, busy || woke) {
+            (true, _) => Turn::Attended,
+            (_, true) => Turn::Busy { woke },
+            _ => Turn::Quiet,
+        }
+    }
+
+    /// Returns whether there were any.
+    fn wake_the_due(&self) -> bool {
+        let due = std::mem::take(&mut *lock(&self.background.due));
+        let any = !due.is_empty();
+        for waker in due {
+            // One executor's panic must not leave the others' futures asleep.
+            let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
+        }
+        any
+    }
+}
