@@ -46,7 +46,7 @@ fn exercise(world: &Communicator, link: Link) -> Result<()> {
 
     let mut sums = vec![rank as u64; link.pick(300_000, 20_000)];
     world.allreduce(&mut sums, op::Sum)?;
-    assert!(sums.iter().all(|&sum| sum == (0..size as u64).sum()));
+    assert!(sums.iter().all(|&sum| sum == (0..size as u64).sum::<u64>()));
     Ok(())
 }
 

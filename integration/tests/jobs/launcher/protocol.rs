@@ -122,7 +122,7 @@ fn a_rank_that_exits_before_joining_is_blamed() {
     for (code, late_rank) in [(0, 0), (0, 1), (5, 0), (5, 1)] {
         let job = job(3).args([code, late_rank]).fails_with(code.max(1));
         let outcome = job.run(|_| {
-            pause(if launcher_rank() == argument(1) { 200 } else { 0 });
+            pause(if launcher_rank() == argument::<usize>(1) { 200 } else { 0 });
             if launcher_rank() == 1 {
                 exit(argument(0));
             }
