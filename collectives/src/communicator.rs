@@ -54,6 +54,7 @@ impl Communicator {
     /// All ranks of the job. Call it once for an endpoint; it sends nothing.
     pub fn world(endpoint: Arc<Endpoint>) -> Result<Communicator> {
         Group::set_cache_enabled(endpoint.settings().group_cache);
+        endpoint.lock().name_contexts(crate::context::describe);
         let group = Group::strided(0, 1, endpoint.size())?;
         Self::founder(endpoint, group, Context::world())
     }

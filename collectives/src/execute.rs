@@ -49,6 +49,8 @@ struct Transfer {
 #[derive(Default)]
 pub(crate) struct Run {
     pub binding: Binding,
+    /// Of the operation, for the hang report and the timeline.
+    pub name: &'static str,
     schedule: Option<Arc<Schedule>>,
     next: usize,
     transfers: Vec<Transfer>,

@@ -12,6 +12,7 @@ use crate::counters::Counters;
 use crate::engine::{Engine, Request};
 use crate::envelope::Status;
 use crate::error::{Error, Result};
+use crate::insight::Insight;
 use crate::launch::Launcher;
 use crate::link::Links;
 use crate::lock::{BiasedLock, can_bias};
@@ -28,6 +29,7 @@ pub struct Endpoint {
     pub(crate) engine: Arc<BiasedLock<Engine>>,
     pub(crate) background: Arc<Background>,
     pub(crate) links: Arc<Links>,
+    pub(crate) insight: Insight,
     launcher: Arc<Launcher>,
     rank: usize,
     size: usize,
@@ -55,6 +57,7 @@ impl Endpoint {
 
     pub(crate) fn join_through(launcher: Launcher, settings: Settings) -> Result<Self> {
         let (rank, size, launcher) = (launcher.rank, launcher.size, Arc::new(launcher));
+        settings.insight.prepare(Some(rank))?;
         let links = Links::new(settings, size).map_err(Error::Start)?;
         let listener = Listener::bind().map_err(cannot_listen)?;
         let directory = Directory::introduce(launcher.clone(), &listener.contact, &links.settings)
@@ -67,6 +70,7 @@ impl Endpoint {
     /// Makes a whole job inside this process, with a rank for each of as many threads.
     pub fn local_job(ranks: usize) -> Result<Vec<Self>> {
         let settings = Settings::from_environment()?;
+        settings.insight.prepare(None)?;
         let listeners: Vec<_> = (0..ranks)
             .map(|_| Listener::bind())
             .collect::<std::io::Result<_>>()
@@ -105,7 +109,8 @@ impl Endpoint {
             (size > 1).then(|| Control::start(rank, size, listener, links.clone(), directory));
         let engine =
             Engine::new(rank, size, links.clone(), control.transpose().map_err(cannot_listen)?);
-        Ok(Self {
+        let mut endpoint = Self {
+            insight: Insight::default(),
             engine: Arc::new(BiasedLock::new(engine)),
             background: Background::new(links.clone()),
             links,
@@ -114,7 +119,9 @@ impl Endpoint {
             size,
             patience,
             process: std::process::id(),
-        })
+        };
+        endpoint.insight = Insight::start(&endpoint, None)?;
+        Ok(endpoint)
     }
 
     /// This rank's number, from 0.
@@ -145,8 +152,12 @@ impl Endpoint {
             }
         }
         let told = if first { self.launcher.finalize() } else { Ok(()) };
-        let flushed = self.wait_until(|engine| engine.has_flushed().then(|| engine.finish()));
+        let flushed = self.wait_until(|engine| {
+            engine.name_wait(|| "finish");
+            engine.has_flushed().then(|| engine.finish())
+        });
         self.background.stop();
+        self.insight.stop();
         flushed?;
         told.and_then(|()| self.launcher.close()).map_err(Error::Closed)
     }
@@ -177,6 +188,7 @@ impl Endpoint {
 
     /// Ends the whole job.
     pub fn abort(&self, status: i32, reason: &str) -> ! {
+        self.insight.flush();
         if !self.launcher.abort(status, reason) {
             eprintln!("ringbell: rank {} aborted: {reason}", self.rank);
         }
@@ -185,6 +197,7 @@ impl Endpoint {
 
     /// Fails every pending and later call. On return no peer can touch this rank's buffers.
     pub fn abandon(&self, reason: &str) {
+        self.insight.flush();
         if std::thread::panicking() {
             self.launcher.abort(PANICKED, "panicked");
         }
@@ -202,9 +215,12 @@ impl Endpoint {
     pub fn wait_until<T>(&self, mut ready: impl FnMut(&mut Engine) -> Option<T>) -> T {
         let mut lull = Lull::default();
         let mut engine = self.lock();
-        let mut busy = true;
+        let (mut busy, mut watched) = (true, engine.begin_wait());
         loop {
             if let Some(value) = ready(&mut engine) {
+                if watched {
+                    engine.end_wait();
+                }
                 return value;
             }
             drop(engine);
@@ -221,6 +237,10 @@ impl Endpoint {
                 engine.look_for_company();
             }
             turn.disarm();
+            if lull.is_drowsy() {
+                engine.go_on_waiting();
+                watched = true;
+            }
         }
     }
 
@@ -248,6 +268,7 @@ impl Drop for Endpoint {
         } else if std::thread::panicking() {
             self.abandon("it panicked");
             self.background.stop();
+            self.insight.stop();
         } else {
             let _ = self.finish();
         }

@@ -22,6 +22,7 @@ mod endpoint;
 mod engine;
 mod envelope;
 mod error;
+mod insight;
 mod launch;
 mod link;
 mod lock;
@@ -43,6 +44,7 @@ pub use {
     background::{Moving, Watch},
     engine::{Engine, Message, Request, Task},
     envelope::{Envelope, Mode, Pattern},
+    insight::Span,
     lock::BiasedLock,
     memory::{Consumer, Hold, Mapping, Memory, MemoryHandle},
     settings::Settings,

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
+use crate::insight;
 use crate::launch::{self, MOST_RANKS};
 use crate::verbs;
 
@@ -26,6 +27,7 @@ pub struct Settings {
     pub(crate) launch: launch::Variables,
     pub(crate) soft_nice: i32,
     pub(crate) progress_thread: bool,
+    pub(crate) insight: insight::Wishes,
     pub(crate) cores: Option<usize>,
     pub(crate) ring_size: Option<usize>,
     pub(crate) eager_limit: Option<usize>,
@@ -57,6 +59,7 @@ impl Default for Settings {
             launch: launch::Variables::default(),
             soft_nice: 19,
             progress_thread: false,
+            insight: insight::Wishes::default(),
             cores: None,
             ring_size: None,
             eager_limit: None,
@@ -103,6 +106,9 @@ const VARIABLES: &[(&str, Setter)] = &[
     ("EAGER_LIMIT", |s, v| size(v, ANY).map(|x| s.eager_limit = Some(x))),
     ("GATHER_MIN", |s, v| size(v, ANY).map(|x| s.gather_min = Some(x))),
     ("UNEXPECTED_LIMIT", |s, v| size(v, ANY).map(|x| s.unexpected_limit = x)),
+    ("HANG_REPORT", |s, v| insight::parse_limit(v).map(|x| s.insight.hang_report = x)),
+    ("LOG", |s, v| insight::parse_filter(v).map(|x| s.insight.log = Some(x))),
+    ("TRACE", |s, v| { s.insight.trace = Some(v.into()); Ok(()) }),
     ("TYPE_CACHE", |s, v| switch(v).map(|x| s.type_cache = x)),
     ("TYPE_CACHE_SIZE", |s, v| size(v, ANY).map(|x| s.type_cache_bytes = Some(x))),
     ("TYPE_REPORT", |s, v| switch(v).map(|x| s.type_report = x)),

@@ -70,11 +70,16 @@ impl Lull {
         self.since.is_some()
     }
 
+    /// Whether the next pause is a sleep.
+    #[inline]
+    pub(crate) fn is_drowsy(&self) -> bool {
+        self.sleeper.armed.is_some()
+    }
+
     /// Whether it has gone on for so long that nobody may be left to end it.
     #[inline]
     pub(crate) fn is_suspect(&self) -> bool {
-        self.sleeper.armed.is_some()
-            && self.since.is_some_and(|since| since.elapsed() > SUSPECT_AFTER)
+        self.is_drowsy() && self.since.is_some_and(|since| since.elapsed() > SUSPECT_AFTER)
     }
 
     /// Passes the time between two turns.

@@ -7,7 +7,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
 use nix::libc::SI_KERNEL;
-use nix::sys::signal::Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use nix::sys::signal::Signal::{
+    SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGURG, SIGUSR1, SIGUSR2,
+};
 use nix::sys::signal::{SigHandler, SigSet, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, fork};
@@ -29,7 +31,7 @@ pub(super) enum Order {
 impl Order {
     fn decode([number, from_kernel]: [u8; 2]) -> Self {
         match Signal::from_named_raw(number.into()) {
-            Some(signal @ (Signal::USR1 | Signal::USR2)) => Self::Notify(signal),
+            Some(signal @ (Signal::URG | Signal::USR1 | Signal::USR2)) => Self::Notify(signal),
             Some(signal) => Self::Interrupt {
                 signal,
                 from_keyboard: from_kernel != 0 && matches!(signal, Signal::INT | Signal::QUIT),
@@ -89,7 +91,8 @@ pub(super) fn protect(keeper: impl FnOnce(Relay) -> Result<u8, Failure>) -> Resu
 
 /// Blocks the signals that we read from a descriptor, and returns them.
 fn block_signals() -> nix::Result<SigSet> {
-    let mut signals = SigSet::from_iter([SIGCHLD, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2]);
+    let mut signals =
+        SigSet::from_iter([SIGCHLD, SIGINT, SIGQUIT, SIGTERM, SIGURG, SIGUSR1, SIGUSR2]);
     // SAFETY: no handler is installed, and the one that is replaced is never called.
     let set = |which, action| unsafe { signal(which, action) };
     // While SIGCHLD is ignored, the kernel discards the status of every child.

@@ -210,6 +210,8 @@ impl Keeper {
             && let Some(order) = self.relay.next_order()
         {
             match order {
+                // It asks for hang reports. It harms no wrapper, and a wrapper would not pass it on.
+                Order::Notify(Signal::URG) => self.signal_all(Signal::URG, None),
                 Order::Notify(signal) => self.signal_ranks(signal),
                 Order::Interrupt { signal, from_keyboard } if self.interruption.is_none() => {
                     self.signal_all(signal, from_keyboard.then_some(self.guard_group));

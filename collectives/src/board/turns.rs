@@ -4,7 +4,7 @@ use super::{
     fold::{Intent, LINE, prefetch},
     opening::Region,
 };
-use crate::{Error, Result, choice::Summary};
+use crate::{Error, Result, algorithm::Operation, choice::Summary};
 use ringbell_transport::Endpoint;
 use std::sync::atomic::{
     AtomicU64,
@@ -43,6 +43,7 @@ pub(super) struct Turns {
     turn: u64,
     /// Sums up the current call, so that a reader can tell a post that is not meant for it.
     call: u64,
+    operation: Operation,
     /// The turns of this rank's last posts, by slot.
     posted: [u64; DEPTH],
     /// All peers are known to have finished this turn.
@@ -63,6 +64,7 @@ impl Turns {
             crowded,
             turn: 1,
             call: 0,
+            operation: Operation::Barrier,
             posted: [0; DEPTH],
             finished: 0,
         }
@@ -139,6 +141,7 @@ impl Turns {
     pub fn announce(&mut self, call: &Summary, bytes: usize) {
         let kind = (call.root as u64) << 4 | call.operation as u64;
         self.call = kind << BYTES_BITS | bytes as u64;
+        self.operation = call.operation;
     }
 
     /// Posts `bytes`, at most [`POST_BYTES`], which `write` puts in place.
@@ -239,6 +242,7 @@ impl Turns {
         let dozers = Some(self.dozers()).filter(|_| !self.crowded);
         dozers.map(|dozers| dozers.fetch_add(1, SeqCst));
         let result = endpoint.wait_until(|engine| {
+            engine.name_wait(|| self.operation.name());
             // In this order, since a peer may have posted and then left.
             let gone = engine.check(self.job_ranks[peer]).err();
             reached().map(Ok).or(gone.map(|error| Err(error.into())))

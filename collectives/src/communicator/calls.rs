@@ -101,6 +101,7 @@ impl Planner {
         let shape = self.chooser(inner).shape(summary, named);
         let place = inner.place(&self.machines);
         let schedule = schedule(&mut self.schedules, &mut self.trees, &place, shape);
+        run.name = summary.operation.name();
         run.load(schedule, shape.units(place.size, place.machines));
     }
 
@@ -159,7 +160,10 @@ impl Planner {
         // SAFETY: the caller lends the buffers until this returns.
         unsafe {
             run.begin();
-            inner.endpoint.wait_until(|engine| run.advance(engine, route))
+            inner.endpoint.wait_until(|engine| {
+                engine.name_wait(|| run.name);
+                run.advance(engine, route)
+            })
         }
     }
 }
@@ -191,6 +195,7 @@ impl Inner {
     unsafe fn run(&self, state: &mut State, call: &Call, algorithm: Algorithm) -> Result<()> {
         let State { board, run, planner, .. } = state;
         let summary = run.binding.bind(call, self.seat)?;
+        let _span = self.endpoint.span(|| summary.operation.name());
         let chooser = planner.chooser(self);
         let named = chooser.named(&summary, algorithm, true)?;
         let insists = named == Algorithm::SharedMemory;
@@ -201,7 +206,10 @@ impl Inner {
             let mut agreement = planner.agreement(self, call, named, true)?;
             let route = planner.route(self);
             agreement.begin();
-            self.endpoint.wait_until(|engine| agreement.advance(engine, route))?;
+            self.endpoint.wait_until(|engine| {
+                engine.name_wait(|| summary.operation.name());
+                agreement.advance(engine, route)
+            })?;
         }
         if shares_memory && board.is_due(insists) {
             *board = Access::Closed;

@@ -83,6 +83,10 @@ impl Task for Job {
         Some(result.map_err(Error::into_transport))
     }
 
+    fn name(&self) -> Option<&'static str> {
+        Some(self.run.name)
+    }
+
     fn retire(mut self: Box<Self>) {
         if !self.persistent {
             self.run.release();

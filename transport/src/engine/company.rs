@@ -29,6 +29,7 @@ impl Engine {
     /// A turn of the progress thread.
     pub(crate) fn sweep_in_background(&mut self) -> bool {
         let busy = self.sweep();
+        self.waits.background_turns = self.waits.background_turns.wrapping_add(1);
         self.was_attended();
         busy
     }

@@ -94,6 +94,7 @@ impl Arriving {
 
     #[inline(always)]
     pub(super) fn begin(&mut self, core: &mut Core, context: u32, status: Status, body: &[u8]) {
+        core.trace_arrival(context, status);
         let envelope = Key::new(context, Some(status.source), Some(status.tag));
         let into = match core.posted.take(envelope) {
             Some(receive) if core.requests.deliver(receive, status, body) => {

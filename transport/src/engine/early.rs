@@ -20,6 +20,7 @@ pub(super) enum Payload {
 }
 
 pub(super) struct Early {
+    context: u32,
     pub(super) status: Status,
     pub(super) payload: Payload,
 }
@@ -69,7 +70,7 @@ impl EarlyMessages {
     }
 
     pub(super) fn insert(&mut self, envelope: Key, status: Status, payload: Payload) -> u32 {
-        let message = Early { status, payload };
+        let message = Early { context: envelope.context(), status, payload };
         self.held += message.cost();
         let id = self.messages.insert(message) as u32;
         self.queue.push(envelope, id);
@@ -78,6 +79,11 @@ impl EarlyMessages {
 
     pub(super) fn status(&self, id: u32) -> Status {
         self.messages[id as usize].status
+    }
+
+    /// With their contexts, in no particular order.
+    pub(super) fn all(&self) -> impl Iterator<Item = (u32, Status)> {
+        self.messages.iter().map(|(_, message)| (message.context, message.status))
     }
 
     pub(super) fn append(&mut self, id: u32, more: &[u8]) {

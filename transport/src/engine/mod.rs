@@ -18,17 +18,20 @@ mod shortcut;
 #[cfg(test)]
 mod tests;
 mod vet;
+mod waits;
 
 use std::sync::Arc;
 
 pub use progress::Task;
 pub use receive::Message;
 pub use requests::Request;
+pub(crate) use waits::Dialling;
 
 use crate::control::Control;
 use crate::counters::Counters;
 use crate::envelope::Status;
 use crate::error::{Error, Result};
+use crate::insight::Timeline;
 use crate::link::Links;
 use crate::matching::Posted;
 use crate::memory::{Bell, Borrowed, Holds};
@@ -36,6 +39,7 @@ use company::Company;
 use early::EarlyMessages;
 use peers::Peers;
 use requests::{Requests, Stage};
+use waits::Waits;
 
 /// What all channels share.
 struct Core {
@@ -47,6 +51,7 @@ struct Core {
     counters: Counters,
     /// For the description of a buffer.
     scratch: Vec<u8>,
+    timeline: Option<Arc<Timeline>>,
 }
 
 impl Core {
@@ -57,6 +62,14 @@ impl Core {
         self.counters.messages_received += 1;
         self.counters.bytes_received += message.bytes.min(buffer.len()) as u64;
         buffer
+    }
+
+    /// Comes once for each message, in the order in which its sender started them.
+    #[inline(always)]
+    fn trace_arrival(&self, context: u32, message: Status) {
+        if let Some(timeline) = &self.timeline {
+            timeline.arrival(context, message.source, message.tag, message.bytes);
+        }
     }
 
     fn unpost(&mut self, request: u32) {
@@ -94,6 +107,7 @@ pub struct Engine {
     deserted: bool,
     shortcuts: usize,
     company: Company,
+    waits: Waits,
 }
 
 impl Engine {
@@ -111,6 +125,7 @@ impl Engine {
             holds: links.holds.clone(),
             counters: Counters::default(),
             scratch: Vec::new(),
+            timeline: None,
         };
         let peers = Peers::new(size);
         Self {
@@ -126,6 +141,7 @@ impl Engine {
             deserted: false,
             shortcuts: 0,
             company: Company::default(),
+            waits: Waits::default(),
         }
     }
 

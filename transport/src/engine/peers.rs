@@ -115,7 +115,7 @@ impl Engine {
     fn dial(&mut self, rank: usize) {
         self.take_events();
         if let (Peer::Unopened, Some(control)) = (&self.peers.by_rank[rank], &self.control) {
-            control.dial(rank);
+            self.waits.dialling.during(rank, || control.dial(rank));
             self.take_events();
         }
     }
@@ -133,6 +133,7 @@ impl Engine {
     /// Opens the channel, and fails once the peer has finished or is dead.
     pub fn check(&mut self, peer: usize) -> Result<()> {
         self.validate(Some(peer), None)?;
+        self.waits.note_rank(peer);
         self.open(peer);
         // An event may have closed the engine.
         self.validate(None, None)?;

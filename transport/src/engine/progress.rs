@@ -15,6 +15,11 @@ pub trait Task: Send {
     /// Does what can be done now, and gives the result at the end. Must not unwind.
     fn advance(&mut self, engine: &mut Engine) -> Option<Result<()>>;
 
+    /// What the hang report and the timeline call it. They leave out a task with no name.
+    fn name(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Takes the task back when it has ended.
     fn retire(self: Box<Self>) {}
 }
@@ -86,6 +91,7 @@ impl Engine {
     /// Advances the task now, and on every turn until it ends.
     pub fn spawn(&mut self, task: Box<dyn Task>) -> Request {
         let request = self.core.requests.insert(Stage::Task, 0, None, None, None);
+        self.trace_task(&*task, request, true);
         self.tasks.push((request, task));
         self.advance_tasks();
         self.wake_own_threads();
@@ -102,6 +108,7 @@ impl Engine {
                 Some(Ok(())) => self.core.requests.complete(*request, Stage::Done),
                 Some(Err(error)) => self.core.requests.fail(*request, error),
             }
+            self.trace_task(&**task, *request, false);
             true
         });
         ended.for_each(|(_, task)| task.retire());

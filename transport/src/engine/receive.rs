@@ -82,7 +82,7 @@ impl Engine {
     #[inline(never)]
     pub(super) fn receive_early(&mut self, buffer: Borrowed, message: u32) -> Request {
         let lending = AbortOnUnwind;
-        let Early { status, payload } = self.core.early.remove(message);
+        let Early { status, payload, .. } = self.core.early.remove(message);
         let receive = self.core.requests.insert(Stage::Receiving, 0, None, None, Some(buffer));
         let core = &mut self.core;
         let buffer = core.matched(receive, status);
@@ -115,6 +115,10 @@ impl Engine {
     fn probe_early(&mut self, from: Pattern, remove: bool) -> Result<Option<u32>> {
         match self.find_early(from.context, from.rank, from.tag, remove)? {
             None if self.deserted => Err(self.desertion()),
+            None => {
+                self.waits.note_probe(from);
+                Ok(None)
+            }
             found => Ok(found),
         }
     }

@@ -69,6 +69,11 @@ impl Entry {
         matches!(self.stage, Stage::Done | Stage::Cancelled)
     }
 
+    /// Whether a future waits for it.
+    pub(super) fn has_alarm(&self) -> bool {
+        matches!(self.heir, Some(Heir::Alarm { .. }))
+    }
+
     #[inline]
     pub(super) fn pattern(&self) -> Key {
         Key::new(self.context, self.peer, self.tag)

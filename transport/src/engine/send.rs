@@ -19,6 +19,9 @@ impl Engine {
         let (has_events, bytes, core) = (self.has_events(), buffer.len(), &mut self.core);
         core.counters.messages_sent += 1;
         core.counters.bytes_sent += bytes as u64;
+        if let Some(timeline) = &core.timeline {
+            timeline.send(to.context, to.rank, to.tag, bytes);
+        }
         if !has_events
             && let Some(channel) = self.peers.channel(to.rank)
             && channel.backlog.is_empty()
@@ -63,6 +66,7 @@ impl Engine {
         let core = &mut self.core;
         let envelope = Key::new(to.context, Some(to.rank), Some(to.tag));
         let status = Status::new(to.rank, to.tag, core.requests[send].bytes);
+        core.trace_arrival(to.context, status);
         if let Some(receive) = core.posted.take(envelope) {
             core.matched(receive, status);
             self.copy_to_self(send, receive);

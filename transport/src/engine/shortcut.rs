@@ -23,6 +23,7 @@ impl Engine {
         self.shortcuts = (self.shortcuts + 1) % SHORTCUTS_IN_A_ROW;
         if self.shortcuts == 0
             || self.closed.is_some()
+            || core.timeline.is_some()
             || core.requests.any_pending()
             || !core.early.queue.is_empty()
         {

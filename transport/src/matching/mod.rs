@@ -43,6 +43,11 @@ impl Key {
         Self { context, source, tag: tag.map_or(ANY, |tag| tag as u32) }
     }
 
+    #[inline]
+    pub(crate) fn context(self) -> u32 {
+        self.context
+    }
+
     /// Which wildcards it has.
     #[inline]
     fn way(self) -> usize {

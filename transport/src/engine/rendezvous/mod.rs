@@ -60,6 +60,7 @@ impl Channel {
     ) {
         let announcement = Announcement { send: note.send, source };
         let status = Status::new(self.peer, frame.tag, note.bytes);
+        core.trace_arrival(frame.context, status);
         let envelope = Key::new(frame.context, Some(self.peer), Some(frame.tag));
         if let Some(receive) = core.posted.take(envelope) {
             core.matched(receive, status);

@@ -1,0 +1,198 @@
+//! What the engine keeps for the hang report and the timeline: who waits, and for what.
+//!
+//! A thread that falls asleep in a wait gets an entry. On each turn its `ready` fills that in anew,
+//! without knowing: by checking on a peer, by probing, and by naming its operation.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread::{self, ThreadId};
+use std::time::Instant;
+
+use super::requests::Stage;
+use super::{Engine, Task};
+use crate::envelope::Pattern;
+use crate::insight::{Item, Picture, Timeline};
+
+struct Wait {
+    thread: ThreadId,
+    since: Instant,
+    operation: Option<&'static str>,
+    ranks: Vec<usize>,
+    probe: Option<Pattern>,
+}
+
+/// The rank that the engine is calling, for one who cannot get at the engine meanwhile.
+#[derive(Clone, Default)]
+pub(crate) struct Dialling(Arc<AtomicUsize>);
+
+impl Dialling {
+    pub(super) fn during(&self, rank: usize, call: impl FnOnce()) {
+        self.0.store(rank + 1, Relaxed);
+        call();
+        self.0.store(0, Relaxed);
+    }
+
+    pub(crate) fn rank(&self) -> Option<usize> {
+        self.0.load(Relaxed).checked_sub(1)
+    }
+}
+
+pub(super) struct Waits {
+    pub(super) dialling: Dialling,
+    blocked: Vec<Wait>,
+    /// The last probe that found nothing, since the last picture.
+    polled: Option<Pattern>,
+    /// Of the engine, by the progress thread.
+    pub(super) background_turns: usize,
+    place: fn(u32) -> Option<String>,
+}
+
+impl Default for Waits {
+    fn default() -> Self {
+        let place = |context| Some(format!("context {context}"));
+        Self {
+            dialling: Dialling::default(),
+            blocked: Vec::new(),
+            polled: None,
+            background_turns: 0,
+            place,
+        }
+    }
+}
+
+impl Waits {
+    #[inline(always)]
+    fn note(&mut self, note: impl FnOnce(&mut Wait)) {
+        if !self.blocked.is_empty() {
+            self.own().map(note);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn own(&mut self) -> Option<&mut Wait> {
+        let thread = thread::current().id();
+        self.blocked.iter_mut().find(|wait| wait.thread == thread)
+    }
+
+    #[inline]
+    pub(super) fn note_rank(&mut self, rank: usize) {
+        // Between two sleeps, a wait may go on for any number of turns.
+        self.note(|wait| wait.ranks.extend((wait.ranks.len() < 4096).then_some(rank)));
+    }
+
+    pub(super) fn note_probe(&mut self, pattern: Pattern) {
+        self.polled = Some(pattern);
+        self.note(|wait| wait.probe = Some(pattern));
+    }
+}
+
+impl Engine {
+    pub(crate) fn trace_to(&mut self, timeline: Arc<Timeline>) {
+        self.core.timeline = Some(timeline);
+    }
+
+    #[inline]
+    pub(super) fn trace_task(&self, task: &dyn Task, request: u32, starts: bool) {
+        if let Some(timeline) = &self.core.timeline
+            && let Some(name) = task.name()
+        {
+            timeline.task(name, request, starts);
+        }
+    }
+
+    pub(crate) fn dialling(&self) -> Dialling {
+        self.waits.dialling.clone()
+    }
+
+    /// Sets the words for a context in hang reports. With `None`, its receives are left out: they
+    /// serve others, and nobody waits for them.
+    pub fn name_contexts(&mut self, place: fn(u32) -> Option<String>) {
+        self.waits.place = place;
+    }
+
+    /// For the `ready` of a wait: what the hang report calls it. The ranks that it
+    /// [checks](Self::check) on are reported as awaited.
+    #[inline(always)]
+    pub fn name_wait(&mut self, operation: impl FnOnce() -> &'static str) {
+        self.waits.note(|wait| wait.operation = Some(operation()));
+    }
+
+    /// Returns whether [`Self::end_wait`] is due.
+    #[inline(always)]
+    pub(crate) fn begin_wait(&self) -> bool {
+        self.core.timeline.as_ref().map(|timeline| timeline.begin("wait")).is_some()
+    }
+
+    /// Comes just before `ready`, once the thread has begun to sleep. [`Self::end_wait`] is due.
+    #[cold]
+    pub(crate) fn go_on_waiting(&mut self) {
+        match self.waits.own() {
+            Some(wait) => {
+                (wait.operation, wait.probe) = (None, None);
+                wait.ranks.clear();
+            }
+            None => self.waits.blocked.push(Wait {
+                thread: thread::current().id(),
+                since: Instant::now(),
+                operation: None,
+                ranks: Vec::new(),
+                probe: None,
+            }),
+        }
+    }
+
+    #[cold]
+    pub(crate) fn end_wait(&mut self) {
+        let thread = thread::current().id();
+        self.waits.blocked.retain(|wait| wait.thread != thread);
+        self.core.timeline.as_deref().map(Timeline::end);
+    }
+
+    pub(crate) fn picture(&mut self) -> Picture {
+        let polled = self.waits.polled.take();
+        let (Waits { blocked, place, .. }, core) = (&self.waits, &self.core);
+        let mut picture = Picture {
+            blocked_since: blocked.iter().map(|wait| wait.since).min(),
+            operations: blocked.iter().filter_map(|wait| wait.operation).collect(),
+            awaited: blocked.iter().flat_map(|wait| &wait.ranks).copied().collect(),
+            turns: self.peers.turns.wrapping_sub(self.waits.background_turns),
+            traffic: core.counters.messages_sent + core.counters.messages_received,
+            ..Picture::default()
+        };
+        for name in self.tasks.iter().filter_map(|(_, task)| task.name()) {
+            picture.pending.add(|| format!("a non-blocking {name}"));
+        }
+        let probes = blocked.iter().filter_map(|wait| wait.probe);
+        let probes = probes.chain(polled.filter(|_| blocked.is_empty()));
+        let probes = probes.map(|probe| (Item::Probe, probe.context, probe.rank, probe.tag));
+        let requests = core.requests.select(|_| true).into_iter().map(|id| &core.requests[id]);
+        picture.has_future = requests.clone().any(|entry| entry.has_alarm());
+        let requests = requests.filter_map(|entry| {
+            let item = match entry.stage {
+                Stage::Posted => Item::Receive(None),
+                Stage::Receiving => Item::Receive(Some(entry.bytes)),
+                Stage::Sending(_) => Item::Send(entry.bytes),
+                _ => return None,
+            };
+            Some((item, entry.context, entry.peer, entry.tag))
+        });
+        for (item, context, peer, tag) in probes.chain(requests) {
+            if let Some(place) = place(context) {
+                picture.pending.add(|| item.describe(peer, tag, &place));
+                picture.awaited.extend(peer);
+                picture.awaits_anyone |= peer.is_none();
+            }
+        }
+        for (context, message) in core.early.all() {
+            if let Some(place) = place(context) {
+                let (item, source) = (Item::Message(message.bytes), Some(message.source));
+                picture.unmatched.add(|| item.describe(source, Some(message.tag), &place));
+            }
+        }
+        let mut seen = HashSet::new();
+        picture.awaited.retain(|&rank| seen.insert(rank));
+        picture
+    }
+}

@@ -1,0 +1,179 @@
+//! Who holds a rank up: it asks those that it waits for whom they wait for, and so on.
+//!
+//! The search goes depth first. Where every wait leads to one late rank, as in a stencil or a
+//! collective, any trail ends there, so it takes few questions however large the job.
+
+use std::collections::HashSet;
+
+/// So that a large job's reports do not take a question for every pair of ranks.
+const QUESTIONS: usize = 256;
+/// Once a late rank is found, how many more are spent on finding others.
+const FURTHER_QUESTIONS: usize = 16;
+const CULPRITS: usize = 4;
+/// Of the ranks that one waits for, how many it tells.
+pub(super) const TOLD: usize = 128;
+
+/// A rank's answer.
+#[derive(Clone, Debug, PartialEq, bincode::Encode, bincode::Decode)]
+pub(super) enum Standing {
+    Waiting {
+        ranks: Vec<usize>,
+        anyone: bool,
+    },
+    /// It is no use asking this rank, or those behind it. The text follows "rank 3".
+    Late(String),
+}
+
+struct Inquiry<F> {
+    ask: F,
+    size: usize,
+    asked: HashSet<usize>,
+    /// The ranks from the asker to the one whose answer is being followed.
+    trail: Vec<usize>,
+    questions_left: usize,
+    unfinished: bool,
+    culprits: Vec<String>,
+    circle: Option<String>,
+}
+
+/// Lines that follow "rank 0". `ask` gives `None` for a rank that has left the job.
+pub(super) fn verdict(
+    rank: usize,
+    size: usize,
+    own: Standing,
+    ask: impl FnMut(usize) -> Option<Standing>,
+) -> Vec<String> {
+    let mut inquiry = Inquiry {
+        ask,
+        size,
+        asked: HashSet::from([rank]),
+        trail: Vec::new(),
+        questions_left: QUESTIONS,
+        unfinished: false,
+        culprits: Vec::new(),
+        circle: None,
+    };
+    inquiry.follow(rank, own);
+    let line = match inquiry.circle {
+        _ if !inquiry.culprits.is_empty() => return inquiry.culprits,
+        _ if inquiry.unfinished => {
+            format!(
+                "found {QUESTIONS} ranks that wait in turn, and no late one: see the others' reports"
+            )
+        }
+        Some(circle) => format!("is in a deadlock: each of {circle} waits for the next"),
+        None => "is in a deadlock: every rank that it depends on waits too, or has left".into(),
+    };
+    vec![line]
+}
+
+impl<F: FnMut(usize) -> Option<Standing>> Inquiry<F> {
+    fn follow(&mut self, rank: usize, standing: Standing) {
+        self.trail.push(rank);
+        match standing {
+            Standing::Late(what) => {
+                let trail = spell(&self.trail);
+                self.culprits.push(format!("is held up by rank {rank} {what} ({trail})"));
+                self.questions_left = self.questions_left.min(FURTHER_QUESTIONS);
+            }
+            // A wildcard receive is often posted for good, so it counts only by itself.
+            Standing::Waiting { ranks, anyone: true } if ranks.is_empty() => {
+                let size = self.size;
+                (1..size).all(|step| self.visit((rank + step) % size));
+            }
+            Standing::Waiting { ranks, .. } => {
+                for next in ranks {
+                    if let Some(start) = self.trail.iter().position(|&earlier| earlier == next) {
+                        let circle = [&self.trail[start..], &[next]].concat();
+                        self.circle.get_or_insert_with(|| spell(&circle));
+                    }
+                    self.visit(next);
+                }
+            }
+        }
+        self.trail.pop();
+    }
+
+    /// Returns whether the inquiry goes on.
+    fn visit(&mut self, rank: usize) -> bool {
+        if rank >= self.size || self.asked.contains(&rank) {
+            return true;
+        }
+        if self.questions_left == 0 || self.culprits.len() == CULPRITS {
+            self.unfinished = true;
+            return false;
+        }
+        self.questions_left -= 1;
+        self.asked.insert(rank);
+        if let Some(standing) = (self.ask)(rank) {
+            self.follow(rank, standing);
+        }
+        true
+    }
+}
+
+/// "0 -> 1 -> 2", without the middle of a long one.
+fn spell(trail: &[usize]) -> String {
+    let mut steps: Vec<_> = trail.iter().map(usize::to_string).collect();
+    if steps.len() > 10 {
+        steps.splice(4..steps.len() - 4, ["...".into()]);
+    }
+    steps.join(" -> ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn waits_for(ranks: impl IntoIterator<Item = usize>) -> Standing {
+        Standing::Waiting { ranks: ranks.into_iter().collect(), anyone: false }
+    }
+
+    /// Rank 0's verdict, and the questions that it took.
+    fn inquire(size: usize, standing: impl Fn(usize) -> Standing) -> (Vec<String>, usize) {
+        let mut questions = 0;
+        let lines = verdict(0, size, standing(0), |rank| {
+            questions += 1;
+            Some(standing(rank))
+        });
+        (lines, questions)
+    }
+
+    #[test]
+    fn a_late_corner_of_a_large_grid_is_found_with_few_questions() {
+        let (lines, questions) = inquire(4096, |rank| match rank {
+            4095 => Standing::Late("is late".into()),
+            _ => waits_for(
+                [1, 16, 256]
+                    .into_iter()
+                    .filter(|step| rank / step % 16 < 15)
+                    .map(|step| rank + step),
+            ),
+        });
+        assert!(
+            lines[0].starts_with("is held up by rank 4095 is late (0 -> 1 -> 2 -> 3 -> ... -> ")
+        );
+        assert_eq!((lines.len(), questions), (1, 45 + FURTHER_QUESTIONS));
+    }
+
+    #[test]
+    fn a_circle_is_a_deadlock_only_if_no_late_rank_can_end_it() {
+        let standing = |rank| waits_for([[1, 2, 1][rank]]);
+        assert_eq!(
+            inquire(3, standing).0,
+            ["is in a deadlock: each of 1 -> 2 -> 1 waits for the next"]
+        );
+        let standing =
+            |rank| [waits_for([1]), waits_for([0, 2]), Standing::Late("naps".into())][rank].clone();
+        assert_eq!(inquire(3, standing).0, ["is held up by rank 2 naps (0 -> 1 -> 2)"]);
+    }
+
+    #[test]
+    fn a_search_that_runs_out_of_questions_claims_no_deadlock() {
+        let (lines, questions) = inquire(1000, |rank| waits_for([0, rank + 1]));
+        assert!(
+            lines[0].contains("see the others' reports") && questions == QUESTIONS,
+            "{lines:?}"
+        );
+    }
+}

@@ -1,0 +1,235 @@
+//! The thread that makes hang reports. It sleeps but for a signal, a peer's question, or a look at
+//! the engine four times in each `RINGBELL_HANG_REPORT`. So it speaks for a rank that computes, too.
+
+use std::fmt::Write;
+use std::io;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{JoinHandle, sleep};
+use std::time::{Duration, Instant};
+
+use super::inquiry::{self, Standing, TOLD};
+use super::unanswered::{Questions, Silence};
+use super::{Picture, host, say, signal};
+use crate::endpoint::Endpoint;
+use crate::engine::{Dialling, Engine};
+use crate::lock::BiasedLock;
+
+/// For how long one look serves as the answer to questions.
+const FRESH_FOR: Duration = Duration::from_secs(1);
+const ANSWER_WITHIN: Duration = Duration::from_secs(3);
+/// A rank that does not turn the engine in so many steps is not polling.
+const STEPS: u32 = 20;
+const STEP: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+struct Shared {
+    stopped: AtomicBool,
+    /// A peer has found `standing` stale, and will ask again.
+    asked: AtomicBool,
+    standing: Mutex<Option<(Instant, Standing)>>,
+}
+
+impl Shared {
+    /// Runs on the service thread, which must not wait for the engine.
+    fn answer(&self) -> Vec<u8> {
+        let standing = self.standing.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let fresh = standing.filter(|(at, _)| at.elapsed() < FRESH_FOR).map(|(_, fresh)| fresh);
+        if fresh.is_none() {
+            self.asked.store(true, SeqCst);
+            signal::stir();
+        }
+        bincode::encode_to_vec(fresh, format()).unwrap_or_default()
+    }
+}
+
+fn format() -> impl bincode::config::Config {
+    bincode::config::standard().with_limit::<4096>()
+}
+
+/// The value of `RINGBELL_HANG_REPORT`. On failure, what was expected.
+pub(crate) fn parse_limit(text: &str) -> Result<Duration, String> {
+    match text.to_lowercase().trim_end_matches('s').trim() {
+        "off" | "no" | "false" | "never" => Ok(Duration::ZERO),
+        number => match number.parse() {
+            Ok(seconds @ (0.0 | 0.01..=1e9)) => Ok(Duration::from_secs_f64(seconds)),
+            _ => Err("a number of seconds from 0.01 up, or 0 for never".into()),
+        },
+    }
+}
+
+pub(super) struct Lookout {
+    shared: Arc<Shared>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Lookout {
+    pub(super) fn start(endpoint: &Endpoint, questions: Option<Questions>) -> io::Result<Self> {
+        let shared = Arc::<Shared>::default();
+        if let Some(questions) = &questions {
+            let shared = shared.clone();
+            questions.answer_with(move |_, _| shared.answer());
+        }
+        let watch = Watch {
+            rank: endpoint.rank(),
+            size: endpoint.size(),
+            engine: endpoint.engine.clone(),
+            dialling: endpoint.engine.visit().dialling(),
+            questions,
+            shared: shared.clone(),
+            polling: None,
+        };
+        let (limit, signals) = (endpoint.settings().insight.hang_report, signal::signals());
+        signal::listen();
+        let thread = super::spawn("ringbell-watch", move || watch.run(limit, signals))?;
+        Ok(Self { shared, thread: Some(thread).into() })
+    }
+
+    pub(super) fn stop(&self) {
+        self.shared.stopped.store(true, SeqCst);
+        signal::stir();
+        let thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let _ = thread.map(JoinHandle::join);
+    }
+}
+
+/// What one look has found.
+struct Sight {
+    /// None if a thread of the rank keeps the engine to itself.
+    picture: Option<Picture>,
+    waiting_since: Option<Instant>,
+    standing: Standing,
+}
+
+struct Watch {
+    rank: usize,
+    size: usize,
+    engine: Arc<BiasedLock<Engine>>,
+    dialling: Dialling,
+    questions: Option<Questions>,
+    shared: Arc<Shared>,
+    /// Since when the rank has been seen to wait with no blocked thread, and its traffic then.
+    polling: Option<(Instant, Option<u64>)>,
+}
+
+impl Watch {
+    fn run(mut self, limit: Duration, mut signals: u32) {
+        let mut next_look = (!limit.is_zero()).then(|| Instant::now() + limit / 4);
+        let mut reported = None;
+        while !self.is_stopped() {
+            let has_work = || signal::signals() != signals || self.shared.asked.load(SeqCst);
+            let rest = next_look.map(|next| next.saturating_duration_since(Instant::now()));
+            signal::sleep(rest, || has_work() || self.is_stopped());
+            if !has_work() && next_look.is_none_or(|next| Instant::now() < next) {
+                continue;
+            }
+            let signalled = std::mem::replace(&mut signals, signal::signals()) != signals;
+            let sight = self.look();
+            let unreported = sight.waiting_since.filter(|&since| reported != Some(since));
+            let due = unreported.filter(|_| !limit.is_zero()).map(|since| since + limit);
+            if due.is_some_and(|due| due <= Instant::now()) {
+                reported = unreported;
+                self.report(sight);
+            } else if signalled {
+                self.report(sight);
+            }
+            let usual = Instant::now() + limit / 4;
+            next_look = next_look.map(|_| due.map_or(usual, |due| due.min(usual)));
+        }
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.shared.stopped.load(SeqCst)
+    }
+
+    /// Looks for as long as it takes to tell polling from computing, and keeps the answer.
+    fn look(&mut self) -> Sight {
+        let (mut first, mut last, mut waits) = (None, None, false);
+        for _ in 0..STEPS {
+            if let Some(picture) = self.engine.try_visit().map(|mut engine| engine.picture()) {
+                let (turns, traffic) = *first.get_or_insert((picture.turns, picture.traffic));
+                let polls = picture.turns != turns && picture.pending.count > 0;
+                let works = picture.traffic != traffic;
+                waits = picture.blocked_since.is_some() || picture.has_future || polls && !works;
+                last = Some(picture);
+                if waits || works {
+                    break;
+                }
+            }
+            if self.is_stopped() {
+                break;
+            }
+            sleep(STEP);
+        }
+        let dialled = self.dialling.rank().filter(|_| last.is_none());
+        let traffic = last.as_ref().map(|picture| picture.traffic);
+        let polling = self.polling.filter(|&(_, then)| then == traffic);
+        self.polling =
+            (waits || dialled.is_some()).then(|| polling.unwrap_or((Instant::now(), traffic)));
+        let blocked_since = last.as_ref().and_then(|picture| picture.blocked_since);
+        let waiting_since = blocked_since.or(self.polling.map(|(since, _)| since));
+
+        let late = |what| {
+            Standing::Late(format!(
+                "(process {} on {}), which is alive but {what}",
+                std::process::id(),
+                host()
+            ))
+        };
+        let standing = match (&last, dialled) {
+            (Some(picture), _) if waits => Standing::Waiting {
+                ranks: picture.awaited.iter().copied().take(TOLD).collect(),
+                anyone: picture.awaits_anyone || picture.awaited.is_empty(),
+            },
+            (Some(_), _) => late("has not arrived"),
+            (None, Some(rank)) => Standing::Waiting { ranks: vec![rank], anyone: false },
+            (None, None) => late("is busy in a long copy or reduction"),
+        };
+        let answer = Some((Instant::now(), standing.clone()));
+        *self.shared.standing.lock().unwrap_or_else(PoisonError::into_inner) = answer;
+        self.shared.asked.store(false, SeqCst);
+        Sight { picture: last, waiting_since, standing }
+    }
+
+    fn report(&mut self, sight: Sight) {
+        let who = format!("ringbell: rank {}", self.rank);
+        let waited = sight.waiting_since.map(|since| since.elapsed().as_secs_f64());
+        let mut lines = match (&sight.picture, &sight.standing) {
+            (Some(picture), _) => picture.words(self.rank, waited),
+            (None, Standing::Waiting { ranks, .. }) => {
+                format!("{who} waits for rank {} to open their channel\n", ranks[0])
+            }
+            (None, _) => format!("{who} is busy in a long copy or reduction\n"),
+        };
+        if waited.is_some() && self.questions.is_some() {
+            let (rank, size) = (self.rank, self.size);
+            for line in inquiry::verdict(rank, size, sight.standing, |rank| self.ask(rank)) {
+                let _ = writeln!(lines, "{who} {line}");
+            }
+        }
+        // An inquiry that the rank's end has cut short would tell of a deadlock.
+        if !self.is_stopped() {
+            say(&lines);
+        }
+    }
+
+    fn ask(&mut self, rank: usize) -> Option<Standing> {
+        let (questions, start) = (self.questions.clone()?, Instant::now());
+        while !self.is_stopped() && start.elapsed() < ANSWER_WITHIN {
+            // That rank may be asking this one.
+            if self.shared.asked.load(SeqCst) {
+                self.look();
+            }
+            match questions.ask(rank, &[], ANSWER_WITHIN) {
+                Ok(answer) => match bincode::decode_from_slice(&answer, format()) {
+                    Ok((Some(standing), _)) => return Some(standing),
+                    _ => sleep(3 * STEP),
+                },
+                Err(Silence::Stopped) => break,
+                Err(Silence::Gone(_)) => return None,
+            }
+        }
+        Some(Standing::Late("which does not answer: it may be stopped, or in a debugger".into()))
+    }
+}
