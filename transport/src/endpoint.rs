@@ -52,7 +52,7 @@ impl Endpoint {
                 "a process joins once: keep the first result, and share it".into(),
             ));
         }
-        Self::join_through(Launcher::find(&settings.launch).map_err(Error::Start)?, settings)
+        Self::join_through(Launcher::find(&settings).map_err(Error::Start)?, settings)
     }
 
     pub(crate) fn join_through(launcher: Launcher, settings: Settings) -> Result<Self> {
@@ -189,6 +189,8 @@ impl Endpoint {
     /// Ends the whole job.
     pub fn abort(&self, status: i32, reason: &str) -> ! {
         self.insight.flush();
+        // A status of 0 would pass for success.
+        let status = if status as u8 == 0 { 1 } else { status };
         if !self.launcher.abort(status, reason) {
             eprintln!("ringbell: rank {} aborted: {reason}", self.rank);
         }

@@ -45,6 +45,7 @@ pub use {
     engine::{Engine, Message, Request, Task},
     envelope::{Envelope, Mode, Pattern},
     insight::Span,
+    launch::is_launched,
     lock::BiasedLock,
     memory::{Consumer, Hold, Mapping, Memory, MemoryHandle},
     settings::Settings,

@@ -1,16 +1,28 @@
 //! The ways in which a job is started. Each tells a rank its number, and carries a few values
 //! between the ranks before they can reach each other.
 
-mod gathered;
+mod claim;
+mod detect;
+mod embedded;
+mod plain;
 mod pmi;
+mod pmix;
+mod rounds;
 mod variables;
 
+use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use gathered::Gathered;
-use pmi::Pmi;
+use rustix::process::{PTracer, Pid, set_ptracer};
+
+use claim::Claim;
+pub use detect::is_launched;
+use rounds::Rounds;
 pub(crate) use variables::Variables;
 
+/// How long a rank that aborts waits for the launcher to take note.
+const ABORT_PATIENCE: Duration = Duration::from_secs(1);
 /// A rank number must leave room for the wildcard in 32 bits, and C counts in `int`.
 pub(crate) const MOST_RANKS: usize = i32::MAX as usize;
 
@@ -34,39 +46,21 @@ pub(crate) struct Launcher {
     pub(crate) rank: usize,
     pub(crate) size: usize,
     protocol: Mutex<Box<dyn Protocol>>,
+    _claim: Option<Claim>,
 }
 
 impl Launcher {
     fn new(rank: usize, size: usize, protocol: impl Protocol + 'static) -> Self {
-        Self { rank, size, protocol: Mutex::new(Box::new(protocol)) }
+        Self { rank, size, protocol: Mutex::new(Box::new(protocol)), _claim: None }
+    }
+
+    fn holding(self, claim: Claim) -> Self {
+        Self { _claim: Some(claim), ..self }
     }
 
     /// For a job that is all in this process.
     pub(crate) fn alone() -> Self {
-        Self::new(0, 1, Gathered::new(1, |bytes| Ok(vec![bytes.to_vec()])))
-    }
-
-    /// The launcher that started this process.
-    pub(crate) fn find(_variables: &Variables) -> Result<Self, String> {
-        if let Some(descriptor) = number("PMI_FD")? {
-            return match (number("PMI_RANK")?, number("PMI_SIZE")?) {
-                (Some(rank), Some(size)) if rank < size => {
-                    Ok(Self::new(rank, size, Pmi::connect(descriptor as i32, rank)?))
-                }
-                _ => {
-                    Err("PMI_FD is set, but PMI_RANK and PMI_SIZE do not name a rank of a job"
-                        .into())
-                }
-            };
-        }
-        for tasks in ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"] {
-            if let Some(size @ 2..) = number(tasks)? {
-                return Err(format!(
-                    "{tasks} is {size}, but the launcher offers no PMI_FD: start the job with `ringbell run -n {size}`"
-                ));
-            }
-        }
-        Ok(Self::alone())
+        Self::new(0, 1, Rounds::default())
     }
 
     fn protocol(&self) -> MutexGuard<'_, Box<dyn Protocol>> {
@@ -101,13 +95,23 @@ impl Launcher {
     }
 }
 
-fn number(variable: &str) -> Result<Option<usize>, String> {
-    let Some(text) = std::env::var_os(variable) else {
-        return Ok(None);
-    };
-    let number = text
-        .to_str()
-        .and_then(|text| text.trim().parse().ok())
-        .filter(|&number| number <= MOST_RANKS);
-    number.map(Some).ok_or_else(|| format!("{variable} is {text:?}, but must be a whole number"))
+fn notify(text: &str) {
+    // In one write, since ranks may share a terminal.
+    let _ = std::io::stderr().write_all(format!("ringbell: {text}\n").as_bytes());
+}
+
+/// For launchers that kill the rank at once, and do not pass its reason on.
+fn announce_abort(rank: usize, reason: &str) {
+    notify(&format!("rank {rank} aborted: {reason}"));
+}
+
+fn too_late(limit: Duration) -> String {
+    format!(
+        "the other ranks did not all start within {limit:?}: look for one that failed early, or raise RINGBELL_START_TIMEOUT"
+    )
+}
+
+/// Under Yama this lets the launcher's descendants, our peers, copy to and from our memory.
+fn allow_copies(launcher: Option<Pid>) {
+    let _ = launcher.map(|pid| set_ptracer(PTracer::ProcessID(pid)));
 }
