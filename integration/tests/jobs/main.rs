@@ -1,7 +1,9 @@
 //! Tests of whole jobs. They share one executable, since linking is slow.
 
+mod bench;
 mod environment;
 mod failures;
+mod installed;
 mod launcher;
 mod layouts;
 mod mpi;
