@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use ringbell_typecache::cache;
 
-use crate::background::Background;
+use crate::background::{Background, Timer};
 use crate::control::{Control, Listener};
 use crate::counters::Counters;
 use crate::engine::{Engine, Request};
@@ -120,6 +120,7 @@ impl Endpoint {
             patience,
             process: std::process::id(),
         };
+        endpoint.engine.visit().allow_bursts(Timer::new(&endpoint.engine));
         endpoint.insight = Insight::start(&endpoint, None)?;
         Ok(endpoint)
     }

@@ -8,6 +8,7 @@ mod alarm;
 #[cfg(test)]
 mod tests;
 mod thread;
+mod timer;
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -17,6 +18,7 @@ use std::thread::{JoinHandle, Thread};
 
 pub(crate) use alarm::Alarm;
 pub use alarm::Watch;
+pub(crate) use timer::Timer;
 
 use crate::endpoint::Endpoint;
 use crate::error::{Error, Result};

@@ -54,14 +54,21 @@ pub(super) fn spawn(endpoint: &Endpoint) -> io::Result<JoinHandle<()>> {
     };
     let launched = endpoint.size() > 1;
     let builder = thread::Builder::new().name("ringbell-moving".into()).stack_size(STACK_BYTES);
-    // Signals are for the application's threads, and a thread is born with its parent's mask.
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let spawned = builder.spawn(move || {
+    spawn_deaf(builder, move || {
         if launched {
             leave_the_binding();
         }
         worker.run()
-    });
+    })
+}
+
+/// Signals are for the application's threads, and a thread is born with its parent's mask.
+pub(super) fn spawn_deaf(
+    builder: thread::Builder,
+    run: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let spawned = builder.spawn(run);
     mask.thread_set_mask()?;
     spawned
 }

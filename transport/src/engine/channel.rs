@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 
 use super::Core;
+use super::bursts::Burst;
 use super::eager::Arriving;
 use super::rendezvous::{Inbound, Outbound};
 use super::requests::Stage;
@@ -36,6 +37,7 @@ pub(super) struct Channel {
     pub(super) peer: usize,
     /// What waits for room in the peer's ring, in order.
     pub(super) backlog: VecDeque<Queued>,
+    pub(super) burst: Burst,
     pub(super) arriving: Arriving,
     pub(super) inbound: Inbound,
     pub(super) outbound: Outbound,
@@ -53,6 +55,7 @@ impl Channel {
             wire,
             peer,
             backlog: VecDeque::new(),
+            burst: Burst::default(),
             arriving: Arriving::default(),
             inbound: Inbound::default(),
             outbound: Outbound::default(),

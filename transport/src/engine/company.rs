@@ -20,9 +20,14 @@ impl Engine {
         self.wake_own_threads();
     }
 
+    /// Changes whenever anybody looks at the rings.
+    pub(super) fn pulse(&self) -> u64 {
+        (self.peers.turns as u64).wrapping_add(self.core.counters.messages_received)
+    }
+
     /// Whether anybody has looked at the rings since this was last asked.
     pub(crate) fn was_attended(&mut self) -> bool {
-        let pulse = (self.peers.turns as u64).wrapping_add(self.core.counters.messages_received);
+        let pulse = self.pulse();
         std::mem::replace(&mut self.company.pulse, pulse) != pulse
     }
 

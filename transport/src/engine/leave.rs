@@ -62,6 +62,7 @@ impl Engine {
         }
         // Only now: until then, the service thread had to tell us of peers that die in mid-copy.
         self.control = None;
+        self.held = Default::default();
         // Tasks end by themselves, on the errors that they meet.
         for request in self.core.requests.select(|entry| entry.stage != Stage::Task) {
             self.core.fail(request, error.clone());

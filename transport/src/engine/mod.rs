@@ -1,6 +1,7 @@
 //! The protocol: one rank's state, and the calls that move it on. Nothing here waits for a peer's
 //! application.
 
+mod bursts;
 mod channel;
 mod company;
 mod eager;
@@ -106,6 +107,7 @@ pub struct Engine {
     /// Until the next turn: this rank is blocked, and all the others have finished.
     deserted: bool,
     shortcuts: usize,
+    held: bursts::Held,
     company: Company,
     waits: Waits,
 }
@@ -140,6 +142,7 @@ impl Engine {
             stirred: false,
             deserted: false,
             shortcuts: 0,
+            held: bursts::Held::default(),
             company: Company::default(),
             waits: Waits::default(),
         }

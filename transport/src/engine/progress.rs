@@ -30,6 +30,7 @@ impl Engine {
     pub fn progress(&mut self) -> bool {
         let mut busy = self.take_events() | std::mem::take(&mut self.stirred);
         self.deserted = false;
+        self.flush_held();
         let mut next = 0;
         // A channel that fails leaves the list, and the one that is then skipped has the next turn.
         while let Some(&rank) = self.peers.hot.get(next) {

@@ -6,6 +6,7 @@ use super::requests::Stage;
 use super::{Engine, Request};
 use crate::envelope::{Envelope, Mode, Status};
 use crate::error::Result;
+use crate::link::Link;
 use crate::matching::Key;
 use crate::memory::Borrowed;
 
@@ -29,8 +30,11 @@ impl Engine {
             && channel.goes_eagerly(bytes, mode)
             && channel.push_eager(buffer, to.context, to.tag, core.early.congested())
         {
-            channel.wire.flush();
             core.counters.packed_bytes += bytes as u64;
+            match &channel.wire.link {
+                Link::Shm(link) => link.wake(),
+                _ => self.flush_soon(to.rank, bytes),
+            }
             return Ok(Request::DONE);
         }
         self.send_with_request(buffer, to, mode)

@@ -18,6 +18,7 @@ impl Engine {
         from: Pattern,
         mut looks: u32,
     ) -> Option<Status> {
+        self.flush_held();
         let core = &mut self.core;
         let source = from.rank.filter(|&rank| rank < self.peers.len())?;
         self.shortcuts = (self.shortcuts + 1) % SHORTCUTS_IN_A_ROW;

@@ -6,7 +6,7 @@ use std::cell::Cell;
 
 use ringbell::op::{Custom, Sum};
 use ringbell::{Blocks, Communicator, Datatype, Halo, InPlace, Operation, Plain, Result, View};
-use ringbell_integration::{Link, on_every_link};
+use ringbell_integration::{Link, on_every_link, scratch};
 
 use super::{LONG, as_rank};
 
@@ -14,6 +14,7 @@ on_every_link!(
     small_messages_allocate_nothing,
     small_collectives_build_and_allocate_nothing,
     a_small_message_is_one_work_request,
+    a_burst_shares_posts_and_its_end_needs_no_further_call,
     kept_memory_is_registered_once,
 );
 
@@ -179,6 +180,34 @@ fn a_small_message_is_one_work_request(link: Link) {
                 assert!((1..=MESSAGES / 16).contains(&completions), "{completions} completions");
             }
             world.barrier()
+        })
+    });
+}
+
+fn a_burst_shares_posts_and_its_end_needs_no_further_call(link: Link) {
+    link.job(2).run(|_| {
+        as_rank(|world| {
+            // Fewer than a queue pair holds, so that no send waits for room.
+            const MESSAGES: u64 = 200;
+            let arrived = scratch().join("arrived");
+            world.barrier()?;
+            if world.rank() == 0 {
+                let before = world.counters().work_requests;
+                (0..MESSAGES).try_for_each(|number| world.send(&[number], 1, 0))?;
+                while !arrived.exists() {
+                    std::thread::sleep(std::time::Duration::from_millis(1));
+                }
+                let posts = world.counters().work_requests - before;
+                assert!(posts <= MESSAGES * 3 / 4, "{posts} posts");
+            } else {
+                for number in 0..MESSAGES {
+                    let mut got = [0u64];
+                    world.recv(&mut got, 0, 0)?;
+                    assert_eq!(got, [number]);
+                }
+                std::fs::write(arrived, "").unwrap();
+            }
+            Ok(())
         })
     });
 }
