@@ -1,15 +1,15 @@
 //! Communicators.
 
 use std::ops::Deref;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ringbell_collectives::{Communicator, Likeness};
 
 use crate::abi::*;
-use crate::errhandler::{Errhandler, MPI_ERRHANDLER_NULL};
+use crate::annotation::{self, Annotated, Notes};
+use crate::errhandler::{FindRecipient, Handled, Handler, Recipient};
 use crate::error::{Result, fail};
-use crate::info::Info;
-use crate::job;
+use crate::info::{Info, MEMORY_KINDS};
+use crate::{environment, job};
 
 constants! { Handle<Comm> as Handle::from_bits:
     MPI_COMM_NULL = 0x100,
@@ -26,13 +26,15 @@ constants! { c_int:
 
 pub(crate) struct Comm {
     communicator: Communicator,
-    errhandler: AtomicUsize,
+    handler: Handler,
+    notes: Notes,
 }
 
 impl Kind for Comm {
     const NAME: &str = "MPI_Comm";
     const CLASS: c_int = MPI_ERR_COMM;
     const NULL: Handle<Self> = MPI_COMM_NULL;
+    const RECIPIENT: Option<FindRecipient> = Some(Recipient::find::<Self>);
 }
 
 impl Object for Comm {
@@ -54,6 +56,26 @@ impl Object for Comm {
     }
 }
 
+impl Handled for Comm {
+    fn handler(&self) -> &Handler {
+        &self.handler
+    }
+}
+
+impl Annotated for Comm {
+    fn notes(&self) -> &Notes {
+        &self.notes
+    }
+
+    fn default_name(handle: Handle<Self>) -> &'static str {
+        predefined_name(handle)
+    }
+
+    fn predefined_attribute(&self, key: c_int) -> Option<BufferMut> {
+        environment::attribute(key)
+    }
+}
+
 impl Deref for Comm {
     type Target = Communicator;
 
@@ -64,24 +86,14 @@ impl Deref for Comm {
 
 impl Comm {
     pub(crate) fn new(communicator: Communicator) -> Self {
-        Self { communicator, errhandler: MPI_ERRHANDLER_NULL.bits().into() }
+        Self { communicator, handler: Handler::default(), notes: Notes::default() }
     }
 
     /// A handle for a communicator made from this one, whose error handler it inherits.
     pub(crate) fn child(&self, made: impl Into<Option<Communicator>>) -> Handle<Comm> {
         made.into().map_or(MPI_COMM_NULL, |communicator| {
-            Handle::new(Self { communicator, errhandler: self.errhandler.load(Relaxed).into() })
+            Handle::new(Self { handler: self.handler.clone(), ..Self::new(communicator) })
         })
-    }
-
-    /// None until the program sets one.
-    pub(crate) fn errhandler(&self) -> Option<Handle<Errhandler>> {
-        let handler = Handle::from_bits(self.errhandler.load(Relaxed));
-        (handler != MPI_ERRHANDLER_NULL).then_some(handler)
-    }
-
-    pub(crate) fn set_errhandler(&self, handler: Handle<Errhandler>) {
-        self.errhandler.store(handler.bits(), Relaxed);
     }
 
     /// The job's number for one of this communicator's ranks.
@@ -96,6 +108,17 @@ impl Comm {
             ),
         }
     }
+}
+
+fn predefined_name(comm: Handle<Comm>) -> &'static str {
+    let names = [(MPI_COMM_WORLD, "MPI_COMM_WORLD"), (MPI_COMM_SELF, "MPI_COMM_SELF")];
+    names.into_iter().find(|&(named, _)| named == comm).map_or("", |(_, name)| name)
+}
+
+fn duplicate(comm: Handle<Comm>, newcomm: Out<Handle<Comm>>) -> Result {
+    let comm = comm.get()?;
+    newcomm.set(comm.child(comm.dup()?));
+    annotation::inherit(&comm, newcomm)
 }
 
 export!(
@@ -124,8 +147,29 @@ export!(
     }
 
     fn MPI_Comm_dup(comm: Handle<Comm>, newcomm: Out<Handle<Comm>>) -> Result {
-        let comm = comm.get()?;
-        newcomm.set(comm.child(comm.dup()?));
+        duplicate(comm, newcomm)
+    }
+
+    fn MPI_Comm_dup_with_info(
+        comm: Handle<Comm>,
+        _info: Handle<Info>,
+        newcomm: Out<Handle<Comm>>,
+    ) -> Result {
+        duplicate(comm, newcomm)
+    }
+
+    fn MPI_Comm_set_info(comm: Handle<Comm>, _info: Handle<Info>) -> Result {
+        comm.get().map(drop)
+    }
+
+    fn MPI_Comm_get_info(comm: Handle<Comm>, info_used: Out<Handle<Info>>) -> Result {
+        comm.get()?;
+        info_used.set(Info::make([MEMORY_KINDS]));
+        Ok(())
+    }
+
+    fn MPI_Comm_get_parent(parent: Out<Handle<Comm>>) -> Result {
+        parent.set(MPI_COMM_NULL);
         Ok(())
     }
 
@@ -174,6 +218,17 @@ export!(
     }
 
     fn MPI_Comm_free(comm: Out<Handle<Comm>>) -> Result {
-        comm.free()
+        annotation::free(comm)
+    }
+
+    fn MPI_Comm_disconnect(comm: Out<Handle<Comm>>) -> Result {
+        if !comm.get().is_predefined() {
+            comm.get().get()?.barrier()?;
+        }
+        annotation::free(comm)
     }
 );
+
+annotation_functions!(Comm, "MPI_Comm");
+errhandler_functions!(Comm, "MPI_Comm");
+conversion_functions!(Comm, "MPI_Comm");

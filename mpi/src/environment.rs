@@ -1,9 +1,58 @@
-//! Versions, the clock and the machine's name. These work before `MPI_Init` too.
+//! Versions, the ABI's own facts, the clock and the machine's name. These work before `MPI_Init` too.
+
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
 use crate::abi::*;
-use crate::error::Result;
+use crate::error::{Result, fail};
+use crate::info::Info;
+use crate::{code, job};
+
+constants! { c_int:
+    MPI_TAG_UB = 501,
+    MPI_IO = 502,
+    MPI_HOST = 503,
+    MPI_WTIME_IS_GLOBAL = 504,
+    MPI_APPNUM = 505,
+    MPI_LASTUSEDCODE = 506,
+    MPI_UNIVERSE_SIZE = 507,
+}
+
+/// Where the value of a communicator's predefined attribute lies.
+pub(crate) fn attribute(key: c_int) -> Option<BufferMut> {
+    static VALUES: [AtomicI32; 7] = [const { AtomicI32::new(0) }; 7];
+    let value = match key {
+        MPI_TAG_UB => c_int::MAX,
+        MPI_IO => MPI_ANY_SOURCE,
+        MPI_HOST => MPI_PROC_NULL,
+        MPI_WTIME_IS_GLOBAL | MPI_APPNUM => 0,
+        MPI_LASTUSEDCODE => code::last_class(),
+        MPI_UNIVERSE_SIZE => narrow(job::running().ok()?.endpoint.size()),
+        _ => return None,
+    };
+    let place = &VALUES[(key - MPI_TAG_UB) as usize];
+    place.store(value, Relaxed);
+    Some(place.as_ptr().cast())
+}
+
+pub(crate) fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+/// The bytes of a `LOGICAL`, which is 1 or 0.
+fn logical(size: c_int, value: bool) -> Result<Vec<u8>> {
+    if ![1, 2, 4, 8, 16].contains(&size) {
+        return fail!(MPI_ERR_ARG, "no LOGICAL has {size} bytes; pass 1, 2, 4, 8 or 16");
+    }
+    let mut bytes = vec![0; size as usize];
+    bytes[if cfg!(target_endian = "little") { 0 } else { size as usize - 1 }] = value.into();
+    Ok(bytes)
+}
+
+fn fortran_is_fixed() -> Result {
+    fail!(MPI_ERR_ABI, "Fortran's types are fixed; MPI_Abi_get_fortran_info describes them")
+}
 
 fn seconds(time: Timespec) -> f64 {
     time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
@@ -22,6 +71,48 @@ export!(
         Ok(())
     }
 
+    fn MPI_Abi_get_info(info: Out<Handle<Info>>) -> Result {
+        info.set(Info::make(
+            ["aint", "count", "offset"].map(|name| (format!("mpi_{name}_size"), "8")),
+        ));
+        Ok(())
+    }
+
+    fn MPI_Abi_get_fortran_info(info: Out<Handle<Info>>) -> Result {
+        let sizes = [("logical", "4"), ("integer", "4"), ("real", "4"), ("double_precision", "8")];
+        let sizes = sizes.map(|(name, size)| (format!("mpi_{name}_size"), size));
+        let optional = "logical1 logical2 logical4 logical8 logical16 integer1 integer2 integer4 \
+            integer8 integer16 real2 real4 real8 real16 complex4 complex8 complex16 complex32 \
+            double_complex";
+        let optional = optional.split(' ').map(|name| (format!("mpi_{name}_supported"), "true"));
+        info.set(Info::make(sizes.into_iter().chain(optional)));
+        Ok(())
+    }
+
+    fn MPI_Abi_get_fortran_booleans(
+        logical_size: c_int,
+        logical_true: BufferMut,
+        logical_false: BufferMut,
+        is_set: Out<c_int>,
+    ) -> Result {
+        ArrayMut::at(logical_true).fill(logical(logical_size, true)?.into_iter())?;
+        ArrayMut::at(logical_false).fill(logical(logical_size, false)?.into_iter())?;
+        is_set.set(1);
+        Ok(())
+    }
+
+    fn MPI_Abi_set_fortran_info(_info: Handle<Info>) -> Result {
+        fortran_is_fixed()
+    }
+
+    fn MPI_Abi_set_fortran_booleans(
+        _logical_size: c_int,
+        _logical_true: BufferMut,
+        _logical_false: BufferMut,
+    ) -> Result {
+        fortran_is_fixed()
+    }
+
     fn MPI_Get_library_version(version: ArrayMut<c_char>, resultlen: Out<c_int>) -> Result {
         let text = concat!("ringbell ", env!("CARGO_PKG_VERSION"));
         resultlen.set(version.fill_text(text, MPI_MAX_LIBRARY_VERSION_STRING)?);
@@ -29,9 +120,16 @@ export!(
     }
 
     fn MPI_Get_processor_name(name: ArrayMut<c_char>, resultlen: Out<c_int>) -> Result {
-        let system = rustix::system::uname();
-        let host = system.nodename().to_string_lossy();
-        resultlen.set(name.fill_text(&host, MPI_MAX_PROCESSOR_NAME)?);
+        resultlen.set(name.fill_text(host_name(), MPI_MAX_PROCESSOR_NAME)?);
+        Ok(())
+    }
+
+    fn MPI_Get_hw_resource_info(hw_info: Out<Handle<Info>>) -> Result {
+        hw_info.set(Handle::new(Info::default()));
+        Ok(())
+    }
+
+    fn MPI_Pcontrol(_level: c_int, _rest: Variadic) -> Result {
         Ok(())
     }
 

@@ -1,12 +1,14 @@
-//! What happens to an error: handlers, classes and strings.
+//! What happens to an error: the handlers of communicators and windows.
 
-use std::cell::RefCell;
+use std::marker::PhantomData;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::abi::*;
-use crate::comm::{Comm, MPI_COMM_SELF, MPI_COMM_WORLD};
+use crate::comm::{MPI_COMM_NULL, MPI_COMM_SELF, MPI_COMM_WORLD};
+use crate::conversion::Numbered;
 use crate::error::{Error, Result, fail};
-use crate::job;
+use crate::{code, job};
 
 pub(crate) enum Errhandler {}
 
@@ -14,6 +16,17 @@ impl Kind for Errhandler {
     const NAME: &str = "MPI_Errhandler";
     const CLASS: c_int = MPI_ERR_ERRHANDLER;
     const NULL: Handle<Self> = MPI_ERRHANDLER_NULL;
+    /// A function that makes an object from nothing reports to the handler that it is given.
+    const RECIPIENT: Option<FindRecipient> = Some(|bits| {
+        let handler = Handle::<Self>::from_bits(bits);
+        handler.action().is_ok().then_some(Recipient { object: MPI_COMM_NULL.bits(), handler })
+    });
+}
+
+impl Numbered for Errhandler {
+    fn handle_at(_index: usize) -> Option<Handle<Self>> {
+        None
+    }
 }
 
 constants! { Handle<Errhandler> as Handle::from_bits:
@@ -23,23 +36,29 @@ constants! { Handle<Errhandler> as Handle::from_bits:
     MPI_ERRORS_RETURN = 0x143,
 }
 
-pub(crate) type HandlerFunction = extern "C" fn(&mut Handle<Comm>, &mut c_int, ...);
+/// Takes a handle and a code.
+type Function = extern "C" fn(&mut usize, &mut c_int, ...);
 
-impl Argument for Option<HandlerFunction> {}
+/// The program's handler for objects of one kind.
+#[repr(transparent)]
+pub(crate) struct HandlerFunction<T>(Option<Function>, PhantomData<T>);
 
-/// A program has few handler functions, so each keeps one handle for good.
-static FUNCTIONS: Mutex<Vec<HandlerFunction>> = Mutex::new(Vec::new());
-
-thread_local! {
-    /// This thread's latest error. Codes are plain classes, so `MPI_Error_string` finds the
-    /// particulars here.
-    static LATEST: RefCell<Option<(c_int, String)>> = const { RefCell::new(None) };
+impl<T> Clone for HandlerFunction<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
 }
+
+impl<T> Copy for HandlerFunction<T> {}
+impl<T> Argument for HandlerFunction<T> {}
+
+/// A program has few handler functions, so each keeps one handle for good, for each kind of object.
+static FUNCTIONS: Mutex<Vec<(Function, &str)>> = Mutex::new(Vec::new());
 
 enum Action {
     Abort,
     Return,
-    Call(HandlerFunction),
+    Call { function: Function, kind: &'static str },
 }
 
 impl Handle<Errhandler> {
@@ -50,31 +69,100 @@ impl Handle<Errhandler> {
         if self == MPI_ERRORS_RETURN {
             return Ok(Action::Return);
         }
-        let index = self.bits().wrapping_sub(FIRST_ADDRESS);
-        let function = FUNCTIONS.lock().unwrap().get(index).copied();
-        function.map(Action::Call).ok_or_else(|| self.invalid())
+        match FUNCTIONS.lock().unwrap().get(self.bits().wrapping_sub(FIRST_ADDRESS)) {
+            Some(&(function, kind)) => Ok(Action::Call { function, kind }),
+            None => Err(self.invalid()),
+        }
+    }
+
+    /// Refuses a handler that does not serve objects of kind `T`.
+    pub(crate) fn check_for<T: Kind>(self) -> Result {
+        match self.action()? {
+            Action::Call { kind, .. } if kind != T::NAME => fail!(
+                MPI_ERR_ERRHANDLER,
+                "this handler was made for an {kind}; make one for an {}",
+                T::NAME
+            ),
+            _ => Ok(()),
+        }
     }
 }
 
-/// A communicator, and its handler at the time of an error.
+impl<T: Kind> HandlerFunction<T> {
+    pub(crate) fn handle(self) -> Result<Handle<Errhandler>> {
+        let Some(function) = self.0 else {
+            return fail!(MPI_ERR_ARG, "the handler is null; pass a function");
+        };
+        let mut functions = FUNCTIONS.lock().unwrap();
+        let same = |&(known, kind): &(Function, &str)| {
+            std::ptr::fn_addr_eq(known, function) && kind == T::NAME
+        };
+        let index = functions.iter().position(same).unwrap_or_else(|| {
+            functions.push((function, T::NAME));
+            functions.len() - 1
+        });
+        Ok(Handle::from_bits(FIRST_ADDRESS + index))
+    }
+}
+
+/// An object's handler: zero until the program sets one.
+#[derive(Default)]
+pub(crate) struct Handler(AtomicUsize);
+
+impl Clone for Handler {
+    fn clone(&self) -> Self {
+        Self(self.0.load(Relaxed).into())
+    }
+}
+
+impl Handler {
+    fn get(&self) -> Option<Handle<Errhandler>> {
+        let bits = self.0.load(Relaxed);
+        (bits != 0).then_some(Handle::from_bits(bits))
+    }
+
+    pub(crate) fn set(&self, handler: Handle<Errhandler>) {
+        self.0.store(handler.bits(), Relaxed);
+    }
+}
+
+/// An object that has an error handler.
+pub(crate) trait Handled: Object {
+    fn handler(&self) -> &Handler;
+}
+
+/// From the bits of a handle.
+pub(crate) type FindRecipient = fn(usize) -> Option<Recipient>;
+/// A handle of any kind that has a handler.
+pub(crate) type Subject = (FindRecipient, usize);
+
+/// An object's handle, and its handler at the time of an error.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Recipient {
-    comm: Handle<Comm>,
-    handler: Handle<Errhandler>,
+    object: usize,
+    pub(crate) handler: Handle<Errhandler>,
 }
 
 impl Recipient {
-    pub(crate) fn of(comm: &Ref<Comm>) -> Self {
-        Self { comm: comm.handle(), handler: comm.errhandler().unwrap_or(MPI_ERRORS_ARE_FATAL) }
+    /// Leaves the error to the caller.
+    pub(crate) const NOBODY: Self = Self { object: 0, handler: MPI_ERRORS_RETURN };
+
+    pub(crate) fn of<T: Handled>(object: &Ref<T>) -> Self {
+        let handler = object.handler().get().unwrap_or(MPI_ERRORS_ARE_FATAL);
+        Self { object: object.handle().bits(), handler }
     }
 
-    /// For errors that belong to no communicator. MPI 4 moved these from `MPI_COMM_WORLD` to
+    pub(crate) fn find<T: Handled>(bits: usize) -> Option<Self> {
+        Some(Self::of(&Handle::<T>::from_bits(bits).get().ok()?))
+    }
+
+    /// For errors that belong to no object. MPI 4 moved these from `MPI_COMM_WORLD` to
     /// `MPI_COMM_SELF`; a program that sets no handler on the latter gets the older rule.
     fn fallback() -> Self {
         match (MPI_COMM_SELF.get(), MPI_COMM_WORLD.get()) {
-            (Ok(alone), _) if alone.errhandler().is_some() => Self::of(&alone),
+            (Ok(alone), _) if alone.handler().get().is_some() => Self::of(&alone),
             (_, Ok(world)) => Self::of(&world),
-            _ => Self { comm: MPI_COMM_SELF, handler: MPI_ERRORS_ARE_FATAL },
+            _ => Self { object: MPI_COMM_SELF.bits(), handler: MPI_ERRORS_ARE_FATAL },
         }
     }
 
@@ -85,93 +173,74 @@ impl Recipient {
     fn notify(mut self, mut code: c_int, text: &str) {
         match self.handler.action() {
             Ok(Action::Return) => {}
-            Ok(Action::Call(function)) => function(&mut self.comm, &mut code),
+            Ok(Action::Call { function, .. }) => function(&mut self.object, &mut code),
             _ => job::abort(code, text),
         }
+    }
+
+    /// Hands over an error of the program's own.
+    pub(crate) fn call(self, code: c_int) {
+        self.notify(code, &format!("the program raised {}", code::summary(code)));
     }
 }
 
 /// Hands an error of `function` to its handler, and gives the code to return.
 #[cold]
 #[inline(never)]
-pub(crate) fn raise(error: Error, function: &str, comm: Option<Handle<Comm>>) -> c_int {
+pub(crate) fn raise(error: Error, function: &str, subject: Option<Subject>) -> c_int {
     let class = error.class();
-    let (name, _) = describe_class(class).unwrap_or_default();
-    let text = format!("{function} failed with {name}: {}", error.message());
-    // Thread-local storage is gone by the time that `atexit` functions run.
-    let _ = LATEST.try_with(|latest| latest.replace(Some((class, text.clone()))));
+    let text = code::remember(class, function, error.message());
     (error.recipient())
-        .or_else(|| Some(Recipient::of(&comm?.get().ok()?)))
+        .or_else(|| subject.and_then(|(find, bits)| find(bits)))
         .unwrap_or_else(Recipient::fallback)
         .notify(class, &text);
     class
 }
 
-fn describe(code: c_int) -> Result<String> {
-    match describe_class(code) {
-        Some((name, meaning)) => Ok(format!("{name}: {meaning}")),
-        None => fail!(MPI_ERR_ARG, "{code} is no error code; pass one that a call returned"),
-    }
+/// Exports `create_errhandler`, `set_errhandler`, `get_errhandler` and `call_errhandler` for a
+/// [`Handled`] kind.
+macro_rules! errhandler_functions {
+    ($kind:ty, $prefix:literal) => {
+        const _: () = {
+            use $crate::errhandler::{Errhandler, Handled, HandlerFunction, Recipient};
+
+            symbols!(
+                concat!($prefix, "_create_errhandler"),
+                (function: HandlerFunction<$kind>, errhandler: Out<Handle<Errhandler>>) -> Result {
+                    function.handle().map(|made| errhandler.set(made))
+                }
+            );
+            symbols!(
+                concat!($prefix, "_set_errhandler"),
+                (object: Handle<$kind>, errhandler: Handle<Errhandler>) -> Result {
+                    let object = object.get()?;
+                    errhandler.check_for::<$kind>()?;
+                    Handled::handler(&*object).set(errhandler);
+                    Ok(())
+                }
+            );
+            symbols!(
+                concat!($prefix, "_get_errhandler"),
+                (object: Handle<$kind>, errhandler: Out<Handle<Errhandler>>) -> Result {
+                    object.get().map(|object| errhandler.set(Recipient::of(&object).handler))
+                }
+            );
+            symbols!(
+                concat!($prefix, "_call_errhandler"),
+                (object: Handle<$kind>, errorcode: c_int) -> Result {
+                    object.get().map(|object| Recipient::of(&object).call(errorcode))
+                }
+            );
+        };
+    };
 }
 
 export!(
-    fn MPI_Comm_create_errhandler(
-        function: Option<HandlerFunction>,
-        errhandler: Out<Handle<Errhandler>>,
-    ) -> Result {
-        let Some(function) = function else {
-            return fail!(MPI_ERR_ARG, "the handler is null; pass a function");
-        };
-        let mut functions = FUNCTIONS.lock().unwrap();
-        let known = (functions.iter()).position(|&known| std::ptr::fn_addr_eq(known, function));
-        let index = known.unwrap_or_else(|| {
-            functions.push(function);
-            functions.len() - 1
-        });
-        errhandler.set(Handle::from_bits(FIRST_ADDRESS + index));
-        Ok(())
-    }
-
-    fn MPI_Comm_set_errhandler(comm: Handle<Comm>, errhandler: Handle<Errhandler>) -> Result {
-        errhandler.action()?;
-        comm.get()?.set_errhandler(errhandler);
-        Ok(())
-    }
-
-    fn MPI_Comm_get_errhandler(comm: Handle<Comm>, errhandler: Out<Handle<Errhandler>>) -> Result {
-        errhandler.set(Recipient::of(&comm.get()?).handler);
-        Ok(())
-    }
-
-    fn MPI_Comm_call_errhandler(comm: Handle<Comm>, errorcode: c_int) -> Result {
-        let meaning = describe(errorcode).unwrap_or_else(|_| format!("error {errorcode}"));
-        let text = format!("MPI_Comm_call_errhandler raised {meaning}");
-        Recipient::of(&comm.get()?).notify(errorcode, &text);
-        Ok(())
-    }
-
     fn MPI_Errhandler_free(errhandler: Out<Handle<Errhandler>>) -> Result {
         errhandler.get().action()?;
         errhandler.set(MPI_ERRHANDLER_NULL);
         Ok(())
     }
-
-    fn MPI_Error_class(errorcode: c_int, errorclass: Out<c_int>) -> Result {
-        describe(errorcode)?;
-        errorclass.set(errorcode);
-        Ok(())
-    }
-
-    fn MPI_Error_string(
-        errorcode: c_int,
-        string: ArrayMut<c_char>,
-        resultlen: Out<c_int>,
-    ) -> Result {
-        let text = match LATEST.try_with(|latest| latest.borrow().clone()) {
-            Ok(Some((class, text))) if class == errorcode => text,
-            _ => describe(errorcode)?,
-        };
-        resultlen.set(string.fill_text(&text, MPI_MAX_ERROR_STRING)?);
-        Ok(())
-    }
 );
+
+conversion_functions!(Errhandler, "MPI_Errhandler");

@@ -67,6 +67,14 @@ impl Error {
     }
 }
 
+/// The result of one of the program's functions, by the code that it returned.
+pub(crate) fn called(function: &'static str, code: c_int) -> Result {
+    match code {
+        MPI_SUCCESS => Ok(()),
+        _ => fail!(code, "the program's {function} returned error {code}"),
+    }
+}
+
 impl From<transport::Error> for Error {
     #[cold]
     fn from(error: transport::Error) -> Self {

@@ -55,7 +55,7 @@ impl From<GroupError> for Error {
 }
 
 /// Programs compare results with `MPI_GROUP_EMPTY`.
-fn handle_of(group: collectives::Group) -> Handle<Group> {
+pub(crate) fn handle_of(group: collectives::Group) -> Handle<Group> {
     if group.is_empty() { MPI_GROUP_EMPTY } else { Handle::new(Group(group)) }
 }
 
@@ -220,3 +220,5 @@ export!(
         group.free()
     }
 );
+
+conversion_functions!(Group, "MPI_Group");

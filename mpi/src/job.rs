@@ -9,7 +9,8 @@ use ringbell_collectives::Communicator;
 use ringbell_transport::Endpoint;
 
 use crate::abi::*;
-use crate::comm::Comm;
+use crate::annotation;
+use crate::comm::{Comm, MPI_COMM_SELF, MPI_COMM_WORLD};
 use crate::error::{Error, Result, fail};
 
 pub(crate) struct Job {
@@ -120,6 +121,10 @@ export!(
     }
 
     fn MPI_Finalize() -> Result {
+        // Libraries clean up in these attributes' callbacks, and may still communicate.
+        for comm in [MPI_COMM_SELF, MPI_COMM_WORLD] {
+            annotation::delete_all(&comm.get()?)?;
+        }
         flush_c_streams();
         running()?.endpoint.finish()?;
         FINALIZED.store(true, Relaxed);

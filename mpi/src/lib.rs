@@ -8,16 +8,23 @@
 
 #[macro_use]
 mod abi;
+#[macro_use]
+mod annotation;
+#[macro_use]
+mod conversion;
+#[macro_use]
+mod errhandler;
 
+mod code;
 mod collective;
 mod comm;
 mod datatype;
 mod environment;
-mod errhandler;
 mod error;
 mod group;
 mod info;
 mod job;
+mod memory;
 mod op;
 mod p2p;
 mod request;

@@ -132,3 +132,5 @@ export!(
         op.free()
     }
 );
+
+conversion_functions!(Op, "MPI_Op");

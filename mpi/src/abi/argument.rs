@@ -6,10 +6,12 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
+use std::ffi::CStr;
 use std::fmt::Display;
+use std::mem::MaybeUninit;
 
 use super::*;
-use crate::comm::Comm;
+use crate::errhandler::Subject;
 use crate::error::{Result, fail};
 
 pub(crate) trait Argument: Copy {
@@ -19,9 +21,9 @@ pub(crate) trait Argument: Copy {
         Ok(())
     }
 
-    /// The communicator whose error handler hears of a failure.
+    /// The object whose error handler hears of a failure.
     #[inline(always)]
-    fn comm(self) -> Option<Handle<Comm>> {
+    fn subject(self) -> Option<Subject> {
         None
     }
 }
@@ -103,6 +105,32 @@ pub(crate) type Buffer = *const c_void;
 /// `void *`.
 pub(crate) type BufferMut = *mut c_void;
 
+/// `const char *`, which ends in a zero.
+pub(crate) type Text = Array<c_char>;
+
+/// A `void *` that is the address of the program's pointer.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct AddressOut(Out<BufferMut>);
+
+impl AddressOut {
+    pub(crate) fn set(self, address: BufferMut) {
+        self.0.set(address);
+    }
+}
+
+impl Argument for AddressOut {
+    fn check(self, name: &'static str) -> Result {
+        self.0.check(name)
+    }
+}
+
+/// C's `...`, which is never read.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Variadic(MaybeUninit<usize>);
+
+impl Argument for Variadic {}
 impl Argument for Buffer {}
 impl<T> Argument for *mut T {}
 impl<T: Copy> Argument for Array<T> {}
@@ -213,12 +241,30 @@ impl<T> ArrayMut<T> {
     }
 }
 
+impl ArrayMut<u8> {
+    /// The bytes of a `void *`.
+    pub(crate) fn at(buffer: BufferMut) -> Self {
+        Self(buffer.cast())
+    }
+}
+
+impl Text {
+    /// Without the terminator.
+    pub(crate) fn bytes(&self) -> Result<&[u8]> {
+        if self.address() < FIRST_ADDRESS {
+            return fail!(MPI_ERR_ARG, "a string is null; pass one");
+        }
+        // SAFETY: the caller's promise.
+        Ok(unsafe { CStr::from_ptr(self.0) }.to_bytes())
+    }
+}
+
 impl ArrayMut<c_char> {
     /// Writes as much of `text` as fits in `capacity` with its terminator, and gives that length.
-    pub(crate) fn fill_text(&self, text: &str, capacity: c_int) -> Result<c_int> {
-        let text = &text[..text.floor_char_boundary(capacity as usize - 1)];
-        let terminated = [text.as_bytes(), &[0]].concat();
-        self.fill(terminated.into_iter().map(|byte| byte as c_char))?;
+    pub(crate) fn fill_text(&self, text: impl AsRef<[u8]>, capacity: c_int) -> Result<c_int> {
+        let text = text.as_ref();
+        let text = &text[..text.len().min(capacity as usize - 1)];
+        self.fill([text, &[0]].concat().into_iter().map(|byte| byte as c_char))?;
         Ok(narrow(text.len()))
     }
 }

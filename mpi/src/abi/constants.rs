@@ -25,12 +25,18 @@ constants! { c_int:
 constants! { BufferMut as without_provenance_mut:
     MPI_BOTTOM = 0,
     MPI_IN_PLACE = 1,
+    MPI_BUFFER_AUTOMATIC = 2,
 }
 
 constants! { c_int:
     MPI_MAX_ERROR_STRING = 512,
+    MPI_MAX_INFO_KEY = 256,
+    MPI_MAX_INFO_VAL = 1024,
     MPI_MAX_LIBRARY_VERSION_STRING = 8192,
+    MPI_MAX_OBJECT_NAME = 128,
     MPI_MAX_PROCESSOR_NAME = 256,
+    MPI_MAX_STRINGTAG_LEN = 1024,
+    MPI_BSEND_OVERHEAD = 512,
 }
 
 constants! { c_int:
@@ -49,7 +55,7 @@ constants! { c_int:
 
 macro_rules! error_classes {
     ($($name:ident = $value:literal $meaning:literal,)*) => {
-        constants! { c_int: $($name = $value,)* MPI_ERR_LASTCODE = 0x3FFF }
+        constants! { c_int: $($name = $value,)* }
 
         /// The name and the meaning of an error class.
         pub(crate) fn describe_class(class: c_int) -> Option<(&'static str, &'static str)> {
@@ -125,4 +131,5 @@ error_classes! {
     MPI_ERR_SESSION = 60 "bad session",
     MPI_ERR_ERRHANDLER = 61 "bad error handler",
     MPI_ERR_ABI = 62 "the ABI's settings conflict",
+    MPI_ERR_LASTCODE = 0x3FFF "the last of the standard's classes",
 }

@@ -2,7 +2,7 @@
 //! line of `mpi.h`.
 
 use super::{Aint, Handle, MPI_SUCCESS, c_int};
-use crate::comm::Comm;
+use crate::errhandler::Subject;
 use crate::error::Result;
 
 /// Exports functions whose parameters are [`Argument`](super::Argument)s and whose result is an
@@ -14,7 +14,8 @@ macro_rules! export {
 }
 
 /// As [`export!`], and also the large-count form, whose name ends in `_c`. The types `Count` and
-/// `Displacement` are `int` in the one, `MPI_Count` and `MPI_Aint` in the other.
+/// `Displacement` are `int` in the one, `MPI_Count` and `MPI_Aint` in the other; `Extent` is
+/// `MPI_Aint`, then `MPI_Count`.
 macro_rules! export_counted {
     ($($(#[$doc:meta])* fn $name:ident($($arg:ident: $type:ty),* $(,)?) -> $outcome:ty $body:block)*) => {
         $(counted_symbols!(stringify!($name), ($($arg: $type),*) -> $outcome $body);)*
@@ -22,17 +23,18 @@ macro_rules! export_counted {
 }
 
 macro_rules! counted_symbols {
-    (@ $name:expr, $count:ident, $displacement:ident, $($function:tt)*) => {
+    (@ $name:expr, $count:ident, $displacement:ident, $extent:ident, $($function:tt)*) => {
         #[allow(dead_code)]
         const _: () = {
             type Count = $crate::abi::$count;
             type Displacement = $crate::abi::$displacement;
+            type Extent = $crate::abi::$extent;
             symbols!($name, $($function)*);
         };
     };
     ($name:expr, $($function:tt)*) => {
-        counted_symbols!(@ $name, c_int, c_int, $($function)*);
-        counted_symbols!(@ concat!($name, "_c"), LargeCount, Aint, $($function)*);
+        counted_symbols!(@ $name, c_int, c_int, Aint, $($function)*);
+        counted_symbols!(@ concat!($name, "_c"), LargeCount, Aint, LargeCount, $($function)*);
     };
 }
 
@@ -51,7 +53,7 @@ macro_rules! symbols {
             extern "C" fn profiled($($arg: $type),*) -> Returned {
                 $crate::abi::Outcome::deliver(
                     $name,
-                    None$(.or($crate::abi::Argument::comm($arg)))*,
+                    None$(.or($crate::abi::Argument::subject($arg)))*,
                     Ok(())$(.and_then(|()| $crate::abi::Argument::check($arg, stringify!($arg))))*,
                     || body($($arg),*),
                 )
@@ -100,11 +102,11 @@ macro_rules! constants {
 pub(crate) trait Outcome {
     type Returned;
 
-    /// Runs `body` unless `checked` says that an argument is bad. `comm` is the function's first
-    /// communicator.
+    /// Runs `body` unless `checked` says that an argument is bad. `subject` is the first argument
+    /// that has an error handler.
     fn deliver(
         function: &'static str,
-        comm: Option<Handle<Comm>>,
+        subject: Option<Subject>,
         checked: Result,
         body: impl FnOnce() -> Self,
     ) -> Self::Returned;
@@ -116,13 +118,13 @@ impl Outcome for Result {
     #[inline(always)]
     fn deliver(
         function: &'static str,
-        comm: Option<Handle<Comm>>,
+        subject: Option<Subject>,
         checked: Result,
         body: impl FnOnce() -> Self,
     ) -> c_int {
         match checked.and_then(|()| body()) {
             Ok(()) => MPI_SUCCESS,
-            Err(error) => crate::errhandler::raise(error, function, comm),
+            Err(error) => crate::errhandler::raise(error, function, subject),
         }
     }
 }
@@ -131,11 +133,13 @@ impl Outcome for Result {
 trait Value {}
 impl Value for f64 {}
 impl Value for Aint {}
+impl Value for c_int {}
+impl<T> Value for Handle<T> {}
 
 impl<T: Value> Outcome for T {
     type Returned = T;
 
-    fn deliver(_: &'static str, _: Option<Handle<Comm>>, _: Result, body: impl FnOnce() -> T) -> T {
+    fn deliver(_: &'static str, _: Option<Subject>, _: Result, body: impl FnOnce() -> T) -> T {
         body()
     }
 }

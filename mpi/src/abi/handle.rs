@@ -7,8 +7,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::mem::{self, ManuallyDrop};
 
-use super::{Argument, FIRST_ADDRESS, MPI_ERR_COMM, c_int};
-use crate::comm::Comm;
+use super::{Argument, FIRST_ADDRESS, c_int};
+use crate::errhandler::{FindRecipient, Subject};
 use crate::error::{Error, Result};
 
 /// What a handle stands for.
@@ -18,6 +18,14 @@ pub(crate) trait Kind: Sized + 'static {
     /// The error class of a bad handle.
     const CLASS: c_int;
     const NULL: Handle<Self>;
+    /// For a kind that has error handlers.
+    const RECIPIENT: Option<FindRecipient> = None;
+
+    /// For a kind whose handles a function may be given, and not look at.
+    #[inline(always)]
+    fn check(_handle: Handle<Self>) -> Result {
+        Ok(())
+    }
 }
 
 #[repr(transparent)]
@@ -45,8 +53,13 @@ impl<T> fmt::Debug for Handle<T> {
 
 impl<T: Kind> Argument for Handle<T> {
     #[inline(always)]
-    fn comm(self) -> Option<Handle<Comm>> {
-        (T::CLASS == MPI_ERR_COMM).then_some(Handle::from_bits(self.0))
+    fn check(self, _name: &'static str) -> Result {
+        T::check(self)
+    }
+
+    #[inline(always)]
+    fn subject(self) -> Option<Subject> {
+        T::RECIPIENT.map(|find| (find, self.0))
     }
 }
 
@@ -64,7 +77,7 @@ impl<T> Handle<T> {
         self.0 < FIRST_ADDRESS
     }
 
-    const fn index(self) -> usize {
+    pub(crate) const fn index(self) -> usize {
         self.0 as u32 as usize
     }
 }
@@ -128,6 +141,11 @@ impl<T: Kind, V> Slots<T, V> {
         }
     }
 
+    /// The handle of the value in a slot.
+    pub(crate) fn handle_at(&self, index: usize) -> Option<Handle<T>> {
+        self.slots.get(index).filter(|slot| slot.value.is_some()).map(|slot| slot.handle)
+    }
+
     #[inline(always)]
     pub(crate) fn remove(&mut self, handle: Handle<T>) -> Result<V> {
         (self.remove_if(handle, |_| true)).ok_or_else(|| handle.invalid())
@@ -152,6 +170,8 @@ impl<T: Kind, V> Slots<T, V> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::abi::MPI_ERR_COMM;
+    use crate::comm::Comm;
     use crate::request::Request;
 
     #[test]

@@ -11,7 +11,8 @@ pub(crate) mod header;
 mod shared;
 
 pub(crate) use argument::{
-    Argument, Array, ArrayMut, Buffer, BufferMut, In, Integer, Out, narrow, undefined,
+    AddressOut, Argument, Array, ArrayMut, Buffer, BufferMut, In, Integer, Out, Text, Variadic,
+    narrow, undefined,
 };
 pub(crate) use constants::*;
 pub(crate) use export::Outcome;

@@ -26,6 +26,8 @@ struct Entry<T> {
     object: NonNull<T>,
     /// Copies of the handle that the program has yet to free.
     handles: usize,
+    /// Those, and the [`Kept`] ones. The handle is valid while there is any.
+    holders: usize,
     /// Those, and the `Ref`s.
     uses: usize,
 }
@@ -38,20 +40,39 @@ impl<T: Object> Table<T> {
         Self(BiasedLock::new(Slots::new()))
     }
 
-    /// Takes one more use of a live handle's object, or with `free`, the handle's own.
-    fn acquire(&self, handle: Handle<T>, free: bool) -> Result<Ref<T>> {
+    pub(crate) fn handle_at(&self, index: usize) -> Option<Handle<T>> {
+        self.0.lock().handle_at(index)
+    }
+
+    /// Takes one more use of a live handle's object.
+    fn acquire(&self, handle: Handle<T>) -> Result<Ref<T>> {
         let mut slots = self.0.lock();
         let entry = slots.get(handle)?;
-        if entry.handles == 0 {
+        if entry.holders == 0 {
             return Err(handle.invalid());
         }
-        if free {
-            entry.handles -= 1;
-        } else {
-            entry.uses += 1;
-        }
-        let object = entry.object;
-        Ok(Ref { object, handle })
+        entry.uses += 1;
+        Ok(Ref { object: entry.object, handle })
+    }
+
+    /// Makes one more holder of a handle that is in use. `handles` is 1 if that is the program.
+    fn hold(&self, handle: Handle<T>, handles: usize) {
+        let mut slots = self.0.lock();
+        let entry = slots.get(handle).expect("a use keeps its entry");
+        entry.handles += handles;
+        entry.holders += 1;
+        entry.uses += 1;
+    }
+
+    /// Undoes [`Table::hold`].
+    fn let_go(&self, handle: Handle<T>, handles: usize) -> Result {
+        let mut slots = self.0.lock();
+        let entry = slots.get(handle)?;
+        entry.handles = entry.handles.checked_sub(handles).ok_or_else(|| handle.invalid())?;
+        entry.holders -= 1;
+        drop(slots);
+        self.release(handle);
+        Ok(())
     }
 
     #[inline(never)]
@@ -74,6 +95,7 @@ impl<T: Object> Handle<T> {
         T::table().0.lock().insert(Entry {
             object: Box::leak(Box::new(object)).into(),
             handles: 1,
+            holders: 1,
             uses: 1,
         })
     }
@@ -81,7 +103,7 @@ impl<T: Object> Handle<T> {
     #[inline(always)]
     pub(crate) fn get(self) -> Result<Ref<T>> {
         if !self.is_predefined() {
-            return T::table().acquire(self, false);
+            return T::table().acquire(self);
         }
         Ok(Ref { object: T::predefined(self)?.into(), handle: self })
     }
@@ -96,7 +118,7 @@ impl<T: Object> Out<Handle<T>> {
             let name = T::NAME;
             return fail!(T::CLASS, "this {name} is predefined; free only your own");
         }
-        T::table().acquire(handle, true)?;
+        T::table().let_go(handle, 1)?;
         self.set(T::NULL);
         Ok(())
     }
@@ -121,12 +143,14 @@ impl<T: Object> Ref<T> {
     /// A handle for the program, which must free it once more.
     pub(crate) fn share(&self) -> Handle<T> {
         if !self.handle.is_predefined() {
-            let mut slots = T::table().0.lock();
-            let entry = slots.get(self.handle).expect("a use keeps its entry");
-            entry.handles += 1;
-            entry.uses += 1;
+            T::table().hold(self.handle, 1);
         }
         self.handle
+    }
+
+    /// Would freeing the handle leave the program with no copy of it?
+    pub(crate) fn has_one_handle(&self) -> bool {
+        T::table().0.lock().get(self.handle).is_ok_and(|entry| entry.handles == 1)
     }
 }
 
@@ -135,13 +159,16 @@ pub(crate) struct Kept<T: Object>(Handle<T>);
 
 impl<T: Object> Kept<T> {
     pub(crate) fn new(object: &Ref<T>) -> Option<Self> {
-        (!object.handle.is_predefined()).then(|| Self(object.share()))
+        (!object.handle.is_predefined()).then(|| {
+            T::table().hold(object.handle, 0);
+            Self(object.handle)
+        })
     }
 }
 
 impl<T: Object> Drop for Kept<T> {
     fn drop(&mut self) {
-        drop(T::table().acquire(self.0, true));
+        drop(T::table().let_go(self.0, 0));
     }
 }
 

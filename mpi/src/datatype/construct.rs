@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::Type;
 use crate::abi::*;
+use crate::annotation;
 use crate::error::{Result, fail};
 
 constants! { c_int:
@@ -39,6 +40,7 @@ fn derive(
         layout: construct(&inner)?,
         committed: false.into(),
         parts: SmallVec::from_buf([inner]),
+        notes: Default::default(),
     }));
     Ok(())
 }
@@ -136,6 +138,7 @@ export!(
             layout: Datatype::structure(&blocks, offsets, &layouts)?,
             committed: false.into(),
             parts,
+            notes: Default::default(),
         }));
         Ok(())
     }
@@ -184,7 +187,7 @@ export!(
         let committed = oldtype.get()?.committed.load(Relaxed);
         derive(oldtype, newtype, |inner| Ok(Datatype::dup(inner)?))?;
         newtype.get().get()?.committed.store(committed, Relaxed);
-        Ok(())
+        annotation::inherit(&oldtype.get()?, newtype)
     }
 
     fn MPI_Type_commit(datatype: Out<Handle<Type>>) -> Result {
@@ -193,6 +196,6 @@ export!(
     }
 
     fn MPI_Type_free(datatype: Out<Handle<Type>>) -> Result {
-        datatype.free()
+        annotation::free(datatype)
     }
 );

@@ -12,6 +12,7 @@ use ringbell_typecache::{Datatype, RawBuffer};
 use smallvec::SmallVec;
 
 use crate::abi::*;
+use crate::annotation::{Annotated, Notes};
 use crate::error::{Result, fail};
 pub(crate) use predefined::MPI_BYTE;
 
@@ -21,6 +22,7 @@ pub(crate) struct Type {
     /// The constructor's datatype arguments. The layout cannot give them back, for it does not
     /// tell `MPI_INT` from `MPI_INT32_T`.
     parts: SmallVec<[Ref<Type>; 1]>,
+    notes: Notes,
 }
 
 impl Kind for Type {
@@ -40,6 +42,19 @@ impl Object for Type {
         predefined::find(handle).ok_or_else(|| handle.invalid())
     }
 }
+
+impl Annotated for Type {
+    fn notes(&self) -> &Notes {
+        &self.notes
+    }
+
+    fn default_name(handle: Handle<Self>) -> &'static str {
+        predefined::name(handle)
+    }
+}
+
+annotation_functions!(Type, "MPI_Type");
+conversion_functions!(Type, "MPI_Type");
 
 impl Deref for Type {
     type Target = Datatype;

@@ -19,6 +19,12 @@ macro_rules! named_types {
             $(elements[slot($name)] = Some(Element::$element);)*
             elements
         };
+
+        /// Of two names for one type, the first.
+        pub(super) fn name(handle: Handle<Type>) -> &'static str {
+            let names = [$(($name, stringify!($name))),*];
+            names.into_iter().find(|&(named, _)| named == handle).map_or("", |(_, name)| name)
+        }
     };
 }
 
@@ -34,8 +40,8 @@ named_types! {
     MPI_SHORT = 0x208 I16,
     MPI_INT = 0x209 I32,
     MPI_LONG = 0x20A I64,
-    MPI_LONG_LONG = 0x20B I64,
     MPI_LONG_LONG_INT = 0x20B I64,
+    MPI_LONG_LONG = 0x20B I64,
     MPI_UNSIGNED_CHAR = 0x245 U8,
     MPI_UNSIGNED_SHORT = 0x20C U16,
     MPI_UNSIGNED = 0x20D U32,
@@ -112,6 +118,7 @@ static TYPES: LazyLock<[Option<Type>; SLOTS]> = LazyLock::new(|| {
             layout: Datatype::of(element?),
             committed: true.into(),
             parts: Default::default(),
+            notes: Default::default(),
         })
     })
 });

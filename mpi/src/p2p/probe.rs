@@ -6,6 +6,7 @@ use ringbell_typecache::RawBuffer;
 use super::Source;
 use crate::abi::*;
 use crate::comm::{Comm, MPI_COMM_SELF};
+use crate::conversion::Numbered;
 use crate::datatype::Type;
 use crate::error::Result;
 use crate::request::Patience::{self, Test, Wait};
@@ -29,6 +30,14 @@ impl Kind for Message {
     const CLASS: c_int = MPI_ERR_REQUEST;
     const NULL: Handle<Self> = MPI_MESSAGE_NULL;
 }
+
+impl Numbered for Message {
+    fn handle_at(index: usize) -> Option<Handle<Self>> {
+        MESSAGES.lock().handle_at(index)
+    }
+}
+
+conversion_functions!(Message, "MPI_Message");
 
 fn search<T>(
     patience: Patience,

@@ -6,7 +6,6 @@ use ringbell_transport::{self as transport, Engine};
 
 use super::{Extra, MPI_REQUEST_NULL, Patience, REQUESTS, Request, Role, SENT};
 use crate::abi::*;
-use crate::errhandler::Recipient;
 use crate::error::Result;
 use crate::job;
 use crate::status::{Report, Status};
@@ -115,8 +114,9 @@ impl Requests<'_> {
             return request.report(outcome, report);
         }
         let mut request = self.slots.remove(handle.replace(MPI_REQUEST_NULL))?;
-        if let Some(Extra::Send(send, _)) = request.extra.take().map(|extra| *extra) {
-            outcome = self.engine.take(send).and(outcome);
+        if let Some(Extra::Send(send, _)) = request.extra.as_deref_mut() {
+            outcome =
+                self.engine.take(std::mem::replace(send, transport::Request::DONE)).and(outcome);
         }
         request.report(outcome, report)
     }
@@ -147,6 +147,6 @@ impl Request {
             });
             outcome.map(drop).map_err(Into::into)
         };
-        result.map_err(|error| error.sent_to(Recipient::of(&self.comm)))
+        result.map_err(|error| error.sent_to(self.recipient()))
     }
 }

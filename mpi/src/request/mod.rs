@@ -9,7 +9,8 @@ mod wait;
 use ringbell_transport::{self as transport, BiasedLock};
 
 use crate::abi::*;
-use crate::comm::Comm;
+use crate::comm::{Comm, MPI_COMM_SELF};
+use crate::conversion::Numbered;
 use crate::datatype::Type;
 use crate::errhandler::Recipient;
 use crate::error::{Result, fail};
@@ -49,6 +50,8 @@ enum Extra {
     Send(transport::Request, Vec<u8>),
     /// The datatype of a user's reduction.
     Datatype { _kept: Kept<Type> },
+    /// The handler of an access's window.
+    Window(Recipient),
 }
 
 impl Kind for Request {
@@ -56,6 +59,14 @@ impl Kind for Request {
     const CLASS: c_int = MPI_ERR_REQUEST;
     const NULL: Handle<Self> = MPI_REQUEST_NULL;
 }
+
+impl Numbered for Request {
+    fn handle_at(index: usize) -> Option<Handle<Self>> {
+        REQUESTS.lock().handle_at(index)
+    }
+}
+
+conversion_functions!(Request, "MPI_Request");
 
 impl Request {
     #[inline(always)]
@@ -100,6 +111,19 @@ impl Request {
         )
     }
 
+    /// An access to a window, whose handler is `recipient`.
+    #[allow(dead_code)]
+    pub(crate) fn one_sided(
+        active: transport::Request,
+        recipient: Recipient,
+    ) -> Result<Handle<Self>> {
+        if active.is_immediate() {
+            return Ok(SENT);
+        }
+        let extra = Some(Extra::Window(recipient));
+        Ok(Self::register(MPI_COMM_SELF.get()?, Role::Send, Some(active), extra))
+    }
+
     pub(crate) fn persistent(
         comm: Ref<Comm>,
         role: Role,
@@ -119,9 +143,16 @@ impl Request {
         }
     }
 
+    fn recipient(&self) -> Recipient {
+        match self.extra.as_deref() {
+            Some(Extra::Window(recipient)) => *recipient,
+            _ => Recipient::of(&self.comm),
+        }
+    }
+
     fn misused<T>(&self, message: &'static str) -> Result<T> {
         let refusal: Result<T> = fail!(MPI_ERR_REQUEST, "{message}");
-        refusal.map_err(|error| error.sent_to(Recipient::of(&self.comm)))
+        refusal.map_err(|error| error.sent_to(self.recipient()))
     }
 }
 
@@ -144,7 +175,7 @@ fn start(handle: Handle<Request>) -> Result {
     let mut requests = REQUESTS.lock();
     let request = requests.get(handle)?;
     request.extra = extra;
-    request.active = Some(started.map_err(|error| error.sent_to(Recipient::of(&request.comm)))?);
+    request.active = Some(started.map_err(|error| error.sent_to(request.recipient()))?);
     Ok(())
 }
 

@@ -1,0 +1,136 @@
+//! The keys of attributes, and their callbacks.
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+use std::mem::transmute;
+use std::sync::Mutex;
+
+use crate::abi::*;
+use crate::comm::Comm;
+use crate::datatype::Type;
+use crate::error::{Result, called, fail};
+
+macro_rules! callbacks {
+    ($($name:ident),*) => {$(
+        /// The address of the program's function for objects of kind `T`, or one of the constants.
+        #[repr(transparent)]
+        pub(crate) struct $name<T>(usize, PhantomData<T>);
+
+        impl<T> $name<T> {
+            pub(crate) const fn from_bits(bits: usize) -> Self {
+                Self(bits, PhantomData)
+            }
+        }
+
+        impl<T> Clone for $name<T> {
+            fn clone(&self) -> Self {
+                *self
+            }
+        }
+
+        impl<T> Copy for $name<T> {}
+        impl<T> Argument for $name<T> {}
+    )*};
+}
+
+callbacks!(CopyFunction, DeleteFunction);
+
+constants! { c_int: MPI_KEYVAL_INVALID = 0 }
+constants! { CopyFunction<Comm> as CopyFunction::from_bits:
+    MPI_COMM_NULL_COPY_FN = 0,
+    MPI_COMM_DUP_FN = 1,
+    MPI_NULL_COPY_FN = 0,
+    MPI_DUP_FN = 1,
+}
+constants! { DeleteFunction<Comm> as DeleteFunction::from_bits:
+    MPI_COMM_NULL_DELETE_FN = 0,
+    MPI_NULL_DELETE_FN = 0,
+}
+constants! { CopyFunction<Type> as CopyFunction::from_bits:
+    MPI_TYPE_NULL_COPY_FN = 0,
+    MPI_TYPE_DUP_FN = 1,
+}
+constants! { DeleteFunction<Type> as DeleteFunction::from_bits: MPI_TYPE_NULL_DELETE_FN = 0 }
+
+/// Handles and the program's pointers pass as numbers.
+type Copier = extern "C" fn(usize, c_int, usize, usize, &mut usize, &mut c_int) -> c_int;
+type Deleter = extern "C" fn(usize, c_int, usize, usize) -> c_int;
+
+#[derive(Clone, Copy)]
+pub(super) struct Key {
+    pub(super) number: c_int,
+    /// The type of the handles that it serves.
+    kind: &'static str,
+    copier: usize,
+    deleter: usize,
+    state: usize,
+}
+
+struct Keys {
+    live: BTreeMap<c_int, Key>,
+    /// Numbers are never used again, since attributes outlive their keys.
+    last: c_int,
+}
+
+static KEYS: Mutex<Keys> = Mutex::new(Keys { live: BTreeMap::new(), last: FIRST_ADDRESS as c_int });
+
+impl Key {
+    pub(super) fn find(number: c_int, kind: &'static str) -> Result<Self> {
+        match KEYS.lock().unwrap().live.get(&number) {
+            Some(key) if key.kind == kind => Ok(*key),
+            _ => fail!(
+                MPI_ERR_KEYVAL,
+                "{number} is no key that the program has made for an {kind}; pass a live one"
+            ),
+        }
+    }
+
+    /// The value for a duplicate of the object, if it is to have one.
+    pub(super) fn copy(self, handle: usize, value: usize) -> Result<Option<usize>> {
+        if self.copier < FIRST_ADDRESS {
+            return Ok((self.copier == MPI_DUP_FN.0).then_some(value));
+        }
+        // SAFETY: the program gave this address as such a function.
+        let copier = unsafe { transmute::<usize, Copier>(self.copier) };
+        let (mut copy, mut flag) = (0, 0);
+        let code = copier(handle, self.number, self.state, value, &mut copy, &mut flag);
+        called("function that copies an attribute", code)?;
+        Ok((flag != 0).then_some(copy))
+    }
+
+    pub(super) fn delete(self, handle: usize, value: usize) -> Result {
+        if self.deleter < FIRST_ADDRESS {
+            return Ok(());
+        }
+        // SAFETY: the program gave this address as such a function.
+        let deleter = unsafe { transmute::<usize, Deleter>(self.deleter) };
+        called(
+            "function that deletes an attribute",
+            deleter(handle, self.number, value, self.state),
+        )
+    }
+}
+
+pub(crate) fn create_key<T: Kind>(
+    copier: CopyFunction<T>,
+    deleter: DeleteFunction<T>,
+    state: BufferMut,
+) -> Result<c_int> {
+    let mut keys = KEYS.lock().unwrap();
+    let Some(number) = keys.last.checked_add(1) else {
+        return fail!(MPI_ERR_KEYVAL, "all keys have been used; keep and reuse the ones you make");
+    };
+    let state = state.expose_provenance();
+    keys.last = number;
+    keys.live
+        .insert(number, Key { number, kind: T::NAME, copier: copier.0, deleter: deleter.0, state });
+    Ok(number)
+}
+
+pub(crate) fn free_key(number: Out<c_int>, kind: &'static str) -> Result {
+    let key = Key::find(number.get(), kind)?;
+    KEYS.lock().unwrap().live.remove(&key.number);
+    number.set(MPI_KEYVAL_INVALID);
+    Ok(())
+}

@@ -1,0 +1,217 @@
+//! What a program hangs on a communicator, a datatype or a window: a name, and attributes.
+//!
+//! No lock is held while the program's callbacks run, for they may make any call.
+
+mod key;
+
+use std::sync::{Mutex, MutexGuard, OnceLock};
+
+use crate::abi::*;
+use crate::comm::Comm;
+use crate::error::Result;
+use key::Key;
+pub(crate) use key::{CopyFunction, DeleteFunction, create_key, free_key};
+
+pub(crate) trait Annotated: Object {
+    fn notes(&self) -> &Notes;
+
+    /// The name of an object that the program has not named.
+    fn default_name(_handle: Handle<Self>) -> &'static str {
+        ""
+    }
+
+    /// The value under one of the ABI's own keys.
+    fn predefined_attribute(&self, _key: c_int) -> Option<BufferMut> {
+        None
+    }
+}
+
+/// Costs nothing until it is written.
+#[derive(Default)]
+pub(crate) struct Notes(OnceLock<Box<Mutex<Written>>>);
+
+#[derive(Default)]
+struct Written {
+    name: Option<Vec<u8>>,
+    /// In the order in which they were set.
+    attributes: Vec<Attribute>,
+}
+
+/// It has a copy of its key, which the program may free meanwhile.
+#[derive(Clone, Copy)]
+struct Attribute {
+    key: Key,
+    value: usize,
+}
+
+impl Notes {
+    fn write(&self) -> MutexGuard<'_, Written> {
+        self.0.get_or_init(Box::default).lock().unwrap()
+    }
+
+    fn read<T>(&self, look: impl FnOnce(&Written) -> Option<T>) -> Option<T> {
+        look(&self.0.get()?.lock().unwrap())
+    }
+
+    fn find(&self, key: c_int) -> Option<Attribute> {
+        self.read(|written| written.attributes.iter().find(|it| it.key.number == key).copied())
+    }
+
+    /// The attribute stays if its callback fails.
+    fn delete(&self, handle: usize, Attribute { key, value }: Attribute) -> Result {
+        let is_it = |attribute: &Attribute| attribute.key.number == key.number;
+        // It goes first, so that a callback which frees the object does not meet it again.
+        let place = self.write().attributes.iter().position(is_it);
+        self.write().attributes.retain(|attribute| !is_it(attribute));
+        key.delete(handle, value).inspect_err(|_| {
+            let attributes = &mut self.write().attributes;
+            attributes.insert(place.unwrap_or(0).min(attributes.len()), Attribute { key, value });
+        })
+    }
+
+    /// The newest first.
+    fn delete_all(&self, handle: usize) -> Result {
+        while let Some(last) = self.read(|written| written.attributes.last().copied()) {
+            self.delete(handle, last)?;
+        }
+        Ok(())
+    }
+
+    fn copy_to(&self, handle: usize, copy: &Notes) -> Result {
+        let attributes = self.read(|written| Some(written.attributes.clone()));
+        for Attribute { key, value } in attributes.unwrap_or_default() {
+            if let Some(value) = key.copy(handle, value)? {
+                copy.write().attributes.push(Attribute { key, value });
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn set<T: Annotated>(handle: Handle<T>, key: c_int, value: BufferMut) -> Result {
+    let (object, key) = (handle.get()?, Key::find(key, T::NAME)?);
+    delete(handle, key.number)?;
+    object.notes().write().attributes.push(Attribute { key, value: value.expose_provenance() });
+    Ok(())
+}
+
+pub(crate) fn get<T: Annotated>(
+    handle: Handle<T>,
+    key: c_int,
+    value: AddressOut,
+    flag: Out<c_int>,
+) -> Result {
+    let object = handle.get()?;
+    let own = || Some(object.notes().find(key)?.value as BufferMut);
+    let found = object.predefined_attribute(key).or_else(own);
+    match found {
+        Some(found) => value.set(found),
+        None => drop(Key::find(key, T::NAME)?),
+    }
+    flag.set(found.is_some().into());
+    Ok(())
+}
+
+pub(crate) fn delete<T: Annotated>(handle: Handle<T>, key: c_int) -> Result {
+    let object = handle.get()?;
+    match object.notes().find(key) {
+        Some(attribute) => object.notes().delete(handle.bits(), attribute),
+        None => Key::find(key, T::NAME).map(drop),
+    }
+}
+
+pub(crate) fn delete_all<T: Annotated>(object: &Ref<T>) -> Result {
+    object.notes().delete_all(object.handle().bits())
+}
+
+/// Frees a handle. The program's last one takes the attributes with it.
+pub(crate) fn free<T: Annotated>(handle: Out<Handle<T>>) -> Result {
+    let object = handle.get().get()?;
+    if object.notes().0.get().is_some() && object.has_one_handle() {
+        delete_all(&object)?;
+    }
+    handle.free()
+}
+
+/// Gives a duplicate the attributes of its original, or frees it if a callback fails.
+pub(crate) fn inherit<T: Annotated>(original: &Ref<T>, duplicate: Out<Handle<T>>) -> Result {
+    let copied = original.notes().copy_to(original.handle().bits(), duplicate.get().get()?.notes());
+    copied.inspect_err(|_| drop(free(duplicate)))
+}
+
+pub(crate) fn set_name<T: Annotated>(handle: Handle<T>, name: Text) -> Result {
+    let object = handle.get()?;
+    object.notes().write().name = Some(name.bytes()?.trim_ascii_end().into());
+    Ok(())
+}
+
+pub(crate) fn name<T: Annotated>(handle: Handle<T>) -> Result<Vec<u8>> {
+    if handle == T::NULL {
+        return Ok(format!("{}_NULL", T::NAME.to_uppercase()).into());
+    }
+    let given = handle.get()?.notes().read(|written| written.name.clone());
+    Ok(given.unwrap_or_else(|| T::default_name(handle).into()))
+}
+
+/// Exports `create_keyval`, `free_keyval`, `set_attr`, `get_attr`, `delete_attr`, `set_name` and
+/// `get_name` for an [`Annotated`] kind.
+macro_rules! annotation_functions {
+    ($kind:ty, $prefix:literal) => {
+        attribute_functions!(
+            $kind,
+            concat!($prefix, "_create_keyval"),
+            concat!($prefix, "_free_keyval"),
+            concat!($prefix, "_set_attr"),
+            concat!($prefix, "_get_attr"),
+            concat!($prefix, "_delete_attr")
+        );
+        symbols!(concat!($prefix, "_set_name"), (object: Handle<$kind>, name: Text) -> Result {
+            $crate::annotation::set_name(object, name)
+        });
+        symbols!(
+            concat!($prefix, "_get_name"),
+            (object: Handle<$kind>, name: ArrayMut<c_char>, resultlen: Out<c_int>) -> Result {
+                resultlen.set(name.fill_text($crate::annotation::name(object)?, MPI_MAX_OBJECT_NAME)?);
+                Ok(())
+            }
+        );
+    };
+}
+
+macro_rules! attribute_functions {
+    ($kind:ty, $create_key:expr, $free_key:expr, $set:expr, $get:expr, $delete:expr) => {
+        const _: () = {
+            use $crate::annotation::{self, CopyFunction, DeleteFunction};
+
+            symbols!($create_key, (
+                copy_fn: CopyFunction<$kind>, delete_fn: DeleteFunction<$kind>, keyval: Out<c_int>,
+                extra_state: BufferMut
+            ) -> Result {
+                annotation::create_key(copy_fn, delete_fn, extra_state).map(|key| keyval.set(key))
+            });
+            symbols!($free_key, (keyval: Out<c_int>) -> Result {
+                annotation::free_key(keyval, <$kind>::NAME)
+            });
+            symbols!($set, (object: Handle<$kind>, keyval: c_int, value: BufferMut) -> Result {
+                annotation::set(object, keyval, value)
+            });
+            symbols!($get, (
+                object: Handle<$kind>, keyval: c_int, found: AddressOut, flag: Out<c_int>
+            ) -> Result {
+                annotation::get(object, keyval, found, flag)
+            });
+            symbols!($delete, (object: Handle<$kind>, keyval: c_int) -> Result {
+                annotation::delete(object, keyval)
+            });
+        };
+    };
+}
+
+attribute_functions!(
+    Comm,
+    "MPI_Keyval_create",
+    "MPI_Keyval_free",
+    "MPI_Attr_put",
+    "MPI_Attr_get",
+    "MPI_Attr_delete"
+);

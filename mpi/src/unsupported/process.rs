@@ -1,0 +1,48 @@
+//! Spawning and connecting processes, and inter-communicators.
+
+use std::ptr::without_provenance_mut;
+
+use super::refuse;
+use crate::abi::*;
+use crate::comm::Comm;
+use crate::errhandler::Errhandler;
+use crate::error::Result;
+use crate::group::Group;
+use crate::info::Info;
+
+constants! { c_int: MPI_MAX_PORT_NAME = 1024 }
+constants! { *mut c_int as without_provenance_mut: MPI_ERRCODES_IGNORE = 0 }
+constants! { *mut *mut c_char as without_provenance_mut: MPI_ARGV_NULL = 0 }
+constants! { *mut *mut *mut c_char as without_provenance_mut: MPI_ARGVS_NULL = 0 }
+
+unsupported! { refuse:
+    MPI_Comm_spawn(
+        command: Text, argv: *mut *mut c_char, maxprocs: c_int, info: Handle<Info>, root: c_int,
+        comm: Handle<Comm>, made: *mut Handle<Comm>, codes: *mut c_int,
+    );
+    MPI_Comm_spawn_multiple(
+        count: c_int, commands: *mut *mut c_char, argvs: *mut *mut *mut c_char, maxprocs: Array<c_int>,
+        infos: Array<Handle<Info>>, root: c_int, comm: Handle<Comm>, made: *mut Handle<Comm>,
+        codes: *mut c_int,
+    );
+    MPI_Comm_accept, MPI_Comm_connect(
+        port: Text, info: Handle<Info>, root: c_int, comm: Handle<Comm>, made: *mut Handle<Comm>,
+    );
+    MPI_Comm_join(socket: c_int, made: *mut Handle<Comm>);
+    MPI_Open_port(info: Handle<Info>, port: *mut c_char);
+    MPI_Close_port(port: Text);
+    MPI_Publish_name, MPI_Unpublish_name(service: Text, info: Handle<Info>, port: Text);
+    MPI_Lookup_name(service: Text, info: Handle<Info>, port: *mut c_char);
+
+    MPI_Intercomm_create(
+        comm: Handle<Comm>, leader: c_int, bridge: Handle<Comm>, remote_leader: c_int, tag: c_int,
+        made: *mut Handle<Comm>,
+    );
+    MPI_Intercomm_create_from_groups(
+        group: Handle<Group>, leader: c_int, remote_group: Handle<Group>, remote_leader: c_int,
+        tag: Text, info: Handle<Info>, errhandler: Handle<Errhandler>, made: *mut Handle<Comm>,
+    );
+    MPI_Intercomm_merge(comm: Handle<Comm>, high: c_int, made: *mut Handle<Comm>);
+    MPI_Comm_remote_size(comm: Handle<Comm>, size: *mut c_int);
+    MPI_Comm_remote_group(comm: Handle<Comm>, group: *mut Handle<Group>);
+}
