@@ -78,10 +78,15 @@ impl Running {
         }
     }
 
+    /// What it has printed so far.
+    pub fn stdout(&self) -> String {
+        self.outcome(-1).stdout
+    }
+
     /// Waits until stdout holds `part` this many times.
     #[track_caller]
     pub fn wait_for_stdout(&mut self, part: &str, times: usize) {
-        self.wait_until(part, |job| job.outcome(-1).stdout.matches(part).count() >= times);
+        self.wait_until(part, |job| job.stdout().matches(part).count() >= times);
     }
 
     /// Waits for the end, and checks the status and that no process is left.
