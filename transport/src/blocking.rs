@@ -43,7 +43,8 @@ impl Endpoint {
     pub unsafe fn recv_raw(&self, buffer: &RawBuffer, from: Pattern) -> Result<Status> {
         // SAFETY: passed on to the caller.
         let borrowed = unsafe { Borrowed::new(buffer) };
-        if let Some(status) = self.lock().receive_directly(borrowed, from, self.patience.looks()) {
+        let looks = self.patience.among(self.engine.is_shared()).looks();
+        if let Some(status) = self.lock().receive_directly(borrowed, from, looks) {
             return Ok(status);
         }
         // SAFETY: passed on to the caller; the request is done when this returns.

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ringbell_typecache::cache;
 
 use crate::background::{Background, Timer};
+use crate::census::{GRACE_IN_TESTS, suspect_desertion};
 use crate::control::{Control, Listener};
 use crate::counters::Counters;
 use crate::engine::{Engine, Request};
@@ -80,8 +81,16 @@ impl Endpoint {
         ));
         let rank = |(rank, listener)| {
             let links = Links::new(settings.clone(), ranks).map_err(Error::Start)?;
-            Self::new(rank, ranks, links, listener, Arc::new(Launcher::alone()), directory.clone())?
-                .with_progress_thread()
+            let endpoint = Self::new(
+                rank,
+                ranks,
+                links,
+                listener,
+                Arc::new(Launcher::alone()),
+                directory.clone(),
+            )?;
+            endpoint.engine.visit().set_grace(GRACE_IN_TESTS);
+            endpoint.with_progress_thread()
         };
         listeners.into_iter().enumerate().map(rank).collect()
     }
@@ -213,6 +222,18 @@ impl Endpoint {
         self.engine.lock()
     }
 
+    /// Whether this is a forked child, whose parent's other thread had the engine and so has it for
+    /// ever here.
+    #[inline]
+    pub fn is_stranded(&self) -> bool {
+        self.engine.is_in_use() && self.process != std::process::id()
+    }
+
+    #[inline]
+    fn bell(&self) -> Bell<'_> {
+        Bell(&self.links.bell.mapping)
+    }
+
     /// Moves everything on until `ready` gives a value. That is asked first, and after every turn.
     #[inline]
     pub fn wait_until<T>(&self, mut ready: impl FnMut(&mut Engine) -> Option<T>) -> T {
@@ -230,14 +251,13 @@ impl Endpoint {
             if busy {
                 lull = Lull::default();
             } else {
-                lull.pause(self.patience, Bell(&self.links.bell.mapping));
+                lull.pause(self.patience.among(self.engine.is_shared()), self.bell());
             }
             engine = self.lock();
             let turn = AbortOnUnwind;
             busy = if lull.is_long() { engine.sweep() } else { engine.progress() };
-            // With a second thread, the awaited message may yet come from this very rank.
-            if !busy && lull.is_suspect() && !self.engine.is_shared() {
-                engine.look_for_company();
+            if !busy && let Some(waited) = lull.suspect() {
+                suspect_desertion(&self.engine, &mut engine, self.bell(), waited);
             }
             turn.disarm();
             if lull.is_drowsy() {

@@ -16,6 +16,7 @@
 
 mod background;
 mod blocking;
+mod census;
 mod control;
 mod counters;
 mod endpoint;

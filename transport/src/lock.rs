@@ -132,15 +132,18 @@ impl<T> BiasedLock<T> {
     }
 
     /// Whether a second thread has come.
+    #[inline]
     pub(crate) fn is_shared(&self) -> bool {
         self.owner.load(Relaxed) == EVERYBODY
     }
 
     /// Whether, a moment ago, some thread had the value or was waiting for it.
     pub(crate) fn is_in_use(&self) -> bool {
-        self.owner_inside.load(Relaxed)
-            || self.holder.load(Relaxed) != NOBODY
-            || self.waiting.load(Relaxed) > 0
+        self.owner_inside.load(Relaxed) || self.holder.load(Relaxed) != NOBODY || self.is_wanted()
+    }
+
+    pub(crate) fn is_wanted(&self) -> bool {
+        self.waiting.load(Relaxed) > 0
     }
 
     /// None if this thread has become the owner instead.

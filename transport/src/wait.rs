@@ -10,9 +10,10 @@ const LOOKS: u32 = 1000;
 /// A pause of the processor takes as long as a short message, so the first turns have none.
 const EAGER_SPINS: u32 = 100;
 const SPINS: u32 = 1000;
+const SHARED_SPINS: u32 = 20;
 /// Waking up takes some 50 µs, which matters little after this long.
 const YIELD_FOR: Duration = Duration::from_millis(2);
-const SUSPECT_AFTER: Duration = Duration::from_millis(500);
+pub(crate) const SUSPECT_AFTER: Duration = Duration::from_millis(500);
 const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
 const FIRST_SLEEP: Duration = Duration::from_micros(250);
 
@@ -37,6 +38,12 @@ impl Patience {
             _ => (LOOKS, SPINS, YIELD_FOR),
         };
         Self { crowded, remote: device.is_some(), looks, spins, yield_for }
+    }
+
+    /// With `others`, whoever we wait for may first need this rank's lock, or this core.
+    #[inline]
+    pub(crate) fn among(self, others: bool) -> Self {
+        if others { Self { looks: 1, spins: self.spins.min(SHARED_SPINS), ..self } } else { self }
     }
 
     /// How often to look at one ring before anything else: for about one round trip.
@@ -73,13 +80,14 @@ impl Lull {
     /// Whether the next pause is a sleep.
     #[inline]
     pub(crate) fn is_drowsy(&self) -> bool {
-        self.sleeper.armed.is_some()
+        self.sleeper.is_about_to_sleep()
     }
 
-    /// Whether it has gone on for so long that nobody may be left to end it.
+    /// Its length, once it has gone on for so long that nobody may be left to end it.
     #[inline]
-    pub(crate) fn is_suspect(&self) -> bool {
-        self.is_drowsy() && self.since.is_some_and(|since| since.elapsed() > SUSPECT_AFTER)
+    pub(crate) fn suspect(&self) -> Option<Duration> {
+        let since = self.since.filter(|_| self.is_drowsy())?;
+        Some(since.elapsed()).filter(|&waited| waited > SUSPECT_AFTER)
     }
 
     /// Passes the time between two turns.
@@ -116,6 +124,11 @@ pub(crate) struct Sleeper {
 }
 
 impl Sleeper {
+    #[inline]
+    pub(crate) fn is_about_to_sleep(&self) -> bool {
+        self.armed.is_some()
+    }
+
     pub(crate) fn doze(&mut self, waited: Duration, patience: Patience, bell: Bell) {
         let Some(armed) = self.armed.take() else {
             self.armed = Some(bell.arm());

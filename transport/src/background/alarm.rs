@@ -49,41 +49,39 @@ impl Watch {
         old.is_some()
     }
 
-    /// Takes the request once it is done or forsaken. Until then, sees to it that the task is woken.
-    ///
-    /// # Panics
-    /// If the request was taken before.
+    /// Takes the request once it is done or forsaken, and leaves [`Request::DONE`]. Until then,
+    /// sees to it that the task is woken.
     pub fn poll(
         &mut self,
         endpoint: &Endpoint,
-        request: &mut Option<Request>,
+        request: &mut Request,
         task: &mut Context<'_>,
     ) -> Poll<Result<Status>> {
-        let pending = request.as_ref().expect("a future is not polled after its end");
-        if pending.is_immediate() {
-            *request = None;
+        if request.is_immediate() {
             return Poll::Ready(Ok(Status::default()));
         }
         if self.renew(task.waker()) {
             return Poll::Pending;
         }
+        let mut engine = endpoint.engine.try_visit();
+        if let Some(engine) = &mut engine {
+            engine.hurry();
+            if engine.is_settled(request) {
+                return Poll::Ready(engine.take(std::mem::replace(request, Request::DONE)));
+            }
+        }
         let slot = Arc::new(Mutex::new(Some(task.waker().clone())));
         self.0 = Some(slot.clone());
-        let mut engine = endpoint.engine.try_visit();
-        if let Some(engine) = &mut engine
-            && engine.is_settled(pending)
-        {
-            return Poll::Ready(engine.take(request.take().expect("it is there")));
-        }
         match (endpoint.keep_moving().map(|moving| Alarm { slot, moving }), &mut engine) {
-            (Ok(alarm), Some(engine)) => engine.set_alarm(pending, alarm),
+            (Ok(alarm), Some(engine)) => engine.set_alarm(request, alarm),
+            // It goes off at once, and so the task is woken after the turn that is under way.
             (alarm, _) => drop(alarm),
         }
         drop(engine);
         endpoint.background.rouse();
         if endpoint.background.is_stopped() || endpoint.background.thread.get().is_none() {
             // With no thread, the polls themselves must get to the end.
-            self.0 = None;
+            drop(Watch(self.0.take()));
             endpoint.engine.visit().sweep();
             task.waker().wake_by_ref();
         }

@@ -18,6 +18,7 @@ use std::thread::{JoinHandle, Thread};
 
 pub(crate) use alarm::Alarm;
 pub use alarm::Watch;
+pub(crate) use thread::THREAD_NAME;
 pub(crate) use timer::Timer;
 
 use crate::endpoint::Endpoint;

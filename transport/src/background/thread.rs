@@ -11,12 +11,14 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::{Background, lock};
+use crate::census::suspect_desertion;
 use crate::endpoint::Endpoint;
 use crate::engine::Engine;
 use crate::lock::BiasedLock;
 use crate::memory::{AbortOnUnwind, Bell};
-use crate::wait::{Patience, Sleeper};
+use crate::wait::{Patience, SUSPECT_AFTER, Sleeper};
 
+pub(crate) const THREAD_NAME: &str = "ringbell-moving";
 /// Users' reduction operators expect as much as a main thread has.
 const STACK_BYTES: usize = 8 << 20;
 /// How long after work the thread looks for more. It never yields: that would hand its core to the
@@ -53,7 +55,7 @@ pub(super) fn spawn(endpoint: &Endpoint) -> io::Result<JoinHandle<()>> {
         deferrals: 0,
     };
     let launched = endpoint.size() > 1;
-    let builder = thread::Builder::new().name("ringbell-moving".into()).stack_size(STACK_BYTES);
+    let builder = thread::Builder::new().name(THREAD_NAME.into()).stack_size(STACK_BYTES);
     spawn_deaf(builder, move || {
         if launched {
             leave_the_binding();
@@ -103,7 +105,11 @@ impl Worker {
                     if spins {
                         std::hint::spin_loop();
                     } else {
-                        sleeper.doze(quiet, self.patience, Bell(&links.bell.mapping));
+                        let bell = Bell(&links.bell.mapping);
+                        if quiet > SUSPECT_AFTER && sleeper.is_about_to_sleep() {
+                            self.look_after_wildcards(bell);
+                        }
+                        sleeper.doze(quiet, self.patience, bell);
                     }
                     continue;
                 }
@@ -136,6 +142,16 @@ impl Worker {
             (true, _) => Turn::Attended,
             (_, true) => Turn::Busy { woke },
             _ => Turn::Quiet,
+        }
+    }
+
+    /// A future does not keep its thread from sending, so no grace ever runs out for it.
+    fn look_after_wildcards(&self, bell: Bell) {
+        let mut engine = self.engine.visit();
+        if !engine.awaited_wildcards().is_empty() {
+            let turn = AbortOnUnwind;
+            suspect_desertion(&self.engine, &mut engine, bell, Duration::ZERO);
+            turn.disarm();
         }
     }
 

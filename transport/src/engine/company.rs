@@ -1,8 +1,15 @@
 //! What the engine does for those who wait while another thread turns it: sleepers and futures.
 
-use super::requests::Entry;
-use super::{Engine, Request};
+use std::time::Duration;
+
+use super::requests::{Entry, Stage};
+use super::{Core, Engine, Request};
 use crate::background::Alarm;
+use crate::census::GRACE;
+use crate::envelope::Status;
+
+/// About a millisecond of copying.
+const LONGEST_HURRIED_COPY: usize = 4 << 20;
 
 #[derive(Default)]
 pub(super) struct Company {
@@ -10,6 +17,16 @@ pub(super) struct Company {
     pub(super) asleep: bool,
     /// See [`Engine::was_attended`].
     pulse: u64,
+    /// In place of [`GRACE`].
+    grace: Option<Duration>,
+}
+
+impl Core {
+    /// Whether to copy this much in one go. If not, the ring or the peer does it.
+    #[inline]
+    pub(super) fn has_time_for(&self, bytes: usize) -> bool {
+        bytes <= LONGEST_HURRIED_COPY || !self.requests.hurried
+    }
 }
 
 impl Engine {
@@ -39,11 +56,44 @@ impl Engine {
         busy
     }
 
+    pub(crate) fn hurry(&mut self) {
+        self.core.requests.hurried = true;
+    }
+
     /// The alarm goes off when the request, which is not done, is done or may be forsaken.
     pub(crate) fn set_alarm(&mut self, request: &Request, alarm: Alarm) {
         self.core.requests.set_alarm(request.0, alarm);
         // Whoever made calls before is now going to sleep in its executor.
         self.was_attended();
+    }
+
+    /// The message that a receive has matched, unless the receive has failed since.
+    pub fn matched(&self, receive: &Request) -> Option<Status> {
+        let entry = (!receive.is_immediate()).then(|| &self.core.requests[receive.0])?;
+        entry.result().ok().filter(|_| matches!(entry.stage, Stage::Receiving | Stage::Done))
+    }
+
+    pub(crate) fn grace(&self) -> Duration {
+        self.company.grace.unwrap_or(GRACE)
+    }
+
+    pub(crate) fn set_grace(&mut self, grace: Duration) {
+        self.company.grace = Some(grace);
+    }
+
+    /// Until the next turn, wildcard receives are forsaken.
+    pub(crate) fn desert(&mut self) {
+        self.deserted = true;
+    }
+
+    pub(crate) fn awaited_wildcards(&self) -> Vec<u32> {
+        let is_wildcard = |entry: &Entry| entry.stage == Stage::Posted && entry.peer.is_none();
+        self.core.requests.select(|entry| is_wildcard(entry) && entry.has_alarm())
+    }
+
+    /// Their futures would be polled only after the next turn.
+    pub(crate) fn fail_awaited_wildcards(&mut self) {
+        self.awaited_wildcards().into_iter().for_each(|receive| self.give_up(receive));
     }
 
     /// Sets off the alarms of the requests whose peer, which a wildcard has not, `pick` chooses.

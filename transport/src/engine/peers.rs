@@ -120,14 +120,13 @@ impl Engine {
         }
     }
 
-    /// Makes sure of a channel to one rank that is still there, so that we hear when the last goes.
+    /// If not, makes sure of a channel to a rank that is still there, so that we hear when it goes.
     #[cold]
-    pub(crate) fn look_for_company(&mut self) {
-        if self.peers.channels().all(|channel| channel.peer_finished) {
-            let (me, size) = (self.core.rank, self.peers.len());
-            let mut others = (1..size).map(|step| (me + step) % size);
-            self.deserted = size > 1 && others.all(|rank| self.check(rank).is_err());
-        }
+    pub(crate) fn is_last_in_the_job(&mut self) -> bool {
+        let (me, size) = (self.core.rank, self.peers.len());
+        size > 1
+            && self.peers.channels().all(|channel| channel.peer_finished)
+            && (1..size).all(|step| self.check((me + step) % size).is_err())
     }
 
     /// Opens the channel, and fails once the peer has finished or is dead.

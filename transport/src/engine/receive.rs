@@ -170,7 +170,7 @@ impl Engine {
     }
 
     #[cold]
-    fn give_up(&mut self, receive: u32) {
+    pub(super) fn give_up(&mut self, receive: u32) {
         let source = self.core.requests[receive].peer;
         let error = source.map_or_else(|| self.desertion(), finished);
         self.core.fail(receive, error);

@@ -105,6 +105,8 @@ pub(super) struct Requests {
     pending_with: Vec<u32>,
     /// Their destructors are users' code, which must not run in the middle of ours.
     pub(super) released_owners: Vec<Box<dyn Send>>,
+    /// A future has been polled, so an executor may be waiting for any turn to end.
+    pub(super) hurried: bool,
 }
 
 impl Requests {
@@ -115,6 +117,7 @@ impl Requests {
             pending: 0,
             pending_with: vec![0; ranks],
             released_owners: Vec::new(),
+            hurried: false,
         }
     }
 
@@ -262,8 +265,8 @@ impl Requests {
 
     /// Sets off the alarms of the entries that `pick` chooses, although they are not done.
     pub(super) fn alert(&mut self, pick: impl Fn(&Entry) -> bool) {
-        for entry in self.entries.iter_mut().filter(|entry| pick(entry)) {
-            entry.heir.take_if(|heir| matches!(heir, Heir::Alarm { .. }));
+        for entry in self.entries.iter_mut().filter(|entry| entry.has_alarm() && pick(entry)) {
+            entry.heir = None;
         }
     }
 

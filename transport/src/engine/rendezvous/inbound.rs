@@ -79,7 +79,9 @@ impl Channel {
         }
         match (&self.wire.link, announcement.source.filter(|_| suits)) {
             _ if wanted == 0 => {}
-            (Link::Shm(link), Some(source)) if link.reaches(&source) => {
+            (Link::Shm(link), Some(source))
+                if link.reaches(&source) && core.has_time_for(wanted) =>
+            {
                 self.copy_together(core, &part, &source)
             }
             (Link::Rdma(_), Some(_)) => {

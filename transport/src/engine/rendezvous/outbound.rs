@@ -56,7 +56,9 @@ impl Channel {
             window: note.window,
             range: note.start..note.start + note.bytes,
         };
-        if target.is_some() && matches!(&self.wire.link, Link::Shm(link) if !link.claim(note.key)) {
+        if let (Some(_), Link::Shm(link)) = (&target, &self.wire.link)
+            && !(core.has_time_for(note.bytes) && link.claim(note.key))
+        {
             return;
         }
         core.requests.ask(note.send, note.bytes);
