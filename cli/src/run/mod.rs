@@ -13,6 +13,7 @@ mod blame;
 mod guard;
 mod keeper;
 mod lines;
+mod loader;
 mod output;
 mod pmi;
 mod processes;
@@ -28,7 +29,7 @@ const MAX_RANKS: usize = 4096;
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// How many ranks to start
-    #[arg(short = 'n', long, value_name = "N", value_parser = parse_ranks)]
+    #[arg(short = 'n', long, alias = "np", value_name = "N", value_parser = parse_ranks)]
     #[arg(allow_negative_numbers = true)]
     ranks: usize,
 
@@ -57,6 +58,19 @@ fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
         Ok(seconds @ 0.0..=86400.0) => Ok(Duration::from_secs_f64(seconds)),
         _ => Err("give a number of seconds from 0 to 86400"),
     }
+}
+
+/// The command line, with the `-np` of other launchers spelt as clap wants it.
+pub(crate) fn arguments() -> Vec<OsString> {
+    let mut words: Vec<_> = std::env::args_os().collect();
+    if words.get(1).is_some_and(|word| word == "run") {
+        let is_ours = |word: &&mut OsString| {
+            **word != "--" && matches!(word.as_encoded_bytes(), [b'-' | b'0'..=b'9', ..])
+        };
+        let ours = words[2..].iter_mut().take_while(is_ours);
+        ours.filter(|word| **word == "-np").for_each(|word| *word = "--np".into());
+    }
+    words
 }
 
 /// Runs the job, and returns the status to exit with.

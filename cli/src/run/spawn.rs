@@ -1,6 +1,7 @@
 //! Starting a rank: its environment, descriptors, limits and binding.
 #![allow(unsafe_code)]
 
+use std::ffi::OsString;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -13,13 +14,15 @@ use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-use super::{Failure, Options, binding};
+use super::{Failure, Options, binding, loader};
 
 /// The keeper holds two pipes, a socket and at times a pidfd for each rank.
 const KEEPER_FILES_PER_RANK: u64 = 4;
 /// The peer's memory, and two sockets if both ranks called at once.
 const RANK_FILES_PER_PEER: u64 = 3;
 const SPARE_FILES: u64 = 32;
+/// We may run inside a rank of another job, which our ranks must not join.
+const OUTER_JOB: [&str; 4] = ["RINGBELL_RANK", "RINGBELL_SIZE", "RINGBELL_ROOT", "PMIX_RANK"];
 
 /// The keeper's hold on a rank that has started.
 pub(super) struct Started {
@@ -33,6 +36,7 @@ pub(super) struct Spawner<'a> {
     bindings: Option<Vec<CpuSet>>,
     processors: usize,
     open_files: Rlimit,
+    loader: Vec<(&'static str, OsString)>,
 }
 
 impl<'a> Spawner<'a> {
@@ -42,6 +46,7 @@ impl<'a> Spawner<'a> {
             bindings: binding::plan(options.ranks).filter(|_| !options.no_bind),
             processors: binding::usable_processors(),
             open_files: raise_open_files(options.ranks as u64)?,
+            loader: loader::variables(&options.command)?,
         })
     }
 
@@ -53,8 +58,12 @@ impl<'a> Spawner<'a> {
             .env("PMI_FD", pmi.as_raw_fd().to_string())
             .env("PMI_RANK", rank.to_string())
             .env("PMI_SIZE", self.options.ranks.to_string())
+            .envs(self.loader.iter().cloned())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
+        for name in OUTER_JOB {
+            command.env_remove(name);
+        }
         if env::var_os("RINGBELL_CORES").is_none() {
             command.env("RINGBELL_CORES", self.processors.to_string());
         }

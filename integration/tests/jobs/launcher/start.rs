@@ -5,7 +5,7 @@ use std::thread::available_parallelism;
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use super::{job, sorted_lines};
+use super::{HEAT, assert_serial, job, sorted_lines};
 
 #[test]
 fn a_program_that_knows_nothing_of_us_just_runs() {
@@ -128,4 +128,30 @@ fn binding_stays_within_our_own_affinity() {
     let last = own_processors().pop().unwrap();
     let confined = job(1).bound().under(&format!("exec taskset -c {last} \"$@\""));
     assert_eq!(processors_of_ranks(confined), [[last]]);
+}
+
+#[test]
+fn hundreds_of_ranks_start_reduce_and_finish() {
+    let outcome = job(256).under("ulimit -Sn 1024 && exec \"$@\"").seconds(200).run(|_| {
+        let world = ringbell::init().unwrap();
+        let mut sum = [world.rank()];
+        world.allreduce(&mut sum, ringbell::op::Sum).unwrap();
+        println!("{}", sum[0]);
+    });
+    assert_eq!(outcome.stdout, "32640\n".repeat(256));
+}
+
+#[test]
+fn tasks_with_no_protocol_do_not_run_as_jobs_of_one_rank() {
+    let alone = || job(1).without_launcher();
+    for (variable, remedy) in [
+        ("SLURM_STEP_NUM_TASKS", "add `--mpi=pmi2`"),
+        ("OMPI_COMM_WORLD_SIZE", "Open MPI 3"),
+        ("PMI_SIZE", "keep PMI_FD"),
+        ("PMI_PORT", "-pmi-port"),
+    ] {
+        alone().env(variable, "4").fails_with(1).run_program(HEAT).assert_stderr(remedy);
+    }
+    // A batch script is one task, whatever its allocation.
+    assert_serial(&alone().env("SLURM_NTASKS", "4").run_program(HEAT));
 }
