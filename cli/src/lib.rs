@@ -23,7 +23,7 @@ enum Command {
 /// Carries out the command line. It forks, so call it before any thread starts.
 #[doc(hidden)]
 pub fn main() -> ExitCode {
-    match Command::parse() {
+    match Command::parse_from(run::arguments()) {
         Command::Run(options) => run::run(&options).into(),
         Command::Bench(options) => bench::run(&options),
     }

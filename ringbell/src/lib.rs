@@ -43,7 +43,7 @@ mod refused {}
 
 pub use address::{Any, Destination, Origin, Tags};
 pub use buffer::{Blocks, Borrowed, Buffer, InPlace, Owned, Source, Target, View};
-pub use communicator::{Communicator, Message, init};
+pub use communicator::{Communicator, Message, init, init_with};
 pub use error::{Error, ErrorKind, Failed, Result};
 pub use halo::Halo;
 pub use operation::Operation;

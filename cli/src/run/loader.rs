@@ -25,7 +25,9 @@ pub(super) fn variables(command: &[OsString]) -> Result<Vec<(&'static str, OsStr
     let Some(library) = library() else {
         return Ok(Vec::new());
     };
-    let fits = |separators: &[u8]| !library.as_os_str().as_bytes().iter().any(|byte| separators.contains(byte));
+    let fits = |separators: &[u8]| {
+        !library.as_os_str().as_bytes().iter().any(|byte| separators.contains(byte))
+    };
     let mut variables = Vec::new();
     if let Some(folder) = library.parent().filter(|_| fits(b":;")) {
         variables.push((SEARCH_PATH, join([Some(folder.into()), env::var_os(SEARCH_PATH)])));

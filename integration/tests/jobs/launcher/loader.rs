@@ -59,7 +59,8 @@ fn ours_is_found_first_but_replaces_no_other_abi() {
             ("env A=1 ./rpath", "ringbell"),
             ("./foreign", "other"),
         ] {
-            let job = job(1).without_launcher().env("FOLDER", folder).env("LD_LIBRARY_PATH", folder);
+            let job =
+                job(1).without_launcher().env("FOLDER", folder).env("LD_LIBRARY_PATH", folder);
             let script = format!("cd \"$FOLDER\" && {command} run -np 1 {program}");
             job.run_script(&script).assert_stdout(expected);
         }

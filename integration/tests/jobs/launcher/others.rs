@@ -89,7 +89,11 @@ fn die(launcher: &str) {
             0 => drop(world.recv(&mut [0_u8], Any, 0)),
             1 => {
                 println!("about to die");
-                rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL).unwrap();
+                rustix::process::kill_process(
+                    rustix::process::getpid(),
+                    rustix::process::Signal::KILL,
+                )
+                .unwrap();
             }
             _ => {}
         }

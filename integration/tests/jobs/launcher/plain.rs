@@ -113,7 +113,9 @@ fn a_rank_is_taken_once() {
         twin.any_status().start_program(HEAT)
     });
     let [first, second] = &mut twins;
-    first.wait_until("one to be refused", |first| first.processes().len().min(second.processes().len()) == 0);
+    first.wait_until("one to be refused", |first| {
+        first.processes().len().min(second.processes().len()) == 0
+    });
     plain.rank(2).run_program(HEAT);
     assert_serial(&root.finish());
     let mut outcomes = twins.map(Running::finish);
