@@ -57,6 +57,15 @@ pub enum Error {
     /// Ranks disagree on the call.
     #[error("{0}")]
     Mismatch(String),
+    /// A window is not in the epoch that the call needs.
+    #[error("{0}")]
+    Epoch(String),
+    /// An access names bytes that its target has not exposed.
+    #[error("{0}")]
+    OutsideWindow(String),
+    /// Memory cannot be attached to a window, or detached from it.
+    #[error("{0}")]
+    Attach(String),
     /// The communicator or the persistent collective is in use.
     #[error(
         "another collective is under way here: give each thread its own duplicate of the \

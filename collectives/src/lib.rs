@@ -26,6 +26,8 @@ mod machines;
 mod schedule;
 mod topology;
 mod tree;
+#[doc(hidden)]
+mod window;
 
 pub use algorithm::Algorithm;
 pub use cache::{CacheCount, CacheCounts};
@@ -38,4 +40,5 @@ pub use topology::{Graph, Grid, Topology, TopologyError};
 pub use {
     call::{Blocks, Call, Data, Operands, Reducer, UserOp},
     execute::Persistent,
+    window::{LockKind, Part, Signal, Storage, Target, Update, Window},
 };

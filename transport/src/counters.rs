@@ -18,6 +18,10 @@ pub struct Counters {
     pub work_requests: u64,
     /// Those among them that wrote straight between the two buffers.
     pub data_work_requests: u64,
+    /// Those that wrote a put into a window.
+    pub remote_writes: u64,
+    /// Those that read a get out of one.
+    pub remote_reads: u64,
     /// RDMA completions polled.
     pub completions: u64,
     /// Registrations of users' memory with the RDMA device.
@@ -35,6 +39,8 @@ impl Counters {
         self.packed_bytes += other.packed_bytes;
         self.work_requests += other.work_requests;
         self.data_work_requests += other.data_work_requests;
+        self.remote_writes += other.remote_writes;
+        self.remote_reads += other.remote_reads;
         self.completions += other.completions;
         self.registrations += other.registrations;
         self.ring_stalls += other.ring_stalls;

@@ -43,10 +43,11 @@ pub use error::{Error, Result};
 #[doc(hidden)]
 pub use {
     background::{Moving, Watch},
-    engine::{Engine, Message, Request, Task},
+    engine::{Engine, Exposure, Message, Request, Task},
     envelope::{Envelope, Mode, Pattern},
     insight::Span,
     launch::is_launched,
+    link::{Direction, Started},
     lock::BiasedLock,
     memory::{Consumer, Hold, Mapping, Memory, MemoryHandle},
     settings::Settings,

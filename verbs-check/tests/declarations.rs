@@ -43,7 +43,9 @@ macro_rules! compare {
 fn structures_that_we_allocate_are_whole() {
     compare! { ==
         ibv_context_ops { poll_cq post_send }
-        ibv_device_attr { vendor_id max_qp_wr max_sge max_cqe phys_port_cnt }
+        ibv_device_attr {
+            vendor_id max_qp_wr max_sge max_cqe max_qp_rd_atom max_qp_init_rd_atom phys_port_cnt
+        }
         ibv_gid { raw }
         ibv_gid_entry { gid gid_type }
         ibv_qp_cap { max_send_wr max_recv_wr max_send_sge max_recv_sge max_inline_data }
@@ -103,7 +105,7 @@ fn constants_are_equal() {
         ibv_port_state { IBV_PORT_ACTIVE }
         ibv_qp_type { IBV_QPT_RC }
         ibv_qp_state { IBV_QPS_INIT IBV_QPS_RTR IBV_QPS_RTS }
-        ibv_wr_opcode { IBV_WR_RDMA_WRITE }
+        ibv_wr_opcode { IBV_WR_RDMA_WRITE IBV_WR_RDMA_READ }
         ibv_wc_status {
             IBV_WC_SUCCESS IBV_WC_LOC_PROT_ERR IBV_WC_WR_FLUSH_ERR IBV_WC_REM_ACCESS_ERR
             IBV_WC_RETRY_EXC_ERR
@@ -114,7 +116,7 @@ fn constants_are_equal() {
         }
     }
     compare_flags! {
-        ibv_access_flags { IBV_ACCESS_LOCAL_WRITE IBV_ACCESS_REMOTE_WRITE }
+        ibv_access_flags { IBV_ACCESS_LOCAL_WRITE IBV_ACCESS_REMOTE_WRITE IBV_ACCESS_REMOTE_READ }
         ibv_send_flags { IBV_SEND_SIGNALED IBV_SEND_INLINE }
         ibv_qp_attr_mask {
             IBV_QP_STATE IBV_QP_ACCESS_FLAGS IBV_QP_PKEY_INDEX IBV_QP_PORT IBV_QP_AV

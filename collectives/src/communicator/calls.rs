@@ -264,7 +264,7 @@ impl Communicator {
     }
 
     /// Every rank's value.
-    pub(super) fn share<T: Pod>(&self, own: T) -> Result<Vec<T>> {
+    pub(crate) fn share<T: Pod>(&self, own: T) -> Result<Vec<T>> {
         let mut all = vec![own; self.size()];
         // SAFETY: there is a block for each rank, and any bytes are a valid `T`.
         unsafe { self.run(&sharing(&mut all, &Datatype::of(Element::Byte)), Algorithm::Tuned)? };

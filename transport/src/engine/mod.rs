@@ -8,6 +8,7 @@ mod eager;
 mod early;
 mod leave;
 mod neighbours;
+mod one_sided;
 mod peers;
 mod progress;
 mod raw;
@@ -23,6 +24,7 @@ mod waits;
 
 use std::sync::Arc;
 
+pub use one_sided::Exposure;
 pub use progress::Task;
 pub use receive::Message;
 pub use requests::Request;

@@ -16,7 +16,8 @@ pub(crate) use pins::Pins;
 pub(crate) use pins::Region;
 pub(crate) use place::Place;
 pub(crate) use rdma::{BulkWrite, RdmaLink};
-pub(crate) use shm::{Direction, ShmLink};
+pub(crate) use shm::ShmLink;
+pub use {rdma::Started, shm::Direction};
 
 use std::ops::Range;
 

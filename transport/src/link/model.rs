@@ -1,30 +1,31 @@
 //! An RDMA fabric in one thread, for tests: seeded, and as unkind as verbs allows.
 //!
-//! It delays writes, lands their bytes in any order, lets later writes overtake earlier ones, reads
+//! It delays writes and reads, lands their bytes in any order, lets later ones overtake, reads
 //! a source as late as it can, and panics where hardware would refuse.
 #![allow(unsafe_code)]
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::nic::{self, Registration};
 use super::open::rdma_wire;
 use super::pins::Pins;
-use super::{Thresholds, Wire};
+use super::{Direction, Thresholds, Wire};
 use crate::ring::Shape;
 use crate::verbs::{Access, Limits, Sge, Write};
 
 /// Bytes that land together.
 struct Shred {
-    from: usize,
-    /// None if the write was inline, and `from` counts into its copy.
-    source_key: Option<u32>,
-    to: usize,
+    local: usize,
+    /// None if the write was inline, and `local` counts into its copy.
+    local_key: Option<u32>,
+    remote: usize,
     len: usize,
 }
 
 struct InFlight {
+    direction: Direction,
     write: Write,
     inline: Vec<u8>,
     shreds: Vec<Shred>,
@@ -47,6 +48,8 @@ struct State {
     refusals: u8,
     regions: BTreeMap<u32, (Range<usize>, Access)>,
     keys: u32,
+    /// The keys of windows that are gone. A peer may use one late, and that fails its connection.
+    withdrawn: BTreeSet<u32>,
     /// The two ends of a connection are neighbours: 0 and 1, 2 and 3.
     pairs: Vec<Pair>,
 }
@@ -54,30 +57,46 @@ struct State {
 impl State {
     fn allows(&self, key: u32, start: usize, len: usize, access: Access) -> bool {
         let covers = |span: &Range<usize>| span.start <= start && start + len <= span.end;
-        self.regions.get(&key).is_some_and(|(span, granted)| *granted == access && covers(span))
+        let suffices = |granted: Access| granted as u8 >= access as u8;
+        self.regions.get(&key).is_some_and(|(span, granted)| suffices(*granted) && covers(span))
     }
 
     fn land_one(&mut self, end: usize) {
         let overtaking = self.pairs[end].in_flight.len().min(3);
         let flight = &mut self.pairs[end].in_flight[self.rng.usize(..overtaking)];
+        let (direction, remote_key) = (flight.direction, flight.write.key);
+        if !flight.shreds.is_empty() && self.withdrawn.contains(&remote_key) {
+            self.pairs[end].broken = true;
+            return;
+        }
         let Some(shred) = flight.shreds.pop() else {
             return;
         };
-        let target_key = flight.write.key;
-        let from = match shred.source_key {
-            Some(_) => shred.from as *const u8,
-            None => flight.inline[shred.from..].as_ptr(),
+        let local = match shred.local_key {
+            Some(_) => shred.local as *mut u8,
+            None => flight.inline[shred.local..].as_mut_ptr(),
         };
-        let readable = shred
-            .source_key
-            .is_none_or(|key| self.allows(key, shred.from, shred.len, Access::Source));
-        assert!(readable, "a source was deregistered before its write completed");
+        let ([ours, theirs], remote) = (needs(direction), shred.remote as *mut u8);
         assert!(
-            self.allows(target_key, shred.to, shred.len, Access::Target),
-            "a write outside its region"
+            shred.local_key.is_none_or(|key| self.allows(key, shred.local, shred.len, ours)),
+            "a buffer was deregistered before its work request completed"
         );
+        assert!(
+            self.allows(remote_key, shred.remote, shred.len, theirs),
+            "an access outside its region"
+        );
+        let (from, to) =
+            if direction == Direction::ToPeer { (local, remote) } else { (remote, local) };
         // SAFETY: both sides are registered, and so valid.
-        unsafe { std::ptr::copy_nonoverlapping(from, shred.to as *mut u8, shred.len) };
+        unsafe { std::ptr::copy_nonoverlapping(from, to, shred.len) };
+    }
+}
+
+/// How the local and the remote side must be registered.
+fn needs(direction: Direction) -> [Access; 2] {
+    match direction {
+        Direction::ToPeer => [Access::Source, Access::Target],
+        Direction::FromPeer => [Access::Target, Access::Window],
     }
 }
 
@@ -93,6 +112,7 @@ impl Nic {
             refusals: 0,
             regions: BTreeMap::new(),
             keys: 0,
+            withdrawn: BTreeSet::new(),
             pairs: Vec::new(),
         };
         Self(Arc::new(Mutex::new(state)))
@@ -192,7 +212,10 @@ struct Region(Nic, u32);
 
 impl Drop for Region {
     fn drop(&mut self) {
-        self.0.state().regions.remove(&self.1);
+        let mut state = self.0.state();
+        if let Some((_, Access::Window)) = state.regions.remove(&self.1) {
+            state.withdrawn.insert(self.1);
+        }
     }
 }
 
@@ -206,7 +229,17 @@ impl Queue {
         self.nic.state().limits
     }
 
-    pub(super) fn post(&mut self, writes: &[Write], sges: &[Sge]) -> Result<(), String> {
+    pub(super) fn max_reads(&self) -> usize {
+        (self.limits().depth / 16).max(1)
+    }
+
+    pub(super) fn post(
+        &mut self,
+        direction: Direction,
+        writes: &[Write],
+        sges: &[Sge],
+    ) -> Result<(), String> {
+        let (max_reads, [ours, _]) = (self.max_reads(), needs(direction));
         let state = &mut *self.nic.state();
         for write in writes {
             let (sges, limits) = (&sges[write.sges.clone()], state.limits);
@@ -216,12 +249,21 @@ impl Queue {
                 "{write:?} of {total}"
             );
             assert!(!write.inline || total <= limits.max_inline, "{write:?} of {total}");
-            let mut flight =
-                InFlight { write: write.clone(), inline: Vec::new(), shreds: Vec::new() };
+            if direction == Direction::FromPeer {
+                let in_flight = state.pairs[self.end].in_flight.iter();
+                let reads = in_flight.filter(|flight| flight.direction == direction).count();
+                assert!(reads < max_reads && sges.len() == 1 && !write.inline, "{write:?}");
+            }
+            let mut flight = InFlight {
+                direction,
+                write: write.clone(),
+                inline: Vec::new(),
+                shreds: Vec::new(),
+            };
             let mut to = write.address as usize;
             for sge in sges {
                 let (mut from, mut left) = (sge.address as usize, sge.length as usize);
-                assert!(left > 0 && state.allows(sge.key, from, left, Access::Source), "{sge:?}");
+                assert!(left > 0 && state.allows(sge.key, from, left, ours), "{sge:?}");
                 if write.inline {
                     // SAFETY: it is registered, and so valid.
                     let bytes = unsafe { std::slice::from_raw_parts(from as *const u8, left) };
@@ -231,9 +273,9 @@ impl Queue {
                 while left > 0 {
                     let len = left.min(state.rng.usize(1..=total / 2 + 1));
                     flight.shreds.push(Shred {
-                        from,
-                        source_key: (!write.inline).then_some(sge.key),
-                        to,
+                        local: from,
+                        local_key: (!write.inline).then_some(sge.key),
+                        remote: to,
                         len,
                     });
                     (from, to, left) = (from + len, to + len, left - len);

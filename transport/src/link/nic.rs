@@ -4,6 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::Direction;
 use crate::verbs::{Access, Device, Limits, QueuePair, Sge, Write};
 
 pub(crate) enum Nic {
@@ -55,14 +56,32 @@ impl Queue {
         }
     }
 
-    /// # Safety
-    /// The gathered memory stays valid until the writes complete or the queue is dropped.
-    pub(super) unsafe fn post(&mut self, writes: &[Write], sges: &[Sge]) -> Result<(), String> {
+    /// The reads that may be in flight at once.
+    pub(super) fn max_reads(&self) -> usize {
         match self {
-            // SAFETY: passed on to the caller.
-            Self::Verbs(queue) => unsafe { queue.post(writes, sges) },
+            Self::Verbs(queue) => queue.max_reads(),
             #[cfg(test)]
-            Self::Model(queue) => queue.post(writes, sges),
+            Self::Model(queue) => queue.max_reads(),
+        }
+    }
+
+    /// # Safety
+    /// The local memory stays valid until the requests complete or the queue is dropped.
+    pub(super) unsafe fn post(
+        &mut self,
+        direction: Direction,
+        requests: &[Write],
+        sges: &[Sge],
+    ) -> Result<(), String> {
+        match (self, direction) {
+            // SAFETY: passed on to the caller.
+            (Self::Verbs(queue), Direction::ToPeer) => unsafe { queue.post(requests, sges) },
+            // SAFETY: as above.
+            (Self::Verbs(queue), Direction::FromPeer) => unsafe {
+                queue.post_reads(requests, sges)
+            },
+            #[cfg(test)]
+            (Self::Model(queue), _) => queue.post(direction, requests, sges),
         }
     }
 

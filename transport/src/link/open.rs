@@ -90,6 +90,10 @@ impl Links {
         Ok(Self { segment, bell, holds, settings, verbs, ring_bytes })
     }
 
+    pub(crate) fn pins(&self) -> Option<&Pins> {
+        self.verbs.as_ref().map(|(_, pins)| &**pins)
+    }
+
     pub(crate) fn device(&self) -> Option<&Arc<Device>> {
         self.verbs.as_ref().map(|(device, _)| device)
     }

@@ -85,6 +85,42 @@ impl Pins {
         Ok(Pinned { keys, mapping })
     }
 
+    /// Registers a span, unless that would take more than so many quarters of the budget.
+    ///
+    /// # Safety
+    /// What a peer is told to reach in the span stays valid until the region is dropped.
+    pub(super) unsafe fn register(
+        &self,
+        span: Range<usize>,
+        access: Access,
+        quarters: usize,
+    ) -> Option<Region> {
+        let pages = span.len() + 2 * rustix::param::page_size();
+        let charge = Charge(self.spent.clone(), pages);
+        if self.spent.fetch_add(pages, Relaxed) + pages > self.budget / 4 * quarters {
+            return None;
+        }
+        // SAFETY: passed on to the caller.
+        let keys = unsafe { self.nic.register(span, access) };
+        let keys =
+            keys.inspect_err(|cause| tracing::info!(cause, "data goes through the ring")).ok()?;
+        Some(Region { keys, _charge: charge })
+    }
+
+    /// Registers a window, and leaves some of the budget to the transfers that use it.
+    ///
+    /// # Safety
+    /// The span stays valid until the region is dropped.
+    pub(crate) unsafe fn expose(&self, span: Range<usize>) -> Option<Region> {
+        let bytes = Some(span.len()).filter(|&bytes| bytes > 0)?;
+        // SAFETY: passed on to the caller.
+        let region = unsafe { self.register(span, Access::Window, 3) };
+        if region.is_none() {
+            tracing::warn!(bytes, "a window is not registered, and so is slow: see `ulimit -l`");
+        }
+        region
+    }
+
     /// A registration that covers this part of the buffer. Without one, use the ring.
     pub(super) fn pin(
         &self,
@@ -93,27 +129,18 @@ impl Pins {
         access: Access,
         counters: &mut Counters,
     ) -> Option<Arc<Region>> {
-        let mut register = |span: Range<usize>, budget: usize, bytes: usize| {
-            let pages = span.len() + 2 * rustix::param::page_size();
-            let charge = Charge(self.spent.clone(), pages);
-            if self.spent.fetch_add(pages, Relaxed) + pages > budget
-                || span.len() / MOST_SPAN_PER_BYTE > bytes
-            {
+        let mut register = |span: Range<usize>, quarters: usize, bytes: usize| {
+            if span.len() / MOST_SPAN_PER_BYTE > bytes {
                 return None;
             }
             // SAFETY: the buffer is lent until its transfers end, and they hold the region. A kept
             // one is used by lent buffers alone, and is dropped with its `Hold`.
-            let keys = unsafe { self.nic.register(span, access) };
-            let keys = keys
-                .inspect_err(|cause| tracing::info!(cause, "data goes through the ring"))
-                .ok()?;
+            let region = unsafe { self.register(span, access, quarters) }?;
             counters.registrations += 1;
-            Some(Arc::new(Region { keys, _charge: charge }))
+            Some(Arc::new(region))
         };
         // What is kept must not crowd out the transfers of other buffers.
-        let kept = self
-            .holds
-            .region_of(&buffer, access, |span| register(span, self.budget / 2, usize::MAX));
-        kept.or_else(|| register(buffer.span(range.clone()), self.budget, range.len()))
+        let kept = self.holds.region_of(&buffer, access, |span| register(span, 2, usize::MAX));
+        kept.or_else(|| register(buffer.span(range.clone()), 4, range.len()))
     }
 }

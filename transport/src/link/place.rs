@@ -14,6 +14,10 @@ pub(crate) struct Place {
 }
 
 impl Place {
+    pub(crate) fn unmapped(buffer: RawBuffer) -> Self {
+        Self { buffer, block: None }
+    }
+
     /// Describes a buffer of ours, if that fits in `space`.
     pub(crate) fn encode<'a>(
         buffer: &RawBuffer,

@@ -5,17 +5,23 @@
 //! The queue's entries are counted here, since not every device refuses a post too many.
 #![allow(unsafe_code)]
 
+mod transfers;
+
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use transfers::Started;
+
+use super::Direction;
 use super::nic::Queue;
 use super::pins::{Pinned, Pins, Region};
-use super::place::{Place, runs};
+use super::place::{Place, Run, runs};
 use crate::counters::Counters;
 use crate::memory::Borrowed;
 use crate::ring::{CREDIT, SLOT};
 use crate::verbs::{Access, Limits, Sge, Write};
+use transfers::Transfers;
 
 const SIGNAL_EVERY: u64 = 32;
 /// Frames that are staged together take two writes when the ring wraps among them.
@@ -62,6 +68,8 @@ pub(crate) struct RdmaLink {
     /// The signalled writes in flight, each with the `slots_signalled` that it stands for.
     signals: VecDeque<(u64, u64)>,
 
+    transfers: Transfers,
+
     writes: Vec<Write>,
     sges: Vec<Sge>,
     fault: Option<String>,
@@ -95,6 +103,7 @@ impl RdmaLink {
             slots_signalled: 0,
             slots_completed: 0,
             signals: VecDeque::with_capacity(limits.depth),
+            transfers: Transfers::default(),
             writes: Vec::with_capacity(1),
             sges: Vec::with_capacity(1),
             fault: None,
@@ -180,6 +189,12 @@ impl RdmaLink {
     }
 
     fn post(&mut self, signal: bool) {
+        self.post_as(Direction::ToPeer, signal);
+    }
+
+    /// Posts `writes` as what they are, or as reads.
+    #[inline(always)]
+    fn post_as(&mut self, direction: Direction, signal: bool) {
         if signal && let Some(last) = self.writes.last_mut() {
             last.signalled = true;
             (self.signalled, self.slots_signalled) = (self.posted, self.slots_staged);
@@ -188,7 +203,7 @@ impl RdmaLink {
         self.counters.work_requests += self.writes.len() as u64;
         // SAFETY: `staging` outlives the queue. A user's buffer is lent until `is_complete` says
         // that its last write is, or until this link is dropped.
-        if let Err(cause) = unsafe { self.queue.post(&self.writes, &self.sges) } {
+        if let Err(cause) = unsafe { self.queue.post(direction, &self.writes, &self.sges) } {
             self.fault.get_or_insert(cause);
         }
         self.writes.clear();
@@ -253,36 +268,50 @@ impl RdmaLink {
         if self.free_entries() < self.limits.depth / 2 {
             return false;
         }
-        let (mut target_end, mut write_len) = (0, 0);
-        'full: for mut run in runs(&buffer, &bulk.target.buffer, bulk.unposted.clone()) {
+        let runs = runs(&buffer, &bulk.target.buffer, bulk.unposted.clone());
+        let keys = [bulk.source.keys.local_key, bulk.key];
+        let room = self.free_entries().saturating_sub(FRAME_WRITES).max(1);
+        bulk.unposted.start += self.chain(runs, keys, self.limits.max_sge, room);
+        self.counters.data_work_requests += self.writes.len() as u64;
+        self.post(true);
+        bulk.last = self.posted;
+        bulk.unposted.is_empty()
+    }
+
+    /// Adds up to `room` work requests for the first runs, and returns the bytes that they cover.
+    fn chain(
+        &mut self,
+        runs: impl Iterator<Item = Run>,
+        [local_key, remote_key]: [u32; 2],
+        max_sge: usize,
+        room: usize,
+    ) -> usize {
+        let (mut covered, mut target_end, mut write_len) = (0, 0, 0);
+        for mut run in runs {
             while run.len > 0 {
-                let joins = |write: &Write| write.sges.len() < self.limits.max_sge;
                 if run.theirs != target_end
                     || write_len == self.limits.max_message
-                    || !self.writes.last().is_some_and(joins)
+                    || self.writes.last().is_none_or(|write| write.sges.len() == max_sge)
                 {
-                    if self.free_entries() <= FRAME_WRITES && !self.writes.is_empty() {
-                        break 'full;
+                    if self.writes.len() == room {
+                        return covered;
                     }
-                    self.add_write(run.theirs as u64, bulk.key, self.sges.len());
+                    self.add_write(run.theirs as u64, remote_key, self.sges.len());
                     write_len = 0;
                 }
                 let len = run.len.min(self.limits.max_message - write_len);
                 self.sges.push(Sge {
                     address: run.ours as u64,
                     length: len as u32,
-                    key: bulk.source.keys.local_key,
+                    key: local_key,
                 });
                 self.writes.last_mut().expect("one was added").sges.end += 1;
                 (run.ours, run.theirs, run.len) = (run.ours + len, run.theirs + len, run.len - len);
                 (target_end, write_len) = (run.theirs, write_len + len);
-                bulk.unposted.start += len;
+                covered += len;
             }
         }
-        self.counters.data_work_requests += self.writes.len() as u64;
-        self.post(true);
-        bulk.last = self.posted;
-        bulk.unposted.is_empty()
+        covered
     }
 
     pub(crate) fn is_complete(&self, bulk: &BulkWrite) -> bool {

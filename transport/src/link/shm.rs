@@ -27,9 +27,12 @@ const BARRED: u64 = 2;
 const PIECES_PER_CALL: usize = 256;
 const KEPT_MAPPINGS: usize = 64;
 
+/// Which way bytes are copied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Direction {
+pub enum Direction {
+    /// A get.
     FromPeer,
+    /// A put.
     ToPeer,
 }
 
@@ -117,7 +120,7 @@ impl ShmLink {
         address: usize,
     ) -> bool {
         let buffer = RawBuffer::contiguous(address as *mut u8, ours.len());
-        self.copy(direction, ours, &Place { buffer, block: None }, 0..ours.len())
+        self.copy(direction, ours, &Place::unmapped(buffer), 0..ours.len())
     }
 
     fn visit(&mut self, copy: impl FnOnce(&mut Self) -> bool) -> bool {

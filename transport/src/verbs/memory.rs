@@ -18,8 +18,10 @@ use super::{Device, Result};
 pub enum Access {
     /// Read it for our own writes. The memory may be read-only.
     Source,
-    /// Also let peers write to it.
+    /// Also let peers, and our own reads, write to it.
     Target,
+    /// Also let peers read it.
+    Window,
 }
 
 /// Memory that the device can reach until this is dropped.
@@ -50,18 +52,18 @@ impl Device {
     ///
     /// # Safety
     /// The memory stays mapped until the region is dropped. Until then, a peer that has the key
-    /// of a [`Access::Target`] can write to any of it at any time.
+    /// of any but an [`Access::Source`] can write to any of it at any time.
     pub unsafe fn register(
         self: &Arc<Self>,
         span: Range<usize>,
         access: Access,
     ) -> Result<MemoryRegion> {
+        let write = ibv_access_flags::IBV_ACCESS_LOCAL_WRITE.0
+            | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0;
         let flags = match access {
             Access::Source => 0,
-            Access::Target => {
-                ibv_access_flags::IBV_ACCESS_LOCAL_WRITE.0
-                    | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0
-            }
+            Access::Target => write,
+            Access::Window => write | ibv_access_flags::IBV_ACCESS_REMOTE_READ.0,
         };
         let (library, domain) = (self.library(), self.domain.as_ptr());
         let (start, bytes) = (span.start as *mut c_void, span.len());
@@ -73,7 +75,7 @@ impl Device {
         .map_err(|error| {
             let advice = match (error.raw_os_error(), access) {
                 (Some(libc::EFAULT), Access::Source) => "; all of it must be mapped".into(),
-                (Some(libc::EFAULT), Access::Target) => "; all of it must be writable".into(),
+                (Some(libc::EFAULT), _) => "; all of it must be writable".into(),
                 _ => locked_memory_advice(&error),
             };
             let name = &self.port.device;

@@ -1,4 +1,5 @@
-//! A thin layer over libibverbs: a device, registered memory, and queue pairs that write.
+//! A thin layer over libibverbs: a device, registered memory, and queue pairs that write and
+//! read.
 //!
 //! There is no protocol here. Every error is a sentence that names the cause and the remedy.
 

@@ -1,4 +1,4 @@
-//! A reliable connection that posts RDMA writes and polls their completions.
+//! A reliable connection that posts RDMA writes and reads, and polls their completions.
 
 #![allow(unsafe_code)]
 
@@ -20,6 +20,8 @@ const ACK_TIMEOUT: u8 = 17;
 /// Soft-RoCE takes 7 to mean for ever.
 const RETRIES: u8 = 6;
 const HOP_LIMIT: u8 = 64;
+/// Common adapters serve this many reads of a connection at once.
+const MAX_READS: c_int = 16;
 const PSN_MASK: u32 = (1 << 24) - 1;
 
 /// A piece of local memory that a write gathers.
@@ -41,7 +43,7 @@ const _: () = assert!(
         && offset_of!(Sge, key) == offset_of!(sys::ibv_sge, lkey)
 );
 
-/// One RDMA write.
+/// One RDMA write or, where it is posted as one, a read.
 #[derive(Clone, Debug)]
 pub struct Write {
     /// What [`QueuePair::poll`] returns for it.
@@ -64,6 +66,7 @@ pub struct QueuePair {
     queues: Queues,
     device: Arc<Device>,
     address: Address,
+    max_reads: u8,
     /// Kept between posts, so that they do not allocate.
     chain: Vec<sys::ibv_send_wr>,
 }
@@ -80,12 +83,11 @@ impl Device {
         let queues = unsafe { Queues::new(self, label, depth) }?;
         // SAFETY: the pair is live.
         let number = unsafe { (*queues.pair.as_ptr()).qp_num };
-        Ok(QueuePair {
-            queues,
-            device: Arc::clone(self),
-            address: Address::new(&self.port, number, psn & PSN_MASK),
-            chain: Vec::new(),
-        })
+        let mut address = Address::new(&self.port, number, psn & PSN_MASK);
+        let attributes = &self.adapter.attributes;
+        let reads = attributes.max_qp_rd_atom.min(attributes.max_qp_init_rd_atom);
+        address.reads = reads.clamp(1, MAX_READS) as u8;
+        Ok(QueuePair { queues, device: Arc::clone(self), address, max_reads: 0, chain: Vec::new() })
     }
 }
 
@@ -94,6 +96,11 @@ impl QueuePair {
     #[inline]
     pub fn limits(&self) -> Limits {
         self.queues.limits
+    }
+
+    /// The reads that both ends take at once. Any more would hold up all that is posted after them.
+    pub fn max_reads(&self) -> usize {
+        self.max_reads.into()
     }
 
     /// What the peer passes to [`connect`](Self::connect).
@@ -105,13 +112,15 @@ impl QueuePair {
     /// and sent again only after half a second.
     pub fn connect(&mut self, peer: &Address) -> Result<()> {
         let route = self.address.route_to(peer)?;
+        self.max_reads = self.address.reads.min(peer.reads).max(1);
         let device = &*self.device;
 
         // SAFETY: all integers.
         let mut settings: sys::ibv_qp_attr = unsafe { mem::zeroed() };
         settings.pkey_index = 0;
         settings.port_num = device.port.number;
-        settings.qp_access_flags = ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0;
+        settings.qp_access_flags = ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0
+            | ibv_access_flags::IBV_ACCESS_REMOTE_READ.0;
         // The code for 256 bytes is 1.
         settings.path_mtu = (route.mtu / 128).max(2).ilog2();
         settings.dest_qp_num = peer.queue_pair;
@@ -119,11 +128,11 @@ impl QueuePair {
         settings.sq_psn = self.address.psn;
         settings.timeout = ACK_TIMEOUT;
         settings.retry_cnt = RETRIES;
-        // Required, though they govern only sends, reads and atomics.
+        // Required, though they govern only sends.
         settings.rnr_retry = RETRIES;
         settings.min_rnr_timer = 12;
-        settings.max_rd_atomic = 1;
-        settings.max_dest_rd_atomic = 1;
+        settings.max_rd_atomic = self.max_reads;
+        settings.max_dest_rd_atomic = self.max_reads;
 
         let path = &mut settings.ah_attr;
         path.port_num = device.port.number;
@@ -182,6 +191,23 @@ impl QueuePair {
     /// pair is dropped.
     #[inline]
     pub unsafe fn post(&mut self, writes: &[Write], sges: &[Sge]) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.post_as(sys::ibv_wr_opcode::IBV_WR_RDMA_WRITE, writes, sges) }
+    }
+
+    /// Like [`post`](Self::post), but the bytes go from the peer into the pieces.
+    ///
+    /// # Safety
+    /// As for `post`. Each read has one piece, which the device may write, and none is inline.
+    pub unsafe fn post_reads(&mut self, reads: &[Write], sges: &[Sge]) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.post_as(sys::ibv_wr_opcode::IBV_WR_RDMA_READ, reads, sges) }
+    }
+
+    /// # Safety
+    /// As for the two above.
+    #[inline]
+    unsafe fn post_as(&mut self, opcode: u32, writes: &[Write], sges: &[Sge]) -> Result<()> {
         if writes.is_empty() {
             return Ok(());
         }
@@ -198,7 +224,7 @@ impl QueuePair {
             request.next = first;
             request.sg_list = pieces.as_ptr().cast_mut().cast();
             request.num_sge = pieces.len() as c_int;
-            request.opcode = sys::ibv_wr_opcode::IBV_WR_RDMA_WRITE;
+            request.opcode = opcode;
             request.send_flags = (u32::from(write.inline) * ibv_send_flags::IBV_SEND_INLINE.0)
                 | (u32::from(write.signalled) * ibv_send_flags::IBV_SEND_SIGNALED.0);
             request.wr.rdma = sys::rdma_t { remote_addr: write.address, rkey: write.key };
@@ -208,7 +234,8 @@ impl QueuePair {
         // SAFETY: the chain and its pieces are valid during the call, which only reads them. The
         // caller answers for the memory that they name.
         let status = unsafe { sys::ibv_post_send(self.queues.pair.as_ptr(), first, &mut refused) };
-        succeeded(status).map_err(|error| format!("{} refused a write: {error}", self.device))
+        succeeded(status)
+            .map_err(|error| format!("{} refused a work request: {error}", self.device))
     }
 
     /// The id of the next completed write. After an error the connection is dead.

@@ -9,6 +9,8 @@ pub struct Address {
     /// The first packet's sequence number.
     pub(super) psn: u32,
     pub(super) lid: u16,
+    /// How many reads it makes, and serves, at once.
+    pub(super) reads: u8,
     needs_gid: bool,
     mtu: u16,
     gids: Vec<Gid>,
@@ -29,6 +31,7 @@ impl Address {
             queue_pair,
             psn,
             lid: port.lid,
+            reads: 1,
             needs_gid: port.needs_gid,
             mtu: port.mtu,
             gids: port.gids.clone(),

@@ -25,6 +25,7 @@ pub mod ibv_qp_state {
 
 pub mod ibv_wr_opcode {
     pub const IBV_WR_RDMA_WRITE: u32 = 0;
+    pub const IBV_WR_RDMA_READ: u32 = 4;
 }
 
 pub mod ibv_wc_status {
@@ -50,6 +51,7 @@ pub struct ibv_access_flags(pub u32);
 impl ibv_access_flags {
     pub const IBV_ACCESS_LOCAL_WRITE: Self = Self(1);
     pub const IBV_ACCESS_REMOTE_WRITE: Self = Self(1 << 1);
+    pub const IBV_ACCESS_REMOTE_READ: Self = Self(1 << 2);
 }
 
 pub struct ibv_send_flags(pub u32);

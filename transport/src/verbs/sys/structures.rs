@@ -76,7 +76,11 @@ pub struct ibv_device_attr {
     pub max_sge: c_int,
     _max_sge_rd_to_max_cq: [c_int; 2],
     pub max_cqe: c_int,
-    _max_mr_to_max_srq_sge: [c_int; 22],
+    _max_mr_to_max_pd: [c_int; 2],
+    pub max_qp_rd_atom: c_int,
+    _max_ee_rd_atom_to_max_res_rd_atom: [c_int; 2],
+    pub max_qp_init_rd_atom: c_int,
+    _max_ee_init_rd_atom_to_max_srq_sge: [c_int; 16],
     _max_pkeys_to_local_ca_ack_delay: [u8; 3],
     pub phys_port_cnt: u8,
 }

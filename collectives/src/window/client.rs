@@ -1,0 +1,320 @@
+//! The origin's side of what is not over when its call returns: transfers by the link, and commands
+//! that await their replies. Both are bounded for each target, and complete in order.
+
+use super::{
+    Common, LockKind, Member, Window,
+    access::Access,
+    command::{self, COMMAND, REPLY, Verdict},
+    control::gone_with_lock,
+    enter,
+};
+use crate::{Error, Result};
+use foldhash::HashMap;
+use ringbell_transport::{
+    self as transport, Direction, Engine, Envelope, Pattern, Request, Started, Task,
+};
+use ringbell_typecache::RawBuffer;
+use std::{
+    collections::VecDeque,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+const MOST_COMMANDS: u64 = 64;
+const MOST_TRANSFERS: u64 = 256;
+
+/// A point in the traffic to one target: the numbers of a command and of a transfer.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Mark {
+    pub commands: u64,
+    pub transfers: u64,
+}
+
+struct Awaited {
+    request: Request,
+    reply: Vec<u8>,
+    /// Where the reply's bytes belong: a buffer, and a position in it.
+    result: Option<(RawBuffer, usize)>,
+}
+
+/// The traffic to one target.
+#[derive(Default)]
+pub(super) struct Line {
+    pub issued: Mark,
+    /// Up to here it uses the caller's buffers.
+    pub lent: Mark,
+    completed: Mark,
+    awaited: VecDeque<Awaited>,
+    active: bool,
+    error: Option<Error>,
+}
+
+impl Line {
+    fn has_reached(&self, mark: Mark) -> bool {
+        self.completed.commands >= mark.commands && self.completed.transfers >= mark.transfers
+    }
+
+    /// A refused access is reported once; a lost peer for ever.
+    fn outcome(&mut self) -> Result<()> {
+        let refusal = self.error.take_if(|error| matches!(error, Error::OutsideWindow(_)));
+        refusal.or_else(|| self.error.clone()).map_or(Ok(()), Err)
+    }
+
+    fn advance(&mut self, peer: usize, engine: &mut Engine, spare: &mut Vec<Vec<u8>>) {
+        if self.completed.transfers < self.issued.transfers {
+            let completed = engine.advance_transfers(peer);
+            let completed = completed.map_err(|error| self.error = Some(error.into()));
+            self.completed.transfers = completed.unwrap_or(u64::MAX).min(self.issued.transfers);
+        }
+        while let Some(awaited) = self.awaited.pop_front_if(|next| engine.is_settled(&next.request))
+        {
+            let Awaited { request, reply, result } = awaited;
+            match engine.take(request).map(|_| Verdict::read(&reply)) {
+                Ok(Verdict::Done) => {
+                    if let Some((buffer, at)) = result {
+                        let bytes = &reply[Verdict::BYTES..];
+                        // SAFETY: the result is lent until this reply is counted, and has the room.
+                        unsafe { buffer.unpack(at, bytes.as_ptr(), bytes.len()) };
+                    }
+                }
+                Ok(Verdict::Outside) => {
+                    self.error.get_or_insert(Error::OutsideWindow(format!(
+                        "rank {peer} of the job has not attached the memory that an access named: \
+                         attach it first, and give its address as the displacement"
+                    )));
+                }
+                Ok(Verdict::BlockedBy(rank)) => self.error = Some(gone_with_lock(rank, engine)),
+                Err(error) => self.error = Some(error.into()),
+            }
+            self.completed.commands += 1;
+            if spare.len() < MOST_COMMANDS as usize {
+                spare.push(reply);
+            }
+        }
+    }
+}
+
+pub(super) struct Client {
+    context: u32,
+    /// By rank in the job.
+    lines: HashMap<usize, Line>,
+    /// The lines that have something under way, or an error to report.
+    active: Vec<usize>,
+    message: Vec<u8>,
+    spare: Vec<Vec<u8>>,
+}
+
+impl Client {
+    pub fn new(context: u32) -> Client {
+        let (active, message, spare) = Default::default();
+        Client { context, lines: HashMap::default(), active, message, spare }
+    }
+
+    fn activate(&mut self, peer: usize) -> &mut Line {
+        let line = self.lines.entry(peer).or_default();
+        if !std::mem::replace(&mut line.active, true) {
+            self.active.push(peer);
+        }
+        line
+    }
+
+    pub fn advance(&mut self, engine: &mut Engine) {
+        self.active.retain(|peer| {
+            let line = self.lines.get_mut(peer).expect("lines stay");
+            line.advance(*peer, engine, &mut self.spare);
+            line.active = !line.has_reached(line.issued) || line.error.is_some();
+            line.active
+        });
+    }
+
+    /// None until the line has come that far.
+    fn outcome(&mut self, peer: usize, mark: Mark, engine: &mut Engine) -> Option<Result<()>> {
+        let Some(line) = self.lines.get_mut(&peer) else {
+            return Some(Ok(()));
+        };
+        if !line.has_reached(mark) {
+            line.advance(peer, engine, &mut self.spare);
+        }
+        line.has_reached(mark).then(|| line.outcome())
+    }
+
+    /// Sends `self.message`, whose reply brings so many bytes for that position of that buffer.
+    fn ask(
+        &mut self,
+        peer: usize,
+        result: Option<(&RawBuffer, usize, usize)>,
+        engine: &mut Engine,
+    ) -> transport::Result<()> {
+        let context = self.context;
+        command::send(engine, &mut self.message, Envelope { context, rank: peer, tag: COMMAND })?;
+        let mut reply = self.spare.pop().unwrap_or_default();
+        reply.resize(Verdict::BYTES + result.map_or(0, |(_, _, bytes)| bytes), 0);
+        let room = RawBuffer::contiguous(reply.as_mut_ptr(), reply.len());
+        let from = Pattern { context, rank: Some(peer), tag: Some(REPLY) };
+        // SAFETY: the bytes are kept with the request.
+        let request = unsafe { engine.start_recv(&room, from)? };
+        let line = self.activate(peer);
+        line.issued.commands += 1;
+        if result.is_some() {
+            line.lent.commands = line.issued.commands;
+        }
+        let result = result.map(|(buffer, at, _)| (buffer.clone(), at));
+        line.awaited.push_back(Awaited { request, reply, result });
+        Ok(())
+    }
+
+    /// Gives up the replies that have not come.
+    pub fn forget(&mut self, engine: &mut Engine) {
+        self.active.clear();
+        for awaited in self.lines.drain().flat_map(|(_, line)| line.awaited) {
+            command::give_up(engine, awaited.request, Some(Box::new(awaited.reply)));
+        }
+    }
+}
+
+/// Ends when a line has reached a mark.
+struct Completion(Arc<Common>, usize, Mark);
+
+impl Task for Completion {
+    fn advance(&mut self, engine: &mut Engine) -> Option<transport::Result<()>> {
+        let Completion(common, peer, mark) = self;
+        let outcome = enter(&common.client).outcome(*peer, *mark, engine)?;
+        let dropped = || Error::Epoch("the window was dropped: wait for requests first".into());
+        let outcome = if common.stopped.load(Relaxed) { Err(dropped()) } else { outcome };
+        Some(outcome.map_err(Error::into_transport))
+    }
+}
+
+impl Window {
+    /// Calls `issue` once the line has room. After an error, no buffer is in use any more.
+    fn with_room<T>(
+        &self,
+        member: &Member,
+        mut issue: impl FnMut(&mut Client, &mut Engine) -> transport::Result<T>,
+    ) -> Result<T> {
+        let issued = self.endpoint().wait_until(|engine| {
+            let client = &mut *enter(&self.common.client);
+            let line = client.activate(member.job_rank);
+            let full = line.issued.commands - line.completed.commands >= MOST_COMMANDS
+                || line.issued.transfers - line.completed.transfers >= MOST_TRANSFERS;
+            if full {
+                client.advance(engine);
+            }
+            (!full).then(|| issue(client, engine))
+        });
+        Ok(issued.inspect_err(|_| drop(self.settle(member, |line| line.lent)))?)
+    }
+
+    /// Has the link copy between the two buffers. False if it cannot.
+    ///
+    /// # Safety
+    /// `ours` is lent until it is released, and `theirs` lies in the member's part.
+    pub(super) unsafe fn transfer(
+        &self,
+        member: &Member,
+        direction: Direction,
+        ours: &RawBuffer,
+        &Access { theirs, bytes, .. }: &Access,
+    ) -> Result<bool> {
+        let &Member { job_rank: peer, key, .. } = member;
+        self.with_room(member, |client, engine| {
+            // SAFETY: the caller's promise. A window that is dropped early severs its channels.
+            let started =
+                unsafe { engine.start_transfer(peer, direction, ours, theirs, bytes, key) }?;
+            if let Started::Posted { number, uses_buffer } = started {
+                let line = client.activate(peer);
+                if line.completed.transfers >= line.issued.transfers {
+                    // Those in between were of other windows.
+                    line.completed.transfers = number - 1;
+                }
+                line.issued.transfers = number;
+                if uses_buffer {
+                    line.lent.transfers = number;
+                }
+            }
+            Ok(started != Started::Refused)
+        })
+    }
+
+    /// Has the member's service do the access.
+    ///
+    /// # Safety
+    /// The operand can be read during the call, and the result is lent until it is released.
+    pub(super) unsafe fn delegate(&self, member: &Member, access: &Access) -> Result<()> {
+        access.chunks().try_for_each(|chunk| {
+            let result = access.fetched.map(|buffer| (buffer, chunk.start, chunk.len()));
+            self.with_room(member, |client, engine| {
+                // SAFETY: the caller's promise.
+                unsafe { command::write_access(access, chunk.clone(), &mut client.message) };
+                client.ask(member.job_rank, result, engine)
+            })
+        })
+    }
+
+    pub(super) fn delegate_lock(
+        &self,
+        member: &Member,
+        kind: LockKind,
+        acquire: bool,
+    ) -> Result<()> {
+        self.with_room(member, |client, engine| {
+            command::write_lock(kind, acquire, &mut client.message);
+            client.ask(member.job_rank, None, engine)
+        })
+    }
+
+    /// Waits until the traffic to the member has reached a mark, or has failed for good.
+    pub(super) fn settle(&self, member: &Member, mark: impl Fn(&Line) -> Mark) -> Result<()> {
+        let Some(mark) = self.mark(member, mark) else {
+            return Ok(());
+        };
+        let client = &self.common.client;
+        self.endpoint().wait_until(|engine| enter(client).outcome(member.job_rank, mark, engine))
+    }
+
+    /// `settle` for every member. It returns the first error, after it has waited for all.
+    pub(super) fn settle_all(&self, mark: impl Fn(&Line) -> Mark) -> Result<()> {
+        let mut marks: Vec<_> = {
+            let _engine = self.endpoint().lock();
+            let client = enter(&self.common.client);
+            client.active.iter().map(|peer| (*peer, mark(&client.lines[peer]))).collect()
+        };
+        let mut outcome = Ok(());
+        self.endpoint().wait_until(|engine| {
+            let mut client = enter(&self.common.client);
+            while let Some(&(peer, mark)) = marks.last() {
+                let settled = client.outcome(peer, mark, engine)?;
+                outcome = std::mem::replace(&mut outcome, Ok(())).and(settled);
+                marks.pop();
+            }
+            Some(())
+        });
+        outcome
+    }
+
+    /// None if there is nothing to wait for or to report.
+    #[inline]
+    fn mark(&self, member: &Member, mark: impl Fn(&Line) -> Mark) -> Option<Mark> {
+        if member.mapped {
+            return None;
+        }
+        let _engine = self.endpoint().lock();
+        let client = enter(&self.common.client);
+        let line = client.lines.get(&member.job_rank)?;
+        Some(mark(line)).filter(|&mark| !line.has_reached(mark) || line.error.is_some())
+    }
+
+    /// Waits until the accesses to a rank so far have freed their buffers and fetched their results.
+    #[inline]
+    pub fn release(&self, rank: usize) -> Result<()> {
+        self.settle(self.member(rank)?, |line| line.lent)
+    }
+
+    /// [`Window::release`] as a request.
+    pub fn completion(&self, rank: usize) -> Result<Request> {
+        let member = self.member(rank)?;
+        Ok(self.mark(member, |line| line.lent).map_or(Request::DONE, |mark| {
+            let task = Box::new(Completion(self.common.clone(), member.job_rank, mark));
+            self.endpoint().lock().spawn(task)
+        }))
+    }
+}

@@ -1,0 +1,136 @@
+//! The commonest accesses to mapped memory, with no lock and no error value. Each returns false,
+//! having done nothing, where the full form is needed.
+
+use super::{Update, Window, update::word_size};
+use ringbell_typecache::{Element, Op};
+use std::{
+    ptr,
+    sync::atomic::{
+        AtomicU32, AtomicU64,
+        Ordering::{Relaxed, SeqCst},
+        fence,
+    },
+};
+
+/// `memmove`, without the call for a number.
+///
+/// # Safety
+/// Both sides are valid for `bytes`.
+#[inline(always)]
+unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match bytes {
+            8 => ptr::copy(from, to, 8),
+            4 => ptr::copy(from, to, 4),
+            0 => {}
+            _ => ptr::copy(from, to, bytes),
+        }
+    }
+}
+
+impl Window {
+    /// Where these bytes of a rank's part are, if they are mapped and an epoch has opened them.
+    #[inline(always)]
+    fn reach(&self, rank: usize, displacement: usize, bytes: usize) -> Option<*mut u8> {
+        let member = self.members.get(rank).filter(|member| member.gate.is_direct())?;
+        let offset = displacement.checked_mul(member.unit)?;
+        (offset.checked_add(bytes)? <= member.bytes)
+            .then(|| ptr::with_exposed_provenance_mut(member.address + offset))
+    }
+
+    /// # Safety
+    /// `from` can be read for `bytes`.
+    #[inline(always)]
+    pub unsafe fn try_put(
+        &self,
+        from: *const u8,
+        bytes: usize,
+        rank: usize,
+        displacement: usize,
+    ) -> bool {
+        // SAFETY: the caller's promise, and `reach` has checked the other side.
+        self.reach(rank, displacement, bytes).map(|to| unsafe { copy(from, to, bytes) }).is_some()
+    }
+
+    /// # Safety
+    /// `to` can be written for `bytes`.
+    #[inline(always)]
+    pub unsafe fn try_get(
+        &self,
+        to: *mut u8,
+        bytes: usize,
+        rank: usize,
+        displacement: usize,
+    ) -> bool {
+        // SAFETY: the caller's promise, and `reach` has checked the other side.
+        self.reach(rank, displacement, bytes).map(|from| unsafe { copy(from, to, bytes) }).is_some()
+    }
+
+    /// # Safety
+    /// `result` is valid for one element, and so is `operand` unless the update keeps the value.
+    #[inline(always)]
+    pub unsafe fn try_fetch_and_op(
+        &self,
+        operand: *const u8,
+        result: *mut u8,
+        element: Element,
+        rank: usize,
+        displacement: usize,
+        update: Update,
+    ) -> bool {
+        macro_rules! fetch {
+            ($atomic:ty, $word:ty) => {{
+                let word = self.reach(rank, displacement, size_of::<$word>());
+                let Some(word) = word.map(<*mut u8>::cast::<$word>).filter(|w| w.is_aligned())
+                else {
+                    return false;
+                };
+                // SAFETY: the word is aligned and in the window; the rest is the caller's promise.
+                unsafe {
+                    let word = <$atomic>::from_ptr(word);
+                    let operand = || operand.cast::<$word>().read_unaligned();
+                    result.cast::<$word>().write_unaligned(match update {
+                        Update::Reduce(Op::Sum) => word.fetch_add(operand(), SeqCst),
+                        Update::Replace => word.swap(operand(), SeqCst),
+                        Update::Keep => word.load(SeqCst),
+                        Update::Reduce(_) => return false,
+                    });
+                }
+            }};
+        }
+        match word_size(element) {
+            Some(8) => fetch!(AtomicU64, u64),
+            Some(_) => fetch!(AtomicU32, u32),
+            None => return false,
+        }
+        true
+    }
+
+    #[inline(always)]
+    pub fn try_flush(&self, rank: usize) -> bool {
+        let done = self.members.get(rank).is_some_and(|member| member.gate.is_direct_and_locked())
+            && self.count_poll();
+        if done {
+            fence(SeqCst);
+        }
+        done
+    }
+
+    /// False once in 256 calls, and from then on until `look_around`.
+    #[inline(always)]
+    pub(super) fn count_poll(&self) -> bool {
+        let polls = self.polls.load(Relaxed).checked_add(1);
+        polls.map(|polls| self.polls.store(polls, Relaxed)).is_some()
+    }
+
+    /// For a program that spins on the window: messages move, deaths are noticed, and the rank that
+    /// it waits for gets a core.
+    pub(super) fn look_around(&self) {
+        self.polls.store(0, Relaxed);
+        let busy = self.endpoint().lock().progress();
+        if !busy && self.endpoint().crowded() {
+            std::thread::yield_now();
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! The target's side of commands. It is a task, so it runs whenever the engine turns, and a thread
+//! turns that while the application computes.
+
+use super::{
+    Common, LockKind, Window,
+    command::{self, COMMAND, Command, Order, REPLY, Verdict},
+    control::{Control, Ticket, Watch},
+    enter,
+    update::Operands,
+};
+use crate::Group;
+use ringbell_transport::{self as transport, Engine, Envelope, Pattern, Request, Task};
+use ringbell_typecache::RawBuffer;
+use std::sync::{
+    Arc,
+    atomic::Ordering::{Relaxed, SeqCst},
+};
+
+/// One busy window must not keep all else waiting.
+const COMMANDS_PER_TURN: usize = 64;
+
+pub(super) struct Service {
+    common: Arc<Common>,
+    context: u32,
+    group: Group,
+    job_rank: usize,
+    control: Control,
+    /// The rank of the job whose command is next, and its receive until that is done.
+    origin: Option<usize>,
+    receive: Option<Request>,
+    message: Vec<u8>,
+    reply: Vec<u8>,
+    /// The ranks of other machines in the queue for this part's lock, and those that still wait.
+    guests: usize,
+    tickets: Vec<Ticket>,
+    lock_watch: Watch,
+    update_watch: Watch,
+}
+
+impl Task for Service {
+    fn advance(&mut self, engine: &mut Engine) -> Option<transport::Result<()>> {
+        if self.common.stopped.load(Relaxed) {
+            if let Some(receive) = self.receive.take() {
+                engine.detach(receive, Some(Box::new(std::mem::take(&mut self.message))));
+            }
+            return Some(Ok(()));
+        }
+        let served = (0..COMMANDS_PER_TURN).take_while(|_| self.serve(engine).is_some()).count();
+        if served > 0 {
+            engine.stir();
+            if self.control.listeners().load(SeqCst) > 0 {
+                engine.rouse(self.job_rank);
+            }
+        }
+        if self.guests > 0 {
+            self.tend_queue(engine);
+        }
+        enter(&self.common.client).advance(engine);
+        None
+    }
+}
+
+impl Service {
+    pub fn new(window: &Window) -> Service {
+        Service {
+            common: window.common.clone(),
+            context: window.communicator.context(),
+            group: window.communicator.group().clone(),
+            job_rank: window.own().job_rank,
+            control: window.own().control.expect("a rank is on its own machine"),
+            origin: None,
+            receive: None,
+            message: Vec::new(),
+            reply: Vec::new(),
+            guests: 0,
+            tickets: Vec::new(),
+            lock_watch: Watch::default(),
+            update_watch: Watch::default(),
+        }
+    }
+
+    /// Gets the next command into `message`, and returns its origin.
+    fn next_command(&mut self, engine: &mut Engine) -> Option<usize> {
+        if self.origin.is_none() {
+            // A posted receive would fail with the death of any rank. This goes on serving the rest.
+            let any = Pattern { context: self.context, rank: None, tag: Some(COMMAND) };
+            let claimed = engine.claim(any).ok()??;
+            self.origin = Some(claimed.status().source);
+            self.message.resize(claimed.status().bytes, 0);
+            let room = RawBuffer::contiguous(self.message.as_mut_ptr(), self.message.len());
+            // SAFETY: the bytes are left alone until the receive is done, or are given to it.
+            self.receive = Some(unsafe { engine.start_recv_claimed(&room, claimed) });
+        }
+        if self.receive.is_some() {
+            let receive = self.receive.take_if(|receive| engine.is_done(receive))?;
+            self.origin = engine.take(receive).ok().and(self.origin);
+        }
+        self.origin
+    }
+
+    /// None if there is no command, or it has to wait.
+    fn serve(&mut self, engine: &mut Engine) -> Option<()> {
+        let origin = self.next_command(engine)?;
+        let message = std::mem::take(&mut self.message);
+        let done = match (command::read(&message), self.group.rank_of(origin)) {
+            (Some(Command::Access(order)), _) => self.access(&order, origin, engine),
+            (Some(Command::Lock(kind)), Some(rank)) => {
+                self.guests += 1;
+                match self.control.request(rank, kind) {
+                    Ok(()) => self.answer(origin, Verdict::Done, engine),
+                    Err(ticket) => self.tickets.push(ticket),
+                }
+                true
+            }
+            (Some(Command::Unlock(kind)), Some(rank)) if self.guests > 0 => {
+                self.unlock(rank, kind, engine);
+                self.answer(origin, Verdict::Done, engine);
+                true
+            }
+            _ => {
+                engine.sever(origin, "it sent a window a malformed command");
+                true
+            }
+        };
+        self.message = message;
+        done.then(|| self.origin = None)
+    }
+
+    fn answer(&mut self, origin: usize, verdict: Verdict, engine: &mut Engine) {
+        verdict.write(&mut self.reply);
+        self.send_reply(origin, engine);
+    }
+
+    fn send_reply(&mut self, origin: usize, engine: &mut Engine) {
+        let to = Envelope { context: self.context, rank: origin, tag: REPLY };
+        // An origin that is gone needs none.
+        let _ = command::send(engine, &mut self.reply, to);
+    }
+
+    /// False if a neighbour is updating the part just now.
+    fn access(&mut self, order: &Order, origin: usize, engine: &mut Engine) -> bool {
+        if !self.common.exposes(order.pieces()) {
+            self.answer(origin, Verdict::Outside, engine);
+            return true;
+        }
+        Verdict::Done.write(&mut self.reply);
+        let mut fetched = std::ptr::null_mut();
+        if order.fetches {
+            self.reply.resize(Verdict::BYTES + order.bytes, 0);
+            fetched = self.reply[Verdict::BYTES..].as_mut_ptr();
+        }
+        let operands = Operands { given: order.given.as_ptr(), fetched };
+        // SAFETY: the pieces are exposed, and `read` has checked the lengths.
+        match unsafe {
+            order.effect.apply(order.pieces(), operands, (&self.control, self.job_rank))
+        } {
+            Ok(()) => self.send_reply(origin, engine),
+            Err(other) if self.update_watch.is_due() && self.control.has_lost(other, engine) => {
+                self.answer(origin, Verdict::BlockedBy(other), engine);
+            }
+            Err(_) => {
+                engine.stir();
+                return false;
+            }
+        }
+        true
+    }
+
+    fn unlock(&mut self, rank: usize, kind: LockKind, engine: &mut Engine) {
+        self.guests -= 1;
+        for waiter in self.control.release(rank, kind) {
+            if !self.tickets.iter().any(|ticket| ticket.rank == waiter) {
+                engine.rouse(self.job_rank_of(waiter));
+            }
+        }
+    }
+
+    fn job_rank_of(&self, rank: usize) -> usize {
+        self.group.job_rank(rank).expect("a rank of the window")
+    }
+
+    /// Tells the guests whose turn has come, and those for whom it never will.
+    fn tend_queue(&mut self, engine: &mut Engine) {
+        if self.lock_watch.is_due() {
+            for (rank, job_rank) in self.group.job_ranks().enumerate() {
+                self.control.check_on(rank, job_rank, engine);
+            }
+        }
+        let mut tickets = std::mem::take(&mut self.tickets);
+        tickets.retain(|&ticket| {
+            let Some(outcome) = self.control.claim(ticket) else {
+                return true;
+            };
+            let verdict = outcome.map_or_else(Verdict::BlockedBy, |()| Verdict::Done);
+            self.answer(self.job_rank_of(ticket.rank), verdict, engine);
+            false
+        });
+        self.tickets = tickets;
+    }
+}

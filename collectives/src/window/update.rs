@@ -1,0 +1,234 @@
+//! What an access does to the target's memory, in the process that has it mapped.
+//!
+//! Aligned integers of 4 and 8 bytes are updated by the processor's atomic operations, so a counter
+//! needs no lock. All other elements are updated under the part's lock, by the vector kernels.
+
+use super::{Update, control::Control};
+use crate::{Error, Result};
+use ringbell_typecache::{Element, Kernel, Op, Piece};
+use std::{
+    mem::MaybeUninit,
+    ptr::{self, copy},
+    sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst},
+};
+
+/// The most bytes that one command, or one hold of a part's lock, covers.
+pub(super) const CHUNK: usize = 16 << 10;
+
+pub(super) type Stage = MaybeUninit<[u8; CHUNK]>;
+
+#[derive(Clone, Copy)]
+pub(super) enum Action {
+    Put,
+    Get,
+    Keep,
+    Replace,
+    /// Of one element. The operand is the new value and then the expected one.
+    Swap,
+    Reduce(Op, Kernel),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Effect {
+    pub action: Action,
+    pub element: Element,
+}
+
+/// The packed bytes that go to the target, and those that come from it. Either may be null.
+#[derive(Clone, Copy)]
+pub(super) struct Operands {
+    pub given: *const u8,
+    pub fetched: *mut u8,
+}
+
+impl Operands {
+    fn after(self, bytes: usize) -> Operands {
+        let skip = if self.fetched.is_null() { 0 } else { bytes };
+        Operands { given: self.given.wrapping_add(bytes), fetched: self.fetched.wrapping_add(skip) }
+    }
+}
+
+/// The size of an element that the processor updates atomically.
+#[inline(always)]
+pub(super) fn word_size(element: Element) -> Option<usize> {
+    match element {
+        Element::I64 | Element::U64 => Some(8),
+        Element::I32 | Element::U32 => Some(4),
+        _ => None,
+    }
+}
+
+macro_rules! word_update {
+    ($name:ident, $atomic:ty, $word:ty) => {
+        /// # Safety
+        /// The word is aligned, and it and the operands that the action uses are valid.
+        #[inline(always)]
+        unsafe fn $name(action: &Action, word: *mut u8, operands: Operands) {
+            // SAFETY: the caller's promise.
+            unsafe {
+                let word = <$atomic>::from_ptr(word.cast());
+                let given = |index| operands.given.cast::<$word>().add(index).read_unaligned();
+                let old = match action {
+                    Action::Get | Action::Keep => word.load(SeqCst),
+                    Action::Put | Action::Replace => word.swap(given(0), SeqCst),
+                    Action::Reduce(Op::Sum, _) => word.fetch_add(given(0), SeqCst),
+                    Action::Swap => {
+                        let (Ok(old) | Err(old)) =
+                            word.compare_exchange(given(1), given(0), SeqCst, SeqCst);
+                        old
+                    }
+                    Action::Reduce(_, kernel) => loop {
+                        let old = word.load(SeqCst);
+                        let mut new = old;
+                        let out = (&raw mut new).cast();
+                        kernel.apply(out, out, operands.given, 1);
+                        if word.compare_exchange(old, new, SeqCst, SeqCst).is_ok() {
+                            break old;
+                        }
+                    },
+                };
+                if !operands.fetched.is_null() {
+                    operands.fetched.cast::<$word>().write_unaligned(old);
+                }
+            }
+        }
+    };
+}
+
+word_update!(update_u32, AtomicU32, u32);
+word_update!(update_u64, AtomicU64, u64);
+
+impl Effect {
+    pub const PUT: Effect = Effect { action: Action::Put, element: Element::Byte };
+    pub const GET: Effect = Effect { action: Action::Get, element: Element::Byte };
+
+    pub fn new(update: Update, element: Element) -> Result<Effect> {
+        let action = match update {
+            Update::Keep => Action::Keep,
+            Update::Replace => Action::Replace,
+            Update::Reduce(Op::Average) => {
+                let remedy = "an average needs all its terms at once: accumulate a sum, and divide";
+                return Err(Error::Reduction(remedy.into()));
+            }
+            Update::Reduce(op) => Action::Reduce(op, op.packed_kernel(element)?),
+        };
+        Ok(Effect { action, element })
+    }
+
+    /// The length of the operand for so many bytes of the target.
+    pub fn given(&self, bytes: usize) -> usize {
+        match self.action {
+            Action::Get | Action::Keep => 0,
+            Action::Swap => 2 * bytes,
+            _ => bytes,
+        }
+    }
+
+    /// The most whole elements that a chunk holds, in bytes.
+    pub fn chunk(&self) -> usize {
+        CHUNK - CHUNK % self.element.size()
+    }
+
+    fn is_lock_free(&self, piece: Piece) -> bool {
+        word_size(self.element).is_some_and(|size| (piece.address | piece.len) & (size - 1) == 0)
+    }
+
+    /// Applies it to a chunk of a part, for a rank of the job. If another is updating the part, this
+    /// does nothing and returns that one.
+    ///
+    /// # Safety
+    /// The pieces are valid, and add up to whole elements. The operands are valid for as many.
+    pub unsafe fn apply(
+        &self,
+        pieces: impl Iterator<Item = Piece> + Clone,
+        mut operands: Operands,
+        (control, job_rank): (&Control, usize),
+    ) -> std::result::Result<(), usize> {
+        let atomic = !matches!(self.action, Action::Put | Action::Get);
+        let locked = atomic && !pieces.clone().all(|piece| self.is_lock_free(piece));
+        let _updating = locked.then(|| control.try_update(job_rank)).transpose()?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.element.size() != self.element.extent() {
+                self.apply_to_padded(pieces, operands);
+                return Ok(());
+            }
+            for piece in pieces {
+                let start = ptr::with_exposed_provenance_mut(piece.address);
+                if self.is_lock_free(piece) {
+                    self.apply_to_words(start, piece.len, operands);
+                } else {
+                    self.apply_to_run(start, piece.len, operands);
+                }
+                operands = operands.after(piece.len);
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for `apply`, with one aligned piece.
+    unsafe fn apply_to_words(&self, start: *mut u8, bytes: usize, operands: Operands) {
+        let size = self.element.size();
+        for at in (0..bytes).step_by(size) {
+            // SAFETY: the caller's promise.
+            unsafe {
+                match size {
+                    4 => update_u32(&self.action, start.add(at), operands.after(at)),
+                    _ => update_u64(&self.action, start.add(at), operands.after(at)),
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `apply`, with one piece.
+    unsafe fn apply_to_run(&self, start: *mut u8, bytes: usize, operands: Operands) {
+        let Operands { given, fetched } = operands;
+        // SAFETY: the caller's promise.
+        unsafe {
+            if !fetched.is_null() {
+                copy(start, fetched, bytes);
+            }
+            let view = |start| std::slice::from_raw_parts(start, bytes);
+            match self.action {
+                Action::Get | Action::Keep => {}
+                Action::Swap if view(start.cast_const()) != view(given.add(bytes)) => {}
+                Action::Put | Action::Replace | Action::Swap => copy(given, start, bytes),
+                Action::Reduce(_, kernel) => {
+                    kernel.apply(start, start, given, bytes / self.element.size());
+                }
+            }
+        }
+    }
+
+    /// The gap within a pair cuts it into two pieces, so pairs are updated in a packed copy.
+    ///
+    /// # Safety
+    /// As for `apply`.
+    #[inline(never)]
+    unsafe fn apply_to_padded(
+        &self,
+        pieces: impl Iterator<Item = Piece> + Clone,
+        operands: Operands,
+    ) {
+        let mut stage = Stage::uninit();
+        let packed: *mut u8 = stage.as_mut_ptr().cast();
+        let each_piece = |visit: unsafe fn(*mut u8, *mut u8, usize)| {
+            pieces.clone().fold(0, |at, piece| {
+                let start = ptr::with_exposed_provenance_mut(piece.address);
+                // SAFETY: the pieces are valid, and a chunk fits the stage.
+                unsafe { visit(start, packed.add(at), piece.len) };
+                at + piece.len
+            })
+        };
+        // SAFETY: as above, and the caller's promise.
+        unsafe {
+            let bytes = each_piece(|piece, packed, len| copy(piece, packed, len));
+            self.apply_to_run(packed, bytes, operands);
+            if self.given(bytes) > 0 {
+                each_piece(|piece, packed, len| copy(packed, piece, len));
+            }
+        }
+    }
+}
