@@ -34,7 +34,7 @@ impl Patience {
         let (looks, spins, yield_for) = match device {
             _ if crowded => (1, 0, YIELD_FOR),
             // Its round trips are long, and its threads need a core whenever there is bulk data.
-            Some(device) if device.is_software() => (20 * LOOKS, 0, YIELD_FOR / 4),
+            Some(device) if device.is_software() => (20 * LOOKS, 0, YIELD_FOR / 2),
             _ => (LOOKS, SPINS, YIELD_FOR),
         };
         Self { crowded, remote: device.is_some(), looks, spins, yield_for }

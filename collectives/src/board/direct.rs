@@ -70,6 +70,15 @@ impl Board {
     /// The buffers must be valid, here and in the other methods.
     #[inline(never)]
     pub(super) unsafe fn run_direct(&mut self, endpoint: &Endpoint, x: &Exchange) -> Result<()> {
+        let (rank, mut engine) = (self.turns.rank(), endpoint.lock());
+        if x.sources.contains(&rank) {
+            engine.expect_visits(x.input, x.input_offset(x.targets.end - 1) + x.bytes);
+        }
+        if x.targets.contains(&rank) {
+            let blocks = if x.kernel.is_some() { 1 } else { x.sources.len() };
+            engine.expect_visits(x.output, blocks * x.bytes);
+        }
+        drop(engine);
         let addresses = [x.input.expose_provenance(), x.output.expose_provenance()];
         // SAFETY: a post is aligned for addresses. All peers have posted theirs, for the same call.
         unsafe {

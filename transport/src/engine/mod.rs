@@ -37,7 +37,7 @@ use crate::error::{Error, Result};
 use crate::insight::Timeline;
 use crate::link::Links;
 use crate::matching::Posted;
-use crate::memory::{Bell, Borrowed, Holds};
+use crate::memory::{Bell, Borrowed, Holds, HugePages};
 use company::Company;
 use early::EarlyMessages;
 use peers::Peers;
@@ -51,6 +51,7 @@ struct Core {
     posted: Posted,
     early: EarlyMessages,
     holds: Arc<Holds>,
+    huge_pages: HugePages,
     counters: Counters,
     /// For the description of a buffer.
     scratch: Vec<u8>,
@@ -127,6 +128,7 @@ impl Engine {
             posted: Posted::default(),
             early: EarlyMessages::new(links.settings.unexpected_limit),
             holds: links.holds.clone(),
+            huge_pages: HugePages::new(links.settings.huge_pages),
             counters: Counters::default(),
             scratch: Vec::new(),
             timeline: None,

@@ -40,6 +40,11 @@ impl Engine {
         }
     }
 
+    /// Notes a buffer of this rank that its neighbours are about to read or write.
+    pub fn expect_visits(&mut self, start: *const u8, bytes: usize) {
+        self.core.huge_pages.note(start.addr()..start.addr() + bytes);
+    }
+
     pub(super) fn copy_run(
         &mut self,
         peer: usize,

@@ -15,7 +15,7 @@ use super::Core;
 use super::channel::{Channel, Fault};
 use super::early::Payload;
 use crate::envelope::Status;
-use crate::link::Place;
+use crate::link::{Link, Place};
 use crate::matching::Key;
 use crate::ring::{Frame, Kind, Note};
 
@@ -84,8 +84,16 @@ impl Channel {
         let direct = buffer
             .direct(self.wire.thresholds.piece)
             .filter(|_| buffer.len() >= self.wire.thresholds.direct);
-        let place = direct
-            .and_then(|buffer| Place::encode(&buffer, core.holds.block_of(&buffer), &mut space));
+        let place = direct.and_then(|buffer| {
+            let block = core.holds.block_of(&buffer);
+            if block.is_none()
+                && buffer.as_contiguous().is_some()
+                && matches!(self.wire.link, Link::Shm(_))
+            {
+                core.huge_pages.note(buffer.span(0..buffer.len()));
+            }
+            Place::encode(&buffer, block, &mut space)
+        });
         let result = then(self, core, place.unwrap_or_default());
         core.scratch = space;
         result

@@ -1,0 +1,130 @@
+//! Huge pages for buffers that are copied again and again.
+//!
+//! Half the time of a copy by the kernel goes into pinning the buffer page by page. A huge page is
+//! pinned at once, but making one means moving its bytes. So a part of memory becomes one only when
+//! its pinning has cost as much as that would. Contents and addresses stay as they are.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+const HUGE_PAGE: usize = 2 << 20;
+/// About what the kernel pins in a microsecond.
+const BYTES_PER_MICROSECOND: usize = 16 << 10;
+/// The least traffic that pays for a huge page.
+const LEAST_PRICE: usize = 16 << 20;
+/// A call that returns sooner has found a huge page there, or was refused.
+const SHORTEST_MOVE: Duration = Duration::from_micros(50);
+const MOVES_PER_TRANSFER: usize = 4;
+const MOST_ACCOUNTS: usize = 4096;
+
+/// The traffic through one huge page's worth of addresses.
+#[derive(Default)]
+struct Account {
+    bytes: usize,
+    /// Each doubles the price: the memory may have been freed since, or the kernel may refuse.
+    attempts: u32,
+}
+
+pub(crate) struct HugePages {
+    wanted: bool,
+    accounts: HashMap<usize, Account>,
+    price: usize,
+}
+
+impl HugePages {
+    pub(crate) fn new(wanted: bool) -> Self {
+        Self { wanted, accounts: HashMap::default(), price: LEAST_PRICE }
+    }
+
+    /// Notes that all of these bytes are about to be pinned.
+    pub(crate) fn note(&mut self, span: Range<usize>) {
+        if self.wanted && *PERMITTED {
+            self.charge(span, collapse);
+        }
+    }
+
+    fn charge(&mut self, span: Range<usize>, mut collapse: impl FnMut(usize) -> Duration) {
+        let mut moves = 0;
+        for start in (span.start / HUGE_PAGE * HUGE_PAGE..span.end).step_by(HUGE_PAGE) {
+            if self.accounts.len() > MOST_ACCOUNTS {
+                self.accounts.clear();
+            }
+            let account = self.accounts.entry(start).or_default();
+            account.bytes += span.end.min(start + HUGE_PAGE) - span.start.max(start);
+            if account.bytes >> account.attempts < self.price || moves == MOVES_PER_TRANSFER {
+                continue;
+            }
+            *account = Account { bytes: 0, attempts: account.attempts + 1 };
+            let took = collapse(start);
+            if took >= SHORTEST_MOVE {
+                moves += 1;
+                // One slow call, as when this rank loses its core, must not price out all others.
+                let price = took.as_micros() as usize * BYTES_PER_MICROSECOND;
+                self.price = price.clamp(LEAST_PRICE, 2 * self.price);
+            }
+        }
+    }
+}
+
+/// The kernel would collapse pages even where the administrator has ruled huge ones out.
+static PERMITTED: LazyLock<bool> = LazyLock::new(|| {
+    let modes = std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled");
+    rustix::param::page_size() == 4096 && modes.is_ok_and(|modes| !modes.contains("[never]"))
+});
+
+fn collapse(start: usize) -> Duration {
+    /// Linux 6.1 and later.
+    const MADV_COLLAPSE: libc::c_int = 25;
+    let began = Instant::now();
+    // SAFETY: this advice changes no content, address or right, and fails on what is not mapped.
+    unsafe { libc::madvise(start as *mut _, HUGE_PAGE, MADV_COLLAPSE) };
+    began.elapsed()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The pages that are collapsed in so many transfers of `span`, if each call takes `cost`.
+    fn collapsed(span: Range<usize>, transfers: usize, cost: Duration) -> Vec<usize> {
+        let (mut pages, mut calls) = (HugePages::new(true), Vec::new());
+        for _ in 0..transfers {
+            pages.charge(span.clone(), |start| {
+                calls.push(start / HUGE_PAGE);
+                cost
+            });
+        }
+        calls
+    }
+
+    #[test]
+    fn only_a_buffer_that_is_used_often_is_moved_and_then_ever_more_rarely() {
+        let (quick, buffer) = (Duration::from_micros(300), HUGE_PAGE..HUGE_PAGE * 5 / 2);
+        assert_eq!(collapsed(buffer.clone(), 7, quick), [0; 0]);
+        assert_eq!(collapsed(buffer.clone(), 16, quick), [1, 2]);
+        assert!(collapsed(buffer, 100_000, quick).len() < 30);
+    }
+
+    #[test]
+    fn dear_moves_never_cost_much_more_than_the_pinning_before_them() {
+        let (dear, buffer) = (Duration::from_millis(5), 0..100 * HUGE_PAGE);
+        for transfers in [8, 20, 50, 200] {
+            let moves = collapsed(buffer.clone(), transfers, dear).len();
+            let pinning = transfers * buffer.len() / BYTES_PER_MICROSECOND;
+            assert!(moves > 0 && moves * dear.as_micros() as usize <= pinning, "{moves}");
+        }
+    }
+
+    #[test]
+    fn contents_stay() {
+        let words: Vec<usize> = (0..HUGE_PAGE).collect();
+        let span = words.as_ptr_range();
+        let mut pages = HugePages::new(true);
+        (0..50).for_each(|_| pages.note(span.start.addr()..span.end.addr()));
+        assert!(std::hint::black_box(words).into_iter().eq(0..HUGE_PAGE));
+    }
+}
