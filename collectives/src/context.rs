@@ -80,17 +80,17 @@ impl Context {
 }
 
 /// What a hang report calls the place of a message with this transport context.
-pub(crate) fn describe(context: u32) -> Option<String> {
+pub(crate) fn describe(context: u32) -> String {
     let communicator = match context / CONTEXTS_PER_ID {
         0 => "the world".into(),
         id if id < 2 * WINDOWS * WINDOW => format!("communicator {id}"),
-        _ => return Some(format!("context {context}")),
+        _ => return format!("context {context}"),
     };
-    Some(match context % CONTEXTS_PER_ID {
+    match context % CONTEXTS_PER_ID {
         0 => communicator,
         1 => format!("a collective of {communicator}"),
         _ => format!("the making of a communicator from {communicator}"),
-    })
+    }
 }
 
 /// Where to try after a window had no id for all. The members draw `lots`, so that calls which

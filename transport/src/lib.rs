@@ -36,6 +36,13 @@ mod startup;
 pub mod verbs;
 mod wait;
 
+/// What the fuzz targets call.
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzz {
+    pub use crate::engine::fuzz::frames;
+}
+
 pub use counters::Counters;
 pub use endpoint::Endpoint;
 pub use envelope::Status;

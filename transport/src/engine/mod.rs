@@ -6,6 +6,8 @@ mod channel;
 mod company;
 mod eager;
 mod early;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzz;
 mod leave;
 mod neighbours;
 mod one_sided;

@@ -103,6 +103,7 @@ impl Engine {
     fn advance_tasks(&mut self) -> bool {
         let mut tasks = std::mem::take(&mut self.tasks);
         let before = tasks.len();
+        self.waits.in_task = true;
         let ended = tasks.extract_if(.., |(request, task)| {
             match task.advance(self) {
                 None => return false,
@@ -114,6 +115,7 @@ impl Engine {
         });
         ended.for_each(|(_, task)| task.retire());
         let any_ended = tasks.len() < before;
+        self.waits.in_task = false;
         tasks.append(&mut self.tasks);
         self.tasks = tasks;
         any_ended

@@ -45,17 +45,20 @@ pub(super) struct Waits {
     polled: Option<Pattern>,
     /// Of the engine, by the progress thread.
     pub(super) background_turns: usize,
-    place: fn(u32) -> Option<String>,
+    /// What a task checks on or probes for, no thread waits for.
+    pub(super) in_task: bool,
+    place: fn(u32) -> String,
 }
 
 impl Default for Waits {
     fn default() -> Self {
-        let place = |context| Some(format!("context {context}"));
+        let place = |context| format!("context {context}");
         Self {
             dialling: Dialling::default(),
             blocked: Vec::new(),
             polled: None,
             background_turns: 0,
+            in_task: false,
             place,
         }
     }
@@ -73,7 +76,7 @@ impl Waits {
     #[inline(never)]
     fn own(&mut self) -> Option<&mut Wait> {
         let thread = thread::current().id();
-        self.blocked.iter_mut().find(|wait| wait.thread == thread)
+        self.blocked.iter_mut().find(|wait| wait.thread == thread && !self.in_task)
     }
 
     #[inline]
@@ -83,7 +86,9 @@ impl Waits {
     }
 
     pub(super) fn note_probe(&mut self, pattern: Pattern) {
-        self.polled = Some(pattern);
+        if !self.in_task {
+            self.polled = Some(pattern);
+        }
         self.note(|wait| wait.probe = Some(pattern));
     }
 }
@@ -106,9 +111,8 @@ impl Engine {
         self.waits.dialling.clone()
     }
 
-    /// Sets the words for a context in hang reports. With `None`, its receives are left out: they
-    /// serve others, and nobody waits for them.
-    pub fn name_contexts(&mut self, place: fn(u32) -> Option<String>) {
+    /// Sets the words for a context in hang reports.
+    pub fn name_contexts(&mut self, place: fn(u32) -> String) {
         self.waits.place = place;
     }
 
@@ -179,17 +183,12 @@ impl Engine {
             Some((item, entry.context, entry.peer, entry.tag))
         });
         for (item, context, peer, tag) in probes.chain(requests) {
-            if let Some(place) = place(context) {
-                picture.pending.add(|| item.describe(peer, tag, &place));
-                picture.awaited.extend(peer);
-                picture.awaits_anyone |= peer.is_none();
-            }
+            picture.pending.add(|| item.describe(peer, tag, &place(context)));
+            picture.awaited.extend(peer);
         }
         for (context, message) in core.early.all() {
-            if let Some(place) = place(context) {
-                let (item, source) = (Item::Message(message.bytes), Some(message.source));
-                picture.unmatched.add(|| item.describe(source, Some(message.tag), &place));
-            }
+            let (item, source) = (Item::Message(message.bytes), Some(message.source));
+            picture.unmatched.add(|| item.describe(source, Some(message.tag), &place(context)));
         }
         let mut seen = HashSet::new();
         picture.awaited.retain(|&rank| seen.insert(rank));

@@ -16,10 +16,9 @@ pub(super) const TOLD: usize = 128;
 /// A rank's answer.
 #[derive(Clone, Debug, PartialEq, bincode::Encode, bincode::Decode)]
 pub(super) enum Standing {
-    Waiting {
-        ranks: Vec<usize>,
-        anyone: bool,
-    },
+    /// With no rank named, it waits for any. A wildcard receive is often posted for good, so beside
+    /// other waits it does not count.
+    Waiting(Vec<usize>),
     /// It is no use asking this rank, or those behind it. The text follows "rank 3".
     Late(String),
 }
@@ -76,12 +75,11 @@ impl<F: FnMut(usize) -> Option<Standing>> Inquiry<F> {
                 self.culprits.push(format!("is held up by rank {rank} {what} ({trail})"));
                 self.questions_left = self.questions_left.min(FURTHER_QUESTIONS);
             }
-            // A wildcard receive is often posted for good, so it counts only by itself.
-            Standing::Waiting { ranks, anyone: true } if ranks.is_empty() => {
+            Standing::Waiting(ranks) if ranks.is_empty() => {
                 let size = self.size;
                 (1..size).all(|step| self.visit((rank + step) % size));
             }
-            Standing::Waiting { ranks, .. } => {
+            Standing::Waiting(ranks) => {
                 for next in ranks {
                     if let Some(start) = self.trail.iter().position(|&earlier| earlier == next) {
                         let circle = [&self.trail[start..], &[next]].concat();
@@ -126,7 +124,7 @@ mod tests {
     use super::*;
 
     fn waits_for(ranks: impl IntoIterator<Item = usize>) -> Standing {
-        Standing::Waiting { ranks: ranks.into_iter().collect(), anyone: false }
+        Standing::Waiting(ranks.into_iter().collect())
     }
 
     /// Rank 0's verdict, and the questions that it took.
@@ -163,8 +161,9 @@ mod tests {
             inquire(3, standing).0,
             ["is in a deadlock: each of 1 -> 2 -> 1 waits for the next"]
         );
-        let standing =
-            |rank| [waits_for([1]), waits_for([0, 2]), Standing::Late("naps".into())][rank].clone();
+        let standing = |rank: usize| {
+            [waits_for([1]), waits_for([0, 2]), Standing::Late("naps".into())][rank].clone()
+        };
         assert_eq!(inquire(3, standing).0, ["is held up by rank 2 naps (0 -> 1 -> 2)"]);
     }
 

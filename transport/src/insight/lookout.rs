@@ -178,12 +178,11 @@ impl Watch {
             ))
         };
         let standing = match (&last, dialled) {
-            (Some(picture), _) if waits => Standing::Waiting {
-                ranks: picture.awaited.iter().copied().take(TOLD).collect(),
-                anyone: picture.awaits_anyone || picture.awaited.is_empty(),
-            },
+            (Some(picture), _) if waits => {
+                Standing::Waiting(picture.awaited.iter().copied().take(TOLD).collect())
+            }
             (Some(_), _) => late("has not arrived"),
-            (None, Some(rank)) => Standing::Waiting { ranks: vec![rank], anyone: false },
+            (None, Some(rank)) => Standing::Waiting(vec![rank]),
             (None, None) => late("is busy in a long copy or reduction"),
         };
         let answer = Some((Instant::now(), standing.clone()));
@@ -197,7 +196,7 @@ impl Watch {
         let waited = sight.waiting_since.map(|since| since.elapsed().as_secs_f64());
         let mut lines = match (&sight.picture, &sight.standing) {
             (Some(picture), _) => picture.words(self.rank, waited),
-            (None, Standing::Waiting { ranks, .. }) => {
+            (None, Standing::Waiting(ranks)) => {
                 format!("{who} waits for rank {} to open their channel\n", ranks[0])
             }
             (None, _) => format!("{who} is busy in a long copy or reduction\n"),

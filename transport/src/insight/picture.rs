@@ -65,8 +65,6 @@ pub(crate) struct Picture {
     pub(crate) unmatched: Listing,
     /// The ranks on which something pending depends, those of blocked threads first.
     pub(crate) awaited: Vec<usize>,
-    /// Something pending would do with a message from any rank.
-    pub(crate) awaits_anyone: bool,
     /// Of the engine, by the application's threads.
     pub(crate) turns: usize,
     /// Changes with each message that is sent or received.

@@ -1,12 +1,15 @@
 //! Links: the small things under the protocol that get bytes into a peer's memory.
 
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzzing"))]
+#[cfg_attr(not(test), allow(dead_code, reason = "the fuzzer uses a part"))]
 pub(crate) mod model;
 mod nic;
 mod open;
 mod pins;
 mod place;
 mod rdma;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod rig;
 mod shm;
 mod stores;
 

@@ -9,7 +9,7 @@ use crate::verbs::{Access, Device, Limits, QueuePair, Sge, Write};
 
 pub(crate) enum Nic {
     Verbs(Arc<Device>),
-    #[cfg(test)]
+    #[cfg(any(test, feature = "fuzzing"))]
     Model(super::model::Nic),
 }
 
@@ -35,7 +35,7 @@ impl Nic {
                 let (local_key, remote_key) = (region.local_key(), region.remote_key());
                 Ok(Registration { local_key, remote_key, _owner: Box::new(region) })
             }
-            #[cfg(test)]
+            #[cfg(any(test, feature = "fuzzing"))]
             Self::Model(nic) => nic.register(span, access),
         }
     }
@@ -43,7 +43,7 @@ impl Nic {
 
 pub(crate) enum Queue {
     Verbs(QueuePair),
-    #[cfg(test)]
+    #[cfg(any(test, feature = "fuzzing"))]
     Model(super::model::Queue),
 }
 
@@ -51,7 +51,7 @@ impl Queue {
     pub(super) fn limits(&self) -> Limits {
         match self {
             Self::Verbs(queue) => queue.limits(),
-            #[cfg(test)]
+            #[cfg(any(test, feature = "fuzzing"))]
             Self::Model(queue) => queue.limits(),
         }
     }
@@ -60,7 +60,7 @@ impl Queue {
     pub(super) fn max_reads(&self) -> usize {
         match self {
             Self::Verbs(queue) => queue.max_reads(),
-            #[cfg(test)]
+            #[cfg(any(test, feature = "fuzzing"))]
             Self::Model(queue) => queue.max_reads(),
         }
     }
@@ -80,7 +80,7 @@ impl Queue {
             (Self::Verbs(queue), Direction::FromPeer) => unsafe {
                 queue.post_reads(requests, sges)
             },
-            #[cfg(test)]
+            #[cfg(any(test, feature = "fuzzing"))]
             (Self::Model(queue), _) => queue.post(direction, requests, sges),
         }
     }
@@ -88,7 +88,7 @@ impl Queue {
     pub(super) fn poll(&mut self) -> Result<Option<u64>, String> {
         match self {
             Self::Verbs(queue) => queue.poll(),
-            #[cfg(test)]
+            #[cfg(any(test, feature = "fuzzing"))]
             Self::Model(queue) => queue.poll(),
         }
     }

@@ -5,6 +5,8 @@
 //! that it stands for stay unused on that lap.
 
 mod cells;
+#[cfg(any(test, feature = "fuzzing"))]
+mod forge;
 mod frame;
 #[cfg(test)]
 mod tests;

@@ -5,7 +5,7 @@ mod input;
 mod loader;
 mod others;
 mod output;
-mod plain;
+pub(crate) mod plain;
 mod protocol;
 mod signals;
 mod start;

@@ -12,14 +12,14 @@ use super::{HEAT, assert_serial, job, start_a_child_that_joins};
 
 const SECRET: &str = "0123456789abcdef";
 
-struct Plain {
+pub(crate) struct Plain {
     root: SocketAddr,
     size: usize,
 }
 
 impl Plain {
     /// At a loopback address of its own, so that no other test takes the port meanwhile.
-    fn new(size: usize) -> Self {
+    pub(crate) fn new(size: usize) -> Self {
         static JOBS: AtomicU8 = AtomicU8::new(2);
         let [.., high, low] = std::process::id().to_be_bytes();
         let address = Ipv4Addr::new(127, high, low, JOBS.fetch_add(1, Ordering::Relaxed));
@@ -27,7 +27,12 @@ impl Plain {
     }
 
     fn rank(&self, rank: usize) -> Job {
-        job(1)
+        self.rank_on(Link::Shm, rank)
+    }
+
+    pub(crate) fn rank_on(&self, link: Link, rank: usize) -> Job {
+        link.job(1)
+            .seconds(link.pick(40, 300))
             .without_launcher()
             .env("RINGBELL_RANK", rank.to_string())
             .env("RINGBELL_SIZE", self.size.to_string())

@@ -3,6 +3,7 @@
 
 mod costs;
 mod neighbours;
+mod scale;
 mod traffic;
 
 use std::sync::Arc;

@@ -1,0 +1,125 @@
+//! The broken peer: its end of the wire, and the frames that it makes up.
+
+use std::sync::Arc;
+
+use bytemuck::bytes_of;
+
+use super::buffer::layout;
+use super::script::Script;
+use crate::engine::Engine;
+use crate::link::model::Nic;
+use crate::link::{Links, Place, Thresholds, Wire, rig};
+use crate::memory::{Block, SharedBlock};
+use crate::ring::{Kind, Note, Shape};
+use crate::settings::Settings;
+use crate::verbs::Limits;
+
+/// So low that short buffers go every way.
+const THRESHOLDS: Thresholds =
+    Thresholds { eager: 256, fragments: [64, 128], direct: 256, piece: 64 };
+const ROOM: usize = 20 << 10;
+
+pub(super) struct Peer {
+    wire: Wire,
+    /// None on shared memory.
+    nic: Option<Nic>,
+    /// Where the victim may copy to and from.
+    memory: Block,
+    region: Option<Arc<crate::link::Region>>,
+    /// The victim has been told to write elsewhere, which a device would refuse.
+    misled: bool,
+}
+
+impl Peer {
+    pub(super) fn connect(script: &mut Script) -> (Engine, Self) {
+        let unexpected_limit = [1 << 20, 0][script.below(2)];
+        let settings =
+            Settings { unexpected_limit, ring_size: Some(16 << 10), ..Settings::default() };
+        let links = [(); 2].map(|()| Arc::new(Links::new(settings.clone(), 2).unwrap()));
+        let limits = Limits { depth: 8, max_sge: 2, max_inline: 64, max_message: 1 << 20 };
+        let nic = script.flag().then(|| Nic::new(0, limits));
+        let [mut ours, mut wire] = match &nic {
+            None => rig::neighbours([&links[0], &links[1]]),
+            Some(nic) => {
+                let locked = [usize::MAX, 64 << 10][script.below(2)];
+                let shape = Shape { slots: 32, key: 0x9E37_79B9_7F4A_7C15, origin: u64::MAX - 40 };
+                nic.connect(
+                    [&nic.pins(&links[0], locked), &nic.pins(&links[1], usize::MAX)],
+                    [shape; 2],
+                    THRESHOLDS,
+                )
+            }
+        };
+        ours.thresholds = THRESHOLDS;
+        let mut engine = Engine::new(0, 2, links[0].clone(), None);
+        engine.adopt(1, ours, None);
+        let memory = links[1].segment.allocate(ROOM).unwrap();
+        let region = match &mut wire.link {
+            crate::link::Link::Rdma(link) => {
+                let all = layout(memory.mapping.as_ptr(), ROOM, false);
+                // SAFETY: the model writes only in `drain`.
+                link.expose(unsafe { crate::memory::Borrowed::new(&all) }, 0..ROOM)
+            }
+            _ => None,
+        };
+        (engine, Self { wire, nic, memory, region, misled: false })
+    }
+
+    /// Lets the victim's writes land, and makes room for more.
+    pub(super) fn drain(&mut self) {
+        match &self.nic {
+            Some(nic) if self.misled => nic.break_down(),
+            Some(nic) => (0..8).for_each(|_| nic.tick()),
+            None => {}
+        }
+        while self.wire.rings.has_frame() {
+            self.wire.rings.release(self.wire.rings.frame());
+        }
+        self.wire.return_credit(false);
+    }
+
+    /// All of a frame but its bell. Most fields are likely to make sense, and any may not.
+    pub(super) fn frame(&mut self, script: &mut Script) -> Vec<u8> {
+        let kind = script.wild_or(|script| 1 + script.below(9)) as u8;
+        let small = |script: &mut Script| script.wild_or(|script| script.below(3));
+        let key = self.region.as_ref().map(|region| region.remote_key().into());
+        let note = Note {
+            start: script.wild_or(|script| if script.flag() { script.length() } else { 0 }),
+            bytes: script.wild_or(Script::length),
+            key: key.unwrap_or_else(|| small(script) as u64),
+            send: small(script) as u32,
+            window: small(script) as u32,
+        };
+        let describes = [Kind::Announce as u8, Kind::Grant as u8].contains(&kind);
+        let body = if describes { self.place(script) } else { Vec::new() };
+        let len =
+            script.wild_or(|script| if describes { body.len() } else { script.length() % 512 });
+        self.misled |= describes && len != body.len();
+        let [credit, context, tag] =
+            [0, 0, script.below(2)].map(|usual| script.wild_or(|_| usual) as u32);
+        let header = [u32::from(len as u16) | u32::from(kind) << 16, credit, context, tag];
+        [bytes_of(&header), bytes_of(&note), &body].concat()
+    }
+
+    fn place(&mut self, script: &mut Script) -> Vec<u8> {
+        let (start, handle) = (self.memory.mapping.as_ptr(), self.memory.handle);
+        let block = SharedBlock { address: start.addr(), handle };
+        let mut place = match script.below(4) {
+            0 => return Vec::new(),
+            way => {
+                let buffer = layout(start, script.length(), script.flag());
+                Place::encode(&buffer, (way > 1).then_some(block), &mut [0; 256]).unwrap().to_vec()
+            }
+        };
+        if script.below(4) == 3 {
+            let (at, len) = (script.below(place.len()), script.below(64));
+            let noise = script.bytes(len);
+            place.splice(at..place.len().min(at + noise.len()), noise.iter().copied());
+            self.misled = true;
+            // The rings lie before our block. A peer can always spoil its own.
+            let offset = bytemuck::pod_read_unaligned::<u64>(&place[8..16]).max(handle[0]);
+            place[8..16].copy_from_slice(bytes_of(&offset));
+        }
+        place
+    }
+}

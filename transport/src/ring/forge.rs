@@ -1,0 +1,30 @@
+//! Writes what no peer in good order would, for the fuzzer.
+
+use std::sync::atomic::Ordering::Release;
+
+use bytemuck::{bytes_of, pod_read_unaligned};
+
+use super::cells::Cells;
+use super::frame::{BELL, Header};
+use super::{Kind, Rings, SLOT, checksum};
+
+impl Rings {
+    /// Puts a frame with a valid bell at the read position of our own ring. `bytes` are all that
+    /// follows the bell, cut or padded to the length that their header gives.
+    pub(crate) fn forge(&mut self, bytes: &[u8]) {
+        let mut frame = bytes.to_vec();
+        frame.resize(frame.len().max(SLOT), 0);
+        let mut header: Header = pod_read_unaligned(&frame[..size_of::<Header>()]);
+        let body = header.body.min(self.longest_body);
+        if self.checksums {
+            // Any other would be taken for a frame that has not wholly come.
+            (header.lap, header.body) = (self.ours.lap(self.read), body);
+        }
+        frame[..size_of::<Header>()].copy_from_slice(bytes_of(&header));
+        frame.resize(Kind::from_byte(header.kind).body_at() - BELL + usize::from(body), 0x5A);
+
+        let (at, bell) = (self.ours.offset(self.read), self.ours.bell(self.read));
+        self.inbound.write(at + BELL..at + BELL + frame.len()).copy_from_slice(&frame);
+        self.inbound.store(at, if self.checksums { checksum(&frame, bell) } else { bell }, Release);
+    }
+}
