@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -21,7 +20,7 @@ OPEN_MPI_FLAGS = {
 
 
 def run(*command: str | Path) -> None:
-    subprocess.run([str(word) for word in command], check=True, stdout=sys.stderr)
+    subprocess.run([str(word) for word in command], check=True, stdout=subprocess.DEVNULL)
 
 
 def install_peer(name: str, *packages: str) -> Path:

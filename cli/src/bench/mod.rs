@@ -80,16 +80,16 @@ fn parse_plot(text: &str) -> Result<PathBuf, &'static str> {
 }
 
 pub(crate) fn run(options: &Options) -> ExitCode {
-    let failure = match ringbell::init() {
-        Ok(world) if world.size() > 1 => match take_part(&world, options) {
-            Ok(()) => return ExitCode::SUCCESS,
-            Err(error) => world.abort(1, &error.to_string()),
-        },
-        Ok(alone) => {
-            drop(alone);
-            Error::other(format!("cannot start the ranks: {}", start_ranks(options)))
+    let failure = if ringbell_transport::is_launched() {
+        match ringbell::init() {
+            Ok(world) => match take_part(&world, options) {
+                Ok(()) => return ExitCode::SUCCESS,
+                Err(error) => world.abort(1, &error.to_string()),
+            },
+            Err(error) => error.to_string(),
         }
-        Err(error) => error,
+    } else {
+        format!("cannot start the ranks: {}", start_ranks(options))
     };
     eprintln!("ringbell: {failure}");
     ExitCode::FAILURE
@@ -139,6 +139,9 @@ fn take_part(world: &Communicator, options: &Options) -> Result<()> {
 /// Finds what would spoil the run before it is made.
 fn check(world: &Communicator, options: &Options) -> Result<()> {
     let size = world.size();
+    if size < 2 {
+        return Err(Error::other("there is no rank to talk to; have the launcher start 2 or more"));
+    }
     if let Some(ranks) = options.ranks.filter(|&ranks| ranks != size) {
         let text = format!("-n asks for {ranks} ranks, but the launcher started {size}; drop -n");
         return Err(Error::other(text));

@@ -46,7 +46,8 @@ fn draw_suite(timings: &[Timing], panel: &DrawingArea<SVGBackend, Shift>) -> Dra
     let (least, most) = (figures().fold(f64::MAX, f64::min), figures().fold(0.0, f64::max));
     // Both axes are logarithmic, and the upright one spans whole powers of ten.
     let powers = 3.0..(longest as f64).log2();
-    let decades = 10f64.powf(least.log10().floor())..10f64.powf(most.log10().floor() + 1.0);
+    let decade = |figure: f64| 10f64.powf(figure.log10().floor());
+    let decades = 0.95 * decade(least)..10.5 * decade(most);
     let mut chart = ChartBuilder::on(panel)
         .caption(suite.name(), (FONT, 20))
         .margin(12)
