@@ -111,6 +111,9 @@ impl From<collectives::Error> for Error {
             UndefinedOp(_) | Reduction(_) => MPI_ERR_OP,
             Count(_) => MPI_ERR_COUNT,
             Buffer(_) => MPI_ERR_BUFFER,
+            Epoch(_) => MPI_ERR_RMA_SYNC,
+            OutsideWindow(_) => MPI_ERR_RMA_RANGE,
+            Attach(_) => MPI_ERR_RMA_ATTACH,
             Algorithm(_) => MPI_ERR_ARG,
             _ => MPI_ERR_OTHER,
         };

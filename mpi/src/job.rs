@@ -126,6 +126,7 @@ export!(
             annotation::delete_all(&comm.get()?)?;
         }
         flush_c_streams();
+        crate::window::close_all();
         running()?.endpoint.finish()?;
         FINALIZED.store(true, Relaxed);
         Ok(())

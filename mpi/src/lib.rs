@@ -31,3 +31,4 @@ mod request;
 mod status;
 mod topology;
 mod unsupported;
+mod window;

@@ -70,6 +70,14 @@ impl Object for Op {
 }
 
 impl Op {
+    #[inline(always)]
+    pub(crate) fn builtin(handle: Handle<Op>) -> Option<Builtin> {
+        match named(handle)? {
+            Self::Builtin(op) => Some(*op),
+            Self::User(_) => None,
+        }
+    }
+
     #[inline]
     pub(crate) fn reducer(&self, datatype: Handle<Type>) -> Reducer<'_> {
         match self {

@@ -56,6 +56,10 @@ pub enum ErrorKind {
     Start,
     /// The system refused memory, descriptors or the like.
     Resource,
+    /// A window is not in the epoch that the call needs.
+    Epoch,
+    /// An access reaches outside its target's part of a window.
+    OutsideWindow,
     /// Anything else, and what [`Error::other`] wraps.
     Other,
 }
@@ -128,6 +132,8 @@ impl From<collectives::Error> for Error {
             From::Count(_) | From::Buffer(_) => ErrorKind::Buffer,
             From::Algorithm(_) => ErrorKind::Algorithm,
             From::Mismatch(_) => ErrorKind::Mismatch,
+            From::Epoch(_) => ErrorKind::Epoch,
+            From::OutsideWindow(_) => ErrorKind::OutsideWindow,
             From::Busy => ErrorKind::Busy,
             _ => ErrorKind::Other,
         };

@@ -33,9 +33,13 @@ mod scope;
 mod status;
 pub mod testing;
 mod ticket;
+mod window;
 
 #[doc = include_str!("../docs/guide.md")]
 pub mod guide {}
+
+#[doc = include_str!("../docs/windows.md")]
+pub mod windows {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../tests/refused.md")]
@@ -51,6 +55,7 @@ pub use persistent::Persistent;
 pub use request::Request;
 pub use scope::{Pending, Scope};
 pub use status::Status;
+pub use window::{Lock, Part, Position, Region, Signal, Window};
 
 pub use ringbell_collectives::{
     Algorithm, CacheCount, CacheCounts, Graph, Grid, Group, GroupCacheStats, GroupError, Likeness,

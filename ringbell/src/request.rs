@@ -36,11 +36,15 @@ impl Communicator {
     pub fn start<B: Owned>(&self, operation: Operation<B>) -> Result<Request<B>, Failed<B>> {
         // SAFETY: the request keeps the buffers parked until the ticket is done, or leaks them.
         let flight = unsafe { operation.start(self) }?;
-        Ok(Request { communicator: self.clone(), flight: Some(flight) })
+        Ok(Request::new(self, flight))
     }
 }
 
 impl<B: Owned> Request<B> {
+    pub(crate) fn new(communicator: &Communicator, flight: (Ticket, Parked<B>)) -> Request<B> {
+        Request { communicator: communicator.clone(), flight: Some(flight) }
+    }
+
     /// Waits for the operation, and hands its buffers back, also with an error.
     pub fn wait(mut self) -> Result<(B, Status), Failed<B>> {
         let (ticket, buffers) = self.flight.take().expect("a request is consumed once");

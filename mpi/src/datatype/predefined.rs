@@ -143,6 +143,14 @@ pub(super) fn find(handle: Handle<Type>) -> Option<&'static Type> {
     TYPES.get(slot(handle))?.as_ref()
 }
 
+impl Handle<Type> {
+    /// None for any but a named type.
+    #[inline(always)]
+    pub(crate) fn named_element(self) -> Option<Element> {
+        *ELEMENTS.get(slot(self))?
+    }
+}
+
 /// The size of a named type whose arrays have no gaps.
 #[inline(always)]
 pub(super) fn dense_size(handle: Handle<Type>) -> Option<usize> {

@@ -112,7 +112,6 @@ impl Request {
     }
 
     /// An access to a window, whose handler is `recipient`.
-    #[allow(dead_code)]
     pub(crate) fn one_sided(
         active: transport::Request,
         recipient: Recipient,

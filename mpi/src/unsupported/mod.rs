@@ -71,7 +71,6 @@ mod file;
 mod process;
 mod session;
 mod tool;
-mod window;
 
 #[inline(never)]
 fn refuse() -> Result {

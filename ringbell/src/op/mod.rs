@@ -8,6 +8,8 @@
 //! | [`LogicalAnd`], [`LogicalOr`], [`LogicalXor`], [`BitAnd`], [`BitOr`], [`BitXor`] | integers |
 //! | [`MaxLoc`], [`MinLoc`] | [`Located`](crate::Located); ties go to the lowest index |
 //! | [`Custom`] | any |
+//!
+//! In a [window](crate::Window), the operation is an [`Update`].
 
 mod custom;
 
@@ -15,6 +17,7 @@ use ringbell_typecache as typecache;
 pub use ringbell_typecache::op::*;
 
 use crate::Plain;
+pub use crate::window::{NoOp, Replace, Update};
 pub use custom::Custom;
 pub(crate) use sealed::Combiner;
 

@@ -20,10 +20,14 @@ thread_local! {
     static ABANDONED_AT: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
-/// When a scope on this thread first abandoned the job. Peers fail from then on, which is before
+/// When a scope or a window on this thread first abandoned the job. Peers fail from then on, which is before
 /// the panic or the error that caused it has left the scope.
 pub(crate) fn abandoned_at() -> Option<Instant> {
     ABANDONED_AT.get()
+}
+
+pub(crate) fn note_abandonment() {
+    ABANDONED_AT.set(abandoned_at().or(Some(Instant::now())));
 }
 
 /// The right to wait for one operation of a ledger.
@@ -146,7 +150,7 @@ impl<'a> Ledger<'a> {
             }
         };
         if !tickets().all(finishes) {
-            ABANDONED_AT.set(abandoned_at().or(Some(Instant::now())));
+            note_abandonment();
             endpoint.abandon(&reason());
         }
         for slot in slots.drain(..) {

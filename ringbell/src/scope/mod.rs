@@ -11,8 +11,8 @@ use std::marker::PhantomData;
 use ringbell_transport::{Envelope, Mode, Pattern};
 use ringbell_typecache::RawBuffer;
 
-pub(crate) use ledger::abandoned_at;
 use ledger::{Entry, Ledger};
+pub(crate) use ledger::{abandoned_at, note_abandonment};
 
 use crate::ticket::{Parked, Ticket};
 use crate::{
@@ -114,6 +114,15 @@ impl<'scope> Scope<'scope, '_> {
         // SAFETY: nothing has started yet.
         pending.entry = start(unsafe { pending.buffers.insert(Parked::new(buffers)).get() })?;
         Ok(pending)
+    }
+
+    /// Waits for the ticket that `start` gives, before the scope ends or hands `buffers` back.
+    pub(crate) fn adopt<B: Borrowed>(
+        &self,
+        buffers: B,
+        start: impl FnOnce(&mut B) -> Result<Ticket>,
+    ) -> Result<Pending<'scope, B>> {
+        self.begin(buffers, |buffers| Ok(self.ledger.add(start(buffers)?)))
     }
 
     #[inline]

@@ -29,6 +29,7 @@ fn prefix(handle: &str) -> String {
 declare! {
     (c_char) => |name| format!("char {name}");
     (c_int) => |name| format!("int {name}");
+    (u64) => |name| format!("uint64_t {name}");
     (f64) => |name| format!("double {name}");
     (Aint) => |name| format!("MPI_Aint {name}");
     (LargeCount) => |name| format!("MPI_Count {name}");

@@ -1,0 +1,182 @@
+//! Puts and gets: blocking, in a scope, and on owned buffers.
+
+use std::ptr;
+
+use ringbell_collectives::Data;
+use ringbell_transport as transport;
+
+use super::part::settle;
+use super::{Position, Window};
+use crate::buffer::Place;
+use crate::ticket::{Parked, Ticket};
+use crate::{
+    Borrowed, Destination, Failed, Owned, Pending, Plain, Request, Result, Scope, Source, Target,
+};
+
+#[inline]
+pub(super) fn data_at(place: &Place) -> Data<'_> {
+    Data { base: place.base, count: place.count, datatype: &place.datatype }
+}
+
+impl<T: Plain, M> Window<T, M> {
+    /// Writes `data` to the part of rank `to`, and returns when `data` is free again. It has
+    /// arrived after a [`flush`](Self::flush), or at the end of the epoch.
+    #[inline]
+    pub fn put(
+        &self,
+        data: &(impl Source<T> + ?Sized),
+        to: impl Destination,
+        at: impl Position,
+    ) -> Result<()> {
+        // SAFETY: `data` is borrowed until it is released.
+        self.blocking(to, |rank| unsafe { self.issue_put(data, rank, at) })
+    }
+
+    /// Fills `buffer` from the part of rank `from`, and returns when the items are there.
+    #[inline]
+    pub fn get(
+        &self,
+        buffer: &mut (impl Target<T> + ?Sized),
+        from: impl Destination,
+        at: impl Position,
+    ) -> Result<()> {
+        // SAFETY: `buffer` is borrowed until it is released.
+        self.blocking(from, |rank| unsafe { self.issue_get(buffer, rank, at) })
+    }
+
+    /// Starts a [`put`](Self::put) of an owned buffer. The request is done when that is free again.
+    pub fn start_put<B: Source<T> + Owned>(
+        &self,
+        data: B,
+        to: impl Destination,
+        at: impl Position,
+    ) -> Result<Request<B>, Failed<B>> {
+        // SAFETY: the request keeps the buffer parked until its ticket is done, or leaks it.
+        self.request(data, to, |data, rank| unsafe { self.issue_put(data, rank, at) })
+    }
+
+    /// Starts a [`get`](Self::get) into an owned buffer.
+    pub fn start_get<B: Target<T> + Owned>(
+        &self,
+        buffer: B,
+        from: impl Destination,
+        at: impl Position,
+    ) -> Result<Request<B>, Failed<B>> {
+        // SAFETY: as in `start_put`.
+        self.request(buffer, from, |buffer, rank| unsafe { self.issue_get(buffer, rank, at) })
+    }
+
+    /// # Safety
+    /// The memory of `data` stays valid and unchanged until it is released.
+    #[inline]
+    unsafe fn issue_put(
+        &self,
+        data: &(impl Source<T> + ?Sized),
+        rank: usize,
+        at: impl Position,
+    ) -> Result<()> {
+        let place = data.place()?;
+        let place = Place::single(place.as_ref())?;
+        // SAFETY: the caller's promise.
+        self.aim(place, rank, at, |target| unsafe { self.inner.put(data_at(place), target) })
+    }
+
+    /// # Safety
+    /// The memory of `buffer` stays valid and unused until it is released.
+    #[inline]
+    unsafe fn issue_get(
+        &self,
+        buffer: &mut (impl Target<T> + ?Sized),
+        rank: usize,
+        at: impl Position,
+    ) -> Result<()> {
+        let place = buffer.place_mut()?;
+        let place = Place::single(place.as_ref())?;
+        // SAFETY: the caller's promise.
+        self.aim(place, rank, at, |target| unsafe { self.inner.get(data_at(place), target) })?;
+        settle(place.base);
+        Ok(())
+    }
+
+    /// Issues an access, and releases its buffers whatever the outcome.
+    #[inline]
+    pub(super) fn blocking(
+        &self,
+        rank: impl Destination,
+        issue: impl FnOnce(usize) -> Result<()>,
+    ) -> Result<()> {
+        let Some(rank) = rank.to_rank() else { return Ok(()) };
+        let issued = issue(rank);
+        let released = self.inner.release(rank);
+        issued.and_then(|()| Ok(released?))
+    }
+
+    /// Issues an access. Its buffers are released when the ticket is done, or with the error.
+    fn ticket(
+        &self,
+        rank: impl Destination,
+        issue: impl FnOnce(usize) -> Result<()>,
+    ) -> Result<Ticket> {
+        let Some(rank) = rank.to_rank() else { return Ok(Ticket::new(transport::Request::DONE)) };
+        let started = issue(rank).and_then(|()| Ok(self.inner.completion(rank)?));
+        // The first error is the one to report.
+        started.map(Ticket::new).inspect_err(|_| drop(self.inner.release(rank)))
+    }
+
+    fn request<B: Owned>(
+        &self,
+        buffers: B,
+        rank: impl Destination,
+        issue: impl FnOnce(&mut B, usize) -> Result<()>,
+    ) -> Result<Request<B>, Failed<B>> {
+        let mut buffers = Parked::new(buffers);
+        // SAFETY: nothing has started yet.
+        match self.ticket(rank, |rank| issue(unsafe { buffers.get() }, rank)) {
+            Ok(ticket) => Ok(Request::new(&self.communicator, (ticket, buffers))),
+            // SAFETY: they were released with the error.
+            Err(error) => Err(Failed { error, buffers: unsafe { buffers.take() } }),
+        }
+    }
+}
+
+/// # Panics
+/// If the window and the scope belong to different ranks of a [test](crate::testing).
+impl<'scope> Scope<'scope, '_> {
+    /// Starts a [`Window::put`]. It is done when `data` is free again.
+    pub fn put<T: Plain, M, B: Source<T> + Borrowed + 'scope>(
+        &self,
+        window: &Window<T, M>,
+        data: B,
+        to: impl Destination,
+        at: impl Position,
+    ) -> Result<Pending<'scope, B>> {
+        // SAFETY: the data is borrowed for the whole scope.
+        self.access(window, data, to, |data, rank| unsafe { window.issue_put(data, rank, at) })
+    }
+
+    /// Starts a [`Window::get`].
+    pub fn get<T: Plain, M, B: Target<T> + Borrowed + 'scope>(
+        &self,
+        window: &Window<T, M>,
+        buffer: B,
+        from: impl Destination,
+        at: impl Position,
+    ) -> Result<Pending<'scope, B>> {
+        // SAFETY: the buffer is borrowed for the whole scope, and parked until the get is done.
+        self.access(window, buffer, from, |into, rank| unsafe { window.issue_get(into, rank, at) })
+    }
+
+    fn access<T: Plain, M, B: Borrowed>(
+        &self,
+        window: &Window<T, M>,
+        buffers: B,
+        rank: impl Destination,
+        issue: impl FnOnce(&mut B, usize) -> Result<()>,
+    ) -> Result<Pending<'scope, B>> {
+        assert!(
+            ptr::eq(self.communicator().endpoint(), window.communicator.endpoint()),
+            "the window and the scope belong to different ranks"
+        );
+        self.adopt(buffers, |buffers| window.ticket(rank, |rank| issue(buffers, rank)))
+    }
+}

@@ -1,0 +1,223 @@
+//! Accesses that are atomic item by item, and signals.
+
+use std::ops::RangeBounds;
+
+use ringbell_collectives as collectives;
+use ringbell_typecache as typecache;
+
+use super::access::data_at;
+use super::{Position, Window};
+use crate::buffer::Place;
+use crate::op::*;
+use crate::{Destination, Error, ErrorKind, Plain, Result, Source, Target};
+
+/// The [`Update`] that stores the new item.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Replace;
+
+/// The [`Update`] that leaves the item as it is, and so reads it atomically.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NoOp;
+
+/// How an item of a [`Window`] is combined with a new one: [`Replace`], [`NoOp`], or any built-in
+/// [reduction](crate::op) but `Average`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot update items of type `{T}` in a window",
+    note = "`ringbell::op` lists the operations of each type; `Average` and `Custom` do not serve"
+)]
+pub trait Update<T: Plain>: sealed::Updates<T> {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Plain, U: sealed::Updates<T>> Update<T> for U {}
+
+mod sealed {
+    pub trait Updates<T> {
+        const UPDATE: ringbell_collectives::Update;
+    }
+}
+
+impl<T> sealed::Updates<T> for Replace {
+    const UPDATE: collectives::Update = collectives::Update::Replace;
+}
+
+impl<T> sealed::Updates<T> for NoOp {
+    const UPDATE: collectives::Update = collectives::Update::Keep;
+}
+
+macro_rules! reductions {
+    ($($op:ident)*) => {$(
+        impl<T> sealed::Updates<T> for $op
+        where
+            $op: typecache::Reduction<T>,
+        {
+            const UPDATE: collectives::Update =
+                collectives::Update::Reduce(<$op as typecache::Reduction<T>>::OP);
+        }
+    )*};
+}
+
+reductions!(Max Min Sum Product MaxLoc MinLoc);
+reductions!(LogicalAnd LogicalOr LogicalXor BitAnd BitOr BitXor);
+
+/// What [`Window::put_signal`] does to its signal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Signal {
+    /// Stores this value.
+    Set(u64),
+    /// Adds this value, so that one signal can count the puts of many ranks.
+    Add(u64),
+}
+
+/// Each number that these calls touch changes atomically, whatever links the ranks use. Those of
+/// one rank take effect in its order. They are not atomic with `put`, `get` or a `Part`.
+impl<T: Plain, M> Window<T, M> {
+    /// Combines `data` into the part of rank `to`. Like a [`put`](Self::put), it has taken effect
+    /// after a flush or at the end of the epoch.
+    #[inline]
+    pub fn accumulate<U: Update<T>>(
+        &self,
+        data: &(impl Source<T> + ?Sized),
+        to: impl Destination,
+        at: impl Position,
+        _update: U,
+    ) -> Result<()> {
+        let place = data.place()?;
+        self.update(Place::single(place.as_ref())?, None, to, at, U::UPDATE)
+    }
+
+    /// As [`accumulate`](Self::accumulate), and fills `before` with what the items were.
+    #[inline]
+    pub fn get_accumulate<U: Update<T>>(
+        &self,
+        data: &(impl Source<T> + ?Sized),
+        before: &mut (impl Target<T> + ?Sized),
+        to: impl Destination,
+        at: impl Position,
+        _update: U,
+    ) -> Result<()> {
+        let (data, before) = (data.place()?, before.place_mut()?);
+        let before = Place::single(before.as_ref())?;
+        self.update(Place::single(data.as_ref())?, Some(before), to, at, U::UPDATE)
+    }
+
+    /// Combines `value` into one item of `rank`, and returns what that was.
+    ///
+    /// ```
+    /// use ringbell::op::Sum;
+    ///
+    /// let mut tickets = ringbell::testing::run(3, |world| {
+    ///     let counter = world.window::<u64>(1)?;
+    ///     let lock = counter.lock_all()?;
+    ///     let ticket = counter.fetch_and_op(1, 0, 0, Sum)?;
+    ///     lock.unlock()?;
+    ///     counter.free().map(|()| ticket)
+    /// });
+    /// tickets.sort();
+    /// assert_eq!(tickets, [0, 1, 2]);
+    /// ```
+    #[inline]
+    pub fn fetch_and_op(
+        &self,
+        value: T,
+        rank: usize,
+        index: usize,
+        update: impl Update<T>,
+    ) -> Result<T> {
+        let mut before = [value];
+        self.get_accumulate(&[value], &mut before, rank, index, update)?;
+        Ok(before[0])
+    }
+
+    /// Stores `new` in one item of `rank` if that has the bits of `expected`, and returns what it
+    /// was. The items must be numbers.
+    #[inline]
+    pub fn compare_and_swap(&self, expected: T, new: T, rank: usize, index: usize) -> Result<T> {
+        let Some(element) = T::datatype().as_predefined().filter(|_| T::DENSE) else {
+            let reason = "only numbers can be compared and swapped: guard other items with a lock";
+            return Err(Error::new(ErrorKind::Reduction, reason));
+        };
+        let mut before = new;
+        let (new, expected) = ((&raw const new).cast(), (&raw const expected).cast());
+        let result = (&raw mut before).cast();
+        // SAFETY: each is one `element`, and lives until it is released.
+        self.blocking(rank, |rank| unsafe {
+            Ok(self.inner.compare_and_swap(new, expected, result, element, rank, index)?)
+        })?;
+        Ok(before)
+    }
+
+    #[inline]
+    fn update(
+        &self,
+        data: &Place,
+        before: Option<&Place>,
+        to: impl Destination,
+        at: impl Position,
+        update: collectives::Update,
+    ) -> Result<()> {
+        self.blocking(to, |rank| {
+            // SAFETY: the caller borrows both buffers until they are released.
+            self.aim(before.unwrap_or(data), rank, at, |target| unsafe {
+                self.inner.accumulate(Some(data_at(data)), before.map(data_at), target, update)
+            })
+        })
+    }
+}
+
+/// A signal is a `u64` in the eight bytes from some item on, which must start at a multiple of
+/// eight bytes. In a window of `u64` or `f64`, it is any one item.
+impl<T: Plain, M> Window<T, M> {
+    /// As [`put`](Self::put), and then changes the target's signal at index `signal_at`. Whoever
+    /// sees that change sees the data. It needs no flush to arrive.
+    ///
+    /// ```
+    /// use ringbell::Signal;
+    ///
+    /// ringbell::testing::run(2, |world| {
+    ///     let window = world.window::<f64>(3)?;
+    ///     let lock = window.lock_all()?;
+    ///     if world.rank() == 0 {
+    ///         window.put_signal(&[1.5, 2.5], 1, 1, 0, Signal::Add(1))?;
+    ///     } else {
+    ///         window.wait_until(0, 1..)?;
+    ///         assert_eq!(window.local().get(2), 2.5);
+    ///     }
+    ///     lock.unlock()?;
+    ///     window.free()
+    /// });
+    /// ```
+    pub fn put_signal(
+        &self,
+        data: &(impl Source<T> + ?Sized),
+        to: impl Destination,
+        at: impl Position,
+        signal_at: usize,
+        signal: Signal,
+    ) -> Result<()> {
+        const { Self::HOLDS_SIGNALS };
+        let place = data.place()?;
+        let place = Place::single(place.as_ref())?;
+        let signal = match signal {
+            Signal::Set(value) => collectives::Signal::Set(value),
+            Signal::Add(value) => collectives::Signal::Add(value),
+        };
+        self.blocking(to, |rank| {
+            // SAFETY: `data` is borrowed until it is released.
+            self.aim(place, rank, at, |target| unsafe {
+                self.inner.put_signal(data_at(place), target, signal_at, signal)
+            })
+        })
+    }
+
+    /// Waits until this rank's signal at index `signal_at` is among `values`, and returns it. It
+    /// needs no epoch, and `..` reads the signal at once.
+    pub fn wait_until(&self, signal_at: usize, values: impl RangeBounds<u64>) -> Result<u64> {
+        const { Self::HOLDS_SIGNALS };
+        // None of the user's code may run during the wait.
+        let values = (values.start_bound().cloned(), values.end_bound().cloned());
+        Ok(self.inner.wait_until(signal_at, |value| values.contains(&value))?)
+    }
+
+    const HOLDS_SIGNALS: () = assert!(T::DENSE, "items with padding cannot hold a signal");
+}

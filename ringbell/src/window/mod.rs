@@ -1,0 +1,156 @@
+//! Memory that other ranks read and write without this one taking part.
+#![allow(unsafe_code)]
+
+mod access;
+mod atomic;
+mod epoch;
+mod part;
+mod region;
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use ringbell_collectives::{self as collectives, Storage};
+
+pub use atomic::{NoOp, Replace, Signal, Update};
+pub use epoch::Lock;
+pub use part::Part;
+pub use region::{Position, Region};
+
+use crate::buffer::Place;
+use crate::op::Max;
+use crate::{Communicator, Error, ErrorKind, Failed, Owned, Plain, Result, Target, scope};
+
+/// An array of `T` on each rank of a communicator, which all of them can reach while its owner
+/// computes. `M` is the buffer that it was made [over](Communicator::window_over), if any.
+///
+/// ```
+/// ringbell::testing::run(3, |world| {
+///     let window = world.window::<usize>(3)?;
+///     window.fence()?;
+///     window.put(&[10 * world.rank()], 0, world.rank())?;
+///     window.fence()?;
+///     if world.rank() == 0 {
+///         assert_eq!(window.local().to_vec(), [0, 10, 20]);
+///     }
+///     window.free()
+/// });
+/// ```
+///
+/// Every access needs an epoch: see [the manual](crate::windows). Accesses that race leave or fetch
+/// a mixture of the bytes involved, and do no other harm.
+///
+/// End it with [`free`](Self::free). Dropping it, as an error or a panic does, cannot wait for the
+/// other ranks, so it cuts this rank off from them.
+#[must_use = "end a window with `free`: dropping it cuts this rank off from the others"]
+pub struct Window<T, M = ()> {
+    unfreed: Unfreed,
+    /// Dropped before `memory`, which nobody touches from then on.
+    inner: collectives::Window,
+    memory: M,
+    communicator: Communicator,
+    shared: bool,
+    items: PhantomData<T>,
+}
+
+/// Tells a test that this rank failed before the ranks that its window cut off.
+struct Unfreed;
+
+impl Drop for Unfreed {
+    fn drop(&mut self) {
+        scope::note_abandonment();
+    }
+}
+
+/// These are collective: every rank makes the same call, with the same item type. The lengths may
+/// differ, and be 0.
+impl Communicator {
+    /// A window of `len` zeroed items on this rank. It is the fastest kind.
+    pub fn window<T: Plain>(&self, len: usize) -> Result<Window<T>> {
+        let storage = Storage::Allocated { bytes: len.saturating_mul(size_of::<T>()) };
+        // SAFETY: no memory is borrowed.
+        Ok(unsafe { Window::new(self, storage, ()) }?)
+    }
+
+    /// As [`window`](Self::window), for ranks of [one machine](Self::split_by_machine), which may
+    /// also load from and store to each other's [parts](Window::part).
+    pub fn shared_window<T: Plain>(&self, len: usize) -> Result<Window<T>> {
+        let bytes = len.saturating_mul(size_of::<T>());
+        // SAFETY: no memory is borrowed.
+        Ok(unsafe { Window::new(self, Storage::Shared { bytes, contiguous: false }, ()) }?)
+    }
+
+    /// A window over a `Vec` or another owned slice, which [`Window::free`] hands back.
+    pub fn window_over<T: Plain, M: Target<T> + Owned>(
+        &self,
+        mut memory: M,
+    ) -> Result<Window<T, M>, Failed<M>> {
+        match memory.place_mut().and_then(|place| Place::slice::<T>(place.as_ref())) {
+            Ok((start, len)) => {
+                let storage = Storage::Borrowed { base: start.cast(), bytes: len * size_of::<T>() };
+                // SAFETY: the items of an `Owned` buffer stay where they are when it moves.
+                unsafe { Window::new(self, storage, memory) }
+            }
+            Err(error) => Err(Failed { error, buffers: memory }),
+        }
+    }
+}
+
+impl<T: Plain, M> Window<T, M> {
+    /// # Safety
+    /// What `storage` borrows lasts as long as `memory`.
+    unsafe fn new(
+        communicator: &Communicator,
+        storage: Storage,
+        memory: M,
+    ) -> Result<Self, Failed<M>> {
+        let shared = matches!(storage, Storage::Shared { .. });
+        let made = agree_on_items::<T>(communicator).and_then(|()| {
+            // SAFETY: the caller's promise, and `inner` is dropped before `memory`.
+            Ok(unsafe { collectives::Window::new(communicator.inner(), storage, size_of::<T>()) }?)
+        });
+        match made {
+            Ok(inner) => Ok(Window {
+                unfreed: Unfreed,
+                inner,
+                memory,
+                communicator: communicator.clone(),
+                shared,
+                items: PhantomData,
+            }),
+            Err(error) => Err(Failed { error, buffers: memory }),
+        }
+    }
+
+    /// The number of items in the part of `rank`.
+    pub fn len_of(&self, rank: usize) -> Result<usize> {
+        Ok(self.inner.part(rank)?.bytes / size_of::<T>())
+    }
+
+    /// Waits until every rank has called it, and hands back what the window was made over.
+    pub fn free(self) -> Result<M> {
+        self.inner.close()?;
+        std::mem::forget(self.unfreed);
+        drop(self.inner);
+        Ok(self.memory)
+    }
+}
+
+/// A rank that took another's padding for data would read bytes that were never written.
+fn agree_on_items<T: Plain>(communicator: &Communicator) -> Result<()> {
+    let (item, size) = (T::datatype(), size_of::<T>() as u64);
+    let ours = [item.signature(1), !item.signature(1), size, !size];
+    let mut highest = ours;
+    communicator.allreduce(&mut highest, Max)?;
+    if highest != ours {
+        let reason = "the ranks ask for windows of different item types: use the same on all";
+        return Err(Error::new(ErrorKind::Mismatch, reason));
+    }
+    Ok(())
+}
+
+impl<T, M> fmt::Debug for Window<T, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Window").field("communicator", &self.communicator).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,154 @@
+//! A window's memory as this process sees it.
+//!
+//! Other ranks and devices may write there at any time, so no reference to it is ever made. Its
+//! bytes are only copied, between barriers that keep the compiler from assuming anything of them.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+
+use ringbell_typecache::RawBuffer;
+
+use super::Window;
+use crate::{Error, ErrorKind, Plain, Result};
+
+/// Makes the compiler read afresh what lies behind `address`, and keep what it has read. So a copy
+/// that races with a write yields some bytes, and the same ones to every later use.
+#[inline(always)]
+pub(super) fn settle<T>(address: *const T) {
+    // SAFETY: it is only a comment.
+    unsafe {
+        std::arch::asm!("/* {0} */", in(reg) address.expose_provenance(), options(nostack, preserves_flags))
+    };
+}
+
+/// One rank's items of a [`Window`], to be loaded and stored with no epoch and no message.
+///
+/// These loads and stores are not atomic. The window's epochs, signals and
+/// [`sync`](Window::sync) order them with those of other ranks.
+///
+/// # Panics
+/// Its methods panic if an index is out of range, as a slice's do.
+#[derive(Clone, Copy)]
+pub struct Part<'a, T> {
+    start: *mut T,
+    len: usize,
+    window: PhantomData<&'a ()>,
+}
+
+// SAFETY: any thread may copy from and to the memory, as any rank may.
+unsafe impl<T: Plain> Send for Part<'_, T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: Plain> Sync for Part<'_, T> {}
+
+impl<T: Plain, M> Window<T, M> {
+    /// This rank's own items.
+    pub fn local(&self) -> Part<'_, T> {
+        self.part(self.communicator.rank()).expect("a rank reaches its own part")
+    }
+
+    /// The items of any rank of a [shared window](crate::Communicator::shared_window).
+    pub fn part(&self, rank: usize) -> Result<Part<'_, T>> {
+        let part = self.inner.part(rank)?;
+        let start = part.base.or((part.bytes == 0).then(std::ptr::dangling_mut));
+        match start.filter(|_| self.shared || rank == self.communicator.rank()) {
+            Some(start) => Ok(Part {
+                start: start.cast(),
+                len: part.bytes / size_of::<T>(),
+                window: PhantomData,
+            }),
+            None => Err(Error::new(
+                ErrorKind::Buffer,
+                "this window is not shared: use `get` and `put`, or make it with `shared_window`",
+            )),
+        }
+    }
+}
+
+impl<T: Plain> Part<'_, T> {
+    /// The number of items.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no items.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// A copy of one item.
+    #[inline]
+    #[track_caller]
+    pub fn get(&self, index: usize) -> T {
+        let mut item = MaybeUninit::uninit();
+        // SAFETY: there is room for one, and any bits are a `T`.
+        unsafe {
+            copy(self.items(index, 1), item.as_mut_ptr(), 1);
+            item.assume_init()
+        }
+    }
+
+    /// Replaces one item.
+    #[inline]
+    #[track_caller]
+    pub fn set(&self, index: usize, item: T) {
+        self.write(index, &[item]);
+    }
+
+    /// Fills `buffer` with the items from `index` on.
+    #[inline]
+    #[track_caller]
+    pub fn read(&self, index: usize, buffer: &mut [T]) {
+        // SAFETY: both have as many items, and no slice lies in a window.
+        unsafe { copy(self.items(index, buffer.len()), buffer.as_mut_ptr(), buffer.len()) }
+    }
+
+    /// Replaces the items from `index` on with `data`.
+    #[inline]
+    #[track_caller]
+    pub fn write(&self, index: usize, data: &[T]) {
+        // SAFETY: as in `read`.
+        unsafe { copy(data.as_ptr(), self.items(index, data.len()), data.len()) }
+    }
+
+    /// A copy of all the items.
+    pub fn to_vec(&self) -> Vec<T> {
+        let mut items = Vec::with_capacity(self.len);
+        // SAFETY: there is room for them, and any bits are a `T`.
+        unsafe {
+            copy(self.start, items.as_mut_ptr(), self.len);
+            items.set_len(self.len);
+        }
+        items
+    }
+
+    #[inline]
+    #[track_caller]
+    fn items(&self, index: usize, count: usize) -> *mut T {
+        let len = self.len;
+        assert!(
+            index <= len && count <= len - index,
+            "{count} items from index {index} do not fit in a part of {len}"
+        );
+        self.start.wrapping_add(index)
+    }
+}
+
+/// Copies items without their padding.
+///
+/// # Safety
+/// Both have `count` items, and are apart.
+#[inline]
+unsafe fn copy<T: Plain>(from: *const T, to: *mut T, count: usize) {
+    let source = RawBuffer::of_slice(from.cast_mut(), count);
+    settle(from);
+    // SAFETY: the caller's promise.
+    unsafe { RawBuffer::of_slice(to, count).copy_from(&source, source.len()) };
+    settle(to);
+}
+
+impl<T> fmt::Debug for Part<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Part").field("len", &self.len).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,116 @@
+//! Where in a rank's part of a window an access goes.
+
+use std::ptr;
+
+use ringbell_collectives as collectives;
+use ringbell_typecache::RawBuffer;
+
+use super::Window;
+use crate::buffer::Place;
+use crate::{Datatype, Error, ErrorKind, LayoutError, Plain, Result};
+
+/// The items of a window that a layout picks: what a [`View`](crate::View) is to a slice.
+///
+/// ```
+/// use ringbell::{Datatype, Plain, Region};
+///
+/// let world = ringbell::init()?;
+/// let matrix = world.window::<i32>(6)?;
+/// let column = Datatype::vector(2, 1, 3, &i32::datatype())?;
+/// matrix.fence()?;
+/// matrix.put(&[7, 8], 0, Region::new(&column).at(1))?;
+/// matrix.fence()?;
+/// assert_eq!(matrix.local().to_vec(), [0, 7, 0, 0, 8, 0]);
+/// matrix.free()?;
+/// # Ok::<(), ringbell::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Region<'a> {
+    layout: &'a Datatype,
+    origin: usize,
+    count: usize,
+}
+
+impl<'a> Region<'a> {
+    /// One copy of `layout`, whose displacements count from the first item of the target's part.
+    pub fn new(layout: &'a Datatype) -> Region<'a> {
+        Region { layout, origin: 0, count: 1 }
+    }
+
+    /// Counts the displacements from the item at index `origin`.
+    pub fn at(self, origin: usize) -> Region<'a> {
+        Region { origin, ..self }
+    }
+
+    /// Takes `count` copies of the layout, each one extent after the last.
+    pub fn repeat(self, count: usize) -> Region<'a> {
+        Region { count, ..self }
+    }
+}
+
+/// Where an access goes: the index of the first of as many items as its buffer has, or a
+/// [`Region`].
+pub trait Position: Copy + sealed::Locates {}
+impl Position for usize {}
+impl Position for Region<'_> {}
+
+mod sealed {
+    pub trait Locates {
+        /// The index, and the count and layout if it has its own.
+        fn parts(&self) -> (usize, Option<(usize, &crate::Datatype)>);
+    }
+}
+
+impl sealed::Locates for usize {
+    #[inline]
+    fn parts(&self) -> (usize, Option<(usize, &Datatype)>) {
+        (*self, None)
+    }
+}
+
+impl sealed::Locates for Region<'_> {
+    #[inline]
+    fn parts(&self) -> (usize, Option<(usize, &Datatype)>) {
+        (self.origin, Some((self.count, self.layout)))
+    }
+}
+
+impl<T: Plain, M> Window<T, M> {
+    /// Hands `access` the items of `rank` that `at` names for a buffer that lies at `place`.
+    #[inline]
+    pub(super) fn aim(
+        &self,
+        place: &Place,
+        rank: usize,
+        at: impl Position,
+        access: impl FnOnce(collectives::Target) -> collectives::Result<()>,
+    ) -> Result<()> {
+        let item = T::datatype();
+        let (displacement, layout) = at.parts();
+        let (count, datatype) = match layout {
+            Some(layout) => layout,
+            None if place.laid_out => (whole_items(place, &item)?, &item),
+            None => (place.count, &item),
+        };
+        if !T::DENSE && layout.is_some() {
+            // It only does sums with the address. The window itself reports what is outside it.
+            let (start, len) = (ptr::dangling_mut::<T>(), self.len_of(rank)?);
+            if let Err(error @ LayoutError::Padding { .. }) =
+                RawBuffer::within(start, len, displacement, count, datatype)
+            {
+                return Err(error.into());
+            }
+        }
+        Ok(access(collectives::Target { rank, displacement, count, datatype })?)
+    }
+}
+
+fn whole_items(place: &Place, item: &Datatype) -> Result<usize> {
+    let bytes = place.raw()?.len();
+    if !bytes.is_multiple_of(item.size()) {
+        let reason =
+            "this view picks parts of items: name their places in the window by a `Region`";
+        return Err(Error::new(ErrorKind::Buffer, reason));
+    }
+    Ok(bytes.checked_div(item.size()).unwrap_or(0))
+}
