@@ -54,7 +54,7 @@ impl Pmix {
     }
 
     /// Launchers differ in whether they honour a timeout, so we keep the time ourselves.
-    fn fence(&self) -> Result<(), String> {
+    fn fence(&mut self) -> Result<(), String> {
         struct Pending {
             done: Sender<c_int>,
             collect: Info,
@@ -77,7 +77,12 @@ impl Pmix {
                 failure => finish(failure, pending.cast()),
             }
         }
-        let status = outcome.recv_timeout(self.patience).map_err(|_| too_late(self.patience))?;
+        let Ok(status) = outcome.recv_timeout(self.patience) else {
+            // Slurm would not end the job for a rank that exits from within a fence.
+            let reason = too_late(self.patience);
+            self.abort(1, &reason);
+            return Err(reason);
+        };
         self.library
             .check("PMIx_Fence", status)
             .map_err(|error| error + ": another rank may have failed")
