@@ -50,7 +50,7 @@ impl Job {
             stdout: None,
             expectation: Expectation {
                 status: Some(0),
-                limit: Duration::from_secs(link.pick(60, 300)),
+                limit: Duration::from_secs(if link == Link::Verbs { 300 } else { 60 }),
             },
             scratch: TempDir::new().expect("the temporary folder is writable"),
         }

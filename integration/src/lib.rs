@@ -25,7 +25,7 @@ pub use job::Job;
 pub use rank::{argument, launcher_rank, scratch};
 pub use running::{Outcome, Running};
 
-/// Makes the tests `NAME::shm` and `NAME::verbs` of each function `fn NAME(link: Link)`.
+/// Makes the tests `NAME::shm`, `NAME::tcp` and `NAME::verbs` of each function `fn NAME(link: Link)`.
 #[macro_export]
 macro_rules! on_every_link {
     ($($test:ident),+ $(,)?) => {$(
@@ -33,6 +33,11 @@ macro_rules! on_every_link {
             #[test]
             fn shm() {
                 super::$test($crate::Link::Shm);
+            }
+
+            #[test]
+            fn tcp() {
+                super::$test($crate::Link::Tcp);
             }
 
             #[test]
@@ -51,10 +56,12 @@ pub enum Link {
     Shm,
     /// An RDMA device, which may be soft-RoCE on an emulated processor.
     Verbs,
+    /// TCP, on loopback.
+    Tcp,
 }
 
 impl Link {
-    const ALL: [Self; 2] = [Self::Shm, Self::Verbs];
+    const ALL: [Self; 3] = [Self::Shm, Self::Verbs, Self::Tcp];
 
     /// A job on this link. Panics if the link needs a device that is not there.
     pub fn job(self, ranks: usize) -> Job {
@@ -63,17 +70,18 @@ impl Link {
         Job::new(self, ranks)
     }
 
-    /// One of two values, to size work down for soft-RoCE.
-    pub fn pick<T>(self, shm: T, verbs: T) -> T {
-        match self {
-            Self::Shm => shm,
-            Self::Verbs => verbs,
-        }
+    /// One of two values, to size work down for the network links.
+    pub fn pick<T>(self, shm: T, network: T) -> T {
+        if self == Self::Shm { shm } else { network }
     }
 
     /// Its value of `RINGBELL_LINK`.
     pub fn name(self) -> &'static str {
-        self.pick("shm", "verbs")
+        match self {
+            Self::Shm => "shm",
+            Self::Verbs => "verbs",
+            Self::Tcp => "tcp",
+        }
     }
 }
 

@@ -8,7 +8,6 @@ use ringbell_typecache::cache;
 
 use crate::background::{Background, Timer};
 use crate::census::{GRACE_IN_TESTS, suspect_desertion};
-use crate::control::{Control, Listener};
 use crate::counters::Counters;
 use crate::engine::{Engine, Request};
 use crate::envelope::Status;
@@ -19,7 +18,7 @@ use crate::link::Links;
 use crate::lock::{BiasedLock, can_bias};
 use crate::memory::{AbortOnUnwind, Bell, Memory};
 use crate::settings::Settings;
-use crate::startup::Directory;
+use crate::startup::Member;
 use crate::wait::{Lull, Patience, make_way_for};
 
 /// The status of a Rust program that panics.
@@ -38,10 +37,6 @@ pub struct Endpoint {
     process: u32,
 }
 
-fn cannot_listen(error: std::io::Error) -> Error {
-    Error::Start(format!("cannot listen for peers: {error}"))
-}
-
 impl Endpoint {
     /// Joins the job that a launcher started. With no launcher, this is a job of one rank.
     pub fn join() -> Result<Self> {
@@ -57,13 +52,10 @@ impl Endpoint {
     }
 
     pub(crate) fn join_through(launcher: Launcher, settings: Settings) -> Result<Self> {
-        let (rank, size, launcher) = (launcher.rank, launcher.size, Arc::new(launcher));
-        settings.insight.prepare(Some(rank))?;
-        let links = Links::new(settings, size).map_err(Error::Start)?;
-        let listener = Listener::bind().map_err(cannot_listen)?;
-        let directory = Directory::introduce(launcher.clone(), &listener.contact, &links.settings)
-            .map_err(Error::Start)?;
-        let endpoint = Self::new(rank, size, links, listener, launcher, Arc::new(directory))?;
+        let launcher = Arc::new(launcher);
+        settings.insight.prepare(Some(launcher.rank))?;
+        let member = Member::join(&launcher, settings).map_err(Error::Start)?;
+        let endpoint = Self::new(member, launcher)?;
         make_way_for(endpoint.links.device().map(Arc::as_ref), endpoint.settings().soft_nice);
         endpoint.with_progress_thread()
     }
@@ -72,38 +64,17 @@ impl Endpoint {
     pub fn local_job(ranks: usize) -> Result<Vec<Self>> {
         let settings = Settings::from_environment()?;
         settings.insight.prepare(None)?;
-        let listeners: Vec<_> = (0..ranks)
-            .map(|_| Listener::bind())
-            .collect::<std::io::Result<_>>()
-            .map_err(cannot_listen)?;
-        let directory = Arc::new(Directory::Local(
-            listeners.iter().map(|listener| listener.contact.clone()).collect(),
-        ));
-        let rank = |(rank, listener)| {
-            let links = Links::new(settings.clone(), ranks).map_err(Error::Start)?;
-            let endpoint = Self::new(
-                rank,
-                ranks,
-                links,
-                listener,
-                Arc::new(Launcher::alone()),
-                directory.clone(),
-            )?;
+        let members = Member::local_job(ranks, &settings).map_err(Error::Start)?;
+        let rank = |member| {
+            let endpoint = Self::new(member, Arc::new(Launcher::alone()))?;
             endpoint.engine.visit().set_grace(GRACE_IN_TESTS);
             endpoint.with_progress_thread()
         };
-        listeners.into_iter().enumerate().map(rank).collect()
+        members.into_iter().map(rank).collect()
     }
 
-    fn new(
-        rank: usize,
-        size: usize,
-        links: Links,
-        listener: Listener,
-        launcher: Arc<Launcher>,
-        directory: Arc<Directory>,
-    ) -> Result<Self> {
-        let links = Arc::new(links);
+    fn new(Member { links, control }: Member, launcher: Arc<Launcher>) -> Result<Self> {
+        let (rank, size) = (links.rank, links.placement.size);
         let settings = &links.settings;
         if !settings.type_cache {
             cache::set_enabled(false);
@@ -111,13 +82,9 @@ impl Endpoint {
         if let Some(bytes) = settings.type_cache_bytes {
             cache::set_capacity(bytes);
         }
-        let cores =
-            settings.cores.or_else(|| std::thread::available_parallelism().ok().map(usize::from));
-        let patience = Patience::new(size > cores.unwrap_or(1), links.device().map(Arc::as_ref));
-        let control =
-            (size > 1).then(|| Control::start(rank, size, listener, links.clone(), directory));
-        let engine =
-            Engine::new(rank, size, links.clone(), control.transpose().map_err(cannot_listen)?);
+        let crowded = links.placement.is_crowded(rank, settings.cores);
+        let patience = Patience::new(crowded, links.device().map(Arc::as_ref));
+        let engine = Engine::new(rank, size, links.clone(), control);
         let mut endpoint = Self {
             insight: Insight::default(),
             engine: Arc::new(BiasedLock::new(engine)),
@@ -181,7 +148,7 @@ impl Endpoint {
         &self.links.settings
     }
 
-    /// Whether ranks outnumber cores.
+    /// Whether this machine's ranks outnumber its cores.
     #[inline]
     pub fn crowded(&self) -> bool {
         self.patience.crowded
@@ -189,11 +156,12 @@ impl Endpoint {
 
     /// Equal for ranks that share memory.
     pub fn machine_of(&self, rank: usize) -> usize {
-        if self.patience.remote {
-            rank
-        } else {
-            rank / self.settings().ranks_per_machine.unwrap_or(usize::MAX)
-        }
+        self.links.placement.machine(rank)
+    }
+
+    /// The name of the machine that a rank runs on.
+    pub fn host_of(&self, rank: usize) -> &str {
+        self.links.placement.host(rank)
     }
 
     /// Ends the whole job.

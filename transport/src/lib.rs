@@ -58,4 +58,5 @@ pub use {
     lock::BiasedLock,
     memory::{Consumer, Hold, Mapping, Memory, MemoryHandle},
     settings::Settings,
+    startup::Forecast,
 };

@@ -11,18 +11,49 @@ use crate::verbs;
 const PREFIX: &str = "RINGBELL_";
 pub(crate) const RING_SIZES: RangeInclusive<usize> = 16 << 10..=64 << 20;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 pub(crate) enum LinkKind {
-    #[default]
     Shm,
     Verbs,
+    Tcp,
+}
+
+impl LinkKind {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Shm => "shm",
+            Self::Verbs => "verbs",
+            Self::Tcp => "tcp",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LinkChoice {
+    /// Shared memory inside a machine, else verbs, else tcp.
+    Best,
+    Only(LinkKind),
+    /// This one between machines, and shared memory inside each.
+    Between(LinkKind),
+}
+
+impl std::fmt::Display for LinkChoice {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Best => Ok(()),
+            Self::Only(link) => f.write_str(link.name()),
+            Self::Between(link) => write!(f, "{}+shm", link.name()),
+        }
+    }
 }
 
 /// The values of the `RINGBELL_` variables. `None` leaves the choice to whoever uses it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
-    pub(crate) link: LinkKind,
+    pub(crate) link: LinkChoice,
+    pub(crate) interface: Option<String>,
+    pub(crate) peer_timeout: Duration,
     pub(crate) device: verbs::Choice,
     pub(crate) launch: launch::Variables,
     pub(crate) soft_nice: i32,
@@ -55,7 +86,9 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            link: LinkKind::default(),
+            link: LinkChoice::Best,
+            interface: None,
+            peer_timeout: Duration::from_secs(30),
             device: verbs::Choice::default(),
             launch: launch::Variables::default(),
             soft_nice: 19,
@@ -89,6 +122,8 @@ const POSITIVE: RangeInclusive<usize> = 1..=u32::MAX as usize;
 #[rustfmt::skip]
 const VARIABLES: &[(&str, Setter)] = &[
     ("LINK", |s, v| link(v).map(|x| s.link = x)),
+    ("INTERFACE", |s, v| { s.interface = Some(v.into()); Ok(()) }),
+    ("PEER_TIMEOUT", |s, v| peer_timeout(v).map(|x| s.peer_timeout = x)),
     ("RANK", |s, v| number(v, 0..=MOST_RANKS).map(|x| s.launch.rank = Some(x))),
     ("SIZE", |s, v| number(v, 1..=MOST_RANKS).map(|x| s.launch.size = Some(x))),
     ("ROOT", |s, v| { s.launch.root = Some(v.into()); Ok(()) }),
@@ -151,7 +186,7 @@ impl Settings {
     pub(crate) fn common(&self) -> String {
         let Self { link, reproducible, check, algorithm, ranks_per_machine, .. } = self;
         format!(
-            "LINK={link:?} REPRODUCIBLE={reproducible} CHECK={check} ALGORITHM={} RANKS_PER_MACHINE={}",
+            "LINK={link} REPRODUCIBLE={reproducible} CHECK={check} ALGORITHM={} RANKS_PER_MACHINE={}",
             algorithm.as_deref().unwrap_or_default(),
             ranks_per_machine.map(|ranks| ranks.to_string()).unwrap_or_default(),
         )
@@ -169,12 +204,24 @@ fn unknown(name: &str) -> Error {
     ))
 }
 
-fn link(text: &str) -> Parsed<LinkKind> {
-    match text.to_lowercase().as_str() {
-        "shm" => Ok(LinkKind::Shm),
-        "verbs" => Ok(LinkKind::Verbs),
-        _ => Err("shm or verbs".into()),
+fn link(text: &str) -> Parsed<LinkChoice> {
+    let text = text.to_lowercase();
+    let mut names: Vec<_> = text.split(['+', ',']).map(str::trim).collect();
+    names.sort_unstable();
+    match names[..] {
+        ["shm"] => Ok(LinkChoice::Only(LinkKind::Shm)),
+        ["verbs"] => Ok(LinkChoice::Only(LinkKind::Verbs)),
+        ["tcp"] => Ok(LinkChoice::Only(LinkKind::Tcp)),
+        ["shm", "verbs"] => Ok(LinkChoice::Between(LinkKind::Verbs)),
+        ["shm", "tcp"] => Ok(LinkChoice::Between(LinkKind::Tcp)),
+        _ => Err("shm, verbs, tcp, verbs+shm or tcp+shm".into()),
     }
+}
+
+/// The kernel asks after a machine once a second at most, and must be able to ask twice.
+fn peer_timeout(text: &str) -> Parsed<Duration> {
+    let timeout = seconds(text).ok().filter(|time| (5..=1_000_000).contains(&time.as_secs()));
+    timeout.ok_or_else(|| "a number of seconds from 5 to 1000000".into())
 }
 
 fn switch(text: &str) -> Parsed<bool> {
@@ -219,8 +266,11 @@ mod tests {
             let settings = parse("RINGBELL_EAGER_LIMIT", value).unwrap();
             assert_eq!(settings.eager_limit, Some(65536), "{value:?}");
         }
-        assert_eq!(parse("RINGBELL_LINK", " VERBS ").unwrap().link, LinkKind::Verbs);
-        assert_eq!(parse("RINGBELL_LINK", "").unwrap().link, LinkKind::Shm);
+        for (value, link) in
+            [(" VERBS ", "verbs"), ("", ""), ("shm, TCP", "tcp+shm"), ("verbs+shm", "verbs+shm")]
+        {
+            assert_eq!(parse("RINGBELL_LINK", value).unwrap().link.to_string(), link);
+        }
         assert_eq!(parse("RINGBELL_RING_SIZE", "100k").unwrap().ring_size, Some(128 << 10));
         assert!(parse("RINGBELL_CHECK", "On").unwrap().check);
     }
@@ -230,7 +280,8 @@ mod tests {
         for (name, value, remedy) in [
             ("RINGBELL_LNIK", "shm", "did you mean RINGBELL_LINK?"),
             ("RINGBELL_link", "shm", "did you mean RINGBELL_LINK?"),
-            ("RINGBELL_LINK", "rdma", "shm or verbs"),
+            ("RINGBELL_LINK", "rdma", "shm, verbs, tcp"),
+            ("RINGBELL_PEER_TIMEOUT", "1", "from 5 to"),
             ("RINGBELL_EAGER_LIMIT", "-1", "such as 65536, 64k"),
             ("RINGBELL_RING_SIZE", "1k", "from 16384 to"),
             ("RINGBELL_SERVICE_LEVEL", "16", "from 0 to 15"),

@@ -1,15 +1,20 @@
 //! The control plane: a service thread that opens channels while the application computes, and
 //! notices peers that go. No message passes through it.
 
+mod chain;
 mod codec;
+mod connection;
+mod door;
+mod pairs;
+mod questions;
+mod reach;
+mod secret;
 mod service;
 
 use std::io;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread::JoinHandle;
 
 use tokio::sync::{mpsc, watch};
@@ -17,38 +22,13 @@ use tokio::sync::{mpsc, watch};
 use crate::link::{Links, Wire};
 use crate::memory::Bell;
 use crate::startup::Directory;
+pub(crate) use codec::decode;
+pub(crate) use connection::keep_alive;
+pub(crate) use door::{Contact, Listener};
+pub(crate) use questions::{Answerer, Asker};
+pub(crate) use secret::Secret;
 
-/// How to call a rank. Only the job learns it.
-#[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
-pub(crate) struct Contact {
-    socket: [u8; 16],
-    /// Anyone on the machine can list the sockets, so a caller must also know this.
-    secret: [u8; 16],
-}
-
-impl Contact {
-    /// Abstract, so that it goes with its process.
-    fn address(&self) -> io::Result<SocketAddr> {
-        SocketAddr::from_abstract_name(format!("ringbell-{}", hex::encode(self.socket)))
-    }
-}
-
-/// A socket at which calls queue until [`Control::start`].
-pub(crate) struct Listener {
-    pub(crate) contact: Contact,
-    socket: UnixListener,
-}
-
-impl Listener {
-    pub(crate) fn bind() -> io::Result<Self> {
-        let mut contact = Contact { socket: [0; 16], secret: [0; 16] };
-        getrandom::fill(&mut contact.socket)?;
-        getrandom::fill(&mut contact.secret)?;
-        let socket = UnixListener::bind_addr(&contact.address()?)?;
-        socket.set_nonblocking(true)?;
-        Ok(Self { contact, socket })
-    }
-}
+const ENDED: &str = "this rank's service thread has ended";
 
 #[derive(Clone, Debug)]
 pub(crate) enum Departure {
@@ -62,6 +42,8 @@ pub(crate) type Lifeline = watch::Sender<()>;
 pub(crate) enum Event {
     Opened(usize, Box<Wire>, Lifeline),
     Closed(usize, Departure),
+    /// Word from the chain. It also holds for a rank that was taken to have finished.
+    Died(usize, String),
     /// This rank can no longer reach its peers.
     Failed(String),
 }
@@ -73,6 +55,7 @@ struct Shared {
     has_events: AtomicBool,
     /// This rank leaves in good order.
     finished: AtomicBool,
+    answerer: OnceLock<Answerer>,
 }
 
 impl Shared {
@@ -92,46 +75,63 @@ struct Dial {
     _answered: std::sync::mpsc::Sender<()>,
 }
 
+enum Command {
+    Dial(Dial),
+    Follow(usize, Contact, std::sync::mpsc::Sender<Result<(), String>>),
+    Ask(questions::Question),
+}
+
 /// The engine's end of the control plane. Dropping it hangs up on every peer.
 pub(crate) struct Control {
     shared: Arc<Shared>,
     directory: Arc<Directory>,
-    service: Option<(mpsc::UnboundedSender<Dial>, JoinHandle<()>)>,
+    service: Option<(mpsc::UnboundedSender<Command>, JoinHandle<()>)>,
 }
 
 impl Control {
     pub(crate) fn start(
-        rank: usize,
-        size: usize,
         listener: Listener,
+        secret: Secret,
         links: Arc<Links>,
         directory: Arc<Directory>,
     ) -> io::Result<Self> {
-        let shared = Arc::new(Shared {
-            links,
-            events: Mutex::default(),
-            has_events: false.into(),
-            finished: false.into(),
-        });
-        let (dials, queue) = mpsc::unbounded_channel();
-        let thread = service::spawn(rank, size, listener, shared.clone(), queue)?;
-        Ok(Self { shared, directory, service: Some((dials, thread)) })
+        let (events, has_events, finished, answerer) = Default::default();
+        let shared = Arc::new(Shared { links, events, has_events, finished, answerer });
+        let (commands, queue) = mpsc::unbounded_channel();
+        let thread = service::spawn(listener, secret, shared.clone(), queue)?;
+        Ok(Self { shared, directory, service: Some((commands, thread)) })
+    }
+
+    fn command(&self, command: Command) -> Result<(), String> {
+        let sent = self.service.as_ref().and_then(|(commands, _)| commands.send(command).ok());
+        sent.ok_or_else(|| ENDED.into())
     }
 
     /// Calls a peer, and waits until an event tells what came of it.
     pub(crate) fn dial(&self, rank: usize) {
-        let fail = |cause| self.shared.post(Event::Closed(rank, Departure::Died(cause)));
-        let contact = match self.directory.contact(rank) {
-            Ok(contact) => contact,
-            Err(cause) => return fail(cause),
-        };
         let (_answered, answer) = std::sync::mpsc::channel();
-        match &self.service {
-            Some((dials, _)) if dials.send(Dial { rank, contact, _answered }).is_ok() => {
-                _ = answer.recv()
-            }
-            _ => fail("this rank's service thread has ended".into()),
+        let dial = |contact| self.command(Command::Dial(Dial { rank, contact, _answered }));
+        match self.directory.contact(rank).and_then(dial) {
+            Ok(()) => _ = answer.recv(),
+            Err(cause) => self.shared.post(Event::Closed(rank, Departure::Died(cause))),
         }
+    }
+
+    /// Joins the chain, as the one before this rank. No rank may finish until all have.
+    pub(crate) fn follow(&self, rank: usize) -> Result<(), String> {
+        let (answer, answered) = std::sync::mpsc::channel();
+        self.command(Command::Follow(rank, self.directory.contact(rank)?, answer))?;
+        answered.recv().unwrap_or_else(|_| Err(ENDED.into()))
+    }
+
+    pub(crate) fn asker(&self) -> Asker {
+        let commands = self.service.as_ref().map(|(commands, _)| commands.downgrade());
+        Asker { commands, directory: self.directory.clone() }
+    }
+
+    /// Says, once, how this rank answers an [`Asker`]. Until then its answer is empty.
+    pub(crate) fn on_question(&self, answerer: Answerer) {
+        let _ = self.shared.answerer.set(answerer);
     }
 
     #[inline]
@@ -158,8 +158,8 @@ impl Control {
 
 impl Drop for Control {
     fn drop(&mut self) {
-        if let Some((dials, thread)) = self.service.take() {
-            drop(dials);
+        if let Some((commands, thread)) = self.service.take() {
+            drop(commands);
             let _ = thread.join();
         }
     }

@@ -59,6 +59,7 @@ impl Engine {
         let Some(channel) = self.peers.channel(peer) else { return };
         let costly = match channel.wire.link {
             Link::Shm(_) => false,
+            Link::Tcp(_) => true,
             Link::Rdma(_) => self.links.device().is_some_and(|device| device.is_software()),
         };
         let Some(timer) = self.held.timer.as_mut().filter(|_| costly) else {

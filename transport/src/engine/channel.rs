@@ -10,7 +10,6 @@ use super::rendezvous::{Inbound, Outbound};
 use super::requests::Stage;
 use crate::control::Lifeline;
 use crate::envelope::Status;
-use crate::error::Error;
 use crate::link::Wire;
 use crate::ring::{Head, Kind, Note, slots_for};
 
@@ -133,7 +132,7 @@ impl Channel {
             entry.peer == Some(self.peer) && matches!(entry.stage, Stage::Sending(_))
         });
         for send in unreceived {
-            core.fail(send, finished(self.peer));
+            core.fail(send, core.finished(self.peer));
         }
         core.requests.alert(|entry| entry.peer == Some(self.peer));
     }
@@ -217,9 +216,4 @@ impl Channel {
         }
         pushed
     }
-}
-
-pub(super) fn finished(rank: usize) -> Error {
-    let cause = "it has finished or exited, so a send and its receive do not pair up".into();
-    Error::Peer { rank, cause }
 }

@@ -19,6 +19,7 @@ mod rendezvous;
 mod requests;
 mod send;
 mod shortcut;
+mod streams;
 #[cfg(test)]
 mod tests;
 mod vet;
@@ -54,6 +55,7 @@ struct Core {
     early: EarlyMessages,
     holds: Arc<Holds>,
     huge_pages: HugePages,
+    links: Arc<Links>,
     counters: Counters,
     /// For the description of a buffer.
     scratch: Vec<u8>,
@@ -76,6 +78,16 @@ impl Core {
         if let Some(timeline) = &self.timeline {
             timeline.arrival(context, message.source, message.tag, message.bytes);
         }
+    }
+
+    /// The error of a call that depends on a peer that is gone.
+    #[cold]
+    fn lost(&self, rank: usize, cause: &str) -> Error {
+        Error::Peer { rank, cause: format!("{cause} (host {})", self.links.placement.host(rank)) }
+    }
+
+    fn finished(&self, rank: usize) -> Error {
+        self.lost(rank, "it has finished or exited, so a send and its receive do not pair up")
     }
 
     fn unpost(&mut self, request: u32) {
@@ -131,6 +143,7 @@ impl Engine {
             early: EarlyMessages::new(links.settings.unexpected_limit),
             holds: links.holds.clone(),
             huge_pages: HugePages::new(links.settings.huge_pages),
+            links: links.clone(),
             counters: Counters::default(),
             scratch: Vec::new(),
             timeline: None,

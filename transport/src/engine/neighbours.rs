@@ -11,7 +11,7 @@ impl Engine {
         self.open(peer);
         match &mut self.peers.channel(peer)?.wire.link {
             Link::Shm(link) => Some(link),
-            Link::Rdma(_) => None,
+            _ => None,
         }
     }
 

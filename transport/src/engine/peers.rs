@@ -1,11 +1,11 @@
 //! The channels of a rank: opened on first use, and closed for good by a fault.
 
 use super::Engine;
-use super::channel::{Channel, finished};
+use super::channel::Channel;
 use super::requests::Stage;
 use crate::control::{Departure, Event, Lifeline};
 use crate::error::{Error, Result};
-use crate::link::Wire;
+use crate::link::{Link, Wire};
 
 enum Peer {
     Unopened,
@@ -19,13 +19,15 @@ pub(super) struct Peers {
     pub(super) open: Vec<usize>,
     /// Those of `open` that are polled on every turn.
     pub(super) hot: Vec<usize>,
+    /// Those of `open` that talk by tcp.
+    pub(super) streams: Vec<usize>,
     pub(super) turns: usize,
 }
 
 impl Peers {
     pub(super) fn new(size: usize) -> Self {
         let by_rank = std::iter::repeat_with(|| Peer::Unopened).take(size).collect();
-        Self { by_rank, open: Vec::new(), hot: Vec::new(), turns: 0 }
+        Self { by_rank, open: Vec::new(), hot: Vec::new(), streams: Vec::new(), turns: 0 }
     }
 
     #[inline]
@@ -89,6 +91,7 @@ impl Peers {
 
     pub(super) fn close_all(&mut self) -> impl Iterator<Item = Box<Channel>> {
         self.hot.clear();
+        self.streams.clear();
         self.open.drain(..).filter_map(|rank| {
             match std::mem::replace(&mut self.by_rank[rank], Peer::Finished) {
                 Peer::Open(channel) => Some(channel),
@@ -138,7 +141,7 @@ impl Engine {
         self.validate(None, None)?;
         match self.peers.death(peer) {
             Some(error) => Err(error.clone()),
-            None if self.peers.has_finished(peer) => Err(finished(peer)),
+            None if self.peers.has_finished(peer) => Err(self.core.finished(peer)),
             None => Ok(()),
         }
     }
@@ -164,6 +167,7 @@ impl Engine {
             match event {
                 Event::Opened(rank, wire, lifeline) => self.adopt(rank, *wire, Some(lifeline)),
                 Event::Closed(rank, departure) => self.lose(rank, departure),
+                Event::Died(rank, cause) => self.mourn(rank, cause),
                 Event::Failed(cause) => self.abandon(&cause),
             }
         }
@@ -172,6 +176,9 @@ impl Engine {
     pub(super) fn adopt(&mut self, rank: usize, wire: Wire, lifeline: Option<Lifeline>) {
         if matches!(self.peers.by_rank[rank], Peer::Unopened) {
             tracing::debug!(rank, thresholds = ?wire.thresholds, "channel open");
+            if matches!(wire.link, Link::Tcp(_)) {
+                self.peers.streams.push(rank);
+            }
             self.peers.by_rank[rank] = Peer::Open(Channel::new(rank, wire, lifeline));
             self.peers.open.push(rank);
             self.peers.warm(rank);
@@ -181,13 +188,32 @@ impl Engine {
     /// Closes a channel, after taking what the peer sent before it went.
     #[cold]
     pub(super) fn lose(&mut self, rank: usize, mut departure: Departure) {
-        if let Some(channel) = self.peers.channel(rank) {
-            while channel.wire.rings.has_frame() && channel.take_frame(&mut self.core).is_ok() {}
-            if channel.peer_finished {
-                departure = Departure::Finished;
-            }
+        if self.take_last_frames(rank) {
+            departure = Departure::Finished;
         }
         self.close_channel(rank, departure);
+    }
+
+    /// Like [`Engine::lose`], but also for a peer that was taken to have finished.
+    fn mourn(&mut self, rank: usize, cause: String) {
+        self.take_last_frames(rank);
+        if matches!(self.peers.by_rank[rank], Peer::Finished) {
+            self.peers.by_rank[rank] = Peer::Unopened;
+        }
+        self.close_channel(rank, Departure::Died(cause));
+    }
+
+    /// Returns whether the peer has said goodbye.
+    fn take_last_frames(&mut self, rank: usize) -> bool {
+        let Some(channel) = self.peers.channel(rank) else {
+            return false;
+        };
+        loop {
+            while channel.wire.rings.has_frame() && channel.take_frame(&mut self.core).is_ok() {}
+            if !channel.wire.fill() {
+                return channel.peer_finished;
+            }
+        }
     }
 
     /// Fails the channel on both sides. On return the peer cannot touch this rank's memory.
@@ -204,10 +230,10 @@ impl Engine {
             return;
         }
         let (fate, error) = match departure {
-            Departure::Finished => (Peer::Finished, finished(rank)),
+            Departure::Finished => (Peer::Finished, self.core.finished(rank)),
             Departure::Died(cause) => {
                 tracing::warn!(rank, cause, "peer lost");
-                let error = Error::Peer { rank, cause };
+                let error = self.core.lost(rank, &cause);
                 self.casualty.get_or_insert_with(|| error.clone());
                 (Peer::Dead(Box::new(error.clone())), error)
             }
@@ -217,6 +243,7 @@ impl Engine {
             self.core.counters.add(&channel.wire.counters());
             self.peers.open.retain(|&open| open != rank);
             self.peers.hot.retain(|&hot| hot != rank);
+            self.peers.streams.retain(|&stream| stream != rank);
         }
         // At the end of a job every peer leaves, and few of them leave a request behind.
         if died || self.core.requests.involve(rank) {

@@ -31,6 +31,9 @@ impl Engine {
         let mut busy = self.take_events() | std::mem::take(&mut self.stirred);
         self.deserted = false;
         self.flush_held();
+        if !self.peers.streams.is_empty() {
+            busy |= self.read_streams();
+        }
         let mut next = 0;
         // A channel that fails leaves the list, and the one that is then skipped has the next turn.
         while let Some(&rank) = self.peers.hot.get(next) {

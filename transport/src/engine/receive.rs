@@ -1,6 +1,5 @@
 //! Starting, probing for and cancelling a receive.
 
-use super::channel::finished;
 use super::early::{Early, Payload};
 use super::requests::Stage;
 use super::{Engine, Request};
@@ -172,13 +171,12 @@ impl Engine {
     #[cold]
     pub(super) fn give_up(&mut self, receive: u32) {
         let source = self.core.requests[receive].peer;
-        let error = source.map_or_else(|| self.desertion(), finished);
+        let error = source.map_or_else(|| self.desertion(), |rank| self.core.finished(rank));
         self.core.fail(receive, error);
     }
 
     fn desertion(&self) -> Error {
         let rank = (self.core.rank + 1) % self.peers.len();
-        let cause = "it has finished, as have all the others, so no message can come".into();
-        Error::Peer { rank, cause }
+        self.core.lost(rank, "it has finished, as have all the others, so no message can come")
     }
 }

@@ -7,6 +7,7 @@ use crate::memory::Borrowed;
 
 /// Others may be waiting for us to drain their rings, so every so often a receive goes the long way.
 const SHORTCUTS_IN_A_ROW: usize = 256;
+const LOOKS_PER_SYSTEM_CALL: u32 = 8;
 
 impl Engine {
     /// Takes the next frame from the source, if one comes within so many looks and is just the
@@ -36,6 +37,9 @@ impl Engine {
             // An emulated processor, as under a software device, pays dearly for a pause.
             if matches!(wire.link, Link::Shm(_)) {
                 std::hint::spin_loop();
+            } else if let Link::Tcp(link) = &mut wire.link {
+                link.fill();
+                looks = looks.saturating_sub(LOOKS_PER_SYSTEM_CALL);
             }
         }
         let frame = wire.rings.frame();

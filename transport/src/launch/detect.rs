@@ -39,7 +39,7 @@ impl Launcher {
     /// Launchers run inside one another, and ranks inherit the variables of all. The user's own
     /// come first. Then comes `PMI_FD`, which stays open only for the launcher that set it.
     pub(crate) fn find(settings: &Settings) -> Result<Self, String> {
-        if let Some(plan) = settings.launch.plan(std::time::Duration::from_secs(60))? {
+        if let Some(plan) = settings.launch.plan(settings.peer_timeout)? {
             return match plan.size {
                 1 => Ok(Self::alone()),
                 size => {

@@ -12,14 +12,16 @@ mod rdma;
 pub(crate) mod rig;
 mod shm;
 mod stores;
+mod tcp;
 
-pub(crate) use open::{Half, Links, Neighbour, Offer};
+pub(crate) use open::{Attachment, Half, Links, Neighbour, Offer};
 #[cfg(test)]
 pub(crate) use pins::Pins;
 pub(crate) use pins::Region;
 pub(crate) use place::Place;
 pub(crate) use rdma::{BulkWrite, RdmaLink};
 pub(crate) use shm::ShmLink;
+pub(crate) use tcp::{TcpLink, unacknowledged};
 pub use {rdma::Started, shm::Direction};
 
 use std::ops::Range;
@@ -31,6 +33,19 @@ use crate::ring::{Head, Rings};
 pub(crate) enum Link {
     Shm(ShmLink),
     Rdma(Box<RdmaLink>),
+    Tcp(Box<TcpLink>),
+}
+
+impl Link {
+    /// Notes a frame that the link has to send. Out of line, so that `shm` pays one branch.
+    #[inline(never)]
+    fn stage(&mut self, frame: Range<usize>) {
+        match self {
+            Self::Shm(_) => {}
+            Self::Rdma(link) => link.stage(frame),
+            Self::Tcp(link) => link.stage(frame),
+        }
+    }
 }
 
 /// The sizes at which the protocol changes its way, which follow from a link's costs.
@@ -67,7 +82,7 @@ impl Wire {
     pub(crate) fn has_room(&mut self, slots: usize) -> bool {
         self.rings.has_room(slots)
             && match &mut self.link {
-                Link::Shm(_) => true,
+                Link::Shm(_) | Link::Tcp(_) => true,
                 Link::Rdma(link) => link.has_room(slots),
             }
     }
@@ -81,8 +96,8 @@ impl Wire {
         fill: impl FnOnce(&mut [u8]),
     ) {
         let bytes = self.rings.push(head, congested, body, fill);
-        if let Link::Rdma(link) = &mut self.link {
-            link.stage(bytes);
+        if !matches!(self.link, Link::Shm(_)) {
+            self.link.stage(bytes);
         }
     }
 
@@ -110,7 +125,13 @@ impl Wire {
         match &mut self.link {
             Link::Shm(link) => link.wake(),
             Link::Rdma(link) => link.flush(),
+            Link::Tcp(link) => link.flush(),
         }
+    }
+
+    /// Brings what a stream has received into the ring, and returns whether there was anything.
+    pub(crate) fn fill(&mut self) -> bool {
+        if let Link::Tcp(link) = &mut self.link { link.fill() } else { false }
     }
 
     #[inline(always)]
@@ -129,6 +150,10 @@ impl Wire {
                 link.wake();
             }
             Link::Rdma(link) => link.post_credit(|| self.rings.write_credit_record(congested)),
+            Link::Tcp(link) => {
+                self.rings.write_credit_record(congested);
+                link.send_credit();
+            }
         }
     }
 
@@ -138,13 +163,16 @@ impl Wire {
         match &mut self.link {
             Link::Shm(_) => Ok(()),
             Link::Rdma(link) => link.check(),
+            Link::Tcp(link) => link.check(),
         }
     }
 
     /// Whether all that was flushed is known to have arrived. If not, it will be in time.
     pub(crate) fn confirm(&mut self, congested: bool) -> bool {
-        let Link::Rdma(link) = &self.link else {
-            return true;
+        let link = match &self.link {
+            Link::Shm(_) => return true,
+            Link::Tcp(link) => return link.is_idle(),
+            Link::Rdma(link) => link,
         };
         let idle = link.is_idle();
         if link.has_unsignalled() {
@@ -155,7 +183,7 @@ impl Wire {
 
     pub(crate) fn counters(&self) -> Counters {
         match &self.link {
-            Link::Shm(_) => Counters::default(),
+            Link::Shm(_) | Link::Tcp(_) => Counters::default(),
             Link::Rdma(link) => link.counters,
         }
     }

@@ -8,15 +8,17 @@ use std::sync::atomic::AtomicBool;
 use super::nic::{Nic, Queue};
 use super::pins::{Pinned, Pins, locked_memory_limit};
 use super::rdma::RemoteRing;
-use super::{Link, RdmaLink, ShmLink, Thresholds, Wire};
+use super::tcp::Sockets;
+use super::{Link, RdmaLink, ShmLink, TcpLink, Thresholds, Wire};
 use crate::memory::{Block, Holds, Mapping, MemoryHandle, Segment};
 use crate::ring::{Mapped, Rings, SLOT, Shape};
 use crate::settings::{LinkKind, RING_SIZES, Settings};
+use crate::startup::Placement;
 use crate::verbs::{Access, Address, Device};
 
 const QUEUE_DEPTH: usize = 256;
 const LARGEST_RING: usize = 256 << 10;
-/// What a rank's shared-memory rings may add up to, should it talk to every other.
+/// What a rank's rings on one link may add up to, should it talk to every other.
 const ALL_RINGS: usize = 16 << 20;
 
 const SHM: Thresholds = Thresholds {
@@ -27,6 +29,8 @@ const SHM: Thresholds = Thresholds {
 };
 const RDMA: Thresholds =
     Thresholds { eager: 32 << 10, fragments: [32 << 10; 2], direct: 16 << 10, piece: 2 << 10 };
+const TCP: Thresholds =
+    Thresholds { eager: 64 << 10, fragments: [32 << 10; 2], direct: 64 << 10, piece: 1 << 10 };
 
 /// What the peer needs to know of a half.
 #[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
@@ -39,6 +43,21 @@ pub(crate) struct Offer {
 enum Reach {
     Shm { ring: MemoryHandle, bell: MemoryHandle },
     Verbs { ring: RemoteRing, queue: Address },
+    Tcp,
+}
+
+impl Offer {
+    /// Refuses one that no rank would make.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let slots = self.shape.slots;
+        let sound = slots.is_power_of_two()
+            && (16..=RING_SIZES.end() / SLOT).contains(&slots)
+            && match self.reach {
+                Reach::Shm { ring: [_, len], .. } => len >= self.shape.bytes() as u64,
+                Reach::Verbs { .. } | Reach::Tcp => true,
+            };
+        if sound { Ok(()) } else { Err("it offered an impossible ring".into()) }
+    }
 }
 
 /// One rank's side of a wire: the ring into which it receives.
@@ -50,6 +69,15 @@ pub(crate) struct Half {
 enum Parts {
     Shm(Block),
     Verbs(Pinned, crate::verbs::QueuePair, Arc<Pins>),
+    Tcp(Mapping, Arc<Sockets>),
+}
+
+/// What a link needs beside the peer's offer.
+pub(crate) enum Attachment {
+    Neighbour(Neighbour),
+    None,
+    /// With the peer's rank.
+    Socket(usize, OwnedFd),
 }
 
 /// What the control connection tells of a peer on this machine.
@@ -66,28 +94,56 @@ pub(crate) struct Links {
     pub(crate) bell: Block,
     pub(crate) holds: Arc<Holds>,
     pub(crate) settings: Settings,
+    pub(crate) rank: usize,
+    pub(crate) placement: Placement,
     verbs: Option<(Arc<Device>, Arc<Pins>)>,
-    ring_bytes: usize,
+    sockets: Option<Arc<Sockets>>,
+    /// The size of a ring, by [`LinkKind`].
+    ring_bytes: [usize; 3],
 }
 
 impl Links {
+    /// For an engine that is given its wires.
+    #[cfg_attr(not(test), allow(dead_code, reason = "the fuzzer uses a part"))]
     pub(crate) fn new(settings: Settings, ranks: usize) -> Result<Self, String> {
+        Self::for_rank(0, Placement::on_this_host(ranks, &settings), settings, None)
+    }
+
+    /// There is a device if the job uses verbs.
+    pub(crate) fn for_rank(
+        rank: usize,
+        placement: Placement,
+        settings: Settings,
+        device: Option<Arc<Device>>,
+    ) -> Result<Self, String> {
         let segment = Segment::new().map_err(no_shared_memory)?;
         let bell = segment.allocate(size_of::<u32>()).map_err(no_shared_memory)?;
         let holds = Arc::<Holds>::default();
-        let (mut verbs, mut all_rings) = (None, ALL_RINGS);
-        if settings.link == LinkKind::Verbs {
-            let device = Device::open(&settings.device)
-                .map_err(|cause| format!("RINGBELL_LINK is verbs, but {cause}"))?;
+        let (mut verbs, mut locked_rings) = (None, ALL_RINGS);
+        if let Some(device) = device {
             tracing::info!(%device, "chosen");
             let limit = locked_memory_limit()?;
             // Half the limit, over a ring and its staging copy, each with slack.
-            all_rings = all_rings.min(limit / 5);
+            locked_rings = locked_rings.min(limit / 5);
             verbs = Some((device.clone(), Pins::new(Nic::Verbs(device), holds.clone(), limit)));
         }
-        let share = (all_rings / (ranks - 1).max(1)).clamp(*RING_SIZES.start(), LARGEST_RING);
-        let ring_bytes = settings.ring_size.unwrap_or(1 << share.ilog2());
-        Ok(Self { segment, bell, holds, settings, verbs, ring_bytes })
+        let sockets = || Sockets::new(Mapping::shared(segment.file(), bell.handle)?);
+        let sockets = placement.uses(LinkKind::Tcp).then(sockets).transpose().map_err(no_tcp)?;
+        let budgets = [
+            (LinkKind::Shm, ALL_RINGS),
+            (LinkKind::Verbs, locked_rings),
+            (LinkKind::Tcp, ALL_RINGS),
+        ];
+        let ring_bytes = budgets.map(|(link, budget)| {
+            let share = budget / placement.peers_by(rank, link).max(1);
+            let share = share.clamp(*RING_SIZES.start(), LARGEST_RING);
+            settings.ring_size.unwrap_or(1 << share.ilog2())
+        });
+        Ok(Self { segment, bell, holds, settings, rank, placement, verbs, sockets, ring_bytes })
+    }
+
+    pub(crate) fn sockets(&self) -> Option<&Sockets> {
+        self.sockets.as_deref()
     }
 
     pub(crate) fn pins(&self) -> Option<&Pins> {
@@ -100,14 +156,20 @@ impl Links {
 
     pub(crate) fn half(&self, peer: usize) -> Result<(Half, Offer), String> {
         let key = getrandom::u64().map_err(|error| format!("no random numbers: {error}"))?;
-        let mut shape = Shape { slots: self.ring_bytes / SLOT, key, origin: 0 };
-        let (parts, reach) = match &self.verbs {
-            None => {
+        let link = self.placement.link(self.rank, peer);
+        let mut shape = Shape { slots: self.ring_bytes[link as usize] / SLOT, key, origin: 0 };
+        let (parts, reach) = match link {
+            LinkKind::Tcp => {
+                let sockets = self.sockets.clone().expect("the job uses tcp");
+                (Parts::Tcp(Mapping::private(shape.bytes()).map_err(no_tcp)?, sockets), Reach::Tcp)
+            }
+            LinkKind::Shm => {
                 let ring = self.segment.allocate(shape.bytes()).map_err(no_shared_memory)?;
                 let reach = Reach::Shm { ring: ring.handle, bell: self.bell.handle };
                 (Parts::Shm(ring), reach)
             }
-            Some((device, pins)) => {
+            LinkKind::Verbs => {
+                let (device, pins) = self.verbs.as_ref().expect("the job uses verbs");
                 let queue = device.queue_pair(peer, QUEUE_DEPTH)?;
                 // All of a ring may go in one write.
                 shape.slots = shape.slots.min(1 << (queue.limits().max_message / SLOT).ilog2());
@@ -123,11 +185,12 @@ impl Links {
         &self,
         half: Half,
         offer: &Offer,
-        peer: Neighbour,
+        attachment: Attachment,
     ) -> Result<Wire, String> {
+        offer.check()?;
         let shapes = [half.shape, offer.shape];
-        match (half.parts, &offer.reach) {
-            (Parts::Shm(inbound), Reach::Shm { ring, bell }) => {
+        match (half.parts, &offer.reach, attachment) {
+            (Parts::Shm(inbound), Reach::Shm { ring, bell }, Attachment::Neighbour(peer)) => {
                 let map =
                     |block| Mapping::shared(peer.segment.as_fd(), block).map_err(no_shared_memory);
                 let (outbound, bell) = (map(*ring)?, map(*bell)?);
@@ -136,7 +199,7 @@ impl Links {
                 let link = Link::Shm(ShmLink::new(inbound, outbound, bell, peer));
                 Ok(Wire { rings, link, thresholds: SHM.adjusted(&self.settings, &offer.shape) })
             }
-            (Parts::Verbs(inbound, mut queue, pins), Reach::Verbs { ring, queue: address }) => {
+            (Parts::Verbs(inbound, mut queue, pins), Reach::Verbs { ring, queue: address }, _) => {
                 queue.connect(address)?;
                 rdma_wire(
                     Queue::Verbs(queue),
@@ -146,6 +209,14 @@ impl Links {
                     shapes,
                     RDMA.adjusted(&self.settings, &offer.shape),
                 )
+            }
+            (Parts::Tcp(inbound, sockets), Reach::Tcp, Attachment::Socket(peer, socket)) => {
+                let staging = Mapping::private(offer.shape.bytes()).map_err(no_tcp)?;
+                // SAFETY: the link, which lives in the same wire, keeps both mappings.
+                let rings = unsafe { rings([&inbound, &staging], shapes, false) };
+                let link = TcpLink::new(peer, socket, sockets, inbound, staging).map_err(no_tcp)?;
+                let thresholds = TCP.adjusted(&self.settings, &offer.shape);
+                Ok(Wire { rings, link: Link::Tcp(Box::new(link)), thresholds })
             }
             _ => Err("it uses another link: give all ranks the same RINGBELL_LINK".into()),
         }
@@ -192,6 +263,10 @@ impl Thresholds {
             piece: settings.gather_min.unwrap_or(self.piece),
         }
     }
+}
+
+fn no_tcp(error: std::io::Error) -> String {
+    format!("cannot set up the tcp link: {error}; see `ulimit -n` and `ulimit -v`")
 }
 
 fn no_shared_memory(error: std::io::Error) -> String {

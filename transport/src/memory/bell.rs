@@ -21,6 +21,10 @@ impl Bell<'_> {
         self.0.futex().fetch_or(1, SeqCst) | 1
     }
 
+    pub(crate) fn is_armed(self) -> bool {
+        self.0.futex().load(Relaxed) & 1 == 1
+    }
+
     pub(crate) fn sleep(self, armed: u32, at_most: Duration) {
         let limit = at_most.try_into().expect("sleeps are short");
         // Woken, interrupted or timed out: the caller looks again either way.

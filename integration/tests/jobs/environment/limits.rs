@@ -52,7 +52,7 @@ fn one_mebibyte_of_locked_memory_is_enough(link: Link) {
 
 fn too_little_locked_memory_matters_only_to_verbs_and_is_named(link: Link) {
     for bytes in [0, 16 << 10] {
-        let job = link.job(2).arg(bytes).fails_with(link.pick(0, 101));
+        let job = link.job(2).arg(bytes).fails_with(if link == Link::Verbs { 101 } else { 0 });
         let outcome = job.run(|link| {
             limit_locked_memory(argument(0));
             join_and_exercise(link);

@@ -88,6 +88,7 @@ impl Channel {
                 self.inbound.ungranted.push_back(part);
                 self.grant_chunks(core);
             }
+            (Link::Tcp(_), Some(_)) => self.grant_stream(core, part),
             _ => _ = self.grant(core, part, None, 0, &[]),
         }
     }
@@ -159,6 +160,20 @@ impl Channel {
         }
     }
 
+    /// Lets the link read the bytes from its socket straight into the buffer.
+    fn grant_stream(&mut self, core: &mut Core, part: Part) {
+        self.describe(core, part.receive, |channel, core, place| {
+            let window = channel.grant(core, part.clone(), None, 0, place);
+            if let (Link::Tcp(link), false) = (&mut channel.wire.link, place.is_empty()) {
+                link.open_window(
+                    window as u32,
+                    core.requests[part.receive].buffer.get(),
+                    part.range,
+                );
+            }
+        });
+    }
+
     fn grant_chunks(&mut self, core: &mut Core) {
         while let Link::Rdma(link) = &self.wire.link
             && self.inbound.registered < REGISTERED_CHUNKS * link.chunk()
@@ -191,6 +206,9 @@ impl Channel {
         let part = &mut self.inbound.windows[window as usize].part;
         let (receive, bytes) = (part.receive, bytes.unwrap_or(part.range.len()));
         part.range.start += bytes;
+        if let Link::Tcp(link) = &mut self.wire.link {
+            link.close_window(window);
+        }
         if part.range.is_empty()
             && let Some((region, len)) = self.inbound.windows.remove(window as usize).region
         {

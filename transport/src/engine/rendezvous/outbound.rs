@@ -21,12 +21,14 @@ pub(in crate::engine) struct Outbound {
     /// The first `posted` of these are wholly with the device.
     direct: VecDeque<(Granted, BulkWrite)>,
     posted: usize,
+    /// Straight into a socket, each with the part that has yet to go.
+    streamed: VecDeque<(Granted, Range<usize>)>,
 }
 
 impl Outbound {
     #[inline]
     pub(in crate::engine) fn is_empty(&self) -> bool {
-        self.through_ring.is_empty() && self.direct.is_empty()
+        self.through_ring.is_empty() && self.direct.is_empty() && self.streamed.is_empty()
     }
 }
 
@@ -70,6 +72,10 @@ impl Channel {
                         return self.report_landed(core, &granted);
                     }
                 }
+                Link::Tcp(_) => {
+                    let unsent = granted.range.clone();
+                    return self.outbound.streamed.push_back((granted, unsent));
+                }
                 Link::Rdma(link) => {
                     if let Some(write) =
                         link.prepare(buffer, target, note.key as u32, granted.range.clone())
@@ -96,7 +102,23 @@ impl Channel {
 
     /// Moves granted bytes on, and returns whether any did.
     pub(in crate::engine) fn push_transfers(&mut self, core: &mut Core) -> bool {
-        self.post_writes(core) | self.finish_writes(core) | self.push_data(core)
+        self.post_writes(core) | self.finish_writes(core) | self.stream(core) | self.push_data(core)
+    }
+
+    /// A stream keeps its order, so a `Landed` can follow its data at once.
+    fn stream(&mut self, core: &mut Core) -> bool {
+        let (Link::Tcp(link), Some((granted, unsent))) =
+            (&mut self.wire.link, self.outbound.streamed.front_mut())
+        else {
+            return false;
+        };
+        let sent = link.write(core.requests[granted.send].buffer.get(), granted.window, unsent);
+        if let Some((granted, _)) =
+            self.outbound.streamed.pop_front_if(|(_, unsent)| Range::is_empty(unsent))
+        {
+            self.report_landed(core, &granted);
+        }
+        sent
     }
 
     fn post_writes(&mut self, core: &Core) -> bool {

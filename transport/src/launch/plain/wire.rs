@@ -7,7 +7,6 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use hmac_sha256::HMAC;
-use rustix::net::sockopt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -57,12 +56,8 @@ impl Message {
 /// Makes the connection fail once the other machine has been silent for `timeout`. The kernel
 /// answers for a rank that is only slow.
 pub(super) fn watch(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
-    let probes = (timeout / 10).clamp(Duration::from_secs(1), Duration::from_secs(60));
     stream.set_nodelay(true)?;
-    sockopt::set_socket_keepalive(stream, true)?;
-    sockopt::set_tcp_keepidle(stream, probes)?;
-    sockopt::set_tcp_keepintvl(stream, probes)?;
-    Ok(sockopt::set_tcp_user_timeout(stream, timeout.as_millis().min(i32::MAX as u128) as u32)?)
+    crate::control::keep_alive(stream, timeout)
 }
 
 pub(super) async fn call(stream: &mut TcpStream, secret: &str) -> io::Result<()> {

@@ -1,0 +1,169 @@
+//! Calling a rank. Of its addresses, some may lead nowhere or to a stranger, so all are tried at
+//! once, and the first at which the rank proves itself serves for its whole machine from then on.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use tokio::net::{TcpStream, UnixStream};
+use tokio::task::JoinSet;
+
+use super::Contact;
+use super::codec::{Message, Purpose};
+use super::connection::{Connection, longest_silence};
+use super::secret::{Handshake, Secret};
+use super::service::Service;
+use crate::settings::LinkKind;
+
+/// A rank that many call at once turns some away. The pauses between calls add up to two seconds.
+const CALLS: u32 = 11;
+
+/// What is known of the way to a machine.
+pub(super) enum Route {
+    Through(IpAddr),
+    /// So that its other ranks do not cost a timeout each.
+    Lost(String),
+}
+
+/// Whether the error says that the process is no longer there.
+pub(super) fn has_left(error: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionRefused | ConnectionReset | UnexpectedEof)
+}
+
+fn is_silence(error: &io::Error) -> bool {
+    use ErrorKind::{HostUnreachable, NetworkDown, NetworkUnreachable, TimedOut};
+    matches!(error.kind(), TimedOut | HostUnreachable | NetworkUnreachable | NetworkDown)
+}
+
+pub(super) fn explain(error: &io::Error) -> String {
+    match error.raw_os_error() {
+        Some(libc::EMFILE) => {
+            "too many open files: each peer takes two, so raise `ulimit -n`".into()
+        }
+        _ => error.to_string(),
+    }
+}
+
+impl Service {
+    /// A connection on which both have proved themselves, and the purpose is stated.
+    pub(super) async fn reach(
+        &self,
+        rank: usize,
+        contact: &Contact,
+        purpose: Purpose,
+    ) -> io::Result<Connection> {
+        let placement = &self.shared.links.placement;
+        let connection = if placement.is_same_host(self.rank, rank)
+            && placement.link(self.rank, rank) != LinkKind::Tcp
+        {
+            let address = contact.local_address()?;
+            let connect = async || {
+                let stream = std::os::unix::net::UnixStream::connect_addr(&address)?;
+                stream.set_nonblocking(true)?;
+                Ok(Connection::unix(UnixStream::from_std(stream)?))
+            };
+            call(self.secret, rank, None, connect).await?
+        } else {
+            self.reach_by_tcp(rank, contact).await?
+        };
+        connection.send(&Message::Hello(self.rank, purpose)).await?;
+        Ok(connection)
+    }
+
+    async fn reach_by_tcp(&self, rank: usize, contact: &Contact) -> io::Result<Connection> {
+        let (secret, timeout) = (self.secret, self.shared.links.settings.peer_timeout);
+        let mut attempts = JoinSet::new();
+        for address in self.candidates(rank, contact)? {
+            let connect = async move || {
+                let stream = TcpStream::connect(address);
+                let stream = tokio::time::timeout(longest_silence(timeout), stream).await??;
+                Connection::tcp(stream, timeout)
+            };
+            attempts.spawn_local(async move {
+                (address, call(secret, rank, Some(address), connect).await)
+            });
+        }
+        let mut failures = Vec::new();
+        while let Some(attempt) = attempts.join_next().await {
+            match attempt? {
+                (address, Ok(connection)) => {
+                    self.note_route(rank, Route::Through(address.ip()));
+                    return Ok(connection);
+                }
+                (address, Err(error)) => failures.push((address, error)),
+            }
+        }
+        let each = failures.iter().map(|(address, error)| format!("{address}: {}", explain(error)));
+        let cause = format!(
+            "it does not answer ({}); if its machine is up, check the firewall, or name an \
+             interface that reaches it in RINGBELL_INTERFACE",
+            each.collect::<Vec<_>>().join("; ")
+        );
+        if failures.iter().all(|(_, error)| is_silence(error)) {
+            self.note_route(rank, Route::Lost(cause.clone()));
+        }
+        let left = failures.iter().any(|(_, error)| has_left(error));
+        let kind = if left { ErrorKind::ConnectionRefused } else { ErrorKind::Other };
+        Err(io::Error::new(kind, cause))
+    }
+
+    fn candidates(&self, rank: usize, contact: &Contact) -> io::Result<Vec<SocketAddr>> {
+        let mut all = contact.addresses.clone();
+        // Each of these would leave none only if it were mistaken.
+        let mut narrow = |keep: &dyn Fn(&SocketAddr) -> bool| {
+            if all.iter().any(keep) {
+                all.retain(keep);
+            }
+        };
+        let placement = &self.shared.links.placement;
+        match self.routes.borrow().get(&placement.host_number(rank)) {
+            Some(Route::Lost(cause)) => return Err(io::Error::other(cause.clone())),
+            Some(Route::Through(known)) => narrow(&|address| address.ip() == *known),
+            None => {}
+        }
+        // An address that every machine has, such as that of a Docker bridge, leads back here.
+        narrow(&|address| self.contact.addresses.iter().all(|own| own.ip() != address.ip()));
+        Ok(all)
+    }
+
+    fn note_route(&self, rank: usize, route: Route) {
+        self.routes.borrow_mut().insert(self.shared.links.placement.host_number(rank), route);
+    }
+
+    /// Why a connection to a rank ended with no last word.
+    pub(super) fn cause_of_death(&self, rank: usize, error: &io::Error) -> String {
+        if is_silence(error) {
+            let seconds = self.shared.links.settings.peer_timeout.as_secs();
+            let cause = format!(
+                "its machine, or the network to it, is down: {error}, with RINGBELL_PEER_TIMEOUT \
+                 at {seconds} s"
+            );
+            self.note_route(rank, Route::Lost(cause.clone()));
+            cause
+        } else if has_left(error) {
+            "it failed, or exited without finishing".into()
+        } else {
+            explain(error)
+        }
+    }
+}
+
+async fn call(
+    secret: Secret,
+    rank: usize,
+    address: Option<SocketAddr>,
+    connect: impl AsyncFn() -> io::Result<Connection>,
+) -> io::Result<Connection> {
+    let mut calls = 0;
+    loop {
+        let mut connection = connect().await?;
+        calls += 1;
+        match Handshake::new(secret, rank, address).call(&mut connection).await {
+            Err(error) if has_left(&error) && calls < CALLS => {
+                tokio::time::sleep(Duration::from_millis(1 << calls)).await;
+            }
+            outcome => return outcome.map(|()| connection),
+        }
+    }
+}

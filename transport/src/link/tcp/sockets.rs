@@ -1,0 +1,134 @@
+//! All the data sockets of a rank: which have something to read, and a thread, the courier, that
+//! sends what they had no room for and wakes the rank when bytes come during its sleep.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+
+use foldhash::HashMap;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::event::{EventfdFlags, Timespec, eventfd};
+
+use super::Outbox;
+use crate::memory::{Bell, Mapping};
+
+const EVENTS_PER_CALL: usize = 64;
+/// The courier's events, beside those that are named by the descriptor of a full socket.
+const STOP: u64 = u64::MAX;
+const ARRIVAL: u64 = u64::MAX - 1;
+
+pub(crate) struct Sockets {
+    /// An epoll set, by rank.
+    readable: OwnedFd,
+    courier: Arc<Courier>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Courier {
+    events: OwnedFd,
+    stop: OwnedFd,
+    full: Mutex<HashMap<u64, Arc<Outbox>>>,
+    awaits_arrival: AtomicBool,
+    bell: Mapping,
+}
+
+impl Sockets {
+    pub(crate) fn new(bell: Mapping) -> io::Result<Arc<Self>> {
+        let readable = epoll::create(CreateFlags::CLOEXEC)?;
+        let events = epoll::create(CreateFlags::CLOEXEC)?;
+        let stop = eventfd(0, EventfdFlags::CLOEXEC)?;
+        epoll::add(&events, &stop, EventData::new_u64(STOP), EventFlags::IN)?;
+        epoll::add(&events, &readable, EventData::new_u64(ARRIVAL), EventFlags::ONESHOT)?;
+        let (full, awaits_arrival) = Default::default();
+        let courier = Arc::new(Courier { events, stop, full, awaits_arrival, bell });
+        let thread = std::thread::Builder::new().name("ringbell-tcp".into()).spawn({
+            let courier = courier.clone();
+            move || courier.run()
+        })?;
+        Ok(Arc::new(Self { readable, courier, thread: Some(thread) }))
+    }
+
+    pub(super) fn add(&self, socket: impl AsFd, rank: usize) -> io::Result<()> {
+        Ok(epoll::add(&self.readable, socket, EventData::new_u64(rank as u64), EventFlags::IN)?)
+    }
+
+    pub(super) fn remove(&self, socket: BorrowedFd) {
+        let _ = epoll::delete(&self.readable, socket);
+    }
+
+    /// Calls `read` with ranks from which something has come. It takes one system call.
+    pub(crate) fn each_readable(&self, mut read: impl FnMut(usize)) {
+        let mut space = [MaybeUninit::uninit(); EVENTS_PER_CALL];
+        let now = Timespec::default();
+        if let Ok((events, _)) = epoll::wait(&self.readable, &mut space, Some(&now)) {
+            events.iter().for_each(|event| read(event.data.u64() as usize));
+        }
+    }
+
+    /// If the rank is about to sleep, sees to it that the next bytes to come ring its bell.
+    pub(crate) fn ring_on_arrival(&self) {
+        let courier = &*self.courier;
+        if Bell(&courier.bell).is_armed() && !courier.awaits_arrival.swap(true, SeqCst) {
+            let once = EventFlags::IN | EventFlags::ONESHOT;
+            // Should this fail, the sleep still ends by its timer.
+            let _ =
+                epoll::modify(&courier.events, &self.readable, EventData::new_u64(ARRIVAL), once);
+        }
+    }
+
+    pub(super) fn drain_later(&self, outbox: &Arc<Outbox>) -> io::Result<()> {
+        let (mut full, name) = (self.courier.full(), outbox.socket().as_raw_fd() as u64);
+        let events = &self.courier.events;
+        epoll::add(events, outbox.socket(), EventData::new_u64(name), EventFlags::OUT)?;
+        full.insert(name, outbox.clone());
+        Ok(())
+    }
+}
+
+impl Drop for Sockets {
+    fn drop(&mut self) {
+        if rustix::io::write(&self.courier.stop, &1_u64.to_ne_bytes()).is_ok() {
+            let _ = self.thread.take().map(JoinHandle::join);
+        }
+    }
+}
+
+impl Courier {
+    fn full(&self) -> MutexGuard<'_, HashMap<u64, Arc<Outbox>>> {
+        self.full.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn run(&self) {
+        // Signals are for the application's threads.
+        let _ = nix::sys::signal::SigSet::all().thread_block();
+        let mut space = [MaybeUninit::uninit(); EVENTS_PER_CALL];
+        loop {
+            // Only a stop of the process interrupts it.
+            let Ok((events, _)) = epoll::wait(&self.events, &mut space, None) else {
+                continue;
+            };
+            for event in events {
+                match event.data.u64() {
+                    STOP => return,
+                    ARRIVAL => self.awaits_arrival.store(false, SeqCst),
+                    name => self.drain(name),
+                }
+            }
+            Bell(&self.bell).ring();
+        }
+    }
+
+    fn drain(&self, name: u64) {
+        let Some(outbox) = self.full().get(&name).cloned() else {
+            return;
+        };
+        outbox.drain(|| {
+            let _ = epoll::delete(&self.events, outbox.socket());
+            self.full().remove(&name);
+        });
+    }
+}
