@@ -104,7 +104,7 @@ pub(crate) struct Links {
 
 impl Links {
     /// For an engine that is given its wires.
-    #[cfg_attr(not(test), allow(dead_code, reason = "the fuzzer uses a part"))]
+    #[cfg(any(test, feature = "fuzzing"))]
     pub(crate) fn new(settings: Settings, ranks: usize) -> Result<Self, String> {
         Self::for_rank(0, Placement::on_this_host(ranks, &settings), settings, None)
     }
