@@ -1,6 +1,7 @@
 //! The `ringbell` command. It is a library only so that the integration tests can build a copy.
 
 mod bench;
+mod doctor;
 mod run;
 
 use std::process::ExitCode;
@@ -13,6 +14,11 @@ use clap::Parser;
 enum Command {
     /// Run a program as a job of several ranks on this machine
     Run(run::Options),
+    /// Check this machine, say which links a job would use, and how to fix what is wrong
+    ///
+    /// The status is 1 if there is a fault. Start it as your jobs start, as in `srun -N 4 ringbell
+    /// doctor`, to see the limits that they get.
+    Doctor(doctor::Options),
     /// Measure latency, bandwidth, message rate, layouts and collectives
     ///
     /// Start it with your cluster's launcher, as in `srun -N 2 ringbell bench`. With no launcher it
@@ -25,6 +31,7 @@ enum Command {
 pub fn main() -> ExitCode {
     match Command::parse_from(run::arguments()) {
         Command::Run(options) => run::run(&options).into(),
+        Command::Doctor(options) => doctor::run(&options),
         Command::Bench(options) => bench::run(&options),
     }
 }

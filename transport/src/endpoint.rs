@@ -62,7 +62,10 @@ impl Endpoint {
 
     /// Makes a whole job inside this process, with a rank for each of as many threads.
     pub fn local_job(ranks: usize) -> Result<Vec<Self>> {
-        let settings = Settings::from_environment()?;
+        Self::local_job_with(ranks, Settings::from_environment()?)
+    }
+
+    pub(crate) fn local_job_with(ranks: usize, settings: Settings) -> Result<Vec<Self>> {
         settings.insight.prepare(None)?;
         let members = Member::local_job(ranks, &settings).map_err(Error::Start)?;
         let rank = |member| {

@@ -19,6 +19,7 @@ mod blocking;
 mod census;
 mod control;
 mod counters;
+mod doctor;
 mod endpoint;
 mod engine;
 mod envelope;
@@ -50,6 +51,7 @@ pub use error::{Error, Result};
 #[doc(hidden)]
 pub use {
     background::{Moving, Watch},
+    doctor::{Diagnosis, Problem},
     engine::{Engine, Exposure, Message, Request, Task},
     envelope::{Envelope, Mode, Pattern},
     insight::Span,

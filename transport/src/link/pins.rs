@@ -20,7 +20,7 @@ const LONGEST_CHUNK: usize = 1 << 20;
 const MOST_SPAN_PER_BYTE: usize = 16;
 
 /// The bytes that this process may register.
-pub(super) fn locked_memory_limit() -> Result<usize, String> {
+pub(crate) fn locked_memory_limit() -> Result<usize, String> {
     let exempt =
         capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
     match getrlimit(Resource::Memlock).current {

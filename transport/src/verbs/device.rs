@@ -74,6 +74,10 @@ impl Device {
         Ok(Arc::new(device))
     }
 
+    pub(crate) fn port(&self) -> &Port {
+        &self.port
+    }
+
     /// Whether the kernel emulates it, as with soft-RoCE.
     pub fn is_software(&self) -> bool {
         self.port.software

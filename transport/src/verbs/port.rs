@@ -41,7 +41,7 @@ impl Gid {
     }
 
     /// Greater is better: the fabric, then whether the address reaches beyond its link.
-    pub(super) fn merit(&self) -> (Fabric, bool) {
+    pub(crate) fn merit(&self) -> (Fabric, bool) {
         let local = match self.address.to_canonical() {
             IpAddr::V4(address) => address.is_link_local() || address.is_loopback(),
             IpAddr::V6(address) => address.is_unicast_link_local() || address.is_loopback(),
@@ -105,7 +105,7 @@ impl fmt::Display for Port {
 #[cfg(test)]
 impl Port {
     /// An active port whose table holds `gids`.
-    pub(super) fn example(device: &str, gids: &[(&str, Fabric)]) -> Self {
+    pub(crate) fn example(device: &str, gids: &[(&str, Fabric)]) -> Self {
         let gids = (0..).zip(gids).map(|(index, &(address, fabric))| Gid {
             index,
             address: match address.parse().unwrap() {

@@ -1,6 +1,7 @@
 //! `ringbell run`, and the other ways to start a job. Those are alike on every link, so these tests
 //! run once.
 
+mod doctor;
 mod input;
 mod loader;
 mod others;

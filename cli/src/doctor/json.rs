@@ -1,0 +1,40 @@
+//! The report for programs.
+
+use ringbell_transport::Diagnosis;
+use ringbell_transport::verbs::{Gid, Port};
+use serde_json::{Value, json};
+
+pub(super) fn render(diagnosis: &Diagnosis, host: &str, healthy: bool) -> Value {
+    let Diagnosis { ports, chosen, locked_memory, forecast, trials, problems, .. } = diagnosis;
+    let interfaces = forecast.interfaces.iter().flatten();
+    json!({
+        "host": host,
+        "version": env!("CARGO_PKG_VERSION"),
+        "healthy": healthy,
+        "ports": Value::from_iter(ports.iter().flatten().map(port)),
+        "chosen_port": chosen.as_ref().map(port),
+        "locked_memory_bytes": locked_memory,
+        "interfaces": Value::from_iter(interfaces.map(|(name, address)| json!({ "name": name, "address": address }))),
+        "links": { "inside": forecast.inside, "between": forecast.between.as_ref().ok(), "why": forecast.why },
+        "transfers": Value::from_iter(trials.iter().map(|(link, outcome)| {
+            json!({ "link": link, "passed": outcome.is_ok(), "error": outcome.as_ref().err() })
+        })),
+        "problems": Value::from_iter(problems.iter().map(|problem| {
+            json!({ "fault": problem.is_fault, "text": problem.text, "fix": problem.fix })
+        })),
+    })
+}
+
+fn port(port: &Port) -> Value {
+    let gid = |gid: &Gid| json!({ "index": gid.index, "address": gid.address.to_canonical(), "fabric": gid.fabric.to_string() });
+    json!({
+        "device": port.device,
+        "port": port.number,
+        "active": port.active,
+        "software": port.software,
+        "megabits_per_second": port.rate,
+        "mtu": port.mtu,
+        "lid": port.lid,
+        "gids": Value::from_iter(port.gids.iter().map(gid)),
+    })
+}
