@@ -12,7 +12,7 @@ use crate::counters::Counters;
 use crate::engine::{Engine, Request};
 use crate::envelope::Status;
 use crate::error::{Error, Result};
-use crate::insight::Insight;
+use crate::insight::{Desk, Insight};
 use crate::launch::Launcher;
 use crate::link::Links;
 use crate::lock::{BiasedLock, can_bias};
@@ -87,6 +87,7 @@ impl Endpoint {
         }
         let crowded = links.placement.is_crowded(rank, settings.cores);
         let patience = Patience::new(crowded, links.device().map(Arc::as_ref));
+        let desk = Desk::new(control.as_ref());
         let engine = Engine::new(rank, size, links.clone(), control);
         let mut endpoint = Self {
             insight: Insight::default(),
@@ -100,7 +101,7 @@ impl Endpoint {
             process: std::process::id(),
         };
         endpoint.engine.visit().allow_bursts(Timer::new(&endpoint.engine));
-        endpoint.insight = Insight::start(&endpoint, None)?;
+        endpoint.insight = Insight::start(&endpoint, desk)?;
         Ok(endpoint)
     }
 

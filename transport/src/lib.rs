@@ -41,6 +41,7 @@ mod wait;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzz {
+    pub use crate::control::fuzz::control;
     pub use crate::engine::fuzz::frames;
 }
 

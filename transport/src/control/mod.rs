@@ -5,6 +5,8 @@ mod chain;
 mod codec;
 mod connection;
 mod door;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzz;
 mod pairs;
 mod questions;
 mod reach;
@@ -22,7 +24,6 @@ use tokio::sync::{mpsc, watch};
 use crate::link::{Links, Wire};
 use crate::memory::Bell;
 use crate::startup::Directory;
-pub(crate) use codec::decode;
 pub(crate) use connection::keep_alive;
 pub(crate) use door::{Contact, Listener};
 pub(crate) use questions::{Answerer, Asker};

@@ -20,7 +20,7 @@ pub(super) struct Question {
     rank: usize,
     contact: Contact,
     limit: Duration,
-    answer: std::sync::mpsc::Sender<Result<Vec<u8>, String>>,
+    answer: std::sync::mpsc::Sender<Result<Option<Vec<u8>>, String>>,
 }
 
 /// Asks from any thread but the service's, and does not keep that alive.
@@ -30,8 +30,8 @@ pub(crate) struct Asker {
 }
 
 impl Asker {
-    /// Another rank's answer, or why there is none.
-    pub(crate) fn ask(&self, rank: usize, limit: Duration) -> Result<Vec<u8>, String> {
+    /// Another rank's answer, or why there is none. `None` if it has left the job.
+    pub(crate) fn ask(&self, rank: usize, limit: Duration) -> Result<Option<Vec<u8>>, String> {
         let (answer, answered) = std::sync::mpsc::channel();
         let commands = self.commands.as_ref().and_then(|weak| weak.upgrade()).ok_or(ENDED)?;
         let contact = self.directory.contact(rank)?;
@@ -54,8 +54,8 @@ impl Service {
             () = self.stopped() => return,
         };
         let _ = answer.send(match outcome {
-            Ok(Ok(bytes)) => Ok(bytes),
-            Ok(Err(error)) if has_left(&error) => Err("it has finished or exited".into()),
+            Ok(Ok(bytes)) => Ok(Some(bytes)),
+            Ok(Err(error)) if has_left(&error) => Ok(None),
             Ok(Err(error)) => Err(explain(&error)),
             Err(_) => Err(format!("no answer in {limit:?}")),
         });

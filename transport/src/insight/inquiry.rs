@@ -5,23 +5,13 @@
 
 use std::collections::HashSet;
 
+use super::Standing;
+
 /// So that a large job's reports do not take a question for every pair of ranks.
 const QUESTIONS: usize = 256;
 /// Once a late rank is found, how many more are spent on finding others.
 const FURTHER_QUESTIONS: usize = 16;
 const CULPRITS: usize = 4;
-/// Of the ranks that one waits for, how many it tells.
-pub(super) const TOLD: usize = 128;
-
-/// A rank's answer.
-#[derive(Clone, Debug, PartialEq, bincode::Encode, bincode::Decode)]
-pub(super) enum Standing {
-    /// With no rank named, it waits for any. A wildcard receive is often posted for good, so beside
-    /// other waits it does not count.
-    Waiting(Vec<usize>),
-    /// It is no use asking this rank, or those behind it. The text follows "rank 3".
-    Late(String),
-}
 
 struct Inquiry<F> {
     ask: F,

@@ -38,6 +38,7 @@ impl FormatTime for Stamp {
 pub(super) fn start(filter: &Targets, rank: Option<usize>) {
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
+        .with_ansi(false)
         .with_timer(Stamp(rank))
         .log_internal_errors(false);
     let subscriber = tracing_subscriber::registry().with(lines).with(filter.clone());

@@ -9,44 +9,17 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{JoinHandle, sleep};
 use std::time::{Duration, Instant};
 
-use super::inquiry::{self, Standing, TOLD};
-use super::unanswered::{Questions, Silence};
-use super::{Picture, host, say, signal};
+use super::{Desk, Picture, Standing, host, inquiry, say, signal};
 use crate::endpoint::Endpoint;
 use crate::engine::{Dialling, Engine};
+use crate::link::Links;
 use crate::lock::BiasedLock;
 
-/// For how long one look serves as the answer to questions.
-const FRESH_FOR: Duration = Duration::from_secs(1);
-const ANSWER_WITHIN: Duration = Duration::from_secs(3);
+/// Of the ranks that one waits for, how many it tells.
+const TOLD: usize = 128;
 /// A rank that does not turn the engine in so many steps is not polling.
 const STEPS: u32 = 20;
 const STEP: Duration = Duration::from_millis(10);
-
-#[derive(Default)]
-struct Shared {
-    stopped: AtomicBool,
-    /// A peer has found `standing` stale, and will ask again.
-    asked: AtomicBool,
-    standing: Mutex<Option<(Instant, Standing)>>,
-}
-
-impl Shared {
-    /// Runs on the service thread, which must not wait for the engine.
-    fn answer(&self) -> Vec<u8> {
-        let standing = self.standing.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let fresh = standing.filter(|(at, _)| at.elapsed() < FRESH_FOR).map(|(_, fresh)| fresh);
-        if fresh.is_none() {
-            self.asked.store(true, SeqCst);
-            signal::stir();
-        }
-        bincode::encode_to_vec(fresh, format()).unwrap_or_default()
-    }
-}
-
-fn format() -> impl bincode::config::Config {
-    bincode::config::standard().with_limit::<4096>()
-}
 
 /// The value of `RINGBELL_HANG_REPORT`. On failure, what was expected.
 pub(crate) fn parse_limit(text: &str) -> Result<Duration, String> {
@@ -60,34 +33,31 @@ pub(crate) fn parse_limit(text: &str) -> Result<Duration, String> {
 }
 
 pub(super) struct Lookout {
-    shared: Arc<Shared>,
+    stopped: Arc<AtomicBool>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Lookout {
-    pub(super) fn start(endpoint: &Endpoint, questions: Option<Questions>) -> io::Result<Self> {
-        let shared = Arc::<Shared>::default();
-        if let Some(questions) = &questions {
-            let shared = shared.clone();
-            questions.answer_with(move |_, _| shared.answer());
-        }
+    pub(super) fn start(endpoint: &Endpoint, desk: Desk) -> io::Result<Self> {
+        let stopped = Arc::<AtomicBool>::default();
         let watch = Watch {
             rank: endpoint.rank(),
             size: endpoint.size(),
             engine: endpoint.engine.clone(),
             dialling: endpoint.engine.visit().dialling(),
-            questions,
-            shared: shared.clone(),
+            links: endpoint.links.clone(),
+            desk,
+            stopped: stopped.clone(),
             polling: None,
         };
         let (limit, signals) = (endpoint.settings().insight.hang_report, signal::signals());
         signal::listen();
         let thread = super::spawn("ringbell-watch", move || watch.run(limit, signals))?;
-        Ok(Self { shared, thread: Some(thread).into() })
+        Ok(Self { stopped, thread: Some(thread).into() })
     }
 
     pub(super) fn stop(&self) {
-        self.shared.stopped.store(true, SeqCst);
+        self.stopped.store(true, SeqCst);
         signal::stir();
         let thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take();
         let _ = thread.map(JoinHandle::join);
@@ -107,8 +77,9 @@ struct Watch {
     size: usize,
     engine: Arc<BiasedLock<Engine>>,
     dialling: Dialling,
-    questions: Option<Questions>,
-    shared: Arc<Shared>,
+    links: Arc<Links>,
+    desk: Desk,
+    stopped: Arc<AtomicBool>,
     /// Since when the rank has been seen to wait with no blocked thread, and its traffic then.
     polling: Option<(Instant, Option<u64>)>,
 }
@@ -118,7 +89,7 @@ impl Watch {
         let mut next_look = (!limit.is_zero()).then(|| Instant::now() + limit / 4);
         let mut reported = None;
         while !self.is_stopped() {
-            let has_work = || signal::signals() != signals || self.shared.asked.load(SeqCst);
+            let has_work = || signal::signals() != signals || self.desk.has_questions();
             let rest = next_look.map(|next| next.saturating_duration_since(Instant::now()));
             signal::sleep(rest, || has_work() || self.is_stopped());
             if !has_work() && next_look.is_none_or(|next| Instant::now() < next) {
@@ -140,7 +111,7 @@ impl Watch {
     }
 
     fn is_stopped(&self) -> bool {
-        self.shared.stopped.load(SeqCst)
+        self.stopped.load(SeqCst)
     }
 
     /// Looks for as long as it takes to tell polling from computing, and keeps the answer.
@@ -185,13 +156,11 @@ impl Watch {
             (None, Some(rank)) => Standing::Waiting(vec![rank]),
             (None, None) => late("is busy in a long copy or reduction"),
         };
-        let answer = Some((Instant::now(), standing.clone()));
-        *self.shared.standing.lock().unwrap_or_else(PoisonError::into_inner) = answer;
-        self.shared.asked.store(false, SeqCst);
+        self.desk.answer(&standing);
         Sight { picture: last, waiting_since, standing }
     }
 
-    fn report(&mut self, sight: Sight) {
+    fn report(&self, sight: Sight) {
         let who = format!("ringbell: rank {}", self.rank);
         let waited = sight.waiting_since.map(|since| since.elapsed().as_secs_f64());
         let mut lines = match (&sight.picture, &sight.standing) {
@@ -201,34 +170,18 @@ impl Watch {
             }
             (None, _) => format!("{who} is busy in a long copy or reduction\n"),
         };
-        if waited.is_some() && self.questions.is_some() {
-            let (rank, size) = (self.rank, self.size);
-            for line in inquiry::verdict(rank, size, sight.standing, |rank| self.ask(rank)) {
+        if waited.is_some() {
+            let host = |rank| self.links.placement.host(rank);
+            let ask = |rank| (!self.is_stopped()).then(|| self.desk.ask(rank, host(rank)))?;
+            self.desk.set_away(true);
+            for line in inquiry::verdict(self.rank, self.size, sight.standing, ask) {
                 let _ = writeln!(lines, "{who} {line}");
             }
+            self.desk.set_away(false);
         }
         // An inquiry that the rank's end has cut short would tell of a deadlock.
         if !self.is_stopped() {
             say(&lines);
         }
-    }
-
-    fn ask(&mut self, rank: usize) -> Option<Standing> {
-        let (questions, start) = (self.questions.clone()?, Instant::now());
-        while !self.is_stopped() && start.elapsed() < ANSWER_WITHIN {
-            // That rank may be asking this one.
-            if self.shared.asked.load(SeqCst) {
-                self.look();
-            }
-            match questions.ask(rank, &[], ANSWER_WITHIN) {
-                Ok(answer) => match bincode::decode_from_slice(&answer, format()) {
-                    Ok((Some(standing), _)) => return Some(standing),
-                    _ => sleep(3 * STEP),
-                },
-                Err(Silence::Stopped) => break,
-                Err(Silence::Gone(_)) => return None,
-            }
-        }
-        Some(Standing::Late("which does not answer: it may be stopped, or in a debugger".into()))
     }
 }

@@ -1,5 +1,6 @@
 //! What a rank tells its user about itself: the log, the timeline and the hang report.
 
+mod desk;
 mod inquiry;
 mod log;
 mod lookout;
@@ -7,7 +8,6 @@ mod picture;
 mod signal;
 mod timeline;
 mod trace_file;
-mod unanswered;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -18,6 +18,7 @@ use std::time::Duration;
 use nix::sys::signal::{SigSet, SigmaskHow};
 use tracing_subscriber::filter::Targets;
 
+pub(crate) use desk::{Desk, Standing};
 pub(crate) use log::parse_filter;
 pub(crate) use lookout::parse_limit;
 pub(crate) use picture::{Item, Picture};
@@ -27,7 +28,6 @@ pub(crate) use timeline::Timeline;
 use crate::endpoint::Endpoint;
 use crate::error::{Error, Result};
 use lookout::Lookout;
-use unanswered::Questions;
 
 /// `RINGBELL_LOG`, `RINGBELL_TRACE` and `RINGBELL_HANG_REPORT`.
 #[derive(Clone, Debug)]
@@ -62,13 +62,13 @@ pub(crate) struct Insight {
 }
 
 impl Insight {
-    pub(crate) fn start(endpoint: &Endpoint, questions: Option<Questions>) -> Result<Self> {
+    pub(crate) fn start(endpoint: &Endpoint, desk: Desk) -> Result<Self> {
         let open = |path| Timeline::open(path, endpoint.rank()).map_err(Error::Setting);
         let timeline = endpoint.settings().insight.trace.as_deref().map(open).transpose()?;
         if let Some(timeline) = &timeline {
             endpoint.engine.visit().trace_to(timeline.clone());
         }
-        let lookout = Lookout::start(endpoint, questions)
+        let lookout = Lookout::start(endpoint, desk)
             .inspect_err(|error| tracing::warn!(%error, "no thread, so no hang report"))
             .ok();
         tracing::info!(ranks = endpoint.size(), "joined the job");

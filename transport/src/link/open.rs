@@ -192,7 +192,7 @@ impl Links {
         match (half.parts, &offer.reach, attachment) {
             (Parts::Shm(inbound), Reach::Shm { ring, bell }, Attachment::Neighbour(peer)) => {
                 let map =
-                    |block| Mapping::shared(peer.segment.as_fd(), block).map_err(no_shared_memory);
+                    |block| Mapping::foreign(peer.segment.as_fd(), block).map_err(no_shared_memory);
                 let (outbound, bell) = (map(*ring)?, map(*bell)?);
                 // SAFETY: the link, which lives in the same wire, keeps both mappings.
                 let rings = unsafe { rings([&inbound.mapping, &outbound], shapes, false) };

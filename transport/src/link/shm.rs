@@ -69,12 +69,7 @@ impl ShmLink {
     }
 
     pub(crate) fn map(&self, block: MemoryHandle) -> io::Result<Mapping> {
-        // Pages past the end of a file can be mapped, and kill whoever touches them.
-        let [offset, len] = block;
-        if offset.saturating_add(len) > rustix::fs::fstat(&self.peer.segment)?.st_size as u64 {
-            return Err(io::ErrorKind::InvalidInput.into());
-        }
-        Mapping::shared(self.peer.segment.as_fd(), block)
+        Mapping::foreign(self.peer.segment.as_fd(), block)
     }
 
     /// Numbers a share of a copy that either rank may do. Call `take_back` before the next.

@@ -36,6 +36,14 @@ impl Mapping {
         Ok(Self { start: start.cast(), len })
     }
 
+    /// For a handle that a peer has sent. Pages past the end of a file kill whoever touches them.
+    pub(crate) fn foreign(file: BorrowedFd, [offset, len]: MemoryHandle) -> io::Result<Self> {
+        if offset.saturating_add(len) > rustix::fs::fstat(file)?.st_size as u64 {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        Self::shared(file, [offset, len])
+    }
+
     pub(crate) fn private(len: usize) -> io::Result<Self> {
         // SAFETY: the kernel chooses an unused address.
         let start =

@@ -1,5 +1,6 @@
 //! Layouts against a naive type map, and at their limits.
 
+mod decoding;
 mod derive;
 mod limits;
 mod model;

@@ -1,10 +1,8 @@
 //! Layouts as peers exchange them.
 
-#[path = "../../fuzz/fuzz_targets/check.rs"]
-mod check;
-
 use ringbell_typecache::{Error, RawBuffer};
 
+use crate::decoding::decodes;
 use crate::{Case, SOMEWHERE, for_seeds};
 
 fn encoded(buffer: &RawBuffer) -> Vec<u8> {
@@ -32,14 +30,14 @@ fn a_peer_sees_the_same_pieces() {
 fn damaged_layouts_are_refused_or_consistent() {
     for_seeds(1000, |rng| {
         let bytes = encoded(&Case::random(rng).at(SOMEWHERE));
-        assert!(check::decodes(&bytes));
+        assert!(decodes(&bytes));
         for _ in 0..20 {
             let mut damaged = bytes.clone();
             for _ in 0..rng.usize(1..4) {
                 damaged[rng.usize(..bytes.len())] =
                     [0, 0x7f, 0x80, 0xff, rng.u8(..)][rng.usize(..5)];
             }
-            check::decodes(&damaged);
+            decodes(&damaged);
         }
     });
 }

@@ -50,6 +50,7 @@ pub fn frames(bytes: &[u8]) -> (usize, bool) {
             2..=3 => victim.start(script, false),
             4 => victim.meddle(script),
             5..=6 => peer.drain(),
+            7 => peer.record(script),
             _ => {
                 let frame = peer.frame(script);
                 taken += usize::from(victim.take(&frame, script.below(8) == 7));

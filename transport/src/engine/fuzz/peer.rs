@@ -1,5 +1,7 @@
 //! The broken peer: its end of the wire, and the frames that it makes up.
 
+use std::io::Write;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use bytemuck::bytes_of;
@@ -8,10 +10,10 @@ use super::buffer::layout;
 use super::script::Script;
 use crate::engine::Engine;
 use crate::link::model::Nic;
-use crate::link::{Links, Place, Thresholds, Wire, rig};
-use crate::memory::{Block, SharedBlock};
+use crate::link::{Link, Links, Place, Region, Thresholds, Wire, rig};
+use crate::memory::{Block, Borrowed, SharedBlock};
 use crate::ring::{Kind, Note, Shape};
-use crate::settings::Settings;
+use crate::settings::{LinkChoice, LinkKind, Settings};
 use crate::verbs::Limits;
 
 /// So low that short buffers go every way.
@@ -21,11 +23,13 @@ const ROOM: usize = 20 << 10;
 
 pub(super) struct Peer {
     wire: Wire,
-    /// None on shared memory.
+    /// On the model.
     nic: Option<Nic>,
+    /// On tcp.
+    stream: Option<UnixStream>,
     /// Where the victim may copy to and from.
     memory: Block,
-    region: Option<Arc<crate::link::Region>>,
+    region: Option<Arc<Region>>,
     /// The victim has been told to write elsewhere, which a device would refuse.
     misled: bool,
 }
@@ -33,21 +37,20 @@ pub(super) struct Peer {
 impl Peer {
     pub(super) fn connect(script: &mut Script) -> (Engine, Self) {
         let unexpected_limit = [1 << 20, 0][script.below(2)];
-        let settings =
-            Settings { unexpected_limit, ring_size: Some(16 << 10), ..Settings::default() };
+        let way = script.below(3);
+        let link = LinkChoice::Only(if way == 2 { LinkKind::Tcp } else { LinkKind::Shm });
+        let ring_size = Some(16 << 10);
+        let settings = Settings { link, unexpected_limit, ring_size, ..Settings::default() };
         let links = [(); 2].map(|()| Arc::new(Links::new(settings.clone(), 2).unwrap()));
         let limits = Limits { depth: 8, max_sge: 2, max_inline: 64, max_message: 1 << 20 };
-        let nic = script.flag().then(|| Nic::new(0, limits));
-        let [mut ours, mut wire] = match &nic {
-            None => rig::neighbours([&links[0], &links[1]]),
+        let nic = (way == 1).then(|| Nic::new(0, limits));
+        let ([mut ours, mut wire], stream) = match &nic {
+            None => rig::wires([&links[0], &links[1]]),
             Some(nic) => {
                 let locked = [usize::MAX, 64 << 10][script.below(2)];
                 let shape = Shape { slots: 32, key: 0x9E37_79B9_7F4A_7C15, origin: u64::MAX - 40 };
-                nic.connect(
-                    [&nic.pins(&links[0], locked), &nic.pins(&links[1], usize::MAX)],
-                    [shape; 2],
-                    THRESHOLDS,
-                )
+                let pins = [&nic.pins(&links[0], locked), &nic.pins(&links[1], usize::MAX)];
+                (nic.connect(pins, [shape; 2], THRESHOLDS), None)
             }
         };
         ours.thresholds = THRESHOLDS;
@@ -55,14 +58,14 @@ impl Peer {
         engine.adopt(1, ours, None);
         let memory = links[1].segment.allocate(ROOM).unwrap();
         let region = match &mut wire.link {
-            crate::link::Link::Rdma(link) => {
+            Link::Rdma(link) => {
                 let all = layout(memory.mapping.as_ptr(), ROOM, false);
                 // SAFETY: the model writes only in `drain`.
-                link.expose(unsafe { crate::memory::Borrowed::new(&all) }, 0..ROOM)
+                link.expose(unsafe { Borrowed::new(&all) }, 0..ROOM)
             }
             _ => None,
         };
-        (engine, Self { wire, nic, memory, region, misled: false })
+        (engine, Self { wire, nic, stream, memory, region, misled: false })
     }
 
     /// Lets the victim's writes land, and makes room for more.
@@ -72,10 +75,27 @@ impl Peer {
             Some(nic) => (0..8).for_each(|_| nic.tick()),
             None => {}
         }
+        if let Link::Tcp(link) = &mut self.wire.link {
+            link.fill();
+        }
         while self.wire.rings.has_frame() {
             self.wire.rings.release(self.wire.rings.frame());
         }
         self.wire.return_credit(false);
+    }
+
+    /// On tcp: a record for a window or the ring, or a part of one.
+    pub(super) fn record(&mut self, script: &mut Script) {
+        let Some(stream) = &mut self.stream else {
+            return;
+        };
+        let place =
+            script.wild_or(
+                |script| if script.flag() { script.length() } else { 1 << 31 | script.below(3) },
+            );
+        let len = script.wild_or(Script::length);
+        let sent = if script.flag() { script.length() } else { len.min(ROOM) };
+        let _ = stream.write(&[bytes_of(&[place as u32, len as u32]), &vec![0; sent][..]].concat());
     }
 
     /// All of a frame but its bell. Most fields are likely to make sense, and any may not.

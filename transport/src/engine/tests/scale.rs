@@ -16,7 +16,7 @@ fn beyond(rank: usize, axis: usize) -> usize {
 fn a_stencil_rank_among_4096_holds_under_16_mib_of_rings() {
     // All ranks share one, since each would take a descriptor.
     let links = Arc::new(Links::new(Settings::default(), RANKS).unwrap());
-    let [chosen, _] = rig::neighbours([&links; 2].map(Arc::as_ref));
+    let ([chosen, _], _) = rig::wires([&*links; 2]);
     let nic = Nic::new(0, Limits { depth: 32, ..Sizes::USUAL.limits });
     let pins = nic.pins(&links, usize::MAX);
     let ranks = (0..RANKS).map(|rank| Engine::new(rank, RANKS, links.clone(), None)).collect();

@@ -1,4 +1,4 @@
-//! What must hold for any bytes. The crate's own tests run this too.
+//! What must hold for any bytes. The fuzzer runs this too.
 
 use ringbell_typecache::RawBuffer;
 
