@@ -134,6 +134,16 @@ impl Engine {
             .map(|id| Message { id, status: self.core.early.status(id) }))
     }
 
+    /// Like [`Engine::claim`], from any rank, for one who serves them all and waits for none. So a
+    /// death is no error, and a hang report does not mention it.
+    pub fn claim_from_any(&mut self, context: u32, tag: i32) -> Option<Message> {
+        if self.closed.is_some() || self.core.early.queue.is_empty() {
+            return None;
+        }
+        let id = self.core.early.queue.find(Key::new(context, None, Some(tag)), true)?;
+        Some(Message { id, status: self.core.early.status(id) })
+    }
+
     #[inline]
     fn is_posted(&self, request: &Request) -> bool {
         !request.is_immediate() && self.core.requests[request.0].stage == Stage::Posted

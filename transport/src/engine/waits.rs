@@ -123,6 +123,15 @@ impl Engine {
         self.waits.note(|wait| wait.operation = Some(operation()));
     }
 
+    /// For the `ready` of a wait: ranks that it awaits and does not check on. Seldom run.
+    #[inline]
+    pub fn name_awaited(&mut self, ranks: impl Iterator<Item = usize>) {
+        self.waits.note(|wait| {
+            wait.ranks.clear();
+            wait.ranks.extend(ranks);
+        });
+    }
+
     /// Returns whether [`Self::end_wait`] is due.
     #[inline(always)]
     pub(crate) fn begin_wait(&self) -> bool {
