@@ -2,6 +2,7 @@
 
 mod calls;
 mod create;
+mod duplicate;
 mod exclusive;
 
 use crate::{
@@ -9,6 +10,7 @@ use crate::{
     execute::Seat,
 };
 use calls::State;
+pub use duplicate::Duplicate;
 use exclusive::Exclusive;
 use foldhash::HashMap;
 use ringbell_transport::Endpoint;

@@ -73,14 +73,26 @@ impl Context {
         self.point_to_point() + 3
     }
 
-    pub fn offer(&self, window: u32) -> Offer<'_> {
+    pub fn offer(&self, window: u32) -> Offer {
         let mask = !self.ids.taken().insert(window, u64::MAX).unwrap_or(0);
-        Offer { ids: &self.ids, window, mask }
+        Offer { ids: self.ids.clone(), window, mask }
     }
+}
+
+/// Set in the contexts of partitioned messages, above all others.
+const PARTITIONED: u32 = 1 << 31;
+
+/// For a point-to-point context, where its partitioned messages pair up, and where they travel.
+pub(crate) fn partitioned(context: u32) -> [u32; 2] {
+    [context | PARTITIONED, (context + 1) | PARTITIONED]
 }
 
 /// What a hang report calls the place of a message with this transport context.
 pub(crate) fn describe(context: u32) -> String {
+    if context & PARTITIONED != 0 {
+        let own = describe(context & !PARTITIONED & !(CONTEXTS_PER_ID - 1));
+        return format!("a partitioned message of {own}");
+    }
     let communicator = match context / CONTEXTS_PER_ID {
         0 => "the world".into(),
         id if id < 2 * WINDOWS * WINDOW => format!("communicator {id}"),
@@ -100,13 +112,13 @@ pub(crate) fn next_window(lots: impl Iterator<Item = u64>) -> u32 {
 }
 
 /// Reserved ids. Dropping it frees those that were not taken.
-pub(crate) struct Offer<'a> {
-    ids: &'a Arc<Ids>,
+pub(crate) struct Offer {
+    ids: Arc<Ids>,
     window: u32,
     pub mask: u64,
 }
 
-impl Offer<'_> {
+impl Offer {
     /// `common` is what all members offered, and is not empty.
     pub fn take(mut self, common: u64) -> Context {
         let bit = common.trailing_zeros();
@@ -115,7 +127,7 @@ impl Offer<'_> {
     }
 }
 
-impl Drop for Offer<'_> {
+impl Drop for Offer {
     fn drop(&mut self) {
         self.ids.free(self.window, self.mask);
     }

@@ -22,7 +22,9 @@ mod context;
 mod error;
 mod execute;
 mod group;
+mod local;
 mod machines;
+mod partitioned;
 mod schedule;
 mod topology;
 mod tree;
@@ -39,6 +41,8 @@ pub use topology::{Graph, Grid, Topology, TopologyError};
 #[doc(hidden)]
 pub use {
     call::{Blocks, Call, Data, Operands, Reducer, UserOp},
+    communicator::Duplicate,
     execute::Persistent,
+    partitioned::Partitioned,
     window::{LockKind, Part, Signal, Storage, Target, Update, Window},
 };

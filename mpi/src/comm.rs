@@ -9,6 +9,7 @@ use crate::annotation::{self, Annotated, Notes};
 use crate::errhandler::{FindRecipient, Handled, Handler, Recipient};
 use crate::error::{Result, fail};
 use crate::info::{Info, MEMORY_KINDS};
+use crate::p2p::Attachment;
 use crate::{environment, job};
 
 constants! { Handle<Comm> as Handle::from_bits:
@@ -25,7 +26,8 @@ constants! { c_int:
 }
 
 pub(crate) struct Comm {
-    communicator: Communicator,
+    pub(crate) communicator: Communicator,
+    pub(crate) attachment: Attachment,
     handler: Handler,
     notes: Notes,
 }
@@ -86,7 +88,8 @@ impl Deref for Comm {
 
 impl Comm {
     pub(crate) fn new(communicator: Communicator) -> Self {
-        Self { communicator, handler: Handler::default(), notes: Notes::default() }
+        let (attachment, handler, notes) = Default::default();
+        Self { communicator, attachment, handler, notes }
     }
 
     /// A handle for a communicator made from this one, whose error handler it inherits.
@@ -115,12 +118,6 @@ fn predefined_name(comm: Handle<Comm>) -> &'static str {
     names.into_iter().find(|&(named, _)| named == comm).map_or("", |(_, name)| name)
 }
 
-fn duplicate(comm: Handle<Comm>, newcomm: Out<Handle<Comm>>) -> Result {
-    let comm = comm.get()?;
-    newcomm.set(comm.child(comm.dup()?));
-    annotation::inherit(&comm, newcomm)
-}
-
 export!(
     fn MPI_Comm_rank(comm: Handle<Comm>, rank: Out<c_int>) -> Result {
         rank.set(narrow(comm.get()?.rank()));
@@ -144,18 +141,6 @@ export!(
             Likeness::Unequal => MPI_UNEQUAL,
         });
         Ok(())
-    }
-
-    fn MPI_Comm_dup(comm: Handle<Comm>, newcomm: Out<Handle<Comm>>) -> Result {
-        duplicate(comm, newcomm)
-    }
-
-    fn MPI_Comm_dup_with_info(
-        comm: Handle<Comm>,
-        _info: Handle<Info>,
-        newcomm: Out<Handle<Comm>>,
-    ) -> Result {
-        duplicate(comm, newcomm)
     }
 
     fn MPI_Comm_set_info(comm: Handle<Comm>, _info: Handle<Info>) -> Result {

@@ -158,7 +158,7 @@ impl Recipient {
 
     /// For errors that belong to no object. MPI 4 moved these from `MPI_COMM_WORLD` to
     /// `MPI_COMM_SELF`; a program that sets no handler on the latter gets the older rule.
-    fn fallback() -> Self {
+    pub(crate) fn fallback() -> Self {
         match (MPI_COMM_SELF.get(), MPI_COMM_WORLD.get()) {
             (Ok(alone), _) if alone.handler().get().is_some() => Self::of(&alone),
             (_, Ok(world)) => Self::of(&world),
@@ -213,7 +213,8 @@ macro_rules! errhandler_functions {
             symbols!(
                 concat!($prefix, "_set_errhandler"),
                 (object: Handle<$kind>, errhandler: Handle<Errhandler>) -> Result {
-                    let object = object.get()?;
+                    // mpi4py sets the handler of a duplicate that is still being made.
+                    let object = object.get_even_unfinished()?;
                     errhandler.check_for::<$kind>()?;
                     Handled::handler(&*object).set(errhandler);
                     Ok(())

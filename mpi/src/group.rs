@@ -1,13 +1,16 @@
 //! Groups, and the communicators made from them.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Deref;
 use std::sync::LazyLock;
 
 use ringbell_collectives::{self as collectives, GroupError, RankRange, Similarity};
 
 use crate::abi::*;
-use crate::comm::Comm;
+use crate::comm::{Comm, MPI_COMM_WORLD};
+use crate::errhandler::{Errhandler, Handled};
 use crate::error::{Error, Result};
+use crate::info::Info;
 use crate::job;
 
 constants! { Handle<Group> as Handle::from_bits:
@@ -100,6 +103,24 @@ export!(
         let (comm, group) = (comm.get()?, group.get()?);
         tag.unsigned(MPI_ERR_TAG, "tag")?;
         newcomm.set(comm.child(comm.create_group(&group, tag)?));
+        Ok(())
+    }
+
+    fn MPI_Comm_create_from_group(
+        group: Handle<Group>,
+        stringtag: Text,
+        _info: Handle<Info>,
+        errhandler: Handle<Errhandler>,
+        newcomm: Out<Handle<Comm>>,
+    ) -> Result {
+        let (world, group) = (MPI_COMM_WORLD.get()?, group.get()?);
+        errhandler.check_for::<Comm>()?;
+        // This hasher has no random key, so the members agree on the tag.
+        let tag = BuildHasherDefault::<DefaultHasher>::new().hash_one(stringtag.bytes()?) >> 33;
+        newcomm.set(world.child(world.create_group(&group, tag as c_int)?));
+        if let Ok(made) = newcomm.get().get() {
+            made.handler().set(errhandler);
+        }
         Ok(())
     }
 

@@ -19,6 +19,7 @@ mod code;
 mod collective;
 mod comm;
 mod datatype;
+mod duplicate;
 mod environment;
 mod error;
 mod group;

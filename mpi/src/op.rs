@@ -94,7 +94,7 @@ impl<C> Argument for Option<UserFunction<C>> {}
 /// A program's function. Its count is an `int` or an `MPI_Count`.
 fn user_op<C>(function: UserFunction<C>, commutative: bool) -> UserOp
 where
-    C: TryFrom<usize> + From<c_int> + 'static,
+    C: TryFrom<usize> + From<i16> + 'static,
 {
     UserOp::new(commutative, move |left, inout, count, token| {
         let datatype = Handle::<Type>::from_bits(token);

@@ -26,6 +26,13 @@ constants! { *mut Status as std::ptr::without_provenance_mut:
     MPI_STATUSES_IGNORE = 0,
 }
 
+constants! { c_int:
+    MPI_F_STATUS_SIZE = 8,
+    MPI_F_SOURCE = 0,
+    MPI_F_TAG = 1,
+    MPI_F_ERROR = 2,
+}
+
 impl Status {
     /// What sends, collectives and null requests report.
     pub(crate) const EMPTY: Self = Self {
@@ -86,6 +93,8 @@ impl StatusOut {
 pub(crate) struct Report<'a>(Option<&'a Cell<Status>>);
 
 impl Report<'_> {
+    pub(crate) const IGNORED: Self = Self(None);
+
     /// Leaves the error field alone, as the standard asks.
     #[inline(always)]
     pub(crate) fn set(self, status: impl FnOnce() -> Status) {
@@ -139,7 +148,9 @@ export_counted!(
         });
         Ok(())
     }
+);
 
+export_thrice!(
     fn MPI_Get_elements(status: In<Status>, datatype: Handle<Type>, count: Out<Count>) -> Result {
         count.set(status.get().elements(datatype)?.map_or(undefined(), narrow));
         Ok(())
@@ -162,9 +173,25 @@ export_counted!(
     }
 );
 
-export!(
-    fn MPI_Test_cancelled(status: In<Status>, flag: Out<c_int>) -> Result {
-        flag.set(status.get().cancelled);
-        Ok(())
-    }
-);
+macro_rules! accessors {
+    ($($field:ident: $get:ident, $set:ident;)*) => {$(
+        export! {
+            fn $get(status: In<Status>, value: Out<c_int>) -> Result {
+                value.set(status.get().$field);
+                Ok(())
+            }
+
+            fn $set(status: Out<Status>, value: c_int) -> Result {
+                status.set(Status { $field: value, ..status.get() });
+                Ok(())
+            }
+        }
+    )*};
+}
+
+accessors! {
+    source: MPI_Status_get_source, MPI_Status_set_source;
+    tag: MPI_Status_get_tag, MPI_Status_set_tag;
+    error: MPI_Status_get_error, MPI_Status_set_error;
+    cancelled: MPI_Test_cancelled, MPI_Status_set_cancelled;
+}

@@ -30,6 +30,7 @@ mod link;
 mod lock;
 mod matching;
 mod memory;
+mod outbox;
 mod ring;
 mod settings;
 mod startup;
@@ -60,6 +61,7 @@ pub use {
     link::{Direction, Started},
     lock::BiasedLock,
     memory::{Consumer, Hold, Mapping, Memory, MemoryHandle},
+    outbox::Outbox,
     settings::Settings,
     startup::Forecast,
 };

@@ -4,6 +4,7 @@ mod bounds;
 mod build;
 mod constructor;
 mod constructors;
+mod distributed;
 mod entry;
 mod packing;
 mod signature;
@@ -18,6 +19,7 @@ use crate::error::{stepped, sum, total};
 use crate::{Element, Error, cache};
 
 pub use constructor::{Constructor, Order};
+pub use distributed::Deal;
 pub(crate) use entry::{Entry, Link};
 
 /// Where the elements of a message lie in memory: an MPI datatype, with the same sizes, bounds

@@ -229,7 +229,12 @@ impl Inner {
         }
     }
 
-    fn job(&self, call: &Call, algorithm: Algorithm, persistent: bool) -> Result<Box<Job>> {
+    pub(super) fn job(
+        &self,
+        call: &Call,
+        algorithm: Algorithm,
+        persistent: bool,
+    ) -> Result<Box<Job>> {
         let State { planner, pool, .. } = &mut *self.state.enter(&self.endpoint)?;
         let pool = pool.get_or_insert_default();
         let new = || Job::new(&self.group, self.seat.rank, &self.context, pool);
@@ -251,7 +256,7 @@ impl Inner {
 }
 
 /// An allgather in place, of one value from each rank.
-fn sharing<'a, T: Pod>(all: &mut [T], datatype: &'a Datatype) -> Call<'a> {
+pub(super) fn sharing<'a, T: Pod>(all: &mut [T], datatype: &'a Datatype) -> Call<'a> {
     let first = Data { base: all.as_mut_ptr().cast(), count: size_of::<T>(), datatype };
     Call::Allgather { send: None, recv: Blocks::Even(first) }
 }

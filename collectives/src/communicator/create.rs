@@ -3,7 +3,7 @@
 use super::Communicator;
 use crate::{
     Error, Graph, Grid, Group, Result, Topology,
-    context::{Context, next_window},
+    context::{Context, Offer, next_window},
 };
 use bytemuck::{Pod, Zeroable};
 use ringbell_transport as transport;
@@ -18,7 +18,7 @@ const MAX_STRIDED: usize = 1024;
 /// What each rank brings to the making of a communicator.
 #[derive(Clone, Copy, Default, Zeroable, Pod)]
 #[repr(C)]
-struct Wish {
+pub(super) struct Wish {
     ids: u64,
     /// Random.
     lot: u64,
@@ -28,23 +28,34 @@ struct Wish {
     willing: u64,
 }
 
+impl Wish {
+    pub(super) fn offering(self, offer: &Offer) -> Wish {
+        Wish { ids: offer.mask, lot: RandomState::new().hash_one(offer.mask), ..self }
+    }
+
+    /// An id that all have offered, or else the window to try next.
+    pub(super) fn settle(offer: Offer, wishes: &[Wish]) -> std::result::Result<Context, u32> {
+        match wishes.iter().fold(u64::MAX, |ids, wish| ids & wish.ids) {
+            0 => Err(next_window(wishes.iter().map(|wish| wish.lot))),
+            common => Ok(offer.take(common)),
+        }
+    }
+}
+
 impl Communicator {
     /// Agrees on a new id, and returns it with every rank's wish.
     fn negotiate(&self, wish: Wish) -> Result<(Context, Vec<Wish>)> {
         let mut window = self.0.state.enter(self.endpoint())?.window;
         loop {
             let offer = self.0.context.offer(window);
-            let wishes = self.share(Wish {
-                ids: offer.mask,
-                lot: RandomState::new().hash_one(window),
-                ..wish
-            })?;
-            let common = wishes.iter().fold(u64::MAX, |ids, wish| ids & wish.ids);
-            if common != 0 {
-                self.0.state.enter(self.endpoint())?.window = window;
-                return Ok((offer.take(common), wishes));
+            let wishes = self.share(wish.offering(&offer))?;
+            match Wish::settle(offer, &wishes) {
+                Ok(context) => {
+                    self.0.state.enter(self.endpoint())?.window = window;
+                    return Ok((context, wishes));
+                }
+                Err(next) => window = next,
             }
-            window = next_window(wishes.iter().map(|wish| wish.lot));
         }
     }
 
@@ -61,7 +72,7 @@ impl Communicator {
         members.negotiate(wish)
     }
 
-    fn offspring(
+    pub(super) fn offspring(
         &self,
         group: Group,
         context: impl Into<Arc<Context>>,

@@ -55,12 +55,19 @@ impl Job {
     /// # Safety
     /// The bound buffers must be valid, and left alone, until the request is done.
     pub unsafe fn spawn(mut self: Box<Self>, endpoint: &Endpoint) -> Request {
+        // SAFETY: the caller's promise.
+        unsafe { self.begin() };
+        endpoint.lock().spawn(self)
+    }
+
+    /// # Safety
+    /// The bound buffers must be valid, and left alone, until `advance` gives a result.
+    pub unsafe fn begin(&mut self) {
         if let Some(agreement) = &mut self.agreement {
             agreement.begin();
         }
         // SAFETY: the caller's promise.
         unsafe { self.run.begin() };
-        endpoint.lock().spawn(self)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Distributed graphs.
 
+use std::sync::Arc;
+
 use super::{TopologyError, check_length, check_rank};
 
 /// One rank's edges in a directed graph of ranks. Edges keep their order, and may repeat.
@@ -8,6 +10,7 @@ pub struct Graph {
     sources: Vec<usize>,
     destinations: Vec<usize>,
     weights: Option<(Vec<u32>, Vec<u32>)>,
+    whole: Option<Arc<[Vec<usize>]>>,
 }
 
 impl Graph {
@@ -18,7 +21,26 @@ impl Graph {
         destinations: &[usize],
     ) -> Result<Graph, TopologyError> {
         (sources.iter().chain(destinations)).try_for_each(|&rank| check_rank(rank, ranks))?;
-        Ok(Graph { sources: sources.into(), destinations: destinations.into(), weights: None })
+        Ok(Graph {
+            sources: sources.into(),
+            destinations: destinations.into(),
+            weights: None,
+            whole: None,
+        })
+    }
+
+    /// The edges of `rank`, which go both ways, in a graph that lists every rank's neighbours.
+    #[doc(hidden)]
+    pub fn of_whole(whole: Arc<[Vec<usize>]>, rank: usize) -> Result<Graph, TopologyError> {
+        check_rank(rank, whole.len())?;
+        let own = Graph::new(whole.len(), &whole[rank], &whole[rank])?;
+        Ok(Graph { whole: Some(whole), ..own })
+    }
+
+    /// Every rank's neighbours, if it was made from those.
+    #[doc(hidden)]
+    pub fn whole(&self) -> Option<&[Vec<usize>]> {
+        self.whole.as_deref()
     }
 
     /// Gives each edge a weight. Weights are kept for the application, and change nothing here.

@@ -34,6 +34,9 @@ impl Argument for Aint {}
 
 /// `int`, `MPI_Count` or `MPI_Aint`.
 pub(crate) trait Integer: Copy + Display {
+    /// Is it what the `_c` functions count in?
+    const LARGE: bool = size_of::<Self>() == size_of::<LargeCount>();
+
     fn signed(self) -> isize;
 
     /// A number of items.
@@ -71,13 +74,13 @@ impl Integer for Aint {
 }
 
 /// A size, rank or index for C: `MPI_UNDEFINED` if it does not fit, as the standard asks.
-pub(crate) fn narrow<T: TryFrom<usize> + From<c_int>>(number: usize) -> T {
+pub(crate) fn narrow<T: TryFrom<usize> + From<i16>>(number: usize) -> T {
     T::try_from(number).unwrap_or(undefined())
 }
 
-/// `MPI_UNDEFINED`, as an `int` or an `MPI_Count`.
-pub(crate) fn undefined<T: From<c_int>>() -> T {
-    MPI_UNDEFINED.into()
+/// `MPI_UNDEFINED`, as any [`Integer`].
+pub(crate) fn undefined<T: From<i16>>() -> T {
+    (MPI_UNDEFINED as i16).into()
 }
 
 macro_rules! pointers {

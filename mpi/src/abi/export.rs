@@ -22,6 +22,16 @@ macro_rules! export_counted {
     };
 }
 
+/// As [`export_counted!`], and also the older name of the large-count form, which ends in `_x`.
+macro_rules! export_thrice {
+    ($(fn $name:ident $parameters:tt -> $outcome:ty $body:block)*) => {$(
+        counted_symbols!(stringify!($name), $parameters -> $outcome $body);
+        counted_symbols!(
+            @ concat!(stringify!($name), "_x"), LargeCount, Aint, LargeCount, $parameters -> $outcome $body
+        );
+    )*};
+}
+
 macro_rules! counted_symbols {
     (@ $name:expr, $count:ident, $displacement:ident, $extent:ident, $($function:tt)*) => {
         #[allow(dead_code)]
@@ -39,7 +49,7 @@ macro_rules! counted_symbols {
 }
 
 macro_rules! symbols {
-    ($name:expr, ($($arg:ident: $type:ty),*) -> $outcome:ty $body:block) => {
+    ($name:expr, ($($arg:ident: $type:ty),* $(,)?) -> $outcome:ty $body:block) => {
         #[allow(clippy::too_many_arguments)]
         const _: () = {
             type Returned = <$outcome as $crate::abi::Outcome>::Returned;

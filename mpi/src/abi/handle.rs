@@ -86,7 +86,8 @@ impl<T: Kind> Handle<T> {
     /// The error for a handle that names nothing.
     #[cold]
     pub(crate) fn invalid(self) -> Error {
-        let cause = if self == T::NULL { "is the null handle" } else { "was freed or never made" };
+        let cause =
+            if self == T::NULL { "is the null handle" } else { "was freed, or is not made yet" };
         let message = format!("the {} {self:?} {cause}; pass a live one", T::NAME);
         Error::new(T::CLASS, message)
     }
@@ -135,10 +136,13 @@ impl<T: Kind, V> Slots<T, V> {
 
     #[inline(always)]
     pub(crate) fn get(&mut self, handle: Handle<T>) -> Result<&mut V> {
-        match self.slots.get_mut(handle.index()) {
-            Some(Slot { handle: owner, value: Some(value) }) if *owner == handle => Ok(value),
-            _ => Err(handle.invalid()),
-        }
+        self.find(handle).ok_or_else(|| handle.invalid())
+    }
+
+    #[inline(always)]
+    pub(crate) fn find(&mut self, handle: Handle<T>) -> Option<&mut V> {
+        let slot = self.slots.get_mut(handle.index()).filter(|slot| slot.handle == handle)?;
+        slot.value.as_mut()
     }
 
     /// The handle of the value in a slot.

@@ -17,7 +17,7 @@ pub(crate) use argument::{
 pub(crate) use constants::*;
 pub(crate) use export::Outcome;
 pub(crate) use handle::{Handle, Kind, Slots};
-pub(crate) use shared::{Kept, Object, Ref, Table};
+pub(crate) use shared::{Kept, Object, Ref, Suspended, Table};
 pub(crate) use std::ffi::{c_char, c_int, c_void};
 
 /// `MPI_Aint`.

@@ -107,6 +107,17 @@ impl<T: Object> Handle<T> {
         }
         Ok(Ref { object: T::predefined(self)?.into(), handle: self })
     }
+
+    /// As [`Handle::get`], but for a [`Suspended`] handle too.
+    pub(crate) fn get_even_unfinished(self) -> Result<Ref<T>> {
+        self.get().or_else(|error| match T::table().0.lock().get(self) {
+            Ok(entry) if entry.handles > 0 => {
+                entry.uses += 1;
+                Ok(Ref { object: entry.object, handle: self })
+            }
+            _ => Err(error),
+        })
+    }
 }
 
 impl<T: Object> Out<Handle<T>> {
@@ -151,6 +162,40 @@ impl<T: Object> Ref<T> {
     /// Would freeing the handle leave the program with no copy of it?
     pub(crate) fn has_one_handle(&self) -> bool {
         T::table().0.lock().get(self.handle).is_ok_and(|entry| entry.handles == 1)
+    }
+}
+
+impl<T: Object> Clone for Ref<T> {
+    fn clone(&self) -> Self {
+        if !self.handle.is_predefined() {
+            T::table().0.lock().get(self.handle).expect("a use keeps its entry").uses += 1;
+        }
+        Self { object: self.object, handle: self.handle }
+    }
+}
+
+/// A new handle that is refused until its object is finished.
+pub(crate) struct Suspended<T: Object>(Handle<T>);
+
+impl<T: Object> Suspended<T> {
+    pub(crate) fn new(handle: Handle<T>) -> Self {
+        T::table().0.lock().get(handle).expect("it is new").holders = 0;
+        Self(handle)
+    }
+
+    /// What `finish` gives is dropped with no lock held.
+    pub(crate) fn resume<U>(self, finish: impl FnOnce(&mut T) -> U) -> U {
+        loop {
+            let mut slots = T::table().0.lock();
+            let entry = slots.get(self.0).expect("it cannot be freed");
+            if entry.uses == 1 {
+                entry.holders = 1;
+                // SAFETY: there is no `Ref`, and none can be made while the table is locked.
+                return finish(unsafe { entry.object.as_mut() });
+            }
+            drop(slots);
+            std::thread::yield_now();
+        }
     }
 }
 

@@ -119,7 +119,7 @@ impl Launch {
                         let _kept = &datatype;
                         Ok(prepared.start()?)
                     };
-                    request.set(Request::persistent(comm, Role::Collective, start));
+                    request.set(Request::persistent(comm, Role::Other, start));
                 }
             }
         }

@@ -153,3 +153,19 @@ collectives!(
             .run(&Call::ReduceScatter { operands: reduction.operands(), counts: Some(&counts) })
     }
 );
+
+export_counted!(
+    fn MPI_Reduce_local(
+        inbuf: Buffer,
+        inoutbuf: BufferMut,
+        count: Count,
+        datatype: Handle<Type>,
+        op: Handle<Op>,
+    ) -> Result {
+        let count = count.count()?;
+        datatype.get()?.base(inbuf, count)?;
+        let reduction = Reduction::new((inbuf, inoutbuf), count, count, datatype, op)?;
+        // SAFETY: the program lends both buffers.
+        Ok(unsafe { reduction.operands().reduce_locally() }?)
+    }
+);

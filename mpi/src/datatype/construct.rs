@@ -2,10 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytemuck::Pod;
 use ringbell_typecache::{Datatype, Order};
 use smallvec::SmallVec;
 
-use super::Type;
+use super::{Origin, Type};
 use crate::abi::*;
 use crate::annotation;
 use crate::error::{Result, fail};
@@ -17,175 +18,191 @@ constants! { c_int:
 
 type List<T> = SmallVec<[T; 8]>;
 
-fn length(block: c_int) -> Result<usize> {
+fn length(block: impl Integer) -> Result<usize> {
     block.unsigned(MPI_ERR_COUNT, "block length")
 }
 
-fn lengths(blocks: Array<c_int>, count: c_int) -> Result<List<usize>> {
+fn lengths<C: Integer>(blocks: Array<C>, count: C) -> Result<List<usize>> {
     blocks.map(count.count()?, length)
 }
 
-fn offsets(displacements: Array<c_int>, count: c_int) -> Result<List<isize>> {
+fn offsets<C: Integer>(displacements: Array<C>, count: C) -> Result<List<isize>> {
     displacements.map(count.count()?, |offset| Ok(offset.signed()))
 }
 
+/// `MPI_Aint` and `MPI_Count` are alike.
+fn addresses(displacements: &Array<impl Pod>, count: usize) -> Result<&[isize]> {
+    displacements.slice(count).map(bytemuck::cast_slice)
+}
+
+pub(super) fn dimensions(ndims: c_int) -> Result<usize> {
+    ndims.unsigned(MPI_ERR_DIMS, "number of dimensions")
+}
+
+pub(super) fn order_of(order: c_int) -> Result<Order> {
+    match order {
+        MPI_ORDER_C => Ok(Order::C),
+        MPI_ORDER_FORTRAN => Ok(Order::Fortran),
+        _ => fail!(MPI_ERR_ARG, "{order} is no order; pass MPI_ORDER_C or MPI_ORDER_FORTRAN"),
+    }
+}
+
 /// Makes `newtype` from the one type `oldtype`.
-fn derive(
+pub(super) fn derive(
     oldtype: Handle<Type>,
     newtype: Out<Handle<Type>>,
-    construct: impl FnOnce(&Datatype) -> Result<Datatype>,
+    origin: Origin,
+    construct: &dyn Fn(&Datatype) -> Result<Datatype>,
 ) -> Result {
     let inner = oldtype.get()?;
-    newtype.set(Handle::new(Type {
-        layout: construct(&inner)?,
-        committed: false.into(),
-        parts: SmallVec::from_buf([inner]),
-        notes: Default::default(),
-    }));
+    newtype.set(Handle::new(Type::new(construct(&inner)?, SmallVec::from_buf([inner]), origin)));
     Ok(())
 }
 
-export!(
+export_counted!(
     fn MPI_Type_contiguous(
-        count: c_int,
+        count: Count,
         oldtype: Handle<Type>,
         newtype: Out<Handle<Type>>,
     ) -> Result {
-        derive(oldtype, newtype, |inner| Ok(Datatype::contiguous(count.count()?, inner)?))
+        derive(oldtype, newtype, Origin::of::<Count>(), &|inner| {
+            Ok(Datatype::contiguous(count.count()?, inner)?)
+        })
     }
 
     fn MPI_Type_vector(
-        count: c_int,
-        blocklength: c_int,
-        stride: c_int,
+        count: Count,
+        blocklength: Count,
+        stride: Count,
         oldtype: Handle<Type>,
         newtype: Out<Handle<Type>>,
     ) -> Result {
         let (count, block) = (count.count()?, length(blocklength)?);
-        derive(oldtype, newtype, |inner| {
+        derive(oldtype, newtype, Origin::of::<Count>(), &|inner| {
             Ok(Datatype::vector(count, block, stride.signed(), inner)?)
         })
     }
 
     fn MPI_Type_create_hvector(
-        count: c_int,
-        blocklength: c_int,
-        stride: Aint,
+        count: Count,
+        blocklength: Count,
+        stride: Extent,
         oldtype: Handle<Type>,
         newtype: Out<Handle<Type>>,
     ) -> Result {
         let (count, block) = (count.count()?, length(blocklength)?);
-        derive(oldtype, newtype, |inner| Ok(Datatype::hvector(count, block, stride, inner)?))
+        derive(oldtype, newtype, Origin::of::<Count>(), &|inner| {
+            Ok(Datatype::hvector(count, block, stride.signed(), inner)?)
+        })
     }
 
     fn MPI_Type_create_indexed_block(
-        count: c_int,
-        blocklength: c_int,
-        displacements: Array<c_int>,
+        count: Count,
+        blocklength: Count,
+        displacements: Array<Count>,
         oldtype: Handle<Type>,
         newtype: Out<Handle<Type>>,
     ) -> Result {
         let (block, offsets) = (length(blocklength)?, offsets(displacements, count)?);
-        derive(oldtype, newtype, |inner| Ok(Datatype::indexed_block(block, &offsets, inner)?))
+        derive(oldtype, newtype, Origin::of::<Count>(), &|inner| {
+            Ok(Datatype::indexed_block(block, &offsets, inner)?)
+        })
     }
 
     fn MPI_Type_create_hindexed_block(
-        count: c_int,
-        blocklength: c_int,
-        displacements: Array<Aint>,
+        count: Count,
+        blocklength: Count,
+        displacements: Array<Extent>,
         oldtype: Handle<Type>,
         newtype: Out<Handle<Type>>,
     ) -> Result {
-        let (block, offsets) = (length(blocklength)?, displacements.slice(count.count()?)?);
-        derive(oldtype, newtype, |inner| Ok(Datatype::hindexed_block(block, offsets, inner)?))
+        let (block, offsets) = (length(blocklength)?, addresses(&displacements, count.count()?)?);
+        derive(oldtype, newtype, Origin::of::<Count>(), &|inner| {
+            Ok(Datatype::hindexed_block(block, offsets, inner)?)
+        })
     }
 
     fn MPI_Type_indexed(
-        count: c_int,
-        blocklengths: Array<c_int>,
-        displacements: Array<c_int>,
+        count: Count,
+        blocklengths: Array<Count>,
+        displacements: Array<Count>,
         oldtype: Handle<Type>,
         newtype: Out<Handle<Type>>,
     ) -> Result {
         let (blocks, offsets) = (lengths(blocklengths, count)?, offsets(displacements, count)?);
-        derive(oldtype, newtype, |inner| Ok(Datatype::indexed(&blocks, &offsets, inner)?))
+        derive(oldtype, newtype, Origin::of::<Count>(), &|inner| {
+            Ok(Datatype::indexed(&blocks, &offsets, inner)?)
+        })
     }
 
     fn MPI_Type_create_hindexed(
-        count: c_int,
-        blocklengths: Array<c_int>,
-        displacements: Array<Aint>,
+        count: Count,
+        blocklengths: Array<Count>,
+        displacements: Array<Extent>,
         oldtype: Handle<Type>,
         newtype: Out<Handle<Type>>,
     ) -> Result {
         let blocks = lengths(blocklengths, count)?;
-        let offsets = displacements.slice(blocks.len())?;
-        derive(oldtype, newtype, |inner| Ok(Datatype::hindexed(&blocks, offsets, inner)?))
+        let offsets = addresses(&displacements, blocks.len())?;
+        derive(oldtype, newtype, Origin::of::<Count>(), &|inner| {
+            Ok(Datatype::hindexed(&blocks, offsets, inner)?)
+        })
     }
 
     fn MPI_Type_create_struct(
-        count: c_int,
-        blocklengths: Array<c_int>,
-        displacements: Array<Aint>,
+        count: Count,
+        blocklengths: Array<Count>,
+        displacements: Array<Extent>,
         types: Array<Handle<Type>>,
         newtype: Out<Handle<Type>>,
     ) -> Result {
         let blocks = lengths(blocklengths, count)?;
-        let offsets = displacements.slice(blocks.len())?;
+        let offsets = addresses(&displacements, blocks.len())?;
         let parts: SmallVec<_> = types.map(blocks.len(), Handle::get)?;
         let layouts = List::from_iter(parts.iter().map(|part: &Ref<Type>| part.layout.clone()));
-        newtype.set(Handle::new(Type {
-            layout: Datatype::structure(&blocks, offsets, &layouts)?,
-            committed: false.into(),
-            parts,
-            notes: Default::default(),
-        }));
+        let layout = Datatype::structure(&blocks, offsets, &layouts)?;
+        newtype.set(Handle::new(Type::new(layout, parts, Origin::of::<Count>())));
         Ok(())
     }
 
     fn MPI_Type_create_subarray(
         ndims: c_int,
-        sizes: Array<c_int>,
-        subsizes: Array<c_int>,
-        starts: Array<c_int>,
+        sizes: Array<Count>,
+        subsizes: Array<Count>,
+        starts: Array<Count>,
         order: c_int,
         oldtype: Handle<Type>,
         newtype: Out<Handle<Type>>,
     ) -> Result {
-        let ndims = ndims.unsigned(MPI_ERR_DIMS, "number of dimensions")?;
-        let list = |numbers: Array<c_int>, noun| -> Result<List<usize>> {
+        let ndims = dimensions(ndims)?;
+        let list = |numbers: Array<Count>, noun| -> Result<List<usize>> {
             numbers.map(ndims, |number| number.unsigned(MPI_ERR_ARG, noun))
         };
         let sizes = list(sizes, "array's size")?;
         let subsizes = list(subsizes, "subarray's size")?;
         let starts = list(starts, "subarray's start")?;
-        let order = match order {
-            MPI_ORDER_C => Order::C,
-            MPI_ORDER_FORTRAN => Order::Fortran,
-            _ => {
-                return fail!(
-                    MPI_ERR_ARG,
-                    "{order} is no order; pass MPI_ORDER_C or MPI_ORDER_FORTRAN"
-                );
-            }
-        };
-        derive(oldtype, newtype, |inner| {
+        let order = order_of(order)?;
+        derive(oldtype, newtype, Origin::of::<Count>(), &|inner| {
             Ok(Datatype::subarray(&sizes, &subsizes, &starts, order, inner)?)
         })
     }
 
     fn MPI_Type_create_resized(
         oldtype: Handle<Type>,
-        lb: Aint,
-        extent: Aint,
+        lb: Extent,
+        extent: Extent,
         newtype: Out<Handle<Type>>,
     ) -> Result {
-        derive(oldtype, newtype, |inner| Ok(Datatype::resized(lb, extent, inner)?))
+        derive(oldtype, newtype, Origin::of::<Count>(), &|inner| {
+            Ok(Datatype::resized(lb.signed(), extent.signed(), inner)?)
+        })
     }
+);
 
+export!(
     fn MPI_Type_dup(oldtype: Handle<Type>, newtype: Out<Handle<Type>>) -> Result {
         let committed = oldtype.get()?.committed.load(Relaxed);
-        derive(oldtype, newtype, |inner| Ok(Datatype::dup(inner)?))?;
+        derive(oldtype, newtype, Origin::of::<c_int>(), &|inner| Ok(Datatype::dup(inner)?))?;
         newtype.get().get()?.committed.store(committed, Relaxed);
         annotation::inherit(&oldtype.get()?, newtype)
     }
@@ -196,6 +213,13 @@ export!(
     }
 
     fn MPI_Type_free(datatype: Out<Handle<Type>>) -> Result {
+        let handle = datatype.get();
+        if !handle.is_predefined() && handle.get()?.as_predefined().is_some() {
+            return fail!(
+                MPI_ERR_TYPE,
+                "a Fortran kind's datatype is predefined; free only your own"
+            );
+        }
         annotation::free(datatype)
     }
 );

@@ -1,6 +1,10 @@
 //! Datatype handles, and the buffers that they describe.
 
+mod choose;
 mod construct;
+mod contents;
+mod distributed;
+mod external;
 mod pack;
 mod predefined;
 mod query;
@@ -8,12 +12,13 @@ mod query;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use ringbell_typecache::{Datatype, RawBuffer};
+use ringbell_typecache::{Datatype, Element, RawBuffer};
 use smallvec::SmallVec;
 
 use crate::abi::*;
 use crate::annotation::{Annotated, Notes};
 use crate::error::{Result, fail};
+use contents::Origin;
 pub(crate) use predefined::MPI_BYTE;
 
 pub(crate) struct Type {
@@ -22,6 +27,7 @@ pub(crate) struct Type {
     /// The constructor's datatype arguments. The layout cannot give them back, for it does not
     /// tell `MPI_INT` from `MPI_INT32_T`.
     parts: SmallVec<[Ref<Type>; 1]>,
+    origin: Origin,
     notes: Notes,
 }
 
@@ -65,6 +71,14 @@ impl Deref for Type {
 }
 
 impl Type {
+    fn new(layout: Datatype, parts: SmallVec<[Ref<Type>; 1]>, origin: Origin) -> Self {
+        Self { layout, committed: false.into(), parts, origin, notes: Notes::default() }
+    }
+
+    fn element(element: Element, origin: Origin) -> Self {
+        Self { committed: true.into(), ..Self::new(element.into(), SmallVec::new(), origin) }
+    }
+
     /// Gives `address` back, unless `count` items there cannot be in memory.
     #[inline(always)]
     pub(crate) fn base(&self, address: Buffer, count: usize) -> Result<*mut u8> {

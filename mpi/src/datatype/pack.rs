@@ -1,29 +1,27 @@
 //! Packing by hand. The packed form is the message's bytes, with no header.
 #![allow(unsafe_code)]
 
-use ringbell_typecache::RawBuffer;
-
 use super::Type;
 use super::predefined::MPI_PACKED;
 use crate::abi::*;
 use crate::comm::Comm;
 use crate::error::{Result, fail};
 
-/// Takes room for `data` at `position` in a packed buffer, and gives its address.
-fn advance<C>(packed: Buffer, size: C, position: Out<C>, data: &RawBuffer) -> Result<*mut u8>
+/// Takes room for so many `bytes` at `position` in a packed buffer, and gives its address.
+pub(super) fn advance<C>(packed: Buffer, size: C, position: Out<C>, bytes: usize) -> Result<*mut u8>
 where
-    C: Integer + TryFrom<usize> + From<c_int>,
+    C: Integer + TryFrom<usize> + From<i16>,
 {
     let size = size.count()?;
     let start = position.get().unsigned(MPI_ERR_ARG, "position")?;
-    let end = start.saturating_add(data.len());
+    let end = start.saturating_add(bytes);
     if end > size {
         return fail!(
             MPI_ERR_TRUNCATE,
             "the data ends at byte {end} of a packed buffer of {size}; size it with MPI_Pack_size"
         );
     }
-    let base = MPI_PACKED.get()?.base(packed, data.len())?;
+    let base = MPI_PACKED.get()?.base(packed, bytes)?;
     position.set(narrow(end));
     Ok(base.wrapping_add(start))
 }
@@ -40,7 +38,7 @@ export_counted!(
     ) -> Result {
         comm.get()?;
         let data = datatype.buffer(inbuf, incount.count()?)?;
-        let packed = advance(outbuf, outsize, position, &data)?;
+        let packed = advance(outbuf, outsize, position, data.len())?;
         // SAFETY: the program lends both buffers, and the packed one has the room.
         unsafe { data.pack(0, packed, data.len()) };
         Ok(())
@@ -57,7 +55,7 @@ export_counted!(
     ) -> Result {
         comm.get()?;
         let data = datatype.buffer(outbuf, outcount.count()?)?;
-        let packed = advance(inbuf, insize, position, &data)?;
+        let packed = advance(inbuf, insize, position, data.len())?;
         // SAFETY: the program lends both buffers, and the packed one has the bytes.
         unsafe { data.unpack(0, packed, data.len()) };
         Ok(())

@@ -2,9 +2,9 @@
 
 use std::sync::LazyLock;
 
-use ringbell_typecache::{Datatype, Element};
+use ringbell_typecache::Element;
 
-use super::Type;
+use super::{Origin, Type};
 use crate::abi::*;
 
 /// The ABI keeps this many values for them, from `MPI_DATATYPE_NULL` on.
@@ -113,14 +113,7 @@ const fn slot(handle: Handle<Type>) -> usize {
 }
 
 static TYPES: LazyLock<[Option<Type>; SLOTS]> = LazyLock::new(|| {
-    ELEMENTS.map(|element| {
-        Some(Type {
-            layout: Datatype::of(element?),
-            committed: true.into(),
-            parts: Default::default(),
-            notes: Default::default(),
-        })
-    })
+    ELEMENTS.map(|element| Some(Type::element(element?, Origin::Layout { large: false })))
 });
 
 /// Zero for an element with padding, and for a value that names none.

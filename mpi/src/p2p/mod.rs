@@ -4,6 +4,7 @@
 //! That promise is the reason for the `unsafe` blocks here.
 #![allow(unsafe_code)]
 
+mod buffered;
 mod exchange;
 mod probe;
 mod transfer;
@@ -16,6 +17,7 @@ use crate::comm::Comm;
 use crate::error::Result;
 use crate::request::Role;
 use crate::status::{Report, Status};
+pub(crate) use buffered::Attachment;
 
 #[inline(always)]
 fn checked_tag(tag: c_int) -> Result<c_int> {

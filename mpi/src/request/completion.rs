@@ -1,10 +1,11 @@
 //! Finding out whether a request is over, and collecting its result.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use ringbell_transport::{self as transport, Engine};
 
-use super::{Extra, MPI_REQUEST_NULL, Patience, REQUESTS, Request, Role, SENT};
+use super::{Epilogue, Extra, MPI_REQUEST_NULL, Patience, REQUESTS, Request, Role, SENT};
 use crate::abi::*;
 use crate::error::Result;
 use crate::job;
@@ -16,6 +17,25 @@ pub(super) enum Stage {
     Idle,
     Pending,
     Done,
+}
+
+/// How a request ended, as far as that can be known while locks are held.
+pub(super) enum Ending {
+    Known(Result),
+    Later { epilogue: Arc<dyn Epilogue>, last: bool },
+}
+
+impl Ending {
+    pub(super) const SUCCESS: Self = Self::Known(Ok(()));
+
+    /// No lock may be held.
+    #[inline(always)]
+    pub(super) fn finish(self, report: Report) -> Result {
+        match self {
+            Self::Known(result) => result,
+            Self::Later { epilogue, last } => epilogue.run(report, last),
+        }
+    }
 }
 
 /// The engine and the table of requests, both locked.
@@ -53,7 +73,7 @@ impl Requests<'_> {
         };
         let done = match patience {
             Patience::Wait => self.engine.is_settled(active),
-            Patience::Test => self.engine.is_done(active),
+            Patience::Test | Patience::Look => self.engine.is_done(active),
         };
         let done = done && (request.send_half()).is_none_or(|send| self.engine.is_done(send));
         Ok(if done { Stage::Done } else { Stage::Pending })
@@ -96,9 +116,25 @@ impl Requests<'_> {
         true
     }
 
-    /// Reports on a request that is not pending, and frees it or puts it to rest.
+    /// Reports on a request that is not pending. Except for a look, frees it or puts it to rest.
     #[inline(never)]
-    pub(super) fn collect(&mut self, handle: &Cell<Handle<Request>>, report: Report) -> Result {
+    pub(super) fn collect(
+        &mut self,
+        patience: Patience,
+        handle: &Cell<Handle<Request>>,
+        report: Report,
+    ) -> Ending {
+        let last = patience != Patience::Look;
+        let epilogue = self.slots.find(handle.get()).and_then(|request| request.epilogue());
+        let result =
+            if last { self.take(handle, report) } else { self.inspect(handle.get(), report) };
+        match (result, epilogue) {
+            (Ok(()), Some(epilogue)) => Ending::Later { epilogue, last },
+            (result, _) => Ending::Known(result),
+        }
+    }
+
+    fn take(&mut self, handle: &Cell<Handle<Request>>, report: Report) -> Result {
         if handle.get().is_predefined() {
             handle.set(MPI_REQUEST_NULL);
             report.set(|| Status::EMPTY);
@@ -115,13 +151,12 @@ impl Requests<'_> {
         }
         let mut request = self.slots.remove(handle.replace(MPI_REQUEST_NULL))?;
         if let Some(Extra::Send(send, _)) = request.extra.as_deref_mut() {
-            outcome =
-                self.engine.take(std::mem::replace(send, transport::Request::DONE)).and(outcome);
+            let send = std::mem::replace(send, transport::Request::DONE);
+            outcome = self.engine.take(send).and(outcome);
         }
         request.report(outcome, report)
     }
 
-    /// Reports on a request that is not pending, and leaves it as it is.
     pub(super) fn inspect(&mut self, handle: Handle<Request>, report: Report) -> Result {
         report.set(|| Status::EMPTY);
         if handle.is_predefined() {
@@ -143,7 +178,7 @@ impl Request {
         } else {
             report.set(|| match self.role {
                 Role::NullReceive => Status::NO_PROC,
-                _ => Status::EMPTY,
+                _ => self.parts().map_or(Status::EMPTY, |parts| parts.status),
             });
             outcome.map(drop).map_err(Into::into)
         };

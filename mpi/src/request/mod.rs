@@ -3,8 +3,12 @@
 //! The table's lock may be taken inside the engine's, never the other way round.
 
 mod completion;
+mod general;
+mod partitioned;
 mod patience;
 mod wait;
+
+use std::sync::Arc;
 
 use ringbell_transport::{self as transport, BiasedLock};
 
@@ -15,6 +19,11 @@ use crate::datatype::Type;
 use crate::errhandler::Recipient;
 use crate::error::{Result, fail};
 use crate::job;
+use crate::status::Report;
+use general::General;
+#[cfg(test)]
+pub(crate) use general::{CancelFunction, FreeFunction, QueryFunction};
+use partitioned::Parts;
 pub(crate) use patience::Patience;
 pub(crate) use wait::wait;
 
@@ -40,18 +49,29 @@ pub(crate) enum Role {
     Receive,
     /// A receive from `MPI_PROC_NULL`.
     NullReceive,
-    Collective,
+    /// What cannot be cancelled, such as a collective.
+    Other,
 }
 
 enum Extra {
     /// Starts a persistent request.
-    Restart(Box<dyn Fn() -> Result<transport::Request> + Send>),
+    Restart(Box<dyn Fn() -> Result<transport::Request> + Send>, Option<Parts>),
     /// The sending half of a send-receive, and the copy that it sends, if any.
     Send(transport::Request, Vec<u8>),
     /// The datatype of a user's reduction.
-    Datatype { _kept: Kept<Type> },
+    Datatype {
+        _kept: Kept<Type>,
+    },
     /// The handler of an access's window.
     Window(Recipient),
+    General(Arc<General>),
+    Epilogue(Arc<dyn Epilogue>),
+}
+
+/// What is left to do for a request that has succeeded, once no lock is held.
+pub(crate) trait Epilogue: Send + Sync {
+    /// It runs again later, unless this is the `last` time.
+    fn run(&self, report: Report, last: bool) -> Result;
 }
 
 impl Kind for Request {
@@ -105,7 +125,7 @@ impl Request {
     ) -> Handle<Self> {
         Self::register(
             comm,
-            Role::Collective,
+            Role::Other,
             Some(active),
             datatype.map(|_kept| Extra::Datatype { _kept }),
         )
@@ -123,21 +143,51 @@ impl Request {
         Ok(Self::register(MPI_COMM_SELF.get()?, Role::Send, Some(active), extra))
     }
 
+    pub(crate) fn with_epilogue(
+        comm: Ref<Comm>,
+        active: transport::Request,
+        epilogue: Arc<dyn Epilogue>,
+    ) -> Handle<Self> {
+        Self::register(comm, Role::Other, Some(active), Some(Extra::Epilogue(epilogue)))
+    }
+
     pub(crate) fn persistent(
         comm: Ref<Comm>,
         role: Role,
         start: impl Fn() -> Result<transport::Request> + Send + 'static,
     ) -> Handle<Self> {
-        Self::register(comm, role, None, Some(Extra::Restart(Box::new(start))))
+        Self::register(comm, role, None, Some(Extra::Restart(Box::new(start), None)))
     }
 
     fn is_persistent(&self) -> bool {
-        matches!(self.extra.as_deref(), Some(Extra::Restart(_)))
+        matches!(self.extra.as_deref(), Some(Extra::Restart(..)))
     }
 
     fn send_half(&self) -> Option<&transport::Request> {
         match self.extra.as_deref()? {
             Extra::Send(send, _) => Some(send),
+            _ => None,
+        }
+    }
+
+    fn parts(&self) -> Option<&Parts> {
+        match self.extra.as_deref()? {
+            Extra::Restart(_, parts) => parts.as_ref(),
+            _ => None,
+        }
+    }
+
+    fn general(&self) -> Option<Arc<General>> {
+        match self.extra.as_deref()? {
+            Extra::General(general) => Some(general.clone()),
+            _ => None,
+        }
+    }
+
+    fn epilogue(&self) -> Option<Arc<dyn Epilogue>> {
+        match self.extra.as_deref()? {
+            Extra::General(general) => Some(general.clone()),
+            Extra::Epilogue(epilogue) => Some(epilogue.clone()),
             _ => None,
         }
     }
@@ -167,7 +217,7 @@ fn start(handle: Handle<Request>) -> Result {
         }
         request.extra.take()
     };
-    let Some(Extra::Restart(restart)) = extra.as_deref() else {
+    let Some(Extra::Restart(restart, _)) = extra.as_deref() else {
         unreachable!("it is persistent");
     };
     let started = restart();
@@ -182,9 +232,15 @@ fn cancel(handle: Handle<Request>) -> Result {
     let mut engine = job::running()?.endpoint.lock();
     let mut requests = REQUESTS.lock();
     let request = requests.get(handle)?;
+    if let Some(general) = request.general() {
+        drop((requests, engine));
+        return general.cancel();
+    }
     match (&request.active, request.role) {
         (None, _) => request.misused("the request is not active; cancel it after MPI_Start"),
-        (_, Role::Collective) => request.misused("a collective cannot be cancelled; wait for it"),
+        (_, Role::Other) => {
+            request.misused("only plain sends and receives can be cancelled; wait for it")
+        }
         (Some(receive), Role::Receive) => {
             engine.cancel(receive);
             Ok(())
@@ -197,12 +253,19 @@ fn cancel(handle: Handle<Request>) -> Result {
 /// An operation that is under way goes on alone.
 fn free(handle: Handle<Request>) -> Result {
     let endpoint = &job::running()?.endpoint;
-    let Request { comm, active, extra, .. } = REQUESTS.lock().remove(handle)?;
+    let mut requests = REQUESTS.lock();
+    if requests.get(handle)?.general().is_some_and(|general| general.outlives_handle()) {
+        return Ok(());
+    }
+    let Request { comm, active, extra, .. } = requests.remove(handle)?;
+    drop(requests);
     if let Some(active) = active {
         endpoint.lock().detach(active, Some(Box::new(comm)));
     }
-    if let Some(Extra::Send(send, copy)) = extra.map(|extra| *extra) {
-        endpoint.lock().detach(send, Some(Box::new(copy)));
+    match extra.map(|extra| *extra) {
+        Some(Extra::Send(send, copy)) => endpoint.lock().detach(send, Some(Box::new(copy))),
+        Some(Extra::General(general)) => general.free()?,
+        _ => {}
     }
     Ok(())
 }

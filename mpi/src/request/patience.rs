@@ -8,6 +8,8 @@ use crate::error::Result;
 pub(crate) enum Patience {
     Wait,
     Test,
+    /// A test that leaves requests as they are.
+    Look,
 }
 
 impl Patience {

@@ -2,9 +2,9 @@
 
 use std::cell::Cell;
 
-use super::Patience::{self, Test, Wait};
+use super::Patience::{self, Look, Test, Wait};
 use super::Request;
-use super::completion::{Requests, Stage};
+use super::completion::{Ending, Requests, Stage};
 use crate::abi::*;
 use crate::errhandler::Recipient;
 use crate::error::{Error, Result};
@@ -12,25 +12,54 @@ use crate::status::{Report, Status, StatusOut};
 
 type List<'a> = &'a [Cell<Handle<Request>>];
 
-/// The first failure among the requests that one call completes.
+/// How the requests ended that one call completes.
 #[derive(Default)]
-struct Failure(Option<Error>);
+struct Endings {
+    failure: Option<Error>,
+    /// Each with the index of its status.
+    unfinished: Vec<(usize, Ending)>,
+}
 
-impl Failure {
+impl Endings {
+    fn note(&mut self, ending: Ending, statuses: StatusOut, index: usize) -> Result {
+        match ending {
+            Ending::Known(result) => self.record(result, statuses.at(index)),
+            later => {
+                self.unfinished.push((index, later));
+                Ok(())
+            }
+        }
+    }
+
     /// Puts a request's result in its status. A fatal one ends the call, lest it wait for others.
-    #[inline(always)]
-    fn note(&mut self, result: Result, report: Report) -> Result {
+    fn record(&mut self, result: Result, report: Report) -> Result {
         report.set_error(result.as_ref().map_or_else(Error::class, |()| MPI_SUCCESS));
         match result {
             Ok(()) => {}
             Err(error) if error.recipient().is_none_or(Recipient::aborts) => return Err(error),
-            Err(error) => drop(self.0.get_or_insert(error)),
+            Err(error) => drop(self.failure.get_or_insert(error)),
         }
         Ok(())
     }
 
-    fn raise(self) -> Result {
-        (self.0).map_or(Ok(()), |error| Err(error.with_class(MPI_ERR_IN_STATUS)))
+    /// No lock may be held.
+    #[inline(always)]
+    fn finish(self, statuses: StatusOut) -> Result {
+        if self.failure.is_none() && self.unfinished.is_empty() {
+            return Ok(());
+        }
+        self.finish_slowly(statuses)
+    }
+
+    #[cold]
+    fn finish_slowly(mut self, statuses: StatusOut) -> Result {
+        for (index, ending) in std::mem::take(&mut self.unfinished) {
+            let report = statuses.at(index);
+            let result =
+                ending.finish(report).map_err(|error| error.sent_to(Recipient::fallback()));
+            self.record(result, report)?;
+        }
+        self.failure.map_or(Ok(()), |error| Err(error.with_class(MPI_ERR_IN_STATUS)))
     }
 }
 
@@ -41,13 +70,14 @@ fn one(
     handle: &Cell<Handle<Request>>,
     report: Report,
 ) -> Result<Option<Result>> {
-    Requests::attempt(patience, |requests| {
-        if requests.collect_success(handle, report) {
-            return Ok(Some(Ok(())));
+    let ending = Requests::attempt(patience, |requests| {
+        if patience != Look && requests.collect_success(handle, report) {
+            return Ok(Some(Ending::SUCCESS));
         }
         let over = requests.stage(handle.get(), patience)? != Stage::Pending;
-        Ok(over.then(|| requests.collect(handle, report)))
-    })
+        Ok(over.then(|| requests.collect(patience, handle, report)))
+    })?;
+    Ok(ending.map(|ending| ending.finish(report)))
 }
 
 pub(crate) fn wait(handle: &Cell<Handle<Request>>, report: Report) -> Result {
@@ -58,9 +88,9 @@ pub(crate) fn wait(handle: &Cell<Handle<Request>>, report: Report) -> Result {
 /// A test collects all or none.
 #[inline(always)]
 fn all(patience: Patience, list: List, statuses: StatusOut) -> Result<Option<Result>> {
-    let (mut next, mut failure) = (0, Failure::default());
+    let (mut next, mut endings) = (0, Endings::default());
     let over = Requests::attempt(patience, |requests| {
-        if patience == Test {
+        if patience != Wait {
             for handle in list {
                 if requests.stage(handle.get(), Test)? == Stage::Pending {
                     return Ok(None);
@@ -69,18 +99,18 @@ fn all(patience: Patience, list: List, statuses: StatusOut) -> Result<Option<Res
         }
         while let Some(handle) = list.get(next) {
             let report = statuses.at(next);
-            if requests.collect_success(handle, report) {
+            if patience != Look && requests.collect_success(handle, report) {
                 report.set_error(MPI_SUCCESS);
             } else if requests.stage(handle.get(), patience)? == Stage::Pending {
                 return Ok(None);
             } else {
-                failure.note(requests.collect(handle, report), report)?;
+                endings.note(requests.collect(patience, handle, report), statuses, next)?;
             }
             next += 1;
         }
         Ok(Some(()))
     })?;
-    Ok(over.map(|()| failure.raise()))
+    Ok(over.map(|()| endings.finish(statuses)))
 }
 
 /// Calls `found` with the index of each request that is done, for at most `limit` of them.
@@ -126,17 +156,17 @@ fn any(
     index: Out<c_int>,
     report: Report,
 ) -> Result<Option<Result>> {
-    let mut result = Ok(());
+    let mut ending = Ending::SUCCESS;
     index.set(MPI_UNDEFINED);
     let done = done_among(patience, list, 1, |requests, found| {
         index.set(narrow(found));
-        result = requests.collect(&list[found], report);
+        ending = requests.collect(patience, &list[found], report);
         Ok(())
     })?;
     if done == Some(0) {
         report.set(|| Status::EMPTY);
     }
-    Ok(done.map(|_| result))
+    Ok(done.map(|_| ending.finish(report)))
 }
 
 fn some(
@@ -147,19 +177,23 @@ fn some(
     statuses: StatusOut,
 ) -> Result {
     let mut places = indices.slice(list.len())?.iter().enumerate();
-    let mut failure = Failure::default();
+    let mut endings = Endings::default();
     let done = done_among(patience, list, list.len(), |requests, found| {
         let (place, index) = places.next().expect("each request has a place");
         index.set(narrow(found));
-        let report = statuses.at(place);
-        failure.note(requests.collect(&list[found], report), report)
+        endings.note(requests.collect(patience, &list[found], statuses.at(place)), statuses, place)
     })?;
     outcount.set(match done {
         None => 0,
         Some(0) => MPI_UNDEFINED,
         Some(done) => narrow(done),
     });
-    failure.raise()
+    endings.finish(statuses)
+}
+
+/// For a look, which changes none of them.
+fn copies(count: c_int, requests: Array<Handle<Request>>) -> Result<Vec<Cell<Handle<Request>>>> {
+    requests.map(count.count()?, |request| Ok(request.into()))
 }
 
 /// Says in `flag` whether an attempt found something, and gives that.
@@ -238,10 +272,35 @@ export!(
         flag: Out<c_int>,
         status: StatusOut,
     ) -> Result {
-        let found = Requests::attempt(Test, |requests| {
-            let over = requests.stage(request, Test)? != Stage::Pending;
-            Ok(over.then(|| requests.inspect(request, status.one())))
-        })?;
-        flagged(flag, found)
+        flagged(flag, one(Look, &request.into(), status.one())?)
+    }
+
+    fn MPI_Request_get_status_all(
+        count: c_int,
+        requests: Array<Handle<Request>>,
+        flag: Out<c_int>,
+        statuses: StatusOut,
+    ) -> Result {
+        flagged(flag, all(Look, &copies(count, requests)?, statuses)?)
+    }
+
+    fn MPI_Request_get_status_any(
+        count: c_int,
+        requests: Array<Handle<Request>>,
+        index: Out<c_int>,
+        flag: Out<c_int>,
+        status: StatusOut,
+    ) -> Result {
+        flagged(flag, any(Look, &copies(count, requests)?, index, status.one())?)
+    }
+
+    fn MPI_Request_get_status_some(
+        incount: c_int,
+        requests: Array<Handle<Request>>,
+        outcount: Out<c_int>,
+        indices: ArrayMut<c_int>,
+        statuses: StatusOut,
+    ) -> Result {
+        some(Look, &copies(incount, requests)?, outcount, indices, statuses)
     }
 );

@@ -52,7 +52,7 @@ impl Weights<ArrayMut<c_int>> {
 
 fn graph_of(comm: &Comm) -> Result<&Graph> {
     match comm.topology() {
-        Some(Topology::Graph(graph)) => Ok(graph),
+        Some(Topology::Graph(graph)) if graph.whole().is_none() => Ok(graph),
         _ => fail!(
             MPI_ERR_TOPOLOGY,
             "this communicator is no graph; pass one from MPI_Dist_graph_create"

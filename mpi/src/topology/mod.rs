@@ -2,6 +2,7 @@
 
 mod graph;
 mod grid;
+mod whole;
 
 use ringbell_collectives::{Topology, TopologyError};
 
@@ -36,6 +37,7 @@ export!(
     fn MPI_Topo_test(comm: Handle<Comm>, status: Out<c_int>) -> Result {
         status.set(match comm.get()?.topology() {
             Some(Topology::Grid(_)) => MPI_CART,
+            Some(Topology::Graph(graph)) if graph.whole().is_some() => MPI_GRAPH,
             Some(Topology::Graph(_)) => MPI_DIST_GRAPH,
             _ => MPI_UNDEFINED,
         });

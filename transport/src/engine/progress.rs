@@ -125,7 +125,7 @@ impl Engine {
     }
 
     #[inline]
-    pub(super) fn drop_released_owners(&mut self) {
+    pub(crate) fn drop_released_owners(&mut self) {
         while let Some(owner) = self.core.requests.released_owners.pop() {
             // A panic must not unwind through a caller whose own buffer is still lent.
             let _ = catch_unwind(AssertUnwindSafe(|| drop(owner)));

@@ -52,7 +52,9 @@ fn run_probe(header: &Path) -> String {
 fn names(header: &Path) -> BTreeSet<String> {
     let text = fs::read_to_string(header).unwrap();
     let words = text.split(|c: char| !c.is_alphanumeric() && c != '_');
-    let internal = |word: &&str| word.starts_with("MPI_ABI_") || *word == "MPI_H_ABI";
+    let internal = |word: &&str| {
+        word.starts_with("MPI_ABI_") || ["MPI_H_ABI", "MPI_T", "PMPI_T"].contains(word)
+    };
     words.filter(|word| is_standard(word) && !internal(word)).map(String::from).collect()
 }
 

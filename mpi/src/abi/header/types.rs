@@ -4,6 +4,7 @@ use crate::abi::*;
 use crate::annotation::{CopyFunction, DeleteFunction};
 use crate::errhandler::HandlerFunction;
 use crate::op::UserFunction;
+use crate::request::{CancelFunction, FreeFunction, QueryFunction};
 use crate::status::{Status, StatusOut};
 
 pub(crate) trait Declare {
@@ -40,6 +41,9 @@ declare! {
     (Variadic) => |_name| "...".into();
     (Option<UserFunction<c_int>>) => |name| format!("MPI_User_function *{name}");
     (Option<UserFunction<LargeCount>>) => |name| format!("MPI_User_function_c *{name}");
+    (QueryFunction) => |name| format!("MPI_Grequest_query_function *{name}");
+    (FreeFunction) => |name| format!("MPI_Grequest_free_function *{name}");
+    (CancelFunction) => |name| format!("MPI_Grequest_cancel_function *{name}");
     for<T: Kind> (HandlerFunction<T>) => |name| format!("{}_errhandler_function *{name}", T::NAME);
     for<T: Kind> (CopyFunction<T>) => |name| format!("{}_copy_attr_function *{name}", prefix(T::NAME));
     for<T: Kind> (DeleteFunction<T>) => |name| format!("{}_delete_attr_function *{name}", prefix(T::NAME));

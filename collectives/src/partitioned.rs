@@ -1,0 +1,174 @@
+//! Partitioned messages: a persistent send that leaves, whole, once all its parts are ready.
+//!
+//! Sends and receives pair up in the order in which they were made, not started. So a new send tells
+//! its receiver a number under the program's tag, and its data then travels with that number as tag.
+
+#![allow(unsafe_code)]
+
+use crate::{Communicator, Error, Result};
+use ringbell_transport::{self as transport, Engine, Envelope, Mode, Pattern, Request, Task};
+use ringbell_typecache::RawBuffer;
+use std::sync::{
+    Arc, Mutex, MutexGuard, PoisonError,
+    atomic::{AtomicI32, Ordering::Relaxed},
+};
+
+/// One end of a partitioned message.
+pub struct Partitioned {
+    communicator: Communicator,
+    end: SharedEnd,
+}
+
+#[derive(Clone)]
+struct SharedEnd(Arc<Mutex<End>>);
+
+struct End {
+    sends: bool,
+    buffer: RawBuffer,
+    /// The other end, the context of the data, and the program's tag.
+    peer: Envelope,
+    /// The tag of the data, once `introduction` is over.
+    number: i32,
+    /// The message that carries `number`.
+    introduction: Option<Request>,
+    transfer: Option<Request>,
+    /// For a send: which parts are ready, and how many are not.
+    ready: Vec<bool>,
+    unready: usize,
+}
+
+impl SharedEnd {
+    fn lock(&self) -> MutexGuard<'_, End> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl End {
+    /// # Safety
+    /// The buffer is lent until the request is done.
+    unsafe fn post(
+        &self,
+        engine: &mut Engine,
+        buffer: &RawBuffer,
+        peer: Envelope,
+    ) -> transport::Result<Request> {
+        let Envelope { context, rank, tag } = peer;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.sends {
+                true => engine.start_send(buffer, peer, Mode::Standard),
+                false => {
+                    engine.start_recv(buffer, Pattern { context, rank: Some(rank), tag: Some(tag) })
+                }
+            }
+        }
+    }
+
+    /// Gives whether this round is over.
+    fn advance(&mut self, engine: &mut Engine) -> transport::Result<bool> {
+        if !settle(engine, &mut self.introduction)? {
+            return Ok(false);
+        }
+        if self.unready > 0 {
+            return engine.check(self.peer.rank).map(|()| false);
+        }
+        if self.transfer.is_none() {
+            let peer = Envelope { tag: self.number, ..self.peer };
+            // SAFETY: the promise made to `Partitioned::start`.
+            self.transfer = Some(unsafe { self.post(engine, &self.buffer, peer)? });
+        }
+        settle(engine, &mut self.transfer)
+    }
+}
+
+/// Takes the request if it is done, and gives whether none is left.
+fn settle(engine: &mut Engine, request: &mut Option<Request>) -> transport::Result<bool> {
+    if let Some(done) = request.take_if(|request| engine.is_settled(request)) {
+        engine.take(done)?;
+    }
+    Ok(request.is_none())
+}
+
+impl Task for SharedEnd {
+    fn advance(&mut self, engine: &mut Engine) -> Option<transport::Result<()>> {
+        self.lock().advance(engine).map(|over| over.then_some(())).transpose()
+    }
+
+    fn name(&self) -> Option<&'static str> {
+        Some("partitioned message")
+    }
+}
+
+impl Partitioned {
+    /// A send of so many `parts`, or with none given, a receive. `peer` is a rank of the job.
+    pub fn new(
+        communicator: &Communicator,
+        buffer: RawBuffer,
+        parts: Option<usize>,
+        peer: usize,
+        tag: i32,
+    ) -> Result<Partitioned> {
+        static NUMBERS: AtomicI32 = AtomicI32::new(0);
+        let [introductions, context] = crate::context::partitioned(communicator.context());
+        let shared = SharedEnd(Arc::new(Mutex::new(End {
+            sends: parts.is_some(),
+            buffer,
+            peer: Envelope { context, rank: peer, tag },
+            number: NUMBERS.fetch_add(1, Relaxed) & i32::MAX,
+            introduction: None,
+            transfer: None,
+            ready: vec![true; parts.unwrap_or(0)],
+            unready: 0,
+        })));
+        {
+            let (mut engine, mut end) = (communicator.endpoint().lock(), shared.lock());
+            let number = RawBuffer::of_slice(&raw mut end.number, 1);
+            let to = Envelope { context: introductions, ..end.peer };
+            // SAFETY: the number stays in its `Arc`, which `drop` leaves to this request.
+            end.introduction = Some(unsafe { end.post(&mut engine, &number, to)? });
+        }
+        Ok(Partitioned { communicator: communicator.clone(), end: shared })
+    }
+
+    /// # Safety
+    /// The last round is over, and the buffer is lent until this request is done: that of a send
+    /// part by part, as they become ready.
+    pub unsafe fn start(&self) -> Request {
+        {
+            let mut end = self.end.lock();
+            end.ready.fill(false);
+            end.unready = end.ready.len();
+        }
+        self.communicator.endpoint().lock().spawn(Box::new(self.end.clone()))
+    }
+
+    /// Any thread may call this.
+    pub fn make_ready(&self, part: usize) -> Result<()> {
+        let mut end = self.end.lock();
+        if end.ready.get_mut(part).is_none_or(|ready| std::mem::replace(ready, true)) {
+            return Err(Error::Count(format!(
+                "part {part} is not waiting to be sent; mark each part once after each start"
+            )));
+        }
+        end.unready -= 1;
+        if end.unready == 0 {
+            drop(end);
+            self.communicator.endpoint().lock().progress();
+        }
+        Ok(())
+    }
+}
+
+/// It locks the engine.
+impl Drop for Partitioned {
+    fn drop(&mut self) {
+        let mut engine = self.communicator.endpoint().lock();
+        // A round that is under way takes the introduction itself.
+        if Arc::strong_count(&self.end.0) == 1 {
+            let introduction = self.end.lock().introduction.take();
+            if let Some(introduction) = introduction {
+                engine.detach(introduction, Some(Box::new(self.end.clone())));
+            }
+        }
+    }
+}

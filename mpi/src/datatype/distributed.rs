@@ -1,0 +1,89 @@
+//! `MPI_Type_create_darray`: one rank's part of an array on a grid of ranks.
+
+use ringbell_collectives::Grid;
+use ringbell_typecache::{Datatype, Deal};
+
+use super::Type;
+use super::construct::{derive, dimensions, order_of};
+use super::contents::{Contents, MPI_COMBINER_DARRAY, Origin};
+use crate::abi::*;
+use crate::error::{Result, fail};
+use crate::group;
+
+constants! { c_int:
+    MPI_DISTRIBUTE_NONE = 16,
+    MPI_DISTRIBUTE_BLOCK = 17,
+    MPI_DISTRIBUTE_CYCLIC = 18,
+    MPI_DISTRIBUTE_DFLT_DARG = 19,
+}
+
+/// Every distribution deals blocks in turn; they differ in the block's length.
+fn block(length: usize, ranks: usize, distribution: c_int, argument: c_int) -> Result<usize> {
+    let least = length.div_ceil(ranks).max(1);
+    match (distribution, argument) {
+        (MPI_DISTRIBUTE_NONE, _) => Ok(length.max(1)),
+        (MPI_DISTRIBUTE_BLOCK, MPI_DISTRIBUTE_DFLT_DARG) => Ok(least),
+        (MPI_DISTRIBUTE_CYCLIC, MPI_DISTRIBUTE_DFLT_DARG) => Ok(1),
+        (MPI_DISTRIBUTE_CYCLIC, 1..) => Ok(argument as usize),
+        (MPI_DISTRIBUTE_BLOCK, 1..) if argument as usize >= least => Ok(argument as usize),
+        _ => fail!(
+            MPI_ERR_ARG,
+            "distribution {distribution} with blocks of {argument} does not deal {length} items to \
+             {ranks} ranks; pass an MPI_DISTRIBUTE_ constant, and longer blocks or the default"
+        ),
+    }
+}
+
+/// `numbers` are the distributions, their arguments and the grid's lengths.
+fn deals(size: c_int, rank: c_int, lengths: &[usize], numbers: [&[c_int]; 3]) -> Result<Vec<Deal>> {
+    let [distributions, arguments, grid] = numbers;
+    let grid = grid.iter().map(|ranks| ranks.unsigned(MPI_ERR_ARG, "number of ranks"));
+    let grid = Grid::new(&grid.collect::<Result<Vec<_>>>()?, &vec![false; lengths.len()])?;
+    if grid.size() != size as usize {
+        return fail!(
+            MPI_ERR_ARG,
+            "the grid has {} places for {size} ranks; make them equal",
+            grid.size()
+        );
+    }
+    let places = grid.coords(group::rank(rank)?)?;
+    let deal = |(dim, &length): (usize, &usize)| {
+        let (ranks, place) = (grid.dims()[dim], places[dim]);
+        Ok(Deal {
+            length,
+            ranks,
+            place,
+            block: block(length, ranks, distributions[dim], arguments[dim])?,
+        })
+    };
+    lengths.iter().enumerate().map(deal).collect()
+}
+
+export_counted!(
+    fn MPI_Type_create_darray(
+        size: c_int,
+        rank: c_int,
+        ndims: c_int,
+        gsizes: Array<Count>,
+        distribs: Array<c_int>,
+        dargs: Array<c_int>,
+        psizes: Array<c_int>,
+        order: c_int,
+        oldtype: Handle<Type>,
+        newtype: Out<Handle<Type>>,
+    ) -> Result {
+        let dims = dimensions(ndims)?;
+        let lengths: Vec<_> =
+            gsizes.map(dims, |length| length.unsigned(MPI_ERR_ARG, "array's size"))?;
+        let numbers = [distribs.slice(dims)?, dargs.slice(dims)?, psizes.slice(dims)?];
+        let deals = deals(size, rank, &lengths, numbers)?;
+        let contents = Contents::new(MPI_COMBINER_DARRAY, Count::LARGE)
+            .integers(&[size, rank, ndims])
+            .counts(&lengths)
+            .integers(&numbers.concat())
+            .integers(&[order]);
+        derive(oldtype, newtype, Origin::Noted(contents.into()), &|inner| {
+            Ok(Datatype::distributed(&deals, order_of(order)?, inner)?)
+        })
+    }
+);

@@ -1,0 +1,76 @@
+//! Duplicates of communicators, which inherit attributes.
+
+use std::sync::{Arc, Mutex};
+
+use ringbell_collectives::{Communicator, Duplicate};
+
+use crate::abi::*;
+use crate::annotation;
+use crate::comm::Comm;
+use crate::error::Result;
+use crate::info::Info;
+use crate::request::{Epilogue, Request};
+use crate::status::Report;
+
+fn duplicate(comm: Handle<Comm>, newcomm: Out<Handle<Comm>>) -> Result {
+    let comm = comm.get()?;
+    newcomm.set(comm.child(comm.dup()?));
+    annotation::inherit(&comm, newcomm)
+}
+
+/// A duplicate whose handle the program has, but may not use before its request is complete.
+struct Awaited(Mutex<Option<(Duplicate, Suspended<Comm>)>>);
+
+impl Epilogue for Awaited {
+    fn run(&self, _: Report, _: bool) -> Result {
+        if let Some((duplicate, handle)) = self.0.lock().unwrap().take() {
+            let made = duplicate.finish().expect("its request has succeeded");
+            handle.resume(|comm| std::mem::replace(&mut comm.communicator, made));
+        }
+        Ok(())
+    }
+}
+
+fn start(comm: Handle<Comm>, newcomm: Out<Handle<Comm>>, request: Out<Handle<Request>>) -> Result {
+    let comm = comm.get()?;
+    let (active, duplicate) = comm.start_dup()?;
+    newcomm.set(comm.child(Communicator::clone(&comm)));
+    if let Err(error) = annotation::inherit(&comm, newcomm) {
+        comm.endpoint().lock().detach(active, None);
+        return Err(error);
+    }
+    let awaited = Awaited(Mutex::new(Some((duplicate, Suspended::new(newcomm.get())))));
+    request.set(Request::with_epilogue(comm, active, Arc::new(awaited)));
+    Ok(())
+}
+
+export!(
+    fn MPI_Comm_dup(comm: Handle<Comm>, newcomm: Out<Handle<Comm>>) -> Result {
+        duplicate(comm, newcomm)
+    }
+
+    fn MPI_Comm_dup_with_info(
+        comm: Handle<Comm>,
+        _info: Handle<Info>,
+        newcomm: Out<Handle<Comm>>,
+    ) -> Result {
+        duplicate(comm, newcomm)
+    }
+
+    fn MPI_Comm_idup(
+        comm: Handle<Comm>,
+        newcomm: Out<Handle<Comm>>,
+        request: Out<Handle<Request>>,
+    ) -> Result {
+        start(comm, newcomm, request)
+    }
+
+    fn MPI_Comm_idup_with_info(
+        comm: Handle<Comm>,
+        _info: Handle<Info>,
+        newcomm: Out<Handle<Comm>>,
+        request: Out<Handle<Request>>,
+    ) -> Result {
+        start(comm, newcomm, request)
+    }
+);

@@ -1,0 +1,123 @@
+//! Generalised requests, which the program completes itself.
+
+use std::sync::Arc;
+use std::sync::atomic::{
+    AtomicBool,
+    Ordering::{Acquire, Release},
+};
+
+use ringbell_transport::{self as transport, Engine, Task};
+
+use super::{Epilogue, Extra, REQUESTS, Request, Role};
+use crate::abi::*;
+use crate::comm::MPI_COMM_SELF;
+use crate::error::{Result, called, fail};
+use crate::job;
+use crate::status::{Report, Status};
+
+/// Each takes the program's pointer first.
+pub(crate) type QueryFunction = Option<extern "C" fn(usize, &mut Status) -> c_int>;
+pub(crate) type FreeFunction = Option<extern "C" fn(usize) -> c_int>;
+pub(crate) type CancelFunction = Option<extern "C" fn(usize, c_int) -> c_int>;
+
+impl Argument for QueryFunction {}
+impl Argument for FreeFunction {}
+impl Argument for CancelFunction {}
+
+pub(super) struct General {
+    query: QueryFunction,
+    free: FreeFunction,
+    cancel: CancelFunction,
+    state: usize,
+    /// Both change only while the table of requests is locked.
+    complete: AtomicBool,
+    freed: AtomicBool,
+}
+
+impl General {
+    fn is_complete(&self) -> bool {
+        self.complete.load(Acquire)
+    }
+
+    pub(super) fn cancel(&self) -> Result {
+        let call = |cancel: extern "C" fn(_, _) -> _| cancel(self.state, self.is_complete().into());
+        called("function that cancels a request", self.cancel.map_or(MPI_SUCCESS, call))
+    }
+
+    /// Notes that the program has freed it, and gives whether it must stay to be completed.
+    pub(super) fn outlives_handle(&self) -> bool {
+        self.freed.store(true, Release);
+        !self.is_complete()
+    }
+
+    pub(super) fn free(&self) -> Result {
+        called(
+            "function that frees a request",
+            self.free.map_or(MPI_SUCCESS, |free| free(self.state)),
+        )
+    }
+}
+
+impl Epilogue for General {
+    fn run(&self, report: Report, last: bool) -> Result {
+        let mut status = Status::EMPTY;
+        let code = self.query.map_or(MPI_SUCCESS, |query| query(self.state, &mut status));
+        report.set(|| status);
+        let freed = if last { self.free() } else { Ok(()) };
+        called("function that queries a request", code).and(freed)
+    }
+}
+
+struct Completion(Arc<General>);
+
+impl Task for Completion {
+    fn advance(&mut self, _: &mut Engine) -> Option<transport::Result<()>> {
+        self.0.is_complete().then_some(Ok(()))
+    }
+
+    fn name(&self) -> Option<&'static str> {
+        Some("generalised request")
+    }
+}
+
+export!(
+    fn MPI_Grequest_start(
+        query_fn: QueryFunction,
+        free_fn: FreeFunction,
+        cancel_fn: CancelFunction,
+        extra_state: BufferMut,
+        request: Out<Handle<Request>>,
+    ) -> Result {
+        let comm = MPI_COMM_SELF.get()?;
+        let general = Arc::new(General {
+            query: query_fn,
+            free: free_fn,
+            cancel: cancel_fn,
+            state: extra_state.expose_provenance(),
+            complete: false.into(),
+            freed: false.into(),
+        });
+        let active = comm.endpoint().lock().spawn(Box::new(Completion(general.clone())));
+        request.set(Request::register(
+            comm,
+            Role::Other,
+            Some(active),
+            Some(Extra::General(general)),
+        ));
+        Ok(())
+    }
+
+    fn MPI_Grequest_complete(request: Handle<Request>) -> Result {
+        let mut engine = job::running()?.endpoint.lock();
+        let mut requests = REQUESTS.lock();
+        let Some(general) = requests.get(request)?.general().filter(|it| !it.is_complete()) else {
+            return fail!(MPI_ERR_REQUEST, "pass a request from MPI_Grequest_start, and only once");
+        };
+        general.complete.store(true, Release);
+        let freed = general.freed.load(Acquire);
+        drop(requests);
+        engine.progress();
+        drop(engine);
+        if freed { super::free(request) } else { Ok(()) }
+    }
+);

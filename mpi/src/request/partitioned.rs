@@ -1,0 +1,138 @@
+//! Partitioned messages. All parts travel, and so arrive, together.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use ringbell_collectives::Partitioned;
+use ringbell_transport as transport;
+
+use super::completion::{Requests, Stage};
+use super::{Extra, MPI_REQUEST_NULL, Patience, REQUESTS, Request, Role};
+use crate::abi::*;
+use crate::comm::Comm;
+use crate::datatype::Type;
+use crate::error::{Error, Result, fail};
+use crate::info::Info;
+use crate::status::{Report, Status};
+
+#[derive(Clone)]
+pub(super) struct Parts {
+    /// None for `MPI_PROC_NULL`.
+    message: Option<Arc<Partitioned>>,
+    count: usize,
+    sends: bool,
+    pub(super) status: Status,
+}
+
+impl Parts {
+    fn check(&self, part: c_int) -> Result<usize> {
+        let count = self.count;
+        if part as usize >= count {
+            return fail!(MPI_ERR_ARG, "there is no partition {part}; pass one under {count}");
+        }
+        Ok(part as usize)
+    }
+}
+
+fn init(
+    sends: bool,
+    (buf, partitions, count, datatype): (Buffer, c_int, LargeCount, Handle<Type>),
+    (rank, tag, comm): (c_int, c_int, Handle<Comm>),
+) -> Result<Handle<Request>> {
+    let (comm, parts) = (comm.get()?, partitions.unsigned(MPI_ERR_ARG, "number of partitions")?);
+    tag.unsigned(MPI_ERR_TAG, "tag")?;
+    let buffer = datatype.buffer(buf, count.count()?.saturating_mul(parts))?;
+    let (mut message, mut status) = (None, Status::NO_PROC);
+    if rank != MPI_PROC_NULL {
+        let peer = comm.peer(rank)?;
+        status = Status::of(&comm, &transport::Status::new(peer, tag, buffer.len()));
+        message =
+            Some(Arc::new(Partitioned::new(&comm, buffer, sends.then_some(parts), peer, tag)?));
+    }
+    let parts = Parts { message: message.clone(), count: parts, sends, status };
+    // SAFETY: only a request at rest is started, and the program leaves the buffer to us.
+    let start =
+        move || Ok(message.as_ref().map_or(transport::Request::DONE, |it| unsafe { it.start() }));
+    let extra = Extra::Restart(Box::new(start), Some(parts));
+    Ok(Request::register(comm, Role::Other, None, Some(extra)))
+}
+
+/// Calls `act` with no lock held, if the request is a partitioned one of that direction.
+fn with_parts(handle: Handle<Request>, sends: bool, act: impl FnOnce(Parts) -> Result) -> Result {
+    let mut requests = REQUESTS.lock();
+    let request = requests.get(handle)?;
+    let Some(parts) = request.parts().filter(|parts| parts.sends == sends).cloned() else {
+        return request.misused(match sends {
+            true => "this is no partitioned send; pass a request from MPI_Psend_init",
+            false => "this is no partitioned receive; pass a request from MPI_Precv_init",
+        });
+    };
+    let recipient = request.recipient();
+    drop(requests);
+    act(parts).map_err(|error| error.sent_to(recipient))
+}
+
+fn make_ready(request: Handle<Request>, mut partitions: impl Iterator<Item = c_int>) -> Result {
+    with_parts(request, true, |parts| {
+        partitions.try_for_each(|part| {
+            let part = parts.check(part)?;
+            let marked = parts.message.as_ref().map_or(Ok(()), |message| message.make_ready(part));
+            marked.map_err(|error| Error::new(MPI_ERR_REQUEST, error))
+        })
+    })
+}
+
+export!(
+    fn MPI_Psend_init(
+        buf: Buffer,
+        partitions: c_int,
+        count: LargeCount,
+        datatype: Handle<Type>,
+        dest: c_int,
+        tag: c_int,
+        comm: Handle<Comm>,
+        _info: Handle<Info>,
+        request: Out<Handle<Request>>,
+    ) -> Result {
+        init(true, (buf, partitions, count, datatype), (dest, tag, comm)).map(|it| request.set(it))
+    }
+
+    fn MPI_Precv_init(
+        buf: BufferMut,
+        partitions: c_int,
+        count: LargeCount,
+        datatype: Handle<Type>,
+        source: c_int,
+        tag: c_int,
+        comm: Handle<Comm>,
+        _info: Handle<Info>,
+        request: Out<Handle<Request>>,
+    ) -> Result {
+        init(false, (buf, partitions, count, datatype), (source, tag, comm))
+            .map(|it| request.set(it))
+    }
+
+    fn MPI_Pready(partition: c_int, request: Handle<Request>) -> Result {
+        make_ready(request, partition..=partition)
+    }
+
+    fn MPI_Pready_range(low: c_int, high: c_int, request: Handle<Request>) -> Result {
+        make_ready(request, low..=high)
+    }
+
+    fn MPI_Pready_list(count: c_int, partitions: Array<c_int>, request: Handle<Request>) -> Result {
+        make_ready(request, partitions.slice(count.count()?)?.iter().copied())
+    }
+
+    fn MPI_Parrived(request: Handle<Request>, partition: c_int, flag: Out<c_int>) -> Result {
+        if request != MPI_REQUEST_NULL {
+            with_parts(request, false, |parts| parts.check(partition).map(drop))?;
+        }
+        let arrived = Requests::attempt(Patience::Look, |requests| {
+            let over = requests.stage(request, Patience::Look)? != Stage::Pending;
+            Ok(over.then(|| requests.inspect(request, Report::IGNORED)))
+        })?;
+        flag.set(arrived.is_some().into());
+        arrived.unwrap_or(Ok(()))
+    }
+);

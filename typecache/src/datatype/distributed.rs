@@ -1,0 +1,79 @@
+//! One rank's part of an array that is dealt out in blocks.
+
+use super::{Datatype, Order};
+use crate::Error;
+use crate::error::{fit, stepped};
+
+/// One dimension of an array, whose blocks go to `ranks` ranks in turn.
+#[derive(Clone, Copy, Debug)]
+pub struct Deal {
+    /// The items along the dimension.
+    pub length: usize,
+    /// The items of a block, at least one. The last block may have fewer.
+    pub block: usize,
+    /// How many ranks share the dimension, at least one.
+    pub ranks: usize,
+    /// Which of those this one is.
+    pub place: usize,
+}
+
+impl Deal {
+    /// This rank's items of one line, with the extent of the whole line.
+    fn line(self, item: &Datatype) -> Result<Datatype, Error> {
+        let length = self.length as i128;
+        let block = (self.block as i128).min(length.max(1));
+        let (first, stride) = (block * self.place as i128, block * self.ranks as i128);
+        let whole_blocks = (length - first + stride - block).max(0) / stride;
+        let last = (first + whole_blocks * stride).min(length);
+        let bytes = |items: i128| stepped(fit(items.min(length))?, item.extent());
+        let blocks = Datatype::hvector(fit(whole_blocks)?, fit(block)?, bytes(stride)?, item)?;
+        let line = Datatype::structure(
+            &[(whole_blocks > 0).into(), fit(length - last)?],
+            &[bytes(first)?, bytes(last)?],
+            &[blocks, item.clone()],
+        )?;
+        Datatype::resized(0, bytes(length)?, &line)
+    }
+}
+
+impl Datatype {
+    /// This rank's items of an array. Its extent is the whole array.
+    #[doc(hidden)]
+    pub fn distributed(deals: &[Deal], order: Order, inner: &Datatype) -> Result<Datatype, Error> {
+        let widen = |item: Datatype, deal: &Deal| deal.line(&item);
+        match order {
+            Order::C => deals.iter().try_rfold(inner.clone(), widen),
+            Order::Fortran => deals.iter().try_fold(inner.clone(), widen),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Plain;
+
+    #[test]
+    fn a_rank_gets_the_items_whose_blocks_fall_to_it() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let [rows, columns] = [0; 2].map(|_| {
+                let (length, block, ranks) =
+                    (random.usize(1..12), random.usize(1..14), random.usize(1..5));
+                Deal { length, block, ranks, place: random.usize(..ranks) }
+            });
+            let falls = |deal: Deal, index: usize| index / deal.block % deal.ranks == deal.place;
+            let items = Vec::from_iter(0..(rows.length * columns.length) as u8);
+            let own = items.iter().copied().filter(|&item| {
+                let item = usize::from(item);
+                falls(rows, item / columns.length) && falls(columns, item % columns.length)
+            });
+            let own = Vec::from_iter(own);
+            for (deals, order) in [([rows, columns], Order::C), ([columns, rows], Order::Fortran)] {
+                let part = Datatype::distributed(&deals, order, &u8::datatype()).unwrap();
+                assert_eq!(part.pack(&items, 1).unwrap(), own, "{deals:?}");
+                assert_eq!(part.extent(), items.len() as isize);
+            }
+        }
+    }
+}
