@@ -11,6 +11,7 @@ mod lengths;
 mod matching;
 mod requests;
 mod threads;
+mod windows;
 
 use ringbell::{Communicator, ErrorKind, Result};
 
