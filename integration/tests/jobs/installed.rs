@@ -117,8 +117,8 @@ fn a_staged_installation_names_only_its_final_place() {
         grep -Fx "prefix=$SITE/final" final/lib/pkgconfig/ringbell.pc
         "$CHECKOUT/install" --uninstall --prefix prefix
         test -z "$(find prefix ! -type d)"
-        final/bin/mpicc "$SOURCE" -o sum
-        final/bin/mpiexec -n 3 ./sum"#,
+        final/bin/mpicc "$SOURCE"
+        final/bin/mpiexec -n3 a.out"#,
     )
     .assert_stdout(SUM_OF_THREE);
 }
