@@ -81,8 +81,12 @@ impl Fate {
                 let cause = format!("was killed by {}", spell_signal(signal));
                 (signal_status(signal), cause)
             }
+            (_, Some(Exit::Code(0))) if self.is_member() => {
+                (0, format!("{} {UNFINISHED}", exited(0)))
+            }
+            // It has met an error, and has most likely named it.
             (_, Some(Exit::Code(code))) if self.is_member() => {
-                (code, format!("{} {UNFINISHED}", exited(code)))
+                (code, format!("{} without finishing", exited(code)))
             }
             (_, Some(Exit::Code(code))) if awaited => {
                 (code, format!("{} {UNJOINED}", exited(code)))

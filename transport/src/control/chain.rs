@@ -173,6 +173,7 @@ impl Chain {
             for member in [&self.before, &self.after] {
                 tell(member, &Message::Died(rank, cause.clone())).await;
             }
+            self.service.shared.directory.mourn(rank, &cause);
             self.service.settle(rank, Event::Died(rank, cause));
         }
     }

@@ -52,6 +52,7 @@ pub(crate) enum Event {
 /// What the engine and the service thread share.
 struct Shared {
     links: Arc<Links>,
+    directory: Arc<Directory>,
     events: Mutex<Vec<Event>>,
     has_events: AtomicBool,
     /// This rank leaves in good order.
@@ -85,7 +86,6 @@ enum Command {
 /// The engine's end of the control plane. Dropping it hangs up on every peer.
 pub(crate) struct Control {
     shared: Arc<Shared>,
-    directory: Arc<Directory>,
     service: Option<(mpsc::UnboundedSender<Command>, JoinHandle<()>)>,
 }
 
@@ -97,10 +97,10 @@ impl Control {
         directory: Arc<Directory>,
     ) -> io::Result<Self> {
         let (events, has_events, finished, answerer) = Default::default();
-        let shared = Arc::new(Shared { links, events, has_events, finished, answerer });
+        let shared = Arc::new(Shared { links, directory, events, has_events, finished, answerer });
         let (commands, queue) = mpsc::unbounded_channel();
         let thread = service::spawn(listener, secret, shared.clone(), queue)?;
-        Ok(Self { shared, directory, service: Some((commands, thread)) })
+        Ok(Self { shared, service: Some((commands, thread)) })
     }
 
     fn command(&self, command: Command) -> Result<(), String> {
@@ -112,7 +112,7 @@ impl Control {
     pub(crate) fn dial(&self, rank: usize) {
         let (_answered, answer) = std::sync::mpsc::channel();
         let dial = |contact| self.command(Command::Dial(Dial { rank, contact, _answered }));
-        match self.directory.contact(rank).and_then(dial) {
+        match self.shared.directory.contact(rank).and_then(dial) {
             Ok(()) => _ = answer.recv(),
             Err(cause) => self.shared.post(Event::Closed(rank, Departure::Died(cause))),
         }
@@ -121,13 +121,13 @@ impl Control {
     /// Joins the chain, as the one before this rank. No rank may finish until all have.
     pub(crate) fn follow(&self, rank: usize) -> Result<(), String> {
         let (answer, answered) = std::sync::mpsc::channel();
-        self.command(Command::Follow(rank, self.directory.contact(rank)?, answer))?;
+        self.command(Command::Follow(rank, self.shared.directory.contact(rank)?, answer))?;
         answered.recv().unwrap_or_else(|_| Err(ENDED.into()))
     }
 
     pub(crate) fn asker(&self) -> Asker {
         let commands = self.service.as_ref().map(|(commands, _)| commands.downgrade());
-        Asker { commands, directory: self.directory.clone() }
+        Asker { commands, directory: self.shared.directory.clone() }
     }
 
     /// Says, once, how this rank answers an [`Asker`]. Until then its answer is empty.

@@ -55,6 +55,14 @@ pub(super) struct Facts {
 }
 
 impl Facts {
+    /// A cause without its remedy, for which a problem has a better one.
+    pub(super) fn summarise(&self, cause: &str) -> String {
+        match self.reach {
+            Reach::NoAdapter => "this machine has no RDMA adapter".into(),
+            _ => cause.split("; ").next().unwrap_or_default().into(),
+        }
+    }
+
     pub(super) fn gather(settings: &Settings) -> Self {
         let (choice, device) = (&settings.device, Device::open(&settings.device));
         let ports = verbs::ports();

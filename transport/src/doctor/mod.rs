@@ -36,10 +36,12 @@ impl Diagnosis {
             Err(error) => (Settings::default(), vec![Problem::in_settings(error.to_string())]),
         };
         let facts = Facts::gather(&settings);
-        let forecast = Forecast::new(&settings, facts.usable.clone());
+        let forecast =
+            Forecast::new(&settings, facts.usable.clone().map_err(|cause| facts.summarise(&cause)));
         let links = [LinkKind::Shm, LinkKind::Verbs, LinkKind::Tcp]
             .into_iter()
             .filter(|link| forecast.inside == link.name() || forecast.between == Ok(link.name()));
+        let links = links.filter(|&link| link != LinkKind::Verbs || facts.usable.is_ok());
         let trials: Vec<_> = links.map(|link| (link.name(), trial::run(&settings, link))).collect();
 
         problems.extend(problems::find(&facts));

@@ -49,7 +49,7 @@ pub(super) fn find(facts: &Facts) -> Vec<Problem> {
     let mut problems = Vec::new();
     if facts.wanted != Some(false) {
         match (&facts.ports, &facts.chosen) {
-            (Err(cause), _) => problems.push(no_ports(facts, cause)),
+            (Err(cause), _) => problems.push(no_ports(facts, &facts.summarise(cause))),
             (Ok(ports), None) => problems.extend(no_choice(facts, ports)),
             (Ok(_), Some(port)) => problems.extend(shortcomings(facts, port)),
         }

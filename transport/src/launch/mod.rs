@@ -11,7 +11,7 @@ mod rounds;
 mod variables;
 
 use std::io::Write;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::Duration;
 
 use rustix::process::{PTracer, Pid, set_ptracer};
@@ -21,6 +21,8 @@ pub use detect::is_launched;
 use rounds::Rounds;
 pub(crate) use variables::Variables;
 
+/// How long a rank of a failed job has to end by itself.
+const GRACE: Duration = Duration::from_secs(1);
 /// How long a rank that aborts waits for the launcher to take note.
 const ABORT_PATIENCE: Duration = Duration::from_secs(1);
 /// A rank number must leave room for the wildcard in 32 bits, and C counts in `int`.
@@ -39,6 +41,8 @@ trait Protocol: Send {
     fn abort(&mut self, _status: i32, _reason: &str) -> bool {
         false
     }
+    /// Most launchers do so unasked.
+    fn end_failed_job(&mut self, _reason: &str) {}
 }
 
 /// Whatever started this rank. Any thread may call it.
@@ -46,12 +50,19 @@ pub(crate) struct Launcher {
     pub(crate) rank: usize,
     pub(crate) size: usize,
     protocol: Mutex<Box<dyn Protocol>>,
+    mourning: Once,
     _claim: Option<Claim>,
 }
 
 impl Launcher {
     fn new(rank: usize, size: usize, protocol: impl Protocol + 'static) -> Self {
-        Self { rank, size, protocol: Mutex::new(Box::new(protocol)), _claim: None }
+        Self {
+            rank,
+            size,
+            protocol: Mutex::new(Box::new(protocol)),
+            mourning: Once::new(),
+            _claim: None,
+        }
     }
 
     fn holding(self, claim: Claim) -> Self {
@@ -89,6 +100,18 @@ impl Launcher {
         self.protocol().close()
     }
 
+    /// Another rank has died. Sees to it that the job ends, even while this rank computes.
+    pub(crate) fn mourn(self: &Arc<Self>, rank: usize, cause: &str) {
+        self.mourning.call_once(|| {
+            let (launcher, reason) =
+                (Arc::downgrade(self), format!("rank {rank} is lost: {cause}"));
+            let _ = std::thread::Builder::new().spawn(move || {
+                std::thread::sleep(GRACE);
+                launcher.upgrade().inspect(|launcher| launcher.protocol().end_failed_job(&reason));
+            });
+        });
+    }
+
     /// Asks the launcher to end the job, and returns whether it will tell the user why.
     pub(crate) fn abort(&self, status: i32, reason: &str) -> bool {
         self.protocol().abort(status, reason)
@@ -103,6 +126,10 @@ fn notify(text: &str) {
 /// For launchers that kill the rank at once, and do not pass its reason on.
 fn announce_abort(rank: usize, reason: &str) {
     notify(&format!("rank {rank} aborted: {reason}"));
+    if std::env::var_os("SLURM_STEP_ID").is_some() {
+        // Slurm drops the output that is on its way when a step is killed.
+        std::thread::sleep(ABORT_PATIENCE);
+    }
 }
 
 fn too_late(limit: Duration) -> String {

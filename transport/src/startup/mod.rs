@@ -15,7 +15,7 @@ use bincode::{Decode, Encode};
 
 use crate::control::{Contact, Control, Listener, Secret};
 use crate::launch::Launcher;
-use crate::link::Links;
+use crate::link::{Links, locked_memory_limit};
 use crate::settings::{LinkChoice, LinkKind, Settings};
 use crate::verbs::Device;
 pub use forecast::Forecast;
@@ -56,6 +56,12 @@ impl Directory {
             Self::Cards(launcher) => Ok(read::<Card>(launcher, Round::Cards, rank)?.contact),
             Self::Networks(launcher) => read::<Network>(launcher, Round::Networks, rank)?.contact,
             Self::Local(contacts) => Ok(contacts[rank].clone()),
+        }
+    }
+
+    pub(crate) fn mourn(&self, rank: usize, cause: &str) {
+        if let Self::Cards(launcher) | Self::Networks(launcher) = self {
+            launcher.mourn(rank, cause);
         }
     }
 }
@@ -153,7 +159,9 @@ fn cannot_listen(error: std::io::Error) -> String {
 }
 
 fn open_device(placement: &Placement, settings: &Settings) -> Result<Option<Arc<Device>>, String> {
-    placement.uses(LinkKind::Verbs).then(|| Device::open(&settings.device)).transpose()
+    let open =
+        || Device::open(&settings.device).and_then(|device| locked_memory_limit().map(|_| device));
+    placement.uses(LinkKind::Verbs).then(open).transpose()
 }
 
 /// Listens on the network only if the job has other machines, and on loopback only for `tcp`.

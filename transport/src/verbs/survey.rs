@@ -15,8 +15,7 @@ const IBV_LINK_LAYER_ETHERNET: u8 = 2;
 const IBV_QPF_GRH_REQUIRED: u8 = 1;
 const RXE_VENDOR_ID: u32 = 0xff_ffff;
 
-const NO_DEVICE: &str = "check with `ibv_devinfo` that the adapter's driver and ibverbs-providers \
-                         are installed, and that /dev/infiniband is accessible";
+const NO_DEVICE: &str = "`ringbell doctor` or `ibv_devinfo` tells what is missing";
 
 /// An open device.
 pub(super) struct Adapter {

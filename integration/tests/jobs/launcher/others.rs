@@ -89,6 +89,8 @@ fn die(launcher: &str) {
             0 => drop(world.recv(&mut [0_u8], Any, 0)),
             1 => {
                 println!("about to die");
+                // A launcher may drop the output that is on its way.
+                std::thread::sleep(std::time::Duration::from_secs(1));
                 rustix::process::kill_process(
                     rustix::process::getpid(),
                     rustix::process::Signal::KILL,

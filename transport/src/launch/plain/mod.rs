@@ -15,11 +15,9 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::rounds::Rounds;
 use super::variables::Plan;
-use super::{ABORT_PATIENCE, Protocol, notify};
+use super::{ABORT_PATIENCE, GRACE, Protocol, notify};
 use wire::Message;
 
-/// How long a rank of a failed job has to end by itself.
-const GRACE: Duration = Duration::from_secs(1);
 /// How long a rank waits at start-up before it says so.
 const NOTICE: Duration = Duration::from_secs(10);
 

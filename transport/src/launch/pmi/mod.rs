@@ -4,7 +4,6 @@
 //! Slurm takes each read of up to 1,024 bytes for one command. So a command goes in one write, and
 //! only after the answer to the last.
 
-mod sentry;
 mod socket;
 
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
@@ -12,7 +11,6 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use super::{ABORT_PATIENCE, Protocol, Variables, announce_abort, too_late};
-use sentry::Sentry;
 pub(super) use socket::inherit;
 
 /// With the rest of its command, a piece of a value fits Slurm's read.
@@ -29,8 +27,7 @@ pub(super) struct Pmi {
     piece: usize,
     /// How long the other ranks may take to start.
     patience: Option<Duration>,
-    /// Dropped only with the process: a rank that fails to start must get to say why.
-    sentry: Option<std::mem::ManuallyDrop<Sentry>>,
+    finalized: bool,
 }
 
 impl Pmi {
@@ -40,7 +37,8 @@ impl Pmi {
         variables: &Variables,
     ) -> Result<Self, String> {
         let (socket, patience) = (BufReader::new(socket), Some(variables.start_timeout()));
-        let mut pmi = Self { socket, rank, store: String::new(), piece: 0, patience, sentry: None };
+        let mut pmi =
+            Self { socket, rank, store: String::new(), piece: 0, patience, finalized: false };
         pmi.ask_within(patience, "cmd=init pmi_version=1 pmi_subversion=1", "cmd")?;
         // The limit counts a terminating zero.
         let room = pmi.ask("cmd=get_maxes", "vallen_max")?.parse().unwrap_or(0_usize);
@@ -49,11 +47,6 @@ impl Pmi {
         if pmi.is_ours() {
             // It knows when a rank will never come, and a rank may be under a debugger.
             pmi.patience = variables.start_timeout;
-        } else if pmi.is_slurm() {
-            let sentry = Sentry::post(pmi.socket.get_ref(), rank);
-            let sentry =
-                sentry.inspect_err(|error| tracing::warn!(%error, "no /bin/sh: use `srun -K`"));
-            pmi.sentry = sentry.ok().map(std::mem::ManuallyDrop::new);
         }
         Ok(pmi)
     }
@@ -103,12 +96,6 @@ impl Pmi {
             .map(str::to_owned)
             .ok_or_else(|| format!("the launcher answered {name} with {:?}", answer.trim()))
     }
-
-    fn dismiss_sentry(&mut self) {
-        if let Some(sentry) = self.sentry.take() {
-            std::mem::ManuallyDrop::into_inner(sentry).dismiss();
-        }
-    }
 }
 
 impl Protocol for Pmi {
@@ -118,7 +105,8 @@ impl Protocol for Pmi {
             let (key, piece) = (key(round, self.rank, index), String::from_utf8_lossy(piece));
             self.ask(&format!("cmd=put kvsname={} key={key} value={piece}", self.store), "cmd")?;
         }
-        self.ask_within(self.patience, "cmd=barrier_in", "cmd").map(drop)
+        let passed = self.ask_within(self.patience, "cmd=barrier_in", "cmd");
+        passed.map(drop).inspect_err(|reason| self.end_failed_job(reason))
     }
 
     fn read(&mut self, round: u8, rank: usize) -> Result<Vec<u8>, String> {
@@ -133,14 +121,20 @@ impl Protocol for Pmi {
     }
 
     fn finalize(&mut self) -> Result<(), String> {
-        self.dismiss_sentry();
+        self.finalized = true;
         self.ask("cmd=finalize", "cmd").map(drop)
+    }
+
+    /// Without `-K`, Slurm lets the other ranks run on.
+    fn end_failed_job(&mut self, reason: &str) {
+        if self.is_slurm() && !self.finalized {
+            self.abort(1, reason);
+        }
     }
 
     /// Waits a moment for the launcher to take note, so that it blames this rank and not the peers
     /// that fail because of it.
     fn abort(&mut self, status: i32, reason: &str) -> bool {
-        self.dismiss_sentry();
         let mut command = format!("cmd=abort exitcode={status}");
         if self.is_ours() {
             command += &format!(" message={}", escape(reason));
