@@ -3,7 +3,9 @@
 mod bench;
 mod environment;
 mod failures;
+mod insight;
 mod installed;
+mod kills;
 mod launcher;
 mod layouts;
 mod mpi;

@@ -1,0 +1,184 @@
+//! The hang report. Most of these jobs go on to a good end, so a report has disturbed nothing.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::sleep;
+use std::time::Duration;
+
+use ringbell::op::Sum;
+use ringbell::{Any, InPlace, Operation};
+use ringbell_integration::{Job, Link, Outcome, argument, launcher_rank, on_every_link};
+use rustix::process::{Pid, Signal, getpid, kill_process};
+
+use super::{Stalled, compute};
+
+on_every_link!(the_late_rank_is_named_through_others, a_signal_asks_every_rank);
+
+fn impatient(link: Link, ranks: usize) -> Job {
+    link.job(ranks).env("RINGBELL_HANG_REPORT", "0.3")
+}
+
+/// Checks that some line of `rank` holds all these parts.
+#[track_caller]
+fn assert_says(outcome: &Outcome, rank: usize, parts: &[&str]) {
+    let start = format!("ringbell: rank {rank} ");
+    let says =
+        |line: &str| line.starts_with(&start) && parts.iter().all(|part| line.contains(part));
+    assert!(outcome.stdout.lines().any(says), "rank {rank} does not say {parts:?}\n{outcome}");
+}
+
+/// Ranks 0 to 3 wait for the next, each in another way. Rank 4 computes.
+fn chain(_: Link) {
+    let world = ringbell::init().unwrap();
+    let rank = world.rank();
+    if rank == 1 {
+        (0..20).for_each(|tag| world.send(&[0_u64], 0, 100 + tag).unwrap());
+    }
+    println!("joined");
+    match rank {
+        0 => _ = world.recv(&mut [0_u8], 1, 7).unwrap(),
+        1 => _ = world.probe(2, Any).unwrap(),
+        2 => world.send(&vec![0_u8; 200_000], 3, 8).unwrap(),
+        3 => {
+            let request = world.start(Operation::recv(vec![0_u8], 4, 7)).unwrap();
+            while !request.is_done() {
+                sleep(Duration::from_millis(1));
+            }
+            world.recv(&mut vec![0_u8; 200_000], 2, 8).unwrap();
+        }
+        _ => compute(),
+    }
+    if [1, 2, 4].contains(&rank) {
+        world.send(&[0_u8], rank - 1, 7).unwrap();
+    }
+    world.barrier().unwrap();
+}
+
+fn assert_chain(outcome: &Outcome) {
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let late = ["is held up by rank 4 (process ", &host, "is alive but has not arrived"];
+    (0..4).for_each(|rank| assert_says(outcome, rank, &late));
+    assert_says(outcome, 0, &["(0 -> 1 -> 2 -> 3 -> 4)"]);
+    assert_says(outcome, 0, &["has waited", "for rank 1"]);
+    assert_says(outcome, 0, &["pending: a receive from rank 1 with tag 7 in the world"]);
+    assert_says(outcome, 0, &["unmatched: a message of 8 bytes from rank 1 with tag 100"]);
+    assert_says(outcome, 0, &["unmatched: 12 more, 20 in all"]);
+    assert_says(outcome, 1, &["a probe for a message from rank 2 with any tag"]);
+    assert_says(outcome, 2, &["a send of 200000 bytes to rank 3 with tag 8"]);
+    assert_says(outcome, 3, &["has been polling", "for rank 4"]);
+    assert_says(outcome, 3, &["unmatched: a message of 200000 bytes from rank 2"]);
+}
+
+/// Has the ranks of a [`chain`] report until all have settled in their waits.
+fn signal_until_settled(stalled: &mut Stalled) {
+    stalled.job.wait_for_stdout("joined", 5);
+    stalled.job.wait_until("the whole chain", |job| {
+        job.signal(Signal::URG);
+        sleep(Duration::from_millis(400));
+        let stdout = job.stdout();
+        let named = |rank| stdout.contains(&format!("rank {rank} is held up by rank 4"));
+        (0..4).all(named) && stdout.contains("20 in all")
+    });
+}
+
+fn a_signal_asks_every_rank(link: Link) {
+    let mut stalled = Stalled::start(link.job(5), |job| job.start(chain));
+    signal_until_settled(&mut stalled);
+    let outcome = stalled.release();
+    assert_chain(&outcome);
+    assert_says(&outcome, 4, &["is not waiting in ringbell"]);
+}
+
+/// Rank 3 is late for a collective of the kind that the argument names.
+fn late_for_a_collective(_: Link) {
+    let world = ringbell::init().unwrap();
+    // Enough to open the board, where there is one.
+    (0..20).for_each(|_| world.barrier().unwrap());
+    if world.rank() == 3 {
+        compute();
+    }
+    match &*argument::<String>(1) {
+        "barrier" => world.barrier().unwrap(),
+        _ => {
+            drop(world.start(Operation::allreduce(InPlace, vec![1], Sum)).unwrap().wait().unwrap())
+        }
+    }
+}
+
+fn the_late_rank_is_named_through_others(link: Link) {
+    for (kind, words) in
+        [("barrier", "s in barrier for rank"), ("task", "a non-blocking allreduce")]
+    {
+        let job = link.job(4).env("RINGBELL_HANG_REPORT", link.pick("0.3", "2"));
+        let mut stalled = Stalled::start(job, |job| job.arg(kind).start(late_for_a_collective));
+        (0..3).for_each(|rank| _ = stalled.shows(&format!("rank {rank} is held up by rank 3 ")));
+        let outcome = stalled.release();
+        (0..3).for_each(|rank| assert_says(&outcome, rank, &[words]));
+    }
+}
+
+#[test]
+fn ranks_that_wait_for_each_other_are_told_once() {
+    let job = impatient(Link::Shm, 2).fails_with(143);
+    let mut stalled = Stalled::start(job, |job| {
+        job.start(|_| {
+            let world = ringbell::init().unwrap();
+            let _ = world.recv(&mut [0_u8], 1 - world.rank(), 0);
+        })
+    });
+    stalled.shows("rank 0 is in a deadlock: each of 0 -> 1 -> 0 waits for the next");
+    sleep(Duration::from_millis(700));
+    stalled.job.signal(Signal::TERM);
+    let outcome = stalled.release();
+    assert_eq!(outcome.stdout.matches("ringbell: rank 0 (process").count(), 1, "{outcome}");
+}
+
+#[test]
+fn a_stopped_rank_is_named_and_not_taken_for_dead() {
+    let mut stalled = Stalled::start(impatient(Link::Shm, 3), |job| {
+        job.start(|_| {
+            let world = ringbell::init().unwrap();
+            match world.rank() {
+                0 => {
+                    world.send(&[0_u8], 2, 0).unwrap();
+                    world.recv(&mut [0_u8], 2, 0).unwrap();
+                }
+                // It has no channel yet.
+                1 => {
+                    sleep(Duration::from_millis(300));
+                    world.recv(&mut [0_u8], 2, 0).unwrap();
+                }
+                _ => {
+                    world.recv(&mut [0_u8], 0, 0).unwrap();
+                    println!("stops: {}", getpid().as_raw_pid());
+                    kill_process(getpid(), Signal::STOP).unwrap();
+                    (0..2).for_each(|rank| world.send(&[0_u8], rank, 0).unwrap());
+                }
+            }
+        })
+    });
+    for rank in 0..2 {
+        stalled.shows(&format!("rank {rank} is held up by rank 2 (on "));
+    }
+    let stdout = stalled.shows("which may be stopped").job.stdout();
+    let pid = stdout.lines().find_map(|line| line.strip_prefix("stops: ")).unwrap();
+    kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), Signal::CONT).unwrap();
+    stalled.release();
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn the_signal_is_left_to_an_application_that_handles_it() {
+    static CAUGHT: AtomicBool = AtomicBool::new(false);
+    extern "C" fn catch(_: libc::c_int) {
+        CAUGHT.store(true, SeqCst);
+    }
+    let outcome = Link::Shm.job(2).run(|_| {
+        // SAFETY: the handler only stores to an atomic.
+        unsafe { libc::signal(libc::SIGURG, catch as *const () as libc::sighandler_t) };
+        let _world = ringbell::init().unwrap();
+        // SAFETY: it has no preconditions.
+        unsafe { libc::raise(libc::SIGURG) };
+        assert!(CAUGHT.load(SeqCst), "rank {}", launcher_rank());
+    });
+    assert_eq!(outcome.stderr, "");
+}
