@@ -122,7 +122,10 @@ impl Channel {
     }
 
     /// The peer has completed every receive that it is ever going to.
-    pub(super) fn take_goodbye(&mut self, core: &mut Core) {
+    pub(super) fn take_goodbye(&mut self, core: &mut Core, note: &Note) {
+        // A goodbye can outrun the word of the death that led to it.
+        let lost = note.bytes.checked_sub(1).filter(|&rank| rank < core.links.placement.size);
+        core.first_lost = core.first_lost.or(lost.filter(|&rank| rank != core.rank));
         self.peer_finished = true;
         if !core.requests.involve(self.peer) {
             return;
@@ -139,7 +142,9 @@ impl Channel {
 
     pub(super) fn say_goodbye(&mut self, core: &mut Core) {
         if !std::mem::replace(&mut self.said_goodbye, true) {
-            self.notify(core, Head::new(Kind::Goodbye, Note::default()), &[], None);
+            let note =
+                Note { bytes: core.first_lost.map_or(0, |rank| rank + 1), ..Note::default() };
+            self.notify(core, Head::new(Kind::Goodbye, note), &[], None);
         }
     }
 

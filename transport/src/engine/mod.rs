@@ -60,6 +60,8 @@ struct Core {
     /// For the description of a buffer.
     scratch: Vec<u8>,
     timeline: Option<Arc<Timeline>>,
+    /// The first rank whose loss we have seen, or heard of in a goodbye.
+    first_lost: Option<usize>,
 }
 
 impl Core {
@@ -87,7 +89,14 @@ impl Core {
     }
 
     fn finished(&self, rank: usize) -> Error {
-        self.lost(rank, "it has finished or exited, so a send and its receive do not pair up")
+        match self.first_lost.filter(|&first| first != rank) {
+            Some(first) => {
+                let host = self.links.placement.host(first);
+                self.lost(rank, &format!("the job lost rank {first} on {host}, so it has finished"))
+            }
+            None => self
+                .lost(rank, "it has finished or exited, so a send and its receive do not pair up"),
+        }
     }
 
     fn unpost(&mut self, request: u32) {
@@ -147,6 +156,7 @@ impl Engine {
             counters: Counters::default(),
             scratch: Vec::new(),
             timeline: None,
+            first_lost: None,
         };
         let peers = Peers::new(size);
         Self {

@@ -235,6 +235,7 @@ impl Engine {
                 tracing::warn!(rank, cause, "peer lost");
                 let error = self.core.lost(rank, &cause);
                 self.casualty.get_or_insert_with(|| error.clone());
+                self.core.first_lost.get_or_insert(rank);
                 (Peer::Dead(Box::new(error.clone())), error)
             }
         };

@@ -36,7 +36,8 @@ pub(crate) enum Kind {
     Landed,
     /// The receiver has read `bytes` of `send` itself, or has no room for them.
     Taken,
-    /// The sender will start no more sends or receives.
+    /// The sender will start no more sends or receives. If it has lost a rank, `bytes` is one more
+    /// than that.
     Goodbye,
 }
 

@@ -45,7 +45,7 @@ impl Channel {
                 core.requests.ask(note.send, note.bytes);
                 core.requests.advance(note.send, note.bytes);
             }
-            Kind::Goodbye => self.take_goodbye(core),
+            Kind::Goodbye => self.take_goodbye(core, &note),
             Kind::Tiny | Kind::Eager | Kind::More | Kind::Corrupt => unreachable!("it was vetted"),
         }
         Ok(())
