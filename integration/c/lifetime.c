@@ -55,14 +55,32 @@ static void truncate_before_a_message_that_never_comes(void) {
     MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
 }
 
+static int report_deletion(MPI_Comm comm, int key, void *name, void *state) {
+    (void)comm, (void)key, (void)state;
+    assert_phase(1, 0);
+    MPI_Barrier(WORLD);
+    if (rank == 0) printf("%s deleted; ", (char *)name);
+    return MPI_SUCCESS;
+}
+
+/* Libraries clean up in this way. */
+static void leave_attribute(char *name) {
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, report_deletion, value, NULL);
+    MPI_Comm_set_attr(MPI_COMM_SELF, value[0], name);
+    MPI_Comm_free_keyval(value);
+}
+
 int main(int argc, char **argv) {
 #define STORY(name, who) (!strcmp(argv[1], name) && (who))
     if (STORY("early", 1)) MPI_Comm_rank(WORLD, &rank);
     assert_phase(0, 0);
+    assert(MPI_T_init_thread(MPI_THREAD_SINGLE, value) == MPI_ERR_UNSUPPORTED_OPERATION);
     MPI_Init(&argc, &argv);
     assert_phase(1, 0);
     MPI_Comm_rank(WORLD, &rank);
     if (STORY("plain", 1)) describe();
+    if (STORY("clean-up", 1)) leave_attribute("older"), leave_attribute("newer");
+    if (STORY("file", rank == 1)) MPI_File_open(WORLD, "data", MPI_MODE_RDONLY, MPI_INFO_NULL, &(MPI_File){0});
     if (STORY("abort", rank == 1)) printf("last words"), MPI_Abort(WORLD, 7);
     if (STORY("bad-rank", rank == 1)) MPI_Send(value, 1, MPI_INT, 5, 0, WORLD);
     if (STORY("truncated", rank == 1)) truncate_before_a_message_that_never_comes();

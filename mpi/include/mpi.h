@@ -198,8 +198,36 @@ typedef void MPI_T_event_dropped_cb_function(MPI_Count count, MPI_T_event_regist
 #define MPI_COMM_TYPE_HW_GUIDED 223
 #define MPI_COMM_TYPE_RESOURCE_GUIDED 224
 
+#define MPIX_TYPECLASS_LOGICAL 191
+#define MPI_TYPECLASS_INTEGER 192
+#define MPI_TYPECLASS_REAL 193
+#define MPI_TYPECLASS_COMPLEX 194
+
 #define MPI_ORDER_C 12
 #define MPI_ORDER_FORTRAN 15
+
+#define MPI_COMBINER_NAMED 101
+#define MPI_COMBINER_DUP 102
+#define MPI_COMBINER_CONTIGUOUS 103
+#define MPI_COMBINER_VECTOR 104
+#define MPI_COMBINER_HVECTOR 105
+#define MPI_COMBINER_INDEXED 106
+#define MPI_COMBINER_HINDEXED 107
+#define MPI_COMBINER_INDEXED_BLOCK 108
+#define MPI_COMBINER_HINDEXED_BLOCK 109
+#define MPI_COMBINER_STRUCT 110
+#define MPI_COMBINER_SUBARRAY 111
+#define MPI_COMBINER_DARRAY 112
+#define MPI_COMBINER_F90_REAL 113
+#define MPI_COMBINER_F90_COMPLEX 114
+#define MPI_COMBINER_F90_INTEGER 115
+#define MPI_COMBINER_RESIZED 116
+#define MPI_COMBINER_VALUE_INDEX 117
+
+#define MPI_DISTRIBUTE_NONE 16
+#define MPI_DISTRIBUTE_BLOCK 17
+#define MPI_DISTRIBUTE_CYCLIC 18
+#define MPI_DISTRIBUTE_DFLT_DARG 19
 
 #define MPI_DATATYPE_NULL ((MPI_Datatype)0x200)
 #define MPI_CHAR ((MPI_Datatype)0x243)
@@ -275,24 +303,6 @@ typedef void MPI_T_event_dropped_cb_function(MPI_Count count, MPI_T_event_regist
 #define MPI_COMPLEX16 ((MPI_Datatype)0x2e3)
 #define MPI_COMPLEX32 ((MPI_Datatype)0x2eb)
 
-#define MPI_COMBINER_NAMED 101
-#define MPI_COMBINER_DUP 102
-#define MPI_COMBINER_CONTIGUOUS 103
-#define MPI_COMBINER_VECTOR 104
-#define MPI_COMBINER_HVECTOR 105
-#define MPI_COMBINER_INDEXED 106
-#define MPI_COMBINER_HINDEXED 107
-#define MPI_COMBINER_INDEXED_BLOCK 108
-#define MPI_COMBINER_HINDEXED_BLOCK 109
-#define MPI_COMBINER_STRUCT 110
-#define MPI_COMBINER_SUBARRAY 111
-#define MPI_COMBINER_DARRAY 112
-#define MPI_COMBINER_F90_REAL 113
-#define MPI_COMBINER_F90_COMPLEX 114
-#define MPI_COMBINER_F90_INTEGER 115
-#define MPI_COMBINER_RESIZED 116
-#define MPI_COMBINER_VALUE_INDEX 117
-
 #define MPI_TAG_UB 501
 #define MPI_IO 502
 #define MPI_HOST 503
@@ -335,6 +345,11 @@ typedef void MPI_T_event_dropped_cb_function(MPI_Count count, MPI_T_event_regist
 
 #define MPI_STATUS_IGNORE ((MPI_Status *)0x0)
 #define MPI_STATUSES_IGNORE ((MPI_Status *)0x0)
+
+#define MPI_F_STATUS_SIZE 8
+#define MPI_F_SOURCE 0
+#define MPI_F_TAG 1
+#define MPI_F_ERROR 2
 
 #define MPI_UNWEIGHTED ((int *)0xa)
 #define MPI_WEIGHTS_EMPTY ((int *)0xb)
@@ -443,8 +458,6 @@ typedef void MPI_T_event_dropped_cb_function(MPI_Count count, MPI_T_event_regist
 #define MPI_T_PVAR_CLASS_TIMER 9
 #define MPI_T_PVAR_CLASS_GENERIC 10
 
-#define MPI_WIN_NULL ((MPI_Win)0x110)
-
 #define MPI_MODE_NOCHECK 1024
 #define MPI_MODE_NOPRECEDE 2048
 #define MPI_MODE_NOPUT 4096
@@ -452,6 +465,9 @@ typedef void MPI_T_event_dropped_cb_function(MPI_Count count, MPI_T_event_regist
 #define MPI_MODE_NOSUCCEED 16384
 #define MPI_LOCK_EXCLUSIVE 301
 #define MPI_LOCK_SHARED 302
+
+#define MPI_WIN_NULL ((MPI_Win)0x110)
+
 #define MPI_WIN_FLAVOR_CREATE 311
 #define MPI_WIN_FLAVOR_ALLOCATE 312
 #define MPI_WIN_FLAVOR_DYNAMIC 313
@@ -469,19 +485,16 @@ typedef void MPI_T_event_dropped_cb_function(MPI_Count count, MPI_T_event_regist
 
 #define MPI_WIN_NULL_DELETE_FN ((MPI_Win_delete_attr_function *)0x0)
 
-#define MPI_F_STATUS_SIZE 8
-#define MPI_F_SOURCE 0
-#define MPI_F_TAG 1
-#define MPI_F_ERROR 2
-#define MPIX_TYPECLASS_LOGICAL 191
-#define MPI_TYPECLASS_INTEGER 192
-#define MPI_TYPECLASS_REAL 193
-#define MPI_TYPECLASS_COMPLEX 194
-#define MPI_DISTRIBUTE_NONE 16
-#define MPI_DISTRIBUTE_BLOCK 17
-#define MPI_DISTRIBUTE_CYCLIC 18
-#define MPI_DISTRIBUTE_DFLT_DARG 19
+#define MPIX_CMP_EQ 1
+#define MPIX_CMP_NE 2
+#define MPIX_CMP_GT 3
+#define MPIX_CMP_GE 4
+#define MPIX_CMP_LT 5
+#define MPIX_CMP_LE 6
 
+int MPIX_Put_signal(const void *origin, int count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPI_Aint signal_disp, uint64_t value, MPI_Op op, MPI_Win win);
+int MPIX_Put_signal_c(const void *origin, MPI_Count count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Count target_count, MPI_Datatype target_datatype, MPI_Aint signal_disp, uint64_t value, MPI_Op op, MPI_Win win);
+int MPIX_Win_wait_until(MPI_Aint signal_disp, int comparison, uint64_t value, uint64_t *seen, MPI_Win win);
 int MPI_Abi_get_fortran_booleans(int logical_size, void *logical_true, void *logical_false, int *is_set);
 int MPI_Abi_get_fortran_info(MPI_Info *info);
 int MPI_Abi_get_info(MPI_Info *info);
@@ -489,8 +502,8 @@ int MPI_Abi_get_version(int *abi_major, int *abi_minor);
 int MPI_Abi_set_fortran_booleans(int logical_size, void *logical_true, void *logical_false);
 int MPI_Abi_set_fortran_info(MPI_Info info);
 int MPI_Abort(MPI_Comm comm, int errorcode);
-int MPI_Accumulate(const void *origin, int n, MPI_Datatype t, int rank, MPI_Aint at, int m, MPI_Datatype u, MPI_Op op, MPI_Win win);
-int MPI_Accumulate_c(const void *origin, MPI_Count n, MPI_Datatype t, int rank, MPI_Aint at, MPI_Count m, MPI_Datatype u, MPI_Op op, MPI_Win win);
+int MPI_Accumulate(const void *origin, int count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPI_Op op, MPI_Win win);
+int MPI_Accumulate_c(const void *origin, MPI_Count count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Count target_count, MPI_Datatype target_datatype, MPI_Op op, MPI_Win win);
 int MPI_Add_error_class(int *errorclass);
 int MPI_Add_error_code(int errorclass, int *errorcode);
 int MPI_Add_error_string(int errorcode, const char string[]);
@@ -595,7 +608,7 @@ int MPI_Comm_split(MPI_Comm comm, int color, int key, MPI_Comm *newcomm);
 int MPI_Comm_split_type(MPI_Comm comm, int split_type, int key, MPI_Info info, MPI_Comm *newcomm);
 int MPI_Comm_test_inter(MPI_Comm comm, int *flag);
 int MPI_Comm_toint(MPI_Comm handle);
-int MPI_Compare_and_swap(const void *origin, const void *compare, void *result, MPI_Datatype datatype, int rank, MPI_Aint at, MPI_Win win);
+int MPI_Compare_and_swap(const void *origin, const void *compare, void *result, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Win win);
 int MPI_Dims_create(int nnodes, int ndims, int dims[]);
 int MPI_Dist_graph_create(MPI_Comm comm_old, int n, const int sources[], const int degrees[], const int destinations[], const int *weights, MPI_Info info, int reorder, MPI_Comm *comm_dist_graph);
 int MPI_Dist_graph_create_adjacent(MPI_Comm comm_old, int indegree, const int sources[], const int *sourceweights, int outdegree, const int destinations[], const int *destweights, MPI_Info info, int reorder, MPI_Comm *comm_dist_graph);
@@ -610,7 +623,7 @@ int MPI_Exscan(const void *sendbuf, void *recvbuf, int count, MPI_Datatype datat
 int MPI_Exscan_c(const void *sendbuf, void *recvbuf, MPI_Count count, MPI_Datatype datatype, MPI_Op op, MPI_Comm comm);
 int MPI_Exscan_init(const void *sendbuf, void *recvbuf, int count, MPI_Datatype datatype, MPI_Op op, MPI_Comm comm, MPI_Info info, MPI_Request *request);
 int MPI_Exscan_init_c(const void *sendbuf, void *recvbuf, MPI_Count count, MPI_Datatype datatype, MPI_Op op, MPI_Comm comm, MPI_Info info, MPI_Request *request);
-int MPI_Fetch_and_op(const void *origin, void *result, MPI_Datatype datatype, int rank, MPI_Aint at, MPI_Op op, MPI_Win win);
+int MPI_Fetch_and_op(const void *origin, void *result, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Op op, MPI_Win win);
 int MPI_File_call_errhandler(MPI_File file, int value);
 int MPI_File_close(MPI_File *file);
 int MPI_File_create_errhandler(MPI_File_errhandler_function *function, MPI_Errhandler *errhandler);
@@ -712,11 +725,11 @@ int MPI_Gatherv(const void *sendbuf, int sendcount, MPI_Datatype sendtype, void 
 int MPI_Gatherv_c(const void *sendbuf, MPI_Count sendcount, MPI_Datatype sendtype, void *recvbuf, const MPI_Count recvcounts[], const MPI_Aint displs[], MPI_Datatype recvtype, int root, MPI_Comm comm);
 int MPI_Gatherv_init(const void *sendbuf, int sendcount, MPI_Datatype sendtype, void *recvbuf, const int recvcounts[], const int displs[], MPI_Datatype recvtype, int root, MPI_Comm comm, MPI_Info info, MPI_Request *request);
 int MPI_Gatherv_init_c(const void *sendbuf, MPI_Count sendcount, MPI_Datatype sendtype, void *recvbuf, const MPI_Count recvcounts[], const MPI_Aint displs[], MPI_Datatype recvtype, int root, MPI_Comm comm, MPI_Info info, MPI_Request *request);
-int MPI_Get(void *origin, int n, MPI_Datatype t, int rank, MPI_Aint at, int m, MPI_Datatype u, MPI_Win win);
-int MPI_Get_accumulate(const void *origin, int n, MPI_Datatype t, void *result, int k, MPI_Datatype v, int rank, MPI_Aint at, int m, MPI_Datatype u, MPI_Op op, MPI_Win win);
-int MPI_Get_accumulate_c(const void *origin, MPI_Count n, MPI_Datatype t, void *result, MPI_Count k, MPI_Datatype v, int rank, MPI_Aint at, MPI_Count m, MPI_Datatype u, MPI_Op op, MPI_Win win);
+int MPI_Get(void *origin, int count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPI_Win win);
+int MPI_Get_accumulate(const void *origin, int count, MPI_Datatype datatype, void *result, int result_count, MPI_Datatype result_datatype, int target_rank, MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPI_Op op, MPI_Win win);
+int MPI_Get_accumulate_c(const void *origin, MPI_Count count, MPI_Datatype datatype, void *result, MPI_Count result_count, MPI_Datatype result_datatype, int target_rank, MPI_Aint target_disp, MPI_Count target_count, MPI_Datatype target_datatype, MPI_Op op, MPI_Win win);
 int MPI_Get_address(const void *location, MPI_Aint *address);
-int MPI_Get_c(void *origin, MPI_Count n, MPI_Datatype t, int rank, MPI_Aint at, MPI_Count m, MPI_Datatype u, MPI_Win win);
+int MPI_Get_c(void *origin, MPI_Count count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Count target_count, MPI_Datatype target_datatype, MPI_Win win);
 int MPI_Get_count(const MPI_Status *status, MPI_Datatype datatype, int *count);
 int MPI_Get_count_c(const MPI_Status *status, MPI_Datatype datatype, MPI_Count *count);
 int MPI_Get_elements(const MPI_Status *status, MPI_Datatype datatype, int *count);
@@ -882,11 +895,11 @@ int MPI_Precv_init(void *buf, int partitions, MPI_Count count, MPI_Datatype data
 int MPI_Probe(int source, int tag, MPI_Comm comm, MPI_Status *status);
 int MPI_Psend_init(const void *buf, int partitions, MPI_Count count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm, MPI_Info info, MPI_Request *request);
 int MPI_Publish_name(const char service[], MPI_Info info, const char port[]);
-int MPI_Put(const void *origin, int n, MPI_Datatype t, int rank, MPI_Aint at, int m, MPI_Datatype u, MPI_Win win);
-int MPI_Put_c(const void *origin, MPI_Count n, MPI_Datatype t, int rank, MPI_Aint at, MPI_Count m, MPI_Datatype u, MPI_Win win);
+int MPI_Put(const void *origin, int count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPI_Win win);
+int MPI_Put_c(const void *origin, MPI_Count count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Count target_count, MPI_Datatype target_datatype, MPI_Win win);
 int MPI_Query_thread(int *provided);
-int MPI_Raccumulate(const void *origin, int n, MPI_Datatype t, int rank, MPI_Aint at, int m, MPI_Datatype u, MPI_Op op, MPI_Win win, MPI_Request *request);
-int MPI_Raccumulate_c(const void *origin, MPI_Count n, MPI_Datatype t, int rank, MPI_Aint at, MPI_Count m, MPI_Datatype u, MPI_Op op, MPI_Win win, MPI_Request *request);
+int MPI_Raccumulate(const void *origin, int count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPI_Op op, MPI_Win win, MPI_Request *request);
+int MPI_Raccumulate_c(const void *origin, MPI_Count count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Count target_count, MPI_Datatype target_datatype, MPI_Op op, MPI_Win win, MPI_Request *request);
 int MPI_Recv(void *buf, int count, MPI_Datatype datatype, int source, int tag, MPI_Comm comm, MPI_Status *status);
 int MPI_Recv_c(void *buf, MPI_Count count, MPI_Datatype datatype, int source, int tag, MPI_Comm comm, MPI_Status *status);
 int MPI_Recv_init(void *buf, int count, MPI_Datatype datatype, int source, int tag, MPI_Comm comm, MPI_Request *request);
@@ -917,12 +930,12 @@ int MPI_Request_get_status_all(int count, const MPI_Request requests[], int *fla
 int MPI_Request_get_status_any(int count, const MPI_Request requests[], int *index, int *flag, MPI_Status *status);
 int MPI_Request_get_status_some(int incount, const MPI_Request requests[], int *outcount, int indices[], MPI_Status *statuses);
 int MPI_Request_toint(MPI_Request handle);
-int MPI_Rget(void *origin, int n, MPI_Datatype t, int rank, MPI_Aint at, int m, MPI_Datatype u, MPI_Win win, MPI_Request *request);
-int MPI_Rget_accumulate(const void *origin, int n, MPI_Datatype t, void *result, int k, MPI_Datatype v, int rank, MPI_Aint at, int m, MPI_Datatype u, MPI_Op op, MPI_Win win, MPI_Request *request);
-int MPI_Rget_accumulate_c(const void *origin, MPI_Count n, MPI_Datatype t, void *result, MPI_Count k, MPI_Datatype v, int rank, MPI_Aint at, MPI_Count m, MPI_Datatype u, MPI_Op op, MPI_Win win, MPI_Request *request);
-int MPI_Rget_c(void *origin, MPI_Count n, MPI_Datatype t, int rank, MPI_Aint at, MPI_Count m, MPI_Datatype u, MPI_Win win, MPI_Request *request);
-int MPI_Rput(const void *origin, int n, MPI_Datatype t, int rank, MPI_Aint at, int m, MPI_Datatype u, MPI_Win win, MPI_Request *request);
-int MPI_Rput_c(const void *origin, MPI_Count n, MPI_Datatype t, int rank, MPI_Aint at, MPI_Count m, MPI_Datatype u, MPI_Win win, MPI_Request *request);
+int MPI_Rget(void *origin, int count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPI_Win win, MPI_Request *request);
+int MPI_Rget_accumulate(const void *origin, int count, MPI_Datatype datatype, void *result, int result_count, MPI_Datatype result_datatype, int target_rank, MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPI_Op op, MPI_Win win, MPI_Request *request);
+int MPI_Rget_accumulate_c(const void *origin, MPI_Count count, MPI_Datatype datatype, void *result, MPI_Count result_count, MPI_Datatype result_datatype, int target_rank, MPI_Aint target_disp, MPI_Count target_count, MPI_Datatype target_datatype, MPI_Op op, MPI_Win win, MPI_Request *request);
+int MPI_Rget_c(void *origin, MPI_Count count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Count target_count, MPI_Datatype target_datatype, MPI_Win win, MPI_Request *request);
+int MPI_Rput(const void *origin, int count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPI_Win win, MPI_Request *request);
+int MPI_Rput_c(const void *origin, MPI_Count count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Count target_count, MPI_Datatype target_datatype, MPI_Win win, MPI_Request *request);
 int MPI_Rsend(const void *buf, int count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm);
 int MPI_Rsend_c(const void *buf, MPI_Count count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm);
 int MPI_Rsend_init(const void *buf, int count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm, MPI_Request *request);
@@ -1033,7 +1046,7 @@ int MPI_T_source_get_info(int index, char *name, int *name_len, char *text, int 
 int MPI_T_source_get_num(int *number);
 int MPI_T_source_get_timestamp(int index, MPI_Count *ticks);
 int MPI_Test(MPI_Request *request, int *flag, MPI_Status *status);
-int MPI_Test_cancelled(const MPI_Status *status, int *flag);
+int MPI_Test_cancelled(const MPI_Status *status, int *value);
 int MPI_Testall(int count, MPI_Request requests[], int *flag, MPI_Status *statuses);
 int MPI_Testany(int count, MPI_Request requests[], int *index, int *flag, MPI_Status *status);
 int MPI_Testsome(int incount, MPI_Request requests[], int *outcount, int indices[], MPI_Status *statuses);
@@ -1099,52 +1112,55 @@ int MPI_Wait(MPI_Request *request, MPI_Status *status);
 int MPI_Waitall(int count, MPI_Request requests[], MPI_Status *statuses);
 int MPI_Waitany(int count, MPI_Request requests[], int *index, MPI_Status *status);
 int MPI_Waitsome(int incount, MPI_Request requests[], int *outcount, int indices[], MPI_Status *statuses);
-int MPI_Win_allocate(MPI_Aint size, int unit, MPI_Info info, MPI_Comm comm, void *base, MPI_Win *win);
-int MPI_Win_allocate_c(MPI_Aint size, MPI_Aint unit, MPI_Info info, MPI_Comm comm, void *base, MPI_Win *win);
-int MPI_Win_allocate_shared(MPI_Aint size, int unit, MPI_Info info, MPI_Comm comm, void *base, MPI_Win *win);
-int MPI_Win_allocate_shared_c(MPI_Aint size, MPI_Aint unit, MPI_Info info, MPI_Comm comm, void *base, MPI_Win *win);
+int MPI_Win_allocate(MPI_Aint size, int disp_unit, MPI_Info info, MPI_Comm comm, void *baseptr, MPI_Win *win);
+int MPI_Win_allocate_c(MPI_Aint size, MPI_Aint disp_unit, MPI_Info info, MPI_Comm comm, void *baseptr, MPI_Win *win);
+int MPI_Win_allocate_shared(MPI_Aint size, int disp_unit, MPI_Info info, MPI_Comm comm, void *baseptr, MPI_Win *win);
+int MPI_Win_allocate_shared_c(MPI_Aint size, MPI_Aint disp_unit, MPI_Info info, MPI_Comm comm, void *baseptr, MPI_Win *win);
 int MPI_Win_attach(MPI_Win win, void *base, MPI_Aint size);
-int MPI_Win_call_errhandler(MPI_Win win, int number);
+int MPI_Win_call_errhandler(MPI_Win object, int errorcode);
 int MPI_Win_complete(MPI_Win win);
-int MPI_Win_create(void *base, MPI_Aint size, int unit, MPI_Info info, MPI_Comm comm, MPI_Win *win);
-int MPI_Win_create_c(void *base, MPI_Aint size, MPI_Aint unit, MPI_Info info, MPI_Comm comm, MPI_Win *win);
+int MPI_Win_create(void *base, MPI_Aint size, int disp_unit, MPI_Info info, MPI_Comm comm, MPI_Win *win);
+int MPI_Win_create_c(void *base, MPI_Aint size, MPI_Aint disp_unit, MPI_Info info, MPI_Comm comm, MPI_Win *win);
 int MPI_Win_create_dynamic(MPI_Info info, MPI_Comm comm, MPI_Win *win);
 int MPI_Win_create_errhandler(MPI_Win_errhandler_function *function, MPI_Errhandler *errhandler);
-int MPI_Win_create_keyval(MPI_Win_copy_attr_function *copy, MPI_Win_delete_attr_function *delete_fn, int *key, void *state);
-int MPI_Win_delete_attr(MPI_Win win, int number);
+int MPI_Win_create_keyval(MPI_Win_copy_attr_function *copy_fn, MPI_Win_delete_attr_function *delete_fn, int *keyval, void *extra_state);
+int MPI_Win_delete_attr(MPI_Win object, int keyval);
 int MPI_Win_detach(MPI_Win win, const void *base);
-int MPI_Win_fence(int number, MPI_Win win);
-int MPI_Win_flush(int number, MPI_Win win);
+int MPI_Win_fence(int assertion, MPI_Win win);
+int MPI_Win_flush(int rank, MPI_Win win);
 int MPI_Win_flush_all(MPI_Win win);
-int MPI_Win_flush_local(int number, MPI_Win win);
+int MPI_Win_flush_local(int rank, MPI_Win win);
 int MPI_Win_flush_local_all(MPI_Win win);
 int MPI_Win_free(MPI_Win *win);
-int MPI_Win_free_keyval(int *key);
+int MPI_Win_free_keyval(int *keyval);
 MPI_Win MPI_Win_fromint(int number);
-int MPI_Win_get_attr(MPI_Win win, int key, void *value, int *flag);
-int MPI_Win_get_errhandler(MPI_Win win, MPI_Errhandler *errhandler);
+int MPI_Win_get_attr(MPI_Win object, int keyval, void *found, int *flag);
+int MPI_Win_get_errhandler(MPI_Win object, MPI_Errhandler *errhandler);
 int MPI_Win_get_group(MPI_Win win, MPI_Group *group);
-int MPI_Win_get_info(MPI_Win win, MPI_Info *info);
-int MPI_Win_get_name(MPI_Win win, char *name, int *length);
-int MPI_Win_lock(int kind, int rank, int assertion, MPI_Win win);
-int MPI_Win_lock_all(int number, MPI_Win win);
+int MPI_Win_get_info(MPI_Win win, MPI_Info *info_used);
+int MPI_Win_get_name(MPI_Win object, char name[], int *resultlen);
+int MPI_Win_lock(int lock_type, int rank, int assertion, MPI_Win win);
+int MPI_Win_lock_all(int assertion, MPI_Win win);
 int MPI_Win_post(MPI_Group group, int assertion, MPI_Win win);
-int MPI_Win_set_attr(MPI_Win win, int key, void *value);
-int MPI_Win_set_errhandler(MPI_Win win, MPI_Errhandler errhandler);
+int MPI_Win_set_attr(MPI_Win object, int keyval, void *value);
+int MPI_Win_set_errhandler(MPI_Win object, MPI_Errhandler errhandler);
 int MPI_Win_set_info(MPI_Win win, MPI_Info info);
-int MPI_Win_set_name(MPI_Win win, const char name[]);
-int MPI_Win_shared_query(MPI_Win win, int rank, MPI_Aint *size, int *unit, void *base);
-int MPI_Win_shared_query_c(MPI_Win win, int rank, MPI_Aint *size, MPI_Aint *unit, void *base);
+int MPI_Win_set_name(MPI_Win object, const char name[]);
+int MPI_Win_shared_query(MPI_Win win, int rank, MPI_Aint *size, int *disp_unit, void *baseptr);
+int MPI_Win_shared_query_c(MPI_Win win, int rank, MPI_Aint *size, MPI_Aint *disp_unit, void *baseptr);
 int MPI_Win_start(MPI_Group group, int assertion, MPI_Win win);
 int MPI_Win_sync(MPI_Win win);
 int MPI_Win_test(MPI_Win win, int *flag);
 int MPI_Win_toint(MPI_Win handle);
-int MPI_Win_unlock(int number, MPI_Win win);
+int MPI_Win_unlock(int rank, MPI_Win win);
 int MPI_Win_unlock_all(MPI_Win win);
 int MPI_Win_wait(MPI_Win win);
 double MPI_Wtick(void);
 double MPI_Wtime(void);
 
+int PMPIX_Put_signal(const void *origin, int count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPI_Aint signal_disp, uint64_t value, MPI_Op op, MPI_Win win);
+int PMPIX_Put_signal_c(const void *origin, MPI_Count count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Count target_count, MPI_Datatype target_datatype, MPI_Aint signal_disp, uint64_t value, MPI_Op op, MPI_Win win);
+int PMPIX_Win_wait_until(MPI_Aint signal_disp, int comparison, uint64_t value, uint64_t *seen, MPI_Win win);
 int PMPI_Abi_get_fortran_booleans(int logical_size, void *logical_true, void *logical_false, int *is_set);
 int PMPI_Abi_get_fortran_info(MPI_Info *info);
 int PMPI_Abi_get_info(MPI_Info *info);
@@ -1152,8 +1168,8 @@ int PMPI_Abi_get_version(int *abi_major, int *abi_minor);
 int PMPI_Abi_set_fortran_booleans(int logical_size, void *logical_true, void *logical_false);
 int PMPI_Abi_set_fortran_info(MPI_Info info);
 int PMPI_Abort(MPI_Comm comm, int errorcode);
-int PMPI_Accumulate(const void *origin, int n, MPI_Datatype t, int rank, MPI_Aint at, int m, MPI_Datatype u, MPI_Op op, MPI_Win win);
-int PMPI_Accumulate_c(const void *origin, MPI_Count n, MPI_Datatype t, int rank, MPI_Aint at, MPI_Count m, MPI_Datatype u, MPI_Op op, MPI_Win win);
+int PMPI_Accumulate(const void *origin, int count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPI_Op op, MPI_Win win);
+int PMPI_Accumulate_c(const void *origin, MPI_Count count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Count target_count, MPI_Datatype target_datatype, MPI_Op op, MPI_Win win);
 int PMPI_Add_error_class(int *errorclass);
 int PMPI_Add_error_code(int errorclass, int *errorcode);
 int PMPI_Add_error_string(int errorcode, const char string[]);
@@ -1258,7 +1274,7 @@ int PMPI_Comm_split(MPI_Comm comm, int color, int key, MPI_Comm *newcomm);
 int PMPI_Comm_split_type(MPI_Comm comm, int split_type, int key, MPI_Info info, MPI_Comm *newcomm);
 int PMPI_Comm_test_inter(MPI_Comm comm, int *flag);
 int PMPI_Comm_toint(MPI_Comm handle);
-int PMPI_Compare_and_swap(const void *origin, const void *compare, void *result, MPI_Datatype datatype, int rank, MPI_Aint at, MPI_Win win);
+int PMPI_Compare_and_swap(const void *origin, const void *compare, void *result, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Win win);
 int PMPI_Dims_create(int nnodes, int ndims, int dims[]);
 int PMPI_Dist_graph_create(MPI_Comm comm_old, int n, const int sources[], const int degrees[], const int destinations[], const int *weights, MPI_Info info, int reorder, MPI_Comm *comm_dist_graph);
 int PMPI_Dist_graph_create_adjacent(MPI_Comm comm_old, int indegree, const int sources[], const int *sourceweights, int outdegree, const int destinations[], const int *destweights, MPI_Info info, int reorder, MPI_Comm *comm_dist_graph);
@@ -1273,7 +1289,7 @@ int PMPI_Exscan(const void *sendbuf, void *recvbuf, int count, MPI_Datatype data
 int PMPI_Exscan_c(const void *sendbuf, void *recvbuf, MPI_Count count, MPI_Datatype datatype, MPI_Op op, MPI_Comm comm);
 int PMPI_Exscan_init(const void *sendbuf, void *recvbuf, int count, MPI_Datatype datatype, MPI_Op op, MPI_Comm comm, MPI_Info info, MPI_Request *request);
 int PMPI_Exscan_init_c(const void *sendbuf, void *recvbuf, MPI_Count count, MPI_Datatype datatype, MPI_Op op, MPI_Comm comm, MPI_Info info, MPI_Request *request);
-int PMPI_Fetch_and_op(const void *origin, void *result, MPI_Datatype datatype, int rank, MPI_Aint at, MPI_Op op, MPI_Win win);
+int PMPI_Fetch_and_op(const void *origin, void *result, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Op op, MPI_Win win);
 int PMPI_File_call_errhandler(MPI_File file, int value);
 int PMPI_File_close(MPI_File *file);
 int PMPI_File_create_errhandler(MPI_File_errhandler_function *function, MPI_Errhandler *errhandler);
@@ -1375,11 +1391,11 @@ int PMPI_Gatherv(const void *sendbuf, int sendcount, MPI_Datatype sendtype, void
 int PMPI_Gatherv_c(const void *sendbuf, MPI_Count sendcount, MPI_Datatype sendtype, void *recvbuf, const MPI_Count recvcounts[], const MPI_Aint displs[], MPI_Datatype recvtype, int root, MPI_Comm comm);
 int PMPI_Gatherv_init(const void *sendbuf, int sendcount, MPI_Datatype sendtype, void *recvbuf, const int recvcounts[], const int displs[], MPI_Datatype recvtype, int root, MPI_Comm comm, MPI_Info info, MPI_Request *request);
 int PMPI_Gatherv_init_c(const void *sendbuf, MPI_Count sendcount, MPI_Datatype sendtype, void *recvbuf, const MPI_Count recvcounts[], const MPI_Aint displs[], MPI_Datatype recvtype, int root, MPI_Comm comm, MPI_Info info, MPI_Request *request);
-int PMPI_Get(void *origin, int n, MPI_Datatype t, int rank, MPI_Aint at, int m, MPI_Datatype u, MPI_Win win);
-int PMPI_Get_accumulate(const void *origin, int n, MPI_Datatype t, void *result, int k, MPI_Datatype v, int rank, MPI_Aint at, int m, MPI_Datatype u, MPI_Op op, MPI_Win win);
-int PMPI_Get_accumulate_c(const void *origin, MPI_Count n, MPI_Datatype t, void *result, MPI_Count k, MPI_Datatype v, int rank, MPI_Aint at, MPI_Count m, MPI_Datatype u, MPI_Op op, MPI_Win win);
+int PMPI_Get(void *origin, int count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPI_Win win);
+int PMPI_Get_accumulate(const void *origin, int count, MPI_Datatype datatype, void *result, int result_count, MPI_Datatype result_datatype, int target_rank, MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPI_Op op, MPI_Win win);
+int PMPI_Get_accumulate_c(const void *origin, MPI_Count count, MPI_Datatype datatype, void *result, MPI_Count result_count, MPI_Datatype result_datatype, int target_rank, MPI_Aint target_disp, MPI_Count target_count, MPI_Datatype target_datatype, MPI_Op op, MPI_Win win);
 int PMPI_Get_address(const void *location, MPI_Aint *address);
-int PMPI_Get_c(void *origin, MPI_Count n, MPI_Datatype t, int rank, MPI_Aint at, MPI_Count m, MPI_Datatype u, MPI_Win win);
+int PMPI_Get_c(void *origin, MPI_Count count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Count target_count, MPI_Datatype target_datatype, MPI_Win win);
 int PMPI_Get_count(const MPI_Status *status, MPI_Datatype datatype, int *count);
 int PMPI_Get_count_c(const MPI_Status *status, MPI_Datatype datatype, MPI_Count *count);
 int PMPI_Get_elements(const MPI_Status *status, MPI_Datatype datatype, int *count);
@@ -1545,11 +1561,11 @@ int PMPI_Precv_init(void *buf, int partitions, MPI_Count count, MPI_Datatype dat
 int PMPI_Probe(int source, int tag, MPI_Comm comm, MPI_Status *status);
 int PMPI_Psend_init(const void *buf, int partitions, MPI_Count count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm, MPI_Info info, MPI_Request *request);
 int PMPI_Publish_name(const char service[], MPI_Info info, const char port[]);
-int PMPI_Put(const void *origin, int n, MPI_Datatype t, int rank, MPI_Aint at, int m, MPI_Datatype u, MPI_Win win);
-int PMPI_Put_c(const void *origin, MPI_Count n, MPI_Datatype t, int rank, MPI_Aint at, MPI_Count m, MPI_Datatype u, MPI_Win win);
+int PMPI_Put(const void *origin, int count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPI_Win win);
+int PMPI_Put_c(const void *origin, MPI_Count count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Count target_count, MPI_Datatype target_datatype, MPI_Win win);
 int PMPI_Query_thread(int *provided);
-int PMPI_Raccumulate(const void *origin, int n, MPI_Datatype t, int rank, MPI_Aint at, int m, MPI_Datatype u, MPI_Op op, MPI_Win win, MPI_Request *request);
-int PMPI_Raccumulate_c(const void *origin, MPI_Count n, MPI_Datatype t, int rank, MPI_Aint at, MPI_Count m, MPI_Datatype u, MPI_Op op, MPI_Win win, MPI_Request *request);
+int PMPI_Raccumulate(const void *origin, int count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPI_Op op, MPI_Win win, MPI_Request *request);
+int PMPI_Raccumulate_c(const void *origin, MPI_Count count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Count target_count, MPI_Datatype target_datatype, MPI_Op op, MPI_Win win, MPI_Request *request);
 int PMPI_Recv(void *buf, int count, MPI_Datatype datatype, int source, int tag, MPI_Comm comm, MPI_Status *status);
 int PMPI_Recv_c(void *buf, MPI_Count count, MPI_Datatype datatype, int source, int tag, MPI_Comm comm, MPI_Status *status);
 int PMPI_Recv_init(void *buf, int count, MPI_Datatype datatype, int source, int tag, MPI_Comm comm, MPI_Request *request);
@@ -1580,12 +1596,12 @@ int PMPI_Request_get_status_all(int count, const MPI_Request requests[], int *fl
 int PMPI_Request_get_status_any(int count, const MPI_Request requests[], int *index, int *flag, MPI_Status *status);
 int PMPI_Request_get_status_some(int incount, const MPI_Request requests[], int *outcount, int indices[], MPI_Status *statuses);
 int PMPI_Request_toint(MPI_Request handle);
-int PMPI_Rget(void *origin, int n, MPI_Datatype t, int rank, MPI_Aint at, int m, MPI_Datatype u, MPI_Win win, MPI_Request *request);
-int PMPI_Rget_accumulate(const void *origin, int n, MPI_Datatype t, void *result, int k, MPI_Datatype v, int rank, MPI_Aint at, int m, MPI_Datatype u, MPI_Op op, MPI_Win win, MPI_Request *request);
-int PMPI_Rget_accumulate_c(const void *origin, MPI_Count n, MPI_Datatype t, void *result, MPI_Count k, MPI_Datatype v, int rank, MPI_Aint at, MPI_Count m, MPI_Datatype u, MPI_Op op, MPI_Win win, MPI_Request *request);
-int PMPI_Rget_c(void *origin, MPI_Count n, MPI_Datatype t, int rank, MPI_Aint at, MPI_Count m, MPI_Datatype u, MPI_Win win, MPI_Request *request);
-int PMPI_Rput(const void *origin, int n, MPI_Datatype t, int rank, MPI_Aint at, int m, MPI_Datatype u, MPI_Win win, MPI_Request *request);
-int PMPI_Rput_c(const void *origin, MPI_Count n, MPI_Datatype t, int rank, MPI_Aint at, MPI_Count m, MPI_Datatype u, MPI_Win win, MPI_Request *request);
+int PMPI_Rget(void *origin, int count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPI_Win win, MPI_Request *request);
+int PMPI_Rget_accumulate(const void *origin, int count, MPI_Datatype datatype, void *result, int result_count, MPI_Datatype result_datatype, int target_rank, MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPI_Op op, MPI_Win win, MPI_Request *request);
+int PMPI_Rget_accumulate_c(const void *origin, MPI_Count count, MPI_Datatype datatype, void *result, MPI_Count result_count, MPI_Datatype result_datatype, int target_rank, MPI_Aint target_disp, MPI_Count target_count, MPI_Datatype target_datatype, MPI_Op op, MPI_Win win, MPI_Request *request);
+int PMPI_Rget_c(void *origin, MPI_Count count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Count target_count, MPI_Datatype target_datatype, MPI_Win win, MPI_Request *request);
+int PMPI_Rput(const void *origin, int count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPI_Win win, MPI_Request *request);
+int PMPI_Rput_c(const void *origin, MPI_Count count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Count target_count, MPI_Datatype target_datatype, MPI_Win win, MPI_Request *request);
 int PMPI_Rsend(const void *buf, int count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm);
 int PMPI_Rsend_c(const void *buf, MPI_Count count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm);
 int PMPI_Rsend_init(const void *buf, int count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm, MPI_Request *request);
@@ -1696,7 +1712,7 @@ int PMPI_T_source_get_info(int index, char *name, int *name_len, char *text, int
 int PMPI_T_source_get_num(int *number);
 int PMPI_T_source_get_timestamp(int index, MPI_Count *ticks);
 int PMPI_Test(MPI_Request *request, int *flag, MPI_Status *status);
-int PMPI_Test_cancelled(const MPI_Status *status, int *flag);
+int PMPI_Test_cancelled(const MPI_Status *status, int *value);
 int PMPI_Testall(int count, MPI_Request requests[], int *flag, MPI_Status *statuses);
 int PMPI_Testany(int count, MPI_Request requests[], int *index, int *flag, MPI_Status *status);
 int PMPI_Testsome(int incount, MPI_Request requests[], int *outcount, int indices[], MPI_Status *statuses);
@@ -1762,47 +1778,47 @@ int PMPI_Wait(MPI_Request *request, MPI_Status *status);
 int PMPI_Waitall(int count, MPI_Request requests[], MPI_Status *statuses);
 int PMPI_Waitany(int count, MPI_Request requests[], int *index, MPI_Status *status);
 int PMPI_Waitsome(int incount, MPI_Request requests[], int *outcount, int indices[], MPI_Status *statuses);
-int PMPI_Win_allocate(MPI_Aint size, int unit, MPI_Info info, MPI_Comm comm, void *base, MPI_Win *win);
-int PMPI_Win_allocate_c(MPI_Aint size, MPI_Aint unit, MPI_Info info, MPI_Comm comm, void *base, MPI_Win *win);
-int PMPI_Win_allocate_shared(MPI_Aint size, int unit, MPI_Info info, MPI_Comm comm, void *base, MPI_Win *win);
-int PMPI_Win_allocate_shared_c(MPI_Aint size, MPI_Aint unit, MPI_Info info, MPI_Comm comm, void *base, MPI_Win *win);
+int PMPI_Win_allocate(MPI_Aint size, int disp_unit, MPI_Info info, MPI_Comm comm, void *baseptr, MPI_Win *win);
+int PMPI_Win_allocate_c(MPI_Aint size, MPI_Aint disp_unit, MPI_Info info, MPI_Comm comm, void *baseptr, MPI_Win *win);
+int PMPI_Win_allocate_shared(MPI_Aint size, int disp_unit, MPI_Info info, MPI_Comm comm, void *baseptr, MPI_Win *win);
+int PMPI_Win_allocate_shared_c(MPI_Aint size, MPI_Aint disp_unit, MPI_Info info, MPI_Comm comm, void *baseptr, MPI_Win *win);
 int PMPI_Win_attach(MPI_Win win, void *base, MPI_Aint size);
-int PMPI_Win_call_errhandler(MPI_Win win, int number);
+int PMPI_Win_call_errhandler(MPI_Win object, int errorcode);
 int PMPI_Win_complete(MPI_Win win);
-int PMPI_Win_create(void *base, MPI_Aint size, int unit, MPI_Info info, MPI_Comm comm, MPI_Win *win);
-int PMPI_Win_create_c(void *base, MPI_Aint size, MPI_Aint unit, MPI_Info info, MPI_Comm comm, MPI_Win *win);
+int PMPI_Win_create(void *base, MPI_Aint size, int disp_unit, MPI_Info info, MPI_Comm comm, MPI_Win *win);
+int PMPI_Win_create_c(void *base, MPI_Aint size, MPI_Aint disp_unit, MPI_Info info, MPI_Comm comm, MPI_Win *win);
 int PMPI_Win_create_dynamic(MPI_Info info, MPI_Comm comm, MPI_Win *win);
 int PMPI_Win_create_errhandler(MPI_Win_errhandler_function *function, MPI_Errhandler *errhandler);
-int PMPI_Win_create_keyval(MPI_Win_copy_attr_function *copy, MPI_Win_delete_attr_function *delete_fn, int *key, void *state);
-int PMPI_Win_delete_attr(MPI_Win win, int number);
+int PMPI_Win_create_keyval(MPI_Win_copy_attr_function *copy_fn, MPI_Win_delete_attr_function *delete_fn, int *keyval, void *extra_state);
+int PMPI_Win_delete_attr(MPI_Win object, int keyval);
 int PMPI_Win_detach(MPI_Win win, const void *base);
-int PMPI_Win_fence(int number, MPI_Win win);
-int PMPI_Win_flush(int number, MPI_Win win);
+int PMPI_Win_fence(int assertion, MPI_Win win);
+int PMPI_Win_flush(int rank, MPI_Win win);
 int PMPI_Win_flush_all(MPI_Win win);
-int PMPI_Win_flush_local(int number, MPI_Win win);
+int PMPI_Win_flush_local(int rank, MPI_Win win);
 int PMPI_Win_flush_local_all(MPI_Win win);
 int PMPI_Win_free(MPI_Win *win);
-int PMPI_Win_free_keyval(int *key);
+int PMPI_Win_free_keyval(int *keyval);
 MPI_Win PMPI_Win_fromint(int number);
-int PMPI_Win_get_attr(MPI_Win win, int key, void *value, int *flag);
-int PMPI_Win_get_errhandler(MPI_Win win, MPI_Errhandler *errhandler);
+int PMPI_Win_get_attr(MPI_Win object, int keyval, void *found, int *flag);
+int PMPI_Win_get_errhandler(MPI_Win object, MPI_Errhandler *errhandler);
 int PMPI_Win_get_group(MPI_Win win, MPI_Group *group);
-int PMPI_Win_get_info(MPI_Win win, MPI_Info *info);
-int PMPI_Win_get_name(MPI_Win win, char *name, int *length);
-int PMPI_Win_lock(int kind, int rank, int assertion, MPI_Win win);
-int PMPI_Win_lock_all(int number, MPI_Win win);
+int PMPI_Win_get_info(MPI_Win win, MPI_Info *info_used);
+int PMPI_Win_get_name(MPI_Win object, char name[], int *resultlen);
+int PMPI_Win_lock(int lock_type, int rank, int assertion, MPI_Win win);
+int PMPI_Win_lock_all(int assertion, MPI_Win win);
 int PMPI_Win_post(MPI_Group group, int assertion, MPI_Win win);
-int PMPI_Win_set_attr(MPI_Win win, int key, void *value);
-int PMPI_Win_set_errhandler(MPI_Win win, MPI_Errhandler errhandler);
+int PMPI_Win_set_attr(MPI_Win object, int keyval, void *value);
+int PMPI_Win_set_errhandler(MPI_Win object, MPI_Errhandler errhandler);
 int PMPI_Win_set_info(MPI_Win win, MPI_Info info);
-int PMPI_Win_set_name(MPI_Win win, const char name[]);
-int PMPI_Win_shared_query(MPI_Win win, int rank, MPI_Aint *size, int *unit, void *base);
-int PMPI_Win_shared_query_c(MPI_Win win, int rank, MPI_Aint *size, MPI_Aint *unit, void *base);
+int PMPI_Win_set_name(MPI_Win object, const char name[]);
+int PMPI_Win_shared_query(MPI_Win win, int rank, MPI_Aint *size, int *disp_unit, void *baseptr);
+int PMPI_Win_shared_query_c(MPI_Win win, int rank, MPI_Aint *size, MPI_Aint *disp_unit, void *baseptr);
 int PMPI_Win_start(MPI_Group group, int assertion, MPI_Win win);
 int PMPI_Win_sync(MPI_Win win);
 int PMPI_Win_test(MPI_Win win, int *flag);
 int PMPI_Win_toint(MPI_Win handle);
-int PMPI_Win_unlock(int number, MPI_Win win);
+int PMPI_Win_unlock(int rank, MPI_Win win);
 int PMPI_Win_unlock_all(MPI_Win win);
 int PMPI_Win_wait(MPI_Win win);
 double PMPI_Wtick(void);

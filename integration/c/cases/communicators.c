@@ -84,3 +84,17 @@ CASE(alone, "comm/self", 1) {
     MPI_Allreduce(&rank, &total, 1, MPI_INT, MPI_SUM, MPI_COMM_SELF);
     CHECK(got == rank && status.MPI_SOURCE == 0 && total == rank);
 }
+
+/* Only the members take part, and no communicator is named. */
+CASE(from_group, "comm/from-group", 1) {
+    int members = 0, one = 1;
+    MPI_Group all, evens;
+    MPI_Comm comm;
+    if (rank % 2) return;
+    MPI_Comm_group(WORLD, &all);
+    MPI_Group_range_incl(all, 1, (int[][3]){{0, size - 1, 2}}, &evens);
+    MPI_Comm_create_from_group(evens, "evens", MPI_INFO_NULL, MPI_ERRORS_RETURN, &comm);
+    MPI_Allreduce(&one, &members, 1, MPI_INT, MPI_SUM, comm);
+    CHECK(members == (size + 1) / 2 && MPI_Bcast(&one, 1, MPI_INT, size, comm) != MPI_SUCCESS);
+    MPI_Comm_disconnect(&comm), MPI_Group_free(&all), MPI_Group_free(&evens);
+}

@@ -118,3 +118,20 @@ CASE(overlap, "coll/overlap", 1) {
     }
     MPI_Request_free(requests + 2);
 }
+
+static void subtract(void *in, void *inout, int *count, MPI_Datatype *type) {
+    for (int i = 0; i < *count && *type == MPI_INT; i++) ((int *)inout)[i] = ((int *)in)[i] - ((int *)inout)[i];
+}
+
+/* The first buffer is the left operand, and pairs have padding. */
+CASE(local, "coll/reduce-local", 1) {
+    int left[2] = {10, 20}, right[2] = {1, 2};
+    double_int offers[2] = {{1, 7}, {5, 8}}, best[2] = {{2, 0}, {3, 1}};
+    MPI_Op op;
+    MPI_Op_create(subtract, 0, &op);
+    MPI_Reduce_local(left, right, 2, MPI_INT, op);
+    MPI_Reduce_local_c(left, right, 1, MPI_INT, MPI_SUM);
+    MPI_Reduce_local(offers, best, 2, MPI_DOUBLE_INT, MPI_MAXLOC);
+    CHECK(right[0] == 19 && right[1] == 18 && best[0].index == 0 && best[1].value == 5 && best[1].index == 8);
+    MPI_Op_free(&op);
+}

@@ -158,3 +158,22 @@ CASE(bad_graphs, "guard/graphs", 1) {
     FAILS(MPI_ERR_RANK, MPI_Dist_graph_create_adjacent(WORLD, 1, &size, &one, 1, &rank, &one, MPI_INFO_NULL, 0, &graph));
     FAILS(MPI_ERR_ARG, MPI_Dist_graph_create_adjacent(WORLD, 1, &rank, &one, 1, &rank, MPI_UNWEIGHTED, MPI_INFO_NULL, 0, &graph));
 }
+
+/* A ring of all ranks but the last, which every member knows whole, as does a duplicate. */
+CASE(whole_graph, "comm/whole-graph", 2) {
+    int nodes = size - 1, index[MAX_RANKS], edges[2 * MAX_RANKS], found[2 * MAX_RANKS], heard[2], kind, counts[2];
+    MPI_Comm graph, copy;
+    for (int node = 0; node < nodes; node++)
+        index[node] = 2 * node + 2, edges[2 * node] = (node + 1) % nodes, edges[2 * node + 1] = (node + nodes - 1) % nodes;
+    MPI_Graph_create(WORLD, nodes, index, edges, 0, &graph);
+    CHECK((graph == MPI_COMM_NULL) == (rank == nodes));
+    if (rank == nodes) return;
+    MPI_Comm_dup(graph, &copy);
+    MPI_Topo_test(copy, &kind), MPI_Graphdims_get(copy, counts, counts + 1);
+    MPI_Graph_get(copy, nodes, 2 * nodes, index, found);
+    CHECK(kind == MPI_GRAPH && counts[0] == nodes && counts[1] == 2 * nodes && index[0] == 2 && !memcmp(found, edges, 8 * nodes));
+    MPI_Graph_neighbors_count(copy, 0, counts), MPI_Graph_neighbors(copy, rank, 2, found);
+    MPI_Neighbor_allgather(&rank, 1, MPI_INT, heard, 1, MPI_INT, copy);
+    CHECK(counts[0] == 2 && !memcmp(found, edges + 2 * rank, 8) && !memcmp(heard, found, 8));
+    MPI_Comm_free(&graph), MPI_Comm_free(&copy);
+}

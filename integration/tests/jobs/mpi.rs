@@ -7,10 +7,12 @@ on_every_link!(
     a_flood_takes_bounded_memory,
     datatypes,
     collectives_and_communicators,
+    objects,
     threads,
     bad_arguments,
     a_profiler_sees_sends_and_small_messages_allocate_nothing,
     a_job_describes_itself,
+    finalising_first_deletes_the_attributes_of_self,
     an_abort_ends_the_job_with_its_code,
     a_fatal_error_names_function_rank_cause_and_remedy,
     a_fatal_error_does_not_wait_for_other_requests,
@@ -47,12 +49,22 @@ fn collectives_and_communicators(link: Link) {
     cases(link, link.pick(&[1, 2, 3, 5, 8], &[3]), &["coll/", "comm/"]);
 }
 
+fn objects(link: Link) {
+    cases(link, link.pick(&[1, 3], &[2]), &["object/"]);
+}
+
 fn threads(link: Link) {
     cases(link, link.pick(&[1, 3], &[2]), &["threads/"]);
 }
 
 fn bad_arguments(link: Link) {
     cases(link, link.pick(&[1, 3], &[2]), &["errors/", "guard/"]);
+}
+
+#[test]
+fn every_function_refuses_each_spoiled_argument() {
+    let header = concat!(env!("CARGO_MANIFEST_DIR"), "/../mpi/include/mpi.h");
+    Link::Shm.job(1).arg(header).run_c("spoiled").assert_stdout(" 0 wrong");
 }
 
 fn a_profiler_sees_sends_and_small_messages_allocate_nothing(link: Link) {
@@ -66,6 +78,10 @@ fn a_job_describes_itself(link: Link) {
     alone.run_c("lifetime").assert_stdout("rank 0 runs");
 }
 
+fn finalising_first_deletes_the_attributes_of_self(link: Link) {
+    link.job(2).arg("clean-up").run_c("lifetime").assert_stdout("newer deleted; older deleted");
+}
+
 fn an_abort_ends_the_job_with_its_code(link: Link) {
     story(link, "abort", 7).assert_stdout("last words").assert_stderr("rank 1 aborted");
 }
@@ -74,6 +90,7 @@ fn a_fatal_error_names_function_rank_cause_and_remedy(link: Link) {
     story(link, "bad-rank", 6).assert_stderr(
         "rank 1: MPI_Send failed with MPI_ERR_RANK: rank 5 is not in this communicator; pass 0 to 2",
     );
+    story(link, "file", 55).assert_stderr("MPI_File_open failed with MPI_ERR_UNSUPPORTED_OPERATION");
     story(link, "early", 16).assert_stderr("call MPI_Init first");
     story(link, "late", 16).assert_stderr("before MPI_Finalize");
 }
