@@ -91,6 +91,19 @@ CASE(shared_window, "rma/shared", 1) {
     MPI_Win_free(&win);
 }
 
+/* MPI_PROC_NULL stands for the first rank that has memory, also where that is out of reach. */
+CASE(query_unshared, "rma/shared-query-of-other-flavours", 1) {
+    for (enum flavour flavour = ALLOCATED; flavour < DYNAMIC; flavour++) {
+        struct window window = open_window(flavour, 10 + rank, 1);
+        MPI_Aint bytes;
+        void *base;
+        int unit;
+        MPI_Win_shared_query(window.win, MPI_PROC_NULL, &bytes, &unit, &base);
+        CHECK(bytes == 10 ? is_blank(base, bytes) : bytes == 0);
+        close_window(&window);
+    }
+}
+
 /* A window's ranks are those of its communicator, and a group's are the job's. */
 CASE(reversed_ranks, "rma/ranks-of-a-split", 2) {
     MPI_Comm reversed;
@@ -108,7 +121,7 @@ CASE(reversed_ranks, "rma/ranks-of-a-split", 2) {
     MPI_Win_free(&win), MPI_Comm_free(&reversed), MPI_Group_free(&origins), MPI_Group_free(&targets);
 }
 
-#ifdef MPIX_CMP_GE
+#ifdef MPIX_CMP_GE /* Other libraries lack these calls. */
 /* The data is there once its signal is. Each rank hears from both neighbours in turn. */
 CASE(signals, "rma/put-with-signal", 1) {
     enum { BYTES = 40000, DATA = 2 };

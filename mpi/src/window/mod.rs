@@ -236,7 +236,7 @@ export_counted!(
                 "a dynamic window has no parts to share; make one with MPI_Win_allocate_shared"
             );
         }
-        let part = win.part(win.target(rank)?.unwrap_or_else(|| first_in_reach(&win)))?;
+        let part = win.part(win.target(rank)?.unwrap_or_else(|| first_with_memory(&win)))?;
         // The standard's way to say that a part is out of reach is a size of 0.
         size.set(part.base.map_or(0, |_| part.bytes as Aint));
         disp_unit.set(part.unit as Displacement);
@@ -245,11 +245,9 @@ export_counted!(
     }
 );
 
-fn first_in_reach(window: &Window) -> usize {
-    let in_reach = |part: collectives::Part| part.base.is_some() && part.bytes > 0;
-    (0..window.communicator().size())
-        .find(|&rank| window.part(rank).is_ok_and(in_reach))
-        .unwrap_or(0)
+fn first_with_memory(window: &Window) -> usize {
+    let has_memory = |&rank: &usize| window.part(rank).is_ok_and(|part| part.bytes > 0);
+    (0..window.communicator().size()).find(has_memory).unwrap_or(0)
 }
 
 export!(

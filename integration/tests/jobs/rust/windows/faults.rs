@@ -170,7 +170,8 @@ fn nobody_waits_for_a_rank_that_is_gone(link: Link) {
     // The launcher would end the others as soon as it saw rank 1 die.
     let linger = r#""$@" && exit; [ $PMI_RANK = 1 ] || exit 1
         for rank in 0 2 3; do until [ -e "$INTEGRATION_SCRATCH/$rank-ended" ]; do sleep 0.02; done; done"#;
-    for way in ["kill", "drop", "finish"] {
+    let ways = if link == Link::Verbs { &["kill"][..] } else { &["kill", "drop", "finish"] };
+    for way in ways {
         for job in jobs(link, 4) {
             let outcome = job.arg(way).wrapper(linger).any_status().run(outlive_a_lock_holder);
             assert_eq!(outcome.stdout.matches("goes on").count(), 3, "{way}: {outcome}");

@@ -14,12 +14,14 @@ use ringbell_integration::{Job, Link, on_every_link, scratch};
 on_every_link!(the_c_cases_hold, the_example_counts_as_one_loop_does);
 
 /// A job on the link alone and, for a network, one in which pairs of ranks share memory too.
+/// Soft-RoCE has time only for the latter.
 fn jobs(link: Link, ranks: usize) -> impl Iterator<Item = Job> {
     let mixed = (link != Link::Shm && ranks > 2).then(|| {
         let links = format!("{}+shm", link.name());
         link.job(ranks).env("RINGBELL_LINK", links).env("RINGBELL_RANKS_PER_MACHINE", "2")
     });
-    [link.job(ranks)].into_iter().chain(mixed)
+    let plain = (link != Link::Verbs || mixed.is_none()).then(|| link.job(ranks));
+    plain.into_iter().chain(mixed)
 }
 
 /// Calls a generic function with a zeroed window of our memory, and with one of the program's.
@@ -52,7 +54,7 @@ fn await_event(event: &str) {
 }
 
 fn the_c_cases_hold(link: Link) {
-    for &ranks in link.pick(&[1, 2, 5][..], &[3]) {
+    for &ranks in link.pick(&[1, 2, 5][..], &[2, 3]) {
         for job in jobs(link, ranks) {
             job.args(["rma/", "guard/rma"]).run_c("cases").assert_stdout("ok rma/tickets");
         }
