@@ -172,6 +172,7 @@ impl Engine {
             awaited: blocked.iter().flat_map(|wait| &wait.ranks).copied().collect(),
             turns: self.peers.turns.wrapping_sub(self.waits.background_turns),
             traffic: core.counters.messages_sent + core.counters.messages_received,
+            leaving: self.closed.is_some(),
             ..Picture::default()
         };
         for name in self.tasks.iter().filter_map(|(_, task)| task.name()) {

@@ -170,7 +170,7 @@ impl Watch {
             }
             (None, _) => format!("{who} is busy in a long copy or reduction\n"),
         };
-        if waited.is_some() {
+        if waited.is_some() && !sight.picture.is_some_and(|picture| picture.leaving) {
             let host = |rank| self.links.placement.host(rank);
             let ask = |rank| (!self.is_stopped()).then(|| self.desk.ask(rank, host(rank)))?;
             self.desk.set_away(true);

@@ -59,6 +59,8 @@ pub(crate) struct Picture {
     /// The start of the longest wait in which a thread sleeps.
     pub(crate) blocked_since: Option<Instant>,
     pub(crate) has_future: bool,
+    /// It has said farewell to its launcher, which alone knows how to call the others.
+    pub(crate) leaving: bool,
     /// What the blocked threads are in.
     pub(crate) operations: Vec<&'static str>,
     pub(crate) pending: Listing,
