@@ -1,9 +1,10 @@
 //! Operations that are prepared once and started many times.
 #![allow(unsafe_code)]
 
+use std::future::poll_fn;
 use std::{fmt, mem};
 
-use ringbell_transport::Hold;
+use ringbell_transport::{Hold, Watch};
 
 use crate::operation::Prepared;
 use crate::ticket::{Parked, Ticket};
@@ -78,6 +79,18 @@ impl<B: Owned> Persistent<B> {
         };
         let outcome = ticket.wait(&self.communicator);
         self.in_use = false;
+        outcome
+    }
+
+    /// As [`wait`](Self::wait), but a future. If that is dropped, the operation goes on, and can be
+    /// waited for again.
+    pub async fn done(&mut self) -> Result<Status> {
+        let Persistent { communicator, ticket: Some(ticket), .. } = self else {
+            return Ok(Status::default());
+        };
+        let mut watch = Watch::default();
+        let outcome = poll_fn(|task| ticket.watch(communicator, &mut watch, task)).await;
+        (self.ticket, self.in_use) = (None, false);
         outcome
     }
 

@@ -1,27 +1,39 @@
 //! Non-blocking operations that own their buffers.
 #![allow(unsafe_code)]
 
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 use std::{fmt, ptr};
 
+use ringbell_transport::Watch;
+
 use crate::ticket::{Parked, Ticket};
-use crate::{Communicator, Failed, Operation, Owned, Status};
+use crate::{Communicator, Failed, Operation, Owned, Result, Status};
+
+const SPENT: &str = "this request has handed its buffers back already: start a new one";
 
 /// An operation under way that owns its buffers `B`, from [`Communicator::start`].
 ///
-/// Dropping it never blocks. A receive that no message has matched is cancelled; anything else goes
-/// on unseen, and its buffers are freed when it is done. A rank that finishes still delivers such a
-/// send, but leaves a collective operation, which then fails on the ranks that wait for it.
+/// It is a future with the result of [`wait`](Self::wait), under any executor. Give `&mut request`
+/// to a timeout or `select!`: the operation then goes on, and can be awaited again.
+///
+/// Dropping it waits for no peer. A receive that no message has matched is cancelled; anything else
+/// goes on unseen, and its buffers are freed when it is done. So a receive that has matched loses
+/// its message, and says so on standard error. A rank that finishes still delivers a dropped send,
+/// but leaves a collective operation, which then fails on the ranks that wait for it.
 #[must_use = "dropping a request cancels a receive, and hides any error"]
 pub struct Request<B: Owned> {
     communicator: Communicator,
-    /// `None` only while `wait` or `drop` consumes the request.
+    watch: Watch,
+    /// `None` once the buffers were handed back.
     flight: Option<(Ticket, Parked<B>)>,
 }
 
 impl Communicator {
     /// Starts an operation on owned buffers, and returns at once.
     ///
-    /// It advances whenever a thread of this rank waits or polls, in any call.
+    /// It advances whenever a thread of this rank waits or polls, in any call, and while any request
+    /// is awaited.
     ///
     /// ```
     /// use ringbell::Operation;
@@ -42,36 +54,36 @@ impl Communicator {
 
 impl<B: Owned> Request<B> {
     pub(crate) fn new(communicator: &Communicator, flight: (Ticket, Parked<B>)) -> Request<B> {
-        Request { communicator: communicator.clone(), flight: Some(flight) }
+        Request { communicator: communicator.clone(), watch: Watch::default(), flight: Some(flight) }
     }
 
     /// Waits for the operation, and hands its buffers back, also with an error.
+    ///
+    /// # Panics
+    /// If it has been awaited to its end.
     pub fn wait(mut self) -> Result<(B, Status), Failed<B>> {
-        let (ticket, buffers) = self.flight.take().expect("a request is consumed once");
+        let (ticket, buffers) = self.flight.take().expect(SPENT);
         let outcome = ticket.wait(&self.communicator);
         // SAFETY: the ticket is done.
-        let buffers = unsafe { buffers.take() };
-        match outcome {
-            Ok(status) => Ok((buffers, status)),
-            Err(error) => Err(Failed { error, buffers }),
-        }
+        hand_back(unsafe { buffers.take() }, outcome)
     }
 
     /// Moves the rank's transfers on, and tells whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
-        self.ticket().poll(&self.communicator)
+        self.flight.as_ref().is_none_or(|(ticket, _)| ticket.poll(&self.communicator))
     }
 
     /// Cancels a receive that no message has matched yet, and tells whether it did. If so,
     /// [`wait`](Self::wait) returns at once with [`Status::cancelled`] set.
     pub fn cancel(&self) -> bool {
-        self.ticket().cancel(&mut self.communicator.endpoint().lock())
+        self.flight.is_some() && self.ticket().cancel(&mut self.communicator.endpoint().lock())
     }
 
     /// Waits until one of `requests` is done, and returns its index. `None` if there are none.
     ///
     /// # Panics
-    /// If they were started by different ranks of a [test](crate::testing).
+    /// If they were started by different ranks of a [test](crate::testing), or one has been
+    /// awaited to its end.
     pub fn wait_any(requests: &[Request<B>]) -> Option<usize> {
         let endpoint = requests.first()?.communicator.endpoint();
         assert!(
@@ -86,7 +98,30 @@ impl<B: Owned> Request<B> {
     }
 
     fn ticket(&self) -> &Ticket {
-        &self.flight.as_ref().expect("a request is consumed once").0
+        &self.flight.as_ref().expect(SPENT).0
+    }
+}
+
+#[inline]
+fn hand_back<B>(buffers: B, outcome: Result<Status>) -> Result<(B, Status), Failed<B>> {
+    match outcome {
+        Ok(status) => Ok((buffers, status)),
+        Err(error) => Err(Failed { error, buffers }),
+    }
+}
+
+/// The operation uses the memory of the buffers, which stays where it is when they move.
+impl<B: Owned> Unpin for Request<B> {}
+
+impl<B: Owned> Future for Request<B> {
+    type Output = Result<(B, Status), Failed<B>>;
+
+    fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
+        let Request { communicator, watch, flight } = self.get_mut();
+        let outcome = ready!(flight.as_mut().expect(SPENT).0.watch(communicator, watch, task));
+        let (_, buffers) = flight.take().expect(SPENT);
+        // SAFETY: the ticket is done.
+        Poll::Ready(hand_back(unsafe { buffers.take() }, outcome))
     }
 }
 

@@ -1,9 +1,11 @@
 //! What every non-blocking form keeps of an operation under way: its request and its buffers.
 #![allow(unsafe_code)]
 
+use std::io::{self, Write};
 use std::mem::MaybeUninit;
+use std::task::{Context, Poll};
 
-use ringbell_transport::{self as transport, Engine, Envelope, Mode, Pattern};
+use ringbell_transport::{self as transport, Engine, Envelope, Mode, Pattern, Watch};
 use ringbell_typecache::RawBuffer;
 
 use crate::{Communicator, Result, Status};
@@ -93,7 +95,23 @@ impl Ticket {
             return Ok(Status::default());
         }
         let status = communicator.endpoint().wait(self.request)?;
-        Ok(if self.receives { Status::of_receive(status, communicator) } else { Status::default() })
+        Ok(Self::report(self.receives, status, communicator))
+    }
+
+    /// As `wait`, for a future. Once this is ready, the ticket is spent.
+    pub(crate) fn watch(
+        &mut self,
+        communicator: &Communicator,
+        watch: &mut Watch,
+        task: &mut Context<'_>,
+    ) -> Poll<Result<Status>> {
+        let outcome = watch.poll(communicator.endpoint(), &mut self.request, task)?;
+        outcome.map(|status| Ok(Self::report(self.receives, status, communicator)))
+    }
+
+    #[inline]
+    fn report(receives: bool, status: transport::Status, communicator: &Communicator) -> Status {
+        if receives { Status::of_receive(status, communicator) } else { Status::default() }
     }
 
     /// Cancels the operation if it can, or else lets it go on alone. Whatever `owner` returns is
@@ -103,9 +121,17 @@ impl Ticket {
         communicator: &Communicator,
         owner: impl FnOnce() -> O,
     ) {
+        if communicator.endpoint().is_stranded() {
+            return std::mem::forget(owner);
+        }
         // The lock comes first: if taking it panics, the buffers must leak.
         let mut engine = communicator.endpoint().lock();
         self.cancel(&mut engine);
+        if self.receives
+            && let Some(message) = engine.matched(&self.request)
+        {
+            report_loss(communicator, message);
+        }
         if !self.is_done(&engine) {
             return engine.detach(self.request, Some(Box::new(owner())));
         }
@@ -114,6 +140,20 @@ impl Ticket {
         }
         drop(engine);
         drop(owner());
+    }
+}
+
+#[cold]
+fn report_loss(communicator: &Communicator, message: transport::Status) {
+    let (rank, transport::Status { source, tag, bytes, .. }) =
+        (communicator.endpoint().rank(), message);
+    let warning = format!(
+        "ringbell: rank {rank} dropped a receive that had matched {bytes} bytes from rank {source} \
+         with tag {tag}, and that message is lost: give `&mut request` to a timeout or `select!`, \
+         and drop a request only once `cancel` has returned true\n"
+    );
+    if !std::thread::panicking() {
+        let _ = io::stderr().write_all(warning.as_bytes());
     }
 }
 

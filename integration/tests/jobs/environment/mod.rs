@@ -3,7 +3,7 @@
 mod fork;
 mod limits;
 mod settings;
-mod waiting;
+pub(crate) mod waiting;
 
 use ringbell::{Communicator, Datatype, Plain, Result, View, op};
 use ringbell_integration::Link;

@@ -36,7 +36,7 @@ fn assert_rank_1_is_missed(result: Result<()>) {
     assert!(error.to_string().contains("rank 1"), "{error}");
 }
 
-fn processor_time() -> Duration {
+pub(crate) fn processor_time() -> Duration {
     clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap()
 }
 

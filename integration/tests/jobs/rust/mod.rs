@@ -1,11 +1,13 @@
 //! The safe Rust API, as whole jobs.
 
+mod background;
 mod collectives;
 mod communicators;
 mod costs;
 mod data;
 mod examples;
 mod faults;
+mod futures;
 mod halos;
 mod lengths;
 mod matching;

@@ -1,14 +1,21 @@
 //! Any thread of a rank may call.
 
 use std::thread;
+use std::time::Duration;
 
 use ringbell::op::Sum;
-use ringbell::{Any, Operation, Result};
+use ringbell::{Any, ErrorKind, Operation, Result};
 use ringbell_integration::{Link, on_every_link};
 
-use super::{LONG, as_rank, pattern};
+use super::{LONG, as_rank, assert_fails, pattern};
 
-on_every_link!(threads_talk_at_once, each_claimed_message_goes_to_one_thread);
+on_every_link!(
+    threads_talk_at_once,
+    each_claimed_message_goes_to_one_thread,
+    c_threads_use_everything_at_once,
+    a_wildcard_receive_fails_once_no_thread_can_send,
+    a_thread_that_has_made_no_call_may_still_send,
+);
 
 const THREADS: usize = 4;
 
@@ -78,6 +85,57 @@ fn each_claimed_message_goes_to_one_thread(link: Link) {
             lengths.sort_unstable();
             assert!(lengths.into_iter().eq(1..=count));
             Ok(())
+        })
+    });
+}
+
+fn c_threads_use_everything_at_once(link: Link) {
+    for &ranks in link.pick(&[1, 2, 3][..], &[2]) {
+        link.job(ranks)
+            .args(["stress", link.pick("100", "3")])
+            .run_c("threads")
+            .assert_stdout("ok");
+    }
+}
+
+#[test]
+#[ignore = "long: a minute of threads, with and without the progress thread"]
+fn c_threads_keep_at_it() {
+    for (ranks, progress) in [(2, "0"), (2, "1"), (4, "0"), (4, "1")] {
+        let job = Link::Shm.job(ranks).env("RINGBELL_PROGRESS_THREAD", progress).seconds(300);
+        job.args(["stress", "5000"]).run_c("threads").assert_stdout("ok");
+    }
+}
+
+fn a_wildcard_receive_fails_once_no_thread_can_send(link: Link) {
+    link.job(2).arg("deserted").run_c("threads").assert_stdout("ok");
+    link.job(2).run(|_| {
+        as_rank(|world| {
+            if world.rank() == 0 {
+                in_threads(|_| {
+                    assert_fails(world.probe(Any, Any), ErrorKind::Peer, "as have all the others");
+                    Ok(())
+                })?;
+            }
+            Ok(())
+        })
+    });
+}
+
+fn a_thread_that_has_made_no_call_may_still_send(link: Link) {
+    link.job(2).arg("late-sender").run_c("threads").assert_stdout("ok");
+    link.job(2).run(|_| {
+        as_rank(|world| {
+            if world.rank() == 1 {
+                return Ok(());
+            }
+            thread::scope(|threads| {
+                threads.spawn(|| {
+                    thread::sleep(Duration::from_millis(1500));
+                    world.send(&[1], 0, 0).unwrap();
+                });
+                world.recv(&mut [0], Any, Any).map(drop)
+            })
         })
     });
 }
