@@ -54,7 +54,11 @@ impl Communicator {
 
 impl<B: Owned> Request<B> {
     pub(crate) fn new(communicator: &Communicator, flight: (Ticket, Parked<B>)) -> Request<B> {
-        Request { communicator: communicator.clone(), watch: Watch::default(), flight: Some(flight) }
+        Request {
+            communicator: communicator.clone(),
+            watch: Watch::default(),
+            flight: Some(flight),
+        }
     }
 
     /// Waits for the operation, and hands its buffers back, also with an error.

@@ -1,27 +1,18 @@
-//! A lock that is free until a second thread wants it.
-//!
-//! An atomic read-modify-write waits for all earlier stores, and a ring's stores are cache misses:
-//! a plain mutex would cost a stream of messages most of its rate. So the first thread to lock
-//! becomes the owner, and uses plain loads and stores. The second pays with one `membarrier`, which
-//! stands in for the fence that the owner left out, and from then on all use a mutex.
-//!
-//! A thread of our own only *visits*: it pays the same, but the owner gets the lock back for free use
-//! with its next call.
-#![allow(unsafe_code)]
+//! The lock itself. It is compiled twice: on the system's primitives, and on loom's in `model`.
 
 use std::cell::UnsafeCell;
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::{PoisonError, TryLockError};
 
-use rustix::thread::{MembarrierCommand, membarrier};
+use super::{
+    AtomicBool, AtomicUsize, Mutex, MutexGuard, TRIES, can_bias, heavy_fence, light_fence,
+    spin_loop, stand_by, this_thread,
+};
 
 const NOBODY: usize = 0;
 const EVERYBODY: usize = 1;
-/// A short turn of the engine is over after this many.
-const TRIES: u32 = 200;
 const REENTERED: &str = "ringbell was called from inside one of its own calls";
 
 /// A mutex that costs no atomic operation while only one thread uses it. It is never poisoned.
@@ -51,49 +42,26 @@ pub struct Guard<'a, T> {
     access: std::marker::PhantomData<&'a mut T>,
 }
 
-/// An address, so neither 0 nor 1, that no other live thread has.
-#[inline(always)]
-fn this_thread() -> usize {
-    let thread: usize;
-    // SAFETY: the ABI keeps the address of a thread's control block in its first word. A call
-    // would cost the caller its registers.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::asm!("mov {}, fs:0", out(reg) thread, options(pure, readonly, nostack, preserves_flags));
-    }
-    // SAFETY: it has no preconditions.
-    #[cfg(not(target_arch = "x86_64"))]
-    unsafe {
-        thread = libc::pthread_self() as usize;
-    }
-    thread
-}
-
-/// The first call takes milliseconds if the process has several threads, so make it early.
-pub(crate) fn can_bias() -> bool {
-    static CAN: LazyLock<bool> =
-        LazyLock::new(|| membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok());
-    *CAN
-}
-
 fn briefly<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     (0..TRIES).find_map(|_| {
-        std::hint::spin_loop();
+        spin_loop();
         attempt()
     })
 }
 
 impl<T> BiasedLock<T> {
-    /// A lock with no owner yet.
-    pub const fn new(value: T) -> Self {
-        Self {
-            owner: AtomicUsize::new(NOBODY),
-            first: AtomicUsize::new(NOBODY),
-            owner_inside: AtomicBool::new(false),
-            mutex: Mutex::new(()),
-            holder: AtomicUsize::new(NOBODY),
-            waiting: AtomicUsize::new(0),
-            value: UnsafeCell::new(value),
+    constructor! {
+        /// A lock with no owner yet.
+        fn new(value: T) -> Self {
+            Self {
+                owner: AtomicUsize::new(NOBODY),
+                first: AtomicUsize::new(NOBODY),
+                owner_inside: AtomicBool::new(false),
+                mutex: Mutex::new(()),
+                holder: AtomicUsize::new(NOBODY),
+                waiting: AtomicUsize::new(0),
+                value: UnsafeCell::new(value),
+            }
         }
     }
 
@@ -104,7 +72,7 @@ impl<T> BiasedLock<T> {
         if self.owner.load(Relaxed) == me {
             assert!(!self.owner_inside.load(Relaxed), "{REENTERED}");
             self.owner_inside.store(true, Relaxed);
-            compiler_fence(SeqCst);
+            light_fence();
             if self.owner.load(Acquire) == me {
                 return self.guard(None);
             }
@@ -204,8 +172,10 @@ impl<T> BiasedLock<T> {
     /// Under the mutex: sees to it that the owner is outside, and stays there.
     fn clear_the_way(&self, me: usize) {
         self.depose_owner(me);
+        let mut looks = 0;
         while self.owner_inside.load(Acquire) {
-            std::thread::yield_now();
+            looks += 1;
+            stand_by(looks);
         }
     }
 
@@ -216,19 +186,21 @@ impl<T> BiasedLock<T> {
             return;
         }
         self.owner.store(NOBODY, SeqCst);
-        if owner == me {
-            return;
-        }
-        if let Err(error) = membarrier(MembarrierCommand::PrivateExpedited) {
-            // Unwinding would let the next thread in beside the owner.
-            eprintln!("ringbell: a second thread needs the membarrier system call: {error}");
-            std::process::abort();
+        if owner != me {
+            heavy_fence();
         }
     }
 
     #[inline]
     fn guard<'a>(&'a self, shared: Option<MutexGuard<'a, ()>>) -> Guard<'a, T> {
         Guard { lock: self, shared: ManuallyDrop::new(shared), access: std::marker::PhantomData }
+    }
+}
+
+#[cfg(test)]
+impl<T> Guard<'_, T> {
+    pub(super) fn is_free(&self) -> bool {
+        self.shared.is_none()
     }
 }
 
@@ -257,71 +229,5 @@ impl<T> DerefMut for Guard<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: this is the only guard.
         unsafe { &mut *self.lock.value.get() }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use std::hint::black_box;
-
-    #[test]
-    fn no_update_is_lost_when_threads_join_the_owner() {
-        for _ in 0..50 {
-            let lock = BiasedLock::new(0u64);
-            let count = || {
-                for _ in 0..20_000 {
-                    let mut value = lock.lock();
-                    *value = black_box(*value) + 1;
-                }
-            };
-            std::thread::scope(|threads| {
-                threads.spawn(count);
-                threads.spawn(count);
-                count();
-            });
-            assert_eq!(*lock.lock(), 60_000);
-        }
-    }
-
-    #[test]
-    fn visitors_lose_no_update_and_leave_the_owner_its_bias() {
-        let lock = BiasedLock::new(0u64);
-        let count = |mut value: Guard<u64>| *value = black_box(*value) + 1;
-        let (visited, mut calls) = (AtomicUsize::new(0), 0);
-        std::thread::scope(|threads| {
-            let visit = || {
-                for round in 0..2000 {
-                    let tried = if round % 2 == 0 { lock.try_visit() } else { None };
-                    count(tried.unwrap_or_else(|| lock.visit()));
-                }
-                visited.fetch_add(1, Release);
-            };
-            threads.spawn(visit);
-            threads.spawn(visit);
-            while visited.load(Acquire) < 2 {
-                count(lock.lock());
-                calls += 1;
-            }
-        });
-        let value = lock.lock();
-        assert_eq!(*value, calls + 4000);
-        assert_eq!(value.shared.is_none(), can_bias());
-        assert!(!lock.is_shared());
-    }
-
-    #[test]
-    #[should_panic(expected = "from inside one of its own calls")]
-    fn the_owner_cannot_lock_twice() {
-        let lock = BiasedLock::new(());
-        let _both = (lock.lock(), lock.lock());
-    }
-
-    #[test]
-    #[should_panic(expected = "from inside one of its own calls")]
-    fn nor_can_any_thread_once_it_is_shared() {
-        let lock = BiasedLock::new(());
-        std::thread::scope(|threads| drop(threads.spawn(|| drop(lock.lock()))));
-        let _both = (lock.lock(), lock.lock());
     }
 }
