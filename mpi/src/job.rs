@@ -87,6 +87,9 @@ fn start(thread_level: c_int) -> Result {
     flush_c_streams();
     print_line_by_line();
     let endpoint = Arc::new(Endpoint::join()?);
+    if thread_level == MPI_THREAD_MULTIPLE {
+        endpoint.expect_threads();
+    }
     // Dropping the endpoint would tell the launcher that all went well.
     std::mem::forget(endpoint.clone());
     let job = Job {
