@@ -183,12 +183,17 @@ export!(
         comm: Handle<Comm>,
         split_type: c_int,
         key: c_int,
-        _info: Handle<Info>,
+        info: Handle<Info>,
         newcomm: Out<Handle<Comm>>,
     ) -> Result {
         let comm = comm.get()?;
+        let by_memory =
+            info.hint("mpi_hw_resource_type").is_some_and(|it| it == "mpi_shared_memory");
         let key = match split_type {
             MPI_COMM_TYPE_SHARED => Some(key.into()),
+            MPI_COMM_TYPE_HW_GUIDED | MPI_COMM_TYPE_RESOURCE_GUIDED if by_memory => {
+                Some(key.into())
+            }
             // The standard lets a library know of no finer hardware.
             MPI_UNDEFINED | MPI_COMM_TYPE_HW_UNGUIDED..=MPI_COMM_TYPE_RESOURCE_GUIDED => None,
             _ => {

@@ -129,10 +129,13 @@ export_counted!(
 
 export!(
     fn MPI_Op_commutative(op: Handle<Op>, commute: Out<c_int>) -> Result {
-        commute.set(match &*op.get()? {
-            Op::Builtin(_) => 1,
-            Op::User(op) => op.is_commutative().into(),
-        });
+        let commutes = op != MPI_REPLACE
+            && op != MPI_NO_OP
+            && match &*op.get()? {
+                Op::Builtin(_) => true,
+                Op::User(op) => op.is_commutative(),
+            };
+        commute.set(commutes.into());
         Ok(())
     }
 

@@ -103,6 +103,11 @@ impl Report<'_> {
         }
     }
 
+    /// For a null request, or one at rest. This alone sets the error field too.
+    pub(crate) fn set_idle(self) {
+        self.0.inspect(|cell| cell.set(Status::EMPTY));
+    }
+
     #[inline(always)]
     pub(crate) fn set_error(self, error: c_int) {
         if let Some(cell) = self.0 {

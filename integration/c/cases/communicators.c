@@ -98,3 +98,18 @@ CASE(from_group, "comm/from-group", 1) {
     CHECK(members == (size + 1) / 2 && MPI_Bcast(&one, 1, MPI_INT, size, comm) != MPI_SUCCESS);
     MPI_Comm_disconnect(&comm), MPI_Group_free(&all), MPI_Group_free(&evens);
 }
+
+/* Every library knows one kind of hardware by name. */
+CASE(guided, "comm/guided-split", 1) {
+    int likeness;
+    MPI_Comm shared, guided, unknown;
+    MPI_Info info;
+    MPI_Info_create(&info);
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_HW_GUIDED, 0, info, &unknown);
+    MPI_Info_set(info, "mpi_hw_resource_type", "mpi_shared_memory");
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_HW_GUIDED, 0, info, &guided);
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &shared);
+    MPI_Comm_compare(shared, guided, &likeness);
+    CHECK(likeness == MPI_CONGRUENT && unknown == MPI_COMM_NULL);
+    MPI_Comm_free(&shared), MPI_Comm_free(&guided), MPI_Info_free(&info);
+}

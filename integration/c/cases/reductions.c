@@ -133,5 +133,7 @@ CASE(local, "coll/reduce-local", 1) {
     MPI_Reduce_local_c(left, right, 1, MPI_INT, MPI_SUM);
     MPI_Reduce_local(offers, best, 2, MPI_DOUBLE_INT, MPI_MAXLOC);
     CHECK(right[0] == 19 && right[1] == 18 && best[0].index == 0 && best[1].value == 5 && best[1].index == 8);
+    MPI_Op_commutative(MPI_REPLACE, left);
+    CHECK(left[0] == 0);
     MPI_Op_free(&op);
 }

@@ -37,8 +37,10 @@ CASE(any, "p2p/wait-any", 1) {
         else while (!over) MPI_Testany(N + 1, requests, &index, &over, &status);
         CHECK(index == tag && status.MPI_TAG == tag && in[tag] == tag && requests[tag] == MPI_REQUEST_NULL);
     }
+    status.MPI_ERROR = MPI_ERR_OTHER;
     MPI_Waitany(N + 1, requests, &index, &status);
     CHECK(index == MPI_UNDEFINED && status.MPI_SOURCE == MPI_ANY_SOURCE && status.MPI_TAG == MPI_ANY_TAG);
+    CHECK(status.MPI_ERROR == MPI_SUCCESS);
     MPI_Testany(0, NULL, &index, &over, &status);
     CHECK(over && index == MPI_UNDEFINED);
 }

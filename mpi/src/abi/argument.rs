@@ -45,6 +45,10 @@ pub(crate) trait Integer: Copy + Display {
         self.unsigned(MPI_ERR_COUNT, "count")
     }
 
+    fn dimensions(self) -> Result<usize> {
+        self.unsigned(MPI_ERR_DIMS, "number of dimensions")
+    }
+
     /// Raises `class` for a negative number.
     #[inline(always)]
     fn unsigned(self, class: c_int, noun: &'static str) -> Result<usize> {

@@ -24,6 +24,11 @@ pub(crate) trait Annotated: Object {
     fn predefined_attribute(&self, _key: c_int) -> Option<BufferMut> {
         None
     }
+
+    /// Refuses an object that is predefined although its handle is no constant.
+    fn check_freeable(&self) -> Result {
+        Ok(())
+    }
 }
 
 /// Costs nothing until it is written.
@@ -127,6 +132,7 @@ pub(crate) fn delete_all<T: Annotated>(object: &Ref<T>) -> Result {
 /// Frees a handle. The program's last one takes the attributes with it.
 pub(crate) fn free<T: Annotated>(handle: Out<Handle<T>>) -> Result {
     let object = handle.get().get()?;
+    object.check_freeable()?;
     if object.notes().0.get().is_some() && object.has_one_handle() {
         delete_all(&object)?;
     }

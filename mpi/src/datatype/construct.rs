@@ -35,10 +35,6 @@ fn addresses(displacements: &Array<impl Pod>, count: usize) -> Result<&[isize]> 
     displacements.slice(count).map(bytemuck::cast_slice)
 }
 
-pub(super) fn dimensions(ndims: c_int) -> Result<usize> {
-    ndims.unsigned(MPI_ERR_DIMS, "number of dimensions")
-}
-
 pub(super) fn order_of(order: c_int) -> Result<Order> {
     match order {
         MPI_ORDER_C => Ok(Order::C),
@@ -174,7 +170,7 @@ export_counted!(
         oldtype: Handle<Type>,
         newtype: Out<Handle<Type>>,
     ) -> Result {
-        let ndims = dimensions(ndims)?;
+        let ndims = ndims.dimensions()?;
         let list = |numbers: Array<Count>, noun| -> Result<List<usize>> {
             numbers.map(ndims, |number| number.unsigned(MPI_ERR_ARG, noun))
         };
@@ -213,13 +209,6 @@ export!(
     }
 
     fn MPI_Type_free(datatype: Out<Handle<Type>>) -> Result {
-        let handle = datatype.get();
-        if !handle.is_predefined() && handle.get()?.as_predefined().is_some() {
-            return fail!(
-                MPI_ERR_TYPE,
-                "a Fortran kind's datatype is predefined; free only your own"
-            );
-        }
         annotation::free(datatype)
     }
 );

@@ -4,7 +4,7 @@ use ringbell_collectives::Grid;
 use ringbell_typecache::{Datatype, Deal};
 
 use super::Type;
-use super::construct::{derive, dimensions, order_of};
+use super::construct::{derive, order_of};
 use super::contents::{Contents, MPI_COMBINER_DARRAY, Origin};
 use crate::abi::*;
 use crate::error::{Result, fail};
@@ -72,7 +72,7 @@ export_counted!(
         oldtype: Handle<Type>,
         newtype: Out<Handle<Type>>,
     ) -> Result {
-        let dims = dimensions(ndims)?;
+        let dims = ndims.dimensions()?;
         let lengths: Vec<_> =
             gsizes.map(dims, |length| length.unsigned(MPI_ERR_ARG, "array's size"))?;
         let numbers = [distribs.slice(dims)?, dargs.slice(dims)?, psizes.slice(dims)?];

@@ -57,6 +57,13 @@ impl Annotated for Type {
     fn default_name(handle: Handle<Self>) -> &'static str {
         predefined::name(handle)
     }
+
+    fn check_freeable(&self) -> Result {
+        match self.as_predefined() {
+            Some(_) => fail!(MPI_ERR_TYPE, "this datatype is predefined; free only your own"),
+            None => Ok(()),
+        }
+    }
 }
 
 annotation_functions!(Type, "MPI_Type");

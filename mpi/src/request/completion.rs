@@ -125,6 +125,10 @@ impl Requests<'_> {
         report: Report,
     ) -> Ending {
         let last = patience != Patience::Look;
+        if matches!(self.stage(handle.get(), Patience::Look), Ok(Stage::Idle)) {
+            report.set_idle();
+            return Ending::SUCCESS;
+        }
         let epilogue = self.slots.find(handle.get()).and_then(|request| request.epilogue());
         let result =
             if last { self.take(handle, report) } else { self.inspect(handle.get(), report) };
@@ -135,17 +139,11 @@ impl Requests<'_> {
     }
 
     fn take(&mut self, handle: &Cell<Handle<Request>>, report: Report) -> Result {
-        if handle.get().is_predefined() {
-            handle.set(MPI_REQUEST_NULL);
-            report.set(|| Status::EMPTY);
+        if self.collect_success(handle, report) {
             return Ok(());
         }
         let request = self.slots.get(handle.get())?;
-        let Some(active) = request.active.take() else {
-            report.set(|| Status::EMPTY);
-            return Ok(());
-        };
-        let mut outcome = self.engine.take(active);
+        let mut outcome = self.engine.take(request.active.take().expect("it is not idle"));
         if request.is_persistent() {
             return request.report(outcome, report);
         }

@@ -8,7 +8,7 @@ use super::completion::{Ending, Requests, Stage};
 use crate::abi::*;
 use crate::errhandler::Recipient;
 use crate::error::{Error, Result};
-use crate::status::{Report, Status, StatusOut};
+use crate::status::{Report, StatusOut};
 
 type List<'a> = &'a [Cell<Handle<Request>>];
 
@@ -164,7 +164,7 @@ fn any(
         Ok(())
     })?;
     if done == Some(0) {
-        report.set(|| Status::EMPTY);
+        report.set_idle();
     }
     Ok(done.map(|_| ending.finish(report)))
 }

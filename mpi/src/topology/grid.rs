@@ -15,10 +15,6 @@ fn grid_of(comm: &Comm) -> Result<&Grid> {
     }
 }
 
-fn dimensions(ndims: c_int) -> Result<usize> {
-    ndims.unsigned(MPI_ERR_DIMS, "number of dimensions")
-}
-
 fn length(length: c_int) -> Result<usize> {
     length.unsigned(MPI_ERR_DIMS, "length of a dimension")
 }
@@ -28,7 +24,7 @@ fn flags(flags: Array<c_int>, ndims: usize) -> Result<Vec<bool>> {
 }
 
 fn new_grid(comm: &Comm, ndims: c_int, dims: Array<c_int>, periods: Array<c_int>) -> Result<Grid> {
-    let dims: Vec<_> = dims.map(dimensions(ndims)?, length)?;
+    let dims: Vec<_> = dims.map(ndims.dimensions()?, length)?;
     let grid = Grid::new(&dims, &flags(periods, dims.len())?)?;
     grid.check_fits(comm.size())?;
     Ok(grid)
@@ -47,7 +43,7 @@ fn check_room(grid: &Grid, maxdims: c_int) -> Result {
 
 export!(
     fn MPI_Dims_create(nnodes: c_int, ndims: c_int, dims: ArrayMut<c_int>) -> Result {
-        let given = dims.slice(dimensions(ndims)?)?.iter().map(|cell| length(cell.get()));
+        let given = dims.slice(ndims.dimensions()?)?.iter().map(|cell| length(cell.get()));
         let mut lengths = given.collect::<Result<Vec<_>>>()?;
         Grid::balance(nnodes.unsigned(MPI_ERR_ARG, "number of ranks")?, &mut lengths)?;
         fill(dims, &lengths)
