@@ -9,4 +9,5 @@ mod kills;
 mod launcher;
 mod layouts;
 mod mpi;
+mod network;
 mod rust;

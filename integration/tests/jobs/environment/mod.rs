@@ -15,7 +15,7 @@ fn pattern(rank: usize, length: usize) -> Vec<u8> {
 }
 
 /// Passes messages round a ring by every path of the transport, and checks each byte.
-fn exercise(world: &Communicator, link: Link) -> Result<()> {
+pub(crate) fn exercise(world: &Communicator, link: Link) -> Result<()> {
     let (rank, size) = (world.rank(), world.size());
     let (next, previous) = ((rank + 1) % size, (rank + size - 1) % size);
     for length in [0, 8, 1000, 20_000, 300_000, link.pick(9, 2) << 20 | 1] {
