@@ -11,30 +11,15 @@ use rustix::net::{
 };
 use tokio::io::Interest;
 use tokio::net::{TcpStream, UnixStream};
+use tokio::time::timeout;
 
 use super::codec::{self, LONGEST, Message};
+use super::silence::Vigil;
 use crate::link::unacknowledged;
-
-/// How long a machine may be silent. The rest of the timeout allows for the kernel's coarse timers.
-pub(super) fn longest_silence(peer_timeout: Duration) -> Duration {
-    Duration::from_secs(peer_timeout.as_secs() * 2 / 3)
-}
-
-/// Makes a TCP socket fail within the timeout once the machine at its other end is gone. The
-/// kernels do the asking and answering, so a process that is slow or stopped stays alive, as long
-/// as no more is sent to it than its buffer holds.
-pub(crate) fn keep_alive(socket: impl AsFd, peer_timeout: Duration) -> io::Result<()> {
-    // The kernel takes no more than some nine hours.
-    let part = |parts: u64| Duration::from_secs((peer_timeout.as_secs() / parts).clamp(1, 32_000));
-    sockopt::set_tcp_keepidle(&socket, part(5))?;
-    sockopt::set_tcp_keepintvl(&socket, part(15))?;
-    sockopt::set_tcp_user_timeout(&socket, longest_silence(peer_timeout).as_millis() as u32)?;
-    Ok(sockopt::set_socket_keepalive(&socket, true)?)
-}
 
 enum Socket {
     Unix(UnixStream),
-    Tcp(TcpStream),
+    Tcp(TcpStream, Vigil),
 }
 
 /// It never reads ahead, so a descriptor or a link's records can follow a message.
@@ -51,14 +36,14 @@ impl Connection {
 
     pub(super) fn tcp(stream: TcpStream, peer_timeout: Duration) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        keep_alive(&stream, peer_timeout)?;
-        Ok(Self { socket: Socket::Tcp(stream), unfinished: Vec::new() })
+        let vigil = Vigil::begin(&stream, peer_timeout)?;
+        Ok(Self { socket: Socket::Tcp(stream, vigil), unfinished: Vec::new() })
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {
         match &self.socket {
             Socket::Unix(stream) => stream.as_fd(),
-            Socket::Tcp(stream) => stream.as_fd(),
+            Socket::Tcp(stream, _) => stream.as_fd(),
         }
     }
 
@@ -67,15 +52,19 @@ impl Connection {
         interest: Interest,
         mut call: impl FnMut(BorrowedFd) -> rustix::io::Result<T>,
     ) -> io::Result<T> {
-        let mut attempt = || Ok(call(self.descriptor())?);
-        match (attempt(), &self.socket) {
-            (Err::<_, io::Error>(error), socket) if error.kind() == ErrorKind::WouldBlock => {
-                match socket {
-                    Socket::Unix(stream) => stream.async_io(interest, attempt).await,
-                    Socket::Tcp(stream) => stream.async_io(interest, attempt).await,
+        let mut attempt = || call(self.descriptor()).map_err(io::Error::from);
+        match attempt() {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            outcome => return outcome,
+        }
+        match &self.socket {
+            Socket::Unix(stream) => stream.async_io(interest, attempt).await,
+            Socket::Tcp(stream, vigil) => loop {
+                let left = vigil.time_left(stream.as_fd())?;
+                if let Ok(outcome) = timeout(left, stream.async_io(interest, &mut attempt)).await {
+                    return outcome;
                 }
-            }
-            (outcome, _) => outcome,
+            },
         }
     }
 
@@ -163,7 +152,7 @@ impl Connection {
 
     /// The socket, for a tcp link. A slow reader may keep that full for any time.
     pub(super) fn into_data_socket(self) -> io::Result<OwnedFd> {
-        let Socket::Tcp(stream) = self.socket else {
+        let Socket::Tcp(stream, _) = self.socket else {
             return Err(codec::unexpected());
         };
         sockopt::set_socket_keepalive(&stream, false)?;
@@ -174,9 +163,9 @@ impl Connection {
     /// Hangs up once the last word has arrived: a reset would keep it from being sent again.
     pub(super) async fn part(mut self, last_word: &Message) {
         const LOOK_AGAIN: Duration = Duration::from_millis(5);
-        let mut open = self.send(last_word).await.is_ok() && matches!(self.socket, Socket::Tcp(_));
+        let mut open = self.send(last_word).await.is_ok() && matches!(self.socket, Socket::Tcp(..));
         while open && unacknowledged(self.descriptor()) > 0 {
-            open = !matches!(tokio::time::timeout(LOOK_AGAIN, self.receive()).await, Ok(Err(_)));
+            open = !matches!(timeout(LOOK_AGAIN, self.receive()).await, Ok(Err(_)));
         }
         self.hang_up();
     }

@@ -12,6 +12,7 @@ mod questions;
 mod reach;
 mod secret;
 mod service;
+mod silence;
 
 use std::io;
 use std::sync::atomic::AtomicBool;
@@ -24,10 +25,10 @@ use tokio::sync::{mpsc, watch};
 use crate::link::{Links, Wire};
 use crate::memory::Bell;
 use crate::startup::Directory;
-pub(crate) use connection::keep_alive;
 pub(crate) use door::{Contact, Listener};
 pub(crate) use questions::{Answerer, Asker};
 pub(crate) use secret::Secret;
+pub(crate) use silence::keep_alive;
 
 const ENDED: &str = "this rank's service thread has ended";
 

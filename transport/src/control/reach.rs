@@ -10,9 +10,10 @@ use tokio::task::JoinSet;
 
 use super::Contact;
 use super::codec::{Message, Purpose};
-use super::connection::{Connection, longest_silence};
+use super::connection::Connection;
 use super::secret::{Handshake, Secret};
 use super::service::Service;
+use super::silence::longest_silence;
 use crate::settings::LinkKind;
 
 /// A rank that many call at once turns some away. The pauses between calls add up to two seconds.
@@ -65,16 +66,32 @@ impl Service {
             };
             call(self.secret, rank, None, connect).await?
         } else {
-            self.reach_by_tcp(rank, contact).await?
+            tokio::select! {
+                biased;
+                cause = self.loss_of_machine(rank) => return Err(io::Error::other(cause)),
+                connection = self.reach_by_tcp(rank, contact) => connection?,
+            }
         };
         connection.send(&Message::Hello(self.rank, purpose)).await?;
         Ok(connection)
     }
 
+    /// Ends, with the cause, once any connection has shown that the rank's machine is gone.
+    async fn loss_of_machine(&self, rank: usize) -> String {
+        let host = self.shared.links.placement.host_number(rank);
+        let mut routes = self.routes.subscribe();
+        loop {
+            if let Some(Route::Lost(cause)) = routes.borrow_and_update().get(&host) {
+                return cause.clone();
+            }
+            let _ = routes.changed().await;
+        }
+    }
+
     async fn reach_by_tcp(&self, rank: usize, contact: &Contact) -> io::Result<Connection> {
         let (secret, timeout) = (self.secret, self.shared.links.settings.peer_timeout);
         let mut attempts = JoinSet::new();
-        for address in self.candidates(rank, contact)? {
+        for address in self.candidates(rank, contact) {
             let connect = async move || {
                 let stream = TcpStream::connect(address);
                 let stream = tokio::time::timeout(longest_silence(timeout), stream).await??;
@@ -108,27 +125,30 @@ impl Service {
         Err(io::Error::new(kind, cause))
     }
 
-    fn candidates(&self, rank: usize, contact: &Contact) -> io::Result<Vec<SocketAddr>> {
+    fn candidates(&self, rank: usize, contact: &Contact) -> Vec<SocketAddr> {
         let mut all = contact.addresses.clone();
-        // Each of these would leave none only if it were mistaken.
+        // A rule that would leave no address does not apply.
         let mut narrow = |keep: &dyn Fn(&SocketAddr) -> bool| {
             if all.iter().any(keep) {
                 all.retain(keep);
             }
         };
-        let placement = &self.shared.links.placement;
-        match self.routes.borrow().get(&placement.host_number(rank)) {
-            Some(Route::Lost(cause)) => return Err(io::Error::other(cause.clone())),
-            Some(Route::Through(known)) => narrow(&|address| address.ip() == *known),
-            None => {}
+        let host = self.shared.links.placement.host_number(rank);
+        if let Some(Route::Through(known)) = self.routes.borrow().get(&host) {
+            narrow(&|address| address.ip() == *known);
         }
         // An address that every machine has, such as that of a Docker bridge, leads back here.
         narrow(&|address| self.contact.addresses.iter().all(|own| own.ip() != address.ip()));
-        Ok(all)
+        all
     }
 
     fn note_route(&self, rank: usize, route: Route) {
-        self.routes.borrow_mut().insert(self.shared.links.placement.host_number(rank), route);
+        let (host, lost) =
+            (self.shared.links.placement.host_number(rank), matches!(route, Route::Lost(_)));
+        self.routes.send_if_modified(|routes| {
+            routes.insert(host, route);
+            lost
+        });
     }
 
     /// Why a connection to a rank ended with no last word.

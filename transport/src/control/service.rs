@@ -27,7 +27,7 @@ pub(super) struct Service {
     pub(super) shared: Arc<Shared>,
     pub(super) pairs: RefCell<HashMap<usize, Pair>>,
     /// By machine.
-    pub(super) routes: RefCell<HashMap<usize, Route>>,
+    pub(super) routes: watch::Sender<HashMap<usize, Route>>,
     /// Why nothing can go by verbs any more.
     pub(super) device_fault: OnceCell<String>,
     chain: mpsc::UnboundedSender<Link>,

@@ -57,7 +57,8 @@ impl Message {
 /// answers for a rank that is only slow.
 pub(super) fn watch(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    crate::control::keep_alive(stream, timeout)
+    // A little longer, so that the rank's calls return their errors before it is ended.
+    crate::control::keep_alive(stream, timeout * 5 / 4)
 }
 
 pub(super) async fn call(stream: &mut TcpStream, secret: &str) -> io::Result<()> {
