@@ -13,8 +13,9 @@ use std::rc::Rc;
 
 use tokio::sync::mpsc;
 
-use super::codec::{self, Message, Purpose};
+use super::codec::{self, Death, Message, Purpose};
 use super::connection::Connection;
+use super::reach::Route;
 use super::service::Service;
 use super::{Contact, Event};
 
@@ -34,7 +35,7 @@ struct Chain {
     after: Option<Member>,
     contact_after: Contact,
     leaving: bool,
-    dead: BTreeMap<usize, String>,
+    dead: BTreeMap<usize, Death>,
 }
 
 impl Service {
@@ -130,8 +131,8 @@ impl Chain {
     }
 
     async fn catch_up(&self, member: &Option<Member>) {
-        for (&rank, cause) in &self.dead {
-            tell(member, &Message::Died(rank, cause.clone())).await;
+        for death in self.dead.values() {
+            tell(member, &Message::Died(death.clone())).await;
         }
     }
 
@@ -145,7 +146,7 @@ impl Chain {
         if let Some((rank, contact)) = next.filter(|(rank, _)| self.service.is_peer(*rank)) {
             match self.service.follow(rank, contact).await {
                 Ok(link) => self.attach(link).await,
-                Err(error) => self.spread(rank, self.service.cause_of_death(rank, &error)).await,
+                Err(error) => self.spread(self.service.death(rank, &error)).await,
             }
         }
         release(leaver).await;
@@ -157,21 +158,26 @@ impl Chain {
         word: io::Result<Message>,
     ) {
         let error = match word {
-            Ok(Message::Died(rank, cause)) => return self.spread(rank, cause).await,
+            Ok(Message::Died(death)) => return self.spread(death).await,
             Ok(Message::Finished) => return *side(self) = None,
             Ok(_) => codec::unexpected(),
             Err(error) => error,
         };
         if let Some(Member { rank, .. }) = side(self).take() {
-            self.spread(rank, self.service.cause_of_death(rank, &error)).await;
+            self.spread(self.service.death(rank, &error)).await;
         }
     }
 
     /// The others hear of it before this rank can fail because of it, so they name the first cause.
-    async fn spread(&mut self, rank: usize, cause: String) {
-        if self.service.is_peer(rank) && self.dead.insert(rank, cause.clone()).is_none() {
+    async fn spread(&mut self, death: Death) {
+        if self.service.is_peer(death.rank) && self.dead.insert(death.rank, death.clone()).is_none()
+        {
             for member in [&self.before, &self.after] {
-                tell(member, &Message::Died(rank, cause.clone())).await;
+                tell(member, &Message::Died(death.clone())).await;
+            }
+            let Death { rank, cause, with_machine } = death;
+            if with_machine {
+                self.service.note_route(rank, Route::Lost(cause.clone()));
             }
             self.service.shared.directory.mourn(rank, &cause);
             self.service.settle(rank, Event::Died(rank, cause));

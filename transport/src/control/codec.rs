@@ -18,8 +18,8 @@ pub(crate) enum Message {
     Finished,
     /// To the rank before in the chain: watch this one in my place.
     Leaving(Option<(usize, Contact)>),
-    /// Along the chain: a rank, and what happened to it.
-    Died(usize, String),
+    /// Along the chain.
+    Died(Death),
     Answer(Vec<u8>),
 }
 
@@ -33,6 +33,13 @@ pub(crate) enum Purpose {
     Watch,
     /// Gets an `Answer`.
     Question,
+}
+
+#[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
+pub(crate) struct Death {
+    pub(super) rank: usize,
+    pub(super) cause: String,
+    pub(super) with_machine: bool,
 }
 
 fn format() -> impl bincode::config::Config {

@@ -134,7 +134,7 @@ impl Service {
         match welcome.await {
             Ok(wire) => self.watch(rank, wire, call, None).await,
             Err(error) => {
-                self.close(rank, Departure::Died(self.cause_of_death(rank, &error)));
+                self.close(rank, Departure::Died(self.death(rank, &error).cause));
                 call.part(&Message::Refusal(explain(&error))).await;
             }
         }
@@ -195,7 +195,7 @@ impl Service {
                     Ok(_) => codec::unexpected(),
                     Err(error) => error,
                 };
-                return self.close(rank, Departure::Died(self.cause_of_death(rank, &error)));
+                return self.close(rank, Departure::Died(self.death(rank, &error).cause));
             }
             _ = hung_up.changed() => {}
             () = self.stopped() => {}

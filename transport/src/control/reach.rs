@@ -9,7 +9,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::task::JoinSet;
 
 use super::Contact;
-use super::codec::{Message, Purpose};
+use super::codec::{Death, Message, Purpose};
 use super::connection::Connection;
 use super::secret::{Handshake, Secret};
 use super::service::Service;
@@ -142,7 +142,7 @@ impl Service {
         all
     }
 
-    fn note_route(&self, rank: usize, route: Route) {
+    pub(super) fn note_route(&self, rank: usize, route: Route) {
         let (host, lost) =
             (self.shared.links.placement.host_number(rank), matches!(route, Route::Lost(_)));
         self.routes.send_if_modified(|routes| {
@@ -151,9 +151,10 @@ impl Service {
         });
     }
 
-    /// Why a connection to a rank ended with no last word.
-    pub(super) fn cause_of_death(&self, rank: usize, error: &io::Error) -> String {
-        if is_silence(error) {
+    /// What it means that a connection to a rank ended with no last word.
+    pub(super) fn death(&self, rank: usize, error: &io::Error) -> Death {
+        let with_machine = is_silence(error);
+        let cause = if with_machine {
             let seconds = self.shared.links.settings.peer_timeout.as_secs();
             let cause = format!(
                 "its machine, or the network to it, is down: {error}, with RINGBELL_PEER_TIMEOUT \
@@ -165,7 +166,8 @@ impl Service {
             "it failed, or exited without finishing".into()
         } else {
             explain(error)
-        }
+        };
+        Death { rank, cause, with_machine }
     }
 }
 
