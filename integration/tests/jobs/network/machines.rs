@@ -97,7 +97,7 @@ fn a_stranger_at_a_peer_s_address_is_not_taken_for_it_and_can_pass_nothing_on() 
         match world.rank() {
             0 => {}
             // If it finished, rank 0 would call rank 2 to watch it, and so learn the way.
-            1 => return _ = await_post("relayed"),
+            1 => return drop(await_post("relayed")),
             _ => {
                 post("taken", &own("198.51.100.").unwrap().to_string());
                 post("real", &own("192.0.2.").unwrap().to_string());
