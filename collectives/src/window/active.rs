@@ -69,6 +69,7 @@ impl Window {
     /// Fails as soon as one does.
     fn await_notices(&self, mut requests: Vec<Request>) -> Result<()> {
         self.endpoint().wait_until(|engine| {
+            engine.name_wait(|| "a window's post or complete");
             while let Some(at) = requests.iter().position(|request| engine.is_settled(request)) {
                 if let Err(error) = engine.take(requests.swap_remove(at)) {
                     requests.drain(..).for_each(|request| command::give_up(engine, request, None));

@@ -137,6 +137,13 @@ impl Client {
         line.has_reached(mark).then(|| line.outcome())
     }
 
+    /// `outcome`, for the `ready` of a wait.
+    fn await_mark(&mut self, peer: usize, mark: Mark, engine: &mut Engine) -> Option<Result<()>> {
+        engine.name_wait(|| "an access to a window, or its lock");
+        engine.name_awaited([peer].into_iter());
+        self.outcome(peer, mark, engine)
+    }
+
     /// Sends `self.message`, whose reply brings so many bytes for that position of that buffer.
     fn ask(
         &mut self,
@@ -268,7 +275,7 @@ impl Window {
             return Ok(());
         };
         let client = &self.common.client;
-        self.endpoint().wait_until(|engine| enter(client).outcome(member.job_rank, mark, engine))
+        self.endpoint().wait_until(|engine| enter(client).await_mark(member.job_rank, mark, engine))
     }
 
     /// `settle` for every member. It returns the first error, after it has waited for all.
@@ -282,7 +289,7 @@ impl Window {
         self.endpoint().wait_until(|engine| {
             let mut client = enter(&self.common.client);
             while let Some(&(peer, mark)) = marks.last() {
-                let settled = client.outcome(peer, mark, engine)?;
+                let settled = client.await_mark(peer, mark, engine)?;
                 outcome = std::mem::replace(&mut outcome, Ok(())).and(settled);
                 marks.pop();
             }

@@ -139,6 +139,10 @@ impl Control {
         (0..ranks).filter(|&rank| self.is_waiting(rank))
     }
 
+    pub fn holders(&self) -> impl Iterator<Item = usize> {
+        (0..self.ranks).filter(|&rank| self.presence()[rank].load(Relaxed) == PRESENT)
+    }
+
     pub fn is_waiting(&self, rank: usize) -> bool {
         self.presence()[rank].load(Relaxed) == WAITING
     }

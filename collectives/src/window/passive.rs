@@ -55,6 +55,8 @@ impl Window {
             if let Some(outcome) = control.claim(ticket) {
                 return Some(outcome.map_err(|rank| gone_with_lock(rank, engine)));
             }
+            engine.name_wait(|| "a window's lock");
+            engine.name_awaited(control.holders().map(|rank| self.members[rank].job_rank));
             if watch.is_due() {
                 // The target's service watches the ranks of other machines.
                 if let Err(error) = engine.check(target.job_rank) {

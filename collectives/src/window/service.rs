@@ -9,7 +9,7 @@ use super::{
     update::Operands,
 };
 use crate::Group;
-use ringbell_transport::{self as transport, Engine, Envelope, Pattern, Request, Task};
+use ringbell_transport::{self as transport, Engine, Envelope, Request, Task};
 use ringbell_typecache::RawBuffer;
 use std::sync::{
     Arc,
@@ -82,9 +82,7 @@ impl Service {
     /// Gets the next command into `message`, and returns its origin.
     fn next_command(&mut self, engine: &mut Engine) -> Option<usize> {
         if self.origin.is_none() {
-            // A posted receive would fail with the death of any rank. This goes on serving the rest.
-            let any = Pattern { context: self.context, rank: None, tag: Some(COMMAND) };
-            let claimed = engine.claim(any).ok()??;
+            let claimed = engine.claim_from_any(self.context, COMMAND)?;
             self.origin = Some(claimed.status().source);
             self.message.resize(claimed.status().bytes, 0);
             let room = RawBuffer::contiguous(self.message.as_mut_ptr(), self.message.len());

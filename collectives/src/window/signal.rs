@@ -87,6 +87,7 @@ impl Window {
         let (mut watch, mut trouble) = (Watch::default(), None);
         control.listeners().fetch_add(1, SeqCst);
         let outcome = self.endpoint().wait_until(|engine| {
+            engine.name_wait(|| "a signal in a window");
             // A sender may signal and go, so the signal has one more chance after any trouble.
             let earlier = trouble.take();
             match self.load_signal(&word, engine) {

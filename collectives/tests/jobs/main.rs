@@ -10,6 +10,7 @@ mod model;
 mod modes;
 mod operations;
 mod reductions;
+mod windows;
 
 use ringbell_collectives::{Algorithm, Call, Communicator, Data, Operands, Reducer, Result};
 use ringbell_transport::Endpoint;

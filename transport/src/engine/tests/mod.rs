@@ -3,6 +3,7 @@
 
 mod costs;
 mod neighbours;
+mod one_sided;
 mod scale;
 mod traffic;
 
