@@ -12,6 +12,7 @@ mod command;
 mod control;
 mod create;
 mod epoch;
+mod line;
 mod passive;
 mod quick;
 mod service;
@@ -125,6 +126,8 @@ pub struct Window {
     members: Box<[Member]>,
     /// Counts calls in which a program may be spinning, and wraps.
     polls: AtomicU8,
+    /// Whether a plain store to mapped memory may have been made since the last flush.
+    stored: AtomicBool,
     dynamic: bool,
     closed: AtomicBool,
     epochs: Mutex<Epochs>,

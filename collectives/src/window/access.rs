@@ -137,6 +137,7 @@ impl Window {
         if member.mapped || access.bytes == 0 {
             // SAFETY: the caller's promise, and the other side lies in the window.
             unsafe { to.copy_from(from, access.bytes) };
+            self.note_store();
             return Ok(());
         }
         let direct =
@@ -275,6 +276,7 @@ impl Window {
             })?;
         }
 
+        self.note_store();
         if let Some(buffer) = access.fetched.filter(|_| fetched == fetched_stage) {
             // SAFETY: the chunk lies in the buffer, and the stage holds it.
             unsafe { buffer.unpack(chunk.start, fetched, chunk.len()) };

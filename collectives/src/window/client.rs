@@ -5,8 +5,8 @@ use super::{
     Common, LockKind, Member, Window,
     access::Access,
     command::{self, COMMAND, REPLY, Verdict},
-    control::gone_with_lock,
     enter,
+    line::{Awaited, Line, Mark},
 };
 use crate::{Error, Result};
 use foldhash::HashMap;
@@ -14,84 +14,7 @@ use ringbell_transport::{
     self as transport, Direction, Engine, Envelope, Pattern, Request, Started, Task,
 };
 use ringbell_typecache::RawBuffer;
-use std::{
-    collections::VecDeque,
-    sync::{Arc, atomic::Ordering::Relaxed},
-};
-
-const MOST_COMMANDS: u64 = 64;
-const MOST_TRANSFERS: u64 = 256;
-
-/// A point in the traffic to one target: the numbers of a command and of a transfer.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Mark {
-    pub commands: u64,
-    pub transfers: u64,
-}
-
-struct Awaited {
-    request: Request,
-    reply: Vec<u8>,
-    /// Where the reply's bytes belong: a buffer, and a position in it.
-    result: Option<(RawBuffer, usize)>,
-}
-
-/// The traffic to one target.
-#[derive(Default)]
-pub(super) struct Line {
-    pub issued: Mark,
-    /// Up to here it uses the caller's buffers.
-    pub lent: Mark,
-    completed: Mark,
-    awaited: VecDeque<Awaited>,
-    active: bool,
-    error: Option<Error>,
-}
-
-impl Line {
-    fn has_reached(&self, mark: Mark) -> bool {
-        self.completed.commands >= mark.commands && self.completed.transfers >= mark.transfers
-    }
-
-    /// A refused access is reported once; a lost peer for ever.
-    fn outcome(&mut self) -> Result<()> {
-        let refusal = self.error.take_if(|error| matches!(error, Error::OutsideWindow(_)));
-        refusal.or_else(|| self.error.clone()).map_or(Ok(()), Err)
-    }
-
-    fn advance(&mut self, peer: usize, engine: &mut Engine, spare: &mut Vec<Vec<u8>>) {
-        if self.completed.transfers < self.issued.transfers {
-            let completed = engine.advance_transfers(peer);
-            let completed = completed.map_err(|error| self.error = Some(error.into()));
-            self.completed.transfers = completed.unwrap_or(u64::MAX).min(self.issued.transfers);
-        }
-        while let Some(awaited) = self.awaited.pop_front_if(|next| engine.is_settled(&next.request))
-        {
-            let Awaited { request, reply, result } = awaited;
-            match engine.take(request).map(|_| Verdict::read(&reply)) {
-                Ok(Verdict::Done) => {
-                    if let Some((buffer, at)) = result {
-                        let bytes = &reply[Verdict::BYTES..];
-                        // SAFETY: the result is lent until this reply is counted, and has the room.
-                        unsafe { buffer.unpack(at, bytes.as_ptr(), bytes.len()) };
-                    }
-                }
-                Ok(Verdict::Outside) => {
-                    self.error.get_or_insert(Error::OutsideWindow(format!(
-                        "rank {peer} of the job has not attached the memory that an access named: \
-                         attach it first, and give its address as the displacement"
-                    )));
-                }
-                Ok(Verdict::BlockedBy(rank)) => self.error = Some(gone_with_lock(rank, engine)),
-                Err(error) => self.error = Some(error.into()),
-            }
-            self.completed.commands += 1;
-            if spare.len() < MOST_COMMANDS as usize {
-                spare.push(reply);
-            }
-        }
-    }
-}
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 pub(super) struct Client {
     context: u32,
@@ -200,9 +123,7 @@ impl Window {
     ) -> Result<T> {
         let issued = self.endpoint().wait_until(|engine| {
             let client = &mut *enter(&self.common.client);
-            let line = client.activate(member.job_rank);
-            let full = line.issued.commands - line.completed.commands >= MOST_COMMANDS
-                || line.issued.transfers - line.completed.transfers >= MOST_TRANSFERS;
+            let full = client.activate(member.job_rank).is_full();
             if full {
                 client.advance(engine);
             }
@@ -313,15 +234,18 @@ impl Window {
     /// Waits until the accesses to a rank so far have freed their buffers and fetched their results.
     #[inline]
     pub fn release(&self, rank: usize) -> Result<()> {
-        self.settle(self.member(rank)?, |line| line.lent)
+        let member = self.member(rank)?;
+        self.settle(member, |line| line.lent)?;
+        self.poll(Some(member))
     }
 
     /// [`Window::release`] as a request.
     pub fn completion(&self, rank: usize) -> Result<Request> {
         let member = self.member(rank)?;
-        Ok(self.mark(member, |line| line.lent).map_or(Request::DONE, |mark| {
-            let task = Box::new(Completion(self.common.clone(), member.job_rank, mark));
-            self.endpoint().lock().spawn(task)
-        }))
+        let Some(mark) = self.mark(member, |line| line.lent) else {
+            return self.poll(Some(member)).map(|()| Request::DONE);
+        };
+        let task = Box::new(Completion(self.common.clone(), member.job_rank, mark));
+        Ok(self.endpoint().lock().spawn(task))
     }
 }

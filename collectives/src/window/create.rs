@@ -182,6 +182,7 @@ impl Window {
         Window {
             members: wishes.iter().zip(communicator.group().job_ranks()).map(member).collect(),
             polls: 0.into(),
+            stored: false.into(),
             dynamic: wishes[0].kind == DYNAMIC,
             closed: true.into(),
             epochs: Mutex::default(),

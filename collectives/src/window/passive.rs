@@ -2,9 +2,9 @@
 
 use super::{
     LockKind, Member, Window,
-    client::{Line, Mark},
     control::{Control, Ticket, Watch, gone_with_lock},
     epoch::{Epochs, Kind, wrong_epoch},
+    line::{Line, Mark},
 };
 use crate::Result;
 use std::sync::{
@@ -197,10 +197,13 @@ impl Window {
 
     /// Memory outlives its rank, so a program that spins on it would never learn of a death. Every so
     /// often this fails if the target is gone, or if any rank of the window is known to be dead.
-    fn poll(&self, target: Option<&Member>) -> Result<()> {
-        if self.count_poll() {
-            return Ok(());
-        }
+    #[inline]
+    pub(super) fn poll(&self, target: Option<&Member>) -> Result<()> {
+        if self.count_poll() { Ok(()) } else { self.look_for_deaths(target) }
+    }
+
+    #[cold]
+    fn look_for_deaths(&self, target: Option<&Member>) -> Result<()> {
         self.look_around();
         let mut engine = self.endpoint().lock();
         target.map_or(Ok(()), |target| engine.check(target.job_rank))?;

@@ -7,7 +7,7 @@ use std::{
     ptr,
     sync::atomic::{
         AtomicU32, AtomicU64,
-        Ordering::{Relaxed, SeqCst},
+        Ordering::{Relaxed, Release, SeqCst},
         fence,
     },
 };
@@ -49,8 +49,13 @@ impl Window {
         rank: usize,
         displacement: usize,
     ) -> bool {
+        let Some(to) = self.reach(rank, displacement, bytes) else {
+            return false;
+        };
         // SAFETY: the caller's promise, and `reach` has checked the other side.
-        self.reach(rank, displacement, bytes).map(|to| unsafe { copy(from, to, bytes) }).is_some()
+        unsafe { copy(from, to, bytes) };
+        self.note_store();
+        true
     }
 
     /// # Safety
@@ -111,10 +116,18 @@ impl Window {
     pub fn try_flush(&self, rank: usize) -> bool {
         let done = self.members.get(rank).is_some_and(|member| member.gate.is_direct_and_locked())
             && self.count_poll();
-        if done {
+        // On x86-64 only a plain store can still be on its way. And stores keep their order, so
+        // whichever thread has cleared the note, it saw the store that came before.
+        if done && (self.stored.load(Relaxed) || !cfg!(target_arch = "x86_64")) {
+            self.stored.store(false, Relaxed);
             fence(SeqCst);
         }
         done
+    }
+
+    #[inline(always)]
+    pub(super) fn note_store(&self) {
+        self.stored.store(true, Release);
     }
 
     /// False once in 256 calls, and from then on until `look_around`.

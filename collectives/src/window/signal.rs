@@ -1,7 +1,7 @@
 //! A put that tells its target, and the wait for that.
 
 use super::{
-    Signal, Target, Update, Window, access::Access, client::Mark, control::Watch, update::Effect,
+    Signal, Target, Update, Window, access::Access, control::Watch, line::Mark, update::Effect,
 };
 use crate::{Data, Error, Result};
 use ringbell_transport::Engine;

@@ -13,7 +13,7 @@ use std::ops::Deref;
 type Settings = &'static [(&'static str, &'static str)];
 
 const ONE_MACHINE: Settings = &[];
-const MIXED: Settings = &[("RANKS_PER_MACHINE", "2")];
+const MIXED: Settings = &[("LINK", "tcp+shm"), ("RANKS_PER_MACHINE", "2")];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
@@ -24,12 +24,13 @@ enum Kind {
 }
 
 /// Between them: mapped memory, the kernel's copies, and the service, alone and side by side.
-const WAYS: [(Settings, Kind); 5] = [
+const WAYS: [(Settings, Kind); 6] = [
     (ONE_MACHINE, Kind::Allocated),
     (ONE_MACHINE, Kind::Shared),
     (ONE_MACHINE, Kind::Borrowed),
     (ONE_MACHINE, Kind::Dynamic),
     (MIXED, Kind::Allocated),
+    (MIXED, Kind::Borrowed),
 ];
 
 fn on_every_way(size: usize, rank: impl Fn(&Communicator, Kind) + Sync) {

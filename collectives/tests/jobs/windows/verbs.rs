@@ -27,9 +27,9 @@ fn puts_and_gets_are_rdma_writes_and_reads() {
 
 #[test]
 #[ignore = "needs an RDMA device"]
-fn windows_work_on_verbs() {
+fn windows_work_on_verbs_beside_shared_memory() {
     let done = AtomicUsize::new(0);
-    job_with(3, VERBS, |world| {
+    job_with(3, &[("LINK", "verbs+shm"), ("RANKS_PER_MACHINE", "2")], |world| {
         model::agrees(world, Kind::Borrowed, 4, 4).unwrap();
         hands_out_each_ticket_once(world, Kind::Allocated, 30);
         locks_exclude(world, Kind::Allocated, 10);
