@@ -79,8 +79,8 @@ impl Window {
         self.load_signal(&word, &self.endpoint().lock())
     }
 
-    /// Waits until a signal in this rank's own part is ready, and returns it. Like a receive from
-    /// any rank, it fails when one of the window has died or the others have finished.
+    /// Waits until a signal in this rank's own part is ready, and returns it. It fails when any
+    /// rank of the window is gone, since that one may have been the sender.
     pub fn wait_until(&self, signal_at: usize, mut ready: impl FnMut(u64) -> bool) -> Result<u64> {
         let word = self.locate_signal(self.communicator.rank(), signal_at)?;
         let control = self.own().control.expect("a rank is on its own machine");
@@ -104,16 +104,10 @@ impl Window {
 
     fn check_senders(&self, engine: &mut Engine) -> Result<()> {
         let (rank, size) = (self.communicator.rank(), self.members.len());
-        let (mut present, mut gone) = (0, None);
-        for step in 1..size {
-            match engine.check(self.members[(rank + step) % size].job_rank) {
-                Ok(()) if present + 1 == WATCHED => break,
-                Ok(()) => present += 1,
-                Err(error) => gone = Some(error),
-            }
+        for step in (1..size).take(WATCHED) {
+            engine.check(self.members[(rank + step) % size].job_rank)?;
         }
-        self.check_no_deaths(engine)?;
-        gone.filter(|_| present == 0).map_or(Ok(()), |error| Err(error.into()))
+        self.check_no_deaths(engine)
     }
 
     /// Fails if a rank of the window is known to have died.
