@@ -50,9 +50,11 @@ fn init(
             Some(Arc::new(Partitioned::new(&comm, buffer, sends.then_some(parts), peer, tag)?));
     }
     let parts = Parts { message: message.clone(), count: parts, sends, status };
-    // SAFETY: only a request at rest is started, and the program leaves the buffer to us.
-    let start =
-        move || Ok(message.as_ref().map_or(transport::Request::DONE, |it| unsafe { it.start() }));
+    let start = move || match &message {
+        // SAFETY: only a request at rest is started, and the program leaves the buffer to us.
+        Some(message) => Ok(unsafe { message.start() }),
+        None => Ok(transport::Request::DONE),
+    };
     let extra = Extra::Restart(Box::new(start), Some(parts));
     Ok(Request::register(comm, Role::Other, None, Some(extra)))
 }
