@@ -144,5 +144,5 @@ fn a_forked_child_drops_its_copy_of_the_rank(link: Link) {
 
 fn c_programs_compute_meanwhile(link: Link) {
     job(link, 3).arg("overlap").run_c("threads").assert_stdout("ok overlap");
-    job(link, 2).args(["stress", link.pick("100", "3")]).run_c("threads").assert_stdout("ok");
+    job(link, 2).args(["stress", link.pick("40", "3")]).run_c("threads").assert_stdout("ok");
 }

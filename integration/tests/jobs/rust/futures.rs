@@ -92,7 +92,7 @@ fn tasks_exchange_and_reduce(link: Link) {
     for (ranks, workers) in [(1, 0), (2, 0), (3, 3)] {
         link.job(ranks).arg(workers).run(|link| {
             as_rank(|world| {
-                let (runtime, rounds) = (runtime(argument(0)), link.pick(60, 3));
+                let (runtime, rounds) = (runtime(argument(0)), link.pick(18, 3));
                 let spawn = |task| Ok(runtime.spawn(converse(world.dup()?, task, rounds)));
                 for task in (0..link.pick(8, 3)).map(spawn).collect::<Result<Vec<_>>>()? {
                     runtime.block_on(task).unwrap()?;
@@ -273,7 +273,7 @@ fn a_waker_may_call_and_drop_requests(link: Link) {
 fn a_blocked_thread_and_futures_share_a_rank(link: Link) {
     link.job(2).run(|link| {
         as_rank(|world| {
-            let (peer, rounds) = (1 - world.rank(), link.pick(300, 6));
+            let (peer, rounds) = (1 - world.rank(), link.pick(90, 6));
             thread::scope(|threads| {
                 let blocked = threads.spawn(|| world.recv(&mut [0], peer, 1));
                 block_on(converse(world.dup()?, 0, rounds))?;

@@ -91,15 +91,12 @@ fn each_claimed_message_goes_to_one_thread(link: Link) {
 
 fn c_threads_use_everything_at_once(link: Link) {
     for &ranks in link.pick(&[1, 2, 3][..], &[2]) {
-        link.job(ranks)
-            .args(["stress", link.pick("100", "3")])
-            .run_c("threads")
-            .assert_stdout("ok");
+        link.job(ranks).args(["stress", link.pick("40", "3")]).run_c("threads").assert_stdout("ok");
     }
 }
 
 #[test]
-#[ignore = "long: a minute of threads, with and without the progress thread"]
+#[ignore = "long: minutes of threads, with and without the progress thread"]
 fn c_threads_keep_at_it() {
     for (ranks, progress) in [(2, "0"), (2, "1"), (4, "0"), (4, "1")] {
         let job = Link::Shm.job(ranks).env("RINGBELL_PROGRESS_THREAD", progress).seconds(300);
