@@ -43,7 +43,7 @@ impl Endpoint {
     pub unsafe fn recv_raw(&self, buffer: &RawBuffer, from: Pattern) -> Result<Status> {
         // SAFETY: passed on to the caller.
         let borrowed = unsafe { Borrowed::new(buffer) };
-        let looks = self.patience.among(self.engine.is_shared()).looks();
+        let looks = self.patience_now().looks();
         if let Some(status) = self.lock().receive_directly(borrowed, from, looks) {
             return Ok(status);
         }

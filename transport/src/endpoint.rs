@@ -9,6 +9,7 @@ use ringbell_typecache::cache;
 use crate::background::{Background, Timer};
 use crate::census::{GRACE_IN_TESTS, suspect_desertion};
 use crate::counters::Counters;
+use crate::elbow_room::ElbowRoom;
 use crate::engine::{Engine, Request};
 use crate::envelope::Status;
 use crate::error::{Error, Result};
@@ -34,6 +35,7 @@ pub struct Endpoint {
     rank: usize,
     size: usize,
     pub(crate) patience: Patience,
+    room: ElbowRoom,
     process: u32,
 }
 
@@ -98,6 +100,7 @@ impl Endpoint {
             rank,
             size,
             patience,
+            room: ElbowRoom::default(),
             process: std::process::id(),
         };
         endpoint.engine.visit().allow_bursts(Timer::new(&endpoint.engine));
@@ -201,6 +204,11 @@ impl Endpoint {
         self.engine.is_in_use() && self.process != std::process::id()
     }
 
+    #[inline(always)]
+    pub(crate) fn patience_now(&self) -> Patience {
+        self.patience.given(self.room.is_found()).among(self.engine.is_shared())
+    }
+
     #[inline]
     fn bell(&self) -> Bell<'_> {
         Bell(&self.links.bell.mapping)
@@ -223,7 +231,7 @@ impl Endpoint {
             if busy {
                 lull = Lull::default();
             } else {
-                lull.pause(self.patience.among(self.engine.is_shared()), self.bell());
+                lull.pause(self.patience_now(), &self.room, self.bell());
             }
             engine = self.lock();
             let turn = AbortOnUnwind;

@@ -20,6 +20,7 @@ mod census;
 mod control;
 mod counters;
 mod doctor;
+mod elbow_room;
 mod endpoint;
 mod engine;
 mod envelope;

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::elbow_room::ElbowRoom;
 use crate::memory::Bell;
 use crate::verbs::Device;
 
@@ -38,6 +39,12 @@ impl Patience {
             _ => (LOOKS, SPINS, YIELD_FOR),
         };
         Self { crowded, remote: device.is_some(), looks, spins, yield_for }
+    }
+
+    /// With `room`, the crowd leaves this core alone.
+    #[inline]
+    pub(crate) fn given(self, room: bool) -> Self {
+        if room { Self { looks: LOOKS, spins: SPINS, ..self } } else { self }
     }
 
     /// With `others`, whoever we wait for may first need this rank's lock, or this core.
@@ -92,22 +99,26 @@ impl Lull {
 
     /// Passes the time between two turns.
     #[inline]
-    pub(crate) fn pause(&mut self, patience: Patience, bell: Bell) {
+    pub(crate) fn pause(&mut self, patience: Patience, room: &ElbowRoom, bell: Bell) {
         if self.spins < patience.spins {
             self.spins += 1;
             if self.spins > EAGER_SPINS {
                 std::hint::spin_loop();
             }
         } else {
-            self.rest(patience, bell);
+            self.rest(patience, room, bell);
         }
     }
 
     #[cold]
-    fn rest(&mut self, patience: Patience, bell: Bell) {
-        let now = Instant::now();
+    fn rest(&mut self, patience: Patience, room: &ElbowRoom, bell: Bell) {
+        let (now, first) = (Instant::now(), self.since.is_none());
+        self.spins = u32::MAX;
         let waited = now - *self.since.get_or_insert(now);
         if waited < patience.yield_for {
+            if patience.crowded && !patience.remote {
+                room.before_yield(first, now);
+            }
             std::thread::yield_now();
         } else {
             self.sleeper.doze(waited, patience, bell);
@@ -141,10 +152,12 @@ impl Sleeper {
     }
 }
 
-/// A sleep that nothing interrupts makes a wait longer by a small part of it, at most.
+/// A sleep that nothing interrupts makes a wait longer by a small part of it, at most. But each
+/// look costs the busy ranks of a crowd their core, so there the idle ones soon look seldom.
 fn sleep_after(waited: Duration, patience: Patience) -> Duration {
     let millis = Duration::from_millis;
     let longest =
         if patience.remote { (waited / 32).clamp(millis(1), millis(50)) } else { millis(100) };
-    (waited / 8).clamp(SHORTEST_SLEEP, longest)
+    let part = if patience.crowded && !patience.remote { waited } else { waited / 8 };
+    part.clamp(SHORTEST_SLEEP, longest)
 }
