@@ -154,7 +154,7 @@ fn outlive_a_lock_holder(_: Link) {
             _ => blames_it(count(2 - rank).map(drop)),
         }
         blames_it(count(0).map(drop));
-        // When it has merely finished, the others may still signal.
+        // A failure ends a wait that names no rank, too.
         if argument::<String>(0) != "finish" {
             blames_it(window.wait_until(0, 1..).map(drop));
         }

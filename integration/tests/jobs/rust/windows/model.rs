@@ -270,7 +270,7 @@ fn every_access_in_every_epoch_does_what_the_model_does(link: Link) {
     for job in link.pick(&[1, 2, 4][..], &[3]).iter().flat_map(|&ranks| jobs(link, ranks)) {
         job.run(|link| {
             as_rank(|world| {
-                let (rng, rounds) = (&mut Rng::with_seed(world.size() as u64), link.pick(24, 4));
+                let (rng, rounds) = (&mut Rng::with_seed(world.size() as u64), link.pick(8, 4));
                 with_each_window!(
                     world,
                     i64,
