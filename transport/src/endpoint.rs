@@ -235,7 +235,7 @@ impl Endpoint {
             }
             engine = self.lock();
             let turn = AbortOnUnwind;
-            busy = if lull.is_long() { engine.sweep() } else { engine.progress() };
+            busy = if lull.is_long() { engine.sweep() } else { engine.spin() };
             if !busy && let Some(waited) = lull.suspect() {
                 suspect_desertion(&self.engine, &mut engine, self.bell(), waited);
             }

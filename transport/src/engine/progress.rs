@@ -9,6 +9,7 @@ use crate::control::Departure;
 use crate::error::Result;
 
 const TURNS_TO_COOL: usize = 1024;
+const SPINS_PER_COLD_POLL: usize = 8;
 
 /// An operation of several steps that moves on whenever this rank waits for anything.
 pub trait Task: Send {
@@ -28,6 +29,18 @@ impl Engine {
     /// Polls the channels in use and one of the others, and returns whether anything happened.
     #[inline]
     pub fn progress(&mut self) -> bool {
+        self.turn(1)
+    }
+
+    /// A turn of a wait that spins. The next follows at once, so few need look at a quiet channel.
+    #[inline]
+    pub(crate) fn spin(&mut self) -> bool {
+        self.turn(SPINS_PER_COLD_POLL)
+    }
+
+    /// `period` is a power of two.
+    #[inline]
+    fn turn(&mut self, period: usize) -> bool {
         let mut busy = self.take_events() | std::mem::take(&mut self.stirred);
         self.deserted = false;
         self.flush_held();
@@ -41,8 +54,8 @@ impl Engine {
             next += 1;
         }
         self.peers.turns = self.peers.turns.wrapping_add(1);
-        if self.peers.hot.len() < self.peers.open.len() {
-            busy |= self.poll_cold(self.peers.turns % self.peers.open.len());
+        if self.peers.hot.len() < self.peers.open.len() && self.peers.turns & (period - 1) == 0 {
+            busy |= self.poll_cold((self.peers.turns >> period.ilog2()) % self.peers.open.len());
         }
         if self.peers.turns.is_multiple_of(TURNS_TO_COOL) {
             self.peers.cool(|rank| self.core.requests.involve(rank));
