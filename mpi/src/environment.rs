@@ -36,10 +36,6 @@ pub(crate) fn attribute(key: c_int) -> Option<BufferMut> {
     Some(place.as_ptr().cast())
 }
 
-pub(crate) fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into()
-}
-
 /// The bytes of a `LOGICAL`, which is 1 or 0.
 fn logical(size: c_int, value: bool) -> Result<Vec<u8>> {
     if ![1, 2, 4, 8, 16].contains(&size) {
@@ -120,7 +116,7 @@ export!(
     }
 
     fn MPI_Get_processor_name(name: ArrayMut<c_char>, resultlen: Out<c_int>) -> Result {
-        resultlen.set(name.fill_text(host_name(), MPI_MAX_PROCESSOR_NAME)?);
+        resultlen.set(name.fill_text(ringbell_transport::host_name(), MPI_MAX_PROCESSOR_NAME)?);
         Ok(())
     }
 

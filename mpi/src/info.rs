@@ -58,7 +58,7 @@ impl Info {
             ("command", words.next()),
             ("argv", Some(Vec::from_iter(words).join(&b' '))),
             ("maxprocs", job::running().ok().map(|job| job.endpoint.size().to_string().into())),
-            ("host", Some(environment::host_name().into())),
+            ("host", Some(ringbell_transport::host_name().into())),
             ("arch", Some(env::consts::ARCH.into())),
             ("wdir", env::current_dir().ok().map(|path| path.into_os_string().into_vec())),
         ];

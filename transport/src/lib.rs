@@ -35,6 +35,7 @@ mod outbox;
 mod ring;
 mod settings;
 mod startup;
+mod system;
 #[doc(hidden)]
 pub mod verbs;
 mod wait;
@@ -65,4 +66,5 @@ pub use {
     outbox::Outbox,
     settings::Settings,
     startup::Forecast,
+    system::host_name,
 };

@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering::Acquire;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{SigSet, SigmaskHow};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::{Background, lock};
@@ -56,23 +55,12 @@ pub(super) fn spawn(endpoint: &Endpoint) -> io::Result<JoinHandle<()>> {
     };
     let launched = endpoint.size() > 1;
     let builder = thread::Builder::new().name(THREAD_NAME.into()).stack_size(STACK_BYTES);
-    spawn_deaf(builder, move || {
+    crate::system::spawn_with(builder, move || {
         if launched {
             leave_the_binding();
         }
         worker.run()
     })
-}
-
-/// Signals are for the application's threads, and a thread is born with its parent's mask.
-pub(super) fn spawn_deaf(
-    builder: thread::Builder,
-    run: impl FnOnce() + Send + 'static,
-) -> io::Result<JoinHandle<()>> {
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let spawned = builder.spawn(run);
-    mask.thread_set_mask()?;
-    spawned
 }
 
 /// A rank is commonly bound to the one core on which it computes. The thread may also run wherever

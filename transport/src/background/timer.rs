@@ -8,7 +8,6 @@ use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
-use super::thread::spawn_deaf;
 use crate::engine::Engine;
 use crate::lock::BiasedLock;
 
@@ -49,7 +48,7 @@ impl Timer {
     fn spawn(&self) -> std::io::Result<SyncSender<()>> {
         let (engine, phase) = (self.engine.clone(), self.phase.clone());
         let (nudge, nudges) = sync_channel(1);
-        spawn_deaf(thread::Builder::new().name("ringbell-bursts".into()), move || {
+        crate::system::spawn("ringbell-bursts", move || {
             for () in nudges {
                 let before = phase.load(Relaxed);
                 thread::sleep(TICK);

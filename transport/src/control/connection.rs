@@ -16,6 +16,7 @@ use tokio::time::timeout;
 use super::codec::{self, LONGEST, Message};
 use super::silence::Vigil;
 use crate::link::unacknowledged;
+use crate::system::keep_from_children;
 
 enum Socket {
     Unix(UnixStream),
@@ -31,10 +32,12 @@ pub(super) struct Connection {
 
 impl Connection {
     pub(super) fn unix(stream: UnixStream) -> Self {
+        keep_from_children(&stream);
         Self { socket: Socket::Unix(stream), unfinished: Vec::new() }
     }
 
     pub(super) fn tcp(stream: TcpStream, peer_timeout: Duration) -> io::Result<Self> {
+        keep_from_children(&stream);
         stream.set_nodelay(true)?;
         let vigil = Vigil::begin(&stream, peer_timeout)?;
         Ok(Self { socket: Socket::Tcp(stream, vigil), unfinished: Vec::new() })
@@ -155,7 +158,10 @@ impl Connection {
         let Socket::Tcp(stream, _) = self.socket else {
             return Err(codec::unexpected());
         };
-        sockopt::set_socket_keepalive(&stream, false)?;
+        // These probes only keep a firewall from forgetting the connection.
+        sockopt::set_tcp_keepidle(&stream, Duration::from_secs(60))?;
+        sockopt::set_tcp_keepintvl(&stream, Duration::from_secs(60))?;
+        sockopt::set_tcp_keepcnt(&stream, 127)?;
         sockopt::set_tcp_user_timeout(&stream, 0)?;
         Ok(stream.into_std()?.into())
     }

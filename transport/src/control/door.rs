@@ -15,6 +15,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use super::codec::{self, Message, Purpose};
 use super::connection::Connection;
 use super::secret::{Handshake, Secret, random};
+use crate::system::keep_from_children;
 
 /// Callers that have not knocked yet take at most so many descriptors, for so long. A rank knocks
 /// at once, and calls again if it is turned away.
@@ -50,6 +51,7 @@ impl Listener {
     pub(crate) fn bind() -> io::Result<Self> {
         let contact = Contact { name: random()?, addresses: Vec::new() };
         let local = std::os::unix::net::UnixListener::bind_addr(&contact.local_address()?)?;
+        keep_from_children(&local);
         local.set_nonblocking(true)?;
         Ok(Self { contact, local, network: Vec::new() })
     }
@@ -59,6 +61,7 @@ impl Listener {
         let socket = std::net::TcpListener::bind((address, 0))?;
         // Every rank may call at once.
         rustix::net::listen(&socket, i32::MAX)?;
+        keep_from_children(&socket);
         socket.set_nonblocking(true)?;
         self.contact.addresses.push(socket.local_addr()?);
         self.network.push(socket);

@@ -91,9 +91,11 @@ impl Service {
     async fn reach_by_tcp(&self, rank: usize, contact: &Contact) -> io::Result<Connection> {
         let (secret, timeout) = (self.secret, self.shared.links.settings.peer_timeout);
         let mut attempts = JoinSet::new();
-        for address in self.candidates(rank, contact) {
+        let candidates = self.candidates(rank, contact);
+        let is_only_way = candidates.len() == 1;
+        for address in candidates {
             let connect = async move || {
-                let stream = TcpStream::connect(address);
+                let stream = connect_patiently(address, is_only_way);
                 let stream = tokio::time::timeout(longest_silence(timeout), stream).await??;
                 Connection::tcp(stream, timeout)
             };
@@ -168,6 +170,22 @@ impl Service {
             explain(error)
         };
         Death { rank, cause, with_machine }
+    }
+}
+
+/// Outlasts a short outage, which the kernel reports at once or after three seconds. One of several
+/// addresses may simply be of a network that this machine is not on.
+async fn connect_patiently(address: SocketAddr, is_only_way: bool) -> io::Result<TcpStream> {
+    loop {
+        match TcpStream::connect(address).await {
+            Err(error)
+                if error.kind() == ErrorKind::HostUnreachable
+                    || is_only_way && is_silence(&error) =>
+            {
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+            outcome => return outcome,
+        }
     }
 }
 

@@ -46,9 +46,7 @@ pub(super) fn spawn(
         let _inside = runtime.enter();
         Door::new(listener, rank, secret, shared.links.settings.peer_timeout)?
     };
-    std::thread::Builder::new().name("ringbell".into()).spawn(move || {
-        // Signals are for the application's threads.
-        let _ = nix::sys::signal::SigSet::all().thread_block();
+    crate::system::spawn("ringbell", move || {
         let ((stop, stopping), (chain, links)) = (watch::channel(()), mpsc::unbounded_channel());
         let (pairs, routes, device_fault) = Default::default();
         let service =

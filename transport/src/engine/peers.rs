@@ -1,5 +1,7 @@
 //! The channels of a rank: opened on first use, and closed for good by a fault.
 
+use std::time::{Duration, Instant};
+
 use super::Engine;
 use super::channel::Channel;
 use super::requests::Stage;
@@ -126,10 +128,15 @@ impl Engine {
     /// If not, makes sure of a channel to a rank that is still there, so that we hear when it goes.
     #[cold]
     pub(crate) fn is_last_in_the_job(&mut self) -> bool {
-        let (me, size) = (self.core.rank, self.peers.len());
+        /// Calling a thousand ranks takes long, and the rings wait meanwhile. The next time goes on.
+        const LONGEST_SEARCH: Duration = Duration::from_millis(50);
+        let (me, size, start) = (self.core.rank, self.peers.len(), Instant::now());
         size > 1
             && self.peers.channels().all(|channel| channel.peer_finished)
-            && (1..size).all(|step| self.check((me + step) % size).is_err())
+            && (1..size).map(|step| (me + step) % size).all(|rank| {
+                (self.peers.is_gone(rank) || start.elapsed() < LONGEST_SEARCH)
+                    && self.check(rank).is_err()
+            })
     }
 
     /// Opens the channel, and fails once the peer has finished or is dead.

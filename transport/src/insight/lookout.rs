@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{JoinHandle, sleep};
 use std::time::{Duration, Instant};
 
-use super::{Desk, Picture, Standing, host, inquiry, say, signal};
+use super::{Desk, Picture, Standing, inquiry, say, signal};
 use crate::endpoint::Endpoint;
 use crate::engine::{Dialling, Engine};
 use crate::link::Links;
@@ -52,7 +52,7 @@ impl Lookout {
         };
         let (limit, signals) = (endpoint.settings().insight.hang_report, signal::signals());
         signal::listen();
-        let thread = super::spawn("ringbell-watch", move || watch.run(limit, signals))?;
+        let thread = crate::system::spawn("ringbell-watch", move || watch.run(limit, signals))?;
         Ok(Self { stopped, thread: Some(thread).into() })
     }
 
@@ -145,7 +145,7 @@ impl Watch {
             Standing::Late(format!(
                 "(process {} on {}), which is alive but {what}",
                 std::process::id(),
-                host()
+                crate::host_name()
             ))
         };
         let standing = match (&last, dialled) {

@@ -12,10 +12,8 @@ mod trace_file;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
-use nix::sys::signal::{SigSet, SigmaskHow};
 use tracing_subscriber::filter::Targets;
 
 pub(crate) use desk::{Desk, Standing};
@@ -95,19 +93,7 @@ impl Endpoint {
     }
 }
 
-/// Signals are for the application's threads, and a thread is born with its parent's mask.
-fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let spawned = Builder::new().name(name.into()).stack_size(256 << 10).spawn(body);
-    mask.thread_set_mask()?;
-    spawned
-}
-
 /// In one write, and with no panic if stderr is gone.
 fn say(lines: &str) {
     let _ = io::stderr().write_all(lines.as_bytes());
-}
-
-fn host() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

@@ -77,7 +77,7 @@ impl Picture {
     /// `waited` is `None` for a rank that is not waiting.
     pub(super) fn words(&self, rank: usize, waited: Option<f64>) -> String {
         let who = format!("ringbell: rank {rank}");
-        let mut out = format!("{who} (process {} on {}) ", std::process::id(), super::host());
+        let mut out = format!("{who} (process {} on {}) ", std::process::id(), crate::host_name());
         let _ = match waited {
             None => write!(out, "is not waiting in ringbell"),
             Some(seconds) if self.blocked_since.is_some() => {

@@ -47,7 +47,7 @@ impl Timeline {
         let state = State { file: Some(file), events: Vec::new(), sent, arrived };
         let timeline = Arc::new(Self { rank, epoch, state: state.into() });
         let host =
-            super::host().replace(|c: char| !c.is_ascii_graphic() || "\"\\".contains(c), "?");
+            crate::host_name().replace(|c: char| !c.is_ascii_graphic() || "\"\\".contains(c), "?");
         let about = |key, value: Arguments| {
             timeline.record(format_args!(
                 r#""ph":"M","name":"process_{key}","args":{{"{key}":{value}}}"#
@@ -58,7 +58,7 @@ impl Timeline {
         timeline.flush();
 
         let weak = Arc::downgrade(&timeline);
-        let flusher = super::spawn("ringbell-trace", move || {
+        let flusher = crate::system::spawn("ringbell-trace", move || {
             while weak.upgrade().map(|timeline| timeline.flush()).is_some() {
                 std::thread::sleep(FLUSH_EVERY);
             }

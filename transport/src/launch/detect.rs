@@ -109,7 +109,7 @@ fn refuse_many_tasks() -> Result<(), String> {
 }
 
 /// Other launchers leave the limit on open files as they found it, often at 1,024.
-fn make_room(ranks: usize) {
+pub(super) fn make_room(ranks: usize) {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let needed = (FILES_PER_RANK * ranks as u64 + SPARE_FILES).min(maximum.unwrap_or(u64::MAX));
     if current.is_some_and(|current| current < needed) {

@@ -54,6 +54,7 @@ impl Endpoint {
             std::mem::transmute::<NonNull<Allgather>, NonNull<Allgather<'static>>>(allgather.into())
         };
         let _loan = Loan(LENT.replace(Some(lent)));
+        super::detect::make_room(size);
         let embedded = Embedded { rank, size, rounds: Rounds::default() };
         Self::join_through(Launcher::new(rank, size, embedded), settings)
     }

@@ -105,7 +105,7 @@ impl Launcher {
         self.mourning.call_once(|| {
             let (launcher, reason) =
                 (Arc::downgrade(self), format!("rank {rank} is lost: {cause}"));
-            let _ = std::thread::Builder::new().spawn(move || {
+            let _ = crate::system::spawn("ringbell-end", move || {
                 std::thread::sleep(GRACE);
                 launcher.upgrade().inspect(|launcher| launcher.protocol().end_failed_job(&reason));
             });

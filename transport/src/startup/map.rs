@@ -29,10 +29,6 @@ pub(super) struct Map {
     pub(super) runs: Vec<(u32, usize)>,
 }
 
-pub(super) fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
-}
-
 impl Card {
     pub(super) fn new(settings: &Settings, contact: Contact) -> Self {
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
@@ -43,7 +39,7 @@ impl Card {
         let usable = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             settings: settings.common(),
-            host: host_name(),
+            host: crate::host_name(),
             kernel: format!("{}{}", boot.trim(), network.display()),
             cores: runs.map(|run| (run[0] as u16, run.len() as u16)).collect(),
             quota: (usable < allowed.len()).then_some(usable),

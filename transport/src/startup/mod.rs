@@ -103,8 +103,10 @@ impl Member {
             ));
         }
         let secret = map.secret.mixed_with(settings.launch.secret.as_deref());
-        let links = Links::for_rank(launcher.rank, placement, settings, device)?;
-        let member = Self::start(links, listener, secret, Arc::new(directory))?;
+        let member = Links::for_rank(launcher.rank, placement, settings, device)
+            .and_then(|links| Self::start(links, listener, secret, Arc::new(directory)))
+            // The others must not wait for this rank in the last round.
+            .inspect_err(|cause| _ = share(launcher, Round::Chain, Err::<(), _>(cause)))?;
         member.join_chain(launcher)?;
         Ok(member)
     }

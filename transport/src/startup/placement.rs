@@ -41,7 +41,7 @@ impl Placement {
 
     pub(crate) fn on_this_host(size: usize, settings: &Settings) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self::new(vec![Host { name: super::map::host_name(), cores }], &[(0, size)], settings)
+        Self::new(vec![Host { name: crate::host_name(), cores }], &[(0, size)], settings)
     }
 
     pub(crate) fn host_number(&self, rank: usize) -> usize {

@@ -7,7 +7,7 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::wire::{self, Message};
-use super::{Desk, End, NOTICE, Plan, host, is_hang_up, notify};
+use super::{Desk, End, NOTICE, Plan, is_hang_up, notify};
 
 /// For a connection to one address, so that a dead one does not hide the next.
 const DIAL_TIME: Duration = Duration::from_secs(10);
@@ -80,7 +80,7 @@ async fn call(plan: &Plan) -> io::Result<(TcpStream, Message)> {
             let mut stream = timeout(DIAL_TIME, TcpStream::connect(address)).await??;
             wire::watch(&stream, plan.peer_timeout)?;
             timeout(DIAL_TIME, wire::call(&mut stream, &plan.secret)).await??;
-            let join = Message::Join { rank: plan.rank, size: plan.size, host: host() };
+            let join = Message::Join { rank: plan.rank, size: plan.size, host: crate::host_name() };
             join.send(&mut stream).await?;
             let answer = Message::receive(&mut stream).await?;
             io::Result::Ok((stream, answer))

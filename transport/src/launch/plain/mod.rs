@@ -118,10 +118,7 @@ impl Plain {
                 desk.end(rank, end).await;
             }
         };
-        let thread = std::thread::Builder::new().name("ringbell-start".into()).spawn(move || {
-            let _ = nix::sys::signal::SigSet::all().thread_block();
-            runtime.block_on(serve);
-        });
+        let thread = crate::system::spawn("ringbell-start", move || runtime.block_on(serve));
         thread.map_err(cannot)?;
         Ok(Self { rank, requests, answers, rounds: Rounds::default() })
     }
@@ -149,13 +146,9 @@ impl Protocol for Plain {
     }
 
     fn abort(&mut self, status: i32, reason: &str) -> bool {
-        let reason = format!("rank {} on {} aborted: {reason}", self.rank, host());
+        let reason = format!("rank {} on {} aborted: {reason}", self.rank, crate::host_name());
         let _ = self.requests.send(Message::End(End { status, reason }));
         let _ = self.answers.recv_timeout(ABORT_PATIENCE);
         false
     }
-}
-
-fn host() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

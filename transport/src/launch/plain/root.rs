@@ -12,7 +12,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::wire::{self, Message};
-use super::{Desk, End, NOTICE, Plan, host, notify};
+use super::{Desk, End, NOTICE, Plan, notify};
 
 /// Calls that have proved nothing yet, besides one for each missing rank. The oldest gives way.
 const SPARE_CALLS: usize = 64;
@@ -163,7 +163,7 @@ impl Root<'_> {
                  RINGBELL_RANK of its own"
             )
         } else {
-            let _ = Message::Welcome { host: host() }.send(&mut writer).await;
+            let _ = Message::Welcome { host: crate::host_name() }.send(&mut writer).await;
             self.members.insert(rank, Member { host: theirs, writer });
             return self.listen_to(rank, reader);
         };

@@ -56,6 +56,7 @@ impl Message {
 /// Makes the connection fail once the other machine has been silent for `timeout`. The kernel
 /// answers for a rank that is only slow.
 pub(super) fn watch(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
+    crate::system::keep_from_children(stream);
     stream.set_nodelay(true)?;
     // A little longer, so that the rank's calls return their errors before it is ended.
     crate::control::keep_alive(stream, timeout * 5 / 4)

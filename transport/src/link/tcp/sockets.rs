@@ -45,7 +45,7 @@ impl Sockets {
         epoll::add(&events, &readable, EventData::new_u64(ARRIVAL), EventFlags::ONESHOT)?;
         let (full, awaits_arrival) = Default::default();
         let courier = Arc::new(Courier { events, stop, full, awaits_arrival, bell });
-        let thread = std::thread::Builder::new().name("ringbell-tcp".into()).spawn({
+        let thread = crate::system::spawn("ringbell-tcp", {
             let courier = courier.clone();
             move || courier.run()
         })?;
@@ -103,8 +103,6 @@ impl Courier {
     }
 
     fn run(&self) {
-        // Signals are for the application's threads.
-        let _ = nix::sys::signal::SigSet::all().thread_block();
         let mut space = [MaybeUninit::uninit(); EVENTS_PER_CALL];
         loop {
             // Only a stop of the process interrupts it.

@@ -1,0 +1,78 @@
+//! Peers learn of a rank's death from the end of its sockets. A child that was forked and runs on,
+//! such as a data loader, would keep those open, and so hide the death for as long as it lives.
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Once;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
+
+/// By descriptor, the inode of our socket. Once that is closed, no other socket has its inode.
+static SOCKETS: [AtomicU32; 1 << 18] = [const { AtomicU32::new(0) }; _];
+static END: AtomicUsize = AtomicUsize::new(0);
+
+/// In any child that is forked from now on, the descriptor stands for `/dev/null`.
+pub(crate) fn keep_from_children(socket: impl AsFd) {
+    static HANDLER: Once = Once::new();
+    // SAFETY: the handler makes only calls that are safe between `fork` and `exec`.
+    HANDLER.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(let_go)) });
+    let descriptor = socket.as_fd().as_raw_fd();
+    if let (Some(entry), Some(inode)) = (SOCKETS.get(descriptor as usize), inode(descriptor)) {
+        entry.store(inode, Relaxed);
+        END.fetch_max(descriptor as usize + 1, Relaxed);
+    }
+}
+
+fn inode(descriptor: i32) -> Option<u32> {
+    // SAFETY: all integers, and a descriptor that is not open only fails the call.
+    unsafe {
+        let mut status: libc::stat = std::mem::zeroed();
+        let open = libc::fstat(descriptor, &mut status) == 0;
+        (open && status.st_mode & libc::S_IFMT == libc::S_IFSOCK).then_some(status.st_ino as u32)
+    }
+}
+
+extern "C" fn let_go() {
+    // SAFETY: each descriptor stays open for its owner, who is not at work in a child.
+    unsafe {
+        let null = libc::open(c"/dev/null".as_ptr(), libc::O_RDWR | libc::O_CLOEXEC);
+        for (descriptor, entry) in (0..).zip(&SOCKETS[..END.load(Relaxed)]) {
+            let ours = entry.load(Relaxed);
+            if ours != 0 && inode(descriptor) == Some(ours) {
+                libc::dup3(null, descriptor, libc::O_CLOEXEC);
+            }
+        }
+        libc::close(null);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::os::unix::net::UnixStream;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_child_keeps_the_programs_sockets_and_not_ours() {
+        let (ours, mut peer) = UnixStream::pair().unwrap();
+        let (mut parent, mut child) = UnixStream::pair().unwrap();
+        keep_from_children(&ours);
+        // SAFETY: the child makes system calls alone.
+        let process = unsafe { libc::fork() };
+        if process == 0 {
+            let status = child.read_exact(&mut [0]).is_err().into();
+            // SAFETY: it has no preconditions.
+            unsafe { libc::_exit(status) };
+        }
+        drop(ours);
+        peer.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        let ended = peer.read(&mut [0]);
+        parent.write_all(b".").unwrap();
+        let mut status = -1;
+        // SAFETY: the status is ours to write.
+        unsafe { libc::waitpid(process, &mut status, 0) };
+        assert_eq!((ended.unwrap(), status), (0, 0));
+    }
+}
