@@ -6,7 +6,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use crate::abi::*;
 use crate::error::{Result, fail};
-use crate::{environment, job};
+use crate::job;
 
 constants! { Handle<Info> as Handle::from_bits:
     MPI_INFO_NULL = 0x130,
