@@ -204,6 +204,7 @@ impl Window {
         self.epochs().check_at_rest("free the window")?;
         let (_, completed) = self.end_active_epoch();
         self.communicator.barrier()?;
+        self.await_all_closing()?;
         self.closed.store(true, Relaxed);
         completed
     }

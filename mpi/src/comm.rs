@@ -208,14 +208,19 @@ export!(
     }
 
     fn MPI_Comm_free(comm: Out<Handle<Comm>>) -> Result {
-        annotation::free(comm)
+        let recipient = Recipient::of(&comm.get().get()?);
+        annotation::free(comm).map_err(|error| error.sent_to(recipient))
     }
 
     fn MPI_Comm_disconnect(comm: Out<Handle<Comm>>) -> Result {
-        if !comm.get().is_predefined() {
-            comm.get().get()?.barrier()?;
-        }
-        annotation::free(comm)
+        let recipient = Recipient::of(&comm.get().get()?);
+        let disconnect = || {
+            if !comm.get().is_predefined() {
+                comm.get().get()?.barrier()?;
+            }
+            annotation::free(comm)
+        };
+        disconnect().map_err(|error| error.sent_to(recipient))
     }
 );
 

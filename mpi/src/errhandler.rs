@@ -174,7 +174,7 @@ impl Recipient {
         match self.handler.action() {
             Ok(Action::Return) => {}
             Ok(Action::Call { function, .. }) => function(&mut self.object, &mut code),
-            _ => job::abort(code, text),
+            _ => job::abort(code, text, code == MPI_ERR_PROC_ABORTED),
         }
     }
 

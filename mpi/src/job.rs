@@ -63,7 +63,7 @@ fn flush_c_streams() {
 }
 
 /// Says why, and ends the job.
-pub(crate) fn abort(status: c_int, reason: &str) -> ! {
+pub(crate) fn abort(status: c_int, reason: &str, lost_peer: bool) -> ! {
     flush_c_streams();
     let rank = JOB.get().map(|job| format!("rank {}: ", job.endpoint.rank()));
     let line = format!("ringbell: {}{reason}\n", rank.unwrap_or_default());
@@ -72,7 +72,7 @@ pub(crate) fn abort(status: c_int, reason: &str) -> ! {
     // A rank that has lost a peer leaves the blame to that peer.
     if let Ok(job) = running()
         && job.endpoint.size() > 1
-        && status != MPI_ERR_PROC_ABORTED
+        && !lost_peer
     {
         job.endpoint.abort(status, "see its message above");
     }
@@ -136,7 +136,7 @@ export!(
     }
 
     fn MPI_Abort(_comm: Handle<Comm>, errorcode: c_int) -> Result {
-        abort(errorcode, &format!("MPI_Abort was called with code {errorcode}"))
+        abort(errorcode, &format!("MPI_Abort was called with code {errorcode}"), false)
     }
 
     fn MPI_Initialized(flag: Out<c_int>) -> Result {

@@ -29,10 +29,10 @@ fn alignment(info: Handle<Info>) -> Result<usize> {
 fn allocate(bytes: usize, alignment: usize) -> Result<(*mut u8, Box<dyn Send>)> {
     let endpoint = &job::running()?.endpoint;
     if bytes.max(alignment) < SHARED_FROM {
-        let mut block = Vec::with_capacity(bytes + alignment);
+        let mut block = Vec::with_capacity(bytes.max(1) + alignment);
         return Ok((block.as_mut_ptr(), Box::new(block)));
     }
-    let block: Memory = endpoint.allocate(bytes + alignment.saturating_sub(SHARED_FROM))?;
+    let block: Memory = endpoint.allocate(bytes.max(1) + alignment.saturating_sub(SHARED_FROM))?;
     Ok((block.as_ptr(), Box::new(block)))
 }
 

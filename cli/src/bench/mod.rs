@@ -168,7 +168,7 @@ fn survey(world: &Communicator, peer: Option<usize>) -> Result<Job> {
     let peer = peer.or_else(|| firsts.iter().position(|&first| first != 0)).unwrap_or(1);
     let machines = firsts.iter().enumerate().filter(|&(rank, &first)| first == rank).count();
 
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let host = ringbell_transport::host_name();
     if rank == peer {
         world.send_value(&host, 0, 0)?;
     }

@@ -84,7 +84,7 @@ mod tests {
                     Ok(())
                 });
                 let trial = Trial { sent: vec![6, 7], expected: vec![6, 7], step, operations: 1 };
-                Ok(trial.time(&world, Duration::ZERO).unwrap_err().to_string())
+                Ok(trial.time(world, Duration::ZERO).unwrap_err().to_string())
             });
             assert!(errors[0].contains("word 1 is 0x0, and should be 0x7"), "{errors:?}");
         }

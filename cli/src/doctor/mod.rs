@@ -17,7 +17,7 @@ pub(crate) struct Options {
 
 pub(crate) fn run(options: &Options) -> ExitCode {
     let diagnosis = Diagnosis::make();
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let host = ringbell_transport::host_name();
     let healthy = !diagnosis.problems.iter().any(|problem| problem.is_fault);
     let report = match options.json {
         true => json::render(&diagnosis, &host, healthy).to_string(),

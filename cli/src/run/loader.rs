@@ -58,9 +58,9 @@ fn library() -> Option<PathBuf> {
         let _ = symlink("libmpi_abi.so", &named);
         return Some(if named.exists() { named } else { built });
     }
-    // Another MPI may be installed under the same prefix.
-    let folder = command.parent()?.with_file_name("lib");
-    folder.join("pkgconfig/ringbell.pc").exists().then(|| folder.join(SONAME))
+    // In a folder of its own, so that the prefix's other libraries do not come first too.
+    Some(command.parent()?.with_file_name("lib").join("ringbell").join(SONAME))
+        .filter(|path| path.exists())
 }
 
 /// An empty entry would stand for the working directory.

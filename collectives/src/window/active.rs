@@ -2,7 +2,7 @@
 
 use super::{
     Window,
-    command::{self, COMPLETED, POSTED},
+    command::{self, CLOSING, COMPLETED, POSTED},
     epoch::{Kind, wrong_epoch},
 };
 use crate::{Error, Group, Result};
@@ -21,6 +21,16 @@ impl Window {
             self.epochs().kind = Kind::Fence;
         }
         completed
+    }
+
+    /// A barrier that no fence can stand in for: after it, nobody touches this rank's memory.
+    pub(super) fn await_all_closing(&self) -> Result<()> {
+        let (rank, size) = (self.communicator.rank(), self.members.len());
+        for step in (0..usize::BITS).map(|bit| 1 << bit).take_while(|&step| step < size) {
+            self.notify(&[(rank + step) % size], CLOSING)?;
+            self.await_notices(self.expect(&[(rank + size - step) % size], CLOSING)?)?;
+        }
+        Ok(())
     }
 
     fn ranks_of(&self, group: &Group) -> Result<Vec<usize>> {
@@ -69,7 +79,7 @@ impl Window {
     /// Fails as soon as one does.
     fn await_notices(&self, mut requests: Vec<Request>) -> Result<()> {
         self.endpoint().wait_until(|engine| {
-            engine.name_wait(|| "a window's post or complete");
+            engine.name_wait(|| "a window's post, complete or free");
             while let Some(at) = requests.iter().position(|request| engine.is_settled(request)) {
                 if let Err(error) = engine.take(requests.swap_remove(at)) {
                     requests.drain(..).for_each(|request| command::give_up(engine, request, None));

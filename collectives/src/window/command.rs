@@ -20,6 +20,7 @@ pub(super) const COMMAND: i32 = 0;
 pub(super) const REPLY: i32 = 1;
 pub(super) const POSTED: i32 = 2;
 pub(super) const COMPLETED: i32 = 3;
+pub(super) const CLOSING: i32 = 4;
 
 const PUT: u8 = 0;
 const GET: u8 = 1;

@@ -113,16 +113,15 @@ impl Window {
     }
 
     /// Takes a shared lock on every rank, unless the caller knows that no other lock conflicts.
-    /// Ranks of other machines are locked when they are first accessed.
+    /// All take them in one order, or two of them and two waiting writers could deadlock.
     pub fn lock_all(&self, check: bool) -> Result<()> {
         {
             let mut epochs = self.epochs();
             epochs.check_no_access("lock all ranks")?;
             epochs.kind = Kind::LockAll(check.then_some(LockKind::Shared));
         }
-        let members = if check { &*self.members } else { &[] };
-        let mut neighbours = (0..).zip(members).filter(|(_, member)| member.control.is_some());
-        let locked = neighbours.try_for_each(|(rank, _)| self.admit(rank).map(drop));
+        let ranks = if check { self.members.len() } else { 0 };
+        let locked = (0..ranks).try_for_each(|rank| self.admit(rank).map(drop));
         locked.inspect_err(|_| drop(self.unlock_all()))
     }
 
@@ -188,11 +187,9 @@ impl Window {
     }
 
     /// Orders this rank's own loads and stores with the accesses to its part.
-    pub fn sync(&self) {
+    pub fn sync(&self) -> Result<()> {
         fence(SeqCst);
-        if !self.count_poll() {
-            self.look_around();
-        }
+        self.poll(None)
     }
 
     /// Memory outlives its rank, so a program that spins on it would never learn of a death. Every so

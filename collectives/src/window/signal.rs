@@ -75,7 +75,7 @@ impl Window {
     /// A signal in this rank's own part.
     pub fn read_signal(&self, signal_at: usize) -> Result<u64> {
         let word = self.locate_signal(self.communicator.rank(), signal_at)?;
-        self.sync();
+        self.sync()?;
         self.load_signal(&word, &self.endpoint().lock())
     }
 

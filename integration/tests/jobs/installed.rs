@@ -118,6 +118,7 @@ fn a_staged_installation_names_only_its_final_place() {
         "$CHECKOUT/install" --uninstall --prefix prefix
         test -z "$(find prefix ! -type d)"
         final/bin/mpicc "$SOURCE"
+        test "$(name=mine final/bin/mpiexec -n 1 -x ranks=9 sh -c 'echo $name $ranks')" = 'mine 9'
         final/bin/mpiexec -n3 a.out"#,
     )
     .assert_stdout(SUM_OF_THREE);

@@ -111,6 +111,8 @@ pub(crate) fn get<T: Annotated>(
     let found = object.predefined_attribute(key).or_else(own);
     match found {
         Some(found) => value.set(found),
+        // Launchers differ in how they tell it, and the standard lets it be unset.
+        None if key == crate::environment::MPI_APPNUM => {}
         None => drop(Key::find(key, T::NAME)?),
     }
     flag.set(found.is_some().into());

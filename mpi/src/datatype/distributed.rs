@@ -73,6 +73,9 @@ export_counted!(
         newtype: Out<Handle<Type>>,
     ) -> Result {
         let dims = ndims.dimensions()?;
+        if dims == 0 {
+            return fail!(MPI_ERR_DIMS, "the array has no dimensions; pass 1 or more");
+        }
         let lengths: Vec<_> =
             gsizes.map(dims, |length| length.unsigned(MPI_ERR_ARG, "array's size"))?;
         let numbers = [distribs.slice(dims)?, dargs.slice(dims)?, psizes.slice(dims)?];

@@ -119,6 +119,6 @@ export!(
     }
 
     fn MPI_Win_sync(win: Handle<Win>) -> Result {
-        win.get().map(|win| win.sync())
+        Ok(win.get()?.sync()?)
     }
 );

@@ -71,10 +71,10 @@ impl<T: Plain, M> Window<T, M> {
     }
 
     /// A memory barrier for the loads and stores of a [`Part`](crate::Part). Put one on each side
-    /// of a message that tells another rank of a store.
+    /// of a message that tells another rank of a store. A loop around it fails once a rank is dead.
     #[inline]
-    pub fn sync(&self) {
-        self.inner.sync();
+    pub fn sync(&self) -> Result<()> {
+        Ok(self.inner.sync()?)
     }
 
     fn group_of(&self, ranks: &[usize]) -> Result<Group> {

@@ -63,6 +63,40 @@ fn an_exclusive_lock_excludes_writers_and_readers() {
 }
 
 #[test]
+fn locks_on_all_ranks_and_waiting_writers_do_not_deadlock() {
+    job_with(4, MIXED, |world| {
+        let (window, rank) = (Zeroed::new(world, Kind::Allocated, 8), world.rank());
+        if rank % 2 == 0 {
+            window.lock_all(true).unwrap();
+            world.barrier().unwrap();
+            // Meanwhile the writers queue.
+            std::thread::sleep(Duration::from_millis(100));
+            window.fetch_add(2 - rank, 0, 1, &U64).unwrap();
+            window.unlock_all().unwrap();
+        } else {
+            world.barrier().unwrap();
+            window.lock(rank - 1, Some(LockKind::Exclusive)).unwrap();
+            assert_eq!(window.read(rank - 1, 0, 1).unwrap(), [1]);
+            window.unlock(rank - 1).unwrap();
+        }
+        window.close().unwrap();
+    });
+}
+
+#[test]
+fn a_fence_does_not_let_another_rank_free_its_memory() {
+    job_with(2, ONE_MACHINE, |world| {
+        let window = Zeroed::new(world, Kind::Borrowed, 8);
+        if world.rank() == 0 {
+            assert!(window.close().is_err());
+        } else {
+            // It may already find the other rank gone.
+            let _ = window.fence(false);
+        }
+    });
+}
+
+#[test]
 fn readers_do_not_starve_a_writer() {
     on_every_way(4, |world, kind| {
         let window = Zeroed::new(world, kind, 8);
@@ -146,7 +180,7 @@ fn threads_share_an_epoch() {
         let window = Zeroed::new(world, kind, 8);
         window.lock_all(true).unwrap();
         let count =
-            || (0..300).for_each(|turn| drop(window.fetch_add(turn % 3, 0, 1, &U64).unwrap()));
+            || (0..300).for_each(|turn| _ = window.fetch_add(turn % 3, 0, 1, &U64).unwrap());
         std::thread::scope(|threads| {
             threads.spawn(count);
             threads.spawn(count);

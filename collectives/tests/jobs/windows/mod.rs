@@ -92,7 +92,7 @@ impl Zeroed {
     }
 
     fn own_word(&self, index: usize) -> u64 {
-        self.sync();
+        self.sync().unwrap();
         // SAFETY: the tests name words of the window.
         unsafe { self.base.cast::<u64>().add(index).read_volatile() }
     }

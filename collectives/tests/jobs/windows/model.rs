@@ -185,12 +185,10 @@ pub fn agrees(world: &Communicator, kind: Kind, seed: u64, rounds: usize) -> Res
         }
         let context = format!("{kind:?}, seed {seed}, round {round}");
         assert!(steps.iter().all(|(_, step)| step.fetched == step.expected), "{context}");
-        window.sync();
+        window.sync().unwrap();
         // SAFETY: all accesses are complete, and the next follow the barrier.
-        assert!(
-            unsafe { std::slice::from_raw_parts(window.base, bytes(me)) } == model[me],
-            "{context}"
-        );
+        let part = unsafe { std::slice::from_raw_parts(window.base, bytes(me)) };
+        assert!(part == model[me], "{context}");
         if round % 4 == 3 {
             window.unlock_all()?;
         }

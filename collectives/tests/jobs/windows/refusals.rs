@@ -5,7 +5,7 @@ use super::*;
 macro_rules! refused {
     ($result:expr, $error:pat) => {
         let result = $result.map(drop);
-        assert!(matches!(result, Err($error)), "{result:?}");
+        assert!(result.as_ref().is_err_and(|error| matches!(error, $error)), "{result:?}");
     };
 }
 

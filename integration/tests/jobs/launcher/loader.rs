@@ -41,14 +41,13 @@ fn ours_is_found_first_but_replaces_no_other_abi() {
     ] {
         compile(folder, PROGRAM, &format!("-o {program} {flags}"));
     }
-    for name in ["build", "prefix/bin", "prefix/lib/pkgconfig"] {
+    for name in ["build", "prefix/bin", "prefix/lib/ringbell"] {
         fs::create_dir_all(folder.join(name)).unwrap();
     }
-    fs::write(folder.join("prefix/lib/pkgconfig/ringbell.pc"), "").unwrap();
 
     for (command, library) in [
         ("build/ringbell", "build/libmpi_abi.so"),
-        ("prefix/bin/ringbell", "prefix/lib/libmpi_abi.so.1"),
+        ("prefix/bin/ringbell", "prefix/lib/ringbell/libmpi_abi.so.1"),
     ] {
         fs::hard_link(launcher(), folder.join(command)).unwrap();
         symlink(mpi_library(), folder.join(library)).unwrap();

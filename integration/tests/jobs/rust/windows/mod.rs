@@ -36,9 +36,9 @@ use with_each_window;
 /// Ends the accesses of all ranks under `lock_all`, and shows each rank what they left.
 fn settle<T: Plain, M>(world: &Communicator, window: &Window<T, M>) -> Result<()> {
     window.flush_all()?;
-    window.sync();
+    window.sync().unwrap();
     world.barrier()?;
-    window.sync();
+    window.sync().unwrap();
     Ok(())
 }
 

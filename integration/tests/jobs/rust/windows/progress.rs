@@ -20,7 +20,7 @@ fn work_on_an_absent_rank<M>(world: &Communicator, window: Window<u64, M>) -> Re
     let origins = world.size() as u64 - 1;
     if world.rank() == 0 {
         (1..world.size()).for_each(|rank| await_event(&event(rank)));
-        window.sync();
+        window.sync().unwrap();
         let items = window.local().to_vec();
         assert_eq!(items[..4], [origins, origins, 7, origins]);
         assert!(items[4..].chunks(2).all(|pair| pair == [origins, 10 * origins]));
