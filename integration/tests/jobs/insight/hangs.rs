@@ -182,3 +182,25 @@ fn the_signal_is_left_to_an_application_that_handles_it() {
     });
     assert_eq!(outcome.stderr, "");
 }
+
+#[test]
+fn the_holder_of_a_lock_is_named() {
+    let mut stalled = Stalled::start(impatient(Link::Shm, 2), |job| {
+        job.start(|_| {
+            let world = ringbell::init().unwrap();
+            let window = world.window::<u64>(1).unwrap();
+            if world.rank() == 1 {
+                let lock = window.lock(0).unwrap();
+                world.barrier().unwrap();
+                compute();
+                lock.unlock().unwrap();
+            } else {
+                world.barrier().unwrap();
+                window.lock(0).unwrap().unlock().unwrap();
+            }
+            window.free().unwrap();
+        })
+    });
+    stalled.shows("rank 0 is held up by rank 1 ");
+    assert_says(&stalled.release(), 0, &["has waited", "lock"]);
+}
