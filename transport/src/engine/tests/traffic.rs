@@ -158,7 +158,9 @@ fn a_failed_write_names_the_peer_and_the_cause_now_and_later() {
         job.receive(0, Some(1), None, &buffer).unwrap_err(),
     ];
     for error in errors {
-        assert_eq!(error.to_string(), "rank 1 is out of reach: the model's cable is cut");
+        let host = crate::host_name();
+        let expected = format!("rank 1 is out of reach: the model's cable is cut (host {host})");
+        assert_eq!(error.to_string(), expected);
     }
 }
 
