@@ -41,6 +41,8 @@ impl Dialling {
 pub(super) struct Waits {
     pub(super) dialling: Dialling,
     blocked: Vec<Wait>,
+    /// The list of the last wait that ended, so that the next allocates nothing.
+    spare_ranks: Vec<usize>,
     /// The last probe that found nothing, since the last picture.
     polled: Option<Pattern>,
     /// Of the engine, by the progress thread.
@@ -56,6 +58,7 @@ impl Default for Waits {
         Self {
             dialling: Dialling::default(),
             blocked: Vec::new(),
+            spare_ranks: Vec::with_capacity(64),
             polled: None,
             background_turns: 0,
             in_task: false,
@@ -150,7 +153,7 @@ impl Engine {
                 thread: thread::current().id(),
                 since: Instant::now(),
                 operation: None,
-                ranks: Vec::new(),
+                ranks: std::mem::take(&mut self.waits.spare_ranks),
                 probe: None,
             }),
         }
@@ -159,7 +162,10 @@ impl Engine {
     #[cold]
     pub(crate) fn end_wait(&mut self) {
         let thread = thread::current().id();
-        self.waits.blocked.retain(|wait| wait.thread != thread);
+        for wait in self.waits.blocked.extract_if(.., |wait| wait.thread == thread) {
+            self.waits.spare_ranks = wait.ranks;
+            self.waits.spare_ranks.clear();
+        }
         self.core.timeline.as_deref().map(Timeline::end);
     }
 
