@@ -14,8 +14,8 @@
 //! # Ok::<(), ringbell_typecache::Error>(())
 //! ```
 //!
-//! Every [`Datatype`] is reduced to a canonical plan and kept in the [`cache`]. This crate does no
-//! I/O; `ringbell` sends and receives with it.
+//! Every [`struct@Datatype`] is reduced to a canonical plan and kept in the [`cache`].
+//! This crate does no I/O; `ringbell` sends and receives with it.
 
 mod buffer;
 pub mod cache;
