@@ -126,10 +126,8 @@ fn notify(text: &str) {
 /// For launchers that kill the rank at once, and do not pass its reason on.
 fn announce_abort(rank: usize, reason: &str) {
     notify(&format!("rank {rank} aborted: {reason}"));
-    if std::env::var_os("SLURM_STEP_ID").is_some() {
-        // Slurm drops the output that is on its way when a step is killed.
-        std::thread::sleep(ABORT_PATIENCE);
-    }
+    // They drop the output that is on its way when they kill a job.
+    std::thread::sleep(ABORT_PATIENCE);
 }
 
 fn too_late(limit: Duration) -> String {
