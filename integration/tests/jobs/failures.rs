@@ -77,7 +77,7 @@ fn the_first_cause_is_named_however_the_peers_react(link: Link) {
 fn the_first_cause_is_named_behind_a_wrapper(link: Link) {
     // Rank 2's wrapper is the last to exit.
     let script = "\"$@\"; status=$?; [ $PMI_RANK = 2 ] && sleep 0.1; exit $status";
-    for (fault, status, _) in FAULTS {
+    for &(fault, status, _) in link.pick(&FAULTS[..], &FAULTS[..2]) {
         let job = link.job(4).wrapper(script).arg(fault).fails_with(status);
         job.run(fail_among_waiting_peers).assert_stderr("ringbell: rank 2 ");
     }

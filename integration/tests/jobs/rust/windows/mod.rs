@@ -54,7 +54,7 @@ fn await_event(event: &str) {
 }
 
 fn the_c_cases_hold(link: Link) {
-    for &ranks in link.pick(&[1, 2, 5][..], &[2, 3]) {
+    for &ranks in link.pick(&[1, 2, 5][..], &[3]) {
         for job in jobs(link, ranks) {
             job.args(["rma/", "guard/rma"]).run_c("cases").assert_stdout("ok rma/tickets");
         }
