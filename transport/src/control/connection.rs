@@ -14,6 +14,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 
 use super::codec::{self, LONGEST, Message};
+use super::secret::{Line, Step};
 use super::silence::Vigil;
 use crate::link::unacknowledged;
 use crate::system::keep_from_children;
@@ -71,7 +72,7 @@ impl Connection {
         }
     }
 
-    pub(super) async fn write(&self, mut bytes: &[u8]) -> io::Result<()> {
+    async fn write(&self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             let call = |socket: BorrowedFd| send(socket, bytes, SendFlags::NOSIGNAL);
             bytes = &bytes[self.when(Interest::WRITABLE, call).await?..];
@@ -89,11 +90,6 @@ impl Connection {
             }
         }
         Ok(())
-    }
-
-    pub(super) async fn read<const LEN: usize>(&mut self) -> io::Result<[u8; LEN]> {
-        self.read_up_to(LEN).await?;
-        Ok(std::mem::take(&mut self.unfinished).try_into().expect("so many were read"))
     }
 
     pub(super) async fn send(&self, message: &Message) -> io::Result<()> {
@@ -179,5 +175,16 @@ impl Connection {
     /// Closing would not do: a forked child may have the socket too.
     pub(super) fn hang_up(self) {
         let _ = shutdown(self.descriptor(), Shutdown::Both);
+    }
+}
+
+impl Line for Connection {
+    async fn send_step(&mut self, step: &[u8]) -> io::Result<()> {
+        self.write(step).await
+    }
+
+    async fn receive_step(&mut self) -> io::Result<Step> {
+        self.read_up_to(size_of::<Step>()).await?;
+        Ok(std::mem::take(&mut self.unfinished).try_into().expect("so many were read"))
     }
 }

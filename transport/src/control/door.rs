@@ -115,7 +115,7 @@ impl Door {
                     Ok(Ok((connection, handshake))) => {
                         self.greetings.spawn_local(greet(connection, handshake));
                     }
-                    Ok(Err(error)) if error.kind() == ErrorKind::PermissionDenied => {
+                    Ok(Err(error)) if error.kind() == ErrorKind::InvalidData => {
                         tracing::debug!("dropped a call from outside the job");
                     }
                     _ => {}
@@ -136,7 +136,7 @@ impl Door {
                 if self.silent.len() == MOST_SILENT {
                     self.turn_away_oldest();
                 }
-                let mut handshake = Handshake::new(self.secret, self.rank, address);
+                let mut handshake = Handshake::with_rank(self.secret, self.rank, address);
                 self.silent.push_back(self.knocks.spawn_local(async move {
                     let knock = handshake.verify(&mut connection);
                     tokio::time::timeout(LONGEST_SILENCE, knock).await??;

@@ -27,7 +27,7 @@ use crate::memory::Bell;
 use crate::startup::Directory;
 pub(crate) use door::{Contact, Listener};
 pub(crate) use questions::{Answerer, Asker};
-pub(crate) use secret::Secret;
+pub(crate) use secret::{Handshake, Line, Secret, Step};
 pub(crate) use silence::keep_alive;
 
 const ENDED: &str = "this rank's service thread has ended";

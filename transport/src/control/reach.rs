@@ -199,7 +199,7 @@ async fn call(
     loop {
         let mut connection = connect().await?;
         calls += 1;
-        match Handshake::new(secret, rank, address).call(&mut connection).await {
+        match Handshake::with_rank(secret, rank, address).call(&mut connection).await {
             Err(error) if has_left(&error) && calls < CALLS => {
                 tokio::time::sleep(Duration::from_millis(1 << calls)).await;
             }

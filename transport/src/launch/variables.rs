@@ -5,6 +5,8 @@ use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::time::Duration;
 
+use crate::control::Secret;
+
 const START_TIMEOUT: Duration = Duration::from_secs(600);
 const SHORTEST_SECRET: usize = 16;
 
@@ -30,7 +32,7 @@ pub(super) struct Plan {
     pub(super) rank: usize,
     pub(super) size: usize,
     pub(super) root: String,
-    pub(super) secret: String,
+    pub(super) secret: Secret,
     pub(super) start_timeout: Duration,
     pub(super) peer_timeout: Duration,
 }
@@ -92,7 +94,7 @@ impl Variables {
             rank,
             size,
             root,
-            secret,
+            secret: Secret::from_word(&secret),
             start_timeout: self.start_timeout(),
             peer_timeout,
         }))

@@ -136,9 +136,9 @@ fn what_poses_as_rank_0_gets_neither_the_secret_nor_a_rank() {
     let rank = plain.rank(1).start_program(HEAT);
     let (mut stream, mut heard) = (listener.accept().unwrap().0, Vec::new());
     drop(listener);
-    stream.write_all(&[7; 64]).unwrap();
+    stream.write_all(&[7; 48]).unwrap();
     stream.read_to_end(&mut heard).unwrap();
-    assert_eq!(heard.len(), 64, "it says no more than its opening");
+    assert_eq!(heard.len(), 48, "it says no more than its opening");
     assert!(!heard.windows(SECRET.len()).any(|window| window == SECRET.as_bytes()));
 
     assert_serial(&plain.rank(0).run_program(HEAT));

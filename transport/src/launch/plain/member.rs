@@ -79,7 +79,7 @@ async fn call(plan: &Plan) -> io::Result<(TcpStream, Message)> {
         let attempt = async {
             let mut stream = timeout(DIAL_TIME, TcpStream::connect(address)).await??;
             wire::watch(&stream, plan.peer_timeout)?;
-            timeout(DIAL_TIME, wire::call(&mut stream, &plan.secret)).await??;
+            timeout(DIAL_TIME, wire::handshake(plan.secret).call(&mut stream)).await??;
             let join = Message::Join { rank: plan.rank, size: plan.size, host: crate::host_name() };
             join.send(&mut stream).await?;
             let answer = Message::receive(&mut stream).await?;

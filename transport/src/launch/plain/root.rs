@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::wire::{self, Message};
 use super::{Desk, End, NOTICE, Plan, notify};
+use crate::control::Secret;
 
 /// Calls that have proved nothing yet, besides one for each missing rank. The oldest gives way.
 const SPARE_CALLS: usize = 64;
@@ -95,7 +96,7 @@ impl Root<'_> {
 
     /// Listens until every rank has joined, and no longer.
     async fn admit_all(&mut self) -> Result<(), End> {
-        let Plan { root, start_timeout, size, .. } = self.plan;
+        let Plan { root, start_timeout, size, secret, peer_timeout, .. } = self.plan;
         let cannot = |error: io::Error| {
             let remedy = match error.raw_os_error() {
                 Some(libc::EMFILE) => "it needs a file for each rank, so raise `ulimit -n`",
@@ -135,8 +136,7 @@ impl Root<'_> {
                     let mut crowded = queue.len() >= missing + SPARE_CALLS;
                     match accepted {
                         Ok((stream, _)) => {
-                            let (secret, silence) = (self.plan.secret.clone(), self.plan.peer_timeout);
-                            queue.push_back(calls.spawn(answer(stream, secret, silence)));
+                            queue.push_back(calls.spawn(answer(stream, *secret, *peer_timeout)));
                         }
                         Err(error) if error.raw_os_error() != Some(libc::EMFILE) => {}
                         Err(error) if queue.is_empty() => return Err(cannot(error)),
@@ -198,11 +198,13 @@ impl Root<'_> {
 
 async fn answer(
     mut stream: TcpStream,
-    secret: String,
+    secret: Secret,
     silence: Duration,
 ) -> io::Result<(TcpStream, Message)> {
     wire::watch(&stream, silence)?;
-    wire::answer(&mut stream, &secret).await?;
+    let mut handshake = wire::handshake(secret);
+    handshake.verify(&mut stream).await?;
+    handshake.answer(&mut stream).await?;
     let message = Message::receive(&mut stream).await?;
     Ok((stream, message))
 }

@@ -1,20 +1,15 @@
 //! A connection between rank 0 and another rank: a handshake, and then messages.
-//!
-//! The secret never travels. The caller opens with a proof that it knows it, so rank 0 says nothing
-//! to a stranger. Then each signs the other's random number, so a recorded call is of no use.
 
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use hmac_sha256::HMAC;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::End;
+use crate::control::{Handshake, Line, Secret, Step};
 
 const LONGEST: usize = 1 << 30;
-
-type Block = [u8; 32];
 
 #[derive(Debug, bincode::Encode, bincode::Decode)]
 pub(super) enum Message {
@@ -62,51 +57,20 @@ pub(super) fn watch(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
     crate::control::keep_alive(stream, timeout * 5 / 4)
 }
 
-pub(super) async fn call(stream: &mut TcpStream, secret: &str) -> io::Result<()> {
-    let ours = random()?;
-    stream.write_all(&[ours, Step::Knock.sign(secret, &[ours])].concat()).await?;
-    let theirs = block(stream).await?;
-    Step::Answer.check(secret, &[ours, theirs], block(stream).await?)?;
-    stream.write_all(&Step::Confirm.sign(secret, &[ours, theirs])).await
+/// It leaves out the address, which may be translated on its way, and the version, so that a rank
+/// of another one is told so.
+pub(super) fn handshake(secret: Secret) -> Handshake {
+    Handshake::about("start-up", secret)
 }
 
-pub(super) async fn answer(stream: &mut TcpStream, secret: &str) -> io::Result<()> {
-    let (theirs, ours) = (block(stream).await?, random()?);
-    Step::Knock.check(secret, &[theirs], block(stream).await?)?;
-    stream.write_all(&[ours, Step::Answer.sign(secret, &[theirs, ours])].concat()).await?;
-    Step::Confirm.check(secret, &[theirs, ours], block(stream).await?)
-}
-
-#[derive(Clone, Copy)]
-enum Step {
-    Knock,
-    Answer,
-    Confirm,
-}
-
-impl Step {
-    fn text(self, numbers: &[Block]) -> Vec<u8> {
-        [b"ringbell start-up", &[self as u8][..], numbers.as_flattened()].concat()
+impl Line for TcpStream {
+    async fn send_step(&mut self, step: &[u8]) -> io::Result<()> {
+        self.write_all(step).await
     }
 
-    fn sign(self, secret: &str, numbers: &[Block]) -> Block {
-        HMAC::mac(self.text(numbers), secret)
+    async fn receive_step(&mut self) -> io::Result<Step> {
+        let mut step: Step = [0; _];
+        self.read_exact(&mut step).await?;
+        Ok(step)
     }
-
-    fn check(self, secret: &str, numbers: &[Block], proof: Block) -> io::Result<()> {
-        let holds = HMAC::verify(self.text(numbers), secret, &proof);
-        holds.then_some(()).ok_or_else(|| ErrorKind::InvalidData.into())
-    }
-}
-
-fn random() -> io::Result<Block> {
-    let mut number = Block::default();
-    getrandom::fill(&mut number)?;
-    Ok(number)
-}
-
-async fn block(stream: &mut TcpStream) -> io::Result<Block> {
-    let mut block = Block::default();
-    stream.read_exact(&mut block).await?;
-    Ok(block)
 }
