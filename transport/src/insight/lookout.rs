@@ -9,11 +9,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{JoinHandle, sleep};
 use std::time::{Duration, Instant};
 
-use super::{Desk, Picture, Standing, inquiry, say, signal};
+use super::{Desk, Picture, Standing, inquiry, signal};
 use crate::endpoint::Endpoint;
 use crate::engine::{Dialling, Engine};
 use crate::link::Links;
 use crate::lock::BiasedLock;
+use crate::system::say;
 
 /// Of the ranks that one waits for, how many it tells.
 const TOLD: usize = 128;

@@ -9,7 +9,6 @@ mod signal;
 mod timeline;
 mod trace_file;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -91,9 +90,4 @@ impl Endpoint {
     pub fn span(&self, name: impl FnOnce() -> &'static str) -> Option<Span<'_>> {
         self.insight.timeline.as_deref().map(|timeline| timeline.span(name()))
     }
-}
-
-/// In one write, and with no panic if stderr is gone.
-fn say(lines: &str) {
-    let _ = io::stderr().write_all(lines.as_bytes());
 }

@@ -155,7 +155,7 @@ impl State {
         if let Some(file) = self.file.as_ref().filter(|_| !events.is_empty())
             && let Err(cause) = file.append(events)
         {
-            super::say(&format!("ringbell: rank {rank} goes on without its trace: {cause}\n"));
+            crate::system::notify(&format!("rank {rank} goes on without its trace: {cause}"));
             self.file = None;
         }
     }

@@ -10,12 +10,12 @@ mod pmix;
 mod rounds;
 mod variables;
 
-use std::io::Write;
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::Duration;
 
 use rustix::process::{PTracer, Pid, set_ptracer};
 
+use crate::system::notify;
 use claim::Claim;
 pub use detect::is_launched;
 use rounds::Rounds;
@@ -116,11 +116,6 @@ impl Launcher {
     pub(crate) fn abort(&self, status: i32, reason: &str) -> bool {
         self.protocol().abort(status, reason)
     }
-}
-
-fn notify(text: &str) {
-    // In one write, since ranks may share a terminal.
-    let _ = std::io::stderr().write_all(format!("ringbell: {text}\n").as_bytes());
 }
 
 /// For launchers that kill the rank at once, and do not pass its reason on.

@@ -200,10 +200,10 @@ fn choose_link(
     match (lack, settings.link) {
         (None, _) => Ok(placement.between),
         (Some(cause), LinkChoice::Best) => {
-            eprintln!(
-                "ringbell: warning: machines talk by tcp, which is slower than RDMA, because {cause}. \
+            crate::system::notify(&format!(
+                "warning: machines talk by tcp, which is slower than RDMA, because {cause}. \
                  RINGBELL_LINK=tcp+shm silences this"
-            );
+            ));
             Ok(LinkKind::Tcp)
         }
         (Some(cause), link) => Err(format!("RINGBELL_LINK is {link}, but {cause}")),

@@ -2,7 +2,7 @@
 
 mod fork;
 
-use std::io;
+use std::io::{self, Write};
 use std::thread::{Builder, JoinHandle};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
@@ -18,11 +18,26 @@ pub(crate) fn spawn_with(
     builder: Builder,
     run: impl FnOnce() + Send + 'static,
 ) -> io::Result<JoinHandle<()>> {
-    // A thread is born with its parent's mask.
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let spawned = builder.spawn(run);
-    mask.thread_set_mask()?;
-    spawned
+    without_signals(|| builder.spawn(run))
+}
+
+/// Blocks every signal meanwhile. A thread that `start` starts is born with that mask.
+pub(crate) fn without_signals<T>(start: impl FnOnce() -> T) -> T {
+    // These fail only for an unknown `how`.
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
+    let started = start();
+    let _ = mask.and_then(|mask| mask.thread_set_mask());
+    started
+}
+
+/// In one write, since ranks may share a terminal, and with no panic if stderr is gone.
+pub(crate) fn say(lines: &str) {
+    let _ = io::stderr().write_all(lines.as_bytes());
+}
+
+/// Says one line under our name.
+pub(crate) fn notify(text: &str) {
+    say(&format!("ringbell: {text}\n"));
 }
 
 /// This machine's name.

@@ -15,7 +15,8 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::rounds::Rounds;
 use super::variables::Plan;
-use super::{ABORT_PATIENCE, GRACE, Protocol, notify};
+use super::{ABORT_PATIENCE, GRACE, Protocol};
+use crate::system::notify;
 use wire::Message;
 
 /// How long a rank waits at start-up before it says so.

@@ -9,9 +9,8 @@ use std::ptr::null_mut;
 use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
-use nix::sys::signal::{SigSet, SigmaskHow};
-
 use super::{Protocol, allow_copies, announce_abort, too_late};
+use crate::system::without_signals;
 use sys::{Bytes, Data, Info, Library, Proc, Value};
 
 pub(super) struct Pmix {
@@ -31,11 +30,9 @@ impl Pmix {
             )
         })?;
         let mut this = Proc { namespace: [0; 256], rank: 0 };
-        // The thread that it starts inherits this mask, and signals are for the application.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
+        // It starts a thread, and signals are for the application's.
         // SAFETY: `this` is writable, and the list is empty.
-        let status = unsafe { (library.init)(&mut this, null_mut(), 0) };
-        let _ = mask.and_then(|mask| mask.thread_set_mask());
+        let status = without_signals(|| unsafe { (library.init)(&mut this, null_mut(), 0) });
         library.check("PMIx_Init", status).map_err(|error| {
             format!("{error}: check that the launcher still runs, and that libpmix is not older than its own")
         })?;
