@@ -11,6 +11,8 @@ use tracing_subscriber::layer::SubscriberExt;
 /// On failure, what was expected.
 pub(crate) fn parse_filter(text: &str) -> Result<Targets, String> {
     let text = text.to_lowercase().replace(char::is_whitespace, "");
+    // An empty part would stand for `error`, and undo the level before it.
+    let text = text.split(',').filter(|part| !part.is_empty()).collect::<Vec<_>>().join(",");
     // Any other word would pass for the name of a module, and a misspelt level would show nothing.
     let is_sound = |part: &str| match part.split_once('=') {
         Some((module, level)) => !module.is_empty() && !level.is_empty(),
@@ -53,7 +55,7 @@ mod tests {
 
     #[test]
     fn filters_work_as_people_type_them() {
-        for text in ["debug", "DEBUG", "ringbell", "warn, ringbell_transport::verbs = Debug"] {
+        for text in ["debug,", "DEBUG", "ringbell", "warn, ringbell_transport::verbs = Debug"] {
             let filter = parse_filter(text).unwrap();
             assert!(
                 filter.would_enable("ringbell_transport::verbs::port", &Level::DEBUG),
