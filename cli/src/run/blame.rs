@@ -69,8 +69,9 @@ impl Fate {
 
     /// The status and the cause, if this rank has failed. It has left.
     fn fault(&self, awaited: bool) -> Option<(u8, String)> {
-        const UNFINISHED: &str = "without finishing: every rank must drop its world or call \
-                                  MPI_Finalize";
+        // A status of 0 may be a wrapper's, or follow an error that the program has handled.
+        const UNFINISHED: &str = "without finishing: unless an error shows above, it must drop \
+                                  its world or call MPI_Finalize";
         const UNJOINED: &str = "before joining the job, while other ranks wait for it";
         Some(match (&self.farewell, self.exit) {
             (Some(Farewell::Aborted { code, reason }), _) => (*code as u8, aborted(*code, reason)),
@@ -92,7 +93,7 @@ impl Fate {
                 (code, format!("{} {UNJOINED}", exited(code)))
             }
             (_, Some(Exit::Code(code @ 1..))) => (code, exited(code)),
-            (_, None) if self.is_member() => (1, format!("left the job {UNFINISHED}")),
+            (_, None) if self.is_member() => (1, "left the job without finishing".into()),
             (_, None) if awaited && self.disconnected => (1, format!("closed PMI_FD {UNJOINED}")),
             _ => return None,
         })
@@ -186,6 +187,14 @@ mod tests {
         for (exit, status) in [(Exit::Code(1), 1), (Exit::Code(7), 7), (Exit::Signal(9), 137)] {
             fates.push(silent(exit));
             assert_eq!(verdict(&fates), (status, true));
+        }
+    }
+
+    #[test]
+    fn only_a_status_of_0_suggests_a_missing_finalize() {
+        for (code, suggests) in [(Some(0), true), (Some(16), false), (None, false)] {
+            let verdict = judge(&[left(1, None, code.map(Exit::Code))], |_| false).unwrap();
+            assert_eq!(verdict.failure.message.contains("MPI_Finalize"), suggests, "{code:?}");
         }
     }
 
