@@ -5,6 +5,7 @@ mod doctor;
 mod run;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 
@@ -24,6 +25,13 @@ enum Command {
     /// Start it with your cluster's launcher, as in `srun -N 2 ringbell bench`. With no launcher it
     /// starts its own ranks on this machine.
     Bench(bench::Options),
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    match text.trim().trim_end_matches('s').trim_end().parse() {
+        Ok(seconds @ 0.0..=86400.0) => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err("give a number of seconds from 0 to 86400"),
+    }
 }
 
 /// Carries out the command line. It forks, so call it before any thread starts.

@@ -17,6 +17,7 @@ use clap::ValueEnum;
 use ringbell::op::Min;
 use ringbell::{Communicator, Error, Result};
 
+use crate::parse_seconds;
 use cases::Suite;
 use progress::Progress;
 use report::{Job, Report, Timing};
@@ -64,13 +65,6 @@ fn parse_size(text: &str) -> Result<usize, &'static str> {
     match parse_size::Config::new().with_binary().parse_size(text.trim()) {
         Ok(bytes @ 8..=0x4000_0000) => Ok(bytes as usize),
         _ => Err("give a size from 8 to 1GiB, such as 64k"),
-    }
-}
-
-fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
-    match text.trim().trim_end_matches('s').parse() {
-        Ok(seconds @ 0.0..=3600.0) => Ok(Duration::from_secs_f64(seconds)),
-        _ => Err("give a number of seconds from 0 to 3600"),
     }
 }
 

@@ -24,6 +24,8 @@ use std::fmt;
 use std::io::{self, Write};
 use std::time::Duration;
 
+use crate::parse_seconds;
+
 const MAX_RANKS: usize = 4096;
 
 #[derive(clap::Args)]
@@ -50,13 +52,6 @@ fn parse_ranks(text: &str) -> Result<usize, String> {
     match text.trim().parse() {
         Ok(ranks @ 1..=MAX_RANKS) => Ok(ranks),
         _ => Err(format!("give a number of ranks from 1 to {MAX_RANKS}")),
-    }
-}
-
-fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
-    match text.trim().trim_end_matches('s').parse() {
-        Ok(seconds @ 0.0..=86400.0) => Ok(Duration::from_secs_f64(seconds)),
-        _ => Err("give a number of seconds from 0 to 86400"),
     }
 }
 
