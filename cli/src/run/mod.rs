@@ -56,11 +56,12 @@ fn parse_ranks(text: &str) -> Result<usize, String> {
 }
 
 /// The command line, with the `-np` of other launchers spelt as clap wants it.
-pub(crate) fn arguments() -> Vec<OsString> {
-    let mut words: Vec<_> = std::env::args_os().collect();
+pub(crate) fn respell(mut words: Vec<OsString>) -> Vec<OsString> {
     if words.get(1).is_some_and(|word| word == "run") {
         let is_ours = |word: &&mut OsString| {
-            **word != "--" && matches!(word.as_encoded_bytes(), [b'-' | b'0'..=b'9', ..])
+            let word = word.to_string_lossy();
+            // Every number of ranks would do for seconds too.
+            word != "--" && word.starts_with('-') || parse_seconds(&word).is_ok()
         };
         let ours = words[2..].iter_mut().take_while(is_ours);
         ours.filter(|word| **word == "-np").for_each(|word| *word = "--np".into());
@@ -103,5 +104,19 @@ impl fmt::Display for Failure {
 impl<E: Into<io::Error>> From<E> for Failure {
     fn from(error: E) -> Self {
         Self::new(1, format!("cannot run the job: {}", error.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_our_own_np_is_respelt() {
+        let words = |line: &str| line.split(' ').map(OsString::from).collect::<Vec<_>>();
+        assert_eq!(
+            respell(words("ringbell run --grace .5 -np 2 3dsolver -np 4")),
+            words("ringbell run --grace .5 --np 2 3dsolver -np 4")
+        );
     }
 }
