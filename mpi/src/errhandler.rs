@@ -194,6 +194,10 @@ pub(crate) fn raise(error: Error, function: &str, subject: Option<Subject>) -> c
         .or_else(|| subject.and_then(|(find, bits)| find(bits)))
         .unwrap_or_else(Recipient::fallback)
         .notify(class, &text);
+    if error.is_in_status() {
+        code::remember(MPI_ERR_IN_STATUS, function, error.message());
+        return MPI_ERR_IN_STATUS;
+    }
     class
 }
 

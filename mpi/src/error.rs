@@ -20,6 +20,7 @@ struct Details {
     class: c_int,
     message: String,
     recipient: Option<Recipient>,
+    in_status: bool,
 }
 
 /// `Err` of a class, with a message that names the cause and the remedy. It is formatted out of
@@ -34,7 +35,8 @@ pub(crate) use fail;
 impl Error {
     #[cold]
     pub(crate) fn new(class: c_int, message: impl Display) -> Self {
-        Self(Box::new(Details { class, message: message.to_string(), recipient: None }))
+        let message = message.to_string();
+        Self(Box::new(Details { class, message, recipient: None, in_status: false }))
     }
 
     #[cold]
@@ -61,9 +63,14 @@ impl Error {
         self
     }
 
-    pub(crate) fn with_class(mut self, class: c_int) -> Self {
-        self.0.class = class;
+    /// For one request of a list. The handler gets its class, but the caller `MPI_ERR_IN_STATUS`.
+    pub(crate) fn in_status(mut self) -> Self {
+        self.0.in_status = true;
         self
+    }
+
+    pub(crate) fn is_in_status(&self) -> bool {
+        self.0.in_status
     }
 }
 

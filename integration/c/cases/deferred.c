@@ -132,7 +132,7 @@ CASE(failed_query, "guard/generalised-request", 1) {
     MPI_Grequest_start(query, release, cancel, &seen, requests + 1);
     MPI_Grequest_complete(requests[1]);
     FAILS(MPI_ERR_REQUEST, MPI_Grequest_complete(requests[1]));
-    FAILS(MPI_ERR_IN_STATUS, MPI_Waitall(2, requests, statuses));
+    FAILS(MPI_ERR_IO, CHECK(MPI_Waitall(2, requests, statuses) == MPI_ERR_IN_STATUS));
     CHECK(statuses[0].MPI_ERROR == MPI_SUCCESS && statuses[1].MPI_ERROR == MPI_ERR_IO && seen.frees == 1);
 }
 

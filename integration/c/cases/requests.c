@@ -121,15 +121,18 @@ CASE(freed, "p2p/freed-request", 1) {
     }
 }
 
-/* When one request of a list fails, the statuses tell which. */
+/* When one request of a list fails, the statuses tell which, and the handler gets that one's code.
+ * MPICH gives the handler MPI_ERR_IN_STATUS, against the standard. */
 CASE(in_status, "p2p/error-in-status", 2) {
-    int out[2] = {1, 2}, in[2] = {0, 0}, class = MPI_SUCCESS;
+    int out[2] = {1, 2}, in[2] = {0, 0}, code, class;
     MPI_Request requests[2];
     MPI_Status statuses[2];
     for (int tag = 0; tag < 2; tag++) MPI_Irecv(in + tag, 1, MPI_INT, previous, tag, WORLD, requests + tag);
     MPI_Send(out, 1, MPI_INT, next, 0, WORLD);
     MPI_Send(out, 2, MPI_INT, next, 1, WORLD);
-    FAILS(MPI_ERR_IN_STATUS, MPI_Waitall(2, requests, statuses));
+    FAILS(MPI_ERR_TRUNCATE, code = MPI_Waitall(2, requests, statuses));
+    MPI_Error_class(code, &class);
+    CHECK(class == MPI_ERR_IN_STATUS);
     MPI_Error_class(statuses[1].MPI_ERROR, &class);
     CHECK(statuses[0].MPI_ERROR == MPI_SUCCESS && in[0] == 1 && class == MPI_ERR_TRUNCATE);
 }

@@ -59,7 +59,7 @@ impl Endings {
                 ending.finish(report).map_err(|error| error.sent_to(Recipient::fallback()));
             self.record(result, report)?;
         }
-        self.failure.map_or(Ok(()), |error| Err(error.with_class(MPI_ERR_IN_STATUS)))
+        self.failure.map_or(Ok(()), |error| Err(error.in_status()))
     }
 }
 
