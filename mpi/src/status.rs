@@ -147,9 +147,9 @@ export_counted!(
     fn MPI_Get_count(status: In<Status>, datatype: Handle<Type>, count: Out<Count>) -> Result {
         let (bytes, size) = (status.get().bytes(), datatype.get()?.size());
         count.set(match bytes.checked_rem(size) {
-            None => 0,
+            None if bytes == 0 => 0,
             Some(0) => narrow(bytes / size),
-            Some(_) => undefined(),
+            _ => undefined(),
         });
         Ok(())
     }

@@ -117,6 +117,7 @@ CASE(elements, "type/elements", 1) {
     CHECK(count_of(&status, type) == MPI_UNDEFINED && elements == 5);
     MPI_Status_set_elements(&status, MPI_INT, 6);
     CHECK(count_of(&status, type) == 2 && status.MPI_SOURCE == previous);
+    CHECK(count_of(&status, empty) == MPI_UNDEFINED);
     MPI_Status_set_elements(&status, MPI_INT, 0);
     CHECK(count_of(&status, empty) == 0);
     MPI_Type_free(&type), MPI_Type_free(&empty);
