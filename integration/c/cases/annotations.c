@@ -51,18 +51,23 @@ CASE(attributes, "object/attributes", 1) {
 
 /* A callback's error is the call's, and loses nothing. Keys serve one kind of object. */
 CASE(failed_callbacks, "guard/attributes", 1) {
-    int key;
+    int key, found;
+    void *value;
     MPI_Comm comm, copy;
     MPI_Comm_create_keyval(copy_doubled, note_deletion, &key, deleted);
     MPI_Comm_dup(WORLD, &comm);
     MPI_Comm_set_attr(comm, key, (void *)1);
     verdict = MPI_ERR_IO;
     FAILS(MPI_ERR_IO, MPI_Comm_dup(comm, &copy));
-    FAILS(MPI_ERR_IO, MPI_Comm_free(&comm));
+    /* The error goes to the handler of the communicator being freed: any other ends the job. */
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    CHECK(MPI_Comm_free(&comm) == MPI_ERR_IO && MPI_Comm_disconnect(&comm) == MPI_ERR_IO);
     verdict = MPI_SUCCESS;
     CHECK(copy == MPI_COMM_NULL && value_of(comm, key) == 1);
     FAILS(MPI_ERR_KEYVAL, MPI_Type_set_attr(MPI_INT, key, NULL));
-    FAILS(MPI_ERR_KEYVAL, MPI_Comm_set_attr(comm, MPI_TAG_UB, NULL));
+    FAILS(MPI_ERR_KEYVAL, MPI_Comm_set_attr(WORLD, MPI_TAG_UB, NULL));
+    FAILS(MPI_ERR_KEYVAL, MPI_Type_get_attr(MPI_INT, MPI_APPNUM, &value, &found));
+    CHECK(value_of(WORLD, MPI_APPNUM) == -1);
     MPI_Comm_free(&comm), MPI_Comm_free_keyval(&key);
 }
 

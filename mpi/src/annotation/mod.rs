@@ -8,6 +8,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use crate::abi::*;
 use crate::comm::Comm;
+use crate::environment::MPI_APPNUM;
 use crate::error::Result;
 use key::Key;
 pub(crate) use key::{CopyFunction, DeleteFunction, create_key, free_key};
@@ -112,7 +113,7 @@ pub(crate) fn get<T: Annotated>(
     match found {
         Some(found) => value.set(found),
         // Launchers differ in how they tell it, and the standard lets it be unset.
-        None if key == crate::environment::MPI_APPNUM => {}
+        None if key == MPI_APPNUM && T::NAME == Comm::NAME => {}
         None => drop(Key::find(key, T::NAME)?),
     }
     flag.set(found.is_some().into());
