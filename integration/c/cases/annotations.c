@@ -177,7 +177,7 @@ CASE(allocated, "object/memory", 1) {
     MPI_Info info;
     MPI_Info_create(&info);
     MPI_Info_set(info, "mpi_minimum_memory_alignment", "65536");
-    for (int bytes = 1; bytes <= MIB; bytes *= 32) {
+    for (int bytes = 0; bytes <= MIB; bytes = bytes ? 32 * bytes : 1) {
         unsigned char *out, *in;
         MPI_Alloc_mem(bytes, MPI_INFO_NULL, &out), MPI_Alloc_mem(bytes, info, &in);
         fill(out, bytes, rank);
