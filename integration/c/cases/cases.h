@@ -1,4 +1,4 @@
-/* Self-checking MPI cases for 1 to 8 ranks. All but those named guard/ hold on any good library. */
+/* Self-checking MPI cases for 1 to 8 ranks. All but the guard ones hold on any good library. */
 #ifndef CASES_H
 #define CASES_H
 

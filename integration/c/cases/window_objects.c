@@ -78,7 +78,7 @@ static struct window watched_window(enum flavour flavour) {
 /* Only the target knows what is attached to a dynamic window. */
 #define OUTSIDE(call) REFUSED(MPI_ERR_RMA_RANGE, call || (flavour == DYNAMIC && MPI_Win_flush(next, win)))
 
-CASE(outside, "guard/rma-outside-the-window", 1) {
+CASE(outside, "guard-rma/outside-the-window", 1) {
     MPI_Datatype spread = vector(2, 1, 4, MPI_INT), backwards = vector(2, 1, -1, MPI_INT);
     IN_EVERY_FLAVOUR {
         struct window window = watched_window(flavour);
@@ -103,7 +103,7 @@ CASE(outside, "guard/rma-outside-the-window", 1) {
     MPI_Type_free(&spread), MPI_Type_free(&backwards);
 }
 
-CASE(bad_epochs, "guard/rma-epochs", 1) {
+CASE(bad_epochs, "guard-rma/epochs", 1) {
     struct window window = watched_window(ALLOCATED);
     MPI_Win win = window.win;
     int one = 1;
@@ -129,7 +129,7 @@ static void never_called(void *in, void *inout, int *count, MPI_Datatype *type) 
     abort();
 }
 
-CASE(bad_window_arguments, "guard/rma-arguments", 1) {
+CASE(bad_window_arguments, "guard-rma/arguments", 1) {
     struct window window = watched_window(ALLOCATED);
     MPI_Win win = window.win, none;
     MPI_Datatype pair = vector(2, 1, 1, MPI_INT);

@@ -56,7 +56,7 @@ fn await_event(event: &str) {
 fn the_c_cases_hold(link: Link) {
     for &ranks in link.pick(&[1, 2, 5][..], &[3]) {
         for job in jobs(link, ranks) {
-            job.args(["rma/", "guard/rma"]).run_c("cases").assert_stdout("ok rma/tickets");
+            job.args(["rma/", "guard-rma/"]).run_c("cases").assert_stdout("ok rma/tickets");
         }
     }
 }
