@@ -70,7 +70,8 @@ impl Annotated for Comm {
     }
 
     fn default_name(handle: Handle<Self>) -> &'static str {
-        predefined_name(handle)
+        let names = [(MPI_COMM_WORLD, "MPI_COMM_WORLD"), (MPI_COMM_SELF, "MPI_COMM_SELF")];
+        names.into_iter().find(|&(named, _)| named == handle).map_or("", |(_, name)| name)
     }
 
     fn predefined_attribute(&self, key: c_int) -> Option<BufferMut> {
@@ -111,11 +112,6 @@ impl Comm {
             ),
         }
     }
-}
-
-fn predefined_name(comm: Handle<Comm>) -> &'static str {
-    let names = [(MPI_COMM_WORLD, "MPI_COMM_WORLD"), (MPI_COMM_SELF, "MPI_COMM_SELF")];
-    names.into_iter().find(|&(named, _)| named == comm).map_or("", |(_, name)| name)
 }
 
 export!(

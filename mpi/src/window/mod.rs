@@ -216,7 +216,7 @@ export_counted!(
         baseptr: AddressOut,
         win: Out<Handle<Win>>,
     ) -> Result {
-        let contiguous = info.hint(NONCONTIGUOUS).is_none_or(|value| value.trim() != "true");
+        let contiguous = info.hint(NONCONTIGUOUS).is_none_or(|value| value != "true");
         let storage = Storage::Shared { bytes: bytes_of(size)?, contiguous };
         baseptr.set(create(comm, storage, disp_unit, win)?);
         Ok(())
