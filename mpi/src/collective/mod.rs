@@ -1,13 +1,13 @@
 //! Collectives. One declaration yields the blocking, non-blocking and persistent forms.
 #![allow(unsafe_code)]
 
-/// Exports collectives, each also with large counts as in `export_counted!`. A declaration has the
-/// blocking form's parameters, but a [`Launch`] at the start in place of the communicator at the end.
+/// Exports collectives, each also with large counts as in `export_counted!`. `taking` gives those
+/// after it their blocking form's parameters, with a [`Launch`] first in place of the communicator last.
 macro_rules! collectives {
-    ($(#[immediate($immediate:ident)] fn $name:ident $parameters:tt -> Result $body:block)*) => {$(
+    ($(taking $parameters:tt $(fn $name:ident, $immediate:ident $body:block)+)*) => {$($(
         forms!($name, $immediate, "", (c_int, c_int), $parameters $body);
         forms!($name, $immediate, "_c", (LargeCount, Aint), $parameters $body);
-    )*};
+    )+)*};
 }
 
 macro_rules! forms {

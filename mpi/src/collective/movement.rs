@@ -8,50 +8,39 @@ use crate::abi::*;
 use crate::datatype::Type;
 use crate::error::Result;
 
-collectives!(
-    #[immediate(MPI_Ibcast)]
-    fn MPI_Bcast(
-        launch: Launch,
-        buffer: BufferMut,
-        count: Count,
-        datatype: Handle<Type>,
-        root: c_int,
-    ) -> Result {
+collectives! {
+    taking(launch: Launch, buffer: BufferMut, count: Count, datatype: Handle<Type>, root: c_int)
+    fn MPI_Bcast, MPI_Ibcast {
         let (root, _) = launch.root(root)?;
         let side = Even::new(buffer, count, datatype)?;
         launch.run(&Call::Broadcast { data: side.data(), root })
     }
 
-    #[immediate(MPI_Igather)]
-    fn MPI_Gather(
-        launch: Launch,
-        sendbuf: Buffer,
-        sendcount: Count,
-        sendtype: Handle<Type>,
-        recvbuf: BufferMut,
-        recvcount: Count,
-        recvtype: Handle<Type>,
-        root: c_int,
-    ) -> Result {
+    taking(
+        launch: Launch, sendbuf: Buffer, sendcount: Count, sendtype: Handle<Type>,
+        recvbuf: BufferMut, recvcount: Count, recvtype: Handle<Type>, root: c_int,
+    )
+    fn MPI_Gather, MPI_Igather {
         let (root, at_root) = launch.root(root)?;
         let send = unless_in_place(sendbuf, || Even::new(sendbuf, sendcount, sendtype))?;
         let recv = at_root.then(|| Even::new(recvbuf, recvcount, recvtype)).transpose()?;
         let (send, recv) = (send.as_ref().map(Even::data), recv.as_ref().map(Even::blocks));
         launch.run(&Call::Gather { send, recv, root, varying: false })
     }
+    fn MPI_Scatter, MPI_Iscatter {
+        let (root, at_root) = launch.root(root)?;
+        let send = at_root.then(|| Even::new(sendbuf, sendcount, sendtype)).transpose()?;
+        let recv = unless_in_place(recvbuf, || Even::new(recvbuf, recvcount, recvtype))?;
+        let (send, recv) = (send.as_ref().map(Even::blocks), recv.as_ref().map(Even::data));
+        launch.run(&Call::Scatter { send, recv, root, varying: false })
+    }
 
-    #[immediate(MPI_Igatherv)]
-    fn MPI_Gatherv(
-        launch: Launch,
-        sendbuf: Buffer,
-        sendcount: Count,
-        sendtype: Handle<Type>,
-        recvbuf: BufferMut,
-        recvcounts: Array<Count>,
-        displs: Array<Displacement>,
-        recvtype: Handle<Type>,
-        root: c_int,
-    ) -> Result {
+    taking(
+        launch: Launch, sendbuf: Buffer, sendcount: Count, sendtype: Handle<Type>,
+        recvbuf: BufferMut, recvcounts: Array<Count>, displs: Array<Displacement>,
+        recvtype: Handle<Type>, root: c_int,
+    )
+    fn MPI_Gatherv, MPI_Igatherv {
         let (root, at_root) = launch.root(root)?;
         let send = unless_in_place(sendbuf, || Even::new(sendbuf, sendcount, sendtype))?;
         let recv = at_root
@@ -61,36 +50,12 @@ collectives!(
         launch.run(&Call::Gather { send, recv, root, varying: true })
     }
 
-    #[immediate(MPI_Iscatter)]
-    fn MPI_Scatter(
-        launch: Launch,
-        sendbuf: Buffer,
-        sendcount: Count,
-        sendtype: Handle<Type>,
-        recvbuf: BufferMut,
-        recvcount: Count,
-        recvtype: Handle<Type>,
+    taking(
+        launch: Launch, sendbuf: Buffer, sendcounts: Array<Count>, displs: Array<Displacement>,
+        sendtype: Handle<Type>, recvbuf: BufferMut, recvcount: Count, recvtype: Handle<Type>,
         root: c_int,
-    ) -> Result {
-        let (root, at_root) = launch.root(root)?;
-        let send = at_root.then(|| Even::new(sendbuf, sendcount, sendtype)).transpose()?;
-        let recv = unless_in_place(recvbuf, || Even::new(recvbuf, recvcount, recvtype))?;
-        let (send, recv) = (send.as_ref().map(Even::blocks), recv.as_ref().map(Even::data));
-        launch.run(&Call::Scatter { send, recv, root, varying: false })
-    }
-
-    #[immediate(MPI_Iscatterv)]
-    fn MPI_Scatterv(
-        launch: Launch,
-        sendbuf: Buffer,
-        sendcounts: Array<Count>,
-        displs: Array<Displacement>,
-        sendtype: Handle<Type>,
-        recvbuf: BufferMut,
-        recvcount: Count,
-        recvtype: Handle<Type>,
-        root: c_int,
-    ) -> Result {
+    )
+    fn MPI_Scatterv, MPI_Iscatterv {
         let (root, at_root) = launch.root(root)?;
         let send = at_root
             .then(|| Uneven::varying(launch.size(), sendbuf, sendcounts, displs, sendtype))
@@ -100,67 +65,41 @@ collectives!(
         launch.run(&Call::Scatter { send, recv, root, varying: true })
     }
 
-    #[immediate(MPI_Iallgather)]
-    fn MPI_Allgather(
-        launch: Launch,
-        sendbuf: Buffer,
-        sendcount: Count,
-        sendtype: Handle<Type>,
-        recvbuf: BufferMut,
-        recvcount: Count,
-        recvtype: Handle<Type>,
-    ) -> Result {
+    taking(
+        launch: Launch, sendbuf: Buffer, sendcount: Count, sendtype: Handle<Type>,
+        recvbuf: BufferMut, recvcount: Count, recvtype: Handle<Type>,
+    )
+    fn MPI_Allgather, MPI_Iallgather {
         let send = unless_in_place(sendbuf, || Even::new(sendbuf, sendcount, sendtype))?;
         let recv = Even::new(recvbuf, recvcount, recvtype)?;
         let (send, recv) = (send.as_ref().map(Even::data), recv.blocks());
         launch.run(&Call::Allgather { send, recv })
     }
-
-    #[immediate(MPI_Iallgatherv)]
-    fn MPI_Allgatherv(
-        launch: Launch,
-        sendbuf: Buffer,
-        sendcount: Count,
-        sendtype: Handle<Type>,
-        recvbuf: BufferMut,
-        recvcounts: Array<Count>,
-        displs: Array<Displacement>,
-        recvtype: Handle<Type>,
-    ) -> Result {
-        let send = unless_in_place(sendbuf, || Even::new(sendbuf, sendcount, sendtype))?;
-        let recv = Uneven::varying(launch.size(), recvbuf, recvcounts, displs, recvtype)?;
-        let (send, recv) = (send.as_ref().map(Even::data), recv.blocks());
-        launch.run(&Call::Allgather { send, recv })
-    }
-
-    #[immediate(MPI_Ialltoall)]
-    fn MPI_Alltoall(
-        launch: Launch,
-        sendbuf: Buffer,
-        sendcount: Count,
-        sendtype: Handle<Type>,
-        recvbuf: BufferMut,
-        recvcount: Count,
-        recvtype: Handle<Type>,
-    ) -> Result {
+    fn MPI_Alltoall, MPI_Ialltoall {
         let send = unless_in_place(sendbuf, || Even::new(sendbuf, sendcount, sendtype))?;
         let recv = Even::new(recvbuf, recvcount, recvtype)?;
         let (send, recv) = (send.as_ref().map(Even::blocks), recv.blocks());
         launch.run(&Call::Alltoall { send, recv })
     }
 
-    #[immediate(MPI_Ialltoallv)]
-    fn MPI_Alltoallv(
-        launch: Launch,
-        sendbuf: Buffer,
-        sendcounts: Array<Count>,
-        sdispls: Array<Displacement>,
-        sendtype: Handle<Type>,
-        recvbuf: BufferMut,
-        recvcounts: Array<Count>,
-        rdispls: Array<Displacement>,
+    taking(
+        launch: Launch, sendbuf: Buffer, sendcount: Count, sendtype: Handle<Type>,
+        recvbuf: BufferMut, recvcounts: Array<Count>, displs: Array<Displacement>,
         recvtype: Handle<Type>,
-    ) -> Result {
+    )
+    fn MPI_Allgatherv, MPI_Iallgatherv {
+        let send = unless_in_place(sendbuf, || Even::new(sendbuf, sendcount, sendtype))?;
+        let recv = Uneven::varying(launch.size(), recvbuf, recvcounts, displs, recvtype)?;
+        let (send, recv) = (send.as_ref().map(Even::data), recv.blocks());
+        launch.run(&Call::Allgather { send, recv })
+    }
+
+    taking(
+        launch: Launch, sendbuf: Buffer, sendcounts: Array<Count>, sdispls: Array<Displacement>,
+        sendtype: Handle<Type>, recvbuf: BufferMut, recvcounts: Array<Count>,
+        rdispls: Array<Displacement>, recvtype: Handle<Type>,
+    )
+    fn MPI_Alltoallv, MPI_Ialltoallv {
         let size = launch.size();
         let send = unless_in_place(sendbuf, || {
             Uneven::varying(size, sendbuf, sendcounts, sdispls, sendtype)
@@ -170,18 +109,12 @@ collectives!(
         launch.run(&Call::Alltoall { send, recv })
     }
 
-    #[immediate(MPI_Ialltoallw)]
-    fn MPI_Alltoallw(
-        launch: Launch,
-        sendbuf: Buffer,
-        sendcounts: Array<Count>,
-        sdispls: Array<Displacement>,
-        sendtypes: Array<Handle<Type>>,
-        recvbuf: BufferMut,
-        recvcounts: Array<Count>,
-        rdispls: Array<Displacement>,
-        recvtypes: Array<Handle<Type>>,
-    ) -> Result {
+    taking(
+        launch: Launch, sendbuf: Buffer, sendcounts: Array<Count>, sdispls: Array<Displacement>,
+        sendtypes: Array<Handle<Type>>, recvbuf: BufferMut, recvcounts: Array<Count>,
+        rdispls: Array<Displacement>, recvtypes: Array<Handle<Type>>,
+    )
+    fn MPI_Alltoallw, MPI_Ialltoallw {
         let size = launch.size();
         let send = unless_in_place(sendbuf, || {
             Uneven::typed(size, sendbuf, sendcounts, sdispls, sendtypes)
@@ -190,4 +123,4 @@ collectives!(
         let (send, recv) = (send.as_ref().map(Uneven::blocks), recv.blocks());
         launch.run(&Call::Alltoall { send, recv })
     }
-);
+}

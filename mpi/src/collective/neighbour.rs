@@ -8,35 +8,32 @@ use crate::abi::*;
 use crate::datatype::Type;
 use crate::error::Result;
 
-collectives!(
-    #[immediate(MPI_Ineighbor_allgather)]
-    fn MPI_Neighbor_allgather(
-        launch: Launch,
-        sendbuf: Buffer,
-        sendcount: Count,
-        sendtype: Handle<Type>,
-        recvbuf: BufferMut,
-        recvcount: Count,
-        recvtype: Handle<Type>,
-    ) -> Result {
+collectives! {
+    taking(
+        launch: Launch, sendbuf: Buffer, sendcount: Count, sendtype: Handle<Type>,
+        recvbuf: BufferMut, recvcount: Count, recvtype: Handle<Type>,
+    )
+    fn MPI_Neighbor_allgather, MPI_Ineighbor_allgather {
         let (sources, destinations) = launch.comm.degrees()?;
         let send = Even::among(destinations, sendbuf, sendcount, sendtype)?;
         let recv = Even::among(sources, recvbuf, recvcount, recvtype)?;
         let (send, recv) = (send.data(), recv.blocks());
         launch.run(&Call::NeighbourAllgather { send, recv })
     }
+    fn MPI_Neighbor_alltoall, MPI_Ineighbor_alltoall {
+        let (sources, destinations) = launch.comm.degrees()?;
+        let send = Even::among(destinations, sendbuf, sendcount, sendtype)?;
+        let recv = Even::among(sources, recvbuf, recvcount, recvtype)?;
+        let (send, recv) = (send.blocks(), recv.blocks());
+        launch.run(&Call::NeighbourAlltoall { send, recv })
+    }
 
-    #[immediate(MPI_Ineighbor_allgatherv)]
-    fn MPI_Neighbor_allgatherv(
-        launch: Launch,
-        sendbuf: Buffer,
-        sendcount: Count,
-        sendtype: Handle<Type>,
-        recvbuf: BufferMut,
-        recvcounts: Array<Count>,
-        displs: Array<Displacement>,
+    taking(
+        launch: Launch, sendbuf: Buffer, sendcount: Count, sendtype: Handle<Type>,
+        recvbuf: BufferMut, recvcounts: Array<Count>, displs: Array<Displacement>,
         recvtype: Handle<Type>,
-    ) -> Result {
+    )
+    fn MPI_Neighbor_allgatherv, MPI_Ineighbor_allgatherv {
         let (sources, destinations) = launch.comm.degrees()?;
         let send = Even::among(destinations, sendbuf, sendcount, sendtype)?;
         let recv = Uneven::varying(sources, recvbuf, recvcounts, displs, recvtype)?;
@@ -44,35 +41,12 @@ collectives!(
         launch.run(&Call::NeighbourAllgather { send, recv })
     }
 
-    #[immediate(MPI_Ineighbor_alltoall)]
-    fn MPI_Neighbor_alltoall(
-        launch: Launch,
-        sendbuf: Buffer,
-        sendcount: Count,
-        sendtype: Handle<Type>,
-        recvbuf: BufferMut,
-        recvcount: Count,
-        recvtype: Handle<Type>,
-    ) -> Result {
-        let (sources, destinations) = launch.comm.degrees()?;
-        let send = Even::among(destinations, sendbuf, sendcount, sendtype)?;
-        let recv = Even::among(sources, recvbuf, recvcount, recvtype)?;
-        let (send, recv) = (send.blocks(), recv.blocks());
-        launch.run(&Call::NeighbourAlltoall { send, recv })
-    }
-
-    #[immediate(MPI_Ineighbor_alltoallv)]
-    fn MPI_Neighbor_alltoallv(
-        launch: Launch,
-        sendbuf: Buffer,
-        sendcounts: Array<Count>,
-        sdispls: Array<Displacement>,
-        sendtype: Handle<Type>,
-        recvbuf: BufferMut,
-        recvcounts: Array<Count>,
-        rdispls: Array<Displacement>,
-        recvtype: Handle<Type>,
-    ) -> Result {
+    taking(
+        launch: Launch, sendbuf: Buffer, sendcounts: Array<Count>, sdispls: Array<Displacement>,
+        sendtype: Handle<Type>, recvbuf: BufferMut, recvcounts: Array<Count>,
+        rdispls: Array<Displacement>, recvtype: Handle<Type>,
+    )
+    fn MPI_Neighbor_alltoallv, MPI_Ineighbor_alltoallv {
         let (sources, destinations) = launch.comm.degrees()?;
         let send = Uneven::varying(destinations, sendbuf, sendcounts, sdispls, sendtype)?;
         let recv = Uneven::varying(sources, recvbuf, recvcounts, rdispls, recvtype)?;
@@ -80,22 +54,16 @@ collectives!(
         launch.run(&Call::NeighbourAlltoall { send, recv })
     }
 
-    #[immediate(MPI_Ineighbor_alltoallw)]
-    fn MPI_Neighbor_alltoallw(
-        launch: Launch,
-        sendbuf: Buffer,
-        sendcounts: Array<Count>,
-        sdispls: Array<Aint>,
-        sendtypes: Array<Handle<Type>>,
-        recvbuf: BufferMut,
-        recvcounts: Array<Count>,
-        rdispls: Array<Aint>,
-        recvtypes: Array<Handle<Type>>,
-    ) -> Result {
+    taking(
+        launch: Launch, sendbuf: Buffer, sendcounts: Array<Count>, sdispls: Array<Aint>,
+        sendtypes: Array<Handle<Type>>, recvbuf: BufferMut, recvcounts: Array<Count>,
+        rdispls: Array<Aint>, recvtypes: Array<Handle<Type>>,
+    )
+    fn MPI_Neighbor_alltoallw, MPI_Ineighbor_alltoallw {
         let (sources, destinations) = launch.comm.degrees()?;
         let send = Uneven::typed(destinations, sendbuf, sendcounts, sdispls, sendtypes)?;
         let recv = Uneven::typed(sources, recvbuf, recvcounts, rdispls, recvtypes)?;
         let (send, recv) = (send.blocks(), recv.blocks());
         launch.run(&Call::NeighbourAlltoall { send, recv })
     }
-);
+}

@@ -60,75 +60,44 @@ impl Reduction {
     }
 }
 
-collectives!(
-    #[immediate(MPI_Ireduce)]
-    fn MPI_Reduce(
-        launch: Launch,
-        sendbuf: Buffer,
-        recvbuf: BufferMut,
-        count: Count,
-        datatype: Handle<Type>,
-        op: Handle<Op>,
-        root: c_int,
-    ) -> Result {
+collectives! {
+    taking(
+        launch: Launch, sendbuf: Buffer, recvbuf: BufferMut, count: Count, datatype: Handle<Type>,
+        op: Handle<Op>, root: c_int,
+    )
+    fn MPI_Reduce, MPI_Ireduce {
         let ((root, at_root), count) = (launch.root(root)?, count.count()?);
         let kept = if at_root { count } else { 0 };
         let reduction = Reduction::new((sendbuf, recvbuf), count, kept, datatype, op)?;
         reduction.prepare(launch).run(&Call::Reduce { operands: reduction.operands(), root })
     }
 
-    #[immediate(MPI_Iallreduce)]
-    fn MPI_Allreduce(
-        launch: Launch,
-        sendbuf: Buffer,
-        recvbuf: BufferMut,
-        count: Count,
-        datatype: Handle<Type>,
+    taking(
+        launch: Launch, sendbuf: Buffer, recvbuf: BufferMut, count: Count, datatype: Handle<Type>,
         op: Handle<Op>,
-    ) -> Result {
+    )
+    fn MPI_Allreduce, MPI_Iallreduce {
         let count = count.count()?;
         let reduction = Reduction::new((sendbuf, recvbuf), count, count, datatype, op)?;
         reduction.prepare(launch).run(&Call::Allreduce(reduction.operands()))
     }
-
-    #[immediate(MPI_Iscan)]
-    fn MPI_Scan(
-        launch: Launch,
-        sendbuf: Buffer,
-        recvbuf: BufferMut,
-        count: Count,
-        datatype: Handle<Type>,
-        op: Handle<Op>,
-    ) -> Result {
+    fn MPI_Scan, MPI_Iscan {
         let count = count.count()?;
         let reduction = Reduction::new((sendbuf, recvbuf), count, count, datatype, op)?;
         reduction.prepare(launch).run(&Call::Scan(reduction.operands()))
     }
-
-    #[immediate(MPI_Iexscan)]
-    fn MPI_Exscan(
-        launch: Launch,
-        sendbuf: Buffer,
-        recvbuf: BufferMut,
-        count: Count,
-        datatype: Handle<Type>,
-        op: Handle<Op>,
-    ) -> Result {
+    fn MPI_Exscan, MPI_Iexscan {
         let count = count.count()?;
         let kept = if launch.comm.rank() > 0 { count } else { 0 };
         let reduction = Reduction::new((sendbuf, recvbuf), count, kept, datatype, op)?;
         reduction.prepare(launch).run(&Call::Exscan(reduction.operands()))
     }
 
-    #[immediate(MPI_Ireduce_scatter_block)]
-    fn MPI_Reduce_scatter_block(
-        launch: Launch,
-        sendbuf: Buffer,
-        recvbuf: BufferMut,
-        recvcount: Count,
-        datatype: Handle<Type>,
-        op: Handle<Op>,
-    ) -> Result {
+    taking(
+        launch: Launch, sendbuf: Buffer, recvbuf: BufferMut, recvcount: Count,
+        datatype: Handle<Type>, op: Handle<Op>,
+    )
+    fn MPI_Reduce_scatter_block, MPI_Ireduce_scatter_block {
         let count = recvcount.count()?;
         let reduction = Reduction::new((sendbuf, recvbuf), count, count, datatype, op)?;
         reduction
@@ -136,15 +105,11 @@ collectives!(
             .run(&Call::ReduceScatter { operands: reduction.operands(), counts: None })
     }
 
-    #[immediate(MPI_Ireduce_scatter)]
-    fn MPI_Reduce_scatter(
-        launch: Launch,
-        sendbuf: Buffer,
-        recvbuf: BufferMut,
-        recvcounts: Array<Count>,
-        datatype: Handle<Type>,
-        op: Handle<Op>,
-    ) -> Result {
+    taking(
+        launch: Launch, sendbuf: Buffer, recvbuf: BufferMut, recvcounts: Array<Count>,
+        datatype: Handle<Type>, op: Handle<Op>,
+    )
+    fn MPI_Reduce_scatter, MPI_Ireduce_scatter {
         let counts: List<_> = recvcounts.map(launch.size(), Integer::count)?;
         let (most, kept) = (counts.iter().copied().max(), counts[launch.comm.rank()]);
         let reduction = Reduction::new((sendbuf, recvbuf), most.unwrap_or(0), kept, datatype, op)?;
@@ -152,7 +117,7 @@ collectives!(
             .prepare(launch)
             .run(&Call::ReduceScatter { operands: reduction.operands(), counts: Some(&counts) })
     }
-);
+}
 
 export_counted!(
     fn MPI_Reduce_local(
