@@ -114,9 +114,17 @@ struct Common {
 impl Common {
     fn exposes(&self, mut pieces: impl Iterator<Item = Piece>) -> bool {
         let exposed = enter(&self.exposed);
-        pieces.all(|Piece { address, len }| {
-            let before = exposed.range(..=address).next_back();
-            before.is_some_and(|(_, &end)| address <= end && len <= end - address)
+        pieces.all(|Piece { mut address, mut len }| {
+            // A piece may go on into the next run, if that follows without a gap.
+            while len > 0 {
+                match exposed.range(..=address).next_back() {
+                    Some((_, &end)) if end > address => {
+                        (address, len) = (end, len.saturating_sub(end - address));
+                    }
+                    _ => return false,
+                }
+            }
+            true
         })
     }
 }

@@ -130,7 +130,7 @@ fn a_call_in_the_wrong_epoch_is_refused() {
 }
 
 #[test]
-fn attached_memory_may_not_overlap() {
+fn attached_memory_may_adjoin_but_not_overlap() {
     job(1, |world| {
         let window = Zeroed::new(world, Kind::Dynamic, 64);
         // SAFETY: all of it is the window's memory, or is refused.
@@ -142,7 +142,9 @@ fn attached_memory_may_not_overlap() {
         window.detach(window.base).and_then(|()| window.lock(0, None)).unwrap();
         refused!(window.read(0, 0, 1), Error::OutsideWindow(_));
         attach(0, 8).and_then(|()| attach(8, 8)).unwrap();
-        assert_eq!(window.read(0, 1, 1).unwrap(), [0]);
+        assert_eq!(window.read(0, 0, 2).unwrap(), [0, 0]);
+        attach(24, 8).unwrap();
+        refused!(window.read(0, 0, 4), Error::OutsideWindow(_));
         window.unlock(0).and_then(|()| window.close()).unwrap();
     });
 }
