@@ -72,13 +72,6 @@ impl Window {
         Ok(unsafe { AtomicU64::from_ptr(word.cast()) }.load(SeqCst))
     }
 
-    /// A signal in this rank's own part.
-    pub fn read_signal(&self, signal_at: usize) -> Result<u64> {
-        let word = self.locate_signal(self.communicator.rank(), signal_at)?;
-        self.sync()?;
-        self.load_signal(&word, &self.endpoint().lock())
-    }
-
     /// Waits until a signal in this rank's own part is ready, and returns it. It fails when any
     /// rank of the window is gone, since that one may have been the sender.
     pub fn wait_until(&self, signal_at: usize, mut ready: impl FnMut(u64) -> bool) -> Result<u64> {

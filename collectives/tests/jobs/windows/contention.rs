@@ -137,7 +137,7 @@ pub fn signals_follow_their_data(world: &Communicator, kind: Kind, rounds: u64) 
         (me != 0).then(pass_on);
     }
     window.unlock_all().unwrap();
-    assert_eq!(window.read_signal(window.at(me, 0)).unwrap(), rounds);
+    assert_eq!(window.own_word(0), rounds);
     window.close().unwrap();
 }
 

@@ -45,7 +45,7 @@ fn an_access_outside_the_window_is_refused() {
             unsafe { window.put_signal(data(&mut words), outside[0], signal_at, Signal::Add(1)) };
         refused!(late, Error::OutsideWindow(_));
         refused!(window.wait_until(window.at(world.rank(), 64), |_| true), Error::OutsideWindow(_));
-        refused!(window.read_signal(window.at(world.rank(), 4)), Error::Buffer(_));
+        refused!(window.wait_until(window.at(world.rank(), 4), |_| true), Error::Buffer(_));
         window.write(other, 8, &mut []).unwrap();
         window.unlock_all().and_then(|()| world.barrier()).unwrap();
         assert!(words == [1, 1] && (0..8).all(|index| window.own_word(index) == 0));
