@@ -210,7 +210,7 @@ impl Window {
     /// Ends all access, and with it the window's memory. Collective.
     pub fn close(&self) -> Result<()> {
         self.epochs().check_at_rest("free the window")?;
-        let (_, completed) = self.end_active_epoch();
+        let completed = self.end_active_epoch();
         self.communicator.barrier()?;
         self.await_all_closing()?;
         self.closed.store(true, Relaxed);

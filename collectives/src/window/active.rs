@@ -15,7 +15,7 @@ impl Window {
     /// Completes all accesses, and opens an epoch unless it is the last. Collective.
     pub fn fence(&self, last: bool) -> Result<()> {
         self.epochs().check_at_rest("fence")?;
-        let (_, completed) = self.end_active_epoch();
+        let completed = self.end_active_epoch();
         self.communicator.barrier()?;
         if !last {
             self.epochs().kind = Kind::Fence;
@@ -116,8 +116,8 @@ impl Window {
         if self.epochs().kind != Kind::Started {
             return Err(wrong_epoch("complete", "no epoch was started; start one first"));
         }
-        let (targets, completed) = self.end_active_epoch();
-        completed.and(self.notify(&targets, COMPLETED))
+        let targets = self.epochs().opened.clone();
+        self.end_active_epoch().and(self.notify(&targets, COMPLETED))
     }
 
     /// Waits until the origins that `post` named have completed.

@@ -24,12 +24,14 @@ pub(super) struct Client {
     active: Vec<usize>,
     message: Vec<u8>,
     spare: Vec<Vec<u8>>,
+    /// Empty: the room for the list that `settle_all` works off.
+    marks: Vec<(usize, Mark)>,
 }
 
 impl Client {
     pub fn new(context: u32) -> Client {
-        let (active, message, spare) = Default::default();
-        Client { context, lines: HashMap::default(), active, message, spare }
+        let (active, message, spare, marks) = Default::default();
+        Client { context, lines: HashMap::default(), active, message, spare, marks }
     }
 
     fn activate(&mut self, peer: usize) -> &mut Line {
@@ -201,10 +203,12 @@ impl Window {
 
     /// `settle` for every member. It returns the first error, after it has waited for all.
     pub(super) fn settle_all(&self, mark: impl Fn(&Line) -> Mark) -> Result<()> {
-        let mut marks: Vec<_> = {
+        let mut marks = {
             let _engine = self.endpoint().lock();
-            let client = enter(&self.common.client);
-            client.active.iter().map(|peer| (*peer, mark(&client.lines[peer]))).collect()
+            let mut client = enter(&self.common.client);
+            let mut marks = std::mem::take(&mut client.marks);
+            marks.extend(client.active.iter().map(|peer| (*peer, mark(&client.lines[peer]))));
+            marks
         };
         let mut outcome = Ok(());
         self.endpoint().wait_until(|engine| {
@@ -214,6 +218,7 @@ impl Window {
                 outcome = std::mem::replace(&mut outcome, Ok(())).and(settled);
                 marks.pop();
             }
+            client.marks = std::mem::take(&mut marks);
             Some(())
         });
         outcome

@@ -153,14 +153,11 @@ impl Window {
     }
 
     /// Ends the epoch of a fence or a start, once its accesses are complete at their targets.
-    /// Returns the ranks that it had opened.
-    pub(super) fn end_active_epoch(&self) -> (Vec<usize>, Result<()>) {
-        let opened = {
-            let mut epochs = self.epochs();
-            epochs.kind = Kind::Single;
-            std::mem::take(&mut epochs.opened)
-        };
-        opened.iter().for_each(|&rank| self.members[rank].gate.close());
-        (opened, self.settle_all(|line| line.issued))
+    pub(super) fn end_active_epoch(&self) -> Result<()> {
+        let mut epochs = self.epochs();
+        epochs.kind = Kind::Single;
+        epochs.opened.drain(..).for_each(|rank| self.members[rank].gate.close());
+        drop(epochs);
+        self.settle_all(|line| line.issued)
     }
 }

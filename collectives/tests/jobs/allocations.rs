@@ -7,7 +7,7 @@ use std::{
     cell::Cell,
 };
 
-thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
+thread_local!(pub static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
 struct Counting;
 

@@ -1,6 +1,7 @@
 //! Many origins at one word, one lock or one signal.
 
 use super::*;
+use crate::allocations::ALLOCATIONS;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -209,6 +210,36 @@ fn an_origin_that_never_flushes_is_held_back() {
         assert_eq!(window.own_word(0), [50_000, 0][world.rank()]);
         window.close().unwrap();
     });
+}
+
+#[test]
+fn a_put_and_its_fence_or_flush_allocate_nothing() {
+    for kind in [Kind::Allocated, Kind::Dynamic] {
+        let counts = job(2, |world| {
+            let window = Zeroed::new(world, kind, 8);
+            // Queues grow whenever timing takes them to a new depth.
+            let quietest = |complete: fn(&Window) -> Result<()>| {
+                let batch = |_| {
+                    let before = ALLOCATIONS.get();
+                    for _ in 0..4 {
+                        if world.rank() == 1 {
+                            window.write(0, 0, &mut [7]).unwrap();
+                        }
+                        complete(&window).unwrap();
+                    }
+                    ALLOCATIONS.get() - before
+                };
+                (0..30).map(batch).min().unwrap()
+            };
+            window.fence(false).unwrap();
+            let fences = quietest(|window| window.fence(false));
+            window.lock_all(false).unwrap();
+            let flushes = quietest(Window::flush_all);
+            window.unlock_all().and_then(|()| window.close()).unwrap();
+            (fences, flushes)
+        });
+        assert_eq!(counts[1], (0, 0), "{kind:?}");
+    }
 }
 
 #[test]
