@@ -7,6 +7,8 @@ use foldhash::HashMap;
 pub(crate) struct Machines {
     machine_of: Vec<u32>,
     first_ranks: Vec<usize>,
+    /// Kept, since every collective asks.
+    interleaved: bool,
 }
 
 impl Machines {
@@ -21,6 +23,7 @@ impl Machines {
             });
             machines.machine_of.push(number);
         }
+        machines.interleaved = !machines.machine_of.is_sorted();
         machines
     }
 
@@ -43,6 +46,6 @@ impl Machines {
 
     /// Whether each machine's ranks follow one another.
     pub fn are_runs(&self) -> bool {
-        self.machine_of.is_sorted()
+        !self.interleaved
     }
 }
