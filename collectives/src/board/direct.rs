@@ -74,7 +74,8 @@ impl Board {
         if x.sources.contains(&rank) {
             engine.expect_visits(x.input, x.input_offset(x.targets.end - 1) + x.bytes);
         }
-        if x.targets.contains(&rank) {
+        // The root of a scatter in place has no output.
+        if x.targets.contains(&rank) && !(x.scatters && x.in_place) {
             let blocks = if x.kernel.is_some() { 1 } else { x.sources.len() };
             engine.expect_visits(x.output, blocks * x.bytes);
         }
