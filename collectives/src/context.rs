@@ -4,8 +4,9 @@
 //! that it has free, and all take the lowest that everyone offered. An offer reserves its ids, so
 //! that threads which make communicators at once never take the same.
 
+use crate::enter;
 use foldhash::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 /// Each id stands for the transport contexts of [`Context`]'s four methods.
 const CONTEXTS_PER_ID: u32 = 4;
@@ -20,12 +21,8 @@ struct Ids {
 }
 
 impl Ids {
-    fn taken(&self) -> MutexGuard<'_, HashMap<u32, u64>> {
-        self.taken.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn free(&self, window: u32, ids: u64) {
-        let mut taken = self.taken();
+        let mut taken = enter(&self.taken);
         if let Some(mask) = taken.get_mut(&window) {
             *mask &= !ids;
             if *mask == 0 {
@@ -74,7 +71,7 @@ impl Context {
     }
 
     pub fn offer(&self, window: u32) -> Offer {
-        let mask = !self.ids.taken().insert(window, u64::MAX).unwrap_or(0);
+        let mask = !enter(&self.ids.taken).insert(window, u64::MAX).unwrap_or(0);
         Offer { ids: self.ids.clone(), window, mask }
     }
 }

@@ -46,3 +46,10 @@ pub use {
     partitioned::Partitioned,
     window::{LockKind, Part, Signal, Storage, Target, Update, Window},
 };
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks a mutex, also after a panic under it.
+fn enter<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -5,11 +5,11 @@
 
 #![allow(unsafe_code)]
 
-use crate::{Communicator, Error, Result};
+use crate::{Communicator, Error, Result, enter};
 use ringbell_transport::{self as transport, Engine, Envelope, Mode, Pattern, Request, Task};
 use ringbell_typecache::RawBuffer;
 use std::sync::{
-    Arc, Mutex, MutexGuard, PoisonError,
+    Arc, Mutex, MutexGuard,
     atomic::{AtomicI32, Ordering::Relaxed},
 };
 
@@ -39,7 +39,7 @@ struct End {
 
 impl SharedEnd {
     fn lock(&self) -> MutexGuard<'_, End> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        enter(&self.0)
     }
 }
 

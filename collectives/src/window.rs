@@ -19,7 +19,7 @@ mod service;
 mod signal;
 mod update;
 
-use crate::{Communicator, Error, Result};
+use crate::{Communicator, Error, Result, enter};
 use client::Client;
 use control::Control;
 use create::Resources;
@@ -29,7 +29,7 @@ use ringbell_typecache::{Datatype, Op, Piece};
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicBool, AtomicU8, Ordering::Relaxed},
     },
 };
@@ -144,10 +144,6 @@ pub struct Window {
     communicator: Communicator,
 }
 
-fn enter<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Window {
     /// The window's own duplicate of the communicator that it was made from.
     pub fn communicator(&self) -> &Communicator {
@@ -230,8 +226,7 @@ impl Drop for Window {
             self.resources.leave_to_neighbours();
         }
         enter(&self.common.client).forget(&mut engine);
-        let epochs = self.epochs.get_mut().unwrap_or_else(PoisonError::into_inner);
-        for notice in epochs.exposure.take().into_iter().flatten() {
+        for notice in self.epochs().exposure.take().into_iter().flatten() {
             command::give_up(&mut engine, notice, None);
         }
     }

@@ -1,10 +1,10 @@
 //! When a communicator gets a board, and who keeps its memory.
 
 use super::{Board, Fold, Turns, fold::GRAIN, turns::POST_BYTES};
-use crate::{Group, Result, execute::Bytes};
+use crate::{Group, Result, enter, execute::Bytes};
 use ringbell_transport::{Endpoint, Mapping, Memory};
 use std::sync::{
-    Mutex, MutexGuard, PoisonError,
+    Mutex, MutexGuard,
     atomic::{AtomicU64, Ordering::AcqRel, Ordering::Acquire},
 };
 
@@ -29,7 +29,7 @@ unsafe fn users<'a>(start: *mut u8) -> &'a AtomicU64 {
 }
 
 fn hosted_and_in_use() -> MutexGuard<'static, Vec<Memory>> {
-    let mut hosted = HOSTED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut hosted = enter(&HOSTED);
     // SAFETY: the list keeps it mapped.
     hosted.retain(|memory| unsafe { users(memory.as_ptr()) }.load(Acquire) > 0);
     hosted

@@ -4,12 +4,13 @@ use super::Communicator;
 use crate::{
     Error, Graph, Grid, Group, Result, Topology,
     context::{Context, Offer, next_window},
+    enter,
 };
 use bytemuck::{Pod, Zeroable};
 use ringbell_transport as transport;
 use std::{
     hash::{BuildHasher, RandomState},
-    sync::{Arc, PoisonError},
+    sync::Arc,
 };
 
 /// Entries are never evicted, since the members could not do so in step.
@@ -111,13 +112,8 @@ impl Communicator {
 
     /// One communicator for each colour, ordered by key and then by rank. Collective.
     pub fn split(&self, colour: Option<i64>, key: i64) -> Result<Option<Communicator>> {
-        let wish = Wish {
-            ids: 0,
-            lot: 0,
-            colour: colour.unwrap_or(0),
-            key,
-            willing: colour.is_some().into(),
-        };
+        let willing = colour.is_some().into();
+        let wish = Wish { colour: colour.unwrap_or(0), key, willing, ..Wish::default() };
         let (context, wishes) = self.negotiate(wish)?;
         if colour.is_none() {
             return Ok(None);
@@ -168,7 +164,7 @@ impl Communicator {
         if !self.is_in(&group) {
             return Ok(None);
         }
-        let cache = || self.0.strided.lock().unwrap_or_else(PoisonError::into_inner);
+        let cache = || enter(&self.0.strided);
         if let Some(known) = cache().get(&group) {
             return Ok(Some(known.clone()));
         }

@@ -1,9 +1,9 @@
 //! A run that the engine drives in the background: a non-blocking or persistent collective.
 
 use super::{Route, Run};
-use crate::{Error, Group, Result, agreement::Agreement, context::Context};
+use crate::{Error, Group, Result, agreement::Agreement, context::Context, enter};
 use ringbell_transport::{self as transport, Endpoint, Engine, Hold, Request, Task};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 const MAX_IDLE_JOBS: usize = 16;
 
@@ -14,11 +14,11 @@ pub(crate) struct Pool(Mutex<Vec<Box<Job>>>);
 
 impl Pool {
     pub fn take(&self) -> Option<Box<Job>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).pop()
+        enter(&self.0).pop()
     }
 
     fn put(&self, job: Box<Job>) {
-        let mut idle = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut idle = enter(&self.0);
         if idle.len() < MAX_IDLE_JOBS {
             idle.push(job);
         }

@@ -1,12 +1,13 @@
 //! The cache of strided groups.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use foldhash::HashMap;
 
 use super::Group;
 use super::members::{Members, Strided};
+use crate::enter;
 
 const CAPACITY: usize = 1024;
 
@@ -40,7 +41,7 @@ struct State {
 
 impl Cache {
     pub fn get(&self, key: Strided) -> Group {
-        let state = &mut *self.lock();
+        let state = &mut *enter(&self.0);
         state.stats.lookups += 1;
         if let Some(group) = state.groups.get(&key) {
             state.stats.hits += 1;
@@ -62,21 +63,17 @@ impl Cache {
     }
 
     pub fn stats(&self) -> GroupCacheStats {
-        let state = self.lock();
+        let state = enter(&self.0);
         GroupCacheStats { entries: state.groups.len(), ..state.stats }
     }
 
     pub fn set_enabled(&self, enabled: bool) {
-        let mut state = self.lock();
+        let mut state = enter(&self.0);
         state.disabled = !enabled;
         if !enabled {
             state.groups.clear();
             state.arrivals.clear();
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
