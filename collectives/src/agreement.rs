@@ -7,8 +7,7 @@
 
 use crate::{
     Algorithm, Blocks, Call, Data, Error, Reducer, Result, Topology,
-    algorithm::Operation,
-    algorithms::Place,
+    algorithms::{Place, Shape},
     execute::{Route, Run, Seat},
     schedule::Schedule,
 };
@@ -187,7 +186,7 @@ impl Agreement {
         algorithm: Algorithm,
         blocking: bool,
         place: &Place,
-        mut schedule: impl FnMut(Operation, Algorithm, bool) -> Arc<Schedule>,
+        mut schedule: impl FnMut(Shape) -> Arc<Schedule>,
     ) -> Result<Box<Agreement>> {
         let Place { size, rank, .. } = *place;
         let blank =
@@ -213,7 +212,8 @@ impl Agreement {
         let mut runs = <[Run; 2]>::default();
         for (run, call) in runs.iter_mut().zip(&calls) {
             let summary = run.binding.bind(call, Seat { size, rank, degrees: None })?;
-            run.load(schedule(summary.operation, Algorithm::Bruck, summary.in_place), 1);
+            let shape = Shape::plain(summary.operation, Algorithm::Bruck);
+            run.load(schedule(Shape { in_place: summary.in_place, ..shape }), 1);
         }
         Ok(Box::new(Agreement { stage: Stage::Agreed, made, heard, verdicts, runs }))
     }

@@ -51,6 +51,19 @@ pub(crate) struct Place<'a> {
 }
 
 impl Shape {
+    /// With one level, root 0, and the vector whole.
+    pub fn plain(operation: Operation, algorithm: Algorithm) -> Shape {
+        Shape {
+            operation,
+            algorithm,
+            two_level: false,
+            root: 0,
+            in_place: false,
+            ordered: false,
+            segments: 1,
+        }
+    }
+
     /// The units into which a broadcast or a reduction of whole vectors cuts them.
     pub fn units(&self, size: usize, machines: &Machines) -> usize {
         let team = if self.two_level { machines.count() } else { size };

@@ -44,18 +44,6 @@ fn algorithms(operation: Operation) -> impl Iterator<Item = Algorithm> {
     all.filter(move |&algorithm| operation.has(algorithm) && !others.contains(&algorithm))
 }
 
-fn plain_shape(operation: Operation, algorithm: Algorithm) -> Shape {
-    Shape {
-        operation,
-        algorithm,
-        two_level: false,
-        root: 0,
-        in_place: false,
-        ordered: false,
-        segments: 1,
-    }
-}
-
 /// One collective, on all its ranks.
 struct Case<'a> {
     /// In place, if it says so, on every rank that may be.

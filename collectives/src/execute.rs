@@ -8,6 +8,7 @@ mod job;
 mod side;
 
 pub(crate) use binding::{Binding, Seat};
+pub(crate) use function::Function;
 pub use job::Persistent;
 pub(crate) use job::{Job, Pool};
 pub(crate) use side::Bytes;

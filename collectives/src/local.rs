@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use crate::{Operands, Reducer, Result, execute::Binding};
+use crate::{Operands, Reducer, Result, execute::Function};
 use ringbell_typecache::RawBuffer;
 
 impl Operands<'_> {
@@ -21,7 +21,7 @@ impl Operands<'_> {
             }
             return Ok(());
         }
-        let (mut function, bytes) = (Binding::default().function, recv.len());
+        let (mut function, bytes) = (Function::default(), recv.len());
         function.set(self)?;
         if let (Some(left), Some(right)) = (send.as_contiguous(), recv.as_contiguous()) {
             // SAFETY: the caller's promise.

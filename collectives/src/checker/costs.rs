@@ -39,7 +39,7 @@ fn table(columns: usize) -> Vec<String> {
         }));
         for algorithm in algorithms(operation) {
             rows.push(row(name, &algorithm.to_string(), columns, |size| {
-                let shape = plain_shape(operation, algorithm);
+                let shape = Shape::plain(operation, algorithm);
                 let cost = Case { shape, size, machines: &Machines::default() }.prove();
                 let bound = lower_bound(operation, size);
                 assert!(

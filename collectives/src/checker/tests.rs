@@ -47,8 +47,10 @@ fn prove_all(size: usize, roots: &[usize], machines: &Machines, which: Forms) {
         }
         for algorithm in algorithms(operation) {
             for &root in if has_root(operation) { roots } else { &[0] } {
-                let mut forms =
-                    forms(Shape { root, two_level, ..plain_shape(operation, algorithm) }, machines);
+                let mut forms = forms(
+                    Shape { root, two_level, ..Shape::plain(operation, algorithm) },
+                    machines,
+                );
                 if which == Forms::InTurn && has_root(operation) {
                     forms = vec![forms[(size + root) % forms.len()]];
                 }
@@ -123,18 +125,18 @@ fn objection(shape: Shape, tamper: impl Fn(usize, &mut Vec<Step>)) -> String {
 
 #[test]
 fn the_checker_finds_deadlocks_and_races() {
-    let ring = plain_shape(Allgather, Algorithm::Ring);
+    let ring = Shape::plain(Allgather, Algorithm::Ring);
     let send_before_receiving = |_, steps: &mut Vec<Step>| steps.insert(2, Step::Wait);
     assert!(objection(ring, send_before_receiving).contains("waits for ever"));
     let forward_too_early = |_, steps: &mut Vec<Step>| _ = steps.remove(3);
     assert!(objection(ring, forward_too_early).contains("races"));
-    let barrier = plain_shape(Barrier, Algorithm::Dissemination);
+    let barrier = Shape::plain(Barrier, Algorithm::Dissemination);
     assert!(objection(barrier, |_, steps| steps.truncate(3)).contains("before all have come"));
 }
 
 #[test]
 fn the_checker_finds_contributions_lost_doubled_or_out_of_order() {
-    let doubling = Shape { ordered: true, ..plain_shape(Allreduce, Algorithm::RecursiveDoubling) };
+    let doubling = Shape { ordered: true, ..Shape::plain(Allreduce, Algorithm::RecursiveDoubling) };
     let swap_operands_of = |culprit| {
         move |rank, steps: &mut Vec<Step>| {
             if let Step::Combine { peer_first, .. } = &mut steps[4] {
@@ -145,7 +147,7 @@ fn the_checker_finds_contributions_lost_doubled_or_out_of_order() {
     assert!(objection(doubling, swap_operands_of(0)).contains("out of order"));
     assert!(objection(doubling, swap_operands_of(1)).contains("otherwise than on rank 0"));
 
-    let reduce = plain_shape(Reduce, Algorithm::Linear);
+    let reduce = Shape::plain(Reduce, Algorithm::Linear);
     let (input, output) = (Buffer::Input.unit(0), Buffer::Output.unit(0));
     let doubled = Step::Reduce { left: output, right: input, into: output };
     for last in [doubled, Step::Copy { from: input, into: output }] {

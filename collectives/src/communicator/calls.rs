@@ -6,7 +6,6 @@ use super::{Communicator, Inner};
 use crate::{
     Algorithm, Blocks, CacheCounts, Call, Data, Persistent, Result,
     agreement::Agreement,
-    algorithm::Operation,
     algorithms::{Place, Shape},
     board::Access,
     cache::Cache,
@@ -115,24 +114,9 @@ impl Planner {
         blocking: bool,
     ) -> Result<Box<Agreement>> {
         let place = inner.place(&self.machines);
-        Agreement::new(
-            call,
-            named,
-            blocking,
-            &place,
-            |operation: Operation, algorithm, in_place| {
-                let shape = Shape {
-                    operation,
-                    algorithm,
-                    two_level: false,
-                    root: 0,
-                    in_place,
-                    ordered: false,
-                    segments: 1,
-                };
-                schedule(&mut self.schedules, &mut self.trees, &place, shape)
-            },
-        )
+        Agreement::new(call, named, blocking, &place, |shape| {
+            schedule(&mut self.schedules, &mut self.trees, &place, shape)
+        })
     }
 
     /// Shares two words by messages, in the middle of another call.
