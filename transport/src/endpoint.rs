@@ -166,11 +166,6 @@ impl Endpoint {
         self.links.placement.machine(rank)
     }
 
-    /// The name of the machine that a rank runs on.
-    pub fn host_of(&self, rank: usize) -> &str {
-        self.links.placement.host(rank)
-    }
-
     /// Ends the whole job.
     pub fn abort(&self, status: i32, reason: &str) -> ! {
         self.insight.flush();

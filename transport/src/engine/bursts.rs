@@ -60,7 +60,7 @@ impl Engine {
         let costly = match channel.wire.link {
             Link::Shm(_) => false,
             Link::Tcp(_) => true,
-            Link::Rdma(_) => self.links.device().is_some_and(|device| device.is_software()),
+            Link::Rdma(_) => self.core.links.device().is_some_and(|device| device.is_software()),
         };
         let Some(timer) = self.held.timer.as_mut().filter(|_| costly) else {
             return channel.wire.flush();

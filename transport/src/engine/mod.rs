@@ -40,7 +40,7 @@ use crate::error::{Error, Result};
 use crate::insight::Timeline;
 use crate::link::Links;
 use crate::matching::Posted;
-use crate::memory::{Bell, Borrowed, Holds, HugePages};
+use crate::memory::{Bell, Borrowed, HugePages};
 use company::Company;
 use early::EarlyMessages;
 use peers::Peers;
@@ -53,7 +53,6 @@ struct Core {
     requests: Requests,
     posted: Posted,
     early: EarlyMessages,
-    holds: Arc<Holds>,
     huge_pages: HugePages,
     links: Arc<Links>,
     counters: Counters,
@@ -121,7 +120,6 @@ pub struct Engine {
     tasks: Vec<(u32, Box<dyn Task>)>,
     /// None in a job of one rank, and after leaving.
     control: Option<Control>,
-    links: Arc<Links>,
     /// Why this rank starts nothing more.
     closed: Option<Error>,
     /// The receives that were matched when it began to finish.
@@ -150,9 +148,8 @@ impl Engine {
             requests: Requests::new(size),
             posted: Posted::default(),
             early: EarlyMessages::new(links.settings.unexpected_limit),
-            holds: links.holds.clone(),
             huge_pages: HugePages::new(links.settings.huge_pages),
-            links: links.clone(),
+            links,
             counters: Counters::default(),
             scratch: Vec::new(),
             timeline: None,
@@ -164,7 +161,6 @@ impl Engine {
             core,
             tasks: Vec::new(),
             control,
-            links,
             closed: None,
             last_receives: Vec::new(),
             casualty: None,
@@ -197,7 +193,7 @@ impl Engine {
 
     /// For what completes, or needs a turn, with no frame from a peer: another thread may be asleep.
     fn wake_own_threads(&self) {
-        Bell(&self.links.bell.mapping).ring();
+        Bell(&self.core.links.bell.mapping).ring();
     }
 
     /// The result, once the request is done.

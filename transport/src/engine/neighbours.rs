@@ -19,7 +19,7 @@ impl Engine {
     pub fn map(&mut self, peer: usize, memory: MemoryHandle) -> Result<Mapping> {
         self.validate(Some(peer), None)?;
         let mapped = if peer == self.core.rank {
-            Some(Mapping::shared(self.links.segment.file(), memory))
+            Some(Mapping::shared(self.core.links.segment.file(), memory))
         } else {
             self.neighbour(peer).map(|link| link.map(memory))
         };

@@ -12,7 +12,7 @@ use crate::link::{Direction, Link, Place, Region, Started};
 use crate::memory::Borrowed;
 
 /// Lets peers that have its key read and write some memory by RDMA, until it is dropped.
-pub struct Exposure(pub(super) Region);
+pub struct Exposure(Region);
 
 impl Exposure {
     /// What a peer passes to [`Engine::start_transfer`].

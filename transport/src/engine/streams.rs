@@ -6,7 +6,7 @@ impl Engine {
     /// Reads from those that have sent something, and returns whether any had.
     #[inline(never)]
     pub(super) fn read_streams(&mut self) -> bool {
-        let Some(sockets) = self.links.sockets() else {
+        let Some(sockets) = self.core.links.sockets() else {
             return false;
         };
         let (peers, mut any) = (&mut self.peers, false);

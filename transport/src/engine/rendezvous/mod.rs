@@ -85,7 +85,7 @@ impl Channel {
             .direct(self.wire.thresholds.piece)
             .filter(|_| buffer.len() >= self.wire.thresholds.direct);
         let place = direct.and_then(|buffer| {
-            let block = core.holds.block_of(&buffer);
+            let block = core.links.holds.block_of(&buffer);
             if block.is_none()
                 && buffer.as_contiguous().is_some()
                 && matches!(self.wire.link, Link::Shm(_))

@@ -6,7 +6,7 @@ use crate::link::{Direction, Region, Started};
 /// Opens a buffer as rank 1's window. The tests drop the result before the buffer.
 fn expose(job: &Job, window: &Buffer) -> Region {
     let span = window.memory.as_ptr_range();
-    let pins = job.nic.pins(&job.ranks[1].links, usize::MAX);
+    let pins = job.nic.pins(&job.ranks[1].core.links, usize::MAX);
     // SAFETY: as said.
     unsafe { pins.expose(span.start as usize..span.end as usize) }.unwrap()
 }
