@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::Engine;
 use crate::background::Timer;
-use crate::link::Link;
+use crate::link::{Link, Links};
 use crate::ring::SLOT;
 
 /// So many messages in a row always leave at once: a halo exchange is not a burst.
@@ -26,6 +26,16 @@ pub(super) struct Burst {
 }
 
 impl Burst {
+    /// None where posts are cheap.
+    pub(super) fn on(link: &Link, links: &Links) -> Option<Self> {
+        let costly = match link {
+            Link::Shm(_) => false,
+            Link::Tcp(_) => true,
+            Link::Rdma(_) => links.device().is_some_and(|device| device.is_software()),
+        };
+        costly.then(Self::default)
+    }
+
     /// Counts a send, and returns whether it is better held back.
     fn holds(&mut self, pulse: u64, now: Instant, bytes: usize) -> bool {
         let quick = self.last_send.replace(now).is_some_and(|last| now - last < self.post_cost);
@@ -57,22 +67,17 @@ impl Engine {
     pub(super) fn flush_soon(&mut self, peer: usize, bytes: usize) {
         let pulse = self.pulse();
         let Some(channel) = self.peers.channel(peer) else { return };
-        let costly = match channel.wire.link {
-            Link::Shm(_) => false,
-            Link::Tcp(_) => true,
-            Link::Rdma(_) => self.core.links.device().is_some_and(|device| device.is_software()),
-        };
-        let Some(timer) = self.held.timer.as_mut().filter(|_| costly) else {
+        let (Some(burst), Some(timer)) = (&mut channel.burst, &mut self.held.timer) else {
             return channel.wire.flush();
         };
         let now = Instant::now();
-        if channel.burst.holds(pulse, now, bytes) && timer.start() {
+        if burst.holds(pulse, now, bytes) && timer.start() {
             if !self.held.peers.contains(&peer) {
                 self.held.peers.push(peer);
             }
         } else {
             channel.wire.flush();
-            channel.burst.posted(now, Instant::now());
+            burst.posted(now, Instant::now());
             self.flush_held();
         }
     }
@@ -89,7 +94,7 @@ impl Engine {
         for peer in self.held.peers.drain(..) {
             if let Some(channel) = self.peers.channel(peer) {
                 channel.wire.flush();
-                channel.burst.held_bytes = 0;
+                channel.burst.iter_mut().for_each(|burst| burst.held_bytes = 0);
             }
         }
         self.held.timer.iter_mut().for_each(Timer::stop);

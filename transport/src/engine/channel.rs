@@ -10,7 +10,7 @@ use super::rendezvous::{Inbound, Outbound};
 use super::requests::Stage;
 use crate::control::Lifeline;
 use crate::envelope::Status;
-use crate::link::Wire;
+use crate::link::{Links, Wire};
 use crate::ring::{Head, Kind, Note, slots_for};
 
 /// One busy peer must not keep the others waiting.
@@ -36,7 +36,7 @@ pub(super) struct Channel {
     pub(super) peer: usize,
     /// What waits for room in the peer's ring, in order.
     pub(super) backlog: VecDeque<Queued>,
-    pub(super) burst: Burst,
+    pub(super) burst: Option<Burst>,
     pub(super) arriving: Arriving,
     pub(super) inbound: Inbound,
     pub(super) outbound: Outbound,
@@ -49,12 +49,17 @@ pub(super) struct Channel {
 }
 
 impl Channel {
-    pub(super) fn new(peer: usize, wire: Wire, lifeline: Option<Lifeline>) -> Box<Self> {
+    pub(super) fn new(
+        peer: usize,
+        wire: Wire,
+        lifeline: Option<Lifeline>,
+        links: &Links,
+    ) -> Box<Self> {
         Box::new(Self {
+            burst: Burst::on(&wire.link, links),
             wire,
             peer,
             backlog: VecDeque::new(),
-            burst: Burst::default(),
             arriving: Arriving::default(),
             inbound: Inbound::default(),
             outbound: Outbound::default(),

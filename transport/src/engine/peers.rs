@@ -186,7 +186,8 @@ impl Engine {
             if matches!(wire.link, Link::Tcp(_)) {
                 self.peers.streams.push(rank);
             }
-            self.peers.by_rank[rank] = Peer::Open(Channel::new(rank, wire, lifeline));
+            let channel = Channel::new(rank, wire, lifeline, &self.core.links);
+            self.peers.by_rank[rank] = Peer::Open(channel);
             self.peers.open.push(rank);
             self.peers.warm(rank);
         }
