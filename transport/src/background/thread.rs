@@ -104,7 +104,7 @@ impl Worker {
             }
             (sleeper, worked) = (Sleeper::default(), Instant::now());
         }
-        self.engine.visit().alert(|_| true);
+        self.engine.visit().alert_all();
         self.wake_the_due();
     }
 

@@ -96,8 +96,8 @@ impl Engine {
         self.awaited_wildcards().into_iter().for_each(|receive| self.give_up(receive));
     }
 
-    /// Sets off the alarms of the requests whose peer, which a wildcard has not, `pick` chooses.
-    pub(crate) fn alert(&mut self, pick: impl Fn(Option<usize>) -> bool) {
-        self.core.requests.alert(|entry: &Entry| pick(entry.peer));
+    /// Sets off every alarm.
+    pub(crate) fn alert_all(&mut self) {
+        self.core.requests.alert(|_| true);
     }
 }

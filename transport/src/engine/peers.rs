@@ -263,8 +263,8 @@ impl Engine {
             for request in lost {
                 self.core.fail(request, error.clone());
             }
+            self.core.requests.alert(|entry| entry.peer == Some(rank));
         }
-        self.alert(|peer| peer == Some(rank));
         self.wake_own_threads();
     }
 }
