@@ -5,7 +5,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use super::requests::Stage;
 use super::{Engine, Request};
 use crate::control::Departure;
-
 use crate::error::Result;
 
 const TURNS_TO_COOL: usize = 1024;
@@ -61,7 +60,7 @@ impl Engine {
             self.peers.cool(|rank| self.core.requests.involve(rank));
         }
         if !self.tasks.is_empty() {
-            busy |= self.advance_tasks();
+            busy |= self.advance_tasks(0);
         }
         self.drop_released_owners();
         if busy && self.company.asleep {
@@ -110,17 +109,18 @@ impl Engine {
         let request = self.core.requests.insert(Stage::Task, 0, None, None, None);
         self.trace_task(&*task, request, true);
         self.tasks.push((request, task));
-        self.advance_tasks();
+        self.advance_tasks(self.tasks.len() - 1);
         self.wake_own_threads();
         Request(request)
     }
 
+    /// Those from the `first` on. Returns whether any has ended.
     #[inline(never)]
-    fn advance_tasks(&mut self) -> bool {
+    fn advance_tasks(&mut self, first: usize) -> bool {
         let mut tasks = std::mem::take(&mut self.tasks);
         let before = tasks.len();
         self.waits.in_task = true;
-        let ended = tasks.extract_if(.., |(request, task)| {
+        let ended = tasks.extract_if(first.., |(request, task)| {
             match task.advance(self) {
                 None => return false,
                 Some(Ok(())) => self.core.requests.complete(*request, Stage::Done),

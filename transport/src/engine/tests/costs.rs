@@ -1,5 +1,7 @@
 //! Costs that do not vary with the machine.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use super::*;
 
 fn transfer(job: &mut Job, from: usize, source: &Buffer, target: &Buffer) {
@@ -78,4 +80,21 @@ fn payload_that_nobody_asks_for_stays_with_its_sender_past_the_bound() {
     }
     sends.into_iter().for_each(|send| assert!(job.wait(0, send).is_ok()));
     assert!(job.send(0, 1, 0, &source, Mode::Standard).unwrap().is_immediate());
+}
+
+#[test]
+fn starting_a_task_costs_the_same_however_many_are_under_way() {
+    static STEPS: AtomicUsize = AtomicUsize::new(0);
+    struct Endless;
+    impl crate::Task for Endless {
+        fn advance(&mut self, _: &mut Engine) -> Option<crate::Result<()>> {
+            STEPS.fetch_add(1, Relaxed);
+            None
+        }
+    }
+    let mut job = Job::new(0, 1, Sizes::USUAL);
+    (0..100).for_each(|_| _ = job.ranks[0].spawn(Box::new(Endless)));
+    assert_eq!(STEPS.load(Relaxed), 100);
+    job.step();
+    assert_eq!(STEPS.load(Relaxed), 200);
 }
