@@ -20,7 +20,7 @@ pub(super) enum Payload {
 }
 
 pub(super) struct Early {
-    context: u32,
+    pub(super) context: u32,
     pub(super) status: Status,
     pub(super) payload: Payload,
 }

@@ -185,3 +185,17 @@ fn a_finished_rank_fails_only_those_who_wait_for_it() {
     assert!(target.holds(&long));
     job.run_until(|ranks| ranks[1].has_flushed());
 }
+
+#[test]
+fn the_hang_report_knows_the_context_of_a_message_that_came_early() {
+    let (source, target) = (Buffer::plain(100_000), Buffer::plain(100_000));
+    let mut job = Job::new(0, 2, Sizes::USUAL);
+    let to = Envelope { context: 7, rank: 1, tag: 0 };
+    let from = Pattern { context: 7, rank: None, tag: None };
+    // SAFETY: the buffers outlive the job.
+    let _send = unsafe { job.ranks[0].start_send(&source.raw, to, Mode::Standard) }.unwrap();
+    job.run_until(|ranks| ranks[1].probe(from).unwrap().is_some());
+    // SAFETY: as above.
+    let receive = unsafe { job.ranks[1].start_recv(&target.raw, from) }.unwrap();
+    assert_eq!(job.ranks[1].core.requests[receive.0].context, 7);
+}
