@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, ftruncate, memfd_create};
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+use rustix::process::{Resource, getrlimit};
 
 /// Names a block of a rank's memory to its neighbours: offset and length.
 pub type MemoryHandle = [u64; 2];
@@ -113,6 +114,10 @@ impl Segment {
         let mut end = self.end.lock().unwrap_or_else(PoisonError::into_inner);
         let handle = [*end, len];
         let mapping = Mapping::shared(self.file(), handle)?;
+        // The kernel would answer with a signal that kills.
+        if getrlimit(Resource::Fsize).current.is_some_and(|limit| *end + len > limit) {
+            return Err(io::Error::other("all blocks so far add up to more than `ulimit -f`"));
+        }
         ftruncate(&self.file, *end + len)?;
         *end += len;
         Ok(Block { mapping, handle, segment: self.clone() })
@@ -133,5 +138,31 @@ impl Drop for Block {
             let free = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
             let _ = fallocate(&self.segment.file, free, self.handle[0], self.handle[1]);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::process::{Rlimit, setrlimit};
+
+    use super::*;
+
+    #[test]
+    fn the_limit_on_file_sizes_gives_an_error_and_no_signal() {
+        let segment = Segment::new().unwrap();
+        let limit = Rlimit { current: Some(1 << 20), maximum: Some(1 << 20) };
+        let mut status = -1;
+        // SAFETY: the child, which keeps the limit from other tests, takes no lock of theirs.
+        unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                let right = setrlimit(Resource::Fsize, limit).is_ok()
+                    && segment.allocate(1 << 20).is_ok()
+                    && segment.allocate(1).is_err();
+                libc::_exit((!right).into());
+            }
+            libc::waitpid(child, &mut status, 0);
+        }
+        assert_eq!(status, 0);
     }
 }
