@@ -1,8 +1,8 @@
 //! A rank's place in its job: joining, waiting and leaving.
 
 use std::ops::DerefMut;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use ringbell_typecache::cache;
 
@@ -37,6 +37,8 @@ pub struct Endpoint {
     pub(crate) patience: Patience,
     room: ElbowRoom,
     process: u32,
+    /// Keeps a second thread from returning, and exiting, while the first still hangs up.
+    leaving: Mutex<()>,
 }
 
 impl Endpoint {
@@ -102,6 +104,7 @@ impl Endpoint {
             patience,
             room: ElbowRoom::default(),
             process: std::process::id(),
+            leaving: Mutex::new(()),
         };
         endpoint.engine.visit().allow_bursts(Timer::new(&endpoint.engine));
         endpoint.insight = Insight::start(&endpoint, desk)?;
@@ -136,14 +139,18 @@ impl Endpoint {
             }
         }
         let told = if first { self.launcher.finalize() } else { Ok(()) };
-        let flushed = self.wait_until(|engine| {
+        let leaving = self.leaving.lock();
+        let (flushed, control) = self.wait_until(|engine| {
             engine.name_wait(|| "finish");
             engine.has_flushed().then(|| engine.finish())
         });
+        drop((control, leaving));
         self.background.stop();
+        self.insight.flush();
+        let close = || told.and_then(|()| self.launcher.close()).map_err(Error::Closed);
+        let closed = flushed.and_then(|()| close());
         self.insight.stop();
-        flushed?;
-        told.and_then(|()| self.launcher.close()).map_err(Error::Closed)
+        closed
     }
 }
 

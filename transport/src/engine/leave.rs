@@ -1,7 +1,10 @@
 //! Leaving the job, in good order or at once.
 
+use std::time::Instant;
+
 use super::Engine;
 use super::requests::Stage;
+use crate::control::Control;
 use crate::error::{Error, Result};
 
 impl Engine {
@@ -32,20 +35,28 @@ impl Engine {
                 continue;
             };
             channel.say_goodbye(&mut self.core);
-            flushed &= channel.backlog.is_empty()
+            let has_all = channel.backlog.is_empty()
                 && !self.core.requests.involve(rank)
                 && channel.wire.confirm(self.core.early.congested());
+            if !has_all {
+                self.waits.note_rank(rank);
+                flushed = false;
+            }
         }
         flushed
     }
 
-    /// Hangs up after [`Engine::has_flushed`]. Fails if a peer was lost, and with it perhaps messages.
-    pub(crate) fn finish(&mut self) -> Result<()> {
+    /// Follows [`Engine::has_flushed`]. Fails if a peer was lost, and with it perhaps messages.
+    ///
+    /// Dropping the control plane waits for the rank before this one. So that is left to the caller,
+    /// outside the lock, which a hang report needs.
+    pub(crate) fn finish(&mut self) -> (Result<()>, Option<Control>) {
         if let Some(control) = &self.control {
             control.announce_finish();
         }
         self.close_all();
-        self.casualty.clone().map_or(Ok(()), Err)
+        self.waits.parting_since = Some(Instant::now());
+        (self.casualty.clone().map_or(Ok(()), Err), self.control.take())
     }
 
     /// Fails every pending and later call. On return no peer can touch this rank's buffers.
@@ -53,15 +64,15 @@ impl Engine {
         let error = self.closed.get_or_insert_with(|| Error::Closed(reason.into()));
         self.casualty.get_or_insert_with(|| error.clone());
         self.close_all();
+        self.control = None;
     }
 
+    /// The control plane must outlive this, to tell of peers that die in mid-copy.
     fn close_all(&mut self) {
         let error = self.closed.clone().expect("the engine is closed");
         for channel in self.peers.close_all() {
             self.core.counters.add(&channel.wire.counters());
         }
-        // Only now: until then, the service thread had to tell us of peers that die in mid-copy.
-        self.control = None;
         self.held = Default::default();
         // Tasks end by themselves, on the errors that they meet.
         for request in self.core.requests.select(|entry| entry.stage != Stage::Task) {

@@ -82,7 +82,8 @@ impl Engine {
     pub(super) fn receive_early(&mut self, buffer: Borrowed, message: u32) -> Request {
         let lending = AbortOnUnwind;
         let Early { context, status, payload } = self.core.early.remove(message);
-        let receive = self.core.requests.insert(Stage::Receiving, context, None, None, Some(buffer));
+        let receive =
+            self.core.requests.insert(Stage::Receiving, context, None, None, Some(buffer));
         let core = &mut self.core;
         let buffer = core.matched(receive, status);
         match (payload, self.peers.warm(status.source)) {

@@ -41,6 +41,8 @@ impl Dialling {
 pub(super) struct Waits {
     pub(super) dialling: Dialling,
     blocked: Vec<Wait>,
+    /// From then on the rank has finished, and waits only for its neighbour and its launcher.
+    pub(super) parting_since: Option<Instant>,
     /// The list of the last wait that ended, so that the next allocates nothing.
     spare_ranks: Vec<usize>,
     /// The last probe that found nothing, since the last picture.
@@ -58,6 +60,7 @@ impl Default for Waits {
         Self {
             dialling: Dialling::default(),
             blocked: Vec::new(),
+            parting_since: None,
             spare_ranks: Vec::with_capacity(64),
             polled: None,
             background_turns: 0,
@@ -171,9 +174,9 @@ impl Engine {
 
     pub(crate) fn picture(&mut self) -> Picture {
         let polled = self.waits.polled.take();
-        let (Waits { blocked, place, .. }, core) = (&self.waits, &self.core);
+        let (Waits { blocked, parting_since, place, .. }, core) = (&self.waits, &self.core);
         let mut picture = Picture {
-            blocked_since: blocked.iter().map(|wait| wait.since).min(),
+            blocked_since: blocked.iter().map(|wait| wait.since).chain(*parting_since).min(),
             operations: blocked.iter().filter_map(|wait| wait.operation).collect(),
             awaited: blocked.iter().flat_map(|wait| &wait.ranks).copied().collect(),
             turns: self.peers.turns.wrapping_sub(self.waits.background_turns),
@@ -181,6 +184,7 @@ impl Engine {
             leaving: self.closed.is_some(),
             ..Picture::default()
         };
+        picture.operations.extend(parting_since.map(|_| "finish"));
         for name in self.tasks.iter().filter_map(|(_, task)| task.name()) {
             picture.pending.add(|| format!("a non-blocking {name}"));
         }

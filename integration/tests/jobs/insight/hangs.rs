@@ -10,6 +10,7 @@ use ringbell_integration::{Job, Link, Outcome, argument, launcher_rank, on_every
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use super::{Stalled, compute};
+use crate::launcher::plain::Plain;
 
 on_every_link!(the_late_rank_is_named_through_others, a_signal_asks_every_rank);
 
@@ -163,6 +164,50 @@ fn a_stopped_rank_is_named_and_not_taken_for_dead() {
     let pid = stdout.lines().find_map(|line| line.strip_prefix("stops: ")).unwrap();
     kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), Signal::CONT).unwrap();
     stalled.release();
+}
+
+#[test]
+fn finishing_behind_a_stopped_rank_is_reported() {
+    let mut stalled = Stalled::start(impatient(Link::Shm, 2), |job| {
+        job.start(|_| {
+            let world = ringbell::init().unwrap();
+            let mut pid = [getpid().as_raw_pid()];
+            if world.rank() == 0 {
+                println!("stops: {}", pid[0]);
+                world.send(&pid, 1, 0).unwrap();
+                world.recv(&mut pid, 1, 0).unwrap();
+                return kill_process(getpid(), Signal::STOP).unwrap();
+            }
+            world.recv(&mut pid, 0, 0).unwrap();
+            world.send(&pid, 0, 0).unwrap();
+            let state = || std::fs::read_to_string(format!("/proc/{}/stat", pid[0])).unwrap();
+            while !state().contains(") T ") {
+                sleep(Duration::from_millis(10));
+            }
+        })
+    });
+    let stdout = stalled.shows("stops: ").shows("s in finish").job.stdout();
+    let pid = stdout.lines().find_map(|line| line.strip_prefix("stops: ")).unwrap();
+    kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), Signal::CONT).unwrap();
+    assert_says(&stalled.release(), 1, &["has waited", "in finish"]);
+}
+
+#[test]
+fn with_no_launcher_rank_0_reports_its_wait_for_the_others() {
+    let plain = Plain::new(2);
+    let [mut root, late] = [0, 1].map(|rank| {
+        Stalled::start(plain.rank_on(Link::Shm, rank).env("RINGBELL_HANG_REPORT", "0.3"), |job| {
+            job.start(|_| {
+                let world = ringbell::init().unwrap();
+                if world.rank() == 1 {
+                    compute();
+                }
+            })
+        })
+    });
+    root.shows("s in finish");
+    late.release();
+    assert_says(&root.release(), 0, &["has waited", "in finish"]);
 }
 
 #[test]

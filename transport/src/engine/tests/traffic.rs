@@ -199,3 +199,13 @@ fn the_hang_report_knows_the_context_of_a_message_that_came_early() {
     let receive = unsafe { job.ranks[1].start_recv(&target.raw, from) }.unwrap();
     assert_eq!(job.ranks[1].core.requests[receive.0].context, 7);
 }
+
+#[test]
+fn a_goodbye_that_is_not_confirmed_names_its_peer_in_the_hang_report() {
+    let mut job = Job::new(0, 2, Sizes::USUAL);
+    let leaver = &mut job.ranks[0];
+    leaver.begin_to_finish();
+    leaver.go_on_waiting();
+    assert!(!leaver.has_flushed());
+    assert_eq!(leaver.picture().awaited, [1]);
+}
