@@ -101,11 +101,22 @@ impl Queues {
             let pair = (library.ibv_create_qp)(device.domain.as_ptr(), &mut wish);
             Handle::new(pair, library.ibv_destroy_qp)?
         };
-        Ok(Self { pair, completions, limits })
+        Ok(Self { pair, completions, limits: limits.within(&wish.cap) })
     }
 }
 
 impl Limits {
+    /// Against the manual, a provider may grant less than it was asked for and not fail: that of
+    /// HiSilicon cuts the inline data.
+    fn within(self, granted: &sys::ibv_qp_cap) -> Self {
+        Self {
+            depth: self.depth.min(granted.max_send_wr as usize),
+            max_sge: self.max_sge.min(granted.max_send_sge as usize),
+            max_inline: self.max_inline.min(granted.max_inline_data as usize),
+            ..self
+        }
+    }
+
     /// The shortest queue, with ever less inline data and then with ever fewer pieces.
     fn narrower(self) -> impl Iterator<Item = Limits> {
         halvings(self.max_sge, 1).flat_map(move |max_sge| {
@@ -144,6 +155,18 @@ mod tests {
             let granted = wishes.find(|wish| wish.0 <= real.0 && wish.1 <= real.1);
             assert_eq!(granted, Some(found));
         }
+    }
+
+    #[test]
+    fn a_grant_lowers_the_limits_and_never_raises_them() {
+        let granted = sys::ibv_qp_cap {
+            max_send_wr: 128,
+            max_send_sge: 32,
+            max_inline_data: 32,
+            max_recv_wr: 1,
+            max_recv_sge: 1,
+        };
+        assert_eq!(STATED.within(&granted), Limits { max_inline: 32, ..STATED });
     }
 
     #[test]
