@@ -1,6 +1,7 @@
 //! Making a wire: each rank sets up its half and offers it to the other.
 #![allow(unsafe_code)]
 
+use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -16,7 +17,9 @@ use crate::settings::{LinkKind, RING_SIZES, Settings};
 use crate::startup::Placement;
 use crate::verbs::{Access, Address, Device};
 
-const QUEUE_DEPTH: usize = 256;
+const QUEUE_DEPTHS: RangeInclusive<usize> = 16..=256;
+/// The locked memory that an adapter may take for each entry of a send queue. Soft-RoCE takes none.
+const QUEUE_ENTRY: usize = 1 << 10;
 const LARGEST_RING: usize = 256 << 10;
 /// What a rank's rings on one link may add up to, should it talk to every other.
 const ALL_RINGS: usize = 16 << 20;
@@ -100,6 +103,7 @@ pub(crate) struct Links {
     sockets: Option<Arc<Sockets>>,
     /// The size of a ring, by [`LinkKind`].
     ring_bytes: [usize; 3],
+    queue_depth: usize,
 }
 
 impl Links {
@@ -119,19 +123,18 @@ impl Links {
         let segment = Segment::new().map_err(no_shared_memory)?;
         let bell = segment.allocate(size_of::<u32>()).map_err(no_shared_memory)?;
         let holds = Arc::<Holds>::default();
-        let (mut verbs, mut locked_rings) = (None, ALL_RINGS);
+        let (mut verbs, mut limit) = (None, usize::MAX);
         if let Some(device) = device {
             tracing::info!(%device, "chosen");
-            let limit = locked_memory_limit()?;
-            // Half the limit, over a ring and its staging copy, each with slack.
-            locked_rings = locked_rings.min(limit / 5);
+            limit = locked_memory_limit()?;
             verbs = Some((device.clone(), Pins::new(Nic::Verbs(device), holds.clone(), limit)));
         }
         let sockets = || Sockets::new(Mapping::shared(segment.file(), bell.handle)?);
         let sockets = placement.uses(LinkKind::Tcp).then(sockets).transpose().map_err(no_tcp)?;
         let budgets = [
             (LinkKind::Shm, ALL_RINGS),
-            (LinkKind::Verbs, locked_rings),
+            // Under half the limit, over a ring and its staging copy, each with slack.
+            (LinkKind::Verbs, ALL_RINGS.min(limit / 5)),
             (LinkKind::Tcp, ALL_RINGS),
         ];
         let ring_bytes = budgets.map(|(link, budget)| {
@@ -139,7 +142,19 @@ impl Links {
             let share = share.clamp(*RING_SIZES.start(), LARGEST_RING);
             settings.ring_size.unwrap_or(1 << share.ilog2())
         });
-        Ok(Self { segment, bell, holds, settings, rank, placement, verbs, sockets, ring_bytes })
+        let queue_depth = queue_depth(limit, placement.peers_by(rank, LinkKind::Verbs));
+        Ok(Self {
+            segment,
+            bell,
+            holds,
+            settings,
+            rank,
+            placement,
+            verbs,
+            sockets,
+            ring_bytes,
+            queue_depth,
+        })
     }
 
     pub(crate) fn sockets(&self) -> Option<&Sockets> {
@@ -170,7 +185,7 @@ impl Links {
             }
             LinkKind::Verbs => {
                 let (device, pins) = self.verbs.as_ref().expect("the job uses verbs");
-                let queue = device.queue_pair(peer, QUEUE_DEPTH)?;
+                let queue = device.queue_pair(peer, self.queue_depth)?;
                 // All of a ring may go in one write.
                 shape.slots = shape.slots.min(1 << (queue.limits().max_message / SLOT).ilog2());
                 let ring = pins.allocate(shape.bytes(), Access::Target)?;
@@ -223,6 +238,12 @@ impl Links {
     }
 }
 
+/// The queues share the twentieth of the limit on locked memory that rings and buffers leave.
+fn queue_depth(limit: usize, peers: usize) -> usize {
+    let entries = limit / 20 / QUEUE_ENTRY / peers.max(1);
+    1 << entries.clamp(*QUEUE_DEPTHS.start(), *QUEUE_DEPTHS.end()).ilog2()
+}
+
 pub(super) fn rdma_wire(
     queue: Queue,
     pins: Arc<Pins>,
@@ -271,4 +292,18 @@ fn no_tcp(error: std::io::Error) -> String {
 
 fn no_shared_memory(error: std::io::Error) -> String {
     format!("cannot map shared memory: {error}; see `ulimit -n` and `ulimit -v`")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn queues_shrink_only_where_locked_memory_is_short() {
+        assert_eq!(queue_depth(usize::MAX, 100_000), 256);
+        assert_eq!(
+            [0, 1, 3, 25, 1000].map(|peers| queue_depth(8 << 20, peers)),
+            [256, 256, 128, 16, 16]
+        );
+    }
 }
