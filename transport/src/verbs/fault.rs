@@ -58,7 +58,7 @@ impl Device {
                 }
                 FATAL => (pair(), "the queue pair failed"),
                 REQUEST => (pair(), "the peer sent an invalid request"),
-                ACCESS => (pair(), "the peer wrote to memory that is not open to it"),
+                ACCESS => (pair(), "the peer reached for memory that is not open to it"),
                 PORT if element.port_num == i32::from(self.port.number) => {
                     (None, "the port went down; check the cable and the switch")
                 }

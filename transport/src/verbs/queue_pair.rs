@@ -260,7 +260,7 @@ impl QueuePair {
                  RINGBELL_DEVICE and RINGBELL_GID_INDEX"
             }
             ibv_wc_status::IBV_WC_REM_ACCESS_ERR => "; the peer has withdrawn that memory",
-            ibv_wc_status::IBV_WC_LOC_PROT_ERR => "; its source is not registered",
+            ibv_wc_status::IBV_WC_LOC_PROT_ERR => "; its buffer is not registered",
             ibv_wc_status::IBV_WC_WR_FLUSH_ERR => "; the connection had already failed",
             _ => "",
         };
@@ -268,7 +268,7 @@ impl QueuePair {
         // SAFETY: the function returns a static string for any value.
         let status = unsafe { CStr::from_ptr(name_of(failed.status)) }.to_string_lossy();
         format!(
-            "an RDMA write on {} failed: {status} (vendor code {:#x}){advice}",
+            "an RDMA write or read on {} failed: {status} (vendor code {:#x}){advice}",
             self.device, failed.vendor_err
         )
     }
