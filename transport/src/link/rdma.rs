@@ -263,19 +263,24 @@ impl RdmaLink {
     /// Posts what the queue has room for: one write per contiguous run of the target, gathered
     /// from as many pieces as the device takes. Returns whether that was all.
     pub(crate) fn write(&mut self, buffer: Borrowed, bulk: &mut BulkWrite) -> bool {
-        self.flush();
-        // Waiting for half the queue makes for long chains, and some entries are left to frames.
-        if self.free_entries() < self.limits.depth / 2 {
+        let Some(room) = self.room_for_chain() else {
             return false;
-        }
+        };
         let runs = runs(&buffer, &bulk.target.buffer, bulk.unposted.clone());
         let keys = [bulk.source.keys.local_key, bulk.key];
-        let room = self.free_entries().saturating_sub(FRAME_WRITES).max(1);
         bulk.unposted.start += self.chain(runs, keys, self.limits.max_sge, room);
         self.counters.data_work_requests += self.writes.len() as u64;
         self.post(true);
         bulk.last = self.posted;
         bulk.unposted.is_empty()
+    }
+
+    /// Posts the staged frames, and tells how many work requests may follow them. Waiting for half
+    /// the queue makes for long chains, and some entries are left to frames.
+    fn room_for_chain(&mut self) -> Option<usize> {
+        self.flush();
+        let free = self.free_entries();
+        (free >= self.limits.depth / 2).then(|| free.saturating_sub(FRAME_WRITES).max(1))
     }
 
     /// Adds up to `room` work requests for the first runs, and returns the bytes that they cover.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use ringbell_typecache::RawBuffer;
 
-use super::{FRAME_WRITES, RdmaLink};
+use super::RdmaLink;
 use crate::link::Direction;
 use crate::link::pins::Region;
 use crate::link::place::runs;
@@ -229,10 +229,9 @@ impl RdmaLink {
         if self.transfers.chunks.back().is_none_or(|(_, chunk)| chunk.unposted.is_empty()) {
             return true;
         }
-        self.flush();
-        if self.free_entries() < self.limits.depth / 2 {
+        let Some(room) = self.room_for_chain() else {
             return false;
-        }
+        };
         let mut transfers = std::mem::take(&mut self.transfers);
         let Transfers { completed, pending, chunks, reads, bounce, .. } = &mut transfers;
         let (number, chunk) = chunks.back_mut().expect("it has bytes to post");
@@ -251,7 +250,6 @@ impl RdmaLink {
         };
         let runs = runs(local, &transfer.theirs, chunk.unposted.clone());
         let keys = [region.keys.local_key, transfer.key];
-        let room = self.free_entries().saturating_sub(FRAME_WRITES).max(1);
         if transfer.direction == Direction::ToPeer {
             chunk.unposted.start += self.chain(runs, keys, self.limits.max_sge, room);
             let short = chunk.range.len() <= self.limits.max_inline;
