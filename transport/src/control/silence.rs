@@ -55,3 +55,23 @@ fn silence(socket: BorrowedFd) -> Duration {
     };
     Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::connection::Connection;
+    use super::*;
+
+    #[tokio::test]
+    async fn a_data_socket_is_probed_but_outlasts_a_slow_reader() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let stream = tokio::net::TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let connection = Connection::tcp(stream, Duration::from_secs(30)).unwrap();
+
+        let socket = connection.into_data_socket().unwrap();
+        assert_eq!(sockopt::socket_keepalive(&socket), Ok(true));
+        assert_eq!(sockopt::tcp_keepidle(&socket), Ok(Duration::from_secs(60)));
+        assert_eq!(sockopt::tcp_keepintvl(&socket), Ok(Duration::from_secs(60)));
+        assert_eq!(sockopt::tcp_keepcnt(&socket), Ok(127));
+        assert_eq!(sockopt::tcp_user_timeout(&socket), Ok(0));
+    }
+}
