@@ -15,8 +15,8 @@ jobs:
     timeout-minutes: 40
     container:
       image: rust:1.95-bookworm
-      # Tests kill jobs, whose orphans must be reaped, and ranks read each other's memory.
-      options: --init --shm-size 1g --cap-add SYS_PTRACE
+      # Tests kill jobs, whose orphans must be reaped, and make namespaces in which they mount.
+      options: --init --shm-size 1g --privileged
     steps:
       - uses: actions/checkout@v4
       - run: .ci/run
