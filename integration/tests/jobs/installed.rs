@@ -125,6 +125,16 @@ fn a_staged_installation_names_only_its_final_place() {
 }
 
 #[test]
+fn a_tilde_in_the_prefix_is_the_home_folder() {
+    Site::new("prefix").run(
+        r#"for prefix in '~' '~/below'; do
+            HOME=$SITE/home "$CHECKOUT/install" --from built --prefix="$prefix"
+        done
+        test -x home/bin/mpicc -a -x home/below/bin/mpicc"#,
+    );
+}
+
+#[test]
 fn it_replaces_itself_but_no_other_mpi() {
     let site = Site::new("prefix");
     let install = r#""$CHECKOUT/install" --from built --prefix prefix"#;
