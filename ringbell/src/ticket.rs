@@ -73,16 +73,8 @@ impl Ticket {
 
     /// Moves all transfers on by one turn, and tells whether this one is done.
     pub(crate) fn poll(&self, communicator: &Communicator) -> bool {
-        let mut engine = communicator.endpoint().lock();
-        let done = self.is_done(&engine) || {
-            engine.progress();
-            self.is_done(&engine) || self.is_forsaken(&engine)
-        };
-        drop(engine);
-        if !done {
-            communicator.give_way();
-        }
-        done
+        let over = |engine: &mut Engine| self.is_done(engine) || self.is_forsaken(engine);
+        communicator.poll(|engine| over(engine).then_some(())).is_some()
     }
 
     pub(crate) fn cancel(&self, engine: &mut Engine) -> bool {

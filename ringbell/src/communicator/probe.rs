@@ -71,14 +71,7 @@ impl Communicator {
     }
 
     fn look_once<T>(&self, pattern: Pattern, look: Look<T>) -> Result<Option<T>> {
-        let mut engine = self.endpoint().lock();
-        engine.progress();
-        let found = look(&mut engine, pattern)?;
-        drop(engine);
-        if found.is_none() {
-            self.give_way();
-        }
-        Ok(found)
+        Ok(self.poll(|engine| look(engine, pattern).transpose()).transpose()?)
     }
 }
 
