@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use ringbell_transport::{self as transport, Engine, Envelope, Mode, Pattern, Watch};
 use ringbell_typecache::RawBuffer;
 
-use crate::{Communicator, Result, Status};
+use crate::{Communicator, Failed, Result, Status};
 
 /// A started operation. Its buffers are in use until it is done.
 pub(crate) struct Ticket {
@@ -157,6 +157,22 @@ impl<B> Parked<B> {
     #[inline]
     pub(crate) fn new(buffers: B) -> Parked<B> {
         Parked(MaybeUninit::new(buffers))
+    }
+
+    /// Parks `buffers` and lends them to `begin`. They come back with its error, so if it fails, it
+    /// must leave no operation using them.
+    #[inline]
+    pub(crate) fn begin<R>(
+        buffers: B,
+        begin: impl FnOnce(&mut B) -> Result<R>,
+    ) -> Result<(R, Parked<B>), Failed<B>> {
+        let mut buffers = Parked::new(buffers);
+        // SAFETY: nothing has started yet.
+        match begin(unsafe { buffers.get() }) {
+            Ok(begun) => Ok((begun, buffers)),
+            // SAFETY: `begin` has left no operation using them.
+            Err(error) => Err(Failed { error, buffers: unsafe { buffers.take() } }),
+        }
     }
 
     /// # Safety

@@ -157,18 +157,9 @@ impl<B> Operation<B> {
         communicator: &Communicator,
         begin: impl FnOnce(&Action, &Places) -> Result<R>,
     ) -> Result<(R, Parked<B>), Failed<B>> {
-        let mut buffers = Parked::new(self.buffers);
-        let is_root = self.action.is_root(communicator);
-        // SAFETY: nothing has started yet.
-        let places = (self.locate)(unsafe { buffers.get() }, is_root);
-        match places.and_then(|places| begin(&self.action, &places)) {
-            Ok(begun) => Ok((begun, buffers)),
-            Err(error) => Err(Failed {
-                error,
-                // SAFETY: nothing has started.
-                buffers: unsafe { buffers.take() },
-            }),
-        }
+        let Operation { buffers, locate, action } = self;
+        let is_root = action.is_root(communicator);
+        Parked::begin(buffers, |buffers| begin(&action, &locate(buffers, is_root)?))
     }
 }
 

@@ -129,13 +129,8 @@ impl<T: Plain, M> Window<T, M> {
         rank: impl Destination,
         issue: impl FnOnce(&mut B, usize) -> Result<()>,
     ) -> Result<Request<B>, Failed<B>> {
-        let mut buffers = Parked::new(buffers);
-        // SAFETY: nothing has started yet.
-        match self.ticket(rank, |rank| issue(unsafe { buffers.get() }, rank)) {
-            Ok(ticket) => Ok(Request::new(&self.communicator, (ticket, buffers))),
-            // SAFETY: they were released with the error.
-            Err(error) => Err(Failed { error, buffers: unsafe { buffers.take() } }),
-        }
+        let begin = |buffers: &mut B| self.ticket(rank, |rank| issue(buffers, rank));
+        Ok(Request::new(&self.communicator, Parked::begin(buffers, begin)?))
     }
 }
 
