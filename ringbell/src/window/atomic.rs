@@ -117,15 +117,25 @@ impl<T: Plain, M> Window<T, M> {
     /// assert_eq!(tickets, [0, 1, 2]);
     /// ```
     #[inline]
-    pub fn fetch_and_op(
+    pub fn fetch_and_op<U: Update<T>>(
         &self,
         value: T,
         rank: usize,
         index: usize,
-        update: impl Update<T>,
+        update: U,
     ) -> Result<T> {
         let mut before = [value];
-        self.get_accumulate(&[value], &mut before, rank, index, update)?;
+        let (operand, result) = ((&raw const value).cast(), before.as_mut_ptr().cast());
+        // SAFETY: each is one `element`.
+        let done = T::datatype().as_predefined().is_some_and(|element| unsafe {
+            self.inner.try_fetch_and_op(operand, result, element, rank, index, U::UPDATE)
+        });
+        if done {
+            // Nothing is lent, but a loop of these must move messages and notice a death.
+            self.inner.release(rank)?;
+        } else {
+            self.get_accumulate(&[value], &mut before, rank, index, update)?;
+        }
         Ok(before[0])
     }
 
