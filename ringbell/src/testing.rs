@@ -11,6 +11,7 @@
 //! ```
 
 use std::any::Any;
+use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -18,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use ringbell_transport::Endpoint;
 
-use crate::{Communicator, Result, scope};
+use crate::{Communicator, Result};
 
 /// How long the other ranks of a failed job get to return.
 const WIND_DOWN: Duration = Duration::from_secs(2);
@@ -105,6 +106,16 @@ struct Failure {
     text: String,
 }
 
+thread_local! {
+    static ABANDONED_AT: Cell<Option<Instant>> = const { Cell::new(None) };
+}
+
+/// Dates this thread's failure to now. A scope or a window that abandons the job makes its peers
+/// fail before the panic or the error that caused it has left the rank's body.
+pub(crate) fn note_abandonment() {
+    ABANDONED_AT.set(ABANDONED_AT.get().or(Some(Instant::now())));
+}
+
 fn run_rank<R>(
     endpoint: Arc<Endpoint>,
     body: &impl Fn(&Communicator) -> Result<R>,
@@ -121,7 +132,7 @@ fn run_rank<R>(
         Ok(Err(error)) => format!("rank {rank} failed: {error}"),
         Err(payload) => format!("rank {rank} panicked: {}", panic_text(&*payload)),
     };
-    Err(Failure { at: scope::abandoned_at().unwrap_or_else(Instant::now), text })
+    Err(Failure { at: ABANDONED_AT.get().unwrap_or_else(Instant::now), text })
 }
 
 fn panic_text(payload: &(dyn Any + Send)) -> &str {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use crate::ticket::Ticket;
-use crate::{Communicator, Error, ErrorKind, Result, Status};
+use crate::{Communicator, Error, ErrorKind, Result, Status, testing};
 
 /// How long operations may go on after an error. Waiting for ever could hang: their peers may have
 /// left their own scopes by the same error.
@@ -15,20 +15,6 @@ const GRACE: Duration = Duration::from_secs(5);
 
 /// A scope allocates only with more operations than this under way at once.
 const INLINE: usize = 128;
-
-thread_local! {
-    static ABANDONED_AT: Cell<Option<Instant>> = const { Cell::new(None) };
-}
-
-/// When a scope or a window on this thread first abandoned the job. Peers fail from then on, which is before
-/// the panic or the error that caused it has left the scope.
-pub(crate) fn abandoned_at() -> Option<Instant> {
-    ABANDONED_AT.get()
-}
-
-pub(crate) fn note_abandonment() {
-    ABANDONED_AT.set(abandoned_at().or(Some(Instant::now())));
-}
 
 /// The right to wait for one operation of a ledger.
 pub(crate) struct Entry(u32);
@@ -150,7 +136,7 @@ impl<'a> Ledger<'a> {
             }
         };
         if !tickets().all(finishes) {
-            note_abandonment();
+            testing::note_abandonment();
             endpoint.abandon(&reason());
         }
         for slot in slots.drain(..) {

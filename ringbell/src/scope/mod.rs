@@ -12,7 +12,6 @@ use ringbell_transport::{Envelope, Mode, Pattern};
 use ringbell_typecache::RawBuffer;
 
 use ledger::{Entry, Ledger};
-pub(crate) use ledger::{abandoned_at, note_abandonment};
 
 use crate::ticket::{Parked, Ticket};
 use crate::{

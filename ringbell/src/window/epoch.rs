@@ -5,7 +5,7 @@ use std::{fmt, mem, thread};
 use ringbell_collectives::{self as collectives, LockKind};
 
 use super::Window;
-use crate::{Group, Plain, Result, scope};
+use crate::{Group, Plain, Result, testing};
 
 impl<T: Plain, M> Window<T, M> {
     /// Waits until every rank has called it, and all their accesses have taken effect. Until the
@@ -116,7 +116,7 @@ impl Lock<'_> {
 impl Drop for Lock<'_> {
     fn drop(&mut self) {
         if thread::panicking() && matches!(self.held, Held::Exclusive(_)) {
-            scope::note_abandonment();
+            testing::note_abandonment();
             let endpoint = self.window.communicator().endpoint();
             return endpoint.abandon("it panicked with a window locked");
         }

@@ -19,7 +19,7 @@ pub use region::{Position, Region};
 
 use crate::buffer::Place;
 use crate::op::Max;
-use crate::{Communicator, Error, ErrorKind, Failed, Owned, Plain, Result, Target, scope};
+use crate::{Communicator, Error, ErrorKind, Failed, Owned, Plain, Result, Target, testing};
 
 /// An array of `T` on each rank of a communicator, which all of them can reach while its owner
 /// computes. `M` is the buffer that it was made [over](Communicator::window_over), if any.
@@ -58,7 +58,7 @@ struct Unfreed;
 
 impl Drop for Unfreed {
     fn drop(&mut self) {
-        scope::note_abandonment();
+        testing::note_abandonment();
     }
 }
 
