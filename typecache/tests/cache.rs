@@ -84,6 +84,17 @@ fn equal_arguments_give_the_same_entry_without_allocating() {
 }
 
 #[test]
+fn a_generic_struct_finds_its_datatype_without_allocating() {
+    #[derive(Clone, Copy, Datatype)]
+    #[datatype(crate = ringbell_typecache)]
+    struct Tagged<T>(u8, T);
+
+    let _turn = turn();
+    let first = Tagged::<f64>::datatype();
+    assert_eq!(cost(|| assert!(Tagged::<f64>::datatype() == first)), (0, 0));
+}
+
+#[test]
 fn using_a_layout_allocates_nothing() {
     let _turn = turn();
     let (column, mut data, mut packed) = (column(100), vec![0f64; 1000], [0; 800]);

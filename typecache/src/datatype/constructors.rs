@@ -2,6 +2,8 @@
 
 use std::slice;
 
+use smallvec::SmallVec;
+
 use super::{Constructor, Datatype, Order};
 use crate::{Error, cache};
 
@@ -116,10 +118,12 @@ impl Datatype {
     /// The fields are taken in the order of memory, so that a struct with no padding is one run.
     #[doc(hidden)]
     pub fn of_fields(size: usize, fields: &mut [(usize, Datatype)]) -> Datatype {
+        // A generic struct has no static to keep its datatype in, so each of its messages comes here.
+        type Fields<T> = SmallVec<[T; 16]>;
         fields.sort_by_key(|&(offset, _)| offset);
-        let (offsets, parts): (Vec<_>, Vec<_>) =
+        let (offsets, parts): (Fields<_>, Fields<_>) =
             fields.iter().map(|(offset, part)| (*offset as isize, part.clone())).unzip();
-        Datatype::structure(&vec![1; parts.len()], &offsets, &parts)
+        Datatype::structure(&Fields::from_elem(1, parts.len()), &offsets, &parts)
             .and_then(|fields| Datatype::resized(0, size as isize, &fields))
             .expect("a struct that can be described")
     }
