@@ -40,7 +40,7 @@ impl Place {
             }
             _ => Err(Error::new(
                 ErrorKind::Buffer,
-                "a layout applies to a plain slice only: nest the datatypes, not the views",
+                "a layout or a window needs a plain slice: pass one, and nest datatypes, not views",
             )),
         }
     }

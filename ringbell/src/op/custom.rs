@@ -15,7 +15,8 @@ use crate::{Datatype, Plain};
 /// A reduction by an associative function of your own. Pass a reference to it.
 ///
 /// The function runs on whichever thread of the rank is making progress, and must not communicate.
-/// If it panics, the operation fails.
+/// If it panics, the operation fails. So it does if a [`View`](crate::View) or a strided array picks
+/// parts of items, or items that have padding.
 ///
 /// ```
 /// use ringbell::op::Custom;
