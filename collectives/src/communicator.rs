@@ -10,9 +10,9 @@ use crate::{
     execute::Seat,
 };
 use calls::State;
+use create::Strides;
 pub use duplicate::Duplicate;
 use exclusive::Exclusive;
-use foldhash::HashMap;
 use ringbell_transport::Endpoint;
 use std::{
     fmt,
@@ -27,8 +27,7 @@ pub struct Communicator(Arc<Inner>);
 
 struct Inner {
     state: Exclusive<State>,
-    /// The communicators that [`Communicator::strided`] has made.
-    strided: Mutex<HashMap<Group, Communicator>>,
+    strided: Mutex<Strides>,
     group: Group,
     seat: Seat,
     topology: Option<Topology>,

@@ -7,14 +7,30 @@ use crate::{
     enter,
 };
 use bytemuck::{Pod, Zeroable};
+use foldhash::HashMap;
 use ringbell_transport as transport;
 use std::{
     hash::{BuildHasher, RandomState},
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 /// Entries are never evicted, since the members could not do so in step.
 const MAX_STRIDED: usize = 1024;
+
+/// What [`Communicator::strided`] keeps.
+#[derive(Default)]
+pub(super) struct Strides {
+    made: HashMap<Group, Communicator>,
+    turns: HashMap<Group, Arc<Mutex<()>>>,
+}
+
+impl Strides {
+    /// What a thread holds while it negotiates for `group`, since all would use the same tag.
+    fn turn(&mut self, group: &Group) -> Arc<Mutex<()>> {
+        self.turns.retain(|_, turn| Arc::strong_count(turn) > 1);
+        self.turns.entry(group.clone()).or_default().clone()
+    }
+}
 
 /// What each rank brings to the making of a communicator.
 #[derive(Clone, Copy, Default, Zeroable, Pod)]
@@ -165,10 +181,16 @@ impl Communicator {
             return Ok(None);
         }
         let cache = || enter(&self.0.strided);
-        if let Some(known) = cache().get(&group) {
+        if let Some(known) = cache().made.get(&group) {
             return Ok(Some(known.clone()));
         }
-        let has_room = self.endpoint().settings().group_cache && cache().len() < MAX_STRIDED;
+        let turn = cache().turn(&group);
+        let _turn = enter(&turn);
+        // The thread whose turn it was may have made it.
+        if let Some(known) = cache().made.get(&group) {
+            return Ok(Some(known.clone()));
+        }
+        let has_room = self.endpoint().settings().group_cache && cache().made.len() < MAX_STRIDED;
         let wish = Wish { willing: has_room.into(), ..Wish::default() };
         // Keeps apart the groups that threads ask for at once.
         let mix = |seed, rank| fastrand::Rng::with_seed(seed ^ rank as u64).u64(..);
@@ -177,7 +199,7 @@ impl Communicator {
             self.negotiate_among(&group, self.0.context.for_strides(), tag, wish)?;
         let made = self.offspring(group.clone(), context, None);
         if wishes.iter().all(|wish| wish.willing == 1) {
-            cache().insert(group, made.clone());
+            cache().made.insert(group, made.clone());
         }
         Ok(Some(made))
     }

@@ -107,6 +107,23 @@ fn only_members_take_part_in_a_group_or_a_stride() {
 }
 
 #[test]
+fn threads_that_ask_for_one_stride_at_once_get_one_communicator() {
+    let ids = job(2, |world| {
+        let parents = Vec::from_iter((0..30).map(|_| world.dup().unwrap()));
+        let together = std::sync::Barrier::new(2);
+        let ask = |parent: &Communicator| {
+            together.wait();
+            parent.strided(0, 1, 2).unwrap().unwrap().context()
+        };
+        let ask_all = || Vec::from_iter(parents.iter().map(ask));
+        std::thread::scope(|scope| {
+            [scope.spawn(ask_all), scope.spawn(ask_all)].map(|thread| thread.join().unwrap())
+        })
+    });
+    assert!(ids.iter().flatten().all(|own| *own == ids[0][0]), "{ids:?}");
+}
+
+#[test]
 fn without_the_group_cache_a_stride_is_made_anew() {
     job_with(2, &[("GROUP_CACHE", "0")], |world| {
         let [first, second] = [0, 1].map(|_| world.strided(0, 1, 2).unwrap().unwrap());
