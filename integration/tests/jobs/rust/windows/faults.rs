@@ -67,6 +67,11 @@ fn misuse_is_refused_and_the_window_goes_on(link: Link) {
                 _ => world.window_over(vec![0_u8]).map(drop).map_err(Into::into),
             };
             assert_fails(mixed, ErrorKind::Mismatch, "kinds");
+            let viewed = match rank {
+                0 => world.window_over(vec![0_u8]).unwrap_err().error,
+                _ => world.window_over(View::new(vec![0_u8], &u8::datatype())).unwrap_err().error,
+            };
+            assert_fails(Err::<(), _>(viewed), ErrorKind::Buffer, "plain slice");
 
             let window = world.window_over(vec![0_u32; 4])?;
             assert_fails(window.put(&[1], peer, 0), ErrorKind::Epoch, "");
@@ -103,8 +108,21 @@ fn padding_is_out_of_reach(link: Link) {
         small: u8,
         large: u64,
     }
+    #[derive(Clone, Copy, Datatype)]
+    #[repr(C, align(2))]
+    struct Wide(u8);
+    /// Its second byte lies at offset 1, or after a `Wide` at 2.
+    #[derive(Clone, Copy, Datatype)]
+    #[repr(C)]
+    struct Triple<First>(First, u8, u32);
     link.job(2).run(|_| {
         as_rank(|world| {
+            let shifted = match world.rank() {
+                0 => world.window::<Triple<u8>>(1).map(drop),
+                _ => world.window::<Triple<Wide>>(1).map(drop),
+            };
+            assert_fails(shifted, ErrorKind::Mismatch, "item types");
+
             let (peer, item) = (1 - world.rank(), Padded { small: 1, large: 2 });
             let window = world.window_over(vec![Padded::default(); 2])?;
             window.fence()?;
