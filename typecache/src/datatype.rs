@@ -92,6 +92,16 @@ impl Datatype {
         }
     }
 
+    /// Whether any number of copies have the same elements in the same places as those of `other`.
+    /// Long irregular layouts that are nested differently may not be recognised.
+    #[doc(hidden)]
+    pub fn is_laid_out_as(&self, other: &Datatype) -> bool {
+        let (ours, theirs) = (self.0.entry(), other.0.entry());
+        self == other
+            || (ours.extent, ours.element, &ours.plan) == (theirs.extent, theirs.element, &theirs.plan)
+                && self.signature(1) == other.signature(1)
+    }
+
     /// Whether any number of copies are one run that starts at displacement 0.
     #[doc(hidden)]
     #[inline]

@@ -166,7 +166,7 @@ fn shares(input: &Place, ranks: usize) -> Result<(usize, Option<&[usize]>)> {
 /// Checks that `count` items of `input` combine into exactly `output`.
 #[inline]
 fn check_alike(input: &Place, count: usize, output: &Place) -> Result<()> {
-    if (input.laid_out || output.laid_out) && input.datatype != output.datatype {
+    if (input.laid_out || output.laid_out) && !input.datatype.is_laid_out_as(&output.datatype) {
         return Err(refusal("the two buffers of a reduction must have the same layout".into()));
     }
     if count != output.count {
