@@ -38,6 +38,8 @@ pub(crate) struct Shape {
     pub in_place: bool,
     /// The reduction does not commute.
     pub ordered: bool,
+    /// This rank's block of a reduce-scatter is over twice the mean. Its messages are the same.
+    pub lopsided: bool,
     /// The pieces in which a vector travels along a tree.
     pub segments: usize,
 }
@@ -60,6 +62,7 @@ impl Shape {
             root: 0,
             in_place: false,
             ordered: false,
+            lopsided: false,
             segments: 1,
         }
     }
@@ -159,7 +162,7 @@ fn one_level(b: &mut Builder, shape: &Shape, vector: Vector) {
         }
         (ReduceScatter, Ring) => ring::reduce_scatter(b),
         (ReduceScatter, RecursiveHalving) => halving::reduce_scatter(b),
-        (ReduceScatter, _) => direct::reduce_scatter(b),
+        (ReduceScatter, _) => direct::reduce_scatter(b, shape.lopsided),
         (Scan, _) => scan::inclusive(b, algorithm, vector),
         (Exscan, _) => scan::exclusive(b, algorithm, vector),
         (Gather | Gatherv, Linear) => direct::gather(b, root, in_place),

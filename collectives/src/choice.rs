@@ -28,6 +28,8 @@ pub(crate) struct Summary {
     pub in_place: bool,
     /// The reduction does not commute.
     pub ordered: bool,
+    /// As in [`Shape`]. Ranks differ in it, so it has no say in the algorithm.
+    pub lopsided: bool,
     /// Blocks are of one length, and a reduction is built in.
     pub regular: bool,
     /// Of the vector, or of all blocks together; 0 where ranks cannot know it.
@@ -118,6 +120,7 @@ impl Chooser<'_> {
             root: call.root,
             in_place: call.in_place,
             ordered: call.ordered,
+            lopsided: call.lopsided,
             // Powers of two, so that many lengths share a schedule.
             segments: 1 << segments.clamp(1, MAX_SEGMENTS).ilog2(),
         }

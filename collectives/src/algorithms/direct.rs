@@ -69,17 +69,40 @@ pub(super) fn alltoall(b: &mut Builder, window: usize) {
     });
 }
 
-pub(super) fn reduce_scatter(b: &mut Builder) {
+/// Combines the contributions once all have come, so that no round waits for a reduction. A rank
+/// with a `lopsided` block combines each two as soon as it has them, and holds about 2 lg p at most.
+pub(super) fn reduce_scatter(b: &mut Builder, lopsided: bool) {
     b.scratch_like = Output;
-    let own = (Input.unit(b.rank), Scratch.unit(b.rank));
-    each_distance(b, 1, Some(own), |b, distance| {
-        b.send(b.ahead(distance), Input.unit(b.ahead(distance)));
-        b.receive(b.behind(distance), Scratch.unit(b.behind(distance)));
-    });
-    for (left, right) in Butterfly::new(b.size, 0).merges() {
-        b.reduce(Scratch.unit(left), Scratch.unit(right), Scratch.unit(left));
+    let last = b.size - 1;
+    // The distance at which each rank's partial result is complete.
+    let mut due = Vec::from_iter((0..b.size).map(|rank| b.behind(rank)));
+    let mut merges = Vec::from_iter(Butterfly::new(b.size, 0).merges().map(|(left, right)| {
+        due[left] = due[left].max(due[right]);
+        (if lopsided { due[left] } else { last }, left, right)
+    }));
+    merges.sort_by_key(|&(due, ..)| due);
+    let mut merges = merges.into_iter().peekable();
+
+    let mut free = Vec::from_iter((1..b.size).rev().map(|unit| Scratch.unit(unit)));
+    let mut partial = vec![Scratch.unit(0); b.size];
+    if b.size == 1 {
+        b.copy(Input.unit(0), partial[0]);
     }
-    b.copy(Scratch.unit(0), Output.unit(0));
+    for distance in 1..b.size {
+        let source = b.behind(distance);
+        partial[source] = free.pop().expect("a unit for each rank");
+        b.send(b.ahead(distance), Input.unit(b.ahead(distance)));
+        b.receive(source, partial[source]);
+        if distance == 1 {
+            b.copy(Input.unit(b.rank), partial[b.rank]);
+        }
+        b.wait();
+        while let Some((_, left, right)) = merges.next_if(|&(due, ..)| due == distance) {
+            b.reduce(partial[left], partial[right], partial[left]);
+            free.push(partial[right]);
+        }
+    }
+    b.copy(partial[0], Output.unit(0));
 }
 
 /// All in one round, since neighbours may list one another in any order.

@@ -7,7 +7,8 @@ fn has_root(operation: Operation) -> bool {
     matches!(operation, Broadcast | Reduce | Gather | Gatherv | Scatter | Scatterv)
 }
 
-/// The forms of an algorithm: in place or not, in order or not, whole or in segments.
+/// The forms of an algorithm: in place or not, in order or not, whole or in segments,
+/// lopsided or not.
 fn forms(shape: Shape, machines: &Machines) -> Vec<Shape> {
     let Shape { operation, algorithm, two_level, .. } = shape;
     let commutes = algorithm == Algorithm::Ring
@@ -17,14 +18,16 @@ fn forms(shape: Shape, machines: &Machines) -> Vec<Shape> {
         !matches!(operation, Barrier | Broadcast | ReduceScatter | Alltoall | Alltoallv);
     let may_segment = matches!(operation, Broadcast | Reduce | Allreduce | Scan | Exscan)
         && (algorithm.is_tree() || two_level);
+    let may_be_lopsided = (operation, algorithm) == (ReduceScatter, Algorithm::Pairwise);
     let form = |bits: u8| Shape {
         in_place: bits & 1 != 0,
         ordered: bits & 2 != 0,
         segments: if bits & 4 != 0 { 3 } else { 1 },
+        lopsided: bits & 8 != 0,
         ..shape
     };
-    let allowed = u8::from(may_be_in_place) | u8::from(may_order) << 1 | u8::from(may_segment) << 2;
-    (0..8).filter(|bits| bits & !allowed == 0).map(form).collect()
+    let allowed = u8::from(may_be_in_place) | u8::from(may_order) << 1 | u8::from(may_segment) << 2 | u8::from(may_be_lopsided) << 3;
+    (0..16).filter(|bits| bits & !allowed == 0).map(form).collect()
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -79,6 +82,18 @@ fn every_form_holds_at_every_root_up_to_17_ranks() {
 #[test]
 fn every_algorithm_holds_at_every_root_up_to_65_ranks() {
     prove_every_root(18..=65, Forms::InTurn);
+}
+
+#[test]
+fn a_lopsided_reduce_scatter_holds_few_blocks() {
+    let shape = Shape { lopsided: true, ..Shape::plain(ReduceScatter, Algorithm::Pairwise) };
+    for size in [64, 100] {
+        let case = Case { shape, size, machines: &Machines::default() };
+        for rank in 0..size {
+            let held = case.schedule(rank, &mut Trees::default()).scratch_units;
+            assert!(held <= 16, "rank {rank} of {size} holds {held}");
+        }
+    }
 }
 
 #[test]

@@ -48,7 +48,7 @@ impl Binding {
         }
         self.release();
         let mut summary =
-            Summary { operation, root, in_place: false, ordered: false, regular: true, bytes: 0 };
+            Summary { operation, root, in_place: false, ordered: false, lopsided: false, regular: true, bytes: 0 };
         (self.is_vector, self.writes_output, self.contributors) = (false, true, size);
         self.skips_empty = operation == Operation::Alltoallv;
         if let Some(operands) = call.operands() {
@@ -74,6 +74,7 @@ impl Binding {
             Call::ReduceScatter { operands, counts } => {
                 self.reduce_scatter(operands, *counts, seat)?;
                 summary.regular &= counts.is_none();
+                summary.lopsided = counts.is_some() && self.output.len / 2 > self.input.len / size;
                 summary.bytes = self.input.len;
             }
             Call::Gather { send, recv, varying, .. } => {
