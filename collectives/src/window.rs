@@ -203,9 +203,14 @@ impl Window {
         if self.dynamic { Ok(()) } else { Err(Error::Attach(remedy.into())) }
     }
 
+    /// Fails if an open epoch would make [`close`](Self::close) refuse.
+    pub fn check_may_close(&self) -> Result<()> {
+        self.epochs().check_at_rest("free the window")
+    }
+
     /// Ends all access, and with it the window's memory. Collective.
     pub fn close(&self) -> Result<()> {
-        self.epochs().check_at_rest("free the window")?;
+        self.check_may_close()?;
         let completed = self.end_active_epoch();
         self.communicator.barrier()?;
         self.await_all_closing()?;

@@ -106,7 +106,9 @@ CASE(outside, "guard-rma/outside-the-window", 1) {
 CASE(bad_epochs, "guard-rma/epochs", 1) {
     struct window window = watched_window(ALLOCATED);
     MPI_Win win = window.win;
-    int one = 1;
+    int one = 1, key, deleted = 0;
+    MPI_Win_create_keyval(MPI_WIN_NULL_COPY_FN, add_deleted, &key, &deleted);
+    MPI_Win_set_attr(win, key, &one), MPI_Win_free_keyval(&key);
     REFUSED(MPI_ERR_RMA_SYNC, MPI_Put(&one, 1, MPI_INT, next, 0, 1, MPI_INT, win));
     REFUSED(MPI_ERR_RMA_SYNC, MPI_Win_unlock(next, win));
     REFUSED(MPI_ERR_RMA_SYNC, MPI_Win_unlock_all(win));
@@ -119,9 +121,11 @@ CASE(bad_epochs, "guard-rma/epochs", 1) {
     REFUSED(MPI_ERR_RMA_SYNC, MPI_Win_lock(MPI_LOCK_EXCLUSIVE, next, 0, win));
     REFUSED(MPI_ERR_RMA_SYNC, MPI_Win_fence(0, win));
     REFUSED(MPI_ERR_RMA_SYNC, MPI_Win_free(&window.win));
+    CHECK(deleted == 0);
     if (size > 1) REFUSED(MPI_ERR_RMA_SYNC, MPI_Get(&one, 1, MPI_INT, rank, 0, 1, MPI_INT, win));
     CHECK(MPI_Win_unlock(next, win) == MPI_SUCCESS);
     close_window(&window);
+    CHECK(deleted == sizeof(int));
 }
 
 static void never_called(void *in, void *inout, int *count, MPI_Datatype *type) {

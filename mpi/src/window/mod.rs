@@ -270,8 +270,13 @@ export!(
 
     fn MPI_Win_free(win: Out<Handle<Win>>) -> Result {
         let object = win.get().get()?;
-        (annotation::delete_all(&object).and_then(|()| Ok(object.close()?)))
-            .map_err(|error| error.sent_to(Recipient::of(&object)))?;
+        // The attributes' callbacks need the window open, and must not run if it is to stay.
+        let close = || -> Result {
+            object.check_may_close()?;
+            annotation::delete_all(&object)?;
+            Ok(object.close()?)
+        };
+        close().map_err(|error| error.sent_to(Recipient::of(&object)))?;
         live::remove(win.get());
         win.free()
     }
