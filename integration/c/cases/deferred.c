@@ -136,6 +136,17 @@ CASE(failed_query, "guard/generalised-request", 1) {
     CHECK(statuses[0].MPI_ERROR == MPI_SUCCESS && statuses[1].MPI_ERROR == MPI_ERR_IO && seen.frees == 1);
 }
 
+static int refuse_release(void *state) { return release(state), MPI_ERR_IO; }
+
+CASE(failed_release, "guard/generalised-request-free", 1) {
+    calls seen = {0};
+    MPI_Request request;
+    MPI_Grequest_start(query, refuse_release, cancel, &seen, &request);
+    MPI_Grequest_complete(request);
+    FAILS(MPI_ERR_IO, MPI_Request_free(&request));
+    CHECK(request == MPI_REQUEST_NULL && seen.frees == 1);
+}
+
 /* Looking at a list of requests leaves them as they are. */
 CASE(looks, "p2p/get-status", 1) {
     int in[2], over = 0, index, count, indices[2];

@@ -118,6 +118,6 @@ export!(
         drop(requests);
         engine.progress();
         drop(engine);
-        if freed { super::free(request) } else { Ok(()) }
+        if freed { super::free(&request.into()) } else { Ok(()) }
     }
 );

@@ -8,6 +8,7 @@ mod partitioned;
 mod patience;
 mod wait;
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use ringbell_transport::{self as transport, BiasedLock};
@@ -250,11 +251,13 @@ fn cancel(handle: Handle<Request>) -> Result {
     }
 }
 
-/// An operation that is under way goes on alone.
-fn free(handle: Handle<Request>) -> Result {
+/// An operation that is under way goes on alone. A valid handle becomes null even if a callback fails.
+fn free(handle: &Cell<Handle<Request>>) -> Result {
     let endpoint = &job::running()?.endpoint;
     let mut requests = REQUESTS.lock();
-    if requests.get(handle)?.general().is_some_and(|general| general.outlives_handle()) {
+    let stays = requests.get(handle.get())?.general().is_some_and(|it| it.outlives_handle());
+    let handle = handle.replace(MPI_REQUEST_NULL);
+    if stays {
         return Ok(());
     }
     let Request { comm, active, extra, .. } = requests.remove(handle)?;
@@ -288,7 +291,7 @@ export!(
 
     fn MPI_Request_free(request: Out<Handle<Request>>) -> Result {
         if request.get() != SENT {
-            free(request.get())?;
+            return free(request.cell());
         }
         request.set(MPI_REQUEST_NULL);
         Ok(())
