@@ -74,7 +74,7 @@ impl Ticket {
     /// Moves all transfers on by one turn, and tells whether this one is done.
     pub(crate) fn poll(&self, communicator: &Communicator) -> bool {
         let over = |engine: &mut Engine| self.is_done(engine) || self.is_forsaken(engine);
-        communicator.poll(|engine| over(engine).then_some(())).is_some()
+        communicator.endpoint().poll(|engine| over(engine).then_some(())).is_some()
     }
 
     pub(crate) fn cancel(&self, engine: &mut Engine) -> bool {

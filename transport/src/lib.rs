@@ -32,6 +32,7 @@ mod lock;
 mod matching;
 mod memory;
 mod outbox;
+mod poll;
 mod ring;
 mod settings;
 mod startup;

@@ -141,9 +141,6 @@ impl Window {
     /// it waits for gets a core.
     pub(super) fn look_around(&self) {
         self.polls.store(0, Relaxed);
-        let busy = self.endpoint().lock().progress();
-        if !busy && self.endpoint().crowded() {
-            std::thread::yield_now();
-        }
+        self.endpoint().poll(|_| None::<()>);
     }
 }

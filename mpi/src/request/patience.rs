@@ -23,14 +23,6 @@ impl Patience {
         if self == Self::Wait {
             return endpoint.wait_until(|engine| ready(engine).transpose()).map(Some);
         }
-        let mut engine = endpoint.lock();
-        let busy = engine.progress();
-        let found = ready(&mut engine)?;
-        drop(engine);
-        // Programs test in a loop, and the rank that they await may need this core.
-        if found.is_none() && !busy && endpoint.crowded() {
-            std::thread::yield_now();
-        }
-        Ok(found)
+        endpoint.poll(|engine| ready(engine).transpose()).transpose()
     }
 }

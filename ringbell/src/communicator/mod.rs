@@ -9,7 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use ringbell_collectives as collectives;
-use ringbell_transport::{Endpoint, Engine};
+use ringbell_transport::Endpoint;
 
 pub use probe::Message;
 
@@ -106,19 +106,6 @@ impl Communicator {
     #[inline]
     pub(crate) fn endpoint(&self) -> &Endpoint {
         self.0.endpoint()
-    }
-
-    /// Moves all transfers on by one turn, and then looks.
-    pub(crate) fn poll<T>(&self, look: impl FnOnce(&mut Engine) -> Option<T>) -> Option<T> {
-        let mut engine = self.endpoint().lock();
-        engine.progress();
-        let found = look(&mut engine);
-        drop(engine);
-        // The caller may be spinning on the core that its peer needs.
-        if found.is_none() && self.endpoint().crowded() {
-            std::thread::yield_now();
-        }
-        found
     }
 }
 

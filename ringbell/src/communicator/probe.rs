@@ -71,7 +71,7 @@ impl Communicator {
     }
 
     fn look_once<T>(&self, pattern: Pattern, look: Look<T>) -> Result<Option<T>> {
-        Ok(self.poll(|engine| look(engine, pattern).transpose()).transpose()?)
+        Ok(self.endpoint().poll(|engine| look(engine, pattern).transpose()).transpose()?)
     }
 }
 
