@@ -98,7 +98,8 @@ impl Datatype {
     pub fn is_laid_out_as(&self, other: &Datatype) -> bool {
         let (ours, theirs) = (self.0.entry(), other.0.entry());
         self == other
-            || (ours.extent, ours.element, &ours.plan) == (theirs.extent, theirs.element, &theirs.plan)
+            || (ours.extent, ours.element, &ours.plan)
+                == (theirs.extent, theirs.element, &theirs.plan)
                 && self.signature(1) == other.signature(1)
     }
 

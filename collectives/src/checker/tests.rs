@@ -26,7 +26,10 @@ fn forms(shape: Shape, machines: &Machines) -> Vec<Shape> {
         lopsided: bits & 8 != 0,
         ..shape
     };
-    let allowed = u8::from(may_be_in_place) | u8::from(may_order) << 1 | u8::from(may_segment) << 2 | u8::from(may_be_lopsided) << 3;
+    let allowed = u8::from(may_be_in_place)
+        | u8::from(may_order) << 1
+        | u8::from(may_segment) << 2
+        | u8::from(may_be_lopsided) << 3;
     (0..16).filter(|bits| bits & !allowed == 0).map(form).collect()
 }
 

@@ -47,8 +47,15 @@ impl Binding {
             return Err(Error::Root { root, size });
         }
         self.release();
-        let mut summary =
-            Summary { operation, root, in_place: false, ordered: false, lopsided: false, regular: true, bytes: 0 };
+        let mut summary = Summary {
+            operation,
+            root,
+            in_place: false,
+            ordered: false,
+            lopsided: false,
+            regular: true,
+            bytes: 0,
+        };
         (self.is_vector, self.writes_output, self.contributors) = (false, true, size);
         self.skips_empty = operation == Operation::Alltoallv;
         if let Some(operands) = call.operands() {

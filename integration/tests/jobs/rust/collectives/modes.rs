@@ -232,8 +232,13 @@ fn bad_buffers_are_refused(link: Link) {
             refused!(Operation::allreduce(&sent, View::new(&mut room, &pair), Sum), "same layout");
             let (spread, one) = ([1, 2, 3, 4], i32::datatype());
             let input = View::new(&spread, &pair);
-            for other in [Datatype::indexed_block(1, &[1, 3], &one)?, Datatype::resized(0, 16, &pair)?] {
-                refused!(Operation::allreduce(&input, View::new(&mut room, &other), Sum), "same layout");
+            for other in
+                [Datatype::indexed_block(1, &[1, 3], &one)?, Datatype::resized(0, 16, &pair)?]
+            {
+                refused!(
+                    Operation::allreduce(&input, View::new(&mut room, &other), Sum),
+                    "same layout"
+                );
             }
             // Another entry of the cache, with the same layout.
             let equal = Datatype::indexed_block(1, &[0, 2], &one)?;
