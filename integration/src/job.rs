@@ -11,12 +11,16 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use crate::running::{Expectation, STDERR, STDOUT};
-use crate::{Link, Outcome, Running, launcher, mpi_library, rank, this_executable};
+use crate::{Link, Outcome, PATIENCE, Running, despite_stalls, events};
+use crate::{launcher, mpi_library, rank, this_executable};
 
 /// The only settings that a job inherits: they depend on the machine, not on the test.
 const DEVICE_CHOICE: [&str; 3] = ["RINGBELL_DEVICE", "RINGBELL_PORT", "RINGBELL_GID_INDEX"];
 
 /// A job that has not started. Unless told otherwise, it must exit with 0.
+///
+/// How a failed job ends depends on what its ranks get done within the launcher's [`PATIENCE`]. So
+/// the `run` methods try a job that must fail [`despite_stalls`]; the `start` methods cannot.
 #[must_use]
 pub struct Job {
     link: Link,
@@ -29,10 +33,9 @@ pub struct Job {
     wrapper: Vec<OsString>,
     arguments: Vec<OsString>,
     variables: Vec<(String, OsString)>,
-    stdin: Stdio,
+    stdin: Option<Stdio>,
     stdout: Option<Stdio>,
     expectation: Expectation,
-    scratch: TempDir,
 }
 
 impl Job {
@@ -46,13 +49,13 @@ impl Job {
             wrapper: Vec::new(),
             arguments: Vec::new(),
             variables: Vec::new(),
-            stdin: Stdio::null(),
+            stdin: None,
             stdout: None,
             expectation: Expectation {
                 status: Some(0),
+                in_stderr: Vec::new(),
                 limit: Duration::from_secs(if link == Link::Verbs { 300 } else { 60 }),
             },
-            scratch: TempDir::new().expect("the temporary folder is writable"),
         }
     }
 
@@ -82,6 +85,12 @@ impl Job {
     /// Expects this status. That of a launcher that is killed is 128 + the signal.
     pub fn fails_with(mut self, status: i32) -> Self {
         self.expectation.status = Some(status);
+        self
+    }
+
+    /// Expects this in stderr. Use it for words that a stall can cut off or change.
+    pub fn says(mut self, part: &str) -> Self {
+        self.expectation.in_stderr.push(part.into());
         self
     }
 
@@ -123,7 +132,7 @@ impl Job {
 
     /// Replaces the empty stdin.
     pub fn stdin(mut self, stdin: impl Into<Stdio>) -> Self {
-        self.stdin = stdin.into();
+        self.stdin = Some(stdin.into());
         self
     }
 
@@ -136,53 +145,78 @@ impl Job {
     /// Runs `body` in every rank.
     #[track_caller]
     pub fn run(self, body: fn(Link)) -> Outcome {
-        self.start(body).finish()
+        self.with_body(body).run_program(this_executable())
     }
 
     /// Runs a program as every rank.
     #[track_caller]
     pub fn run_program(self, program: impl AsRef<OsStr>) -> Outcome {
-        self.start_program(program).finish()
+        self.complete(&[program.as_ref().into()])
     }
 
-    /// Runs a shell script as every rank.
+    /// Runs a shell script as every rank. It may call `announce` and `await_event`.
     #[track_caller]
     pub fn run_script(self, script: &str) -> Outcome {
-        self.start_script(script).finish()
+        self.complete(&shell_with_events(script))
     }
 
     /// Runs the program `c/NAME.c` or `c/NAME/` on our MPI library.
     #[track_caller]
     pub fn run_c(self, name: &str) -> Outcome {
-        let folder = self.scratch.path().to_owned();
-        symlink(mpi_library(), folder.join("libmpi_abi.so.1")).expect("the folder is writable");
-        self.env("LD_LIBRARY_PATH", folder).run_program(Path::new(env!("OUT_DIR")).join(name))
+        let folder = TempDir::new().expect("the temporary folder is writable");
+        let library = folder.path().join("libmpi_abi.so.1");
+        symlink(mpi_library(), library).expect("the folder is writable");
+        let program = Path::new(env!("OUT_DIR")).join(name);
+        self.env("LD_LIBRARY_PATH", folder.path()).run_program(program)
     }
 
     /// Like [`run`](Self::run), but does not wait.
     pub fn start(self, body: fn(Link)) -> Running {
-        let encoded = rank::encode(body, self.link);
-        self.env(rank::BODY, encoded).start_program(this_executable())
+        self.with_body(body).start_program(this_executable())
     }
 
     /// Like [`run_script`](Self::run_script), but does not wait.
-    pub fn start_script(self, script: &str) -> Running {
-        self.launch(shell(script))
+    pub fn start_script(mut self, script: &str) -> Running {
+        self.launch(&shell_with_events(script))
     }
 
     /// Like [`run_program`](Self::run_program), but does not wait.
-    pub fn start_program(self, program: impl AsRef<OsStr>) -> Running {
-        self.launch(vec![program.as_ref().into()])
+    pub fn start_program(mut self, program: impl AsRef<OsStr>) -> Running {
+        self.launch(&[program.as_ref().into()])
     }
 
-    fn launch(self, program: Vec<OsString>) -> Running {
-        let mut words = self.under;
+    fn with_body(self, body: fn(Link)) -> Self {
+        let encoded = rank::encode(body, self.link);
+        self.env(rank::BODY, encoded)
+    }
+
+    #[track_caller]
+    fn complete(mut self, program: &[OsString]) -> Outcome {
+        let expectation = self.expectation.clone();
+        // A stream that the test has given serves once.
+        if expectation.status == Some(0) || self.stdin.is_some() || self.stdout.is_some() {
+            return self.launch(program).finish();
+        }
+        let run = || {
+            let outcome = self.launch(program).end();
+            // No stall turns a failure into a success.
+            if outcome.status == 0 {
+                expectation.check(&outcome);
+            }
+            outcome
+        };
+        despite_stalls(PATIENCE, run, |outcome| expectation.check(outcome))
+    }
+
+    fn launch(&mut self, program: &[OsString]) -> Running {
+        let scratch = TempDir::new().expect("the temporary folder is writable");
+        let mut words = self.under.clone();
         if let Some(ranks) = self.ranks {
             words.push(launcher().into());
             words.extend(["run", "-n", &ranks.to_string()].map(OsString::from));
             words.extend((!self.bound).then(|| "--no-bind".into()));
         }
-        words.extend([self.options, self.wrapper, program, self.arguments].concat());
+        words.extend([&self.options[..], &self.wrapper, program, &self.arguments].concat());
 
         let mut command = Command::new(&words[0]);
         for (name, _) in env::vars_os() {
@@ -192,20 +226,24 @@ impl Job {
                 command.env_remove(&*name);
             }
         }
-        let capture = |name| File::create(self.scratch.path().join(name)).expect("it is writable");
+        let capture = |name| File::create(scratch.path().join(name)).expect("it is writable");
         let (stdout, stderr) = (capture(STDOUT), capture(STDERR));
         command
             .args(&words[1..])
             .env("RINGBELL_LINK", self.link.name())
             // Reading debug information takes seconds on an emulated processor.
             .env("RUST_BACKTRACE", "0")
-            .env(rank::SCRATCH, self.scratch.path())
-            .envs(self.variables)
-            .stdin(self.stdin)
-            .stdout(self.stdout.unwrap_or(stdout.into()))
+            .env(rank::SCRATCH, scratch.path())
+            .envs(self.variables.clone())
+            .stdin(self.stdin.take().unwrap_or_else(Stdio::null))
+            .stdout(self.stdout.take().unwrap_or(stdout.into()))
             .stderr(stderr);
-        Running::start(command, self.expectation, self.scratch)
+        Running::start(command, self.expectation.clone(), scratch)
     }
+}
+
+fn shell_with_events(script: &str) -> Vec<OsString> {
+    shell(&[events::IN_SHELL, script].concat())
 }
 
 fn shell(script: &str) -> Vec<OsString> {

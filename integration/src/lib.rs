@@ -14,16 +14,20 @@
 //! # fn main() {}
 //! ```
 
+mod events;
 mod job;
 mod rank;
 mod running;
+mod stalls;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+pub use events::{announce, await_event, await_post, await_stdout, post, until};
 pub use job::Job;
 pub use rank::{argument, launcher_rank, scratch};
 pub use running::{Outcome, Running};
+pub use stalls::{PATIENCE, despite_stalls};
 
 /// Makes the tests `NAME::shm`, `NAME::tcp` and `NAME::verbs` of each function `fn NAME(link: Link)`.
 #[macro_export]

@@ -14,9 +14,24 @@ use crate::rank::SCRATCH;
 pub(crate) const STDOUT: &str = "job-stdout";
 pub(crate) const STDERR: &str = "job-stderr";
 
+#[derive(Clone)]
 pub(crate) struct Expectation {
     pub(crate) status: Option<i32>,
+    pub(crate) in_stderr: Vec<String>,
     pub(crate) limit: Duration,
+}
+
+impl Expectation {
+    #[track_caller]
+    pub(crate) fn check(&self, outcome: &Outcome) {
+        if let Some(expected) = self.status {
+            let status = outcome.status;
+            assert!(status == expected, "status {status}, not {expected}\n{outcome}");
+        }
+        for part in &self.in_stderr {
+            outcome.assert_stderr(part);
+        }
+    }
 }
 
 /// A job that has started. Dropping it kills the job.
@@ -30,12 +45,12 @@ pub struct Running {
 
 impl Running {
     pub(crate) fn start(mut command: Command, expectation: Expectation, scratch: TempDir) -> Self {
-        let launcher = command.spawn();
+        let (started, launcher) = (Instant::now(), command.spawn());
         let command = format!("{command:?}");
         Self {
             launcher: launcher.unwrap_or_else(|error| panic!("cannot start {command}: {error}")),
             command,
-            started: Instant::now(),
+            started,
             expectation,
             scratch,
         }
@@ -51,7 +66,13 @@ impl Running {
         kill_process(self.pid(), signal).expect("the launcher is not reaped yet");
     }
 
-    /// Every living process of the job, known by the environment that it inherited.
+    /// Lets go the ranks that [await](crate::await_event) this event.
+    pub fn announce(&self, event: &str) {
+        fs::write(self.scratch.path().join(event), "").expect("the folder is writable");
+    }
+
+    /// Every living process of the job, known by the environment that it inherited. One that is
+    /// just starting a program is missed.
     pub fn processes(&self) -> Vec<Pid> {
         let folder = self.scratch.path().as_os_str().as_bytes();
         let mark = [SCRATCH.as_bytes(), b"=", folder].concat();
@@ -89,9 +110,17 @@ impl Running {
         self.wait_until(part, |job| job.stdout().matches(part).count() >= times);
     }
 
-    /// Waits for the end, and checks the status and that no process is left.
+    /// Waits for the end, and checks that it is as expected and that no process is left.
     #[track_caller]
     pub fn finish(mut self) -> Outcome {
+        let outcome = self.end();
+        self.expectation.check(&outcome);
+        outcome
+    }
+
+    /// Waits for the end, and checks only that no process is left.
+    #[track_caller]
+    pub(crate) fn end(&mut self) -> Outcome {
         let mut end = None;
         self.wait_until("the job to end", |job| {
             end = job.launcher.try_wait().expect("it is our child");
@@ -100,10 +129,6 @@ impl Running {
         let end = end.expect("it has ended");
         let status = end.code().or(end.signal().map(|signal| 128 + signal));
         let outcome = self.outcome(status.expect("it exited or was killed"));
-        if let Some(expected) = self.expectation.status {
-            let status = outcome.status;
-            assert!(status == expected, "status {status}, not {expected}\n{outcome}");
-        }
         if end.signal().is_some() {
             self.wait_until("the job to be removed", |job| job.processes().is_empty());
         }
@@ -149,8 +174,7 @@ pub struct Outcome {
     pub stderr: String,
     /// Its stdout, exactly.
     pub stdout_bytes: Vec<u8>,
-    /// How long it ran.
-    pub elapsed: Duration,
+    pub(crate) elapsed: Duration,
     command: String,
 }
 

@@ -1,15 +1,15 @@
 //! The PMI-1 server and its blame, with ranks that speak the protocol themselves and so control
 //! the order of events.
 
+use std::env;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::FromRawFd;
 use std::process::exit;
 use std::thread::sleep;
 use std::time::Duration;
-use std::{env, fs};
 
-use ringbell_integration::{argument, launcher_rank, scratch};
+use ringbell_integration::{announce, argument, await_event, launcher_rank};
 
 use super::job;
 
@@ -56,16 +56,6 @@ fn pause(milliseconds: u64) {
 fn hang() -> ! {
     loop {
         pause(1000);
-    }
-}
-
-fn announce(event: &str) {
-    fs::write(scratch().join(event), "").unwrap();
-}
-
-fn wait_for(event: &str) {
-    while !scratch().join(event).exists() {
-        pause(1);
     }
 }
 
@@ -169,7 +159,7 @@ fn the_rank_that_left_first_is_blamed_though_it_exits_last() {
                 pause(100);
                 exit(9);
             }
-            wait_for("left");
+            await_event("left");
             if launcher_rank() == 0 {
                 client.ask("abort exitcode=101 message=panicked");
             }

@@ -7,10 +7,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ringbell::{Any, ErrorKind};
-use ringbell_integration::{Job, Link, argument};
+use ringbell_integration::{Job, Link, argument, await_post, post};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{await_post, exercise_machines, listeners, post};
+use super::{exercise_machines, listeners};
 
 const HEAT: &str = env!("CARGO_BIN_EXE_heat");
 const PEER_TIMEOUT: Duration = Duration::from_secs(6);

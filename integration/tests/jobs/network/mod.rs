@@ -6,12 +6,11 @@ mod sockets;
 mod strangers;
 
 use std::collections::HashSet;
+use std::fs;
 use std::net::{IpAddr, SocketAddr};
-use std::time::Duration;
-use std::{fs, thread};
 
 use ringbell::{Communicator, Operation, Result, op};
-use ringbell_integration::{Link, scratch};
+use ringbell_integration::Link;
 
 use crate::environment::exercise;
 
@@ -47,23 +46,6 @@ fn listeners() -> Vec<SocketAddr> {
     addresses.sort();
     addresses.dedup();
     addresses
-}
-
-/// Tells other ranks something, behind the library's back.
-fn post(name: &str, text: &str) {
-    let draft = scratch().join(format!("{name}.draft"));
-    fs::write(&draft, text).unwrap();
-    fs::rename(draft, scratch().join(name)).unwrap();
-}
-
-/// Waits for a [`post`], as a rank that computes: with no call of the library.
-fn await_post(name: &str) -> String {
-    loop {
-        match fs::read_to_string(scratch().join(name)) {
-            Ok(text) => return text,
-            Err(_) => thread::sleep(Duration::from_millis(5)),
-        }
-    }
 }
 
 /// Messages and collectives work, and ranks share memory just where `machine` is equal.

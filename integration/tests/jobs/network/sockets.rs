@@ -2,9 +2,9 @@
 
 use std::net::Ipv4Addr;
 
-use ringbell_integration::{Link, argument, on_every_link};
+use ringbell_integration::{Link, argument, await_post, on_every_link, post, until};
 
-use super::{await_post, exercise_machines, listeners, own_sockets, post};
+use super::{exercise_machines, listeners, own_sockets};
 
 on_every_link!(one_machine_listens_on_loopback_at_most, posed_machines_mix_two_links);
 
@@ -61,7 +61,9 @@ fn what_full_sockets_did_not_take_arrives_while_its_sender_computes_or_finishes(
                 world.recv(&mut received, peer, 0).unwrap();
                 assert!(received == message(peer, number));
             }
-            post(if rank == 1 { "received" } else { "done" }, "");
+            if rank == 1 {
+post("received", "");
+}
         });
     }
 }
@@ -76,10 +78,7 @@ fn ranks_that_all_call_each_other_at_once_keep_one_connection_for_data() {
             world.send_recv(&[0_u8], peer, &mut [0_u8], peer, 0).unwrap();
         }
         // Beside those, one to watch each peer, two for the chain, and the listener.
-        let count = || own_sockets("tcp", 9).len();
-        while count() > 2 * (size - 1) + 3 {
-            std::thread::yield_now();
-        }
+        until(|| own_sockets("tcp", 9).len() <= 2 * (size - 1) + 3);
         world.barrier().unwrap();
     });
 }

@@ -5,10 +5,10 @@ use std::net::TcpStream;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 
-use ringbell_integration::{Link, on_every_link};
+use ringbell_integration::{Link, await_post, on_every_link, post};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{await_post, listeners, own_sockets, post};
+use super::{listeners, own_sockets};
 use crate::environment::exercise;
 
 on_every_link!(strangers_are_dropped_hear_nothing_and_disturb_nothing);

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ringbell::op::{Custom, Sum};
 use ringbell::{Communicator, InPlace, Operation};
-use ringbell_integration::{Job, Link, on_every_link, scratch};
+use ringbell_integration::{Job, Link, announce, await_event, on_every_link, until};
 use rustix::process::{Pid, WaitOptions, getppid, waitpid};
 use rustix::thread::sched_getaffinity;
 
@@ -27,17 +27,12 @@ fn job(link: Link, ranks: usize) -> Job {
     link.job(ranks).env("RINGBELL_PROGRESS_THREAD", "1")
 }
 
-fn until(condition: impl Fn() -> bool) {
-    while !condition() {
-        sleep(Duration::from_millis(1));
-    }
-}
-
 /// Rank 0 makes no call until all the others have come here.
 fn let_rank_0_compute(world: &Communicator) {
-    let sign = |rank| scratch().join(format!("{rank} is done"));
-    fs::write(sign(world.rank()), "").unwrap();
-    until(|| world.rank() > 0 || (1..world.size()).all(|rank| sign(rank).exists()));
+    announce(&format!("{} is done", world.rank()));
+    if world.rank() == 0 {
+        (1..world.size()).for_each(|rank| await_event(&format!("{rank} is done")));
+    }
 }
 
 fn operations_end_while_a_rank_makes_no_call(link: Link) {
@@ -50,7 +45,7 @@ fn operations_end_while_a_rank_makes_no_call(link: Link) {
             });
             let rank = world.rank();
             if rank > 0 {
-                until(|| scratch().join("0 is done").exists());
+                await_event("0 is done");
             }
             let (next, previous) = ((rank + 1) % 3, (rank + 2) % 3);
             let receive = world.start(Operation::recv(vec![0u8; LONG], previous, 0))?;
@@ -115,15 +110,15 @@ fn a_forked_child_drops_its_copy_of_the_rank(link: Link) {
         let (entered, inside) = mpsc::channel();
         let hold = Custom::commutative(move |a: u8, b| {
             let _ = entered.send(thread::current().name().map(String::from));
-            until(|| scratch().join("forked").exists());
+            await_event("forked");
             a + b
         });
         if world.rank() == 1 {
-            until(|| scratch().join("started").exists());
+            await_event("started");
         }
         let sum = world.start(Operation::reduce(InPlace, vec![1], &hold, 0)).unwrap();
         if world.rank() == 0 {
-            fs::write(scratch().join("started"), "").unwrap();
+            announce("started");
             // The progress thread now has the engine, and the child has no such thread.
             assert_eq!(inside.recv().unwrap().as_deref(), Some("ringbell-moving"));
             // SAFETY: the C library's allocator works after a fork, and the child ends at once.
@@ -135,7 +130,7 @@ fn a_forked_child_drops_its_copy_of_the_rank(link: Link) {
             }
             let (_, status) = waitpid(Pid::from_raw(child), WaitOptions::empty()).unwrap().unwrap();
             assert_eq!(status.exit_status(), Some(0));
-            fs::write(scratch().join("forked"), "").unwrap();
+            announce("forked");
         }
         assert!(sum.wait().unwrap().0.1 == [2] || world.rank() == 1);
         world.barrier().unwrap();

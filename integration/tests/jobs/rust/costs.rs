@@ -6,7 +6,7 @@ use std::cell::Cell;
 
 use ringbell::op::{Custom, Sum};
 use ringbell::{Blocks, Communicator, Datatype, Halo, InPlace, Operation, Plain, Result, View};
-use ringbell_integration::{Link, on_every_link, scratch};
+use ringbell_integration::{Link, announce, await_event, on_every_link};
 
 use super::{LONG, as_rank};
 
@@ -189,14 +189,11 @@ fn a_burst_shares_posts_and_its_end_needs_no_further_call(link: Link) {
         as_rank(|world| {
             // Fewer than a queue pair holds, so that no send waits for room.
             const MESSAGES: u64 = 200;
-            let arrived = scratch().join("arrived");
             world.barrier()?;
             if world.rank() == 0 {
                 let before = world.counters().work_requests;
                 (0..MESSAGES).try_for_each(|number| world.send(&[number], 1, 0))?;
-                while !arrived.exists() {
-                    std::thread::sleep(std::time::Duration::from_millis(1));
-                }
+                await_event("arrived");
                 let posts = world.counters().work_requests - before;
                 assert!(posts <= MESSAGES * 3 / 4, "{posts} posts");
             } else {
@@ -205,7 +202,7 @@ fn a_burst_shares_posts_and_its_end_needs_no_further_call(link: Link) {
                     world.recv(&mut got, 0, 0)?;
                     assert_eq!(got, [number]);
                 }
-                std::fs::write(arrived, "").unwrap();
+                announce("arrived");
             }
             Ok(())
         })

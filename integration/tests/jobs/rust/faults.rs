@@ -1,12 +1,10 @@
 //! A rank that fails gets its buffers back safely, and nobody hangs.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::thread;
-use std::time::Duration;
 
 use ringbell::op::Custom;
 use ringbell::{Error, ErrorKind, InPlace, Operation, Request};
-use ringbell_integration::{Link, on_every_link, scratch};
+use ringbell_integration::{Link, announce, await_event, on_every_link};
 
 use super::{LONG, as_rank, assert_fails, pattern};
 
@@ -45,19 +43,13 @@ fn no_peer_writes_to_a_buffer_after_its_scope_unwound(link: Link) {
         .any_status()
         .run(|_| {
             as_rank(|world| {
-                let await_file = |name| {
-                    while !scratch().join(name).exists() {
-                        thread::sleep(Duration::from_millis(2));
-                    }
-                };
-                let make_file = |name| std::fs::write(scratch().join(name), "").unwrap();
                 world.barrier()?;
                 if world.rank() == 0 {
                     let send = world.start(Operation::send(pattern(0, 4 * LONG), 1, 0))?;
-                    await_file("reused");
+                    await_event("reused");
                     let _ = send.wait();
-                    make_file("sent");
-                    await_file("checked");
+                    announce("sent");
+                    await_event("checked");
                     return Ok(());
                 }
                 let mut buffer = vec![0u8; 4 * LONG];
@@ -70,11 +62,11 @@ fn no_peer_writes_to_a_buffer_after_its_scope_unwound(link: Link) {
                 }));
                 assert!(unwound.is_err());
                 buffer.fill(0x55);
-                make_file("reused");
-                await_file("sent");
+                announce("reused");
+                await_event("sent");
                 assert!(buffer.iter().all(|&byte| byte == 0x55));
                 println!("the buffer is intact");
-                make_file("checked");
+                announce("checked");
                 Ok(())
             })
         })

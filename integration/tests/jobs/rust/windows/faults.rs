@@ -4,11 +4,11 @@ use std::mem;
 
 use ringbell::op::Sum;
 use ringbell::{Communicator, Datatype, ErrorKind, Plain, Region, Result, Signal, View, Window};
-use ringbell_integration::{Link, argument, on_every_link};
+use ringbell_integration::{Link, announce, argument, await_event, on_every_link};
 use rustix::process::{self, getpid, kill_process};
 
 use super::super::{as_rank, assert_fails};
-use super::{announce, await_event, jobs, settle, with_each_window};
+use super::{jobs, settle, with_each_window};
 
 on_every_link!(
     an_access_outside_the_window_fails_at_its_origin,

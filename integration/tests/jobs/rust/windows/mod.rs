@@ -5,11 +5,8 @@ mod faults;
 mod model;
 mod progress;
 
-use std::thread;
-use std::time::Duration;
-
 use ringbell::{Communicator, Plain, Result, Window};
-use ringbell_integration::{Job, Link, on_every_link, scratch};
+use ringbell_integration::{Job, Link, on_every_link};
 
 on_every_link!(the_c_cases_hold, the_example_counts_as_one_loop_does);
 
@@ -40,17 +37,6 @@ fn settle<T: Plain, M>(world: &Communicator, window: &Window<T, M>) -> Result<()
     world.barrier()?;
     window.sync().unwrap();
     Ok(())
-}
-
-/// Files let ranks wait for each other with no call to the library.
-fn announce(event: &str) {
-    std::fs::write(scratch().join(event), "").unwrap();
-}
-
-fn await_event(event: &str) {
-    while !scratch().join(event).exists() {
-        thread::sleep(Duration::from_millis(2));
-    }
 }
 
 fn the_c_cases_hold(link: Link) {

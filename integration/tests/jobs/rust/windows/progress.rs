@@ -2,10 +2,10 @@
 
 use ringbell::op::Sum;
 use ringbell::{Communicator, Datatype, Plain, Region, Result, Signal, Window};
-use ringbell_integration::{Link, on_every_link};
+use ringbell_integration::{Link, announce, await_event, on_every_link};
 
 use super::super::as_rank;
-use super::{announce, await_event, jobs, with_each_window};
+use super::{jobs, with_each_window};
 
 on_every_link!(
     everything_completes_while_the_target_computes,
