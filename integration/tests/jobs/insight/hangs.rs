@@ -1,30 +1,54 @@
 //! The hang report. Most of these jobs go on to a good end, so a report has disturbed nothing.
 
+use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ringbell::op::Sum;
 use ringbell::{Any, InPlace, Operation};
-use ringbell_integration::{Job, Link, Outcome, argument, launcher_rank, on_every_link};
-use rustix::process::{Pid, Signal, getpid, kill_process};
+use ringbell_integration::{Job, Link, argument, await_post, despite_stalls, post, until};
+use ringbell_integration::{launcher_rank, on_every_link};
+use rustix::process::{Signal, getpid, kill_process};
 
-use super::{Stalled, compute};
+use super::{Stalled, compute, show_process};
 use crate::launcher::plain::Plain;
 
 on_every_link!(the_late_rank_is_named_through_others, a_signal_asks_every_rank);
 
-fn impatient(link: Link, ranks: usize) -> Job {
-    link.job(ranks).env("RINGBELL_HANG_REPORT", "0.3")
+fn impatient(ranks: usize) -> Job {
+    Link::Shm.job(ranks).env("RINGBELL_HANG_REPORT", "0.3")
 }
 
-/// Checks that some line of `rank` holds all these parts.
-#[track_caller]
-fn assert_says(outcome: &Outcome, rank: usize, parts: &[&str]) {
+/// Whether some line of `rank` holds all these parts.
+fn says(stdout: &str, rank: usize, parts: &[&str]) -> bool {
     let start = format!("ringbell: rank {rank} ");
-    let says =
-        |line: &str| line.starts_with(&start) && parts.iter().all(|part| line.contains(part));
-    assert!(outcome.stdout.lines().any(says), "rank {rank} does not say {parts:?}\n{outcome}");
+    let mut own = stdout.lines().filter(|line| line.starts_with(&start));
+    own.any(|line| parts.iter().all(|part| line.contains(part)))
+}
+
+impl Stalled {
+    /// Waits for the report that `RINGBELL_HANG_REPORT` has a rank make.
+    #[track_caller]
+    fn reports_unasked(&mut self, rank: usize) {
+        let what = format!("rank {rank} to report");
+        self.job.wait_until(&what, |job| says(&job.stdout(), rank, &["has waited"]));
+    }
+
+    /// Asks for reports until a rank says this. Each shows one moment, at which the ranks may not
+    /// all have settled in their waits.
+    #[track_caller]
+    fn will_say(&mut self, rank: usize, parts: &[&str]) {
+        let mut next_signal = Instant::now();
+        self.job.wait_until(&format!("rank {rank} to say {parts:?}"), |job| {
+            let said = says(&job.stdout(), rank, parts);
+            if !said && Instant::now() >= next_signal {
+                job.signal(Signal::URG);
+                next_signal = Instant::now() + Duration::from_millis(400);
+            }
+            said
+        });
+    }
 }
 
 /// Ranks 0 to 3 wait for the next, each in another way. Rank 4 computes.
@@ -54,39 +78,23 @@ fn chain(_: Link) {
     world.barrier().unwrap();
 }
 
-fn assert_chain(outcome: &Outcome) {
+fn a_signal_asks_every_rank(link: Link) {
+    let mut stalled = Stalled::start(link.job(5), chain);
+    stalled.job.wait_for_stdout("joined", 5);
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let late = ["is held up by rank 4 (process ", &host, "is alive but has not arrived"];
-    (0..4).for_each(|rank| assert_says(outcome, rank, &late));
-    assert_says(outcome, 0, &["(0 -> 1 -> 2 -> 3 -> 4)"]);
-    assert_says(outcome, 0, &["has waited", "for rank 1"]);
-    assert_says(outcome, 0, &["pending: a receive from rank 1 with tag 7 in the world"]);
-    assert_says(outcome, 0, &["unmatched: a message of 8 bytes from rank 1 with tag 100"]);
-    assert_says(outcome, 0, &["unmatched: 12 more, 20 in all"]);
-    assert_says(outcome, 1, &["a probe for a message from rank 2 with any tag"]);
-    assert_says(outcome, 2, &["a send of 200000 bytes to rank 3 with tag 8"]);
-    assert_says(outcome, 3, &["has been polling", "for rank 4"]);
-    assert_says(outcome, 3, &["unmatched: a message of 200000 bytes from rank 2"]);
-}
-
-/// Has the ranks of a [`chain`] report until all have settled in their waits.
-fn signal_until_settled(stalled: &mut Stalled) {
-    stalled.job.wait_for_stdout("joined", 5);
-    stalled.job.wait_until("the whole chain", |job| {
-        job.signal(Signal::URG);
-        sleep(Duration::from_millis(400));
-        let stdout = job.stdout();
-        let named = |rank| stdout.contains(&format!("rank {rank} is held up by rank 4"));
-        (0..4).all(named) && stdout.contains("20 in all")
-    });
-}
-
-fn a_signal_asks_every_rank(link: Link) {
-    let mut stalled = Stalled::start(link.job(5), |job| job.start(chain));
-    signal_until_settled(&mut stalled);
-    let outcome = stalled.release();
-    assert_chain(&outcome);
-    assert_says(&outcome, 4, &["is not waiting in ringbell"]);
+    (0..4).for_each(|rank| stalled.will_say(rank, &late));
+    stalled.will_say(0, &["(0 -> 1 -> 2 -> 3 -> 4)"]);
+    stalled.will_say(0, &["has waited", "for rank 1"]);
+    stalled.will_say(0, &["pending: a receive from rank 1 with tag 7 in the world"]);
+    stalled.will_say(0, &["unmatched: a message of 8 bytes from rank 1 with tag 100"]);
+    stalled.will_say(0, &["unmatched: 12 more, 20 in all"]);
+    stalled.will_say(1, &["a probe for a message from rank 2 with any tag"]);
+    stalled.will_say(2, &["a send of 200000 bytes to rank 3 with tag 8"]);
+    stalled.will_say(3, &["has been polling", "for rank 4"]);
+    stalled.will_say(3, &["unmatched: a message of 200000 bytes from rank 2"]);
+    stalled.will_say(4, &["is not waiting in ringbell"]);
+    stalled.release();
 }
 
 /// Rank 3 is late for a collective of the kind that the argument names.
@@ -97,7 +105,7 @@ fn late_for_a_collective(_: Link) {
     if world.rank() == 3 {
         compute();
     }
-    match &*argument::<String>(1) {
+    match &*argument::<String>(0) {
         "barrier" => world.barrier().unwrap(),
         _ => {
             drop(world.start(Operation::allreduce(InPlace, vec![1], Sum)).unwrap().wait().unwrap())
@@ -110,59 +118,59 @@ fn the_late_rank_is_named_through_others(link: Link) {
         [("barrier", "s in barrier for rank"), ("task", "a non-blocking allreduce")]
     {
         let job = link.job(4).env("RINGBELL_HANG_REPORT", link.pick("0.3", "2"));
-        let mut stalled = Stalled::start(job, |job| job.arg(kind).start(late_for_a_collective));
-        (0..3).for_each(|rank| _ = stalled.shows(&format!("rank {rank} is held up by rank 3 ")));
-        let outcome = stalled.release();
-        (0..3).for_each(|rank| assert_says(&outcome, rank, &[words]));
+        let mut stalled = Stalled::start(job.arg(kind), late_for_a_collective);
+        (0..3).for_each(|rank| stalled.reports_unasked(rank));
+        for rank in 0..3 {
+            stalled.will_say(rank, &["is held up by rank 3 "]);
+            stalled.will_say(rank, &[words]);
+        }
+        stalled.release();
     }
 }
 
 #[test]
 fn ranks_that_wait_for_each_other_are_told_once() {
-    let job = impatient(Link::Shm, 2).fails_with(143);
-    let mut stalled = Stalled::start(job, |job| {
-        job.start(|_| {
+    let run = || {
+        let mut stalled = Stalled::start(impatient(2).fails_with(143), |_| {
             let world = ringbell::init().unwrap();
             let _ = world.recv(&mut [0_u8], 1 - world.rank(), 0);
-        })
+        });
+        stalled.reports_unasked(0);
+        sleep(Duration::from_millis(700));
+        stalled.job.signal(Signal::TERM);
+        stalled.release()
+    };
+    // The one report may come before rank 1 has begun to wait.
+    despite_stalls(Duration::ZERO, run, |outcome| {
+        outcome.assert_stdout("rank 0 is in a deadlock: each of 0 -> 1 -> 0 waits for the next");
+        assert_eq!(outcome.stdout.matches("ringbell: rank 0 (process").count(), 1, "{outcome}");
     });
-    stalled.shows("rank 0 is in a deadlock: each of 0 -> 1 -> 0 waits for the next");
-    sleep(Duration::from_millis(700));
-    stalled.job.signal(Signal::TERM);
-    let outcome = stalled.release();
-    assert_eq!(outcome.stdout.matches("ringbell: rank 0 (process").count(), 1, "{outcome}");
 }
 
 #[test]
 fn a_stopped_rank_is_named_and_not_taken_for_dead() {
-    let mut stalled = Stalled::start(impatient(Link::Shm, 3), |job| {
-        job.start(|_| {
-            let world = ringbell::init().unwrap();
-            match world.rank() {
-                0 => {
-                    world.send(&[0_u8], 2, 0).unwrap();
-                    world.recv(&mut [0_u8], 2, 0).unwrap();
-                }
-                // It has no channel yet.
-                1 => {
-                    sleep(Duration::from_millis(300));
-                    world.recv(&mut [0_u8], 2, 0).unwrap();
-                }
-                _ => {
-                    world.recv(&mut [0_u8], 0, 0).unwrap();
-                    println!("stops: {}", getpid().as_raw_pid());
-                    kill_process(getpid(), Signal::STOP).unwrap();
-                    (0..2).for_each(|rank| world.send(&[0_u8], rank, 0).unwrap());
-                }
-            }
-        })
+    let mut stalled = Stalled::start(impatient(3), |_| {
+        let world = ringbell::init().unwrap();
+        if world.rank() == 2 {
+            world.recv(&mut [0_u8], 0, 0).unwrap();
+            show_process();
+            post("stops", &getpid().as_raw_pid().to_string());
+            kill_process(getpid(), Signal::STOP).unwrap();
+            return (0..2).for_each(|rank| world.send(&[0_u8], rank, 0).unwrap());
+        }
+        // Rank 1 has no channel yet.
+        if world.rank() == 0 {
+            world.send(&[0_u8], 2, 0).unwrap();
+        }
+        let stat = format!("/proc/{}/stat", await_post("stops"));
+        until(|| fs::read_to_string(&stat).unwrap().contains(") T "));
+        world.recv(&mut [0_u8], 2, 0).unwrap();
     });
     for rank in 0..2 {
         stalled.shows(&format!("rank {rank} is held up by rank 2 (on "));
     }
-    let stdout = stalled.shows("which may be stopped").job.stdout();
-    let pid = stdout.lines().find_map(|line| line.strip_prefix("stops: ")).unwrap();
-    kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), Signal::CONT).unwrap();
+    stalled.shows("which may be stopped");
+    kill_process(stalled.shown_process(), Signal::CONT).unwrap();
     stalled.release();
 }
 
@@ -230,8 +238,7 @@ fn the_signal_is_left_to_an_application_that_handles_it() {
 
 #[test]
 fn the_holder_of_a_lock_is_named() {
-    let mut stalled = Stalled::start(impatient(Link::Shm, 2), |job| {
-        job.start(|_| {
+    let mut stalled = Stalled::start(impatient(2), |_| {
             let world = ringbell::init().unwrap();
             let window = world.window::<u64>(1).unwrap();
             if world.rank() == 1 {
@@ -244,8 +251,9 @@ fn the_holder_of_a_lock_is_named() {
                 window.lock(0).unwrap().unlock().unwrap();
             }
             window.free().unwrap();
-        })
     });
-    stalled.shows("rank 0 is held up by rank 1 ");
-    assert_says(&stalled.release(), 0, &["has waited", "lock"]);
+    stalled.reports_unasked(0);
+    stalled.will_say(0, &["has waited", "lock"]);
+    stalled.will_say(0, &["is held up by rank 1 "]);
+    stalled.release();
 }

@@ -4,43 +4,45 @@ mod hangs;
 mod log;
 mod timeline;
 
-use std::path::PathBuf;
-use std::thread::sleep;
-use std::time::Duration;
-
-use ringbell_integration::{Job, Outcome, Running, argument};
-use tempfile::TempDir;
+use ringbell_integration::{Job, Link, Outcome, Running, await_event};
+use rustix::process::{Pid, getpid};
 
 /// A job whose late rank computes until the test lets it go. Its stderr goes to its stdout.
 struct Stalled {
     job: Running,
-    folder: TempDir,
 }
 
 impl Stalled {
-    /// The ranks' first argument is for [`compute`].
-    fn start(job: Job, start: impl FnOnce(Job) -> Running) -> Self {
-        let folder = TempDir::new().unwrap();
-        let job = job.wrapper("\"$@\" 2>&1").arg(folder.path().join("go").display());
-        Self { job: start(job), folder }
+    fn start(job: Job, body: fn(Link)) -> Self {
+        Self { job: job.wrapper("\"$@\" 2>&1").start(body) }
     }
 
     #[track_caller]
-    fn shows(&mut self, part: &str) -> &mut Self {
+    fn shows(&mut self, part: &str) {
         self.job.wait_for_stdout(part, 1);
-        self
+    }
+
+    /// The rank that has called [`show_process`].
+    #[track_caller]
+    fn shown_process(&mut self) -> Pid {
+        self.shows(" is my process");
+        let stdout = self.job.stdout();
+        let pid = stdout.lines().find_map(|line| line.strip_suffix(" is my process")).unwrap();
+        Pid::from_raw(pid.parse().unwrap()).unwrap()
     }
 
     #[track_caller]
     fn release(self) -> Outcome {
-        std::fs::write(self.folder.path().join("go"), "").unwrap();
+        self.job.announce("go");
         self.job.finish()
     }
 }
 
 /// In a rank of a [`Stalled`] job.
 fn compute() {
-    while !argument::<PathBuf>(0).exists() {
-        sleep(Duration::from_millis(10));
-    }
+    await_event("go");
+}
+
+fn show_process() {
+    println!("{} is my process", getpid().as_raw_pid());
 }

@@ -7,11 +7,11 @@ use std::path::Path;
 use ringbell::op::Sum;
 use ringbell::{InPlace, Operation};
 use ringbell_integration::{Link, on_every_link};
-use rustix::process::Signal;
+use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Stalled, compute};
+use super::{Stalled, compute, show_process};
 
 on_every_link!(one_file_has_the_messages_waits_and_collectives_of_all_ranks);
 
@@ -66,16 +66,19 @@ fn one_file_has_the_messages_waits_and_collectives_of_all_ranks(link: Link) {
 fn a_killed_job_leaves_a_trace_that_ends_in_its_last_wait() {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("trace.json");
-    let job = Link::Shm.job(2).env("RINGBELL_TRACE", &path).fails_with(137);
-    let mut stalled = Stalled::start(job, |job| {
-        job.start(|_| {
-            let world = ringbell::init().unwrap();
-            if world.rank() == 0 { _ = world.barrier() } else { compute() }
-        })
+    let job = Link::Shm.job(2).env("RINGBELL_TRACE", &path).any_status();
+    let mut stalled = Stalled::start(job, |_| {
+        let world = ringbell::init().unwrap();
+        if world.rank() == 0 {
+            show_process();
+            let _ = world.barrier();
+        }
+        compute();
     });
     let has = |part| fs::read_to_string(&path).is_ok_and(|text| text.contains(part));
     stalled.job.wait_until("the wait", |_| has("\"wait\"") && has("\"send\"") && has("rank 1 on"));
-    stalled.job.signal(Signal::KILL);
+    // If rank 1 died first, that would end the wait.
+    kill_process(stalled.shown_process(), Signal::KILL).unwrap();
     stalled.job.finish();
     let events = events(&path);
     assert_eq!([count(&events, 0, "B", Some("barrier")), count(&events, 0, "E", None)], [1, 0]);
