@@ -51,8 +51,8 @@ fn what_cannot_work_is_refused_before_measuring() {
         ("--plot speed.png", 2, "ends in .svg"),
         ("--max-size 2GiB", 2, "from 8 to 1GiB"),
     ] {
-        let outcome = bench(Link::Shm.job(2).fails_with(status), arguments);
-        assert_eq!(outcome.assert_stderr(message).stdout, "");
+        let outcome = bench(Link::Shm.job(2).fails_with(status).says(message), arguments);
+        assert_eq!(outcome.stdout, "");
     }
     bench(Link::Shm.job(1).fails_with(1), "latency").assert_stderr("start 2 or more");
 }

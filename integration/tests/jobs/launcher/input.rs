@@ -2,8 +2,9 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::time::Duration;
 
-use ringbell_integration::Job;
+use ringbell_integration::{Job, despite_stalls};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use super::{job, sorted_lines};
@@ -58,7 +59,7 @@ fn ctrl_c_reaches_each_rank_once_and_a_second_one_kills() {
     // Rank 2 leaves the foreground, so the terminal cannot reach it.
     let job = job.wrapper("[ $PMI_RANK = 2 ] && exec setsid \"$@\"; exec \"$@\"");
     let mut running = job.start_script(
-        "trap 'echo caught' INT; echo ready; sleep 99 & wait; \
+        "trap 'echo caught; announce $PMI_RANK' INT; echo ready; await_event $PMI_RANK; \
          sleep 0.3; trap '' INT; echo deaf; sleep 99",
     );
     running.wait_for_stdout("ready", 3);
@@ -71,11 +72,18 @@ fn ctrl_c_reaches_each_rank_once_and_a_second_one_kills() {
 
 #[test]
 fn ranks_that_die_of_ctrl_c_are_not_blamed() {
-    let (job, mut keyboard) = on_terminal(job(3).fails_with(130));
-    let mut running = job.start_script("echo ready; exec sleep 99");
-    running.wait_for_stdout("ready", 3);
-    keyboard.write_all(CTRL_C).unwrap();
-    running.finish().assert_stderr("interrupted by signal 2 (SIGINT)");
+    /// How long the keeper waits for the guard's word of a signal.
+    const RELAY_DELAY: Duration = Duration::from_millis(50);
+    let run = || {
+        let (job, mut keyboard) = on_terminal(job(3).fails_with(130));
+        let mut running = job.start_script("echo ready; exec sleep 99");
+        running.wait_for_stdout("ready", 3);
+        keyboard.write_all(CTRL_C).unwrap();
+        running.finish()
+    };
+    despite_stalls(RELAY_DELAY, run, |outcome| {
+        outcome.assert_stderr("interrupted by signal 2 (SIGINT)");
+    });
 }
 
 #[test]

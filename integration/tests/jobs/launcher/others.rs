@@ -1,7 +1,7 @@
 //! Jobs under the real launchers of Slurm, MPICH and Open MPI.
 
 use ringbell::Any;
-use ringbell_integration::{Job, Link};
+use ringbell_integration::{Job, Link, await_stdout};
 
 use super::{HEAT, assert_serial, start_a_child_that_joins};
 
@@ -69,14 +69,13 @@ fn fail(job: Job, body: fn(Link)) -> ringbell_integration::Outcome {
 }
 
 fn abort(launcher: &str) {
-    let outcome = fail(job(launcher, 3), |_| {
+    let outcome = fail(job(launcher, 3).says("rank 1 aborted: no luck"), |_| {
         let world = ringbell::init().unwrap();
         if world.rank() == 1 {
             world.abort(7, "no luck");
         }
         std::thread::sleep(ASLEEP);
     });
-    outcome.assert_stderr("rank 1 aborted: no luck");
     // Slurm reports the signal with which it ends the ranks.
     assert!(outcome.status == 7 || launcher.starts_with("srun"), "{}\n{outcome}", outcome.status);
 }
@@ -90,7 +89,7 @@ fn die(launcher: &str) {
             1 => {
                 println!("about to die");
                 // A launcher may drop the output that is on its way.
-                std::thread::sleep(std::time::Duration::from_secs(1));
+                await_stdout("about to die");
                 rustix::process::kill_process(
                     rustix::process::getpid(),
                     rustix::process::Signal::KILL,
@@ -107,11 +106,10 @@ fn die(launcher: &str) {
 fn stay_away(launcher: &str) {
     let script = "[ ${PMI_RANK:-$PMIX_RANK} = 1 ] && exec sleep 999; exec \"$@\"";
     let job = job(launcher, 2).wrapper(script).env("RINGBELL_START_TIMEOUT", "2");
-    let outcome = fail(job, |_| {
+    fail(job.says("did not all start within 2s"), |_| {
         eprintln!("{}", ringbell::init().unwrap_err());
         std::process::exit(3);
     });
-    outcome.assert_stderr("did not all start within 2s");
 }
 
 fn refused(launcher: &str, remedy: &str) {

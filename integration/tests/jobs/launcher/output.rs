@@ -5,12 +5,14 @@ use std::io::{self, Read, Write};
 use std::thread::sleep;
 use std::time::Duration;
 
-use ringbell_integration::{argument, launcher_rank};
+use ringbell_integration::{PATIENCE, argument, despite_stalls, launcher_rank};
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::process::Signal;
 
 use super::{job, sorted_lines};
 
+/// How long other lines wait for an unfinished one.
+const FLOOR_LIMIT: Duration = Duration::from_secs(2);
 const LINE_LENGTHS: [usize; 6] = [1, 100, 4096, 70_000, 3 << 20, 5];
 
 /// Writes lines of the rank's own letter to stdout, and of its capital to stderr, in fragments.
@@ -39,24 +41,26 @@ fn assert_whole_lines(text: &str, letters: &str) {
 
 #[test]
 fn lines_of_any_length_stay_whole_and_on_their_stream() {
-    let outcome = job(4).run(|_| write_fragments());
-    assert_whole_lines(&outcome.stdout, "abcd");
-    assert_whole_lines(&outcome.stderr, "ABCD");
+    let run = || job(4).run(|_| write_fragments());
+    despite_stalls(FLOOR_LIMIT, run, |outcome| {
+        assert_whole_lines(&outcome.stdout, "abcd");
+        assert_whole_lines(&outcome.stderr, "ABCD");
+    });
 }
 
 #[test]
 fn lines_stay_whole_when_both_streams_share_a_pipe() {
-    let outcome = job(4).under("\"$@\" 2>&1 | cat").run(|_| write_fragments());
-    assert_whole_lines(&outcome.stdout, "abcdABCD");
+    let run = || job(4).under("\"$@\" 2>&1 | cat").run(|_| write_fragments());
+    despite_stalls(FLOOR_LIMIT, run, |outcome| assert_whole_lines(&outcome.stdout, "abcdABCD"));
 }
 
 #[test]
 fn a_pause_within_a_line_does_not_split_it() {
-    let outcome = job(3).run_script(
-        "printf 'begun %s' $PMI_RANK; sleep 0.$((6 - 2 * PMI_RANK)); echo \" ended $PMI_RANK\"",
-    );
+    let script =
+        "printf 'begun %s' $PMI_RANK; sleep 0.$((6 - 2 * PMI_RANK)); echo \" ended $PMI_RANK\"";
+    let run = || job(3).run_script(script);
     let whole = ["begun 0 ended 0", "begun 1 ended 1", "begun 2 ended 2"];
-    assert_eq!(sorted_lines(&outcome.stdout), whole);
+    despite_stalls(FLOOR_LIMIT, run, |outcome| assert_eq!(sorted_lines(&outcome.stdout), whole));
 }
 
 #[test]
@@ -70,8 +74,10 @@ fn a_full_stdio_buffer_is_not_taken_for_a_prompt() {
 #[test]
 fn a_line_that_never_ends_does_not_silence_the_others() {
     let mut running = job(2).fails_with(143).start_script(
-        "if [ $PMI_RANK = 0 ]; then printf working; else sleep 0.5; seq 500000; fi; sleep 99",
+        "if [ $PMI_RANK = 0 ]; then printf working; else await_event shown; seq 500000; fi; sleep 99",
     );
+    running.wait_for_stdout("working", 1);
+    running.announce("shown");
     running.wait_for_stdout("\n500000\n", 1);
     running.signal(Signal::TERM);
     assert!(running.finish().stdout.lines().any(|line| line == "working"));
@@ -116,8 +122,13 @@ fn a_slow_reader_loses_nothing() {
 
 #[test]
 fn a_reader_that_never_reads_does_not_keep_a_failed_job() {
-    let script = "[ $PMI_RANK = 0 ] && exec yes; sleep 0.3; kill -9 $$";
-    let (_reader, writer) = io::pipe().unwrap();
+    let script =
+        "[ $PMI_RANK = 0 ] && echo y && announce written && exec yes; await_event written; kill -9 $$";
+    let (_reader, mut writer) = io::pipe().unwrap();
+    // It is full from the start, so that the first line already waits.
+    fcntl_setfl(&writer, OFlags::NONBLOCK).unwrap();
+    while writer.write(&[0; 4096]).is_ok() {}
+    fcntl_setfl(&writer, OFlags::empty()).unwrap();
     job(2)
         .stdout(writer.try_clone().unwrap())
         .fails_with(137)
@@ -159,6 +170,6 @@ fn output_that_cannot_be_written_fails_the_job() {
 
 #[test]
 fn a_filter_that_outlives_its_rank_may_finish() {
-    let outcome = job(1).run_script("(sleep 0.2; echo late) &");
-    assert_eq!(outcome.stdout, "late\n");
+    let run = || job(1).run_script("(sleep 0.2; echo late) &");
+    despite_stalls(PATIENCE, run, |outcome| assert_eq!(outcome.stdout, "late\n"));
 }

@@ -1,11 +1,12 @@
 //! Jobs that start from variables alone.
 
 use std::io::{Read, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
-use ringbell_integration::{Job, Link, Running, argument};
+use ringbell_integration::{Job, Link, Running, argument, await_event};
 use rustix::process::Signal;
 
 use super::{HEAT, assert_serial, job, start_a_child_that_joins};
@@ -23,7 +24,10 @@ impl Plain {
         static JOBS: AtomicU8 = AtomicU8::new(2);
         let [.., high, low] = std::process::id().to_be_bytes();
         let address = Ipv4Addr::new(127, high, low, JOBS.fetch_add(1, Ordering::Relaxed));
-        Self { root: TcpListener::bind((address, 0)).unwrap().local_addr().unwrap(), size }
+        let listener = TcpListener::bind((address, 0)).unwrap();
+        let root = listener.local_addr().unwrap();
+        give_up_port(listener);
+        Self { root, size }
     }
 
     fn rank(&self, rank: usize) -> Job {
@@ -48,6 +52,11 @@ impl Plain {
         });
         stream.unwrap()
     }
+}
+
+/// Closing would not do: a process that another test is just starting has the socket too.
+fn give_up_port(listener: TcpListener) {
+    TcpStream::from(OwnedFd::from(listener)).shutdown(Shutdown::Both).unwrap();
 }
 
 fn sleep() {
@@ -80,10 +89,9 @@ fn the_deadline_names_who_is_missing() {
     outcome.assert_stderr(&format!("rank 2 did not reach rank 0 at {}", plain.root));
 
     let patient = plain.rank(2).fails_with(1).start_program(HEAT);
-    let root = hasty(0).env("RINGBELL_START_TIMEOUT", "3").run_program(HEAT);
-    for outcome in [root, patient.finish()] {
-        outcome.assert_stderr("ranks 1, 3-5 did not join within 3s");
-    }
+    let missing = "ranks 1, 3-5 did not join within 3s";
+    hasty(0).env("RINGBELL_START_TIMEOUT", "3").says(missing).run_program(HEAT);
+    patient.finish().assert_stderr(missing);
 }
 
 #[test]
@@ -98,7 +106,7 @@ fn strangers_learn_nothing_and_misfits_are_refused() {
     let outcome = misfit("RINGBELL_SIZE", "3").run_program(HEAT);
     outcome.assert_stderr("RINGBELL_SIZE is 3 for rank 1").assert_stderr("but 2 for rank 0");
     let guess = misfit("RINGBELL_SECRET", "fedcba9876543210").env("RINGBELL_START_TIMEOUT", "1");
-    guess.run_program(HEAT).assert_stderr("RINGBELL_SECRET differs");
+    guess.says("RINGBELL_SECRET differs").run_program(HEAT);
 
     plain.rank(1).run_program(HEAT);
     assert_serial(&root.finish());
@@ -119,7 +127,7 @@ fn a_rank_is_taken_once() {
     });
     let [first, second] = &mut twins;
     first.wait_until("one to be refused", |first| {
-        first.processes().len().min(second.processes().len()) == 0
+        (first.stdout() + &second.stdout()).contains("has joined already")
     });
     plain.rank(2).run_program(HEAT);
     assert_serial(&root.finish());
@@ -135,7 +143,7 @@ fn what_poses_as_rank_0_gets_neither_the_secret_nor_a_rank() {
     let listener = TcpListener::bind(plain.root).unwrap();
     let rank = plain.rank(1).start_program(HEAT);
     let (mut stream, mut heard) = (listener.accept().unwrap().0, Vec::new());
-    drop(listener);
+    give_up_port(listener);
     stream.write_all(&[7; 48]).unwrap();
     stream.read_to_end(&mut heard).unwrap();
     assert_eq!(heard.len(), 48, "it says no more than its opening");
@@ -175,8 +183,10 @@ fn an_abort_reaches_all_even_after_rank_0_has_finished() {
             plain.rank(rank).arg(culprit).fails_with(7).start(|_| {
                 let world = ringbell::init().unwrap();
                 world.barrier().unwrap();
+                println!("past the barrier");
                 match world.rank() {
                     rank if rank == argument::<usize>(0) => {
+                        await_event("all are past it");
                         std::thread::sleep(Duration::from_millis(300));
                         world.abort(7, "no luck")
                     }
@@ -186,7 +196,10 @@ fn an_abort_reaches_all_even_after_rank_0_has_finished() {
                 }
             })
         };
-        for rank in (0..3).map(start).collect::<Vec<_>>() {
+        let mut ranks: Vec<_> = (0..3).map(start).collect();
+        ranks.iter_mut().for_each(|rank| rank.wait_for_stdout("past the barrier", 1));
+        ranks[culprit].announce("all are past it");
+        for rank in ranks {
             rank.finish().assert_stderr("aborted: no luck");
         }
     }

@@ -9,7 +9,7 @@ use std::process::exit;
 use std::thread::sleep;
 use std::time::Duration;
 
-use ringbell_integration::{announce, argument, await_event, launcher_rank};
+use ringbell_integration::{PATIENCE, announce, argument, await_event, despite_stalls, launcher_rank};
 
 use super::job;
 
@@ -111,14 +111,13 @@ fn an_abort_gives_its_status_and_reason() {
 fn a_rank_that_exits_before_joining_is_blamed() {
     for (code, late_rank) in [(0, 0), (0, 1), (5, 0), (5, 1)] {
         let job = job(3).args([code, late_rank]).fails_with(code.max(1));
-        let outcome = job.run(|_| {
+        job.says(&format!("rank 1 exited with status {code} before joining")).run(|_| {
             pause(if launcher_rank() == argument::<usize>(1) { 200 } else { 0 });
             if launcher_rank() == 1 {
                 exit(argument(0));
             }
             Client::join();
         });
-        outcome.assert_stderr(&format!("rank 1 exited with status {code} before joining"));
     }
 }
 
@@ -171,7 +170,7 @@ fn the_rank_that_left_first_is_blamed_though_it_exits_last() {
 
 #[test]
 fn after_an_orderly_failure_the_others_get_a_moment_and_no_more() {
-    let outcome = job(3).fails_with(4).run(|_| {
+    let run = || job(3).fails_with(4).run(|_| {
         Client::join().finish();
         match launcher_rank() {
             0 => exit(4),
@@ -180,7 +179,7 @@ fn after_an_orderly_failure_the_others_get_a_moment_and_no_more() {
         }
         println!("my report");
     });
-    outcome.assert_stdout("my report");
+    let outcome = despite_stalls(PATIENCE, run, |outcome| _ = outcome.assert_stdout("my report"));
     assert_eq!(outcome.stderr, "ringbell: rank 0 exited with status 4\n");
 }
 

@@ -47,7 +47,7 @@ fn ranks_that_ignore_the_signal_are_killed() {
 #[test]
 fn a_user_signal_is_passed_on_and_ends_nothing() {
     let mut running =
-        job(2).start_script("trap 'echo noted' USR1; sleep 99 & echo ready; wait; kill $!");
+        job(2).start_script("trap 'echo noted; announce $PMI_RANK' USR1; echo ready; await_event $PMI_RANK");
     running.wait_for_stdout("ready", 2);
     running.signal(Signal::USR1);
     assert_eq!(running.finish().stdout.matches("noted").count(), 2);
@@ -55,9 +55,10 @@ fn a_user_signal_is_passed_on_and_ends_nothing() {
 
 #[test]
 fn a_job_under_nohup_survives_a_hangup() {
-    let mut running = job(1).under("exec nohup \"$@\"").start_script("echo ready; sleep 0.5");
+    let mut running = job(1).under("exec nohup \"$@\"").start_script("echo ready; await_event hangup");
     running.wait_for_stdout("ready", 1);
     running.signal(Signal::HUP);
+    running.announce("hangup");
     running.finish();
 }
 
@@ -69,8 +70,8 @@ fn statuses_are_seen_even_if_our_parent_ignored_sigchld() {
 
 #[test]
 fn nothing_outlives_a_killed_launcher() {
-    let running = start_stubborn(job(2).fails_with(137));
-    assert!(running.processes().len() >= 10);
+    let mut running = start_stubborn(job(2).fails_with(137));
+    running.wait_until("its processes to show", |job| job.processes().len() >= 10);
     running.signal(Signal::KILL);
     running.finish();
 }
