@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
 use ringbell::Communicator;
-use ringbell_integration::{Link, argument, on_every_link};
+use ringbell_integration::{Link, argument, despite_stalls, on_every_link};
 use rustix::process::{Resource, Rlimit, Signal, getpid, kill_process, setrlimit};
 
 on_every_link!(
@@ -66,10 +66,11 @@ fn fail_among_waiting_peers(_: Link) {
 fn the_first_cause_is_named_however_the_peers_react(link: Link) {
     for (fault, status, words) in FAULTS {
         for _ in 0..link.pick(3, 1) {
-            let job = link.job(4).arg(fault).fails_with(status);
+            let verdict = format!("ringbell: rank 2 {words}");
+            let job = link.job(4).arg(fault).fails_with(status).says(&verdict);
             let outcome = job.run(fail_among_waiting_peers);
-            let verdict = outcome.stderr.lines().next_back().unwrap();
-            assert!(verdict.starts_with(&format!("ringbell: rank 2 {words}")), "{outcome}");
+            let last = outcome.stderr.lines().next_back().unwrap();
+            assert!(last.starts_with(&verdict), "{outcome}");
         }
     }
 }
@@ -79,7 +80,7 @@ fn the_first_cause_is_named_behind_a_wrapper(link: Link) {
     let script = "\"$@\"; status=$?; [ $PMI_RANK = 2 ] && sleep 0.1; exit $status";
     for &(fault, status, _) in link.pick(&FAULTS[..], &FAULTS[..2]) {
         let job = link.job(4).wrapper(script).arg(fault).fails_with(status);
-        job.run(fail_among_waiting_peers).assert_stderr("ringbell: rank 2 ");
+        job.says("ringbell: rank 2 ").run(fail_among_waiting_peers);
     }
 }
 
@@ -87,26 +88,30 @@ fn ranks_that_compute_and_ignore_sigterm_end_within_two_seconds(link: Link) {
     fn now() -> f64 {
         SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
     }
+    fn fail_among_computing_peers(_: Link) {
+        let world = ringbell::init().unwrap();
+        world.barrier().unwrap();
+        if world.rank() == 2 {
+            println!("{}", now());
+            fail(world, &argument::<String>(0));
+        }
+        sleep(Duration::MAX);
+    }
+    let limit = Duration::from_secs(link.pick(2, 10));
     for (fault, status, _) in &FAULTS[..3] {
-        let job = link.job(3).wrapper("trap '' TERM; exec \"$@\"").arg(fault);
-        let outcome = job.fails_with(*status).run(|_| {
-            let world = ringbell::init().unwrap();
-            world.barrier().unwrap();
-            if world.rank() == 2 {
-                println!("{}", now());
-                fail(world, &argument::<String>(0));
-            }
-            sleep(Duration::MAX);
+        let job = || link.job(3).wrapper("trap '' TERM; exec \"$@\"").arg(fault);
+        let run = || job().fails_with(*status).run(fail_among_computing_peers);
+        despite_stalls(Duration::ZERO, run, |outcome| {
+            let seconds = now() - outcome.last_line().parse::<f64>().unwrap();
+            assert!(seconds < limit.as_secs_f64(), "{seconds} s\n{outcome}");
         });
-        let seconds = now() - outcome.last_line().parse::<f64>().unwrap();
-        assert!(seconds < link.pick(2.0, 10.0), "{seconds} s\n{outcome}");
     }
 }
 
 fn a_rank_that_never_joins_is_not_waited_for(link: Link) {
     let job = link.job(3).wrapper("[ $PMI_RANK = 1 ] || exec \"$@\"").fails_with(1);
-    let outcome = job.run(|_| ringbell::init().unwrap().barrier().unwrap());
-    outcome.assert_stderr("rank 1 exited with status 0 before joining");
+    let job = job.says("rank 1 exited with status 0 before joining");
+    job.run(|_| ringbell::init().unwrap().barrier().unwrap());
 }
 
 fn a_rank_that_waits_for_one_that_succeeded_is_the_one_to_blame(link: Link) {

@@ -101,7 +101,8 @@ fn a_fatal_error_does_not_wait_for_other_requests(link: Link) {
 }
 
 fn a_rank_that_skips_finalize_is_blamed(link: Link) {
-    story(link, "unfinished", 1).assert_stderr("rank 1 exited with status 0 without finishing");
+    let job = link.job(3).arg("unfinished").fails_with(1);
+    job.says("rank 1 exited with status 0 without finishing").run_c("lifetime");
 }
 
 fn a_killed_rank_is_blamed_and_its_lines_are_kept(link: Link) {

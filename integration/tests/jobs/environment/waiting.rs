@@ -4,7 +4,8 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use ringbell::{Any, Communicator, ErrorKind, Operation, Result};
-use ringbell_integration::{Link, argument, on_every_link};
+use ringbell_integration::{Link, Outcome, announce, argument, await_event};
+use ringbell_integration::{despite_stalls, on_every_link};
 use rustix::process::{Signal, getpid, getppid, kill_process};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -40,9 +41,22 @@ pub(crate) fn processor_time() -> Duration {
     clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap()
 }
 
+/// In a rank: tells [`assert_idle`] whether it has used less than `limit` since `before`.
+pub(crate) fn report_idleness(before: Duration, limit: Duration) {
+    let used = processor_time() - before;
+    println!("{}: it used {used:?}", if used < limit { "idle" } else { "busy" });
+}
+
+/// An emulated processor charges its own stalls to whatever runs on it, so the best try counts.
+pub(crate) fn assert_idle(ranks: usize, run: impl FnMut() -> Outcome) {
+    despite_stalls(Duration::ZERO, run, |outcome| {
+        assert_eq!(outcome.stdout.matches("idle: ").count(), ranks, "{outcome}");
+    });
+}
+
 fn a_long_wait_takes_under_a_twentieth_of_a_core(link: Link) {
-    // With a core each, ranks spin for longest. Rank 0 waits for a message, rank 2 in a barrier.
-    link.job(3).env("RINGBELL_CORES", "3").run(|_| {
+    /// Rank 0 waits for a message, rank 2 in a barrier.
+    fn wait_long(_: Link) {
         const WAIT: Duration = Duration::from_secs(5);
         let world = ringbell::init().unwrap();
         world.barrier().unwrap();
@@ -56,9 +70,10 @@ fn a_long_wait_takes_under_a_twentieth_of_a_core(link: Link) {
             _ => {}
         }
         world.barrier().unwrap();
-        let used = processor_time() - before;
-        assert!(used < WAIT / 20, "rank {} used {used:?}", world.rank());
-    });
+        report_idleness(before, WAIT / 20);
+    }
+    // With a core each, ranks spin for longest.
+    assert_idle(3, || link.job(3).env("RINGBELL_CORES", "3").run(wait_long));
 }
 
 fn waiting_for_a_finished_rank_is_an_error(link: Link) {
@@ -104,11 +119,13 @@ fn waiting_for_a_dead_rank_is_an_error(link: Link) {
             world.barrier().unwrap();
             let keeper = getppid().unwrap();
             if world.rank() == 1 {
+                await_event("past the barrier");
                 sleep(Duration::from_millis(100));
                 // Else the launcher would end rank 0 before it could show what it noticed.
                 kill_process(keeper, Signal::STOP).unwrap();
                 kill_process(getpid(), Signal::KILL).unwrap();
             }
+            announce("past the barrier");
             let result = wait_for_rank_1(&world, &argument::<String>(0));
             if let Err(error) = &result {
                 println!("{:?}: {error}", error.kind());

@@ -239,18 +239,18 @@ fn the_signal_is_left_to_an_application_that_handles_it() {
 #[test]
 fn the_holder_of_a_lock_is_named() {
     let mut stalled = Stalled::start(impatient(2), |_| {
-            let world = ringbell::init().unwrap();
-            let window = world.window::<u64>(1).unwrap();
-            if world.rank() == 1 {
-                let lock = window.lock(0).unwrap();
-                world.barrier().unwrap();
-                compute();
-                lock.unlock().unwrap();
-            } else {
-                world.barrier().unwrap();
-                window.lock(0).unwrap().unlock().unwrap();
-            }
-            window.free().unwrap();
+        let world = ringbell::init().unwrap();
+        let window = world.window::<u64>(1).unwrap();
+        if world.rank() == 1 {
+            let lock = window.lock(0).unwrap();
+            world.barrier().unwrap();
+            compute();
+            lock.unlock().unwrap();
+        } else {
+            world.barrier().unwrap();
+            window.lock(0).unwrap().unlock().unwrap();
+        }
+        window.free().unwrap();
     });
     stalled.reports_unasked(0);
     stalled.will_say(0, &["has waited", "lock"]);

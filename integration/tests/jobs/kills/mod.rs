@@ -104,8 +104,12 @@ impl Trial {
             let job = job.env(self.setting.0, self.setting.1).arg(self.seed).arg(rank);
             job.arg(folder.path().display()).any_status().start(as_rank)
         };
-        let ranks: Vec<_> = (0..self.ranks).map(start).collect();
-        ranks.into_iter().map(|rank| rank.finish()).collect()
+        let mut ranks: Vec<_> = (0..self.ranks).map(start).collect();
+        let victim = ranks.remove(self.victim).finish();
+        fs::write(folder.path().join("dead"), "").unwrap();
+        let mut outcomes: Vec<_> = ranks.into_iter().map(|rank| rank.finish()).collect();
+        outcomes.insert(self.victim, victim);
+        outcomes
     }
 
     fn judge(&self, outcomes: &[Outcome]) {
@@ -145,11 +149,10 @@ fn as_rank(link: Link) {
     let (trial, rank) = (Trial::new(link, argument(0)), argument::<usize>(1));
     let folder = argument::<PathBuf>(2);
     let light_fuse = |now: bool| {
-        let (fuse, notice) = (trial.fuse, folder.join("dead"));
+        let fuse = trial.fuse;
         (now && rank == trial.victim).then(|| {
             spawn(move || {
                 sleep(fuse);
-                fs::write(notice, "").unwrap();
                 kill_process(getpid(), Signal::KILL).unwrap();
             })
         });

@@ -122,8 +122,8 @@ fn a_slow_reader_loses_nothing() {
 
 #[test]
 fn a_reader_that_never_reads_does_not_keep_a_failed_job() {
-    let script =
-        "[ $PMI_RANK = 0 ] && echo y && announce written && exec yes; await_event written; kill -9 $$";
+    let script = "[ $PMI_RANK = 0 ] && echo y && announce written && exec yes; \
+                  await_event written; kill -9 $$";
     let (_reader, mut writer) = io::pipe().unwrap();
     // It is full from the start, so that the first line already waits.
     fcntl_setfl(&writer, OFlags::NONBLOCK).unwrap();

@@ -46,8 +46,9 @@ fn ranks_that_ignore_the_signal_are_killed() {
 
 #[test]
 fn a_user_signal_is_passed_on_and_ends_nothing() {
-    let mut running =
-        job(2).start_script("trap 'echo noted; announce $PMI_RANK' USR1; echo ready; await_event $PMI_RANK");
+    let mut running = job(2).start_script(
+        "trap 'echo noted; announce $PMI_RANK' USR1; echo ready; await_event $PMI_RANK",
+    );
     running.wait_for_stdout("ready", 2);
     running.signal(Signal::USR1);
     assert_eq!(running.finish().stdout.matches("noted").count(), 2);
@@ -55,7 +56,8 @@ fn a_user_signal_is_passed_on_and_ends_nothing() {
 
 #[test]
 fn a_job_under_nohup_survives_a_hangup() {
-    let mut running = job(1).under("exec nohup \"$@\"").start_script("echo ready; await_event hangup");
+    let mut running =
+        job(1).under("exec nohup \"$@\"").start_script("echo ready; await_event hangup");
     running.wait_for_stdout("ready", 1);
     running.signal(Signal::HUP);
     running.announce("hangup");

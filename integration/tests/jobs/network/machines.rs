@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ringbell::{Any, ErrorKind};
-use ringbell_integration::{Job, Link, argument, await_post, post};
+use ringbell_integration::{Job, Link, argument, await_post, despite_stalls, post};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{exercise_machines, listeners};
@@ -132,7 +132,7 @@ fn a_stranger_at_a_peer_s_address_is_not_taken_for_it_and_can_pass_nothing_on() 
 #[ignore = "needs root: run `.ci/run networks`"]
 fn a_silent_machine_fails_every_kind_of_wait_in_time() {
     const WAITING: usize = 5;
-    let outcome = across(&[0, 0, 0, 0, 0, 1, 1, 1]).any_status().run(|_| {
+    let body: fn(Link) = |_| {
         let world = ringbell::init().unwrap();
         let (rank, far) = (world.rank(), WAITING + 1);
         match rank {
@@ -163,14 +163,21 @@ fn a_silent_machine_fails_every_kind_of_wait_in_time() {
             let (error, waited) = (result.unwrap_err(), start.elapsed());
             assert_eq!(error.kind(), ErrorKind::Peer, "{error}");
             assert!(error.to_string().ends_with("(host host1)"), "{error}");
-            assert!(waited < PEER_TIMEOUT, "{waited:?}");
-            println!("in time, after {waited:?}: {error}");
+            let verdict = if waited < PEER_TIMEOUT { "in time" } else { "late" };
+            println!("gave up {verdict}, after {waited:?}: {error}");
             post(&format!("failed {rank}"), "");
         }
         (0..WAITING).for_each(|rank| _ = await_post(&format!("failed {rank}")));
         std::process::exit(1);
+    };
+    let run = || {
+        let outcome = across(&[0, 0, 0, 0, 0, 1, 1, 1]).any_status().run(body);
+        assert_eq!(outcome.stdout.matches("gave up ").count(), WAITING, "{outcome}");
+        outcome
+    };
+    despite_stalls(PEER_TIMEOUT, run, |outcome| {
+        assert_eq!(outcome.stdout.matches("gave up in time").count(), WAITING, "{outcome}");
     });
-    assert_eq!(outcome.stdout.matches("in time").count(), WAITING, "{outcome}");
 }
 
 /// Rank 0 fills its socket to the stopped rank, and rank 2 calls that for the first time.

@@ -5,9 +5,10 @@ mod machines;
 mod sockets;
 mod strangers;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 
 use ringbell::{Communicator, Operation, Result, op};
 use ringbell_integration::Link;
@@ -18,13 +19,15 @@ use crate::environment::exercise;
 fn own_sockets(table: &str, inode_column: usize) -> Vec<Vec<String>> {
     let files = fs::read_dir("/proc/self/fd").unwrap().flatten();
     let own: HashSet<_> = files.filter_map(|file| fs::read_link(file.path()).ok()).collect();
-    let table = fs::read_to_string(format!("/proc/self/net/{table}")).unwrap_or_default();
+    // It is read in pieces while others change it, so one reading may skip or repeat a row.
+    let read = || fs::read_to_string(format!("/proc/self/net/{table}")).unwrap_or_default();
+    let table = read() + &read();
     let rows =
         table.lines().map(|row| row.split_whitespace().map(String::from).collect::<Vec<_>>());
-    rows.filter(|row| {
-        own.contains(std::path::Path::new(&format!("socket:[{}]", row[inode_column])))
-    })
-    .collect()
+    let is_own = |inode: &str| own.contains(Path::new(&format!("socket:[{inode}]")));
+    let by_inode = rows.map(|row| (row[inode_column].clone(), row));
+    let by_inode: HashMap<_, _> = by_inode.filter(|(inode, _)| is_own(inode)).collect();
+    by_inode.into_values().collect()
 }
 
 /// Where this process listens for TCP.
@@ -41,11 +44,7 @@ fn listeners() -> Vec<SocketAddr> {
         };
         SocketAddr::new(address, u16::from_str_radix(port, 16).unwrap())
     };
-    let mut addresses: Vec<_> = rows.filter(|row| row[3] == LISTENING).map(address).collect();
-    // The table is read in pieces, while others change it.
-    addresses.sort();
-    addresses.dedup();
-    addresses
+    rows.filter(|row| row[3] == LISTENING).map(address).collect()
 }
 
 /// Messages and collectives work, and ranks share memory just where `machine` is equal.

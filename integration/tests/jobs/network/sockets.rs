@@ -62,8 +62,8 @@ fn what_full_sockets_did_not_take_arrives_while_its_sender_computes_or_finishes(
                 assert!(received == message(peer, number));
             }
             if rank == 1 {
-post("received", "");
-}
+                post("received", "");
+            }
         });
     }
 }

@@ -14,7 +14,7 @@ use rustix::process::{Pid, WaitOptions, getppid, waitpid};
 use rustix::thread::sched_getaffinity;
 
 use super::{LONG, as_rank, pattern};
-use crate::environment::waiting::processor_time;
+use crate::environment::waiting::{assert_idle, processor_time, report_idleness};
 
 on_every_link!(
     operations_end_while_a_rank_makes_no_call,
@@ -78,13 +78,12 @@ fn progress_thread() -> Option<PathBuf> {
 }
 
 fn the_thread_is_idle_unbound_deaf_to_signals_and_gone_at_the_end(link: Link) {
-    job(link, 2).bound().run(|link| {
+    let body: fn(Link) = |link| {
         as_rank(|world| {
             world.barrier()?;
             let (idle, before) = (Duration::from_secs(link.pick(1, 3)), processor_time());
             sleep(idle);
-            let used = processor_time() - before;
-            assert!(used < idle / 10, "it used {used:?}");
+            report_idleness(before, idle / 10);
 
             until(|| progress_thread().is_some());
             let task = progress_thread().unwrap();
@@ -101,7 +100,8 @@ fn the_thread_is_idle_unbound_deaf_to_signals_and_gone_at_the_end(link: Link) {
             until(|| progress_thread().is_none());
             Ok(())
         })
-    });
+    };
+    assert_idle(2, || job(link, 2).bound().run(body));
 }
 
 fn a_forked_child_drops_its_copy_of_the_rank(link: Link) {

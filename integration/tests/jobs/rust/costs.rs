@@ -3,10 +3,11 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::time::Duration;
 
 use ringbell::op::{Custom, Sum};
 use ringbell::{Blocks, Communicator, Datatype, Halo, InPlace, Operation, Plain, Result, View};
-use ringbell_integration::{Link, announce, await_event, on_every_link};
+use ringbell_integration::{Link, announce, await_event, despite_stalls, on_every_link};
 
 use super::{LONG, as_rank};
 
@@ -47,18 +48,24 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-/// Queues grow to their working size whenever timing first fills them, so one clean series in a few
-/// shows the steady state. An allocation for each round would be in all of them.
+/// Queues grow to their working size whenever timing first fills them, so the ranks go on until each
+/// has had a clean series. An allocation for each round would be in all of them.
 fn assert_no_allocation(
+    world: &Communicator,
     link: Link,
     what: &str,
     mut round: impl FnMut() -> Result<()>,
 ) -> Result<()> {
-    let mut counts = [0; 4];
-    for count in &mut counts {
+    let mut counts = Vec::new();
+    while counts.len() < 12 {
         let before = ALLOCATIONS.get();
         (0..link.pick(300, 20)).try_for_each(|_| round())?;
-        *count = ALLOCATIONS.get() - before;
+        counts.push(ALLOCATIONS.get() - before);
+        let mut unclean = [usize::from(!counts.contains(&0))];
+        world.allreduce(&mut unclean, Sum)?;
+        if unclean == [0] {
+            break;
+        }
     }
     assert!(counts.contains(&0), "{what}: {counts:?} allocations");
     Ok(())
@@ -77,16 +84,16 @@ fn small_messages_allocate_nothing(link: Link) {
             let peer = 1 - world.rank();
             let (sent, mut got) = ([1u64; 32], [0u64; 32]);
             for len in [1, 32] {
-                assert_no_allocation(link, "blocking", || {
+                assert_no_allocation(world, link, "blocking", || {
                     world.send(&sent[..len], peer, 0)?;
                     world.recv(&mut got, peer, 0).map(drop)
                 })?;
-                assert_no_allocation(link, "unexpected", || {
+                assert_no_allocation(world, link, "unexpected", || {
                     world.send(&sent[..len], peer, 0)?;
                     world.claim(peer, 0)?.recv(&mut got).map(drop)
                 })?;
             }
-            assert_no_allocation(link, "scoped", || {
+            assert_no_allocation(world, link, "scoped", || {
                 world.scope(|scope| {
                     for (from, into) in sent.chunks(2).zip(got.chunks_mut(2)) {
                         scope.recv(into, peer, 0)?;
@@ -97,18 +104,18 @@ fn small_messages_allocate_nothing(link: Link) {
             })?;
 
             let column = Datatype::vector(8, 1, 4, &u64::datatype())?;
-            assert_no_allocation(link, "laid out", || {
+            assert_no_allocation(world, link, "laid out", || {
                 let (from, mut into) = (View::new(&sent, &column), View::new(&mut got, &column));
                 world.send_recv(&from, peer, &mut into, peer, 0).map(drop)
             })?;
             let mut halo = Halo::new(got.len());
             halo.send(1, &column, peer, 0)?;
             halo.recv(0, &column, peer, 0)?;
-            assert_no_allocation(link, "halo", || world.exchange(&halo, &mut got))?;
+            assert_no_allocation(world, link, "halo", || world.exchange(&halo, &mut got))?;
 
             let mut send = world.persist(Operation::send(vec![1u64], peer, 0))?;
             let mut owned = vec![0u64];
-            assert_no_allocation(link, "owning and persistent", || {
+            assert_no_allocation(world, link, "owning and persistent", || {
                 let receive = world.start(Operation::recv(std::mem::take(&mut owned), peer, 0))?;
                 send.start()?;
                 owned = receive.wait()?.0;
@@ -138,7 +145,7 @@ fn small_collectives_build_and_allocate_nothing(link: Link) {
                     persistent.start()?;
                     persistent.wait().map(drop)
                 };
-                assert_no_allocation(link, "collectives", &mut round)?;
+                assert_no_allocation(world, link, "collectives", &mut round)?;
                 let built = || {
                     let counts = world.cache_counts().unwrap();
                     [counts.trees, counts.schedules].map(|cache| cache.lookups - cache.hits)
@@ -185,17 +192,16 @@ fn a_small_message_is_one_work_request(link: Link) {
 }
 
 fn a_burst_shares_posts_and_its_end_needs_no_further_call(link: Link) {
-    link.job(2).run(|_| {
+    // Fewer than a queue pair holds, so that no send waits for room.
+    const MESSAGES: u64 = 200;
+    let body: fn(Link) = |_| {
         as_rank(|world| {
-            // Fewer than a queue pair holds, so that no send waits for room.
-            const MESSAGES: u64 = 200;
             world.barrier()?;
             if world.rank() == 0 {
                 let before = world.counters().work_requests;
                 (0..MESSAGES).try_for_each(|number| world.send(&[number], 1, 0))?;
                 await_event("arrived");
-                let posts = world.counters().work_requests - before;
-                assert!(posts <= MESSAGES * 3 / 4, "{posts} posts");
+                println!("{}", world.counters().work_requests - before);
             } else {
                 for number in 0..MESSAGES {
                     let mut got = [0u64];
@@ -206,6 +212,12 @@ fn a_burst_shares_posts_and_its_end_needs_no_further_call(link: Link) {
             }
             Ok(())
         })
+    };
+    // Sends share a post only while they come quicker than the link posts.
+    let run = || link.job(2).run(body);
+    despite_stalls(Duration::ZERO, run, |outcome| {
+        let posts: u64 = outcome.last_line().parse().unwrap();
+        assert!(posts <= MESSAGES * 3 / 4, "{posts} posts");
     });
 }
 

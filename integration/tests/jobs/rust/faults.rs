@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use ringbell::op::Custom;
 use ringbell::{Error, ErrorKind, InPlace, Operation, Request};
-use ringbell_integration::{Link, announce, await_event, on_every_link};
+use ringbell_integration::{Link, PATIENCE, announce, await_event, despite_stalls, on_every_link};
 
 use super::{LONG, as_rank, assert_fails, pattern};
 
@@ -39,38 +39,42 @@ fn a_caught_panic_cancels_receives_and_the_job_goes_on(link: Link) {
 /// Rank 0 offers a long message and stops calling. Rank 1 matches it, panics, and reuses the buffer.
 /// Only then does rank 0 go on with a transfer that it believes is wanted.
 fn no_peer_writes_to_a_buffer_after_its_scope_unwound(link: Link) {
-    link.job(2)
-        .any_status()
-        .run(|_| {
-            as_rank(|world| {
-                world.barrier()?;
-                if world.rank() == 0 {
-                    let send = world.start(Operation::send(pattern(0, 4 * LONG), 1, 0))?;
-                    await_event("reused");
-                    let _ = send.wait();
-                    announce("sent");
-                    await_event("checked");
-                    return Ok(());
-                }
-                let mut buffer = vec![0u8; 4 * LONG];
-                world.probe(0, 0)?;
-                let unwound = catch_unwind(AssertUnwindSafe(|| {
-                    world.scope::<()>(|scope| {
-                        scope.recv(&mut buffer, 0, 0)?.is_done();
-                        panic!("on purpose")
-                    })
-                }));
-                assert!(unwound.is_err());
-                buffer.fill(0x55);
-                announce("reused");
-                await_event("sent");
-                assert!(buffer.iter().all(|&byte| byte == 0x55));
-                println!("the buffer is intact");
-                announce("checked");
-                Ok(())
-            })
+    let body: fn(Link) = |_| {
+        as_rank(|world| {
+            world.barrier()?;
+            if world.rank() == 0 {
+                let send = world.start(Operation::send(pattern(0, 4 * LONG), 1, 0))?;
+                await_event("reused");
+                let _ = send.wait();
+                announce("sent");
+                await_event("checked");
+                return Ok(());
+            }
+            let mut buffer = vec![0u8; 4 * LONG];
+            world.probe(0, 0)?;
+            let unwound = catch_unwind(AssertUnwindSafe(|| {
+                world.scope::<()>(|scope| {
+                    scope.recv(&mut buffer, 0, 0)?.is_done();
+                    panic!("on purpose")
+                })
+            }));
+            assert!(unwound.is_err());
+            buffer.fill(0x55);
+            announce("reused");
+            await_event("sent");
+            assert!(buffer.iter().all(|&byte| byte == 0x55), "the buffer was written to");
+            println!("the buffer is intact");
+            announce("checked");
+            Ok(())
         })
-        .assert_stdout("the buffer is intact");
+    };
+    let run = || {
+        let outcome = link.job(2).any_status().run(body);
+        assert!(!outcome.stderr.contains("was written to"), "{outcome}");
+        outcome
+    };
+    // The panic has failed the job, so the launcher is about to end both ranks.
+    despite_stalls(PATIENCE, run, |outcome| _ = outcome.assert_stdout("the buffer is intact"));
 }
 
 fn scopes_that_all_fail_do_not_wait_for_each_other(link: Link) {
@@ -114,7 +118,7 @@ fn waiting_for_a_finished_rank_is_an_error(link: Link) {
 }
 
 fn a_panic_in_a_scope_ends_the_job(link: Link) {
-    let outcome = link.job(3).fails_with(101).run(|_| {
+    link.job(3).fails_with(101).says("ringbell: rank 1 ").run(|_| {
         let world = ringbell::init().unwrap();
         let sent = pattern(0, LONG);
         let outcome: Result<(), Error> = world.scope(|scope| {
@@ -125,7 +129,6 @@ fn a_panic_in_a_scope_ends_the_job(link: Link) {
         });
         std::process::exit(outcome.map_or(1, |()| 2));
     });
-    outcome.assert_stderr("ringbell: rank 1 ");
 }
 
 /// On rank 0 the reduction ends, and drops the function, while an unrelated receive waits.

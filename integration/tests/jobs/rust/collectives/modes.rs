@@ -262,14 +262,13 @@ fn bad_buffers_are_refused(link: Link) {
 }
 
 fn a_panicking_function_fails_the_operation(link: Link) {
-    let outcome = link.job(3).fails_with(1).run(|_| {
+    link.job(3).fails_with(1).says("failed with Reduction").run(|_| {
         let world = ringbell::init().unwrap();
         let broken = Custom::ordered(|_: u8, _| panic!("on purpose"));
         if let Err(error) = world.allreduce(&mut [0], &broken).and_then(|()| world.barrier()) {
-            println!("{:?}", error.kind());
+            eprintln!("failed with {:?}", error.kind());
             drop(world);
             std::process::exit(1);
         }
     });
-    outcome.assert_stdout("Reduction");
 }

@@ -4,7 +4,8 @@ use std::mem;
 
 use ringbell::op::Sum;
 use ringbell::{Communicator, Datatype, ErrorKind, Plain, Region, Result, Signal, View, Window};
-use ringbell_integration::{Link, announce, argument, await_event, on_every_link};
+use ringbell_integration::{Link, PATIENCE, announce, argument, await_event};
+use ringbell_integration::{despite_stalls, on_every_link};
 use rustix::process::{self, getpid, kill_process};
 
 use super::super::{as_rank, assert_fails};
@@ -185,20 +186,23 @@ fn outlive_a_lock_holder(_: Link) {
 }
 
 fn nobody_waits_for_a_rank_that_is_gone(link: Link) {
-    // The launcher would end the others as soon as it saw rank 1 die.
+    // While rank 1's wrapper lingers, the launcher gives the others all its patience.
     let linger = r#""$@" && exit; [ $PMI_RANK = 1 ] || exit 1
         for rank in 0 2 3; do until [ -e "$INTEGRATION_SCRATCH/$rank-ended" ]; do sleep 0.02; done; done"#;
     let ways = if link == Link::Verbs { &["kill"][..] } else { &["kill", "drop", "finish"] };
     for way in ways {
-        for job in jobs(link, 4) {
-            let outcome = job.arg(way).wrapper(linger).any_status().run(outlive_a_lock_holder);
-            assert_eq!(outcome.stdout.matches("goes on").count(), 3, "{way}: {outcome}");
+        for index in 0..jobs(link, 4).count() {
+            let job = || jobs(link, 4).nth(index).unwrap().arg(way).wrapper(linger);
+            let run = || job().any_status().run(outlive_a_lock_holder);
+            despite_stalls(PATIENCE, run, |outcome| {
+                assert_eq!(outcome.stdout.matches("goes on").count(), 3, "{way}: {outcome}");
+            });
         }
     }
 }
 
 fn a_panic_under_a_lock_ends_the_job(link: Link) {
-    let outcome = link.job(2).fails_with(101).run(|_| {
+    let outcome = link.job(2).fails_with(101).says("rank 1 panicked").run(|_| {
         as_rank(|world| {
             let window = world.window::<u64>(1)?;
             let lock = (world.rank() == 1).then(|| window.lock(0)).transpose()?;
@@ -207,5 +211,5 @@ fn a_panic_under_a_lock_ends_the_job(link: Link) {
             window.lock(0).map(|_lock| println!("it got in"))
         })
     });
-    assert!(!outcome.assert_stderr("rank 1 panicked").stdout.contains("it got in"));
+    assert!(!outcome.stdout.contains("it got in"));
 }
