@@ -30,9 +30,9 @@ fn says(stdout: &str, rank: usize, parts: &[&str]) -> bool {
 impl Stalled {
     /// Waits for the report that `RINGBELL_HANG_REPORT` has a rank make.
     #[track_caller]
-    fn reports_unasked(&mut self, rank: usize) {
-        let what = format!("rank {rank} to report");
-        self.job.wait_until(&what, |job| says(&job.stdout(), rank, &["has waited"]));
+    fn will_say_unasked(&mut self, rank: usize, parts: &[&str]) {
+        let what = format!("rank {rank} to report {parts:?}");
+        self.job.wait_until(&what, |job| says(&job.stdout(), rank, parts));
     }
 
     /// Asks for reports until a rank says this. Each shows one moment, at which the ranks may not
@@ -119,7 +119,7 @@ fn the_late_rank_is_named_through_others(link: Link) {
     {
         let job = link.job(4).env("RINGBELL_HANG_REPORT", link.pick("0.3", "2"));
         let mut stalled = Stalled::start(job.arg(kind), late_for_a_collective);
-        (0..3).for_each(|rank| stalled.reports_unasked(rank));
+        (0..3).for_each(|rank| stalled.will_say_unasked(rank, &["has waited"]));
         for rank in 0..3 {
             stalled.will_say(rank, &["is held up by rank 3 "]);
             stalled.will_say(rank, &[words]);
@@ -135,7 +135,7 @@ fn ranks_that_wait_for_each_other_are_told_once() {
             let world = ringbell::init().unwrap();
             let _ = world.recv(&mut [0_u8], 1 - world.rank(), 0);
         });
-        stalled.reports_unasked(0);
+        stalled.will_say_unasked(0, &["has waited"]);
         sleep(Duration::from_millis(700));
         stalled.job.signal(Signal::TERM);
         stalled.release()
@@ -147,23 +147,32 @@ fn ranks_that_wait_for_each_other_are_told_once() {
     });
 }
 
+/// Stops this rank, until the test lets its [shown](Stalled::shown_process) process go on.
+fn stop() {
+    show_process();
+    post("stops", &getpid().as_raw_pid().to_string());
+    kill_process(getpid(), Signal::STOP).unwrap();
+}
+
+fn await_stop() {
+    let stat = format!("/proc/{}/stat", await_post("stops"));
+    until(|| fs::read_to_string(&stat).unwrap().contains(") T "));
+}
+
 #[test]
 fn a_stopped_rank_is_named_and_not_taken_for_dead() {
     let mut stalled = Stalled::start(impatient(3), |_| {
         let world = ringbell::init().unwrap();
         if world.rank() == 2 {
             world.recv(&mut [0_u8], 0, 0).unwrap();
-            show_process();
-            post("stops", &getpid().as_raw_pid().to_string());
-            kill_process(getpid(), Signal::STOP).unwrap();
+            stop();
             return (0..2).for_each(|rank| world.send(&[0_u8], rank, 0).unwrap());
         }
         // Rank 1 has no channel yet.
         if world.rank() == 0 {
             world.send(&[0_u8], 2, 0).unwrap();
         }
-        let stat = format!("/proc/{}/stat", await_post("stops"));
-        until(|| fs::read_to_string(&stat).unwrap().contains(") T "));
+        await_stop();
         world.recv(&mut [0_u8], 2, 0).unwrap();
     });
     for rank in 0..2 {
@@ -176,46 +185,31 @@ fn a_stopped_rank_is_named_and_not_taken_for_dead() {
 
 #[test]
 fn finishing_behind_a_stopped_rank_is_reported() {
-    let mut stalled = Stalled::start(impatient(Link::Shm, 2), |job| {
-        job.start(|_| {
-            let world = ringbell::init().unwrap();
-            let mut pid = [getpid().as_raw_pid()];
-            if world.rank() == 0 {
-                println!("stops: {}", pid[0]);
-                world.send(&pid, 1, 0).unwrap();
-                world.recv(&mut pid, 1, 0).unwrap();
-                return kill_process(getpid(), Signal::STOP).unwrap();
-            }
-            world.recv(&mut pid, 0, 0).unwrap();
-            world.send(&pid, 0, 0).unwrap();
-            let state = || std::fs::read_to_string(format!("/proc/{}/stat", pid[0])).unwrap();
-            while !state().contains(") T ") {
-                sleep(Duration::from_millis(10));
-            }
-        })
+    let mut stalled = Stalled::start(impatient(2), |_| {
+        let world = ringbell::init().unwrap();
+        let other = 1 - world.rank();
+        world.send_recv(&[0_u8], other, &mut [0_u8], other, 0).unwrap();
+        if world.rank() == 0 { stop() } else { await_stop() }
     });
-    let stdout = stalled.shows("stops: ").shows("s in finish").job.stdout();
-    let pid = stdout.lines().find_map(|line| line.strip_prefix("stops: ")).unwrap();
-    kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), Signal::CONT).unwrap();
-    assert_says(&stalled.release(), 1, &["has waited", "in finish"]);
+    stalled.will_say_unasked(1, &["has waited", "in finish"]);
+    kill_process(stalled.shown_process(), Signal::CONT).unwrap();
+    stalled.release();
 }
 
 #[test]
 fn with_no_launcher_rank_0_reports_its_wait_for_the_others() {
     let plain = Plain::new(2);
     let [mut root, late] = [0, 1].map(|rank| {
-        Stalled::start(plain.rank_on(Link::Shm, rank).env("RINGBELL_HANG_REPORT", "0.3"), |job| {
-            job.start(|_| {
-                let world = ringbell::init().unwrap();
-                if world.rank() == 1 {
-                    compute();
-                }
-            })
+        Stalled::start(plain.rank_on(Link::Shm, rank).env("RINGBELL_HANG_REPORT", "0.3"), |_| {
+            let world = ringbell::init().unwrap();
+            if world.rank() == 1 {
+                compute();
+            }
         })
     });
-    root.shows("s in finish");
+    root.will_say_unasked(0, &["has waited", "in finish"]);
     late.release();
-    assert_says(&root.release(), 0, &["has waited", "in finish"]);
+    root.release();
 }
 
 #[test]
@@ -252,7 +246,7 @@ fn the_holder_of_a_lock_is_named() {
         }
         window.free().unwrap();
     });
-    stalled.reports_unasked(0);
+    stalled.will_say_unasked(0, &["has waited"]);
     stalled.will_say(0, &["has waited", "lock"]);
     stalled.will_say(0, &["is held up by rank 1 "]);
     stalled.release();
