@@ -19,6 +19,9 @@ use super::{Address, Device, Limits, Result};
 const ACK_TIMEOUT: u8 = 17;
 /// Soft-RoCE takes 7 to mean for ever.
 const RETRIES: u8 = 6;
+/// On RoCE the kernel gives the peer's Ethernet address a second to resolve, which one lost packet
+/// uses up. The service thread waits meanwhile, so all attempts end before a caller would be dropped.
+const RESOLVE_ATTEMPTS: usize = 4;
 const HOP_LIMIT: u8 = 64;
 /// Common adapters serve this many reads of a connection at once.
 const MAX_READS: c_int = 16;
@@ -178,7 +181,8 @@ impl QueuePair {
             settings.qp_state = state;
             let fields = (Mask::IBV_QP_STATE.0 | fields) as c_int;
             // SAFETY: the pair is live, and the kernel checks the values.
-            succeeded(unsafe { modify(self.queues.pair.as_ptr(), &mut settings, fields) })?;
+            let step = || unsafe { modify(self.queues.pair.as_ptr(), &mut settings, fields) };
+            outlast_timeouts(step)?;
         }
         Ok(())
     }
@@ -274,6 +278,19 @@ impl QueuePair {
     }
 }
 
+/// A step that timed out has left the queue pair as it was.
+fn outlast_timeouts(mut step: impl FnMut() -> c_int) -> io::Result<()> {
+    for _ in 1..RESOLVE_ATTEMPTS {
+        match succeeded(step()) {
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+                tracing::info!("the peer's RoCE address did not resolve; asking again");
+            }
+            outcome => return outcome,
+        }
+    }
+    succeeded(step())
+}
+
 /// Soft-RoCE accepts writes that an adapter would refuse, so debug builds check.
 fn fits(write: &Write, pieces: &[Sge], limits: Limits) -> bool {
     let bytes: usize = pieces.iter().map(|piece| piece.length as usize).sum();
@@ -281,4 +298,26 @@ fn fits(write: &Write, pieces: &[Sge], limits: Limits) -> bool {
         && pieces.iter().all(|piece| piece.length > 0)
         && bytes <= limits.max_message
         && (!write.inline || bytes <= limits.max_inline)
+}
+
+#[cfg(test)]
+mod tests {
+    use libc::{EINVAL, ETIMEDOUT};
+
+    use super::*;
+
+    #[test]
+    fn only_a_timeout_is_tried_again_and_not_for_ever() {
+        for (statuses, error) in [
+            (&[0][..], None),
+            (&[ETIMEDOUT, ETIMEDOUT, 0], None),
+            (&[ETIMEDOUT, EINVAL], Some(EINVAL)),
+            (&[ETIMEDOUT; RESOLVE_ATTEMPTS], Some(ETIMEDOUT)),
+        ] {
+            let mut left = statuses.iter();
+            let outcome = outlast_timeouts(|| *left.next().unwrap());
+            assert_eq!(outcome.err().and_then(|error| error.raw_os_error()), error);
+            assert_eq!(left.len(), 0);
+        }
+    }
 }
