@@ -132,6 +132,7 @@ const VARIABLES: &[(&str, Setter)] = &[
     ("DEVICE", |s, v| { s.device.device = Some(v.into()); Ok(()) }),
     ("PORT", |s, v| number(v, 1..=255).map(|x| s.device.port = Some(x as u8))),
     ("GID_INDEX", |s, v| number(v, 0..=255).map(|x| s.device.gid_index = Some(x as u8))),
+    ("PKEY_INDEX", |s, v| number(v, 0..=65535).map(|x| s.device.pkey_index = Some(x as u16))),
     ("TRAFFIC_CLASS", |s, v| number(v, 0..=255).map(|x| s.device.traffic_class = x as u8)),
     ("SERVICE_LEVEL", |s, v| number(v, 0..=15).map(|x| s.device.service_level = x as u8)),
     ("MAX_SGE", |s, v| number(v, POSITIVE).map(|x| s.device.max_sge = Some(x))),

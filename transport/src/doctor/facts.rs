@@ -71,6 +71,7 @@ impl Facts {
             choice.device.is_some().then_some("RINGBELL_DEVICE"),
             choice.port.is_some().then_some("RINGBELL_PORT"),
             choice.gid_index.is_some().then_some("RINGBELL_GID_INDEX"),
+            choice.pkey_index.is_some().then_some("RINGBELL_PKEY_INDEX"),
         ];
         Self {
             reach: reach(),

@@ -16,6 +16,8 @@ pub struct Choice {
     pub port: Option<u8>,
     /// `RINGBELL_GID_INDEX`.
     pub gid_index: Option<u8>,
+    /// `RINGBELL_PKEY_INDEX`.
+    pub pkey_index: Option<u16>,
     /// `RINGBELL_TRAFFIC_CLASS`.
     pub traffic_class: u8,
     /// `RINGBELL_SERVICE_LEVEL`.
@@ -81,6 +83,32 @@ impl Choice {
                 None => "no active RDMA port has a GID; give its interface an IP address".into(),
             })
         })
+    }
+
+    /// The index of the partition. `key_at` reads the table of `port`, and is `None` past its end.
+    pub(super) fn partition(
+        &self,
+        port: &Port,
+        key_at: impl Fn(u16) -> Option<u16>,
+    ) -> Result<u16> {
+        // The top bit tells only whether the port is a full member.
+        let is_used = |key: u16| key & 0x7fff != 0;
+        let Some(index) = self.pkey_index.filter(|&index| !key_at(index).is_some_and(is_used))
+        else {
+            return Ok(self.pkey_index.unwrap_or(0));
+        };
+        let found: Vec<_> = (0..=u16::MAX)
+            .map_while(|index| Some((index, key_at(index)?)))
+            .filter(|&(_, key)| is_used(key))
+            .map(|(index, key)| format!("index {index} (key {key:#06x})"))
+            .collect();
+        Err(format!(
+            "RINGBELL_PKEY_INDEX={index} names no partition of {} port {}; correct it or unset it. \
+             The port has: {}",
+            port.device,
+            port.number,
+            if found.is_empty() { "none".into() } else { found.join(", ") }
+        ))
     }
 
     fn best_gids(&self, port: &Port) -> Vec<Gid> {
@@ -165,6 +193,21 @@ mod tests {
         assert_eq!(choose(asking(|c| c.device = Some("B".into()))), "b 1 [5, 3]");
         assert_eq!(choose(asking(|c| c.port = Some(2))), "b 2 [5, 3]");
         assert_eq!(choose(asking(|c| c.gid_index = Some(0))), "a 1 [0]");
+    }
+
+    #[test]
+    fn a_partition_must_be_in_the_table() {
+        let table = [0x7fff, 0, 0x8012, 0x8000];
+        let partition = |index| {
+            let key_at = |index: u16| table.get(usize::from(index)).copied();
+            asking(|c| c.pkey_index = index).partition(&roce("a"), key_at)
+        };
+        assert_eq!([None, Some(0), Some(2)].map(partition), [Ok(0), Ok(0), Ok(2)]);
+        for index in [1, 3, 4] {
+            let error = partition(Some(index)).unwrap_err();
+            assert!(error.starts_with(&format!("RINGBELL_PKEY_INDEX={index} ")), "{error}");
+            assert!(error.ends_with(": index 0 (key 0x7fff), index 2 (key 0x8012)"), "{error}");
+        }
     }
 
     #[test]

@@ -23,6 +23,7 @@ pub struct Device {
     pub(super) adapter: Adapter,
     pub(super) port: Port,
     pub(super) limits: Limits,
+    pub(super) pkey_index: u16,
     pub(super) traffic_class: u8,
     pub(super) service_level: u8,
 }
@@ -39,6 +40,7 @@ impl Device {
         let adapter = (adapters.into_iter())
             .find(|adapter| adapter.name == port.device)
             .expect("every surveyed port has its adapter");
+        let pkey_index = choice.partition(&port, |at| adapter.partition_key(port.number, at))?;
 
         let library = adapter.library;
         // SAFETY: the context is live, and `Device` drops the domain first.
@@ -61,6 +63,7 @@ impl Device {
             adapter,
             port,
             limits,
+            pkey_index,
             traffic_class: choice.traffic_class,
             service_level: choice.service_level,
         };

@@ -120,7 +120,7 @@ impl QueuePair {
 
         // SAFETY: all integers.
         let mut settings: sys::ibv_qp_attr = unsafe { mem::zeroed() };
-        settings.pkey_index = 0;
+        settings.pkey_index = device.pkey_index;
         settings.port_num = device.port.number;
         settings.qp_access_flags = ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0
             | ibv_access_flags::IBV_ACCESS_REMOTE_READ.0;
@@ -260,8 +260,8 @@ impl QueuePair {
     fn describe(&self, failed: &sys::ibv_wc) -> String {
         let advice = match failed.status {
             ibv_wc_status::IBV_WC_RETRY_EXC_ERR => {
-                "; the peer is gone, or this GID does not reach it: check the network, \
-                 RINGBELL_DEVICE and RINGBELL_GID_INDEX"
+                "; the peer is gone, or this GID or partition does not reach it: check the \
+                 network, RINGBELL_DEVICE, RINGBELL_GID_INDEX and RINGBELL_PKEY_INDEX"
             }
             ibv_wc_status::IBV_WC_REM_ACCESS_ERR => "; the peer has withdrawn that memory",
             ibv_wc_status::IBV_WC_LOC_PROT_ERR => "; its buffer is not registered",

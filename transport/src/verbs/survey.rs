@@ -127,6 +127,14 @@ impl Adapter {
         })
     }
 
+    /// An entry of a port's table of partition keys, or `None` past its end.
+    pub fn partition_key(&self, port: u8, index: u16) -> Option<u16> {
+        let (query, mut key) = (self.library.ibv_query_pkey, 0);
+        // SAFETY: the context is live, and `key` is writable.
+        succeeded(unsafe { query(self.context.as_ptr(), port, index.into(), &mut key) }).ok()?;
+        Some(u16::from_be(key))
+    }
+
     /// `None` for an entry that is empty, or belongs to another network namespace.
     fn gid(&self, port: u8, index: u8, ethernet: bool) -> Option<Gid> {
         // SAFETY: the entry is integers, and the function is told its size.

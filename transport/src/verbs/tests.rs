@@ -156,6 +156,15 @@ fn one_piece_no_inline_data_and_a_traffic_class_work() {
 
 #[test]
 #[ignore = "needs an RDMA device"]
+fn a_partition_is_looked_up_in_the_port() {
+    let asking = |index| Choice { pkey_index: Some(index), ..Choice::default() };
+    assert_eq!(Loopback::new(&asking(0)).write_text(0), Ok(1));
+    let error = Device::open(&asking(u16::MAX)).unwrap_err();
+    assert!(error.contains("RINGBELL_PKEY_INDEX=65535") && error.contains("index 0 ("), "{error}");
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
 fn an_impossible_depth_is_lowered() {
     let device = Device::open(&Choice::default()).unwrap();
     let depth = device.queue_pair(0, usize::MAX).unwrap().limits().depth;
