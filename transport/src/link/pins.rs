@@ -21,8 +21,7 @@ const MOST_SPAN_PER_BYTE: usize = 16;
 
 /// The bytes that this process may register.
 pub(crate) fn locked_memory_limit() -> Result<usize, String> {
-    let exempt =
-        capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
+    let exempt = may_lock_any_amount();
     match getrlimit(Resource::Memlock).current {
         Some(limit) if !exempt && limit < LEAST_LOCKED as u64 => Err(format!(
             "RDMA needs 1 MiB of locked memory, and the limit is {} KiB: raise it with `ulimit -l unlimited`",
@@ -31,6 +30,14 @@ pub(crate) fn locked_memory_limit() -> Result<usize, String> {
         Some(limit) if !exempt => Ok(limit as usize),
         _ => Ok(usize::MAX),
     }
+}
+
+/// The capability counts only in the first user namespace, and so not in a rootless container.
+fn may_lock_any_amount() -> bool {
+    /// The kernel's `PROC_USER_INIT_INO`.
+    const FIRST_NAMESPACE: u64 = 0xefff_fffd;
+    capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK))
+        && !rustix::fs::stat("/proc/self/ns/user").is_ok_and(|file| file.st_ino != FIRST_NAMESPACE)
 }
 
 /// A registration of users' memory, charged to the budget while it lasts.
@@ -142,5 +149,29 @@ impl Pins {
         // What is kept must not crowd out the transfers of other buffers.
         let kept = self.holds.region_of(&buffer, access, |span| register(span, 2, usize::MAX));
         kept.or_else(|| register(buffer.span(range.clone()), 4, range.len()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::process::{Rlimit, setrlimit};
+
+    use super::*;
+    use crate::system::in_child;
+
+    #[test]
+    fn the_limit_is_waived_only_where_the_kernel_waives_it() {
+        for namespaces in [0, libc::CLONE_NEWUSER] {
+            in_child(|| {
+                setrlimit(Resource::Memlock, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();
+                let byte = 0_u8;
+                // SAFETY: both change only this child, and no byte. The first may be forbidden.
+                let locks = unsafe {
+                    libc::unshare(namespaces);
+                    libc::mlock((&raw const byte).cast(), 1) == 0
+                };
+                locked_memory_limit().is_ok() == locks
+            });
+        }
     }
 }

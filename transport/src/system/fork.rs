@@ -46,6 +46,24 @@ extern "C" fn let_go() {
     }
 }
 
+/// Runs `check` in a forked child, and fails unless it returns true.
+#[cfg(test)]
+pub(crate) fn in_child(check: impl FnOnce() -> bool) {
+    // SAFETY: the child runs `check` and exits. The C library keeps its allocator usable there.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            // One that hangs fails too.
+            libc::alarm(120);
+            let passed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(check));
+            libc::_exit(i32::from(!passed.unwrap_or(false)));
+        }
+        let mut status = -1;
+        libc::waitpid(child, &mut status, 0);
+        assert_eq!(status, 0);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::io::{Read, Write};

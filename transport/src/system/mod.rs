@@ -7,6 +7,8 @@ use std::thread::{Builder, JoinHandle};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
 
+#[cfg(test)]
+pub(crate) use fork::in_child;
 pub(crate) use fork::keep_from_children;
 
 /// Starts a thread that takes no signal: those are for the application's threads.

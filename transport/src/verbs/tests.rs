@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 use super::*;
+use crate::system::in_child;
 
 /// Lives in a read-only segment of the executable.
 static TEXT: [u8; 26] = *b"abcdefghijklmnopqrstuvwxyz";
@@ -83,21 +84,6 @@ impl Loopback {
         let source = self.source(&TEXT);
         let write = self.write(1, 0..1, offset);
         self.run(&[write], &[sge(&TEXT, source.local_key())])
-    }
-}
-
-/// Runs `check` in a forked child, and fails unless it returns true.
-fn in_child(check: impl FnOnce() -> bool) {
-    // SAFETY: the child runs `check` and exits. The C library keeps its allocator usable there.
-    unsafe {
-        let child = libc::fork();
-        if child == 0 {
-            let passed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(check));
-            libc::_exit(i32::from(!passed.unwrap_or(false)));
-        }
-        let mut status = -1;
-        libc::waitpid(child, &mut status, 0);
-        assert_eq!(status, 0);
     }
 }
 
