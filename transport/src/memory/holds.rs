@@ -62,12 +62,20 @@ fn describe<'a>(buffer: &RawBuffer, space: &'a mut [u8; DESCRIPTION]) -> Option<
     buffer.encode(space).map(|len| &space[..len])
 }
 
-#[derive(Default)]
-pub(crate) struct Holds(Mutex<Table>);
+pub(crate) struct Holds {
+    table: Mutex<Table>,
+    process: u32,
+}
+
+impl Default for Holds {
+    fn default() -> Self {
+        Self { table: Mutex::default(), process: std::process::id() }
+    }
+}
 
 impl Holds {
     fn table(&self) -> MutexGuard<'_, Table> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn insert(
@@ -138,7 +146,10 @@ pub struct Hold(Option<(Arc<Holds>, (usize, u64))>);
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        if let Some((holds, key)) = &self.0 {
+        // A forked child lacks the thread that may have had the table just then.
+        if let Some((holds, key)) = &self.0
+            && holds.process == std::process::id()
+        {
             holds.table().held.remove(key);
         }
     }
@@ -173,5 +184,25 @@ impl Memory {
     /// What a neighbour needs to map it.
     pub fn handle(&self) -> MemoryHandle {
         self.block.handle
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use super::*;
+    use crate::system::in_child;
+
+    #[test]
+    fn a_forked_child_drops_memory_without_the_lock_and_leaves_its_bytes() {
+        let holds = Arc::<Holds>::default();
+        let mut memory = Some(holds.allocate(&Segment::new().unwrap(), 8).unwrap());
+        memory.as_ref().unwrap().block.mapping.word(0).store(7, Relaxed);
+        let table = holds.table();
+        in_child(|| memory.take().is_some());
+        drop(table);
+        assert_eq!(memory.unwrap().block.mapping.word(0).load(Relaxed), 7);
+        assert!(holds.table().held.is_empty());
     }
 }
