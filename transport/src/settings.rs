@@ -188,7 +188,8 @@ impl Settings {
         let Self { link, reproducible, check, algorithm, ranks_per_machine, .. } = self;
         format!(
             "LINK={link} REPRODUCIBLE={reproducible} CHECK={check} ALGORITHM={} RANKS_PER_MACHINE={}",
-            algorithm.as_deref().unwrap_or_default(),
+            // Collectives read the name without these.
+            algorithm.as_deref().unwrap_or("tuned").replace([' ', '-', '_'], ""),
             ranks_per_machine.map(|ranks| ranks.to_string()).unwrap_or_default(),
         )
     }
@@ -274,6 +275,16 @@ mod tests {
         }
         assert_eq!(parse("RINGBELL_RING_SIZE", "100k").unwrap().ring_size, Some(128 << 10));
         assert!(parse("RINGBELL_CHECK", "On").unwrap().check);
+    }
+
+    #[test]
+    fn ranks_agree_on_an_algorithm_however_they_spell_it() {
+        let common = |name| parse("RINGBELL_ALGORITHM", name).unwrap().common();
+        assert_eq!(common("Tuned"), Settings::default().common());
+        for name in ["knomial", "K_nomial", "k nomial"] {
+            assert_eq!(common(name), common("k-nomial"));
+        }
+        assert_ne!(common("k-nomial"), common("tuned"));
     }
 
     #[test]
