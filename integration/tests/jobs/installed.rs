@@ -155,12 +155,14 @@ fn cmake_and_pkg_config_find_it() {
         ctest --test-dir build --output-on-failure"#,
     )
     .assert_stdout("0 tests failed out of 2");
-    site.run(
-        r#"export PKG_CONFIG_PATH="$PREFIX/lib/pkgconfig"
-        eval "cc \"\$SOURCE\" $(pkg-config --cflags --libs ringbell) -o sum"
-        ./sum
-        pkg-config --modversion ringbell"#,
-    )
-    .assert_stdout("1 ranks of ringbell")
-    .assert_stdout(env!("CARGO_PKG_VERSION"));
+    for site in [site, Site::new("a prefix, with a comma")] {
+        site.run(
+            r#"export PKG_CONFIG_PATH="$PREFIX/lib/pkgconfig"
+            eval "cc \"\$SOURCE\" $(pkg-config --cflags --libs ringbell) -o sum"
+            ./sum
+            pkg-config --modversion ringbell"#,
+        )
+        .assert_stdout("1 ranks of ringbell")
+        .assert_stdout(env!("CARGO_PKG_VERSION"));
+    }
 }
