@@ -163,7 +163,8 @@ mod tests {
     fn the_limit_is_waived_only_where_the_kernel_waives_it() {
         for namespaces in [0, libc::CLONE_NEWUSER] {
             in_child(|| {
-                setrlimit(Resource::Memlock, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();
+                setrlimit(Resource::Memlock, Rlimit { current: Some(0), maximum: Some(0) })
+                    .unwrap();
                 let byte = 0_u8;
                 // SAFETY: both change only this child, and no byte. The first may be forbidden.
                 let locks = unsafe {
