@@ -18,7 +18,8 @@ fn on_terminal(job: Job) -> (Job, File) {
     let keyboard = openpt(flags).unwrap();
     unlockpt(&keyboard).unwrap();
     let terminal = ioctl_tiocgptpeer(&keyboard, flags).unwrap();
-    let job = job.stdin(terminal).under("exec setsid --ctty \"$@\"");
+    // Tests that run in the background inherit an ignored SIGINT.
+    let job = job.stdin(terminal).under("exec env --default-signal setsid --ctty \"$@\"");
     (job, keyboard.into())
 }
 

@@ -25,7 +25,9 @@ fn keeper(running: &Running) -> Pid {
 #[test]
 fn an_ending_signal_reaches_ranks_behind_a_wrapper() {
     for (signal, name) in [(Signal::INT, "INT"), (Signal::TERM, "TERM"), (Signal::HUP, "HUP")] {
-        let job = job(2).wrapper("\"$@\"; true").option("--grace=30");
+        // Tests that run in the background, or under nohup, inherit ignored signals.
+        let job = job(2).under("exec env --default-signal \"$@\"");
+        let job = job.wrapper("\"$@\"; true").option("--grace=30");
         let mut running = job.fails_with(128 + signal.as_raw()).start_script(&format!(
             "trap 'sleep 0.2; echo saved; exit' {name}; echo ready; while :; do sleep 0.1; done"
         ));
