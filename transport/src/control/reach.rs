@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::{TcpStream, UnixStream, unix};
 use tokio::task::JoinSet;
 
 use super::Contact;
@@ -18,6 +18,8 @@ use crate::settings::LinkKind;
 
 /// A rank that many call at once turns some away. The pauses between calls add up to two seconds.
 const CALLS: u32 = 11;
+/// The first and the longest, between attempts to connect.
+const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(200)];
 
 /// What is known of the way to a machine.
 pub(super) enum Route {
@@ -58,13 +60,8 @@ impl Service {
         let connection = if placement.is_same_host(self.rank, rank)
             && placement.link(self.rank, rank) != LinkKind::Tcp
         {
-            let address = contact.local_address()?;
-            let connect = async || {
-                let stream = std::os::unix::net::UnixStream::connect_addr(&address)?;
-                stream.set_nonblocking(true)?;
-                Ok(Connection::unix(UnixStream::from_std(stream)?))
-            };
-            call(self.secret, rank, None, connect).await?
+            let address = contact.local_address()?.into();
+            call(self.secret, rank, None, async || connect_locally(&address).await).await?
         } else {
             tokio::select! {
                 biased;
@@ -95,7 +92,8 @@ impl Service {
         let is_only_way = candidates.len() == 1;
         for address in candidates {
             let connect = async move || {
-                let stream = connect_patiently(address, is_only_way);
+                let passes = |error: &_| is_outage(error, is_only_way);
+                let stream = persist(async || TcpStream::connect(address).await, passes);
                 let stream = tokio::time::timeout(longest_silence(timeout), stream).await??;
                 Connection::tcp(stream, timeout)
             };
@@ -173,19 +171,30 @@ impl Service {
     }
 }
 
-/// Outlasts a short outage, which the kernel reports at once or after three seconds. One of several
-/// addresses may simply be of a network that this machine is not on.
-async fn connect_patiently(address: SocketAddr, is_only_way: bool) -> io::Result<TcpStream> {
+/// The kernel reports a short outage at once or after three seconds. One of several addresses may
+/// simply be of a network that this machine is not on.
+fn is_outage(error: &io::Error, is_only_way: bool) -> bool {
+    error.kind() == ErrorKind::HostUnreachable || is_only_way && is_silence(error)
+}
+
+/// The calls to a stopped rank can fill its queue, and no event tells when there is room again.
+async fn connect_locally(address: &unix::SocketAddr) -> io::Result<Connection> {
+    let is_full = |error: &io::Error| error.kind() == ErrorKind::WouldBlock;
+    persist(async || UnixStream::connect_addr(address).await, is_full).await.map(Connection::unix)
+}
+
+/// Tries again after each error that `passes` with time.
+async fn persist<T>(
+    attempt: impl AsyncFn() -> io::Result<T>,
+    passes: impl Fn(&io::Error) -> bool,
+) -> io::Result<T> {
+    let mut pause = PAUSES[0];
     loop {
-        match TcpStream::connect(address).await {
-            Err(error)
-                if error.kind() == ErrorKind::HostUnreachable
-                    || is_only_way && is_silence(&error) =>
-            {
-                tokio::time::sleep(Duration::from_millis(200)).await;
-            }
+        match attempt().await {
+            Err(error) if passes(&error) => tokio::time::sleep(pause).await,
             outcome => return outcome,
         }
+        pause = (2 * pause).min(PAUSES[1]);
     }
 }
 
@@ -205,5 +214,49 @@ async fn call(
             }
             outcome => return outcome.map(|()| connection),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+    use std::os::linux::net::SocketAddrExt;
+    use std::os::unix::net;
+
+    use super::super::secret::random;
+    use super::*;
+
+    #[tokio::test]
+    async fn an_outage_is_outlasted_but_not_a_refusal_or_one_of_several_dead_ends() {
+        use ErrorKind::{ConnectionRefused, HostUnreachable, NetworkUnreachable};
+        for (errors, is_only_way, expected) in [
+            ([HostUnreachable, NetworkUnreachable], true, Ok(())),
+            ([HostUnreachable, NetworkUnreachable], false, Err(NetworkUnreachable)),
+            ([NetworkUnreachable, ConnectionRefused], true, Err(ConnectionRefused)),
+        ] {
+            let errors = RefCell::new(errors.into_iter());
+            let attempt =
+                async || errors.borrow_mut().next().map_or(Ok(()), |kind| Err(kind.into()));
+            let outcome = persist(attempt, |error| is_outage(error, is_only_way)).await;
+            assert_eq!(outcome.map_err(|error| error.kind()), expected);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_call_to_a_full_queue_waits_and_leaves_the_thread_free() {
+        let name = hex::encode(random::<16>().unwrap());
+        let address = net::SocketAddr::from_abstract_name(name).unwrap();
+        let listener = net::UnixListener::bind_addr(&address).unwrap();
+        rustix::net::listen(&listener, 0).unwrap();
+        let _only_place = net::UnixStream::connect_addr(&address).unwrap();
+
+        let address = address.into();
+        let mut call = std::pin::pin!(connect_locally(&address));
+        tokio::select! {
+            biased;
+            _ = &mut call => panic!("it did not wait"),
+            _ = async { listener.accept().unwrap() } => {}
+        }
+        call.await.unwrap();
     }
 }
