@@ -1,6 +1,6 @@
 //! Where a rank is called. Only callers that prove to be of the job get through.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
@@ -14,7 +14,7 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use super::codec::{self, Message, Purpose};
 use super::connection::Connection;
-use super::secret::{Handshake, Secret, random};
+use super::secret::{Handshake, Nonce, Secret, random};
 use crate::system::keep_from_children;
 
 /// Callers that have not knocked yet take at most so many descriptors, for so long. A rank knocks
@@ -85,6 +85,10 @@ pub(super) struct Door {
     knocks: JoinSet<io::Result<(Connection, Handshake)>>,
     /// Those of `knocks`, the oldest first.
     silent: VecDeque<AbortHandle>,
+    /// No knock counts twice, so that a recorded one holds no descriptor.
+    heard: HashSet<Nonce>,
+    /// These are ranks, and have no deadline: one may be stopped, and would take a hang-up for the
+    /// end of this rank. A greeting ends with its caller's process or machine.
     greetings: JoinSet<io::Result<Caller>>,
 }
 
@@ -99,8 +103,8 @@ impl Door {
         let local = UnixListener::from_std(listener.local)?;
         let network = listener.network.into_iter().map(TcpListener::from_std);
         let network = network.collect::<io::Result<_>>()?;
-        let (knocks, silent, greetings) = Default::default();
-        Ok(Self { rank, secret, peer_timeout, local, network, knocks, silent, greetings })
+        let (knocks, silent, heard, greetings) = Default::default();
+        Ok(Self { rank, secret, peer_timeout, local, network, knocks, silent, heard, greetings })
     }
 
     /// Fails only when the system has no room for another caller. It can be cancelled.
@@ -112,7 +116,7 @@ impl Door {
                     return Ok(caller);
                 },
                 Some(knock) = self.knocks.join_next() => match knock {
-                    Ok(Ok((connection, handshake))) => {
+                    Ok(Ok((connection, handshake))) if self.heard.insert(handshake.nonce()) => {
                         self.greetings.spawn_local(greet(connection, handshake));
                     }
                     Ok(Err(error)) if error.kind() == ErrorKind::InvalidData => {
@@ -197,5 +201,44 @@ impl Drop for Door {
         while let Ok(waiting) = rustix::net::accept(&self.local) {
             drop(waiting);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::UnixStream;
+    use tokio::task::LocalSet;
+
+    use super::super::secret::Line;
+    use super::*;
+
+    #[tokio::test]
+    async fn a_knock_is_answered_once() {
+        let (listener, secret) = (Listener::bind().unwrap(), Secret::new().unwrap());
+        let address = listener.contact.local_address().unwrap().into();
+        let mut door = Door::new(listener, 0, secret, Duration::from_secs(30)).unwrap();
+        let new_knock = async || {
+            let (near, far) = UnixStream::pair().unwrap();
+            let (mut near, mut far) = (Connection::unix(near), Connection::unix(far));
+            tokio::select! {
+                _ = Handshake::with_rank(secret, 0, None).call(&mut near) => panic!("nobody answers"),
+                knock = far.receive_step() => knock.unwrap(),
+            }
+        };
+        let (first, second) = (new_knock().await, new_knock().await);
+        let calls = async {
+            for (knock, is_answered) in [(first, true), (first, false), (second, true)] {
+                let mut call = Connection::unix(UnixStream::connect_addr(&address).await.unwrap());
+                call.send_step(&knock).await.unwrap();
+                assert_eq!(call.receive_step().await.is_ok(), is_answered);
+            }
+        };
+        let both = async {
+            tokio::select! {
+                _ = door.next() => panic!("no greeting was finished"),
+                () = calls => {}
+            }
+        };
+        LocalSet::new().run_until(both).await;
     }
 }

@@ -14,6 +14,7 @@ use crate::startup::VERSION;
 const NONCE: usize = 16;
 const PROOF: usize = 32;
 
+pub(super) type Nonce = [u8; NONCE];
 pub(crate) type Step = [u8; NONCE + PROOF];
 
 /// What carries the steps of a [`Handshake`].
@@ -81,6 +82,11 @@ impl Handshake {
         } else {
             Err(io::Error::new(ErrorKind::InvalidData, "it is not of this job"))
         }
+    }
+
+    /// The random number of the latest step.
+    pub(super) fn nonce(&self) -> Nonce {
+        *self.transcript.last_chunk().expect("a step has been taken")
     }
 
     pub(crate) async fn answer(mut self, line: &mut impl Line) -> io::Result<()> {
