@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use rustix::thread::{CpuSet, sched_getaffinity};
-
 use super::placement::Host;
 use crate::control::{Contact, Secret};
 use crate::settings::Settings;
+use crate::system::allowed_cores;
 
 #[derive(bincode::Encode, bincode::Decode)]
 pub(super) struct Card {
@@ -33,10 +32,9 @@ impl Card {
     pub(super) fn new(settings: &Settings, contact: Contact) -> Self {
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let network = std::fs::read_link("/proc/thread-self/ns/net").unwrap_or_default();
-        let allowed = sched_getaffinity(None).unwrap_or_default();
-        let allowed: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
-        let runs = allowed.chunk_by(|core, next| core + 1 == *next);
         let usable = std::thread::available_parallelism().map_or(1, usize::from);
+        let allowed = allowed_cores().unwrap_or_else(|| (0..usable).collect());
+        let runs = allowed.chunk_by(|core, next| core + 1 == *next);
         Self {
             settings: settings.common(),
             host: crate::host_name(),

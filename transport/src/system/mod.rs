@@ -1,5 +1,6 @@
 //! Living as a library inside somebody else's process.
 
+mod cores;
 mod fork;
 
 use std::io::{self, Write};
@@ -7,6 +8,7 @@ use std::thread::{Builder, JoinHandle};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
 
+pub(crate) use cores::allowed_cores;
 #[cfg(test)]
 pub(crate) use fork::in_child;
 pub(crate) use fork::keep_from_children;
