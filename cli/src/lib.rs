@@ -1,9 +1,11 @@
 //! The `ringbell` command. It is a library only so that the integration tests can build a copy.
+#![deny(clippy::print_stderr)]
 
 mod bench;
 mod doctor;
 mod run;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -32,6 +34,11 @@ fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
         Ok(seconds @ 0.0..=86400.0) => Ok(Duration::from_secs_f64(seconds)),
         _ => Err("give a number of seconds from 0 to 86400"),
     }
+}
+
+/// A line on stderr, with no panic if that is gone.
+fn say(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
 }
 
 /// Carries out the command line. It forks, so call it before any thread starts.

@@ -20,6 +20,7 @@ use crate::lock::{BiasedLock, can_bias};
 use crate::memory::{AbortOnUnwind, Bell, Memory};
 use crate::settings::Settings;
 use crate::startup::Member;
+use crate::system::notify;
 use crate::wait::{Lull, Patience, make_way_for};
 
 /// The status of a Rust program that panics.
@@ -135,7 +136,7 @@ impl Endpoint {
         let first = self.lock().begin_to_finish();
         if first && self.settings().type_report {
             for layout in cache::retained() {
-                eprintln!("ringbell: rank {} still holds {layout}", self.rank);
+                notify(&format!("rank {} still holds {layout}", self.rank));
             }
         }
         let told = if first { self.launcher.finalize() } else { Ok(()) };
@@ -179,7 +180,7 @@ impl Endpoint {
         // A status of 0 would pass for success.
         let status = if status as u8 == 0 { 1 } else { status };
         if !self.launcher.abort(status, reason) {
-            eprintln!("ringbell: rank {} aborted: {reason}", self.rank);
+            notify(&format!("rank {} aborted: {reason}", self.rank));
         }
         std::process::exit(status)
     }

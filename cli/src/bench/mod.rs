@@ -85,7 +85,7 @@ pub(crate) fn run(options: &Options) -> ExitCode {
     } else {
         format!("cannot start the ranks: {}", start_ranks(options))
     };
-    eprintln!("ringbell: {failure}");
+    crate::say(&format!("ringbell: {failure}"));
     ExitCode::FAILURE
 }
 

@@ -41,7 +41,7 @@ impl Progress {
                 bar.inc(1);
             }
             Self::Lines(latest) if *latest != Some(case.suite) => {
-                eprintln!("measuring {}", case.suite.name());
+                crate::say(&format!("measuring {}", case.suite.name()));
                 *latest = Some(case.suite);
             }
             _ => {}

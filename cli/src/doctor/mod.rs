@@ -26,7 +26,7 @@ pub(crate) fn run(options: &Options) -> ExitCode {
     // In one write, since a launcher may run one of us on every machine.
     match io::stdout().write_all((report + "\n").as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            eprintln!("ringbell: cannot write the report: {error}");
+            crate::say(&format!("ringbell: cannot write the report: {error}"));
             ExitCode::FAILURE
         }
         _ => u8::from(!healthy).into(),

@@ -64,7 +64,9 @@ fn light_fence() {
 fn heavy_fence() {
     if let Err(error) = membarrier(MembarrierCommand::PrivateExpedited) {
         // Unwinding would let the next thread in beside the owner.
-        eprintln!("ringbell: a second thread needs the membarrier system call: {error}");
+        crate::system::notify(&format!(
+            "a second thread needs the membarrier system call: {error}"
+        ));
         std::process::abort();
     }
 }
