@@ -6,7 +6,7 @@ use ringbell_typecache::RawBuffer;
 use crate::endpoint::Endpoint;
 use crate::envelope::{Envelope, Mode, Pattern, Status};
 use crate::error::Result;
-use crate::memory::{Borrowed, Hold};
+use crate::memory::Borrowed;
 
 /// Kept apart from the contexts of communicators, which count up from 0.
 const PLAIN: u32 = u32::MAX;
@@ -50,14 +50,5 @@ impl Endpoint {
         // SAFETY: passed on to the caller; the request is done when this returns.
         let request = unsafe { self.lock().start_recv(buffer, from)? };
         self.wait(request)
-    }
-
-    /// Keeps the buffer's registration from one transfer to the next.
-    ///
-    /// # Safety
-    /// The buffer stays mapped until the result is dropped.
-    #[doc(hidden)]
-    pub unsafe fn hold(&self, buffer: &RawBuffer) -> Hold {
-        self.links.holds.hold(buffer)
     }
 }

@@ -1,4 +1,4 @@
-//! What windows need of the engine: copies to and from a peer that takes no part in them.
+//! Memory that stays registered, and copies to and from a peer that takes no part in them.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -9,7 +9,7 @@ use super::Engine;
 use crate::endpoint::Endpoint;
 use crate::error::{Error, Result};
 use crate::link::{Direction, Link, Place, Region, Started};
-use crate::memory::Borrowed;
+use crate::memory::{Borrowed, Hold};
 
 /// Lets peers that have its key read and write some memory by RDMA, until it is dropped.
 pub struct Exposure(Region);
@@ -30,6 +30,15 @@ impl Endpoint {
     pub unsafe fn expose(&self, span: Range<usize>) -> Option<Exposure> {
         // SAFETY: passed on to the caller.
         unsafe { self.links.pins()?.expose(span) }.map(Exposure)
+    }
+
+    /// Keeps the buffer's registration from one transfer to the next.
+    ///
+    /// # Safety
+    /// The buffer stays mapped until the result is dropped.
+    #[doc(hidden)]
+    pub unsafe fn hold(&self, buffer: &RawBuffer) -> Hold {
+        self.links.holds.hold(buffer)
     }
 }
 
