@@ -45,7 +45,7 @@ pub(super) struct Channel {
     /// Polled on every turn.
     pub(super) hot: bool,
     pub(super) used_lately: bool,
-    _lifeline: Option<Lifeline>,
+    pub(super) _lifeline: Option<Lifeline>,
 }
 
 impl Channel {

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use super::Engine;
 use super::requests::Stage;
+use super::{Engine, Holdup};
 use crate::control::Control;
 use crate::error::{Error, Result};
 
@@ -72,6 +72,7 @@ impl Engine {
         let error = self.closed.clone().expect("the engine is closed");
         for channel in self.peers.close_all() {
             self.core.counters.add(&channel.wire.counters());
+            self.waits.sign.during(Holdup::Closing(channel.peer), || drop(channel));
         }
         self.held = Default::default();
         // Tasks end by themselves, on the errors that they meet.

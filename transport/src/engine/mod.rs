@@ -31,7 +31,7 @@ pub use one_sided::Exposure;
 pub use progress::Task;
 pub use receive::Message;
 pub use requests::Request;
-pub(crate) use waits::Dialling;
+pub(crate) use waits::{Holdup, Sign};
 
 use crate::control::Control;
 use crate::counters::Counters;

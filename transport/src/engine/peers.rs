@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::Engine;
 use super::channel::Channel;
 use super::requests::Stage;
+use super::{Engine, Holdup};
 use crate::control::{Departure, Event, Lifeline};
 use crate::error::{Error, Result};
 use crate::link::{Link, Wire};
@@ -120,7 +120,7 @@ impl Engine {
     fn dial(&mut self, rank: usize) {
         self.take_events();
         if let (Peer::Unopened, Some(control)) = (&self.peers.by_rank[rank], &self.control) {
-            self.waits.dialling.during(rank, || control.dial(rank));
+            self.waits.sign.during(Holdup::Opening(rank), || control.dial(rank));
             self.take_events();
         }
     }
@@ -253,6 +253,7 @@ impl Engine {
             self.peers.open.retain(|&open| open != rank);
             self.peers.hot.retain(|&hot| hot != rank);
             self.peers.streams.retain(|&stream| stream != rank);
+            self.waits.sign.during(Holdup::Closing(rank), || drop(channel));
         }
         // At the end of a job every peer leaves, and few of them leave a request behind.
         if died || self.core.requests.involve(rank) {

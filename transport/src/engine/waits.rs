@@ -4,8 +4,7 @@
 //! without knowing: by checking on a peer, by probing, and by naming its operation.
 
 use std::collections::HashSet;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::Instant;
 
@@ -22,24 +21,36 @@ struct Wait {
     probe: Option<Pattern>,
 }
 
-/// The rank that the engine is calling, for one who cannot get at the engine meanwhile.
-#[derive(Clone, Default)]
-pub(crate) struct Dialling(Arc<AtomicUsize>);
+/// A wait for a peer during which the engine stays locked.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Holdup {
+    Opening(usize),
+    /// A neighbour must first end the copy that it has begun.
+    Closing(usize),
+}
 
-impl Dialling {
-    pub(super) fn during(&self, rank: usize, call: impl FnOnce()) {
-        self.0.store(rank + 1, Relaxed);
-        call();
-        self.0.store(0, Relaxed);
+/// Shows a [`Holdup`] to one who cannot get at the engine meanwhile.
+#[derive(Clone, Default)]
+pub(crate) struct Sign(Arc<Mutex<Option<Holdup>>>);
+
+impl Sign {
+    fn lock(&self) -> MutexGuard<'_, Option<Holdup>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn rank(&self) -> Option<usize> {
-        self.0.load(Relaxed).checked_sub(1)
+    pub(super) fn during(&self, holdup: Holdup, wait: impl FnOnce()) {
+        *self.lock() = Some(holdup);
+        wait();
+        *self.lock() = None;
+    }
+
+    pub(crate) fn read(&self) -> Option<Holdup> {
+        *self.lock()
     }
 }
 
 pub(super) struct Waits {
-    pub(super) dialling: Dialling,
+    pub(super) sign: Sign,
     blocked: Vec<Wait>,
     /// From then on the rank has finished, and waits only for its neighbour and its launcher.
     pub(super) parting_since: Option<Instant>,
@@ -58,7 +69,7 @@ impl Default for Waits {
     fn default() -> Self {
         let place = |context| format!("context {context}");
         Self {
-            dialling: Dialling::default(),
+            sign: Sign::default(),
             blocked: Vec::new(),
             parting_since: None,
             spare_ranks: Vec::with_capacity(64),
@@ -113,8 +124,8 @@ impl Engine {
         }
     }
 
-    pub(crate) fn dialling(&self) -> Dialling {
-        self.waits.dialling.clone()
+    pub(crate) fn sign(&self) -> Sign {
+        self.waits.sign.clone()
     }
 
     /// Sets the words for a context in hang reports.

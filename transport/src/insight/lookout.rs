@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use super::{Desk, Picture, Standing, inquiry, signal};
 use crate::endpoint::Endpoint;
-use crate::engine::{Dialling, Engine};
+use crate::engine::{Engine, Holdup, Sign};
 use crate::link::Links;
 use crate::lock::BiasedLock;
 use crate::system::say;
@@ -45,7 +45,7 @@ impl Lookout {
             rank: endpoint.rank(),
             size: endpoint.size(),
             engine: endpoint.engine.clone(),
-            dialling: endpoint.engine.visit().dialling(),
+            sign: endpoint.engine.visit().sign(),
             links: endpoint.links.clone(),
             desk,
             stopped: stopped.clone(),
@@ -69,6 +69,8 @@ impl Lookout {
 struct Sight {
     /// None if a thread of the rank keeps the engine to itself.
     picture: Option<Picture>,
+    /// Why, if that is for a peer.
+    holdup: Option<Holdup>,
     waiting_since: Option<Instant>,
     standing: Standing,
 }
@@ -77,7 +79,7 @@ struct Watch {
     rank: usize,
     size: usize,
     engine: Arc<BiasedLock<Engine>>,
-    dialling: Dialling,
+    sign: Sign,
     links: Arc<Links>,
     desk: Desk,
     stopped: Arc<AtomicBool>,
@@ -134,11 +136,11 @@ impl Watch {
             }
             sleep(STEP);
         }
-        let dialled = self.dialling.rank().filter(|_| last.is_none());
+        let holdup = self.sign.read().filter(|_| last.is_none());
         let traffic = last.as_ref().map(|picture| picture.traffic);
         let polling = self.polling.filter(|&(_, then)| then == traffic);
         self.polling =
-            (waits || dialled.is_some()).then(|| polling.unwrap_or((Instant::now(), traffic)));
+            (waits || holdup.is_some()).then(|| polling.unwrap_or((Instant::now(), traffic)));
         let blocked_since = last.as_ref().and_then(|picture| picture.blocked_since);
         let waiting_since = blocked_since.or(self.polling.map(|(since, _)| since));
 
@@ -149,29 +151,39 @@ impl Watch {
                 crate::host_name()
             ))
         };
-        let standing = match (&last, dialled) {
+        let standing = match (&last, holdup) {
             (Some(picture), _) if waits => {
                 Standing::Waiting(picture.awaited.iter().copied().take(TOLD).collect())
             }
             (Some(_), _) => late("has not arrived"),
-            (None, Some(rank)) => Standing::Waiting(vec![rank]),
+            (None, Some(Holdup::Opening(rank) | Holdup::Closing(rank))) => {
+                Standing::Waiting(vec![rank])
+            }
             (None, None) => late("is busy in a long copy or reduction"),
         };
         self.desk.answer(&standing);
-        Sight { picture: last, waiting_since, standing }
+        Sight { picture: last, holdup, waiting_since, standing }
     }
 
     fn report(&self, sight: Sight) {
         let who = format!("ringbell: rank {}", self.rank);
         let waited = sight.waiting_since.map(|since| since.elapsed().as_secs_f64());
-        let mut lines = match (&sight.picture, &sight.standing) {
+        let mut lines = match (&sight.picture, sight.holdup) {
             (Some(picture), _) => picture.words(self.rank, waited),
-            (None, Standing::Waiting(ranks)) => {
-                format!("{who} waits for rank {} to open their channel\n", ranks[0])
+            (None, Some(Holdup::Opening(rank))) => {
+                format!("{who} waits for rank {rank} to open their channel\n")
             }
-            (None, _) => format!("{who} is busy in a long copy or reduction\n"),
+            (None, Some(Holdup::Closing(rank))) => {
+                format!(
+                    "{who} waits for rank {rank} to end a copy, so that their channel can close\n"
+                )
+            }
+            (None, None) => format!("{who} is busy in a long copy or reduction\n"),
         };
-        if waited.is_some() && !sight.picture.is_some_and(|picture| picture.leaving) {
+        // A rank that closes a channel may be leaving, too.
+        let may_ask = !matches!(sight.holdup, Some(Holdup::Closing(_)))
+            && !sight.picture.is_some_and(|picture| picture.leaving);
+        if waited.is_some() && may_ask {
             let host = |rank| self.links.placement.host(rank);
             let ask = |rank| (!self.is_stopped()).then(|| self.desk.ask(rank, host(rank)))?;
             self.desk.set_away(true);

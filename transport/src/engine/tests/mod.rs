@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod costs;
+mod holdups;
 mod neighbours;
 mod one_sided;
 mod scale;
