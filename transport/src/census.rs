@@ -4,7 +4,6 @@
 //! may do that, also one that has made no call yet, so the kernel is asked what they are doing.
 
 use std::fs;
-use std::path::Path;
 use std::time::Duration;
 
 use crate::background::THREAD_NAME;
@@ -65,7 +64,7 @@ fn sleepers(bell: Bell) -> Option<Vec<(String, String)>> {
         if id == me || is_service(field("Name:")?, field("SigBlk:")?) {
             continue;
         }
-        if !waits_for_another(&task.path(), bell)? {
+        if !waits_for_another(&fs::read_to_string(task.path().join("syscall")).ok()?, bell)? {
             return None;
         }
         sleepers.push((id, field("voluntary_ctxt_switches:")?.to_owned()));
@@ -79,13 +78,57 @@ fn is_service(name: &str, blocked_signals: &str) -> bool {
     name.starts_with("ringbell") && name != THREAD_NAME && blocked_signals.starts_with("ffff")
 }
 
-/// Whether a thread sleeps in one of this rank's calls, or on a futex with no time limit, as it
-/// does for a mutex, a condition or the end of a thread.
-fn waits_for_another(task: &Path, bell: Bell) -> Option<bool> {
-    let call = fs::read_to_string(task.join("syscall")).ok()?;
-    let [number, address, _, _, limit, ..] = call.split(' ').collect::<Vec<_>>()[..] else {
+/// Whether a thread in this system call sleeps in one of this rank's calls, or with no time limit on
+/// a futex that no other process can wake, as it does for a mutex, a condition or the end of a thread.
+fn waits_for_another(call: &str, bell: Bell) -> Option<bool> {
+    let [number, address, operation, _, limit, ..] = call.split(' ').collect::<Vec<_>>()[..] else {
         return Some(false);
     };
-    let on_bell = address == format!("{:p}", bell.0.futex());
-    Some(number.parse() == Ok(libc::SYS_futex) && (on_bell || limit == "0x0"))
+    if number.parse() != Ok(libc::SYS_futex) {
+        return Some(false);
+    }
+    let (address, on_bell) = (hex(address)?, address == format!("{:p}", bell.0.futex()));
+    // The flag alone does not tell: `pthread_join` waits without it.
+    let is_private = hex(operation)? & libc::FUTEX_PRIVATE_FLAG as u64 != 0;
+    Some(on_bell || limit == "0x0" && (is_private || !is_in_shared_memory(address)?))
+}
+
+fn is_in_shared_memory(address: u64) -> Option<bool> {
+    String::from_utf8_lossy(&fs::read("/proc/self/maps").ok()?).lines().find_map(|line| {
+        let mut fields = line.split(['-', ' ']);
+        let span = hex(fields.next()?)?..hex(fields.next()?)?;
+        span.contains(&address).then_some(line.split(' ').nth(1)?.ends_with('s'))
+    })
+}
+
+fn hex(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use libc::{FUTEX_CLOCK_REALTIME, FUTEX_PRIVATE_FLAG, FUTEX_WAIT_BITSET, SYS_futex};
+
+    use super::*;
+    use crate::memory::{Mapping, Segment};
+
+    #[test]
+    fn a_thread_that_another_process_can_wake_is_not_stuck() {
+        let segment = Segment::new().unwrap();
+        let [bell, shared] = [(); 2].map(|()| segment.allocate(4).unwrap());
+        let own = Mapping::private(4).unwrap();
+        for (memory, flag, limit, is_stuck) in [
+            (&own, FUTEX_PRIVATE_FLAG, 0, true),
+            (&own, FUTEX_PRIVATE_FLAG, 0x1000, false),
+            (&own, 0, 0, true),
+            (&shared.mapping, FUTEX_PRIVATE_FLAG, 0, true),
+            (&shared.mapping, 0, 0, false),
+            (&bell.mapping, 0, 0x1000, true),
+        ] {
+            let operation = FUTEX_WAIT_BITSET | FUTEX_CLOCK_REALTIME | flag;
+            let call =
+                format!("{SYS_futex} {:p} {operation:#x} 0x1 {limit:#x} 0x0", memory.futex());
+            assert_eq!(waits_for_another(&call, Bell(&bell.mapping)), Some(is_stuck), "{call}");
+        }
+    }
 }
