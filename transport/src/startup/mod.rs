@@ -103,10 +103,15 @@ impl Member {
             ));
         }
         let secret = map.secret.mixed_with(settings.launch.secret.as_deref());
-        let member = Links::for_rank(launcher.rank, placement, settings, device)
-            .and_then(|links| Self::start(links, listener, secret, Arc::new(directory)))
-            // The others must not wait for this rank in the last round.
-            .inspect_err(|cause| _ = share(launcher, Round::Chain, Err::<(), _>(cause)))?;
+        let started = Links::for_rank(launcher.rank, placement, settings, device)
+            .and_then(|links| Self::start(links, listener, secret, Arc::new(directory)));
+        Self::last_round(launcher, started)
+    }
+
+    /// A rank that could not start takes part too, or the others would wait for it.
+    fn last_round(launcher: &Launcher, started: Result<Self, String>) -> Result<Self, String> {
+        let member =
+            started.inspect_err(|cause| _ = share(launcher, Round::Chain, Err::<(), _>(cause)))?;
         member.join_chain(launcher)?;
         Ok(member)
     }
@@ -250,6 +255,14 @@ fn parse<T: Decode<()>>(bytes: &[u8], rank: usize) -> Result<T, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_rank_that_could_not_start_says_why_in_the_last_round() {
+        let launcher = Launcher::alone();
+        let failure = Err("no memory".to_owned());
+        assert_eq!(Member::last_round(&launcher, Err("no memory".into())).map(drop), failure);
+        assert_eq!(read(&launcher, Round::Chain, 0), Ok(failure));
+    }
 
     #[test]
     fn another_version_is_refused_by_name() {
