@@ -13,6 +13,7 @@
 //! assert_eq!((&buffer[..status.bytes], status.tag), (&b"hello"[..], 7));
 //! # Ok::<(), ringbell_transport::Error>(())
 //! ```
+#![deny(clippy::print_stderr)]
 
 mod background;
 mod blocking;

@@ -110,6 +110,10 @@ impl Protocol for Pmi {
     }
 
     fn read(&mut self, round: u8, rank: usize) -> Result<Vec<u8>, String> {
+        // A hang report may still ask, and a launcher need not answer any more.
+        if self.finalized {
+            return Err("this rank has left its launcher".into());
+        }
         let (mut text, mut index) = (String::new(), 0);
         while !text.ends_with(LAST) {
             let key = key(round, rank, index);
