@@ -41,8 +41,7 @@ pub(super) struct Wish {
     lot: u64,
     colour: i64,
     key: i64,
-    /// 0 or 1: in a split, whether it has a colour; for a strided group, whether it can be cached;
-    /// otherwise, whether the ranks that it names are valid.
+    /// 0 or 1: in a split, whether it has a colour; for a strided group, whether it can be cached.
     willing: u64,
 }
 
@@ -101,28 +100,12 @@ impl Communicator {
 
     /// Collective over all ranks, which may name disjoint groups.
     fn derive(&self, group: Group, topology: Option<Topology>) -> Result<Option<Communicator>> {
-        self.derive_if(Ok(()), group, topology)
-    }
-
-    /// For arguments that differ between ranks: if one rank's fail their `check`, all ranks fail.
-    fn derive_if(
-        &self,
-        check: Result<()>,
-        group: Group,
-        topology: Option<Topology>,
-    ) -> Result<Option<Communicator>> {
-        let negotiated = self.negotiate(Wish { willing: check.is_ok().into(), ..Wish::default() });
-        let (context, wishes) = check.and(negotiated)?;
-        if let Some(rank) = wishes.iter().position(|wish| wish.willing == 0) {
-            return Err(Error::Members(format!(
-                "rank {rank} names ranks that the communicator does not hold: see its error"
-            )));
-        }
+        let (context, _) = self.negotiate(Wish::default())?;
         Ok(self.is_in(&group).then(|| self.offspring(group, context, topology)))
     }
 
-    fn derive_whole(&self, check: Result<()>, topology: Option<Topology>) -> Result<Communicator> {
-        Ok(self.derive_if(check, self.group().clone(), topology)?.expect("a member"))
+    fn derive_whole(&self, topology: Option<Topology>) -> Result<Communicator> {
+        Ok(self.derive(self.group().clone(), topology)?.expect("a member"))
     }
 
     fn is_in(&self, group: &Group) -> bool {
@@ -140,7 +123,7 @@ impl Communicator {
 
     /// The same ranks and topology, with a context of their own. Collective.
     pub fn dup(&self) -> Result<Communicator> {
-        self.derive_whole(Ok(()), self.0.topology.clone())
+        self.derive_whole(self.0.topology.clone())
     }
 
     /// One communicator for each colour, ordered by key and then by rank. Collective.
@@ -166,7 +149,8 @@ impl Communicator {
 
     /// A communicator of `group`, for its members. All ranks call it, and may name disjoint groups.
     pub fn create(&self, group: &Group) -> Result<Option<Communicator>> {
-        self.derive_if(self.check_within(group), group.clone(), None)
+        self.check_within(group)?;
+        self.derive(group.clone(), None)
     }
 
     /// A communicator of `group`, in which only its members take part. Threads that call it at once
@@ -240,7 +224,7 @@ impl Communicator {
     /// The same ranks, as a graph of which each gives its own edges. Collective.
     pub fn with_graph(&self, graph: Graph) -> Result<Communicator> {
         // The graph may have been made for more ranks than these.
-        let fits = Graph::new(self.size(), graph.sources(), graph.destinations());
-        self.derive_whole(fits.map(drop).map_err(Error::from), Some(Topology::Graph(graph)))
+        Graph::new(self.size(), graph.sources(), graph.destinations())?;
+        self.derive_whole(Some(Topology::Graph(graph)))
     }
 }

@@ -1,7 +1,7 @@
 //! Making, comparing and freeing communicators.
 
 use crate::*;
-use ringbell_collectives::{Error, Graph, Grid, Likeness, Topology};
+use ringbell_collectives::{Error, Grid, Likeness, Topology};
 
 fn members(comm: &Communicator) -> Vec<usize> {
     let members: Vec<_> = comm.group().job_ranks().collect();
@@ -138,22 +138,6 @@ fn create_takes_disjoint_groups() {
         world.create(&group).unwrap().as_ref().map(members)
     });
     assert_eq!(parts, [Some(vec![2, 0]), Some(vec![1]), Some(vec![2, 0]), None]);
-}
-
-#[test]
-fn all_fail_if_one_rank_names_a_stranger() {
-    job(3, |world| {
-        let Some(pair) = world.strided(0, 1, 2).unwrap() else { return };
-        let group = world.group().include(&[2 * pair.rank()]).unwrap();
-        assert!(matches!(pair.create(&group), Err(Error::Members(_))));
-        let graph = Graph::new(3, &[2 * pair.rank()], &[]).unwrap();
-        match (pair.rank(), pair.with_graph(graph).unwrap_err()) {
-            (0, Error::Members(reason)) => assert!(reason.contains("rank 1"), "{reason}"),
-            (1, Error::Topology(_)) => {}
-            other => panic!("{other:?}"),
-        }
-        assert_eq!(members(&pair.dup().unwrap()), [0, 1]);
-    });
 }
 
 #[test]
