@@ -8,7 +8,6 @@ mod part;
 mod region;
 
 use std::fmt;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::marker::PhantomData;
 
 use ringbell_collectives::{self as collectives, Storage};
@@ -71,16 +70,15 @@ impl Communicator {
     pub fn window<T: Plain>(&self, len: usize) -> Result<Window<T>> {
         let storage = Storage::Allocated { bytes: len.saturating_mul(size_of::<T>()) };
         // SAFETY: no memory is borrowed.
-        Ok(unsafe { Window::new(self, Ok(storage), ()) }?)
+        Ok(unsafe { Window::new(self, storage, ()) }?)
     }
 
     /// As [`window`](Self::window), for ranks of [one machine](Self::split_by_machine), which may
     /// also load from and store to each other's [parts](Window::part).
     pub fn shared_window<T: Plain>(&self, len: usize) -> Result<Window<T>> {
         let bytes = len.saturating_mul(size_of::<T>());
-        let storage = Storage::Shared { bytes, contiguous: false };
         // SAFETY: no memory is borrowed.
-        Ok(unsafe { Window::new(self, Ok(storage), ()) }?)
+        Ok(unsafe { Window::new(self, Storage::Shared { bytes, contiguous: false }, ()) }?)
     }
 
     /// A window over a `Vec` or another owned slice, which [`Window::free`] hands back.
@@ -88,13 +86,14 @@ impl Communicator {
         &self,
         mut memory: M,
     ) -> Result<Window<T, M>, Failed<M>> {
-        let slice = memory.place_mut().and_then(|place| Place::slice::<T>(place.as_ref()));
-        let storage = slice.map(|(start, len)| Storage::Borrowed {
-            base: start.cast(),
-            bytes: len * size_of::<T>(),
-        });
-        // SAFETY: the items of an `Owned` buffer stay where they are when it moves.
-        unsafe { Window::new(self, storage, memory) }
+        match memory.place_mut().and_then(|place| Place::slice::<T>(place.as_ref())) {
+            Ok((start, len)) => {
+                let storage = Storage::Borrowed { base: start.cast(), bytes: len * size_of::<T>() };
+                // SAFETY: the items of an `Owned` buffer stay where they are when it moves.
+                unsafe { Window::new(self, storage, memory) }
+            }
+            Err(error) => Err(Failed { error, buffers: memory }),
+        }
     }
 }
 
@@ -103,11 +102,11 @@ impl<T: Plain, M> Window<T, M> {
     /// What `storage` borrows lasts as long as `memory`.
     unsafe fn new(
         communicator: &Communicator,
-        storage: Result<Storage>,
+        storage: Storage,
         memory: M,
     ) -> Result<Self, Failed<M>> {
-        let shared = matches!(storage, Ok(Storage::Shared { .. }));
-        let made = agree::<T>(communicator, storage).and_then(|storage| {
+        let shared = matches!(storage, Storage::Shared { .. });
+        let made = agree_on_items::<T>(communicator).and_then(|()| {
             // SAFETY: the caller's promise, and `inner` is dropped before `memory`.
             Ok(unsafe { collectives::Window::new(communicator.inner(), storage, size_of::<T>()) }?)
         });
@@ -138,33 +137,25 @@ impl<T: Plain, M> Window<T, M> {
     }
 }
 
-/// Fails on all ranks if one has no storage, or if their items differ: a rank that took another's
-/// padding for data would read bytes that were never written.
-fn agree<T: Plain>(communicator: &Communicator, storage: Result<Storage>) -> Result<Storage> {
-    let item = fingerprint::<T>();
-    let failed = if storage.is_ok() { 0 } else { communicator.rank() as u64 + 1 };
-    let mut highest = [item, !item, failed];
-    let compared = communicator.allreduce(&mut highest, Max);
-    let storage = storage?;
-    compared?;
-    if let Some(rank) = highest[2].checked_sub(1) {
-        let reason = format!("rank {rank} gave the window no plain slice: see its error");
-        return Err(Error::new(ErrorKind::Buffer, reason));
-    }
-    if highest != [item, !item, 0] {
+/// A rank that took another's padding for data would read bytes that were never written.
+fn agree_on_items<T: Plain>(communicator: &Communicator) -> Result<()> {
+    let item = RawBuffer::of_slice::<T>(std::ptr::null_mut(), 1);
+    let pieces = item.pieces(0..item.len()).flat_map(|piece| [piece.address, piece.len]);
+    let pieces: Vec<_> = pieces.map(|number| number as u64).collect();
+    let outline = [T::datatype().signature(1), size_of::<T>() as u64, pieces.len() as u64];
+    if !is_common(communicator, &outline)? || !is_common(communicator, &pieces)? {
         let reason = "the ranks ask for windows of different item types: use the same on all";
         return Err(Error::new(ErrorKind::Mismatch, reason));
     }
-    Ok(storage)
+    Ok(())
 }
 
-/// A hash of an item's size, its elements and their offsets.
-fn fingerprint<T: Plain>() -> u64 {
-    let mut hasher = DefaultHasher::new();
-    (size_of::<T>(), T::datatype().signature(1)).hash(&mut hasher);
-    let item = RawBuffer::of_slice::<T>(std::ptr::null_mut(), 1);
-    item.pieces(0..item.len()).for_each(|piece| (piece.address, piece.len).hash(&mut hasher));
-    hasher.finish()
+/// Whether all ranks give these words. All get the same answer.
+fn is_common(communicator: &Communicator, words: &[u64]) -> Result<bool> {
+    let ours: Vec<_> = words.iter().flat_map(|&word| [word, !word]).collect();
+    let mut highest = ours.clone();
+    communicator.allreduce(&mut highest[..], Max)?;
+    Ok(highest == ours)
 }
 
 impl<T, M> fmt::Debug for Window<T, M> {

@@ -68,11 +68,8 @@ fn misuse_is_refused_and_the_window_goes_on(link: Link) {
                 _ => world.window_over(vec![0_u8]).map(drop).map_err(Into::into),
             };
             assert_fails(mixed, ErrorKind::Mismatch, "kinds");
-            let viewed = match rank {
-                0 => world.window_over(vec![0_u8]).unwrap_err().error,
-                _ => world.window_over(View::new(vec![0_u8], &u8::datatype())).unwrap_err().error,
-            };
-            assert_fails(Err::<(), _>(viewed), ErrorKind::Buffer, "plain slice");
+            let viewed = world.window_over(View::new(vec![0_u8], &u8::datatype()));
+            assert_fails(viewed, ErrorKind::Buffer, "plain slice");
 
             let window = world.window_over(vec![0_u32; 4])?;
             assert_fails(window.put(&[1], peer, 0), ErrorKind::Epoch, "");
