@@ -119,7 +119,7 @@ impl Run {
             engine.cancel(&transfer.request);
         }
         for peer in peers.into_iter().filter(|&peer| peer != route.rank) {
-            engine.sever(route.job_rank(peer as u32), &reason);
+            engine.let_down(route.job_rank(peer as u32), &reason);
         }
         self.failure = Some(error);
     }

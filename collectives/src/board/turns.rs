@@ -294,7 +294,7 @@ impl Turns {
     pub fn give_up(&self, endpoint: &Endpoint, error: &Error) {
         let (mut engine, reason) = (endpoint.lock(), format!("a collective failed: {error}"));
         for peer in self.peers() {
-            engine.sever(self.job_ranks[peer], &reason);
+            engine.let_down(self.job_ranks[peer], &reason);
         }
     }
 }

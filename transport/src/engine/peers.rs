@@ -233,6 +233,14 @@ impl Engine {
         }
     }
 
+    /// Makes sure that a peer does not wait for this rank. One that has finished waits for nobody,
+    /// and would take a hang-up for a death.
+    pub fn let_down(&mut self, peer: usize, reason: &str) {
+        if !self.peers.has_finished(peer) {
+            self.sever(peer, reason);
+        }
+    }
+
     pub(super) fn close_channel(&mut self, rank: usize, departure: Departure) {
         if self.peers.is_gone(rank) {
             return;
