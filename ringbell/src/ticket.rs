@@ -71,10 +71,12 @@ impl Ticket {
         self.receives && engine.is_forsaken(&self.request)
     }
 
-    /// Moves all transfers on by one turn, and tells whether this one is done.
+    /// Whether this transfer is done. If it was not, all move on by one turn first.
     pub(crate) fn poll(&self, communicator: &Communicator) -> bool {
         let over = |engine: &mut Engine| self.is_done(engine) || self.is_forsaken(engine);
-        communicator.endpoint().poll(|engine| over(engine).then_some(())).is_some()
+        let endpoint = communicator.endpoint();
+        let was_done = self.is_immediate() || self.is_done(&endpoint.lock());
+        was_done || endpoint.poll(|engine| over(engine).then_some(())).is_some()
     }
 
     pub(crate) fn cancel(&self, engine: &mut Engine) -> bool {
