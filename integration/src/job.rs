@@ -20,8 +20,9 @@ const DEVICE_CHOICE: [&str; 4] =
 
 /// A job that has not started. Unless told otherwise, it must exit with 0.
 ///
-/// How a failed job ends depends on what its ranks get done within the launcher's [`PATIENCE`]. So
-/// the `run` methods try a job that must fail [`despite_stalls`]; the `start` methods cannot.
+/// How a failed job ends depends on what its ranks get done within the launcher's [`PATIENCE`]. An
+/// emulated processor can overrun that, so on `verbs` the `run` methods try a job that must fail
+/// [`despite_stalls`]. On the other links it has one try, so that a rare wrong verdict shows.
 #[must_use]
 pub struct Job {
     link: Link,
@@ -195,7 +196,8 @@ impl Job {
     fn complete(mut self, program: &[OsString]) -> Outcome {
         let expectation = self.expectation.clone();
         // A stream that the test has given serves once.
-        if expectation.status == Some(0) || self.stdin.is_some() || self.stdout.is_some() {
+        let has_stream = self.stdin.is_some() || self.stdout.is_some();
+        if self.link != Link::Verbs || expectation.status == Some(0) || has_stream {
             return self.launch(program).finish();
         }
         let run = || {
