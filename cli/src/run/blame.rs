@@ -102,14 +102,18 @@ impl Fate {
     /// Among ranks that left in the same turn: how likely is it that this one only followed?
     fn innocence(&self) -> u8 {
         const ABORT: i32 = Signal::SIGABRT as i32;
+        /// How our C library exits when it has lost a peer.
+        const MPI_ERR_PROC_ABORTED: u8 = 58;
         match (&self.farewell, self.exit) {
+            (None, Some(Exit::Code(MPI_ERR_PROC_ABORTED))) => 6,
             // Its peers could not notice until that turn was over.
-            (Some(_), _) => 4,
+            (Some(_), _) => 5,
             // These are how programs answer an error, the first most often.
-            (None, Some(Exit::Code(1 | 101))) => 3,
-            (None, Some(Exit::Code(134) | Exit::Signal(ABORT))) => 2,
+            (None, Some(Exit::Code(1 | 101))) => 4,
+            (None, Some(Exit::Code(134) | Exit::Signal(ABORT))) => 3,
             (None, Some(Exit::Signal(_) | Exit::Code(129..160))) => 0,
-            (None, _) => 1,
+            (None, Some(Exit::Code(0))) => 1,
+            (None, _) => 2,
         }
     }
 }
@@ -183,10 +187,13 @@ mod tests {
     #[test]
     fn in_one_turn_the_least_likely_follower_is_blamed() {
         let silent = |exit| left(1, None, Some(exit));
-        let mut fates = vec![panicked(1)];
-        for (exit, status) in [(Exit::Code(1), 1), (Exit::Code(7), 7), (Exit::Signal(9), 137)] {
-            fates.push(silent(exit));
-            assert_eq!(verdict(&fates), (status, true));
+        let mut fates = vec![silent(Exit::Code(58))];
+        let codes = [1, 134, 7, 0].map(|code| silent(Exit::Code(code)));
+        for fate in [panicked(1)].into_iter().chain(codes).chain([silent(Exit::Signal(9))]) {
+            let blamed = format!("rank {} ", fates.len());
+            fates.push(fate);
+            let Verdict { failure, is_settled } = judge(&fates, |_| false).unwrap();
+            assert!(is_settled && failure.message.starts_with(&blamed), "{}", failure.message);
         }
     }
 
