@@ -63,9 +63,13 @@ def mpich(ranks: int) -> list[str]:
     return ["env", "UCX_TLS=self,sm", f"{prefix}/bin/mpiexec", *flags.split(), program]
 
 
+def is_crowded(ranks: int) -> bool:
+    return ranks > len(os.sched_getaffinity(0))
+
+
 def prepare(ranks: int, rxe: bool, build: Path | None) -> dict[str, list[str]]:
     """Returns the command that runs mpibench on each library, ringbell's first."""
-    crowded = ranks > len(os.sched_getaffinity(0))
+    crowded = is_crowded(ranks)
     commands = {"ringbell": ringbell(ranks, rxe, build)}
     for variant in ["openmpi-verbs"] if rxe else ["openmpi", "openmpi-ucx"]:
         commands[variant] = open_mpi(variant, ranks, crowded)
