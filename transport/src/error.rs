@@ -35,8 +35,9 @@ pub enum Error {
         /// The length of the buffer.
         capacity: usize,
     },
-    /// A peer is out of reach for good.
+    /// A peer is out of reach for good. [`Engine::lost`](crate::Engine::lost) makes one.
     #[error("rank {rank} is out of reach: {cause}")]
+    #[non_exhaustive]
     Peer {
         /// The peer.
         rank: usize,

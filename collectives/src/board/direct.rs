@@ -9,7 +9,7 @@ use super::{
     turns::Turns,
 };
 use crate::Result;
-use ringbell_transport::{self as transport, Endpoint};
+use ringbell_transport::Endpoint;
 use ringbell_typecache::Kernel;
 use std::ops::Range;
 
@@ -57,9 +57,8 @@ unsafe fn transfer(
         if !copied {
             engine.check(rank)?;
             let cause =
-                "its buffer could not be reached: it has died, or a count runs past a buffer's end"
-                    .into();
-            return Err(transport::Error::Peer { rank, cause }.into());
+                "its buffer could not be reached: it has died, or a count runs past a buffer's end";
+            return Err(engine.lost(rank, cause).into());
         }
     }
     Ok(())

@@ -184,10 +184,9 @@ impl Drop for Updating<'_> {
 
 /// The error of a wait for a lock that this rank of the job took with it.
 pub(super) fn gone_with_lock(rank: usize, engine: &mut Engine) -> Error {
-    let cause = "it went while it held or awaited a lock on a window".into();
     match engine.check(rank) {
         Err(closed @ transport::Error::Closed(_)) => closed,
-        _ => transport::Error::Peer { rank, cause },
+        _ => engine.lost(rank, "it went while it held or awaited a lock on a window"),
     }
     .into()
 }

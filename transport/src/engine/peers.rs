@@ -153,6 +153,11 @@ impl Engine {
         }
     }
 
+    /// The error for a rank of the job that the caller has found to be gone. It names the host.
+    pub fn lost(&self, peer: usize, cause: &str) -> Error {
+        self.core.lost(peer, cause)
+    }
+
     #[inline]
     pub(super) fn has_events(&self) -> bool {
         self.control.as_ref().is_some_and(|control| control.has_events())

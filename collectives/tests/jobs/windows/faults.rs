@@ -19,7 +19,8 @@ fn survivors_fail(
         }
         let result = after(&window);
         all_have_heard.wait();
-        assert!(matches!(result, Err(Error::Transport(_))), "{kind:?}: {result:?}");
+        let Err(Error::Transport(error)) = result else { panic!("{kind:?}: {result:?}") };
+        assert!(error.to_string().contains("(host "), "{kind:?}: {error}");
     });
 }
 
