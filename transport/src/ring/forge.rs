@@ -9,11 +9,12 @@ use super::frame::{BELL, Header};
 use super::{Kind, Rings, SLOT, checksum};
 
 impl Rings {
-    /// Puts a frame with a valid bell at the read position of our own ring. `bytes` are all that
-    /// follows the bell, cut or padded to the length that their header gives.
-    pub(crate) fn forge(&mut self, bytes: &[u8]) {
-        let mut frame = bytes.to_vec();
-        frame.resize(frame.len().max(SLOT), 0);
+    /// Puts a frame with a valid bell at the read position of our own ring. `head` is its
+    /// header and note. The body is cut or padded to the length that the header gives.
+    pub(crate) fn forge(&mut self, head: &[u8], body: &[u8]) {
+        let mut frame = head.to_vec();
+        frame.resize(SLOT - BELL, 0);
+        frame.extend_from_slice(body);
         let mut header: Header = pod_read_unaligned(&frame[..size_of::<Header>()]);
         let body = header.body.min(self.longest_body);
         if self.checksums {

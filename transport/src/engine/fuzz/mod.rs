@@ -59,15 +59,15 @@ pub fn frames(bytes: &[u8]) -> (usize, bool) {
         victim.engine.progress();
         victim.collect();
     }
-    let failed =
-        victim.engine.peers.death(1).is_some_and(|error| error.to_string().contains("it sent"));
+    let death = victim.engine.peers.death(1).map(ToString::to_string).unwrap_or_default();
+    assert!(peer.misled || !death.contains("bad layout"), "a sound place was refused: {death}");
     victim.engine.lose(1, Departure::Died("the script has ended".into()));
     // A wildcard outlives a peer that has said goodbye.
     victim.engine.desert();
     victim.collect();
     assert!(victim.started.is_empty(), "a request hangs");
     victim.returned.iter().for_each(Guarded::assert_blank);
-    (taken, failed)
+    (taken, death.contains("it sent"))
 }
 
 fn pattern(script: &mut Script) -> Pattern {
@@ -113,8 +113,8 @@ impl Victim {
     }
 
     /// Returns whether the channel has survived.
-    fn take(&mut self, frame: &[u8], by_shortcut: bool) -> bool {
-        self.engine.peers.warm(1).expect("it is open").wire.rings.forge(frame);
+    fn take(&mut self, [head, body]: &[Vec<u8>; 2], by_shortcut: bool) -> bool {
+        self.engine.peers.warm(1).expect("it is open").wire.rings.forge(head, body);
         if by_shortcut {
             let mut buffer = Guarded::new(64, false);
             let from = Pattern { context: 0, rank: Some(1), tag: None };

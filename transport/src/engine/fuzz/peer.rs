@@ -31,7 +31,7 @@ pub(super) struct Peer {
     memory: Block,
     region: Option<Arc<Region>>,
     /// The victim has been told to write elsewhere, which a device would refuse.
-    misled: bool,
+    pub(super) misled: bool,
 }
 
 impl Peer {
@@ -98,8 +98,8 @@ impl Peer {
         let _ = stream.write(&[bytes_of(&[place as u32, len as u32]), &vec![0; sent][..]].concat());
     }
 
-    /// All of a frame but its bell. Most fields are likely to make sense, and any may not.
-    pub(super) fn frame(&mut self, script: &mut Script) -> Vec<u8> {
+    /// The head and the body of a frame. Most fields are likely to make sense, and any may not.
+    pub(super) fn frame(&mut self, script: &mut Script) -> [Vec<u8>; 2] {
         let kind = script.wild_or(|script| 1 + script.below(9)) as u8;
         let small = |script: &mut Script| script.wild_or(|script| script.below(3));
         let key = self.region.as_ref().map(|region| region.remote_key().into());
@@ -118,7 +118,7 @@ impl Peer {
         let [credit, context, tag] =
             [0, 0, script.below(2)].map(|usual| script.wild_or(|_| usual) as u32);
         let header = [u32::from(len as u16) | u32::from(kind) << 16, credit, context, tag];
-        [bytes_of(&header), bytes_of(&note), &body].concat()
+        [[bytes_of(&header), bytes_of(&note)].concat(), body]
     }
 
     fn place(&mut self, script: &mut Script) -> Vec<u8> {
