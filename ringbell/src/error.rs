@@ -27,7 +27,12 @@ pub enum ErrorKind {
     Tag,
     /// A message was longer than its buffer. It is consumed, and the next one is intact.
     Truncated,
-    /// A layout is malformed, reaches outside its slice, or overlaps where it must not.
+    /// A message has other elements than its buffer, ends within an item, or is shorter than its
+    /// part of a halo. It is consumed, and may have been written to the buffer. Also, the two
+    /// buffers of one call have different elements.
+    Type,
+    /// A layout is malformed, reaches outside its slice, has other elements than the slice, or
+    /// overlaps where it must not.
     Layout,
     /// A buffer's length or form does not suit the operation.
     Buffer,

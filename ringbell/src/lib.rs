@@ -23,6 +23,7 @@
 mod address;
 mod buffer;
 mod communicator;
+mod encoding;
 mod error;
 mod halo;
 pub mod op;
@@ -62,6 +63,9 @@ pub use ringbell_collectives::{
     RankRange, Similarity, TopologyError,
 };
 pub use ringbell_transport::Counters;
+/// For the code that `#[derive(Datatype)]` writes.
+#[doc(hidden)]
+pub use ringbell_typecache::ElementType;
 pub use ringbell_typecache::{
     Complex, Datatype, Element, Error as LayoutError, Located, Order, Plain, bf16,
     cache as layout_cache, f16,

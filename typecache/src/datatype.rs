@@ -5,8 +5,10 @@ mod build;
 mod constructor;
 mod constructors;
 mod distributed;
+mod element_type;
 mod entry;
 mod packing;
+mod placement;
 mod signature;
 
 use std::fmt;
@@ -20,6 +22,7 @@ use crate::{Element, Error, cache};
 
 pub use constructor::{Constructor, Order};
 pub use distributed::Deal;
+pub use element_type::ElementType;
 pub(crate) use entry::{Entry, Link};
 
 /// Where the elements of a message lie in memory: an MPI datatype, with the same sizes, bounds

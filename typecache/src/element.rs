@@ -23,6 +23,7 @@ macro_rules! elements {
                 }
             }
 
+            #[inline]
             const fn shape(self) -> Shape {
                 use {Element::*, Shape::*};
                 match self {
@@ -106,7 +107,21 @@ impl Element {
         MEASURES[self as usize].extent as usize
     }
 
+    /// For a complex type, the type of its two parts. Any other type is its own.
+    pub(crate) const fn real_part(self) -> Element {
+        match self {
+            Element::ComplexF16 => Element::F16,
+            Element::ComplexBf16 => Element::Bf16,
+            Element::ComplexF32 => Element::F32,
+            Element::ComplexF64 => Element::F64,
+            Element::ComplexLongDouble => Element::LongDouble,
+            Element::ComplexF128 => Element::F128,
+            other => other,
+        }
+    }
+
     /// For a pair, the type and the byte offset of its value and of its index.
+    #[inline]
     pub const fn fields(self) -> Option<[(Element, usize); 2]> {
         match self.shape() {
             Shape::Pair(value, index) => {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::Datatype;
+use crate::{Datatype, Element};
 
 /// Why a layout cannot be built or used. No data has been touched when one is returned.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -40,6 +40,20 @@ pub enum Error {
          build it from that type's own datatype, or from the offsets of its fields"
     )]
     Padding {
+        /// The type of the slice's items.
+        type_name: &'static str,
+    },
+    /// An element of the layout lies on no element of that type in the slice.
+    #[error(
+        "the layout has an element of type {element} at byte {offset} of an item of type \
+         `{type_name}`, which has none there: build the layout from the datatype of the items or of \
+         their fields"
+    )]
+    Elements {
+        /// The layout's element.
+        element: Element,
+        /// Where it starts, counted from the start of an item.
+        offset: usize,
         /// The type of the slice's items.
         type_name: &'static str,
     },

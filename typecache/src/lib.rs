@@ -39,6 +39,6 @@ pub use ringbell_derive::Datatype;
 #[doc(hidden)]
 pub use {
     buffer::RawBuffer,
-    datatype::{Constructor, Deal},
+    datatype::{Constructor, Deal, ElementType},
     shape::{Piece, Pieces},
 };

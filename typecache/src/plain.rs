@@ -1,7 +1,7 @@
 //! The Rust types that can be sent and received as they lie in memory.
 #![allow(unsafe_code)]
 
-use crate::{Datatype, Primitive};
+use crate::{Datatype, ElementType, Primitive};
 
 /// A type that any bytes are a valid value of, so that it can be received.
 ///
@@ -23,6 +23,13 @@ pub unsafe trait Plain: Copy + Send + Sync + 'static {
 
     /// The layout of one value, without its padding.
     fn datatype() -> Datatype;
+
+    /// That of its datatype. Every message asks for it.
+    #[doc(hidden)]
+    #[inline]
+    fn element_type() -> ElementType {
+        Self::datatype().element_type()
+    }
 }
 
 // SAFETY: the trait is sealed. Any bits are a value of its types, which lie as their elements do.
@@ -45,5 +52,10 @@ unsafe impl<T: Plain, const N: usize> Plain for [T; N] {
 
     fn datatype() -> Datatype {
         Datatype::contiguous(N, &T::datatype()).expect("an array that can be described")
+    }
+
+    #[inline]
+    fn element_type() -> ElementType {
+        T::element_type()
     }
 }

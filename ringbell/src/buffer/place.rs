@@ -56,6 +56,20 @@ impl Place {
         Err(Error::new(ErrorKind::Buffer, fault))
     }
 
+    /// Checks that data can move between this place and one of `other`. Two layouts over the same
+    /// type of struct may pick different fields.
+    pub fn check_same_elements(&self, other: &Datatype) -> Result<()> {
+        let (ours, theirs) = (self.datatype.element_type(), other.element_type());
+        if ours.matches(theirs) {
+            return Ok(());
+        }
+        let reason = format!(
+            "one side of this call has elements of type {ours}, and the other of type {theirs}: \
+             use layouts of the same elements"
+        );
+        Err(Error::new(ErrorKind::Type, reason))
+    }
+
     #[inline]
     pub fn raw(&self) -> Result<RawBuffer> {
         Ok(RawBuffer::new(self.base, self.count, &self.datatype)?)

@@ -9,7 +9,8 @@ use crate::{Datatype, LayoutError, Plain, Result};
 ///
 /// `S` is a reference to a slice, an array or a `Vec`, or an owner such as `Vec` or
 /// [`Buffer`](crate::Buffer). The operation that uses the view checks that the layout stays within
-/// the slice, touches no padding, and, to receive, does not overlap itself.
+/// the slice, touches no padding, has the slice's elements, and, to receive, does not overlap itself.
+/// A slice of `u8` takes any elements.
 ///
 /// ```
 /// use ringbell::{Datatype, Plain, View};

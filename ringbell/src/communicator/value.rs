@@ -1,22 +1,12 @@
-//! Messages that hold any serde value, encoded by bincode.
+//! Messages that hold any serde value.
 
 use std::any::type_name;
 
-use bincode::config::{self, Config};
-use bincode::enc::write::Writer;
-use bincode::error::{DecodeError, EncodeError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::encoding::{self, LIMIT, past_limit};
 use crate::{Communicator, Destination, Error, ErrorKind, Origin, Result, Status, Tags};
-
-const LIMIT: usize = 256 << 20;
-
-/// bincode charges an integer's full width against the limit, so only with fixed widths does every
-/// value that fits when encoded also fit when decoded.
-fn encoding() -> impl Config {
-    config::standard().with_fixed_int_encoding().with_limit::<LIMIT>()
-}
 
 impl Communicator {
     /// The most bytes that the encoding of a value may take: 256 MiB.
@@ -30,20 +20,14 @@ impl Communicator {
         to: impl Destination,
         tag: i32,
     ) -> Result<()> {
-        let mut encoded = Limited(Vec::new());
-        bincode::serde::encode_into_writer(value, &mut encoded, encoding()).map_err(|error| {
-            let cause = match error {
-                EncodeError::UnexpectedEnd => past_limit(),
-                other => other.to_string(),
-            };
-            refusal(format!("cannot send a {}: {cause}", type_name::<V>()))
-        })?;
-        self.send(&encoded.0, to, tag)
+        let encoded = encoding::encode(value)
+            .map_err(|cause| refusal(format!("cannot send a {}: {cause}", type_name::<V>())))?;
+        self.send(&encoded, to, tag)
     }
 
     /// Receives what [`send_value`](Self::send_value) sent. A message that is not a `V` is consumed
-    /// and is an error, as far as bincode can tell. The null rank has no value to give, which is an
-    /// error too.
+    /// and is an error, as is a value that is nested more than 512 levels deep. The null rank has no
+    /// value to give, which is an error too.
     pub fn recv_value<V: DeserializeOwned>(
         &self,
         from: impl Origin,
@@ -66,35 +50,10 @@ impl Communicator {
         }
         let mut encoded = vec![0u8; bytes];
         let status = message.recv(&mut encoded)?;
-        match bincode::serde::decode_from_slice(&encoded, encoding()) {
-            Ok((value, used)) if used == bytes => Ok((value, status)),
-            Ok((_, used)) => Err(unfit(format!("one ends after {used} bytes"))),
-            Err(DecodeError::UnexpectedEnd { .. } | DecodeError::LimitExceeded) => {
-                Err(unfit("it ends too early".into()))
-            }
-            Err(other) => Err(unfit(other.to_string())),
-        }
+        Ok((encoding::decode(&encoded).map_err(unfit)?, status))
     }
-}
-
-fn past_limit() -> String {
-    format!("a value may take {} MiB; send more in parts, or as a slice", LIMIT >> 20)
 }
 
 fn refusal(reason: String) -> Error {
     Error::new(ErrorKind::Value, reason)
-}
-
-/// bincode applies its limit only when it decodes.
-struct Limited(Vec<u8>);
-
-impl Writer for Limited {
-    #[inline]
-    fn write(&mut self, bytes: &[u8]) -> Result<(), EncodeError> {
-        if bytes.len() > LIMIT - self.0.len() {
-            return Err(EncodeError::UnexpectedEnd);
-        }
-        self.0.extend_from_slice(bytes);
-        Ok(())
-    }
 }

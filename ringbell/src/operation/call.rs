@@ -104,8 +104,21 @@ impl Collective {
                 }
             }
         };
+        if let (Some(send), Some(recv)) = (send, recv) {
+            check_same_elements(send, recv)?;
+        }
         Ok(then(&call)?)
     }
+}
+
+/// Blocks with a layout each are left out: those for different ranks may differ.
+#[inline]
+fn check_same_elements(send: &Place, recv: &Place) -> Result<()> {
+    let uniform = |place: &Place| place.blocks.as_ref().is_none_or(|cut| cut.layouts.is_empty());
+    if (send.laid_out || recv.laid_out) && uniform(send) && uniform(recv) {
+        return send.check_same_elements(&recv.datatype);
+    }
+    Ok(())
 }
 
 fn refusal(reason: String) -> Error {

@@ -166,6 +166,9 @@ impl<T: Plain, M> Window<T, M> {
         at: impl Position,
         update: collectives::Update,
     ) -> Result<()> {
+        if let Some(before) = before.filter(|before| before.laid_out || data.laid_out) {
+            data.check_same_elements(&before.datatype)?;
+        }
         self.blocking(to, |rank| {
             // SAFETY: the caller borrows both buffers until they are released.
             self.aim(before.unwrap_or(data), rank, at, |target| unsafe {

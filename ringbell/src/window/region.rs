@@ -92,14 +92,17 @@ impl<T: Plain, M> Window<T, M> {
             None if place.laid_out => (whole_items(place, &item)?, &item),
             None => (place.count, &item),
         };
-        if !T::DENSE && layout.is_some() {
+        if layout.is_some() {
             // It only does sums with the address. The window itself reports what is outside it.
             let (start, len) = (ptr::dangling_mut::<T>(), self.len_of(rank)?);
-            if let Err(error @ LayoutError::Padding { .. }) =
+            if let Err(error @ (LayoutError::Padding { .. } | LayoutError::Elements { .. })) =
                 RawBuffer::within(start, len, displacement, count, datatype)
             {
                 return Err(error.into());
             }
+        }
+        if place.laid_out || layout.is_some() {
+            place.check_same_elements(datatype)?;
         }
         Ok(access(collectives::Target { rank, displacement, count, datatype })?)
     }

@@ -34,11 +34,16 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
             <#types as #root::Plain>::datatype(),
         )),*])
     };
+    let mut element_type = quote!(<Self as #root::Plain>::datatype().element_type());
     // A static in a generic function would be shared by all its instances.
     if input.generics.params.is_empty() {
         datatype = quote! {
             static DATATYPE: ::std::sync::OnceLock<#root::Datatype> = ::std::sync::OnceLock::new();
             ::core::clone::Clone::clone(DATATYPE.get_or_init(|| #datatype.permanent()))
+        };
+        element_type = quote! {
+            static TYPE: ::std::sync::OnceLock<#root::ElementType> = ::std::sync::OnceLock::new();
+            *TYPE.get_or_init(|| #element_type)
         };
     } else {
         let bounds = &mut input.generics.make_where_clause().predicates;
@@ -61,6 +66,11 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
 
             fn datatype() -> #root::Datatype {
                 #datatype
+            }
+
+            #[inline]
+            fn element_type() -> #root::ElementType {
+                #element_type
             }
         }
     })

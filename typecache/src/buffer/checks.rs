@@ -9,7 +9,7 @@ use crate::{Datatype, Error, Plain};
 
 impl RawBuffer {
     /// `count` copies whose displacement 0 is item `origin` of a slice of `len` items. They lie
-    /// within it, and touch none of its padding.
+    /// within it, touch none of its padding, and have its elements.
     #[inline]
     pub fn within<T: Plain>(
         start: *mut T,
@@ -24,6 +24,9 @@ impl RawBuffer {
         if !T::DENSE && buffer.touches_padding(start.addr(), len, &T::datatype()) {
             let type_name = type_name::<T>();
             return Err(Error::Padding { type_name });
+        }
+        if !buffer.is_empty() {
+            datatype.check_elements::<T>(count)?;
         }
         Ok(buffer)
     }

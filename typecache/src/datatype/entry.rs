@@ -1,12 +1,14 @@
 //! An entry of the cache: all that is known about one datatype.
 
+use std::any::TypeId;
 use std::fmt;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use super::bounds::Bounds;
 use super::build::Geometry;
+use super::element_type::Summary;
 use super::signature::Signature;
 use super::{Constructor, Datatype};
 use crate::shape::{Footprint, Placed, Shape};
@@ -40,6 +42,9 @@ pub(crate) struct Entry {
     /// The most copies known to be apart.
     apart_copies: AtomicUsize,
     padding: OnceLock<Placed>,
+    pub(super) summary: OnceLock<Summary>,
+    /// Item types whose elements it is known to lie on, each with the most copies checked.
+    pub(super) placed_on: Mutex<Vec<(TypeId, usize)>>,
 }
 
 static PREDEFINED: LazyLock<Vec<Entry>> = LazyLock::new(|| {
@@ -102,6 +107,8 @@ impl Entry {
             permanent_handles: AtomicUsize::new(0),
             apart_copies: AtomicUsize::new(0),
             padding: OnceLock::new(),
+            summary: OnceLock::new(),
+            placed_on: Mutex::default(),
         })
     }
 

@@ -4,7 +4,8 @@
 use crate::{Datatype, Error, Plain, RawBuffer};
 
 /// Displacement 0 is the start of `data`. These fail with [`Error::OutOfBounds`] if the layout
-/// reaches outside `data`, and with [`Error::Padding`] if it touches padding of `T`.
+/// reaches outside `data`, with [`Error::Padding`] if it touches padding of `T`, and with
+/// [`Error::Elements`] if its elements are not those of `T`.
 impl Datatype {
     /// The bytes of `count` copies, in the layout's order and with no gaps.
     pub fn pack<T: Plain>(&self, data: &[T], count: usize) -> Result<Vec<u8>, Error> {

@@ -43,6 +43,17 @@ impl Signature {
         }
     }
 
+    /// A hash that is the same for any number of copies. Repeating multiplies `hash` and
+    /// `shift - 1` by the same geometric sum, so this is their quotient.
+    pub fn of_any_count(self) -> u64 {
+        let divisor = (self.shift + PRIME - 1) % PRIME;
+        let inverse = (0..u64::BITS).rev().fold(1, |power, bit| {
+            let factor = if (PRIME - 2) >> bit & 1 == 1 { divisor } else { 1 };
+            multiply(multiply(power, power), factor)
+        });
+        multiply(self.hash, inverse)
+    }
+
     fn repeated(self, count: usize) -> Signature {
         let bits = (0..usize::BITS - count.leading_zeros()).rev();
         bits.fold(Signature::EMPTY, |half, bit| match count >> bit & 1 {
@@ -58,7 +69,7 @@ fn multiply(one: u64, other: u64) -> u64 {
 }
 
 /// What one copy of a datatype is a sequence of. Nothing, for an element that is not a pair.
-fn blocks<'a>(
+pub(super) fn blocks<'a>(
     constructor: &'a Constructor,
     parts: &'a [Link],
     size: usize,

@@ -105,8 +105,7 @@ fn values_travel_encoded(link: Link) {
             }
             let (got, status) = world.recv_value::<Index>(Any, Any)?;
             assert_eq!((got, status.source, status.tag), (index, Some(0), 3));
-            assert_fails(world.recv_value::<u32>(0, 0), ErrorKind::Value, "ends after 4 bytes");
-            // Read as a length, this would be more memory than there is.
+            assert_fails(world.recv_value::<u32>(0, 0), ErrorKind::Value, "not a u32");
             assert_fails(world.recv_value::<String>(0, 0), ErrorKind::Value, "String");
             assert_fails(world.recv_value::<bool>(0, 0), ErrorKind::Value, "not a bool");
             assert_fails(world.recv_value::<u8>(None, 0), ErrorKind::Value, "null rank");
@@ -124,7 +123,7 @@ fn a_value_past_the_limit_is_refused_at_both_ends() {
                 let text = String::from_utf8(vec![0; Communicator::VALUE_LIMIT + 1]).unwrap();
                 assert_fails(world.send_value(&text, 1, 0), ErrorKind::Value, "256 MiB");
                 world.send(text.as_bytes(), 1, 0)?;
-                return world.send_value(&text[9..], 1, 0);
+                return world.send_value(&text[6..], 1, 0);
             }
             assert_fails(world.recv_value::<String>(0, 0), ErrorKind::Value, "256 MiB");
             assert_eq!(world.recv_value::<String>(0, 0)?.1.bytes, Communicator::VALUE_LIMIT);

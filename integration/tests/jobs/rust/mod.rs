@@ -5,6 +5,7 @@ mod collectives;
 mod communicators;
 mod costs;
 mod data;
+mod elements;
 mod examples;
 mod faults;
 mod futures;
@@ -13,6 +14,7 @@ mod lengths;
 mod matching;
 mod requests;
 mod threads;
+mod values;
 mod windows;
 
 use ringbell::{Communicator, ErrorKind, Result};
