@@ -11,7 +11,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use crate::running::{Expectation, STDERR, STDOUT};
-use crate::{Link, Outcome, PATIENCE, Running, despite_stalls, events};
+use crate::{Link, Outcome, Running, events};
 use crate::{launcher, mpi_library, rank, this_executable};
 
 /// The only settings that a job inherits: they depend on the machine, not on the test.
@@ -19,10 +19,6 @@ const DEVICE_CHOICE: [&str; 4] =
     ["RINGBELL_DEVICE", "RINGBELL_PORT", "RINGBELL_GID_INDEX", "RINGBELL_PKEY_INDEX"];
 
 /// A job that has not started. Unless told otherwise, it must exit with 0.
-///
-/// How a failed job ends depends on what its ranks get done within the launcher's [`PATIENCE`]. An
-/// emulated processor can overrun that, so on `verbs` the `run` methods try a job that must fail
-/// [`despite_stalls`]. On the other links it has one try, so that a rare wrong verdict shows.
 #[must_use]
 pub struct Job {
     link: Link,
@@ -90,7 +86,7 @@ impl Job {
         self
     }
 
-    /// Expects this in stderr. Use it for words that a stall can cut off or change.
+    /// Expects this in stderr.
     pub fn says(mut self, part: &str) -> Self {
         self.expectation.in_stderr.push(part.into());
         self
@@ -153,13 +149,13 @@ impl Job {
     /// Runs a program as every rank.
     #[track_caller]
     pub fn run_program(self, program: impl AsRef<OsStr>) -> Outcome {
-        self.complete(&[program.as_ref().into()])
+        self.start_program(program).finish()
     }
 
     /// Runs a shell script as every rank. It may call `announce` and `await_event`.
     #[track_caller]
     pub fn run_script(self, script: &str) -> Outcome {
-        self.complete(&shell_with_events(script))
+        self.start_script(script).finish()
     }
 
     /// Runs the program `c/NAME.c` or `c/NAME/` on our MPI library.
@@ -178,12 +174,12 @@ impl Job {
     }
 
     /// Like [`run_script`](Self::run_script), but does not wait.
-    pub fn start_script(mut self, script: &str) -> Running {
+    pub fn start_script(self, script: &str) -> Running {
         self.launch(&shell_with_events(script))
     }
 
     /// Like [`run_program`](Self::run_program), but does not wait.
-    pub fn start_program(mut self, program: impl AsRef<OsStr>) -> Running {
+    pub fn start_program(self, program: impl AsRef<OsStr>) -> Running {
         self.launch(&[program.as_ref().into()])
     }
 
@@ -192,28 +188,9 @@ impl Job {
         self.env(rank::BODY, encoded)
     }
 
-    #[track_caller]
-    fn complete(mut self, program: &[OsString]) -> Outcome {
-        let expectation = self.expectation.clone();
-        // A stream that the test has given serves once.
-        let has_stream = self.stdin.is_some() || self.stdout.is_some();
-        if self.link != Link::Verbs || expectation.status == Some(0) || has_stream {
-            return self.launch(program).finish();
-        }
-        let run = || {
-            let outcome = self.launch(program).end();
-            // No stall turns a failure into a success.
-            if outcome.status == 0 {
-                expectation.check(&outcome);
-            }
-            outcome
-        };
-        despite_stalls(PATIENCE, run, |outcome| expectation.check(outcome))
-    }
-
-    fn launch(&mut self, program: &[OsString]) -> Running {
+    fn launch(self, program: &[OsString]) -> Running {
         let scratch = TempDir::new().expect("the temporary folder is writable");
-        let mut words = self.under.clone();
+        let mut words = self.under;
         if let Some(ranks) = self.ranks {
             words.push(launcher().into());
             words.extend(["run", "-n", &ranks.to_string()].map(OsString::from));
@@ -237,11 +214,11 @@ impl Job {
             // Reading debug information takes seconds on an emulated processor.
             .env("RUST_BACKTRACE", "0")
             .env(rank::SCRATCH, scratch.path())
-            .envs(self.variables.clone())
-            .stdin(self.stdin.take().unwrap_or_else(Stdio::null))
-            .stdout(self.stdout.take().unwrap_or(stdout.into()))
+            .envs(self.variables)
+            .stdin(self.stdin.unwrap_or_else(Stdio::null))
+            .stdout(self.stdout.unwrap_or(stdout.into()))
             .stderr(stderr);
-        Running::start(command, self.expectation.clone(), scratch)
+        Running::start(command, self.expectation, scratch)
     }
 }
 

@@ -18,7 +18,7 @@ mod events;
 mod job;
 mod rank;
 mod running;
-mod stalls;
+mod timing;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -27,7 +27,7 @@ pub use events::{announce, await_event, await_post, await_stdout, post, until};
 pub use job::Job;
 pub use rank::{argument, launcher_rank, scratch};
 pub use running::{Outcome, Running};
-pub use stalls::{PATIENCE, despite_stalls};
+pub use timing::retry_if_late;
 
 /// Makes the tests `NAME::shm`, `NAME::tcp` and `NAME::verbs` of each function `fn NAME(link: Link)`.
 #[macro_export]

@@ -14,7 +14,6 @@ use crate::rank::SCRATCH;
 pub(crate) const STDOUT: &str = "job-stdout";
 pub(crate) const STDERR: &str = "job-stderr";
 
-#[derive(Clone)]
 pub(crate) struct Expectation {
     pub(crate) status: Option<i32>,
     pub(crate) in_stderr: Vec<String>,
@@ -23,7 +22,7 @@ pub(crate) struct Expectation {
 
 impl Expectation {
     #[track_caller]
-    pub(crate) fn check(&self, outcome: &Outcome) {
+    fn check(&self, outcome: &Outcome) {
         if let Some(expected) = self.status {
             let status = outcome.status;
             assert!(status == expected, "status {status}, not {expected}\n{outcome}");
@@ -120,7 +119,7 @@ impl Running {
 
     /// Waits for the end, and checks only that no process is left.
     #[track_caller]
-    pub(crate) fn end(&mut self) -> Outcome {
+    fn end(&mut self) -> Outcome {
         let mut end = None;
         self.wait_until("the job to end", |job| {
             end = job.launcher.try_wait().expect("it is our child");
@@ -145,7 +144,6 @@ impl Running {
             stdout: String::from_utf8_lossy(&stdout_bytes).into(),
             stderr: String::from_utf8_lossy(&read(STDERR)).into(),
             stdout_bytes,
-            elapsed: self.started.elapsed(),
             command: self.command.clone(),
         }
     }
@@ -174,7 +172,6 @@ pub struct Outcome {
     pub stderr: String,
     /// Its stdout, exactly.
     pub stdout_bytes: Vec<u8>,
-    pub(crate) elapsed: Duration,
     command: String,
 }
 

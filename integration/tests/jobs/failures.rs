@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
 use ringbell::Communicator;
-use ringbell_integration::{Link, argument, despite_stalls, on_every_link};
+use ringbell_integration::{Link, argument, on_every_link, retry_if_late};
 use rustix::process::{Resource, Rlimit, Signal, getpid, kill_process, setrlimit};
 
 on_every_link!(
@@ -100,10 +100,10 @@ fn ranks_that_compute_and_ignore_sigterm_end_within_two_seconds(link: Link) {
     let limit = Duration::from_secs(link.pick(2, 10));
     for (fault, status, _) in &FAULTS[..3] {
         let job = || link.job(3).wrapper("trap '' TERM; exec \"$@\"").arg(fault);
-        let run = || job().fails_with(*status).run(fail_among_computing_peers);
-        despite_stalls(Duration::ZERO, run, |outcome| {
+        retry_if_late(|| {
+            let outcome = job().fails_with(*status).run(fail_among_computing_peers);
             let seconds = now() - outcome.last_line().parse::<f64>().unwrap();
-            assert!(seconds < limit.as_secs_f64(), "{seconds} s\n{outcome}");
+            if seconds < limit.as_secs_f64() { Ok(()) } else { Err(format!("{seconds} s")) }
         });
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ringbell::{Any, Communicator, ErrorKind, Operation, Result};
 use ringbell_integration::{Link, Outcome, announce, argument, await_event};
-use ringbell_integration::{despite_stalls, on_every_link};
+use ringbell_integration::{on_every_link, retry_if_late};
 use rustix::process::{Signal, getpid, getppid, kill_process};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -48,9 +48,11 @@ pub(crate) fn report_idleness(before: Duration, limit: Duration) {
 }
 
 /// An emulated processor charges its own stalls to whatever runs on it, so the best try counts.
-pub(crate) fn assert_idle(ranks: usize, run: impl FnMut() -> Outcome) {
-    despite_stalls(Duration::ZERO, run, |outcome| {
-        assert_eq!(outcome.stdout.matches("idle: ").count(), ranks, "{outcome}");
+pub(crate) fn assert_idle(ranks: usize, mut run: impl FnMut() -> Outcome) {
+    retry_if_late(|| {
+        let outcome = run();
+        assert_eq!(outcome.stdout.matches(": it used ").count(), ranks, "{outcome}");
+        if outcome.stdout.contains("busy: ") { Err(outcome.stdout) } else { Ok(()) }
     });
 }
 

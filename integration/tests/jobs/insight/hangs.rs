@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use ringbell::op::Sum;
 use ringbell::{Any, InPlace, Operation};
-use ringbell_integration::{Job, Link, argument, await_post, despite_stalls, post, until};
+use ringbell_integration::{Job, Link, argument, await_event, await_post, post, until};
 use ringbell_integration::{launcher_rank, on_every_link};
 use rustix::process::{Signal, getpid, kill_process};
 
@@ -130,21 +130,21 @@ fn the_late_rank_is_named_through_others(link: Link) {
 
 #[test]
 fn ranks_that_wait_for_each_other_are_told_once() {
-    let run = || {
-        let mut stalled = Stalled::start(impatient(2).fails_with(143), |_| {
-            let world = ringbell::init().unwrap();
-            let _ = world.recv(&mut [0_u8], 1 - world.rank(), 0);
-        });
-        stalled.will_say_unasked(0, &["has waited"]);
-        sleep(Duration::from_millis(700));
-        stalled.job.signal(Signal::TERM);
-        stalled.release()
-    };
-    // The one report may come before rank 1 has begun to wait.
-    despite_stalls(Duration::ZERO, run, |outcome| {
-        outcome.assert_stdout("rank 0 is in a deadlock: each of 0 -> 1 -> 0 waits for the next");
-        assert_eq!(outcome.stdout.matches("ringbell: rank 0 (process").count(), 1, "{outcome}");
+    let mut stalled = Stalled::start(impatient(2).fails_with(143), |_| {
+        let world = ringbell::init().unwrap();
+        if world.rank() == 0 {
+            // Its one report must not come before rank 1 has begun to wait.
+            await_event("rank-1-waits");
+        }
+        let _ = world.recv(&mut [0_u8], 1 - world.rank(), 0);
     });
+    stalled.will_say_unasked(1, &["has waited"]);
+    stalled.job.announce("rank-1-waits");
+    stalled.will_say_unasked(0, &["is in a deadlock: each of 0 -> 1 -> 0 waits for the next"]);
+    sleep(Duration::from_millis(700));
+    stalled.job.signal(Signal::TERM);
+    let outcome = stalled.release();
+    assert_eq!(outcome.stdout.matches("ringbell: rank 0 (process").count(), 1, "{outcome}");
 }
 
 /// Stops this rank, until the test lets its [shown](Stalled::shown_process) process go on.

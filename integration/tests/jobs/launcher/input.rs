@@ -2,9 +2,8 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::time::Duration;
 
-use ringbell_integration::{Job, despite_stalls};
+use ringbell_integration::Job;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use super::{job, sorted_lines};
@@ -73,18 +72,11 @@ fn ctrl_c_reaches_each_rank_once_and_a_second_one_kills() {
 
 #[test]
 fn ranks_that_die_of_ctrl_c_are_not_blamed() {
-    /// How long the keeper waits for the guard's word of a signal.
-    const RELAY_DELAY: Duration = Duration::from_millis(50);
-    let run = || {
-        let (job, mut keyboard) = on_terminal(job(3).fails_with(130));
-        let mut running = job.start_script("echo ready; exec sleep 99");
-        running.wait_for_stdout("ready", 3);
-        keyboard.write_all(CTRL_C).unwrap();
-        running.finish()
-    };
-    despite_stalls(RELAY_DELAY, run, |outcome| {
-        outcome.assert_stderr("interrupted by signal 2 (SIGINT)");
-    });
+    let (job, mut keyboard) = on_terminal(job(3).fails_with(130));
+    let mut running = job.start_script("echo ready; exec sleep 99");
+    running.wait_for_stdout("ready", 3);
+    keyboard.write_all(CTRL_C).unwrap();
+    running.finish().assert_stderr("interrupted by signal 2 (SIGINT)");
 }
 
 #[test]

@@ -5,14 +5,12 @@ use std::io::{self, Read, Write};
 use std::thread::sleep;
 use std::time::Duration;
 
-use ringbell_integration::{PATIENCE, argument, despite_stalls, launcher_rank};
+use ringbell_integration::{argument, launcher_rank};
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::process::Signal;
 
 use super::{job, sorted_lines};
 
-/// How long other lines wait for an unfinished one.
-const FLOOR_LIMIT: Duration = Duration::from_secs(2);
 const LINE_LENGTHS: [usize; 6] = [1, 100, 4096, 70_000, 3 << 20, 5];
 
 /// Writes lines of the rank's own letter to stdout, and of its capital to stderr, in fragments.
@@ -41,26 +39,24 @@ fn assert_whole_lines(text: &str, letters: &str) {
 
 #[test]
 fn lines_of_any_length_stay_whole_and_on_their_stream() {
-    let run = || job(4).run(|_| write_fragments());
-    despite_stalls(FLOOR_LIMIT, run, |outcome| {
-        assert_whole_lines(&outcome.stdout, "abcd");
-        assert_whole_lines(&outcome.stderr, "ABCD");
-    });
+    let outcome = job(4).run(|_| write_fragments());
+    assert_whole_lines(&outcome.stdout, "abcd");
+    assert_whole_lines(&outcome.stderr, "ABCD");
 }
 
 #[test]
 fn lines_stay_whole_when_both_streams_share_a_pipe() {
-    let run = || job(4).under("\"$@\" 2>&1 | cat").run(|_| write_fragments());
-    despite_stalls(FLOOR_LIMIT, run, |outcome| assert_whole_lines(&outcome.stdout, "abcdABCD"));
+    let outcome = job(4).under("\"$@\" 2>&1 | cat").run(|_| write_fragments());
+    assert_whole_lines(&outcome.stdout, "abcdABCD");
 }
 
 #[test]
 fn a_pause_within_a_line_does_not_split_it() {
     let script =
         "printf 'begun %s' $PMI_RANK; sleep 0.$((6 - 2 * PMI_RANK)); echo \" ended $PMI_RANK\"";
-    let run = || job(3).run_script(script);
+    let outcome = job(3).run_script(script);
     let whole = ["begun 0 ended 0", "begun 1 ended 1", "begun 2 ended 2"];
-    despite_stalls(FLOOR_LIMIT, run, |outcome| assert_eq!(sorted_lines(&outcome.stdout), whole));
+    assert_eq!(sorted_lines(&outcome.stdout), whole);
 }
 
 #[test]
@@ -170,6 +166,6 @@ fn output_that_cannot_be_written_fails_the_job() {
 
 #[test]
 fn a_filter_that_outlives_its_rank_may_finish() {
-    let run = || job(1).run_script("(sleep 0.2; echo late) &");
-    despite_stalls(PATIENCE, run, |outcome| assert_eq!(outcome.stdout, "late\n"));
+    let outcome = job(1).run_script("(sleep 0.2; echo late) &");
+    assert_eq!(outcome.stdout, "late\n");
 }

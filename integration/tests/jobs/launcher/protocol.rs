@@ -9,9 +9,7 @@ use std::process::exit;
 use std::thread::sleep;
 use std::time::Duration;
 
-use ringbell_integration::{
-    PATIENCE, announce, argument, await_event, despite_stalls, launcher_rank,
-};
+use ringbell_integration::{announce, argument, await_event, launcher_rank};
 
 use super::job;
 
@@ -172,18 +170,16 @@ fn the_rank_that_left_first_is_blamed_though_it_exits_last() {
 
 #[test]
 fn after_an_orderly_failure_the_others_get_a_moment_and_no_more() {
-    let run = || {
-        job(3).fails_with(4).run(|_| {
-            Client::join().finish();
-            match launcher_rank() {
-                0 => exit(4),
-                1 => pause(200),
-                _ => hang(),
-            }
-            println!("my report");
-        })
-    };
-    let outcome = despite_stalls(PATIENCE, run, |outcome| _ = outcome.assert_stdout("my report"));
+    let outcome = job(3).fails_with(4).run(|_| {
+        Client::join().finish();
+        match launcher_rank() {
+            0 => exit(4),
+            1 => pause(200),
+            _ => hang(),
+        }
+        println!("my report");
+    });
+    outcome.assert_stdout("my report");
     assert_eq!(outcome.stderr, "ringbell: rank 0 exited with status 4\n");
 }
 

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ringbell::{Any, ErrorKind};
-use ringbell_integration::{Job, Link, argument, await_post, despite_stalls, post};
+use ringbell_integration::{Job, Link, argument, await_post, post, retry_if_late};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{exercise_machines, listeners};
@@ -170,13 +170,10 @@ fn a_silent_machine_fails_every_kind_of_wait_in_time() {
         (0..WAITING).for_each(|rank| _ = await_post(&format!("failed {rank}")));
         std::process::exit(1);
     };
-    let run = || {
+    retry_if_late(|| {
         let outcome = across(&[0, 0, 0, 0, 0, 1, 1, 1]).any_status().run(body);
         assert_eq!(outcome.stdout.matches("gave up ").count(), WAITING, "{outcome}");
-        outcome
-    };
-    despite_stalls(PEER_TIMEOUT, run, |outcome| {
-        assert_eq!(outcome.stdout.matches("gave up in time").count(), WAITING, "{outcome}");
+        if outcome.stdout.contains("gave up late") { Err(outcome.stdout) } else { Ok(()) }
     });
 }
 

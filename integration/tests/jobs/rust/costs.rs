@@ -3,11 +3,10 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::time::Duration;
 
 use ringbell::op::{Custom, Sum};
 use ringbell::{Blocks, Communicator, Datatype, Halo, InPlace, Operation, Plain, Result, View};
-use ringbell_integration::{Link, announce, await_event, despite_stalls, on_every_link};
+use ringbell_integration::{Link, announce, await_event, on_every_link, retry_if_late};
 
 use super::{LONG, as_rank};
 
@@ -214,10 +213,9 @@ fn a_burst_shares_posts_and_its_end_needs_no_further_call(link: Link) {
         })
     };
     // Sends share a post only while they come quicker than the link posts.
-    let run = || link.job(2).run(body);
-    despite_stalls(Duration::ZERO, run, |outcome| {
-        let posts: u64 = outcome.last_line().parse().unwrap();
-        assert!(posts <= MESSAGES * 3 / 4, "{posts} posts");
+    retry_if_late(|| {
+        let posts: u64 = link.job(2).run(body).last_line().parse().unwrap();
+        if posts <= MESSAGES * 3 / 4 { Ok(()) } else { Err(format!("{posts} posts")) }
     });
 }
 

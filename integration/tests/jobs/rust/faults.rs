@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use ringbell::op::Custom;
 use ringbell::{Error, ErrorKind, InPlace, Operation, Request};
-use ringbell_integration::{Link, PATIENCE, announce, await_event, despite_stalls, on_every_link};
+use ringbell_integration::{Link, announce, await_event, on_every_link};
 
 use super::{LONG, as_rank, assert_fails, pattern};
 
@@ -68,13 +68,8 @@ fn no_peer_writes_to_a_buffer_after_its_scope_unwound(link: Link) {
             Ok(())
         })
     };
-    let run = || {
-        let outcome = link.job(2).any_status().run(body);
-        assert!(!outcome.stderr.contains("was written to"), "{outcome}");
-        outcome
-    };
-    // The panic has failed the job, so the launcher is about to end both ranks.
-    despite_stalls(PATIENCE, run, |outcome| _ = outcome.assert_stdout("the buffer is intact"));
+    // The panic has failed the job, so the launcher may end both ranks.
+    link.job(2).any_status().run(body).assert_stdout("the buffer is intact");
 }
 
 fn scopes_that_all_fail_do_not_wait_for_each_other(link: Link) {

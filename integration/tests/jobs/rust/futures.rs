@@ -123,10 +123,8 @@ fn a_late_message_costs_few_polls_and_little_processor(link: Link) {
             });
             assert_eq!(runtime.block_on(counted)?.0, [7]);
             // It takes two, and one more whenever a poll finds the rank's lock taken.
-            match polls {
-                ..10 => report_idleness(before, late / 10),
-                _ => println!("it took {polls} polls"),
-            }
+            assert!(polls < 10, "it took {polls} polls");
+            report_idleness(before, late / 10);
             assert!(receive.is_done() && !receive.cancel());
             Ok(())
         })

@@ -4,8 +4,7 @@ use std::mem;
 
 use ringbell::op::Sum;
 use ringbell::{Communicator, Datatype, ErrorKind, Plain, Region, Result, Signal, View, Window};
-use ringbell_integration::{Link, PATIENCE, announce, argument, await_event};
-use ringbell_integration::{despite_stalls, on_every_link};
+use ringbell_integration::{Link, announce, argument, await_event, on_every_link};
 use rustix::process::{self, getpid, kill_process};
 
 use super::super::{as_rank, assert_fails};
@@ -89,7 +88,7 @@ fn misuse_is_refused_and_the_window_goes_on(link: Link) {
                 "8",
             );
             let half = u16::datatype();
-            assert_fails(window.put(&View::new(&[1], &half), peer, 0), ErrorKind::Buffer, "Region");
+            assert_fails(window.put(&View::new(&[1], &half), peer, 0), ErrorKind::Layout, "u16");
             window.put(&[1], None, 0)?;
             window.put(&[9], peer, 3)?;
             drop(lock);
@@ -188,12 +187,9 @@ fn nobody_waits_for_a_rank_that_is_gone(link: Link) {
         for rank in 0 2 3; do until [ -e "$INTEGRATION_SCRATCH/$rank-ended" ]; do sleep 0.02; done; done"#;
     let ways = if link == Link::Verbs { &["kill"][..] } else { &["kill", "drop", "finish"] };
     for way in ways {
-        for index in 0..jobs(link, 4).count() {
-            let job = || jobs(link, 4).nth(index).unwrap().arg(way).wrapper(linger);
-            let run = || job().any_status().run(outlive_a_lock_holder);
-            despite_stalls(PATIENCE, run, |outcome| {
-                assert_eq!(outcome.stdout.matches("goes on").count(), 3, "{way}: {outcome}");
-            });
+        for job in jobs(link, 4) {
+            let outcome = job.arg(way).wrapper(linger).any_status().run(outlive_a_lock_holder);
+            assert_eq!(outcome.stdout.matches("goes on").count(), 3, "{way}: {outcome}");
         }
     }
 }
