@@ -21,7 +21,7 @@ use std::{
 
 /// Ranks that make collective calls together, and whose messages match no others.
 ///
-/// Clones are the same communicator. Dropping the last frees it, with its caches and its id.
+/// Clones are the same communicator. Dropping the last frees it, with its caches.
 #[derive(Clone)]
 pub struct Communicator(Arc<Inner>);
 
@@ -31,8 +31,7 @@ struct Inner {
     group: Group,
     seat: Seat,
     topology: Option<Topology>,
-    point_to_point: u32,
-    context: Arc<Context>,
+    context: Context,
     /// From `RINGBELL_ALGORITHM`.
     preferred: Algorithm,
     endpoint: Arc<Endpoint>,
@@ -57,7 +56,8 @@ impl Communicator {
         Group::set_cache_enabled(endpoint.settings().group_cache);
         endpoint.lock().name_contexts(crate::context::describe);
         let group = Group::strided(0, 1, endpoint.size())?;
-        Self::founder(endpoint, group, Context::world())
+        let context = Context::world(endpoint.rank(), endpoint.size());
+        Self::founder(endpoint, group, context)
     }
 
     /// This rank by itself. Call it once for an endpoint; it sends nothing.
@@ -70,7 +70,7 @@ impl Communicator {
         let name = endpoint.settings().algorithm.as_deref().unwrap_or("tuned");
         let unknown = |error| Error::Algorithm(format!("RINGBELL_ALGORITHM: {error}"));
         let preferred = name.parse().map_err(unknown)?;
-        Ok(Self::new(endpoint, preferred, group, Arc::new(context), None))
+        Ok(Self::new(endpoint, preferred, group, context, None))
     }
 
     /// This rank is a member of `group`.
@@ -78,7 +78,7 @@ impl Communicator {
         endpoint: Arc<Endpoint>,
         preferred: Algorithm,
         group: Group,
-        context: Arc<Context>,
+        context: Context,
         topology: Option<Topology>,
     ) -> Communicator {
         let rank = group.rank_of(endpoint.rank()).expect("a member");
@@ -90,7 +90,6 @@ impl Communicator {
             seat: Seat { size: group.size(), rank, degrees },
             group,
             topology,
-            point_to_point: context.point_to_point(),
             context,
             preferred,
             endpoint,
@@ -117,8 +116,8 @@ impl Communicator {
 
     /// The transport context of its point-to-point messages.
     #[inline]
-    pub fn context(&self) -> u32 {
-        self.0.point_to_point
+    pub fn context(&self) -> u64 {
+        self.0.context.point_to_point()
     }
 
     /// A member's rank in the job.

@@ -1,137 +1,91 @@
 //! Context ids, which keep the messages of communicators apart.
 //!
-//! Ids come in windows of 64. To make a communicator, every member offers the ids of one window
-//! that it has free, and all take the lowest that everyone offered. An offer reserves its ids, so
-//! that threads which make communicators at once never take the same.
+//! No id is ever used twice, so a message left in a freed communicator can reach no later one. To
+//! make a communicator, every member proposes an id, and all take that of the first member. Rank
+//! `r` of a job of `n` proposes `r + n`, `r + 2n` and so on, which no other rank does.
 
-use crate::enter;
-use foldhash::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 
-/// Each id stands for the transport contexts of [`Context`]'s four methods.
-const CONTEXTS_PER_ID: u32 = 4;
-const WINDOW: u32 = u64::BITS;
-/// The world's offspring take the lower half of 2³¹ contexts, and those of `alone` the upper.
-const WINDOWS: u32 = (1 << 30) / CONTEXTS_PER_ID / WINDOW;
+/// The low bits of a transport context, which say what a communicator uses it for.
+const USE_BITS: u32 = 3;
+const COLLECTIVE: u64 = 1;
+const GROUPS: u64 = 2;
+const STRIDES: u64 = 3;
+const PARTITIONED: [u64; 2] = [4, 5];
+/// Set in the ids of the communicators that stem from `alone`.
+const ALONE: u64 = 1 << 63;
 
-/// The ids that a rank has in use, among the communicators that stem from one.
-struct Ids {
-    first: u32,
-    taken: Mutex<HashMap<u32, u64>>,
-}
-
-impl Ids {
-    fn free(&self, window: u32, ids: u64) {
-        let mut taken = enter(&self.taken);
-        if let Some(mask) = taken.get_mut(&window) {
-            *mask &= !ids;
-            if *mask == 0 {
-                taken.remove(&window);
-            }
-        }
-    }
-}
-
-/// An id in use. Dropping it frees the id.
+/// A communicator's id, and the source of its proposals.
+#[derive(Clone)]
 pub(crate) struct Context {
-    id: u32,
-    ids: Arc<Ids>,
+    id: u64,
+    /// This rank's last proposal, among the communicators that stem from the same first one.
+    proposed: Arc<AtomicU64>,
+    step: u64,
 }
 
 impl Context {
-    pub fn world() -> Context {
-        Self::founder(0)
+    pub fn world(rank: usize, size: usize) -> Context {
+        let [first, step] = [rank, size].map(|ranks| (ranks as u64) << USE_BITS);
+        Context { id: 0, proposed: AtomicU64::new(first).into(), step }
     }
 
     pub fn alone() -> Context {
-        Self::founder(WINDOWS * WINDOW)
+        Context { id: ALONE, proposed: AtomicU64::new(ALONE).into(), step: 1 << USE_BITS }
     }
 
-    fn founder(first: u32) -> Context {
-        let taken = Mutex::new(HashMap::from_iter([(0, 1)]));
-        Context { id: 0, ids: Arc::new(Ids { first, taken }) }
+    /// An id that no communicator of the job has had.
+    pub fn propose(&self) -> u64 {
+        self.proposed.fetch_add(self.step, Relaxed) + self.step
     }
 
-    pub fn point_to_point(&self) -> u32 {
-        (self.ids.first + self.id) * CONTEXTS_PER_ID
+    /// The context of a communicator that is made from this one, with a member's proposal as id.
+    pub fn derive(&self, id: u64) -> Context {
+        Context { id, ..self.clone() }
     }
 
-    pub fn collective(&self) -> u32 {
-        self.point_to_point() + 1
+    #[inline]
+    pub fn point_to_point(&self) -> u64 {
+        self.id
+    }
+
+    pub fn collective(&self) -> u64 {
+        self.id | COLLECTIVE
     }
 
     /// Where some ranks agree on an id, under the user's tag.
-    pub fn for_groups(&self) -> u32 {
-        self.point_to_point() + 2
+    pub fn for_groups(&self) -> u64 {
+        self.id | GROUPS
     }
 
     /// Where the members of a strided group agree on an id.
-    pub fn for_strides(&self) -> u32 {
-        self.point_to_point() + 3
-    }
-
-    pub fn offer(&self, window: u32) -> Offer {
-        let mask = !enter(&self.ids.taken).insert(window, u64::MAX).unwrap_or(0);
-        Offer { ids: self.ids.clone(), window, mask }
+    pub fn for_strides(&self) -> u64 {
+        self.id | STRIDES
     }
 }
 
-/// Set in the contexts of partitioned messages, above all others.
-const PARTITIONED: u32 = 1 << 31;
-
 /// For a point-to-point context, where its partitioned messages pair up, and where they travel.
-pub(crate) fn partitioned(context: u32) -> [u32; 2] {
-    [context | PARTITIONED, (context + 1) | PARTITIONED]
+pub(crate) fn partitioned(context: u64) -> [u64; 2] {
+    PARTITIONED.map(|purpose| context | purpose)
 }
 
 /// What a hang report calls the place of a message with this transport context.
-pub(crate) fn describe(context: u32) -> String {
-    if context & PARTITIONED != 0 {
-        let own = describe(context & !PARTITIONED & !(CONTEXTS_PER_ID - 1));
-        return format!("a partitioned message of {own}");
-    }
-    let communicator = match context / CONTEXTS_PER_ID {
+pub(crate) fn describe(context: u64) -> String {
+    let communicator = match context >> USE_BITS {
         0 => "the world".into(),
-        id if id < 2 * WINDOWS * WINDOW => format!("communicator {id}"),
-        _ => return format!("context {context}"),
+        _ if context & ALONE != 0 => "a communicator of one rank".into(),
+        id => format!("communicator {id}"),
     };
-    match context % CONTEXTS_PER_ID {
+    match context % (1 << USE_BITS) {
         0 => communicator,
-        1 => format!("a collective of {communicator}"),
-        _ => format!("the making of a communicator from {communicator}"),
-    }
-}
-
-/// Where to try after a window had no id for all. The members draw `lots`, so that calls which
-/// compete part ways, and none walks through the windows that earlier ones filled.
-pub(crate) fn next_window(lots: impl Iterator<Item = u64>) -> u32 {
-    lots.fold(0, u64::wrapping_add) as u32 % WINDOWS
-}
-
-/// Reserved ids. Dropping it frees those that were not taken.
-pub(crate) struct Offer {
-    ids: Arc<Ids>,
-    window: u32,
-    pub mask: u64,
-}
-
-impl Offer {
-    /// `common` is what all members offered, and is not empty.
-    pub fn take(mut self, common: u64) -> Context {
-        let bit = common.trailing_zeros();
-        self.mask &= !(1 << bit);
-        Context { id: self.window * WINDOW + bit, ids: self.ids.clone() }
-    }
-}
-
-impl Drop for Offer {
-    fn drop(&mut self) {
-        self.ids.free(self.window, self.mask);
-    }
-}
-
-impl Drop for Context {
-    fn drop(&mut self) {
-        self.ids.free(self.id / WINDOW, 1 << (self.id % WINDOW));
+        COLLECTIVE => format!("a collective of {communicator}"),
+        GROUPS | STRIDES => format!("the making of a communicator from {communicator}"),
+        purpose if PARTITIONED.contains(&purpose) => {
+            format!("a partitioned message of {communicator}")
+        }
+        _ => format!("context {context}"),
     }
 }

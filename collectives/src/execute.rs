@@ -27,7 +27,7 @@ use std::{ptr::NonNull, sync::Arc};
 pub(crate) struct Route<'a> {
     pub group: &'a Group,
     pub rank: usize,
-    pub context: u32,
+    pub context: u64,
     pub tag: i32,
 }
 
@@ -166,6 +166,7 @@ impl Run {
                         context: route.context,
                         rank: route.job_rank(peer),
                         tag: route.tag,
+                        signature: 0,
                     };
                     engine.start_send(&binding.buffer(from), to, Mode::Standard)?
                 }

@@ -52,7 +52,7 @@ impl End {
         buffer: &RawBuffer,
         peer: Envelope,
     ) -> transport::Result<Request> {
-        let Envelope { context, rank, tag } = peer;
+        let Envelope { context, rank, tag, .. } = peer;
         // SAFETY: the caller's promise.
         unsafe {
             match self.sends {
@@ -113,7 +113,7 @@ impl Partitioned {
         let shared = SharedEnd(Arc::new(Mutex::new(End {
             sends: parts.is_some(),
             buffer,
-            peer: Envelope { context, rank: peer, tag },
+            peer: Envelope::untyped(context, peer, tag),
             number: NUMBERS.fetch_add(1, Relaxed) & i32::MAX,
             introduction: None,
             transfer: None,

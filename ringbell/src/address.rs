@@ -101,7 +101,7 @@ impl Communicator {
     pub(crate) fn envelope(&self, to: Option<usize>, tag: i32) -> Result<Option<Envelope>> {
         check_tag(tag)?;
         let Some(to) = to else { return Ok(None) };
-        Ok(Some(Envelope { context: self.inner().context(), rank: self.job_rank(to)?, tag }))
+        Ok(Some(Envelope::untyped(self.inner().context(), self.job_rank(to)?, tag)))
     }
 
     /// `None` for the null rank.

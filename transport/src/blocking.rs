@@ -9,14 +9,14 @@ use crate::error::Result;
 use crate::memory::Borrowed;
 
 /// Kept apart from the contexts of communicators, which count up from 0.
-const PLAIN: u32 = u32::MAX;
+const PLAIN: u64 = u64::MAX;
 
 impl Endpoint {
     /// Sends bytes to a rank, and returns once `data` can be reused. A tag is not negative.
     pub fn send(&self, data: &[u8], rank: usize, tag: i32) -> Result<()> {
         let buffer = RawBuffer::contiguous(data.as_ptr().cast_mut(), data.len());
         // SAFETY: the slice is borrowed for the whole call.
-        unsafe { self.send_raw(&buffer, Envelope { context: PLAIN, rank, tag }, Mode::Standard) }
+        unsafe { self.send_raw(&buffer, Envelope::untyped(PLAIN, rank, tag), Mode::Standard) }
     }
 
     /// Receives the oldest message from that rank with that tag. `None` stands for any.

@@ -4,18 +4,29 @@
 #[derive(Clone, Copy, Debug)]
 pub struct Envelope {
     /// Keeps the traffic of different communicators apart.
-    pub context: u32,
+    pub context: u64,
     /// The receiver.
     pub rank: usize,
     /// Not negative.
     pub tag: i32,
+    /// Describes the data, or is 0 if that is untyped. The receiver finds it in its [`Status`]; it
+    /// plays no part in matching.
+    pub signature: u32,
+}
+
+impl Envelope {
+    /// One with no signature.
+    #[inline]
+    pub const fn untyped(context: u64, rank: usize, tag: i32) -> Self {
+        Self { context, rank, tag, signature: 0 }
+    }
 }
 
 /// Which messages a receive takes.
 #[derive(Clone, Copy, Debug)]
 pub struct Pattern {
     /// Keeps the traffic of different communicators apart.
-    pub context: u32,
+    pub context: u64,
     /// The sender, or any.
     pub rank: Option<usize>,
     /// The tag, or any.
@@ -43,12 +54,20 @@ pub struct Status {
     pub bytes: usize,
     /// The receive was cancelled, and got nothing.
     pub cancelled: bool,
+    /// That of the message's [`Envelope`].
+    #[doc(hidden)]
+    pub signature: u32,
 }
 
 impl Status {
     #[doc(hidden)]
     #[inline]
     pub const fn new(source: usize, tag: i32, bytes: usize) -> Self {
-        Self { source, tag, bytes, cancelled: false }
+        Self { source, tag, bytes, cancelled: false, signature: 0 }
+    }
+
+    #[inline]
+    pub(crate) const fn signed(self, signature: u32) -> Self {
+        Self { signature, ..self }
     }
 }

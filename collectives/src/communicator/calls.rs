@@ -31,8 +31,6 @@ pub(super) struct State {
     run: Run,
     planner: Planner,
     pool: Option<Arc<Pool>>,
-    /// The window of context ids in which the members last agreed.
-    pub window: u32,
 }
 
 struct Planner {
@@ -40,7 +38,7 @@ struct Planner {
     machines: Machines,
     trees: Trees,
     schedules: Cache<Shape, Arc<Schedule>>,
-    context: u32,
+    context: u64,
     /// Numbers the calls that send messages, which may be under way at once.
     calls: u32,
     persistent_calls: u32,
@@ -48,7 +46,7 @@ struct Planner {
 }
 
 impl State {
-    pub fn new(context: u32) -> State {
+    pub fn new(context: u64) -> State {
         let planner = Planner {
             machines: Machines::default(),
             trees: Trees::default(),
@@ -58,11 +56,11 @@ impl State {
             persistent_calls: 0,
             fixed_tag: None,
         };
-        State { board: Access::Wanted(0), run: Run::default(), planner, pool: None, window: 0 }
+        State { board: Access::Wanted(0), run: Run::default(), planner, pool: None }
     }
 
     /// Has all calls go as messages with this context and tag.
-    pub fn borrow_envelope(&mut self, context: u32, tag: i32) {
+    pub fn borrow_envelope(&mut self, context: u64, tag: i32) {
         (self.planner.context, self.planner.fixed_tag) = (context, Some(tag));
         self.board = Access::Closed;
     }
@@ -221,7 +219,7 @@ impl Inner {
     ) -> Result<Box<Job>> {
         let State { planner, pool, .. } = &mut *self.state.enter(&self.endpoint)?;
         let pool = pool.get_or_insert_default();
-        let new = || Job::new(&self.group, self.seat.rank, &self.context, pool);
+        let new = || Job::new(&self.group, self.seat.rank, self.context.collective(), pool);
         let mut job = pool.take().unwrap_or_else(new);
         let summary = job.run.binding.bind(call, self.seat)?;
         let named = planner.chooser(self).named(&summary, algorithm, false)?;
@@ -240,7 +238,7 @@ impl Inner {
 }
 
 /// An allgather in place, of one value from each rank.
-pub(super) fn sharing<'a, T: Pod>(all: &mut [T], datatype: &'a Datatype) -> Call<'a> {
+fn sharing<'a, T: Pod>(all: &mut [T], datatype: &'a Datatype) -> Call<'a> {
     let first = Data { base: all.as_mut_ptr().cast(), count: size_of::<T>(), datatype };
     Call::Allgather { send: None, recv: Blocks::Even(first) }
 }

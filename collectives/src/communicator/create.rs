@@ -1,18 +1,11 @@
 //! Making communicators from communicators.
 
 use super::Communicator;
-use crate::{
-    Error, Graph, Grid, Group, Result, Topology,
-    context::{Context, Offer, next_window},
-    enter,
-};
+use crate::{Error, Graph, Grid, Group, Result, Topology, context::Context, enter};
 use bytemuck::{Pod, Zeroable};
 use foldhash::HashMap;
 use ringbell_transport as transport;
-use std::{
-    hash::{BuildHasher, RandomState},
-    sync::{Arc, Mutex},
-};
+use std::sync::{Arc, Mutex};
 
 /// Entries are never evicted, since the members could not do so in step.
 const MAX_STRIDED: usize = 1024;
@@ -35,52 +28,26 @@ impl Strides {
 /// What each rank brings to the making of a communicator.
 #[derive(Clone, Copy, Default, Zeroable, Pod)]
 #[repr(C)]
-pub(super) struct Wish {
-    ids: u64,
-    /// Random.
-    lot: u64,
+struct Wish {
+    id: u64,
     colour: i64,
     key: i64,
     /// 0 or 1: in a split, whether it has a colour; for a strided group, whether it can be cached.
     willing: u64,
 }
 
-impl Wish {
-    pub(super) fn offering(self, offer: &Offer) -> Wish {
-        Wish { ids: offer.mask, lot: RandomState::new().hash_one(offer.mask), ..self }
-    }
-
-    /// An id that all have offered, or else the window to try next.
-    pub(super) fn settle(offer: Offer, wishes: &[Wish]) -> std::result::Result<Context, u32> {
-        match wishes.iter().fold(u64::MAX, |ids, wish| ids & wish.ids) {
-            0 => Err(next_window(wishes.iter().map(|wish| wish.lot))),
-            common => Ok(offer.take(common)),
-        }
-    }
-}
-
 impl Communicator {
     /// Agrees on a new id, and returns it with every rank's wish.
     fn negotiate(&self, wish: Wish) -> Result<(Context, Vec<Wish>)> {
-        let mut window = self.0.state.enter(self.endpoint())?.window;
-        loop {
-            let offer = self.0.context.offer(window);
-            let wishes = self.share(wish.offering(&offer))?;
-            match Wish::settle(offer, &wishes) {
-                Ok(context) => {
-                    self.0.state.enter(self.endpoint())?.window = window;
-                    return Ok((context, wishes));
-                }
-                Err(next) => window = next,
-            }
-        }
+        let wishes = self.share(Wish { id: self.0.context.propose(), ..wish })?;
+        Ok((self.0.context.derive(wishes[0].id), wishes))
     }
 
     /// Like `negotiate`, among the members of `group` alone.
     fn negotiate_among(
         &self,
         group: &Group,
-        context: u32,
+        context: u64,
         tag: i32,
         wish: Wish,
     ) -> Result<(Context, Vec<Wish>)> {
@@ -92,10 +59,10 @@ impl Communicator {
     pub(super) fn offspring(
         &self,
         group: Group,
-        context: impl Into<Arc<Context>>,
+        context: Context,
         topology: Option<Topology>,
     ) -> Communicator {
-        Self::new(self.endpoint().clone(), self.0.preferred, group, context.into(), topology)
+        Self::new(self.endpoint().clone(), self.0.preferred, group, context, topology)
     }
 
     /// Collective over all ranks, which may name disjoint groups.

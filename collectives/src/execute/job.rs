@@ -1,7 +1,7 @@
 //! A run that the engine drives in the background: a non-blocking or persistent collective.
 
 use super::{Route, Run};
-use crate::{Error, Group, Result, agreement::Agreement, context::Context, enter};
+use crate::{Error, Group, Result, agreement::Agreement, enter};
 use ringbell_transport::{self as transport, Endpoint, Engine, Hold, Request, Task};
 use std::sync::{Arc, Mutex, Weak};
 
@@ -32,21 +32,20 @@ pub(crate) struct Job {
     pub agreement: Option<Box<Agreement>>,
     group: Group,
     rank: usize,
-    /// Keeps the id from being used again while this job may send on it.
-    context: Arc<Context>,
+    context: u64,
     pool: Weak<Pool>,
     persistent: bool,
 }
 
 impl Job {
-    pub fn new(group: &Group, rank: usize, context: &Arc<Context>, pool: &Arc<Pool>) -> Box<Job> {
+    pub fn new(group: &Group, rank: usize, context: u64, pool: &Arc<Pool>) -> Box<Job> {
         Box::new(Job {
             run: Run::default(),
             tag: 0,
             agreement: None,
             group: group.clone(),
             rank,
-            context: context.clone(),
+            context,
             pool: Arc::downgrade(pool),
             persistent: false,
         })
@@ -73,12 +72,8 @@ impl Job {
 
 impl Task for Job {
     fn advance(&mut self, engine: &mut Engine) -> Option<transport::Result<()>> {
-        let route = Route {
-            group: &self.group,
-            rank: self.rank,
-            context: self.context.collective(),
-            tag: self.tag,
-        };
+        let route =
+            Route { group: &self.group, rank: self.rank, context: self.context, tag: self.tag };
         let mut result = Ok(());
         if let Some(agreement) = &mut self.agreement {
             result = agreement.advance(engine, route)?;

@@ -50,7 +50,7 @@ impl Window {
         let (context, mut engine) = (self.communicator.context(), self.endpoint().lock());
         let mut outcome = Ok(());
         for &rank in ranks {
-            let to = Envelope { context, rank: self.members[rank].job_rank, tag };
+            let to = Envelope::untyped(context, self.members[rank].job_rank, tag);
             outcome = outcome.and(command::send(&mut engine, &mut Vec::new(), to));
         }
         Ok(outcome?)

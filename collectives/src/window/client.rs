@@ -17,7 +17,7 @@ use ringbell_typecache::RawBuffer;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 pub(super) struct Client {
-    context: u32,
+    context: u64,
     /// By rank in the job.
     lines: HashMap<usize, Line>,
     /// The lines that have something under way, or an error to report.
@@ -29,7 +29,7 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub fn new(context: u32) -> Client {
+    pub fn new(context: u64) -> Client {
         let (active, message, spare, marks) = Default::default();
         Client { context, lines: HashMap::default(), active, message, spare, marks }
     }
@@ -77,7 +77,7 @@ impl Client {
         engine: &mut Engine,
     ) -> transport::Result<()> {
         let context = self.context;
-        command::send(engine, &mut self.message, Envelope { context, rank: peer, tag: COMMAND })?;
+        command::send(engine, &mut self.message, Envelope::untyped(context, peer, COMMAND))?;
         let mut reply = self.spare.pop().unwrap_or_default();
         reply.resize(Verdict::BYTES + result.map_or(0, |(_, _, bytes)| bytes), 0);
         let room = RawBuffer::contiguous(reply.as_mut_ptr(), reply.len());

@@ -21,7 +21,7 @@ const COMMANDS_PER_TURN: usize = 64;
 
 pub(super) struct Service {
     common: Arc<Common>,
-    context: u32,
+    context: u64,
     group: Group,
     job_rank: usize,
     control: Control,
@@ -130,7 +130,7 @@ impl Service {
     }
 
     fn send_reply(&mut self, origin: usize, engine: &mut Engine) {
-        let to = Envelope { context: self.context, rank: origin, tag: REPLY };
+        let to = Envelope::untyped(self.context, origin, REPLY);
         // An origin that is gone needs none.
         let _ = command::send(engine, &mut self.reply, to);
     }

@@ -49,24 +49,16 @@ fn communicators_compare_by_their_members() {
 }
 
 #[test]
-fn ids_are_distinct_while_in_use_and_used_again_after() {
+fn no_id_is_ever_used_again() {
     let ids = job(3, |world| {
-        let first = world.dup().unwrap().context();
-        assert!((0..100).all(|_| world.dup().unwrap().context() == first));
-        // Each rank frees others, so that they differ in which ids they have.
-        let mut kept = std::collections::HashMap::new();
-        let mut ids = Vec::new();
-        for round in 0..400 {
-            let comm = world.dup().unwrap();
-            ids.push(comm.context());
-            assert!(!kept.contains_key(&comm.context()));
-            if round % 3 == world.rank() {
-                kept.insert(comm.context(), comm);
-            }
-        }
-        ids
+        // Each rank comes first in turn, so that the ids are proposed by all of them.
+        let key = |round: usize| ((world.rank() + round) % 3) as i64;
+        Vec::from_iter((0..300).map(|round| {
+            world.split(Some(0), key(round)).unwrap().unwrap().dup().unwrap().context()
+        }))
     });
     assert!(ids.iter().all(|own| *own == ids[0]));
+    assert_eq!(std::collections::HashSet::<_>::from_iter(&ids[0]).len(), 300);
 }
 
 #[test]

@@ -36,7 +36,7 @@ impl Destination {
             return Ok(Self(None));
         }
         let rank = comm.peer(dest)?;
-        Ok(Self(Some(Envelope { context, rank, tag })))
+        Ok(Self(Some(Envelope::untyped(context, rank, tag))))
     }
 
     #[inline(always)]

@@ -7,9 +7,9 @@ use super::Core;
 use super::bursts::Burst;
 use super::eager::Arriving;
 use super::rendezvous::{Inbound, Outbound};
-use super::requests::Stage;
+use super::requests::{Entry, Stage};
 use crate::control::Lifeline;
-use crate::envelope::Status;
+use crate::envelope::{Envelope, Status};
 use crate::link::{Links, Wire};
 use crate::ring::{Head, Kind, Note, slots_for};
 
@@ -110,7 +110,8 @@ impl Channel {
         let frame = rings.frame();
         match rings.eager_length(frame) {
             Some(bytes) => {
-                let (status, body) = (Status::new(self.peer, frame.tag, bytes), rings.body(frame));
+                let status = Status::new(self.peer, frame.tag, bytes).signed(frame.signature);
+                let body = rings.body(frame);
                 if body.len() != bytes {
                     self.vet_start(body.len(), bytes)?;
                 }
@@ -215,11 +216,12 @@ impl Channel {
     pub(super) fn push_send(&mut self, core: &mut Core, send: u32) -> bool {
         let entry = &core.requests[send];
         let Stage::Sending(mode) = entry.stage else { unreachable!("it is queued") };
-        let (context, tag, bytes) = (entry.context, entry.tag.unwrap_or(0), entry.bytes);
+        let Entry { context, tag, signature, bytes, .. } = *entry;
+        let to = Envelope { context, rank: self.peer, tag: tag.unwrap_or(0), signature };
         if !self.goes_eagerly(bytes, mode) {
-            return self.announce(core, send, context, tag);
+            return self.announce(core, send, to);
         }
-        let pushed = self.push_eager(entry.buffer.get(), context, tag, core.early.congested());
+        let pushed = self.push_eager(entry.buffer.get(), to, core.early.congested());
         if pushed {
             core.counters.packed_bytes += bytes as u64;
             core.requests.advance(send, bytes);

@@ -6,7 +6,7 @@
 use super::Core;
 use super::channel::Channel;
 use super::early::Payload;
-use crate::envelope::{Mode, Status};
+use crate::envelope::{Envelope, Mode, Status};
 use crate::matching::Key;
 use crate::memory::Borrowed;
 use crate::ring::{Head, Kind, Note, SLOT, TINY};
@@ -21,19 +21,13 @@ impl Channel {
 
     /// Pushes all of a message, or nothing.
     #[inline(always)]
-    pub(super) fn push_eager(
-        &mut self,
-        buffer: Borrowed,
-        context: u32,
-        tag: i32,
-        congested: bool,
-    ) -> bool {
+    pub(super) fn push_eager(&mut self, buffer: Borrowed, to: Envelope, congested: bool) -> bool {
         if buffer.len() > TINY {
-            return self.push_fragments(buffer, context, tag, congested);
+            return self.push_fragments(buffer, to, congested);
         }
         let fits = self.wire.has_room(1);
         if fits {
-            let head = Head { kind: Kind::Tiny, context, tag, note: Note::default() };
+            let head = Head::of_message(Kind::Tiny, to, Note::default());
             self.wire.push(
                 &head,
                 congested,
@@ -45,20 +39,13 @@ impl Channel {
         fits
     }
 
-    fn push_fragments(
-        &mut self,
-        buffer: Borrowed,
-        context: u32,
-        tag: i32,
-        congested: bool,
-    ) -> bool {
+    fn push_fragments(&mut self, buffer: Borrowed, to: Envelope, congested: bool) -> bool {
         let (bytes, fragment) = (buffer.len(), self.wire.thresholds.fragment(buffer.len()));
         let frames = if bytes <= fragment { 1 } else { bytes.div_ceil(fragment) };
         if !self.wire.has_room(frames + bytes.div_ceil(SLOT)) {
             return false;
         }
-        let mut head =
-            Head { kind: Kind::Eager, context, tag, note: Note { bytes, ..Note::default() } };
+        let mut head = Head::of_message(Kind::Eager, to, Note { bytes, ..Note::default() });
         for at in (0..frames).map(|frame| frame * fragment) {
             self.wire.push_part(&head, congested, buffer, at..bytes.min(at + fragment));
             head.kind = Kind::More;
@@ -93,7 +80,7 @@ impl Arriving {
     }
 
     #[inline(always)]
-    pub(super) fn begin(&mut self, core: &mut Core, context: u32, status: Status, body: &[u8]) {
+    pub(super) fn begin(&mut self, core: &mut Core, context: u64, status: Status, body: &[u8]) {
         core.trace_arrival(context, status);
         let envelope = Key::new(context, Some(status.source), Some(status.tag));
         let into = match core.posted.take(envelope) {

@@ -20,7 +20,7 @@ pub(super) enum Payload {
 }
 
 pub(super) struct Early {
-    pub(super) context: u32,
+    pub(super) context: u64,
     pub(super) status: Status,
     pub(super) payload: Payload,
 }
@@ -82,7 +82,7 @@ impl EarlyMessages {
     }
 
     /// With their contexts, in no particular order.
-    pub(super) fn all(&self) -> impl Iterator<Item = (u32, Status)> {
+    pub(super) fn all(&self) -> impl Iterator<Item = (u64, Status)> {
         self.messages.iter().map(|(_, message)| (message.context, message.status))
     }
 

@@ -75,7 +75,7 @@ impl Core {
 
     /// Comes once for each message, in the order in which its sender started them.
     #[inline(always)]
-    fn trace_arrival(&self, context: u32, message: Status) {
+    fn trace_arrival(&self, context: u64, message: Status) {
         if let Some(timeline) = &self.timeline {
             timeline.arrival(context, message.source, message.tag, message.bytes);
         }

@@ -57,7 +57,7 @@ impl Engine {
     #[inline(never)]
     fn find_early(
         &mut self,
-        context: u32,
+        context: u64,
         rank: Option<usize>,
         tag: Option<i32>,
         remove: bool,
@@ -137,7 +137,7 @@ impl Engine {
 
     /// Like [`Engine::claim`], from any rank, for one who serves them all and waits for none. So a
     /// death is no error, and a hang report does not mention it.
-    pub fn claim_from_any(&mut self, context: u32, tag: i32) -> Option<Message> {
+    pub fn claim_from_any(&mut self, context: u64, tag: i32) -> Option<Message> {
         if self.closed.is_some() || self.core.early.queue.is_empty() {
             return None;
         }

@@ -49,10 +49,11 @@ enum Heir {
 pub(super) struct Entry {
     pub(super) buffer: Lent,
     pub(super) stage: Stage,
-    pub(super) context: u32,
+    pub(super) context: u64,
     /// None for a task, and for a wildcard until it is matched.
     pub(super) peer: Option<usize>,
     pub(super) tag: Option<i32>,
+    pub(super) signature: u32,
     /// The length of the message.
     pub(super) bytes: usize,
     /// The part of it that is not yet accounted for.
@@ -94,6 +95,7 @@ impl Entry {
     #[inline(always)]
     fn status(&self) -> Status {
         Status::new(self.peer.unwrap_or(0), self.tag.unwrap_or(0), self.bytes)
+            .signed(self.signature)
     }
 }
 
@@ -125,7 +127,7 @@ impl Requests {
     pub(super) fn insert(
         &mut self,
         stage: Stage,
-        context: u32,
+        context: u64,
         peer: Option<usize>,
         tag: Option<i32>,
         buffer: Option<Borrowed>,
@@ -190,7 +192,8 @@ impl Requests {
         if entry.peer.replace(message.source).is_none() {
             self.pending_with[message.source] += 1;
         }
-        (entry.stage, entry.tag) = (Stage::Receiving, Some(message.tag));
+        (entry.stage, entry.tag, entry.signature) =
+            (Stage::Receiving, Some(message.tag), message.signature);
         (entry.bytes, entry.missing) = (message.bytes, message.bytes);
         entry
     }
@@ -208,6 +211,7 @@ impl Requests {
             None => entry.peer = Some(message.source),
         }
         (entry.stage, entry.tag, entry.bytes) = (Stage::Done, Some(message.tag), body.len());
+        entry.signature = message.signature;
         entry.buffer.get().unpack(0, body);
         entry.buffer = Lent::default();
         true

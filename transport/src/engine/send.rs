@@ -28,7 +28,7 @@ impl Engine {
             && channel.backlog.is_empty()
             && !channel.peer_finished
             && channel.goes_eagerly(bytes, mode)
-            && channel.push_eager(buffer, to.context, to.tag, core.early.congested())
+            && channel.push_eager(buffer, to, core.early.congested())
         {
             core.counters.packed_bytes += bytes as u64;
             match &channel.wire.link {
@@ -52,6 +52,7 @@ impl Engine {
             Some(to.tag),
             Some(buffer),
         );
+        core.requests[send].signature = to.signature;
         match self.peers.warm(to.rank) {
             Some(channel) => {
                 if channel.backlog.is_empty() && channel.push_send(core, send) {
@@ -69,7 +70,7 @@ impl Engine {
     fn send_to_self(&mut self, send: u32, to: Envelope, mode: Mode) {
         let core = &mut self.core;
         let envelope = Key::new(to.context, Some(to.rank), Some(to.tag));
-        let status = Status::new(to.rank, to.tag, core.requests[send].bytes);
+        let status = Status::new(to.rank, to.tag, core.requests[send].bytes).signed(to.signature);
         core.trace_arrival(to.context, status);
         if let Some(receive) = core.posted.take(envelope) {
             core.matched(receive, status);

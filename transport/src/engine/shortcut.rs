@@ -53,7 +53,7 @@ impl Engine {
             return None;
         }
         buffer.unpack(0, body);
-        let status = Status::new(source, frame.tag, body.len());
+        let status = Status::new(source, frame.tag, body.len()).signed(frame.signature);
         core.counters.messages_received += 1;
         core.counters.bytes_received += status.bytes as u64;
         wire.rings.release(frame);

@@ -62,7 +62,7 @@ pub(super) struct Waits {
     pub(super) background_turns: usize,
     /// What a task checks on or probes for, no thread waits for.
     pub(super) in_task: bool,
-    place: fn(u32) -> String,
+    place: fn(u64) -> String,
 }
 
 impl Default for Waits {
@@ -129,7 +129,7 @@ impl Engine {
     }
 
     /// Sets the words for a context in hang reports.
-    pub fn name_contexts(&mut self, place: fn(u32) -> String) {
+    pub fn name_contexts(&mut self, place: fn(u64) -> String) {
         self.waits.place = place;
     }
 

@@ -120,23 +120,28 @@ impl Timeline {
     /// The envelope comes in parts, which the caller keeps in registers.
     #[cold]
     #[inline(never)]
-    pub(crate) fn send(&self, context: u32, rank: usize, tag: i32, bytes: usize) {
+    pub(crate) fn send(&self, context: u64, rank: usize, tag: i32, bytes: usize) {
         let number = next(&mut self.state().sent, rank);
-        self.message(true, Envelope { context, rank, tag }, bytes, (self.rank, rank, number));
+        self.message(true, Envelope::untyped(context, rank, tag), bytes, (self.rank, rank, number));
     }
 
     /// This rank has found a message, or its announcement, in a ring.
     #[cold]
     #[inline(never)]
-    pub(crate) fn arrival(&self, context: u32, rank: usize, tag: i32, bytes: usize) {
+    pub(crate) fn arrival(&self, context: u64, rank: usize, tag: i32, bytes: usize) {
         let number = next(&mut self.state().arrived, rank);
-        self.message(false, Envelope { context, rank, tag }, bytes, (rank, self.rank, number));
+        self.message(
+            false,
+            Envelope::untyped(context, rank, tag),
+            bytes,
+            (rank, self.rank, number),
+        );
     }
 
     fn message(&self, sent: bool, other: Envelope, bytes: usize, id: (usize, usize, u64)) {
         let (name, flow, peer) =
             if sent { ("send", "out", "to") } else { ("arrival", "in", "from") };
-        let Envelope { context, rank, tag } = other;
+        let Envelope { context, rank, tag, .. } = other;
         // Perfetto reads an arrow's name as one number.
         let id = xxhash_rust::xxh3::xxh3_64(bytemuck::bytes_of(&[id.0 as u64, id.1 as u64, id.2]));
         self.record(format_args!(

@@ -23,7 +23,7 @@ const WAYS: usize = 4;
 /// A message's envelope, or a receive's pattern.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Key {
-    context: u32,
+    context: u64,
     source: u32,
     tag: u32,
 }
@@ -32,19 +32,19 @@ impl Hash for Key {
     #[inline]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         hasher.write_u64(u64::from(self.source) << 32 | u64::from(self.tag));
-        hasher.write_u32(self.context);
+        hasher.write_u64(self.context);
     }
 }
 
 impl Key {
     #[inline]
-    pub(crate) fn new(context: u32, source: Option<usize>, tag: Option<i32>) -> Self {
+    pub(crate) fn new(context: u64, source: Option<usize>, tag: Option<i32>) -> Self {
         let source = source.map_or(ANY, |rank| rank as u32);
         Self { context, source, tag: tag.map_or(ANY, |tag| tag as u32) }
     }
 
     #[inline]
-    pub(crate) fn context(self) -> u32 {
+    pub(crate) fn context(self) -> u64 {
         self.context
     }
 
@@ -103,7 +103,7 @@ impl Posted {
 
     /// The envelope comes in parts, which stay in registers.
     #[inline(never)]
-    fn search(&mut self, context: u32, source: u32, tag: u32) -> Option<u32> {
+    fn search(&mut self, context: u64, source: u32, tag: u32) -> Option<u32> {
         let envelope = Key { context, source, tag };
         let way = if self.ways[0] == self.older.len() { 0 } else { self.oldest_way(envelope) };
         if let Some(receive) = self.older.pop(envelope.widened(way)) {

@@ -1,6 +1,6 @@
 use super::*;
 
-type Naive = (u32, Option<usize>, Option<i32>);
+type Naive = (u64, Option<usize>, Option<i32>);
 
 fn naive_takes(pattern: Naive, envelope: Naive) -> bool {
     pattern.0 == envelope.0
@@ -11,7 +11,7 @@ fn naive_takes(pattern: Naive, envelope: Naive) -> bool {
 fn random(rng: &mut fastrand::Rng, wildcards: bool) -> (Naive, Key) {
     let source = (!wildcards || rng.u8(..4) > 0).then(|| rng.usize(..3));
     let tag = (!wildcards || rng.u8(..4) > 0).then(|| [0, 1, i32::MAX][rng.usize(..3)]);
-    let context = rng.u32(..2);
+    let context = rng.u64(..2);
     ((context, source, tag), Key::new(context, source, tag))
 }
 

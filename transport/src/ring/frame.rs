@@ -1,12 +1,14 @@
 //! The format of a frame.
 //!
 //! ```text
-//! 0        8        24                 64
+//! 0        8        32                 64
 //! | bell   | Header | Note             | body, in further slots …
 //! | bell   | Header | the whole of a Tiny message |
 //! ```
 
 use bytemuck::{Pod, Zeroable};
+
+use crate::envelope::Envelope;
 
 pub(crate) const SLOT: usize = 64;
 pub(super) const BELL: usize = 8;
@@ -75,8 +77,9 @@ pub(super) struct Header {
     pub(super) lap: u8,
     /// Slots freed since the last frame, shifted left over the flag "congested".
     pub(super) credit: u32,
-    pub(super) context: u32,
+    pub(super) context: u64,
     pub(super) tag: i32,
+    pub(super) signature: u32,
 }
 
 /// The numbers that a frame carries. See [`Kind`].
@@ -94,8 +97,9 @@ pub(crate) struct Note {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Head {
     pub(crate) kind: Kind,
-    pub(crate) context: u32,
+    pub(crate) context: u64,
     pub(crate) tag: i32,
+    pub(crate) signature: u32,
     pub(crate) note: Note,
 }
 
@@ -103,7 +107,13 @@ impl Head {
     /// For the kinds that have no envelope.
     #[inline]
     pub(crate) fn new(kind: Kind, note: Note) -> Self {
-        Self { kind, context: 0, tag: 0, note }
+        Self { kind, context: 0, tag: 0, signature: 0, note }
+    }
+
+    /// For the first frame of a message.
+    #[inline]
+    pub(crate) fn of_message(kind: Kind, to: Envelope, note: Note) -> Self {
+        Self { kind, context: to.context, tag: to.tag, signature: to.signature, note }
     }
 }
 

@@ -80,8 +80,9 @@ impl Shape {
 #[derive(Clone, Copy)]
 pub(crate) struct Frame {
     pub(crate) kind: Kind,
-    pub(crate) context: u32,
+    pub(crate) context: u64,
     pub(crate) tag: i32,
+    pub(crate) signature: u32,
     credit: u32,
     at: usize,
     /// With its head.
@@ -207,6 +208,7 @@ impl<C: Cells> Rings<C> {
             credit: (credit as u32) << 1 | u32::from(congested),
             context: head.context,
             tag: head.tag,
+            signature: head.signature,
         };
         let bytes = self.outbound.write(at + BELL..end);
         fill(&mut bytes[body_at - BELL..]);
@@ -253,7 +255,7 @@ impl<C: Cells> Rings<C> {
     #[inline(always)]
     pub(crate) fn frame(&self) -> Frame {
         let at = self.ours.offset(self.read);
-        let Header { body, kind, credit, context, tag, .. } = self.header(at);
+        let Header { body, kind, credit, context, tag, signature, .. } = self.header(at);
         // A negative tag would pass for a wildcard.
         let (kind, body) = if tag < 0 || body > self.longest_body {
             std::hint::cold_path();
@@ -263,7 +265,7 @@ impl<C: Cells> Rings<C> {
         };
         let len = kind.body_at() + usize::from(body);
         self.inbound.prefetch(at + len.next_multiple_of(SLOT));
-        Frame { kind, context, tag, credit, at, len }
+        Frame { kind, context, tag, signature, credit, at, len }
     }
 
     /// Not for a tiny frame.

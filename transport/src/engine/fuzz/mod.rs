@@ -84,7 +84,7 @@ impl Victim {
             match way {
                 _ if sends => {
                     let mode = if way < 2 { Mode::Synchronous } else { Mode::Standard };
-                    engine.start_send(&buffer.raw, Envelope { context: 0, rank: 1, tag: 0 }, mode)
+                    engine.start_send(&buffer.raw, Envelope::untyped(0, 1, 0), mode)
                 }
                 2 => match engine.claim(from) {
                     Ok(Some(message)) => Ok(engine.start_recv_claimed(&buffer.raw, message)),

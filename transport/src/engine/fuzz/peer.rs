@@ -117,7 +117,7 @@ impl Peer {
         self.misled |= describes && len != body.len();
         let [credit, context, tag] =
             [0, 0, script.below(2)].map(|usual| script.wild_or(|_| usual) as u32);
-        let header = [u32::from(len as u16) | u32::from(kind) << 16, credit, context, tag];
+        let header = [u32::from(len as u16) | u32::from(kind) << 16, credit, context, 0, tag, 0];
         [[bytes_of(&header), bytes_of(&note)].concat(), body]
     }
 

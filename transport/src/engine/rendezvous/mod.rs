@@ -59,7 +59,7 @@ impl Channel {
         source: Option<Place>,
     ) {
         let announcement = Announcement { send: note.send, source };
-        let status = Status::new(self.peer, frame.tag, note.bytes);
+        let status = Status::new(self.peer, frame.tag, note.bytes).signed(frame.signature);
         core.trace_arrival(frame.context, status);
         let envelope = Key::new(frame.context, Some(self.peer), Some(frame.tag));
         if let Some(receive) = core.posted.take(envelope) {

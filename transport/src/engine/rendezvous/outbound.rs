@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use crate::engine::Core;
 use crate::engine::channel::{Channel, Settles};
+use crate::envelope::Envelope;
 use crate::link::{BulkWrite, Direction, Link, Place};
 use crate::ring::{Head, Kind, Note, slots_for};
 
@@ -34,15 +35,9 @@ impl Outbound {
 
 impl Channel {
     /// Pushes the announcement of a send, if there is room.
-    pub(in crate::engine) fn announce(
-        &mut self,
-        core: &mut Core,
-        send: u32,
-        context: u32,
-        tag: i32,
-    ) -> bool {
+    pub(in crate::engine) fn announce(&mut self, core: &mut Core, send: u32, to: Envelope) -> bool {
         let note = Note { bytes: core.requests[send].bytes, send, ..Note::default() };
-        let head = Head { kind: Kind::Announce, context, tag, note };
+        let head = Head::of_message(Kind::Announce, to, note);
         let pushed = self.describe(core, send, |channel, core, place| {
             channel.push_notice(core, &head, place, &None)
         });

@@ -137,9 +137,7 @@ impl Job {
         mode: Mode,
     ) -> crate::Result<Request> {
         // SAFETY: the tests keep their buffers.
-        unsafe {
-            self.ranks[from].start_send(&buffer.raw, Envelope { context: 0, rank: to, tag }, mode)
-        }
+        unsafe { self.ranks[from].start_send(&buffer.raw, Envelope::untyped(0, to, tag), mode) }
     }
 
     fn receive(

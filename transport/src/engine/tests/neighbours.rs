@@ -4,7 +4,7 @@ use super::*;
 use crate::Endpoint;
 
 fn start_send(rank: &Endpoint, to: usize, buffer: &Buffer) -> Request {
-    let to = Envelope { context: 0, rank: to, tag: 0 };
+    let to = Envelope::untyped(0, to, 0);
     // SAFETY: the tests keep their buffers.
     unsafe { rank.lock().start_send(&buffer.raw, to, Mode::Standard).unwrap() }
 }

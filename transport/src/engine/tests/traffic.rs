@@ -190,7 +190,7 @@ fn a_finished_rank_fails_only_those_who_wait_for_it() {
 fn the_hang_report_knows_the_context_of_a_message_that_came_early() {
     let (source, target) = (Buffer::plain(100_000), Buffer::plain(100_000));
     let mut job = Job::new(0, 2, Sizes::USUAL);
-    let to = Envelope { context: 7, rank: 1, tag: 0 };
+    let to = Envelope::untyped(7, 1, 0);
     let from = Pattern { context: 7, rank: None, tag: None };
     // SAFETY: the buffers outlive the job.
     let _send = unsafe { job.ranks[0].start_send(&source.raw, to, Mode::Standard) }.unwrap();
