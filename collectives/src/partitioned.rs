@@ -91,6 +91,7 @@ fn settle(engine: &mut Engine, request: &mut Option<Request>) -> transport::Resu
 
 impl Task for SharedEnd {
     fn advance(&mut self, engine: &mut Engine) -> Option<transport::Result<()>> {
+        engine.poll_again();
         self.lock().advance(engine).map(|over| over.then_some(())).transpose()
     }
 

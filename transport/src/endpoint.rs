@@ -18,6 +18,7 @@ use crate::launch::Launcher;
 use crate::link::Links;
 use crate::lock::{BiasedLock, can_bias};
 use crate::memory::{AbortOnUnwind, Bell, Memory};
+use crate::pause::{enable_pauses, pause_point};
 use crate::settings::Settings;
 use crate::startup::Member;
 use crate::system::notify;
@@ -84,6 +85,7 @@ impl Endpoint {
     fn new(Member { links, control }: Member, launcher: Arc<Launcher>) -> Result<Self> {
         let (rank, size) = (links.rank, links.placement.size);
         let settings = &links.settings;
+        settings.test_pauses.inspect(|&seed| enable_pauses(seed, rank));
         if !settings.type_cache {
             cache::set_enabled(false);
         }
@@ -140,12 +142,15 @@ impl Endpoint {
             }
         }
         let told = if first { self.launcher.finalize() } else { Ok(()) };
+        pause_point();
         let leaving = self.leaving.lock();
         let (flushed, control) = self.wait_until(|engine| {
             engine.name_wait(|| "finish");
             engine.has_flushed().then(|| engine.finish())
         });
+        pause_point();
         drop((control, leaving));
+        pause_point();
         self.background.stop();
         self.insight.flush();
         let close = || told.and_then(|()| self.launcher.close()).map_err(Error::Closed);

@@ -33,6 +33,7 @@ mod lock;
 mod matching;
 mod memory;
 mod outbox;
+mod pause;
 mod poll;
 mod ring;
 mod settings;
@@ -58,7 +59,7 @@ pub use error::{Error, Result};
 pub use {
     background::{Moving, Watch},
     doctor::{Diagnosis, Problem},
-    engine::{Engine, Exposure, Message, Request, Task},
+    engine::{Engine, Exposure, Message, Request, Task, TaskId},
     envelope::{Envelope, Mode, Pattern},
     insight::Span,
     launch::is_launched,
@@ -66,6 +67,7 @@ pub use {
     lock::BiasedLock,
     memory::{Consumer, Hold, Mapping, Memory, MemoryHandle},
     outbox::Outbox,
+    pause::pause_point,
     settings::Settings,
     startup::Forecast,
     system::host_name,

@@ -103,6 +103,7 @@ struct Flush {
 impl Task for Flush {
     fn advance(&mut self, engine: &mut Engine) -> Option<Result<()>> {
         engine.drop_released_owners();
+        engine.poll_again();
         self.outbox.ledger().held.first().is_none_or(|&first| first >= self.until).then_some(Ok(()))
     }
 }

@@ -65,6 +65,7 @@ pub struct Settings {
     pub(crate) eager_limit: Option<usize>,
     pub(crate) gather_min: Option<usize>,
     pub(crate) unexpected_limit: usize,
+    pub(crate) test_pauses: Option<u64>,
     /// Whether released layouts are kept.
     pub type_cache: bool,
     /// How many bytes of them.
@@ -100,6 +101,7 @@ impl Default for Settings {
             eager_limit: None,
             gather_min: None,
             unexpected_limit: 32 << 20,
+            test_pauses: None,
             type_cache: true,
             type_cache_bytes: None,
             type_report: false,
@@ -156,6 +158,7 @@ const VARIABLES: &[(&str, Setter)] = &[
     ("CHECK", |s, v| switch(v).map(|x| s.check = x)),
     ("ALGORITHM", |s, v| { s.algorithm = Some(v.to_lowercase()); Ok(()) }),
     ("RANKS_PER_MACHINE", |s, v| number(v, POSITIVE).map(|x| s.ranks_per_machine = Some(x))),
+    ("TEST_PAUSES", |s, v| number(v, ANY).map(|x| s.test_pauses = Some(x as u64))),
 ];
 
 impl Settings {

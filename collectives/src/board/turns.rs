@@ -5,7 +5,7 @@ use super::{
     opening::Region,
 };
 use crate::{Error, Result, algorithm::Operation, choice::Summary};
-use ringbell_transport::Endpoint;
+use ringbell_transport::{Endpoint, pause_point};
 use std::sync::atomic::{
     AtomicU64,
     Ordering::{Acquire, Relaxed, Release, SeqCst},
@@ -159,7 +159,9 @@ impl Turns {
         write(self.post_of(self.rank, bytes));
         let header = self.header(self.rank);
         header.call.store(self.call, Relaxed);
+        pause_point();
         header.turn.store(self.turn, Release);
+        pause_point();
         self.wake_peers(endpoint);
         Ok(())
     }
@@ -188,6 +190,7 @@ impl Turns {
     pub fn wait_for(&mut self, endpoint: &Endpoint, peer: usize) -> Result<()> {
         let header = self.header(peer);
         let turn = self.wait(endpoint, peer, &header.turn, self.turn)?;
+        pause_point();
         let call = header.call.load(Relaxed);
         if turn != self.turn || call != self.call {
             return Err(self.disagreement(peer, call));
@@ -254,7 +257,9 @@ impl Turns {
     /// Ends the turn: this rank reads its posts no more.
     #[inline(always)]
     pub fn finish(&mut self, endpoint: &Endpoint) {
+        pause_point();
         self.last_finished(self.rank).store(self.turn, Release);
+        pause_point();
         self.turn += 1;
         self.wake_peers(endpoint);
         if self.turn.is_multiple_of(TURNS_PER_PROGRESS) {

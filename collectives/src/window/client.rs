@@ -108,6 +108,7 @@ struct Completion(Arc<Common>, usize, Mark);
 
 impl Task for Completion {
     fn advance(&mut self, engine: &mut Engine) -> Option<transport::Result<()>> {
+        engine.poll_again();
         let Completion(common, peer, mark) = self;
         let outcome = enter(&common.client).outcome(*peer, *mark, engine)?;
         let dropped = || Error::Epoch("the window was dropped: wait for requests first".into());

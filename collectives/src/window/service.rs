@@ -39,6 +39,7 @@ pub(super) struct Service {
 
 impl Task for Service {
     fn advance(&mut self, engine: &mut Engine) -> Option<transport::Result<()>> {
+        engine.poll_again();
         if self.common.stopped.load(Relaxed) {
             if let Some(receive) = self.receive.take() {
                 engine.detach(receive, Some(Box::new(std::mem::take(&mut self.message))));

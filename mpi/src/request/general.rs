@@ -1,12 +1,12 @@
 //! Generalised requests, which the program completes itself.
 
-use std::sync::Arc;
 use std::sync::atomic::{
     AtomicBool,
     Ordering::{Acquire, Release},
 };
+use std::sync::{Arc, OnceLock};
 
-use ringbell_transport::{self as transport, Engine, Task};
+use ringbell_transport::{self as transport, Engine, Task, TaskId};
 
 use super::{Epilogue, Extra, REQUESTS, Request, Role};
 use crate::abi::*;
@@ -32,6 +32,7 @@ pub(super) struct General {
     /// Both change only while the table of requests is locked.
     complete: AtomicBool,
     freed: AtomicBool,
+    task: OnceLock<TaskId>,
 }
 
 impl General {
@@ -71,7 +72,8 @@ impl Epilogue for General {
 struct Completion(Arc<General>);
 
 impl Task for Completion {
-    fn advance(&mut self, _: &mut Engine) -> Option<transport::Result<()>> {
+    fn advance(&mut self, engine: &mut Engine) -> Option<transport::Result<()>> {
+        self.0.task.get_or_init(|| engine.current_task().expect("this is a task"));
         self.0.is_complete().then_some(Ok(()))
     }
 
@@ -96,6 +98,7 @@ export!(
             state: extra_state.expose_provenance(),
             complete: false.into(),
             freed: false.into(),
+            task: OnceLock::new(),
         });
         let active = comm.endpoint().lock().spawn(Box::new(Completion(general.clone())));
         request.set(Request::register(
@@ -115,6 +118,7 @@ export!(
         };
         general.complete.store(true, Release);
         let freed = general.freed.load(Acquire);
+        general.task.get().inspect(|&&task| engine.wake_task(task));
         drop(requests);
         engine.progress();
         drop(engine);

@@ -133,6 +133,7 @@ impl Channel {
         let lost = note.bytes.checked_sub(1).filter(|&rank| rank < core.links.placement.size);
         core.first_lost = core.first_lost.or(lost.filter(|&rank| rank != core.rank));
         self.peer_finished = true;
+        core.requests.tasks.wake_all();
         if !core.requests.involve(self.peer) {
             return;
         }

@@ -81,7 +81,7 @@ impl Arriving {
 
     #[inline(always)]
     pub(super) fn begin(&mut self, core: &mut Core, context: u64, status: Status, body: &[u8]) {
-        core.trace_arrival(context, status);
+        core.note_arrival(context, status);
         let envelope = Key::new(context, Some(status.source), Some(status.tag));
         let into = match core.posted.take(envelope) {
             Some(receive) if core.requests.deliver(receive, status, body) => {
@@ -125,5 +125,5 @@ impl Arriving {
 fn keep(core: &mut Core, envelope: Key, status: Status, body: &[u8]) -> u32 {
     let mut bytes = core.early.buffer(status.bytes);
     bytes.extend_from_slice(body);
-    core.early.insert(envelope, status, Payload::Bytes(bytes))
+    core.keep_unexpected(envelope, status, Payload::Bytes(bytes))
 }

@@ -3,6 +3,7 @@
 use slab::Slab;
 
 use super::rendezvous::Announcement;
+use super::requeue::Abandoned;
 use crate::envelope::Status;
 use crate::matching::{Key, Unexpected};
 
@@ -17,15 +18,23 @@ pub(super) enum Payload {
     Announced(Box<Announcement>),
     /// In a send of this rank's.
     Own(u32),
+    /// In the buffer of a receive that was given up, or on its way there.
+    Requeued(Box<Abandoned>),
 }
 
 pub(super) struct Early {
     pub(super) context: u64,
     pub(super) status: Status,
     pub(super) payload: Payload,
+    /// Counts the messages of all peers in the order in which they came.
+    pub(super) arrival: u64,
 }
 
 impl Early {
+    pub(super) fn envelope(&self) -> Key {
+        Key::new(self.context, Some(self.status.source), Some(self.status.tag))
+    }
+
     fn cost(&self) -> usize {
         ENVELOPE_COST + if let Payload::Bytes(bytes) = &self.payload { bytes.capacity() } else { 0 }
     }
@@ -69,12 +78,37 @@ impl EarlyMessages {
         }
     }
 
-    pub(super) fn insert(&mut self, envelope: Key, status: Status, payload: Payload) -> u32 {
-        let message = Early { context: envelope.context(), status, payload };
-        self.held += message.cost();
-        let id = self.messages.insert(message) as u32;
+    pub(super) fn push(&mut self, message: Early) -> u32 {
+        let envelope = message.envelope();
+        let id = self.insert(message);
         self.queue.push(envelope, id);
         id
+    }
+
+    /// Keeps a message outside the queue.
+    pub(super) fn insert(&mut self, message: Early) -> u32 {
+        self.held += message.cost();
+        self.messages.insert(message) as u32
+    }
+
+    pub(super) fn envelope(&self, id: u32) -> Key {
+        self.messages[id as usize].envelope()
+    }
+
+    /// Puts a message back into the queue, ahead of all that came after it.
+    pub(super) fn requeue(&mut self, id: u32) {
+        let Early { context, arrival, .. } = self.messages[id as usize];
+        let (any, mut front) = (Key::new(context, None, None), Vec::new());
+        while self
+            .queue
+            .find(any, false)
+            .is_some_and(|first| self.messages[first as usize].arrival < arrival)
+        {
+            front.extend(self.queue.find(any, true));
+        }
+        for id in front.into_iter().chain([id]).rev() {
+            self.queue.push_front(self.envelope(id), id);
+        }
     }
 
     pub(super) fn status(&self, id: u32) -> Status {

@@ -6,6 +6,7 @@ use super::requests::Stage;
 use super::{Engine, Holdup};
 use crate::control::Control;
 use crate::error::{Error, Result};
+use crate::pause::pause_point;
 
 impl Engine {
     /// Refuses further calls and gives up unmatched receives. False if that had happened before.
@@ -18,6 +19,7 @@ impl Engine {
             self.core.fail(receive, error.clone());
         }
         self.closed = Some(error);
+        self.core.requests.tasks.wake_all();
         self.last_receives = self.core.requests.select(|entry| entry.stage == Stage::Receiving);
         true
     }
@@ -35,6 +37,7 @@ impl Engine {
                 continue;
             };
             channel.say_goodbye(&mut self.core);
+            pause_point();
             let has_all = channel.backlog.is_empty()
                 && !self.core.requests.involve(rank)
                 && channel.wire.confirm(self.core.early.congested());
@@ -54,6 +57,7 @@ impl Engine {
         if let Some(control) = &self.control {
             control.announce_finish();
         }
+        pause_point();
         self.close_all();
         self.waits.parting_since = Some(Instant::now());
         (self.casualty.clone().map_or(Ok(()), Err), self.control.take())
@@ -73,12 +77,14 @@ impl Engine {
         for channel in self.peers.close_all() {
             self.core.counters.add(&channel.wire.counters());
             self.waits.sign.during(Holdup::Closing(channel.peer), || drop(channel));
+            pause_point();
         }
         self.held = Default::default();
         // Tasks end by themselves, on the errors that they meet.
         for request in self.core.requests.select(|entry| entry.stage != Stage::Task) {
             self.core.fail(request, error.clone());
         }
+        self.core.requests.tasks.wake_all();
         self.wake_own_threads();
     }
 }

@@ -17,9 +17,11 @@ mod raw;
 mod receive;
 mod rendezvous;
 mod requests;
+mod requeue;
 mod send;
 mod shortcut;
 mod streams;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod vet;
@@ -28,9 +30,9 @@ mod waits;
 use std::sync::Arc;
 
 pub use one_sided::Exposure;
-pub use progress::Task;
 pub use receive::Message;
 pub use requests::Request;
+pub use tasks::{Task, TaskId};
 pub(crate) use waits::{Holdup, Sign};
 
 use crate::control::Control;
@@ -39,10 +41,10 @@ use crate::envelope::Status;
 use crate::error::{Error, Result};
 use crate::insight::Timeline;
 use crate::link::Links;
-use crate::matching::Posted;
+use crate::matching::{Key, Posted};
 use crate::memory::{Bell, Borrowed, HugePages};
 use company::Company;
-use early::EarlyMessages;
+use early::{Early, EarlyMessages, Payload};
 use peers::Peers;
 use requests::{Requests, Stage};
 use waits::Waits;
@@ -75,10 +77,18 @@ impl Core {
 
     /// Comes once for each message, in the order in which its sender started them.
     #[inline(always)]
-    fn trace_arrival(&self, context: u64, message: Status) {
+    fn note_arrival(&mut self, context: u64, message: Status) {
+        self.requests.arrivals += 1;
         if let Some(timeline) = &self.timeline {
             timeline.arrival(context, message.source, message.tag, message.bytes);
         }
+    }
+
+    /// Keeps the message that has just arrived, and that no receive has matched.
+    fn keep_unexpected(&mut self, envelope: Key, status: Status, payload: Payload) -> u32 {
+        let context = envelope.context();
+        self.requests.tasks.on_message(context);
+        self.early.push(Early { context, status, payload, arrival: self.requests.arrivals })
     }
 
     /// The error of a call that depends on a peer that is gone.
@@ -107,8 +117,11 @@ impl Core {
 
     /// Ends a request to which no channel refers any more.
     fn fail(&mut self, request: u32, error: Error) {
-        self.unpost(request);
-        self.requests.fail(request, error);
+        // A receive of a requeued message has ended with the receive that first had it.
+        if !self.requests[request].is_done() {
+            self.unpost(request);
+            self.requests.fail(request, error);
+        }
     }
 }
 
@@ -117,7 +130,6 @@ pub struct Engine {
     /// Dropped first, so that no peer can reach a buffer when its owner goes.
     peers: Peers,
     core: Core,
-    tasks: Vec<(u32, Box<dyn Task>)>,
     /// None in a job of one rank, and after leaving.
     control: Option<Control>,
     /// Why this rank starts nothing more.
@@ -159,7 +171,6 @@ impl Engine {
         Self {
             peers,
             core,
-            tasks: Vec::new(),
             control,
             closed: None,
             last_receives: Vec::new(),

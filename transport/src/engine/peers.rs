@@ -8,6 +8,7 @@ use super::{Engine, Holdup};
 use crate::control::{Departure, Event, Lifeline};
 use crate::error::{Error, Result};
 use crate::link::{Link, Wire};
+use crate::pause::pause_point;
 
 enum Peer {
     Unopened,
@@ -121,6 +122,7 @@ impl Engine {
         self.take_events();
         if let (Peer::Unopened, Some(control)) = (&self.peers.by_rank[rank], &self.control) {
             self.waits.sign.during(Holdup::Opening(rank), || control.dial(rank));
+            pause_point();
             self.take_events();
         }
     }
@@ -204,6 +206,7 @@ impl Engine {
         if self.take_last_frames(rank) {
             departure = Departure::Finished;
         }
+        pause_point();
         self.close_channel(rank, departure);
     }
 
@@ -279,6 +282,7 @@ impl Engine {
             }
             self.core.requests.alert(|entry| entry.peer == Some(rank));
         }
+        self.core.requests.tasks.wake_all();
         self.wake_own_threads();
     }
 }

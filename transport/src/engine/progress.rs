@@ -2,27 +2,11 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::requests::Stage;
-use super::{Engine, Request};
+use super::Engine;
 use crate::control::Departure;
-use crate::error::Result;
 
 const TURNS_TO_COOL: usize = 1024;
 const SPINS_PER_COLD_POLL: usize = 8;
-
-/// An operation of several steps that moves on whenever this rank waits for anything.
-pub trait Task: Send {
-    /// Does what can be done now, and gives the result at the end. Must not unwind.
-    fn advance(&mut self, engine: &mut Engine) -> Option<Result<()>>;
-
-    /// What the hang report and the timeline call it. They leave out a task with no name.
-    fn name(&self) -> Option<&'static str> {
-        None
-    }
-
-    /// Takes the task back when it has ended.
-    fn retire(self: Box<Self>) {}
-}
 
 impl Engine {
     /// Polls the channels in use and one of the others, and returns whether anything happened.
@@ -59,8 +43,8 @@ impl Engine {
         if self.peers.turns.is_multiple_of(TURNS_TO_COOL) {
             self.peers.cool(|rank| self.core.requests.involve(rank));
         }
-        if !self.tasks.is_empty() {
-            busy |= self.advance_tasks(0);
+        if self.core.requests.tasks.any_ready() {
+            busy |= self.advance_ready_tasks();
         }
         self.drop_released_owners();
         if busy && self.company.asleep {
@@ -102,39 +86,6 @@ impl Engine {
             self.peers.warm(rank);
         }
         busy
-    }
-
-    /// Advances the task now, and on every turn until it ends.
-    pub fn spawn(&mut self, task: Box<dyn Task>) -> Request {
-        let request = self.core.requests.insert(Stage::Task, 0, None, None, None);
-        self.trace_task(&*task, request, true);
-        self.tasks.push((request, task));
-        self.advance_tasks(self.tasks.len() - 1);
-        self.wake_own_threads();
-        Request(request)
-    }
-
-    /// Those from the `first` on. Returns whether any has ended.
-    #[inline(never)]
-    fn advance_tasks(&mut self, first: usize) -> bool {
-        let mut tasks = std::mem::take(&mut self.tasks);
-        let before = tasks.len();
-        self.waits.in_task = true;
-        let ended = tasks.extract_if(first.., |(request, task)| {
-            match task.advance(self) {
-                None => return false,
-                Some(Ok(())) => self.core.requests.complete(*request, Stage::Done),
-                Some(Err(error)) => self.core.requests.fail(*request, error),
-            }
-            self.trace_task(&**task, *request, false);
-            true
-        });
-        ended.for_each(|(_, task)| task.retire());
-        let any_ended = tasks.len() < before;
-        self.waits.in_task = false;
-        tasks.append(&mut self.tasks);
-        self.tasks = tasks;
-        any_ended
     }
 
     #[inline]

@@ -61,6 +61,24 @@ impl Engine {
         self.receive_early(unsafe { Borrowed::new(buffer) }, message.id)
     }
 
+    /// Gives up a receive, done or not. If it has matched a message, that goes back to the
+    /// unexpected queue, ahead of all that came after it. One that was cut short fails its next
+    /// receive with the same error. `owner` is dropped once the buffer is no longer needed.
+    ///
+    /// # Safety
+    /// `buffer` is that of the receive, and has not been written since. Unless the request is done,
+    /// `owner` keeps it valid and otherwise unused.
+    pub unsafe fn requeue_receive(
+        &mut self,
+        receive: Request,
+        buffer: &RawBuffer,
+        owner: Option<Box<dyn Send>>,
+    ) {
+        // SAFETY: passed on to the caller.
+        let buffer = unsafe { Borrowed::new(buffer) };
+        self.abandon_receive(receive, buffer, owner.unwrap_or_else(|| Box::new(())));
+    }
+
     /// Reads the memory of a rank on this machine. False if that is denied, or the rank is gone.
     ///
     /// # Safety

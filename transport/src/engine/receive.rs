@@ -81,16 +81,25 @@ impl Engine {
     #[inline(never)]
     pub(super) fn receive_early(&mut self, buffer: Borrowed, message: u32) -> Request {
         let lending = AbortOnUnwind;
-        let Early { context, status, payload } = self.core.early.remove(message);
-        let receive =
-            self.core.requests.insert(Stage::Receiving, context, None, None, Some(buffer));
+        let receive = self.core.requests.insert(Stage::Receiving, 0, None, None, Some(buffer));
+        self.match_unexpected(receive, message);
+        lending.disarm();
+        Request(receive)
+    }
+
+    /// Gives a receive a message that has left the unexpected queue.
+    #[inline(always)]
+    pub(super) fn match_unexpected(&mut self, receive: u32, message: u32) {
         let core = &mut self.core;
-        let buffer = core.matched(receive, status);
+        let Early { context, status, payload, arrival } = core.early.remove(message);
+        core.matched(receive, status);
+        let entry = &mut core.requests[receive];
+        (entry.context, entry.arrival) = (context, arrival);
         match (payload, self.peers.warm(status.source)) {
             (Payload::Bytes(bytes), channel)
                 if bytes.len() == status.bytes || channel.is_some() =>
             {
-                buffer.unpack(0, &bytes);
+                entry.buffer.get().unpack(0, &bytes);
                 core.requests.advance(receive, bytes.len());
                 if let Some(channel) = channel.filter(|_| bytes.len() < status.bytes) {
                     channel.arriving.redirect(receive);
@@ -103,13 +112,12 @@ impl Engine {
                 self.wake_own_threads();
             }
             (Payload::Own(send), _) if self.closed.is_none() => self.copy_to_self(send, receive),
+            (Payload::Requeued(abandoned), _) => core.requests.forward(abandoned, receive),
             _ => {
                 let error = self.check(status.source).expect_err("the rest of the message is lost");
                 self.core.fail(receive, error);
             }
         }
-        lending.disarm();
-        Request(receive)
     }
 
     fn probe_early(&mut self, from: Pattern, remove: bool) -> Result<Option<u32>> {
@@ -117,6 +125,7 @@ impl Engine {
             None if self.deserted => Err(self.desertion()),
             None => {
                 self.waits.note_probe(from);
+                self.core.requests.tasks.await_message(from.context);
                 Ok(None)
             }
             found => Ok(found),
@@ -138,10 +147,13 @@ impl Engine {
     /// Like [`Engine::claim`], from any rank, for one who serves them all and waits for none. So a
     /// death is no error, and a hang report does not mention it.
     pub fn claim_from_any(&mut self, context: u64, tag: i32) -> Option<Message> {
-        if self.closed.is_some() || self.core.early.queue.is_empty() {
+        if self.closed.is_some() {
             return None;
         }
-        let id = self.core.early.queue.find(Key::new(context, None, Some(tag)), true)?;
+        let Some(id) = self.core.early.queue.find(Key::new(context, None, Some(tag)), true) else {
+            self.core.requests.tasks.await_message(context);
+            return None;
+        };
         Some(Message { id, status: self.core.early.status(id) })
     }
 
@@ -176,7 +188,11 @@ impl Engine {
         if self.is_forsaken(request) {
             self.give_up(request.0);
         }
-        self.is_done(request)
+        let done = self.is_done(request);
+        if !done {
+            self.core.requests.wake_task_when_done(request.0);
+        }
+        done
     }
 
     #[cold]

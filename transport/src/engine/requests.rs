@@ -2,6 +2,8 @@
 //!
 //! Entries are filled in and read where they lie: see [`Borrowed`] for what moving one would cost.
 
+use super::requeue::Abandoned;
+use super::tasks::{TaskId, Tasks};
 use crate::background::Alarm;
 use crate::envelope::{Mode, Status};
 use crate::error::{Error, Result};
@@ -43,6 +45,10 @@ enum Heir {
     Owner(Box<dyn Send>),
     /// A future will.
     Alarm { _set: Alarm },
+    /// A task will.
+    Task(TaskId),
+    /// The receive was given up, and this other one has matched its message since.
+    Forward(u32, Box<Abandoned>),
 }
 
 #[derive(Default)]
@@ -54,6 +60,8 @@ pub(super) struct Entry {
     pub(super) peer: Option<usize>,
     pub(super) tag: Option<i32>,
     pub(super) signature: u32,
+    /// Of a receive's message: see [`Requests::arrivals`].
+    pub(super) arrival: u64,
     /// The length of the message.
     pub(super) bytes: usize,
     /// The part of it that is not yet accounted for.
@@ -93,7 +101,7 @@ impl Entry {
     }
 
     #[inline(always)]
-    fn status(&self) -> Status {
+    pub(super) fn status(&self) -> Status {
         Status::new(self.peer.unwrap_or(0), self.tag.unwrap_or(0), self.bytes)
             .signed(self.signature)
     }
@@ -109,6 +117,9 @@ pub(super) struct Requests {
     pub(super) released_owners: Vec<Box<dyn Send>>,
     /// A future has been polled, so an executor may be waiting for any turn to end.
     pub(super) hurried: bool,
+    /// Counts the messages that have come, so that a requeued one finds its place again.
+    pub(super) arrivals: u64,
+    pub(super) tasks: Tasks,
 }
 
 impl Requests {
@@ -120,6 +131,8 @@ impl Requests {
             pending_with: vec![0; ranks],
             released_owners: Vec::new(),
             hurried: false,
+            arrivals: 0,
+            tasks: Tasks::default(),
         }
     }
 
@@ -194,7 +207,7 @@ impl Requests {
         }
         (entry.stage, entry.tag, entry.signature) =
             (Stage::Receiving, Some(message.tag), message.signature);
-        (entry.bytes, entry.missing) = (message.bytes, message.bytes);
+        (entry.bytes, entry.missing, entry.arrival) = (message.bytes, message.bytes, self.arrivals);
         entry
     }
 
@@ -211,7 +224,7 @@ impl Requests {
             None => entry.peer = Some(message.source),
         }
         (entry.stage, entry.tag, entry.bytes) = (Stage::Done, Some(message.tag), body.len());
-        entry.signature = message.signature;
+        (entry.signature, entry.arrival) = (message.signature, self.arrivals);
         entry.buffer.get().unpack(0, body);
         entry.buffer = Lent::default();
         true
@@ -255,11 +268,36 @@ impl Requests {
         }
     }
 
-    #[cold]
+    #[inline(never)]
     fn release(&mut self, id: u32) {
-        if let Some(Heir::Owner(owner)) = self[id].heir.take() {
-            self.released_owners.push(owner);
-            self.free(id);
+        match self[id].heir.take() {
+            Some(Heir::Owner(owner)) => {
+                self.released_owners.push(owner);
+                self.free(id);
+            }
+            Some(Heir::Task(task)) => self.tasks.wake(task),
+            Some(Heir::Forward(receive, abandoned)) => abandoned.hand_over(self, receive),
+            Some(Heir::Alarm { .. }) | None => {}
+        }
+    }
+
+    /// The current task, if there is one, waits for this request, which is not done.
+    #[inline]
+    pub(super) fn wake_task_when_done(&mut self, id: u32) {
+        if let Some(task) = self.tasks.current
+            && let Some(Heir::Task(other)) = self[id].heir.replace(Heir::Task(task))
+            && other != task
+        {
+            self.tasks.poll_again(other);
+        }
+    }
+
+    /// Completes `receive` with the message of an abandoned one, as soon as that has it.
+    pub(super) fn forward(&mut self, abandoned: Box<Abandoned>, receive: u32) {
+        let first = abandoned.receive;
+        self[first].heir = Some(Heir::Forward(receive, abandoned));
+        if self[first].is_done() {
+            self.release(first);
         }
     }
 

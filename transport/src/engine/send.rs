@@ -71,7 +71,7 @@ impl Engine {
         let core = &mut self.core;
         let envelope = Key::new(to.context, Some(to.rank), Some(to.tag));
         let status = Status::new(to.rank, to.tag, core.requests[send].bytes).signed(to.signature);
-        core.trace_arrival(to.context, status);
+        core.note_arrival(to.context, status);
         if let Some(receive) = core.posted.take(envelope) {
             core.matched(receive, status);
             self.copy_to_self(send, receive);
@@ -83,9 +83,9 @@ impl Engine {
             bytes.resize(status.bytes, 0);
             core.requests[send].buffer.get().pack(0, &mut bytes);
             core.requests.advance(send, status.bytes);
-            core.early.insert(envelope, status, Payload::Bytes(bytes));
+            core.keep_unexpected(envelope, status, Payload::Bytes(bytes));
         } else {
-            core.early.insert(envelope, status, Payload::Own(send));
+            core.keep_unexpected(envelope, status, Payload::Own(send));
         }
         self.wake_own_threads();
     }
@@ -93,7 +93,7 @@ impl Engine {
     pub(super) fn copy_to_self(&mut self, send: u32, receive: u32) {
         let requests = &mut self.core.requests;
         let bytes = requests[send].bytes;
-        requests[receive].buffer.get().copy_from(requests[send].buffer.get());
+        requests[receive].buffer.get().copy_from(requests[send].buffer.get(), bytes);
         requests.advance(send, bytes);
         requests.advance(receive, bytes);
         self.wake_own_threads();

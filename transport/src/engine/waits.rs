@@ -196,7 +196,7 @@ impl Engine {
             ..Picture::default()
         };
         picture.operations.extend(parting_since.map(|_| "finish"));
-        for name in self.tasks.iter().filter_map(|(_, task)| task.name()) {
+        for name in core.requests.tasks.names() {
             picture.pending.add(|| format!("a non-blocking {name}"));
         }
         let probes = blocked.iter().filter_map(|wait| wait.probe);

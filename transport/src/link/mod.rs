@@ -28,6 +28,7 @@ use std::ops::Range;
 
 use crate::counters::Counters;
 use crate::memory::Borrowed;
+use crate::pause::pause_point;
 use crate::ring::{Head, Rings};
 
 pub(crate) enum Link {
@@ -122,6 +123,7 @@ impl Wire {
     /// Sees to it that the peer notices what was pushed.
     #[inline(always)]
     pub(crate) fn flush(&mut self) {
+        pause_point();
         match &mut self.link {
             Link::Shm(link) => link.wake(),
             Link::Rdma(link) => link.flush(),

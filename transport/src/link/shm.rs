@@ -14,6 +14,7 @@ use super::Neighbour;
 use super::place::{Place, runs};
 use super::stores::Stores;
 use crate::memory::{Bell, Block, Borrowed, Mapping, MemoryHandle, SharedBlock};
+use crate::pause::pause_point;
 use crate::ring::LINK_WORDS;
 
 // A rank's ring is wiped when it leaves, so each word lies with the rank that may come to it late.
@@ -120,8 +121,10 @@ impl ShmLink {
 
     fn visit(&mut self, copy: impl FnOnce(&mut Self) -> bool) -> bool {
         let welcome = self.inbound.mapping.word(VISIT).fetch_or(INSIDE, AcqRel) & BARRED == 0;
+        pause_point();
         // The number of a process that is gone may be another's by now.
         let copied = welcome && !self.peer.gone.load(Acquire) && copy(self);
+        pause_point();
         self.inbound.mapping.word(VISIT).fetch_and(!INSIDE, Release);
         copied
     }
@@ -209,6 +212,7 @@ impl Drop for ShmLink {
     fn drop(&mut self) {
         let visit = self.outbound.word(VISIT);
         visit.fetch_or(BARRED, AcqRel);
+        pause_point();
         while visit.load(Acquire) & INSIDE != 0 && !self.peer.gone.load(Acquire) {
             std::thread::yield_now();
         }

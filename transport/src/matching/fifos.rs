@@ -57,6 +57,20 @@ impl Fifos {
         self.nodes.insert(Node { key, item, neighbours });
     }
 
+    pub(super) fn push_front(&mut self, key: Key, item: u32) {
+        let node = self.nodes.vacant_key() as u32;
+        let neighbours = std::array::from_fn(|way| {
+            let queue = self.queues.entry(key.widened(way));
+            let ends = queue.or_insert(Ends { older: NONE, newer: node });
+            let first = std::mem::replace(&mut ends.older, node);
+            if first != NONE {
+                self.nodes[first as usize].neighbours[way].older = node;
+            }
+            Ends { older: NONE, newer: first }
+        });
+        self.nodes.insert(Node { key, item, neighbours });
+    }
+
     #[inline]
     pub(super) fn front(&self, key: Key) -> Option<Front> {
         let node = self.queues.get(&key)?.older;

@@ -164,6 +164,10 @@ impl Unexpected {
         self.newer.push_back((envelope, message));
     }
 
+    pub(crate) fn push_front(&mut self, envelope: Key, message: u32) {
+        self.older.push_front(envelope, message);
+    }
+
     /// The oldest message that the pattern takes, which is removed on request.
     #[inline]
     pub(crate) fn find(&mut self, pattern: Key, remove: bool) -> Option<u32> {

@@ -50,8 +50,13 @@ fn a_receive_gets_the_message_that_a_linear_search_finds() {
         for item in 0..400 {
             if rng.bool() {
                 let (envelope, key) = random(&mut rng, false);
-                unexpected.push(key, item);
-                naive.push((envelope, item));
+                if rng.u8(..8) == 0 {
+                    unexpected.push_front(key, item);
+                    naive.insert(0, (envelope, item));
+                } else {
+                    unexpected.push(key, item);
+                    naive.push((envelope, item));
+                }
                 continue;
             }
             let ((pattern, key), remove) = (random(&mut rng, true), rng.u8(..4) > 0);

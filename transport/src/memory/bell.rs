@@ -6,6 +6,7 @@ use std::time::Duration;
 use rustix::thread::futex::{self, Flags};
 
 use super::Mapping;
+use crate::pause::pause_point;
 
 /// A counter in shared memory that is odd while its rank may be asleep.
 ///
@@ -26,6 +27,7 @@ impl Bell<'_> {
     }
 
     pub(crate) fn sleep(self, armed: u32, at_most: Duration) {
+        pause_point();
         let limit = at_most.try_into().expect("sleeps are short");
         // Woken, interrupted or timed out: the caller looks again either way.
         let _ = futex::wait(self.0.futex(), Flags::empty(), armed, Some(&limit));

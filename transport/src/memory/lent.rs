@@ -89,10 +89,10 @@ impl<'a> Borrowed<'a> {
         }
     }
 
-    /// Stores as much of `source` as fits.
-    pub(crate) fn copy_from(self, source: Borrowed) {
+    /// Stores as much as fits of the first `bytes` of `source`.
+    pub(crate) fn copy_from(self, source: Borrowed, bytes: usize) {
         const CHUNK: usize = 4096;
-        let len = self.len().min(source.len());
+        let len = self.len().min(source.len()).min(bytes);
         if self.consumer.is_some() {
             let mut chunk = [0; CHUNK];
             for at in (0..len).step_by(CHUNK) {

@@ -18,6 +18,7 @@ use std::sync::atomic::fence;
 use bytemuck::{bytes_of, pod_read_unaligned};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::pause::pause_point;
 use cells::Cells;
 pub(crate) use cells::Mapped;
 use frame::{BELL, Header, NOTE_AT};
@@ -218,7 +219,9 @@ impl<C: Cells> Rings<C> {
         }
         let bell = self.theirs.bell(self.written);
         let bell = if self.checksums { checksum(bytes, bell) } else { bell };
+        pause_point();
         self.outbound.store(at, bell, Release);
+        pause_point();
         self.written = self.written.wrapping_add(slots as u64);
         self.claim_lines(slots);
         at..end
@@ -312,6 +315,7 @@ impl<C: Cells> Rings<C> {
 
     #[inline(always)]
     pub(crate) fn release(&mut self, frame: Frame) {
+        pause_point();
         self.read = self.read.wrapping_add(frame.len.div_ceil(SLOT) as u64);
         self.freed_by_frames = self.freed_by_frames.wrapping_add((frame.credit >> 1).into());
         self.accept_credit(self.freed_by_frames, frame.credit & 1 == 1);
@@ -326,6 +330,7 @@ impl<C: Cells> Rings<C> {
     pub(crate) fn write_credit_record(&mut self, congested: bool) {
         let credit = self.read.wrapping_sub(self.ours.origin) << 1 | u64::from(congested);
         self.outbound.store(CREDIT.start, credit, Release);
+        pause_point();
         self.outbound.store(CREDIT.start + 8, self.ours.credit_hash(credit), Release);
         self.told = self.read;
     }

@@ -10,6 +10,7 @@ use super::Announcement;
 use crate::engine::Core;
 use crate::engine::channel::{Channel, Settles};
 use crate::link::{Direction, Link, Place, Region};
+use crate::pause::pause_point;
 use crate::ring::{Head, Kind, Note};
 
 /// A `Landed` queues behind the writes of later windows, and the wire idles when they run out.
@@ -139,13 +140,16 @@ impl Channel {
             let share = (!place.is_empty()).then(|| link.offer_share())?;
             Some((share, channel.grant(core, theirs.clone(), None, share, place)))
         });
+        pause_point();
         self.read(core, ours, source);
+        pause_point();
         if let (Some((share, window)), Link::Shm(link)) = (offer, &self.wire.link) {
             if !link.take_back(share) {
                 return;
             }
             self.inbound.windows.remove(window);
         }
+        pause_point();
         self.read(core, theirs, source);
     }
 

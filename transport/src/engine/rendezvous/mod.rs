@@ -60,13 +60,13 @@ impl Channel {
     ) {
         let announcement = Announcement { send: note.send, source };
         let status = Status::new(self.peer, frame.tag, note.bytes).signed(frame.signature);
-        core.trace_arrival(frame.context, status);
+        core.note_arrival(frame.context, status);
         let envelope = Key::new(frame.context, Some(self.peer), Some(frame.tag));
         if let Some(receive) = core.posted.take(envelope) {
             core.matched(receive, status);
             self.accept(core, receive, announcement);
         } else {
-            core.early.insert(envelope, status, Payload::Announced(Box::new(announcement)));
+            core.keep_unexpected(envelope, status, Payload::Announced(Box::new(announcement)));
         }
     }
 

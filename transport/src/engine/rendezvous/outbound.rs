@@ -7,6 +7,7 @@ use crate::engine::Core;
 use crate::engine::channel::{Channel, Settles};
 use crate::envelope::Envelope;
 use crate::link::{BulkWrite, Direction, Link, Place};
+use crate::pause::pause_point;
 use crate::ring::{Head, Kind, Note, slots_for};
 
 /// Bytes of a send that the receiver has asked for.
@@ -53,6 +54,7 @@ impl Channel {
             window: note.window,
             range: note.start..note.start + note.bytes,
         };
+        pause_point();
         if let (Some(_), Link::Shm(link)) = (&target, &self.wire.link)
             && !(core.has_time_for(note.bytes) && link.claim(note.key))
         {
@@ -86,6 +88,7 @@ impl Channel {
     }
 
     fn report_landed(&mut self, core: &mut Core, granted: &Granted) {
+        pause_point();
         let head = Head::new(Kind::Landed, Note { window: granted.window, ..Note::default() });
         self.notify(
             core,

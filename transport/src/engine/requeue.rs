@@ -1,0 +1,85 @@
+//! Giving up a receive without losing its message.
+
+use super::early::{Early, Payload};
+use super::requests::{Requests, Stage};
+use super::{Engine, Message, Request};
+use crate::error::Error;
+use crate::memory::{Borrowed, Lent};
+
+/// A receive that was given up while its message was arriving, or after cutting it short.
+pub(super) struct Abandoned {
+    pub(super) receive: u32,
+    buffer: Lent,
+    owner: Box<dyn Send>,
+}
+
+impl Abandoned {
+    /// Passes the result, now that there is one, to the receive that has matched the message since.
+    pub(super) fn hand_over(self, requests: &mut Requests, to: u32) {
+        match requests.take(self.receive) {
+            // The loss of the sender has failed both.
+            _ if requests[to].is_done() => {}
+            Ok(status) => {
+                requests[to].buffer.get().copy_from(self.buffer.get(), status.bytes);
+                requests.advance(to, status.bytes);
+            }
+            Err(error) => requests.fail(to, error),
+        }
+        requests.released_owners.push(self.owner);
+    }
+}
+
+impl Engine {
+    pub(super) fn abandon_receive(
+        &mut self,
+        request: Request,
+        buffer: Borrowed,
+        owner: Box<dyn Send>,
+    ) {
+        self.cancel(&request);
+        if request.is_immediate() {
+            return self.detach(request, Some(owner));
+        }
+        let core = &mut self.core;
+        let entry = &core.requests[request.0];
+        let (context, status, arrival) = (entry.context, entry.status(), entry.arrival);
+        let payload = match (entry.stage, entry.result()) {
+            (Stage::Done, Ok(_)) => {
+                let mut bytes = core.early.buffer(status.bytes);
+                bytes.resize(status.bytes, 0);
+                buffer.pack(0, &mut bytes);
+                core.requests.detach(request.0, owner);
+                Payload::Bytes(bytes)
+            }
+            (Stage::Receiving, _) | (Stage::Done, Err(Error::Truncated { .. })) => {
+                let mut abandoned =
+                    Abandoned { receive: request.0, buffer: Lent::default(), owner };
+                abandoned.buffer.keep(buffer);
+                Payload::Requeued(Box::new(abandoned))
+            }
+            _ => return self.detach(request, Some(owner)),
+        };
+        core.counters.messages_received -= 1;
+        core.counters.bytes_received -= status.bytes.min(buffer.len()) as u64;
+        let message = core.early.insert(Early { context, status, payload, arrival });
+        self.requeue(message);
+    }
+
+    /// Undoes [`Engine::claim`].
+    pub fn unclaim(&mut self, message: Message) {
+        self.requeue(message.id);
+    }
+
+    fn requeue(&mut self, message: u32) {
+        let envelope = self.core.early.envelope(message);
+        match self.core.posted.take(envelope) {
+            Some(receive) => self.match_unexpected(receive, message),
+            None => {
+                self.core.early.requeue(message);
+                self.core.requests.tasks.on_message(envelope.context());
+            }
+        }
+        self.drop_released_owners();
+        self.wake_own_threads();
+    }
+}
