@@ -43,9 +43,9 @@ def compile_for(prefix: Path, *flags: str) -> str:
 def ringbell(ranks: int, rxe: bool, build: Path | None) -> list[str]:
     prefix = WORK / "ringbell"
     run(CHECKOUT / "install", "--prefix", prefix, *([f"--from={build}"] if build else []))
-    link = f"RINGBELL_LINK={'verbs' if rxe else 'shm'}"
+    settings = ["RINGBELL_LINK=verbs", "RINGBELL_SOFT_NICE=19"] if rxe else ["RINGBELL_LINK=shm"]
     program = compile_for(prefix, "-lmpi_abi")
-    return ["env", link, f"{prefix}/bin/ringbell", "run", "-n", str(ranks), program]
+    return ["env", *settings, f"{prefix}/bin/ringbell", "run", "-n", str(ranks), program]
 
 
 def open_mpi(variant: str, ranks: int, crowded: bool) -> list[str]:

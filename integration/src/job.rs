@@ -15,8 +15,13 @@ use crate::{Link, Outcome, Running, events};
 use crate::{launcher, mpi_library, rank, this_executable};
 
 /// The only settings that a job inherits: they depend on the machine, not on the test.
-const DEVICE_CHOICE: [&str; 4] =
-    ["RINGBELL_DEVICE", "RINGBELL_PORT", "RINGBELL_GID_INDEX", "RINGBELL_PKEY_INDEX"];
+const DEVICE_CHOICE: [&str; 5] = [
+    "RINGBELL_DEVICE",
+    "RINGBELL_PORT",
+    "RINGBELL_GID_INDEX",
+    "RINGBELL_PKEY_INDEX",
+    "RINGBELL_SOFT_NICE",
+];
 
 /// A job that has not started. Unless told otherwise, it must exit with 0.
 #[must_use]

@@ -9,6 +9,7 @@ use crate::launch::{self, MOST_RANKS};
 use crate::verbs;
 
 const PREFIX: &str = "RINGBELL_";
+const TRACE_FILE: &str = "ringbell-trace.json";
 pub(crate) const RING_SIZES: RangeInclusive<usize> = 16 << 10..=64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
@@ -92,7 +93,7 @@ impl Default for Settings {
             peer_timeout: Duration::from_secs(30),
             device: verbs::Choice::default(),
             launch: launch::Variables::default(),
-            soft_nice: 19,
+            soft_nice: 0,
             progress_thread: false,
             huge_pages: true,
             insight: insight::Wishes::default(),
@@ -139,7 +140,7 @@ const VARIABLES: &[(&str, Setter)] = &[
     ("SERVICE_LEVEL", |s, v| number(v, 0..=15).map(|x| s.device.service_level = x as u8)),
     ("MAX_SGE", |s, v| number(v, POSITIVE).map(|x| s.device.max_sge = Some(x))),
     ("MAX_INLINE", |s, v| size(v, ANY).map(|x| s.device.max_inline = Some(x))),
-    ("SOFT_NICE", |s, v| number(v, 0..=19).map(|x| s.soft_nice = x as i32)),
+    ("SOFT_NICE", |s, v| unless_off(v, |v| number(v, 0..=19)).map(|x| s.soft_nice = x.unwrap_or(0) as i32)),
     ("HUGE_PAGES", |s, v| switch(v).map(|x| s.huge_pages = x)),
     ("PROGRESS_THREAD", |s, v| switch(v).map(|x| s.progress_thread = x)),
     ("CORES", |s, v| number(v, POSITIVE).map(|x| s.cores = Some(x))),
@@ -148,8 +149,8 @@ const VARIABLES: &[(&str, Setter)] = &[
     ("GATHER_MIN", |s, v| size(v, ANY).map(|x| s.gather_min = Some(x))),
     ("UNEXPECTED_LIMIT", |s, v| size(v, ANY).map(|x| s.unexpected_limit = x)),
     ("HANG_REPORT", |s, v| insight::parse_limit(v).map(|x| s.insight.hang_report = x)),
-    ("LOG", |s, v| insight::parse_filter(v).map(|x| s.insight.log = Some(x))),
-    ("TRACE", |s, v| { s.insight.trace = Some(v.into()); Ok(()) }),
+    ("LOG", |s, v| unless_off(v, |v| insight::parse_filter(if_on(v, "info"))).map(|x| s.insight.log = x)),
+    ("TRACE", |s, v| unless_off(v, |v| Ok(if_on(v, TRACE_FILE).into())).map(|x| s.insight.trace = x)),
     ("TYPE_CACHE", |s, v| switch(v).map(|x| s.type_cache = x)),
     ("TYPE_CACHE_SIZE", |s, v| size(v, ANY).map(|x| s.type_cache_bytes = Some(x))),
     ("TYPE_REPORT", |s, v| switch(v).map(|x| s.type_report = x)),
@@ -170,17 +171,15 @@ impl Settings {
     fn parse(variables: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
         let mut settings = Self::default();
         for (name, value) in variables {
-            let Some(short) = name.strip_prefix(PREFIX) else {
+            let value = value.trim();
+            let Some(short) = name.strip_prefix(PREFIX).filter(|_| !value.is_empty()) else {
                 continue;
             };
-            let Some((_, set)) = VARIABLES.iter().find(|(known, _)| *known == short) else {
-                return Err(unknown(short));
-            };
-            let value = value.trim();
-            if !value.is_empty() {
-                set(&mut settings, value).map_err(|expected| {
+            match VARIABLES.iter().find(|(known, _)| *known == short) {
+                Some((_, set)) => set(&mut settings, value).map_err(|expected| {
                     Error::Setting(format!("{name} is {value:?}, but must be {expected}"))
-                })?;
+                })?,
+                None => refuse_near_miss(short)?,
             }
         }
         Ok(settings)
@@ -198,15 +197,29 @@ impl Settings {
     }
 }
 
-fn unknown(name: &str) -> Error {
-    let names = VARIABLES.iter().map(|(known, _)| *known);
-    let distance = |known: &&str| strsim::damerau_levenshtein(known, &name.to_uppercase());
-    let nearest = names.clone().min_by_key(distance).unwrap_or_default();
-    let all = names.collect::<Vec<_>>().join(", ");
-    Error::Setting(format!(
-        "{PREFIX}{name} is not a setting: did you mean {PREFIX}{nearest}? Else unset it. \
-         The settings are {PREFIX} followed by {all}"
-    ))
+/// Other names are not ours to judge: module systems set `RINGBELL_HOME`, `RINGBELL_LIB` and more.
+fn refuse_near_miss(name: &str) -> Result<()> {
+    let distance = |known| strsim::damerau_levenshtein(known, &name.to_uppercase());
+    // Two edits turn a short name into another word, such as `ROOT` into `HOST`.
+    let is_near = |known: &&'static str| distance(known) <= if known.len() > 5 { 2 } else { 1 };
+    let near = VARIABLES.iter().map(|(known, _)| *known).filter(is_near);
+    match near.min_by_key(|known| distance(known)) {
+        Some(nearest) => Err(Error::Setting(format!(
+            "{PREFIX}{name} is not a setting: did you mean {PREFIX}{nearest}? Else unset it"
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// For a setting that takes a value, or a word that turns it off.
+fn unless_off<T>(text: &str, parse: impl FnOnce(&str) -> Parsed<T>) -> Parsed<Option<T>> {
+    let is_off = switch(text) == Ok(false) || text.eq_ignore_ascii_case("none");
+    (!is_off).then(|| parse(text)).transpose()
+}
+
+/// `usual` in place of a word that only turns the setting on.
+fn if_on<'a>(text: &'a str, usual: &'a str) -> &'a str {
+    if switch(text) == Ok(true) { usual } else { text }
 }
 
 fn link(text: &str) -> Parsed<LinkChoice> {
@@ -295,6 +308,7 @@ mod tests {
         for (name, value, remedy) in [
             ("RINGBELL_LNIK", "shm", "did you mean RINGBELL_LINK?"),
             ("RINGBELL_link", "shm", "did you mean RINGBELL_LINK?"),
+            ("RINGBELL_EAGERLIMT", "1k", "did you mean RINGBELL_EAGER_LIMIT?"),
             ("RINGBELL_LINK", "rdma", "shm, verbs, tcp"),
             ("RINGBELL_PEER_TIMEOUT", "1", "from 5 to"),
             ("RINGBELL_EAGER_LIMIT", "-1", "such as 65536, 64k"),

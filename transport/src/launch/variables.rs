@@ -46,6 +46,12 @@ impl Variables {
     pub(super) fn plan(&self, peer_timeout: Duration) -> Result<Option<Plan>, String> {
         let (rank, size, root, secret) = match self.clone() {
             Self { rank: None, size: None, root: None, .. } => return Ok(None),
+            // Module systems and CMake give that name to the folder of an installation.
+            Self { rank: None, size: None, root: Some(root), .. }
+                if root.contains('/') || !root.contains(':') =>
+            {
+                return Ok(None);
+            }
             Self {
                 rank: Some(rank),
                 size: Some(size),

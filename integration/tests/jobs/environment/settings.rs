@@ -1,7 +1,11 @@
 //! The `RINGBELL_` variables, as they reach a whole job.
 
+use std::ffi::OsString;
+use std::fs;
+
 use ringbell::ErrorKind;
-use ringbell_integration::{Link, Outcome, on_every_link};
+use ringbell_integration::{Job, Link, Outcome, on_every_link};
+use tempfile::TempDir;
 
 use super::join_and_exercise;
 
@@ -75,4 +79,37 @@ fn a_link_that_cannot_work_is_an_error_and_no_fallback(link: Link) {
     let alone = link.job(1).without_launcher().fails_with(3);
     let alone = alone.env(verbs.0, verbs.1).env("RINGBELL_DEVICE", "absent_0");
     alone.run(report_refusal);
+}
+
+#[test]
+fn the_variables_of_module_systems_are_ignored() {
+    let names = "HOME DIR ROOT VERSION BIN LIB INC INCLUDE PATH PREFIX BASE HOST MAN SRC CFLAGS";
+    for job in [Link::Shm.job(2), Link::Shm.job(1).without_launcher()] {
+        let set = |job: Job, name| job.env(&format!("RINGBELL_{name}"), "/opt/ringbell/0.1");
+        names.split(' ').fold(job, set).run(join_and_exercise);
+    }
+}
+
+/// Runs a job in an empty folder, and returns the names of the files that it leaves there.
+fn files_left(job: Job) -> Vec<OsString> {
+    let folder = TempDir::new().unwrap();
+    let job = job.env("FOLDER", folder.path()).under("cd \"$FOLDER\" && exec \"$@\"");
+    assert_eq!(job.run(join_and_exercise).stderr, "");
+    fs::read_dir(&folder).unwrap().map(|file| file.unwrap().file_name()).collect()
+}
+
+#[test]
+fn every_word_for_off_means_off() {
+    for off in ["0", "off", "False", "no", "none", ""] {
+        let set = |job: Job, name| job.env(&format!("RINGBELL_{name}"), off);
+        let names = ["TRACE", "LOG", "HANG_REPORT", "SOFT_NICE"];
+        let files = files_left(names.into_iter().fold(Link::Shm.job(2), set));
+        assert!(files.is_empty(), "{files:?}");
+    }
+}
+
+#[test]
+fn a_word_for_on_picks_the_usual_value() {
+    assert_eq!(files_left(Link::Shm.job(2).env("RINGBELL_TRACE", "1")), ["ringbell-trace.json"]);
+    Link::Shm.job(2).env("RINGBELL_LOG", "on").says("joined the job").run(join_and_exercise);
 }
