@@ -14,10 +14,9 @@ use std::any::Any;
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, mpsc};
-use std::thread;
 use std::time::{Duration, Instant};
 
-use ringbell_transport::Endpoint;
+use ringbell_transport::{Endpoint, thread_builder};
 
 use crate::{Communicator, Result};
 
@@ -59,9 +58,7 @@ pub fn run_within<R: Send + 'static>(
     // Not scoped threads: the test must be able to fail while a rank is stuck in its own code.
     for (rank, endpoint) in endpoints.iter().cloned().enumerate() {
         let (body, report) = (Arc::clone(&body), report.clone());
-        thread::Builder::new()
-            .name(format!("rank {rank}"))
-            .stack_size(STACK_BYTES)
+        thread_builder(&format!("rank {rank}"), STACK_BYTES)
             .spawn(move || drop(report.send((rank, run_rank(endpoint, &*body)))))
             .expect("cannot start a thread for each rank");
     }

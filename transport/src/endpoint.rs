@@ -181,9 +181,8 @@ impl Endpoint {
 
     /// Ends the whole job.
     pub fn abort(&self, status: i32, reason: &str) -> ! {
+        let status = crate::begin_abort(status);
         self.insight.flush();
-        // A status of 0 would pass for success.
-        let status = if status as u8 == 0 { 1 } else { status };
         if !self.launcher.abort(status, reason) {
             notify(&format!("rank {} aborted: {reason}", self.rank));
         }

@@ -70,5 +70,5 @@ pub use {
     pause::pause_point,
     settings::Settings,
     startup::Forecast,
-    system::host_name,
+    system::{begin_abort, exit_now, host_name, thread_builder},
 };

@@ -54,8 +54,7 @@ pub(super) fn spawn(endpoint: &Endpoint) -> io::Result<JoinHandle<()>> {
         deferrals: 0,
     };
     let launched = endpoint.size() > 1;
-    let builder = thread::Builder::new().name(THREAD_NAME.into()).stack_size(STACK_BYTES);
-    crate::system::spawn_with(builder, move || {
+    crate::system::spawn_with_stack(THREAD_NAME, STACK_BYTES, move || {
         if launched {
             leave_the_binding();
         }

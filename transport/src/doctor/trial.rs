@@ -1,7 +1,6 @@
 //! A transfer between two ranks inside this process.
 
 use std::sync::mpsc::channel;
-use std::thread;
 use std::time::Duration;
 
 use crate::Endpoint;
@@ -22,10 +21,9 @@ pub(super) fn run(settings: &Settings, link: LinkKind) -> Result<(), String> {
         let echo = move || {
             let outcome = LENGTHS.into_iter().try_for_each(|length| echo(&rank, length));
             // Before the rank is dropped, so that the cause comes ahead of its effects.
-            report.send(outcome)
+            let _ = report.send(outcome);
         };
-        thread::Builder::new()
-            .spawn(echo)
+        crate::system::spawn("ringbell-trial", echo)
             .map_err(|error| format!("cannot start a thread: {error}"))?;
     }
     (0..2).try_for_each(|_| {

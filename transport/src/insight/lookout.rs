@@ -25,7 +25,7 @@ const STEP: Duration = Duration::from_millis(10);
 /// The value of `RINGBELL_HANG_REPORT`. On failure, what was expected.
 pub(crate) fn parse_limit(text: &str) -> Result<Duration, String> {
     match text.to_lowercase().trim_end_matches('s').trim() {
-        "off" | "no" | "false" | "never" => Ok(Duration::ZERO),
+        "off" | "no" | "false" | "none" | "never" => Ok(Duration::ZERO),
         number => match number.parse() {
             Ok(seconds @ (0.0 | 0.01..=1e9)) => Ok(Duration::from_secs_f64(seconds)),
             _ => Err("a number of seconds from 0.01 up, or 0 for never".into()),
@@ -52,8 +52,11 @@ impl Lookout {
             polling: None,
         };
         let (limit, signals) = (endpoint.settings().insight.hang_report, signal::signals());
-        signal::listen();
-        let thread = crate::system::spawn("ringbell-watch", move || watch.run(limit, signals))?;
+        let subscription = signal::Subscription::new();
+        let thread = crate::system::spawn("ringbell-watch", move || {
+            watch.run(limit, signals);
+            drop(subscription);
+        })?;
         Ok(Self { stopped, thread: Some(thread).into() })
     }
 

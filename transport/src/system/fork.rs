@@ -14,6 +14,7 @@ static END: AtomicUsize = AtomicUsize::new(0);
 /// In any child that is forked from now on, the descriptor stands for `/dev/null`.
 pub(crate) fn keep_from_children(socket: impl AsFd) {
     static HANDLER: Once = Once::new();
+    super::stay_loaded();
     // SAFETY: the handler makes only calls that are safe between `fork` and `exec`.
     HANDLER.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(let_go)) });
     let descriptor = socket.as_fd().as_raw_fd();

@@ -1,42 +1,31 @@
 //! Living as a library inside somebody else's process.
 
 mod cores;
+mod exit;
 mod fork;
+mod loader;
+mod thread;
 
-use std::io::{self, Write};
-use std::thread::{Builder, JoinHandle};
-
-use nix::sys::signal::{SigSet, SigmaskHow};
+use rustix::io::{retry_on_intr, write};
 
 pub(crate) use cores::allowed_cores;
+pub use exit::{begin_abort, exit_now};
 #[cfg(test)]
 pub(crate) use fork::in_child;
 pub(crate) use fork::keep_from_children;
+pub(crate) use loader::stay_loaded;
+pub use thread::thread_builder;
+pub(crate) use thread::{spawn, spawn_with_stack, without_signals};
 
-/// Starts a thread that takes no signal: those are for the application's threads.
-pub(crate) fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    spawn_with(Builder::new().name(name.into()), run)
-}
-
-pub(crate) fn spawn_with(
-    builder: Builder,
-    run: impl FnOnce() + Send + 'static,
-) -> io::Result<JoinHandle<()>> {
-    without_signals(|| builder.spawn(run))
-}
-
-/// Blocks every signal meanwhile. A thread that `start` starts is born with that mask.
-pub(crate) fn without_signals<T>(start: impl FnOnce() -> T) -> T {
-    // These fail only for an unknown `how`.
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
-    let started = start();
-    let _ = mask.and_then(|mask| mask.thread_set_mask());
-    started
-}
-
-/// In one write, since ranks may share a terminal, and with no panic if stderr is gone.
+/// In one write, since ranks may share a terminal, and with no panic if stderr is gone. It skips the
+/// lock of `Stderr`, which another thread may hold for good.
 pub(crate) fn say(lines: &str) {
-    let _ = io::stderr().write_all(lines.as_bytes());
+    let mut rest = lines.as_bytes();
+    while !rest.is_empty()
+        && let Ok(written @ 1..) = retry_on_intr(|| write(std::io::stderr(), rest))
+    {
+        rest = &rest[written..];
+    }
 }
 
 /// Says one line under our name.

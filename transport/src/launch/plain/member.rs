@@ -1,9 +1,11 @@
 //! A rank other than 0.
 
 use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::wire::{self, Message};
@@ -73,9 +75,20 @@ async fn join(plan: &Plan) -> Result<(TcpStream, String), String> {
     })
 }
 
+/// In a thread of ours: those of tokio leave no room for the process's thread-local data.
+async fn resolve(root: &str) -> io::Result<Vec<SocketAddr>> {
+    if let Ok(address) = root.parse() {
+        return Ok(vec![address]);
+    }
+    let (root, (answer, addresses)) = (root.to_owned(), oneshot::channel());
+    let look_up = move || drop(answer.send(root.to_socket_addrs().map(Vec::from_iter)));
+    crate::system::spawn("ringbell-lookup", look_up)?;
+    addresses.await.map_err(io::Error::other)?
+}
+
 async fn call(plan: &Plan) -> io::Result<(TcpStream, Message)> {
     let mut failure = io::Error::other("the name has no address");
-    for address in lookup_host(&plan.root).await? {
+    for address in resolve(&plan.root).await? {
         let attempt = async {
             let mut stream = timeout(DIAL_TIME, TcpStream::connect(address)).await??;
             wire::watch(&stream, plan.peer_timeout)?;

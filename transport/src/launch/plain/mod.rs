@@ -16,7 +16,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use super::rounds::Rounds;
 use super::variables::Plan;
 use super::{ABORT_PATIENCE, GRACE, Protocol};
-use crate::system::notify;
+use crate::system::{exit_now, notify};
 use wire::Message;
 
 /// How long a rank waits at start-up before it says so.
@@ -84,11 +84,8 @@ impl Desk {
             while !self.sharing && !self.aborted && self.next().await.is_some() {}
         };
         if tokio::time::timeout(GRACE, unaware).await.is_err() {
-            // SAFETY: it only ends the process. Exit handlers would race with the application.
-            #[allow(unsafe_code)]
-            unsafe {
-                libc::_exit(end.status)
-            }
+            // Exit handlers would race with the application.
+            exit_now(end.status)
         }
         let _ = self.answers.send(Err(end.reason));
     }
