@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use ringbell_collectives::Communicator;
-use ringbell_transport::Endpoint;
+use ringbell_transport::{Endpoint, begin_abort, exit_now};
 
 use crate::abi::*;
-use crate::annotation;
 use crate::comm::{Comm, MPI_COMM_SELF, MPI_COMM_WORLD};
 use crate::error::{Error, Result, fail};
+use crate::{annotation, streams};
 
 pub(crate) struct Job {
     pub(crate) endpoint: Arc<Endpoint>,
@@ -48,27 +48,14 @@ fn this_thread() -> libc::pthread_t {
     unsafe { libc::pthread_self() }
 }
 
-/// A rank's output is a pipe, so C would hold its lines back, and lose them if the job fails.
-fn print_line_by_line() {
-    unsafe extern "C" {
-        static mut stdout: *mut libc::FILE;
-    }
-    // SAFETY: the C library sets `stdout` up, and with no buffer given it keeps its own.
-    unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0) };
-}
-
-fn flush_c_streams() {
-    // SAFETY: null stands for every stream.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
-}
-
 /// Says why, and ends the job.
 pub(crate) fn abort(status: c_int, reason: &str, lost_peer: bool) -> ! {
-    flush_c_streams();
+    let status = begin_abort(status);
     let rank = JOB.get().map(|job| format!("rank {}: ", job.endpoint.rank()));
     let line = format!("ringbell: {}{reason}\n", rank.unwrap_or_default());
     // The job must end even if nobody reads this.
     let _ = io::stderr().write_all(line.as_bytes());
+    streams::flush_all();
     // A rank that has lost a peer leaves the blame to that peer.
     if let Ok(job) = running()
         && job.endpoint.size() > 1
@@ -76,16 +63,15 @@ pub(crate) fn abort(status: c_int, reason: &str, lost_peer: bool) -> ! {
     {
         job.endpoint.abort(status, "see its message above");
     }
-    // SAFETY: it has no precondition. It skips `atexit` functions, which might call back here.
-    unsafe { libc::_exit(if status as u8 == 0 { 1 } else { status }) }
+    // `atexit` functions might call back here.
+    exit_now(status)
 }
 
 fn start(thread_level: c_int) -> Result {
     if STARTED.swap(true, Relaxed) {
         return fail!(MPI_ERR_OTHER, "MPI starts only once; ask MPI_Initialized first");
     }
-    flush_c_streams();
-    print_line_by_line();
+    streams::line_buffer_stdout();
     let endpoint = Arc::new(Endpoint::join()?);
     if thread_level == MPI_THREAD_MULTIPLE {
         endpoint.expect_threads();
@@ -128,7 +114,7 @@ export!(
         for comm in [MPI_COMM_SELF, MPI_COMM_WORLD] {
             annotation::delete_all(&comm.get()?)?;
         }
-        flush_c_streams();
+        streams::flush_standard();
         crate::window::close_all();
         running()?.endpoint.finish()?;
         FINALIZED.store(true, Relaxed);

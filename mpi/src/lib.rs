@@ -30,6 +30,7 @@ mod op;
 mod p2p;
 mod request;
 mod status;
+mod streams;
 mod topology;
 mod unsupported;
 mod window;
