@@ -17,7 +17,7 @@ impl Operands<'_> {
         let (send, recv) = (send?, recv?);
         if let Reducer::User { op, token } = self.op {
             if self.count > 0 {
-                (op.function)(left, self.recv, self.count, token);
+                op.call(left, self.recv, self.count, token)?;
             }
             return Ok(());
         }

@@ -37,7 +37,7 @@ constants! { Handle<Errhandler> as Handle::from_bits:
 }
 
 /// Takes a handle and a code.
-type Function = extern "C" fn(&mut usize, &mut c_int, ...);
+type Function = extern "C-unwind" fn(&mut usize, &mut c_int, ...);
 
 /// The program's handler for objects of one kind.
 #[repr(transparent)]
@@ -187,9 +187,13 @@ impl Recipient {
 /// Hands an error of `function` to its handler, and gives the code to return.
 #[cold]
 #[inline(never)]
-pub(crate) fn raise(error: Error, function: &str, subject: Option<Subject>) -> c_int {
+pub(crate) fn raise(mut error: Error, function: &str, subject: Option<Subject>) -> c_int {
     let class = error.class();
     let text = code::remember(class, function, error.message());
+    if let Some(exception) = error.take_exception() {
+        exception.rethrow();
+        job::abort(class, &format!("{text}; catch it around this call"), false);
+    }
     (error.recipient())
         .or_else(|| subject.and_then(|(find, bits)| find(bits)))
         .unwrap_or_else(Recipient::fallback)

@@ -21,6 +21,7 @@ struct Details {
     message: String,
     recipient: Option<Recipient>,
     in_status: bool,
+    exception: Option<Exception>,
 }
 
 /// `Err` of a class, with a message that names the cause and the remedy. It is formatted out of
@@ -36,7 +37,13 @@ impl Error {
     #[cold]
     pub(crate) fn new(class: c_int, message: impl Display) -> Self {
         let message = message.to_string();
-        Self(Box::new(Details { class, message, recipient: None, in_status: false }))
+        Self(Box::new(Details {
+            class,
+            message,
+            recipient: None,
+            in_status: false,
+            exception: None,
+        }))
     }
 
     #[cold]
@@ -72,13 +79,30 @@ impl Error {
     pub(crate) fn is_in_status(&self) -> bool {
         self.0.in_status
     }
+
+    /// For a callback that has thrown. The caller gets the exception, and no handler is called.
+    pub(crate) fn thrown(function: &str, exception: Exception) -> Self {
+        let message = format!("the program's {function} threw an exception");
+        let mut error = Self::new(MPI_ERR_OTHER, message);
+        error.0.exception = Some(exception);
+        error
+    }
+
+    pub(crate) fn has_exception(&self) -> bool {
+        self.0.exception.is_some()
+    }
+
+    pub(crate) fn take_exception(&mut self) -> Option<Exception> {
+        self.0.exception.take()
+    }
 }
 
-/// The result of one of the program's functions, by the code that it returned.
-pub(crate) fn called(function: &'static str, code: c_int) -> Result {
-    match code {
-        MPI_SUCCESS => Ok(()),
-        _ => fail!(code, "the program's {function} returned error {code}"),
+/// Calls one of the program's functions, which returns an error code.
+pub(crate) fn call_back(function: &'static str, call: impl FnMut() -> c_int) -> Result {
+    match catch(call) {
+        Ok(MPI_SUCCESS) => Ok(()),
+        Ok(code) => fail!(code, "the program's {function} returned error {code}"),
+        Err(exception) => Err(Error::thrown(function, exception)),
     }
 }
 
@@ -107,6 +131,9 @@ impl From<collectives::Error> for Error {
         use collectives::Error::*;
         let class = match error {
             Type(error) => return error.into(),
+            Reduction(_) if let Some(exception) = crate::op::take_exception() => {
+                return Self::thrown("reduction function", exception);
+            }
             Transport(transport::Error::Rank { .. }) => MPI_ERR_RANK,
             Transport(transport::Error::Tag(_)) => MPI_ERR_TAG,
             Transport(transport::Error::Truncated { .. }) | Mismatch(_) => MPI_ERR_TRUNCATE,

@@ -1,5 +1,8 @@
 //! Reduction operations, named and user-defined.
 
+use std::cell::Cell;
+use std::panic::resume_unwind;
+
 use ringbell_collectives::{Reducer, UserOp};
 use ringbell_typecache::Op as Builtin;
 
@@ -87,9 +90,19 @@ impl Op {
     }
 }
 
-pub(crate) type UserFunction<C> = extern "C" fn(Buffer, BufferMut, &mut C, &mut Handle<Type>);
+pub(crate) type UserFunction<C> =
+    extern "C-unwind" fn(Buffer, BufferMut, &mut C, &mut Handle<Type>);
 
 impl<C> Argument for Option<UserFunction<C>> {}
+
+thread_local! {
+    /// What a program's function has thrown, until the error of its reduction takes it.
+    static THROWN: Cell<Option<Exception>> = const { Cell::new(None) };
+}
+
+pub(crate) fn take_exception() -> Option<Exception> {
+    THROWN.try_with(Cell::take).ok()?
+}
 
 /// A program's function. Its count is an `int` or an `MPI_Count`.
 fn user_op<C>(function: UserFunction<C>, commutative: bool) -> UserOp
@@ -100,7 +113,13 @@ where
         let datatype = Handle::<Type>::from_bits(token);
         let call = |offset: isize, count: usize| {
             let (left, inout) = (left.wrapping_offset(offset), inout.wrapping_offset(offset));
-            function(left.cast(), inout.cast(), &mut narrow(count), &mut { datatype });
+            let call =
+                || function(left.cast(), inout.cast(), &mut narrow(count), &mut { datatype });
+            if let Err(exception) = catch(call) {
+                let _ = THROWN.try_with(|thrown| thrown.set(Some(exception)));
+                // A function fails its reduction by a panic, which the reduction catches.
+                resume_unwind(Box::new(()));
+            }
         };
         if C::try_from(count).is_ok() {
             return call(0, count);

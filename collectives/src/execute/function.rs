@@ -12,6 +12,20 @@ use std::{
 /// The transport cuts arriving bytes at multiples of this.
 const CUT_BYTES: usize = 64;
 
+impl UserOp {
+    /// A panic becomes an error: unwinding would free buffers that peers are still writing to.
+    pub(crate) fn call(
+        &self,
+        left: *const u8,
+        inout: *mut u8,
+        count: usize,
+        token: usize,
+    ) -> Result<()> {
+        catch_unwind(AssertUnwindSafe(|| (self.function)(left, inout, count, token)))
+            .map_err(|_| Error::Reduction("the reduction's function panicked".into()))
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Function {
     pub kernel: Option<Kernel>,
@@ -86,11 +100,7 @@ impl Function {
         let Some((op, token, datatype)) = &self.user else {
             return Ok(());
         };
-        let call = |left: *const u8, inout: *mut u8| {
-            // Unwinding would free buffers that peers are still writing to.
-            catch_unwind(AssertUnwindSafe(|| (op.function)(left, inout, count, *token)))
-                .map_err(|_| Error::Reduction("the reduction's function panicked".into()))
-        };
+        let call = |left: *const u8, inout: *mut u8| op.call(left, inout, count, *token);
         if datatype.is_dense() && left != out {
             // SAFETY: the caller's promise.
             unsafe { out.copy_from(right, if right == out { 0 } else { bytes }) };

@@ -60,18 +60,18 @@ macro_rules! symbols {
             #[allow(unsafe_code)]
             #[unsafe(export_name = concat!("P", $name))]
             #[inline(never)]
-            extern "C" fn profiled($($arg: $type),*) -> Returned {
-                $crate::abi::Outcome::deliver(
+            extern "C-unwind" fn profiled($($arg: $type),*) -> Returned {
+                $crate::abi::abort_on_panic(#[inline(always)] || $crate::abi::Outcome::deliver(
                     $name,
                     None$(.or($crate::abi::Argument::subject($arg)))*,
                     Ok(())$(.and_then(|()| $crate::abi::Argument::check($arg, stringify!($arg))))*,
                     || body($($arg),*),
-                )
+                ))
             }
 
             #[allow(unsafe_code)]
             #[unsafe(export_name = $name)]
-            extern "C" fn standard($($arg: $type),*) -> Returned {
+            extern "C-unwind" fn standard($($arg: $type),*) -> Returned {
                 profiled($($arg),*)
             }
 

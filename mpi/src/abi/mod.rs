@@ -5,6 +5,7 @@ mod export;
 
 mod argument;
 mod constants;
+mod exception;
 mod handle;
 #[cfg(test)]
 pub(crate) mod header;
@@ -15,6 +16,7 @@ pub(crate) use argument::{
     narrow, undefined,
 };
 pub(crate) use constants::*;
+pub(crate) use exception::{Exception, abort_on_panic, catch};
 pub(crate) use export::Outcome;
 pub(crate) use handle::{Handle, Kind, Slots};
 pub(crate) use shared::{Kept, Object, Ref, Suspended, Table};

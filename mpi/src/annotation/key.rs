@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use crate::abi::*;
 use crate::comm::Comm;
 use crate::datatype::Type;
-use crate::error::{Result, called, fail};
+use crate::error::{Result, call_back, fail};
 
 macro_rules! callbacks {
     ($($name:ident),*) => {$(
@@ -54,8 +54,8 @@ constants! { CopyFunction<Type> as CopyFunction::from_bits:
 constants! { DeleteFunction<Type> as DeleteFunction::from_bits: MPI_TYPE_NULL_DELETE_FN = 0 }
 
 /// Handles and the program's pointers pass as numbers.
-type Copier = extern "C" fn(usize, c_int, usize, usize, &mut usize, &mut c_int) -> c_int;
-type Deleter = extern "C" fn(usize, c_int, usize, usize) -> c_int;
+type Copier = extern "C-unwind" fn(usize, c_int, usize, usize, &mut usize, &mut c_int) -> c_int;
+type Deleter = extern "C-unwind" fn(usize, c_int, usize, usize) -> c_int;
 
 #[derive(Clone, Copy)]
 pub(super) struct Key {
@@ -94,8 +94,9 @@ impl Key {
         // SAFETY: the program gave this address as such a function.
         let copier = unsafe { transmute::<usize, Copier>(self.copier) };
         let (mut copy, mut flag) = (0, 0);
-        let code = copier(handle, self.number, self.state, value, &mut copy, &mut flag);
-        called("function that copies an attribute", code)?;
+        call_back("function that copies an attribute", || {
+            copier(handle, self.number, self.state, value, &mut copy, &mut flag)
+        })?;
         Ok((flag != 0).then_some(copy))
     }
 
@@ -105,10 +106,9 @@ impl Key {
         }
         // SAFETY: the program gave this address as such a function.
         let deleter = unsafe { transmute::<usize, Deleter>(self.deleter) };
-        called(
-            "function that deletes an attribute",
-            deleter(handle, self.number, value, self.state),
-        )
+        call_back("function that deletes an attribute", || {
+            deleter(handle, self.number, value, self.state)
+        })
     }
 }
 

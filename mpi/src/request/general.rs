@@ -11,14 +11,14 @@ use ringbell_transport::{self as transport, Engine, Task, TaskId};
 use super::{Epilogue, Extra, REQUESTS, Request, Role};
 use crate::abi::*;
 use crate::comm::MPI_COMM_SELF;
-use crate::error::{Result, called, fail};
+use crate::error::{Result, call_back, fail};
 use crate::job;
 use crate::status::{Report, Status};
 
 /// Each takes the program's pointer first.
-pub(crate) type QueryFunction = Option<extern "C" fn(usize, &mut Status) -> c_int>;
-pub(crate) type FreeFunction = Option<extern "C" fn(usize) -> c_int>;
-pub(crate) type CancelFunction = Option<extern "C" fn(usize, c_int) -> c_int>;
+pub(crate) type QueryFunction = Option<extern "C-unwind" fn(usize, &mut Status) -> c_int>;
+pub(crate) type FreeFunction = Option<extern "C-unwind" fn(usize) -> c_int>;
+pub(crate) type CancelFunction = Option<extern "C-unwind" fn(usize, c_int) -> c_int>;
 
 impl Argument for QueryFunction {}
 impl Argument for FreeFunction {}
@@ -41,8 +41,10 @@ impl General {
     }
 
     pub(super) fn cancel(&self) -> Result {
-        let call = |cancel: extern "C" fn(_, _) -> _| cancel(self.state, self.is_complete().into());
-        called("function that cancels a request", self.cancel.map_or(MPI_SUCCESS, call))
+        let Some(cancel) = self.cancel else { return Ok(()) };
+        call_back("function that cancels a request", || {
+            cancel(self.state, self.is_complete().into())
+        })
     }
 
     /// Notes that the program has freed it, and gives whether it must stay to be completed.
@@ -52,20 +54,20 @@ impl General {
     }
 
     pub(super) fn free(&self) -> Result {
-        called(
-            "function that frees a request",
-            self.free.map_or(MPI_SUCCESS, |free| free(self.state)),
-        )
+        let Some(free) = self.free else { return Ok(()) };
+        call_back("function that frees a request", || free(self.state))
     }
 }
 
 impl Epilogue for General {
     fn run(&self, report: Report, last: bool) -> Result {
         let mut status = Status::EMPTY;
-        let code = self.query.map_or(MPI_SUCCESS, |query| query(self.state, &mut status));
+        let queried = call_back("function that queries a request", || {
+            self.query.map_or(MPI_SUCCESS, |query| query(self.state, &mut status))
+        });
         report.set(|| status);
         let freed = if last { self.free() } else { Ok(()) };
-        called("function that queries a request", code).and(freed)
+        queried.and(freed)
     }
 }
 

@@ -36,6 +36,10 @@ impl Endings {
         report.set_error(result.as_ref().map_or_else(Error::class, |()| MPI_SUCCESS));
         match result {
             Ok(()) => {}
+            // The first exception is thrown once the other requests have been completed.
+            Err(error) if error.has_exception() => {
+                self.failure = self.failure.take().filter(Error::has_exception).or(Some(error));
+            }
             Err(error) if error.recipient().is_none_or(Recipient::aborts) => return Err(error),
             Err(error) => drop(self.failure.get_or_insert(error)),
         }
