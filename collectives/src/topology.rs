@@ -24,7 +24,7 @@ impl Topology {
     pub fn sources(&self, rank: usize) -> Vec<Option<usize>> {
         match self {
             Topology::Grid(grid) => grid.neighbours(rank),
-            Topology::Graph(graph) => graph.sources().iter().copied().map(Some).collect(),
+            Topology::Graph(graph) => graph.sources().iter().copied().map(unless_null).collect(),
         }
     }
 
@@ -32,7 +32,9 @@ impl Topology {
     pub fn destinations(&self, rank: usize) -> Vec<Option<usize>> {
         match self {
             Topology::Grid(grid) => grid.neighbours(rank),
-            Topology::Graph(graph) => graph.destinations().iter().copied().map(Some).collect(),
+            Topology::Graph(graph) => {
+                graph.destinations().iter().copied().map(unless_null).collect()
+            }
         }
     }
 
@@ -87,6 +89,10 @@ const MAX_RANKS: usize = u32::MAX as usize;
 
 fn check_rank(rank: usize, size: usize) -> Result<(), TopologyError> {
     if rank < size { Ok(()) } else { Err(TopologyError::Rank { rank, size }) }
+}
+
+fn unless_null(rank: usize) -> Option<usize> {
+    (rank != Graph::NULL_RANK).then_some(rank)
 }
 
 fn check_length(what: &'static str, given: usize, needed: usize) -> Result<(), TopologyError> {

@@ -65,7 +65,7 @@ impl Status {
     }
 
     fn elements(self, datatype: Handle<Type>) -> Result<Option<usize>> {
-        Ok(datatype.get()?.elements_in(self.bytes()))
+        Ok(datatype.of_items(self.bytes())?.elements_in(self.bytes()))
     }
 }
 
@@ -145,7 +145,8 @@ impl Report<'_> {
 
 export_counted!(
     fn MPI_Get_count(status: In<Status>, datatype: Handle<Type>, count: Out<Count>) -> Result {
-        let (bytes, size) = (status.get().bytes(), datatype.get()?.size());
+        let bytes = status.get().bytes();
+        let size = datatype.of_items(bytes)?.size();
         count.set(match bytes.checked_rem(size) {
             None if bytes == 0 => 0,
             Some(0) => narrow(bytes / size),
@@ -166,7 +167,8 @@ export_thrice!(
         datatype: Handle<Type>,
         count: Count,
     ) -> Result {
-        let Some(bytes) = datatype.get()?.bytes_of_elements(count.count()?) else {
+        let count = count.count()?;
+        let Some(bytes) = datatype.of_items(count)?.bytes_of_elements(count) else {
             return fail!(
                 MPI_ERR_COUNT,
                 "no message of this type has {count} elements; pass fewer"

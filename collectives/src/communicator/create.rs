@@ -191,7 +191,7 @@ impl Communicator {
     /// The same ranks, as a graph of which each gives its own edges. Collective.
     pub fn with_graph(&self, graph: Graph) -> Result<Communicator> {
         // The graph may have been made for more ranks than these.
-        Graph::new(self.size(), graph.sources(), graph.destinations())?;
+        graph.check(self.size())?;
         self.derive_whole(Some(Topology::Graph(graph)))
     }
 }

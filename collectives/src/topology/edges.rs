@@ -4,7 +4,7 @@
 
 use ringbell_typecache::{Datatype, Element};
 
-use super::{Graph, check_length, check_rank};
+use super::{Graph, check_length, check_rank, unless_null};
 use crate::{Algorithm, Blocks, Call, Communicator, Data, Result};
 
 /// What a rank is told of one of its edges: `INCOMING` or `OUTGOING`, the other rank, the weight.
@@ -23,15 +23,32 @@ impl Communicator {
         edges: &[(usize, usize)],
         weights: Option<&[u32]>,
     ) -> Result<Communicator> {
+        for &(source, destination) in edges {
+            check_rank(source.max(destination), self.size())?;
+        }
+        self.with_nullable_edges(edges, weights)
+    }
+
+    /// As [`Self::with_edges`], but either end of an edge may be [`Graph::NULL_RANK`].
+    #[doc(hidden)]
+    pub fn with_nullable_edges(
+        &self,
+        edges: &[(usize, usize)],
+        weights: Option<&[u32]>,
+    ) -> Result<Communicator> {
         if let Some(weights) = weights {
             check_length("weights", weights.len(), edges.len())?;
         }
         let mut told = vec![Vec::new(); self.size()];
         for (edge, &(source, destination)) in edges.iter().enumerate() {
-            check_rank(source.max(destination), self.size())?;
             let weight = weights.map_or(0, |weights| weights[edge].into());
-            told[source].push([OUTGOING, destination as u64, weight]);
-            told[destination].push([INCOMING, source as u64, weight]);
+            let ends = [(source, OUTGOING, destination), (destination, INCOMING, source)];
+            for (rank, direction, other) in ends {
+                if let Some(rank) = unless_null(rank) {
+                    check_rank(rank, self.size())?;
+                    told[rank].push([direction, other as u64, weight]);
+                }
+            }
         }
         let ends = self.exchange(&told)?;
         let [(sources, ins), (destinations, outs)] = [INCOMING, OUTGOING].map(|direction| {
@@ -39,7 +56,7 @@ impl Communicator {
             ends.map(|&[_, rank, weight]| (rank as usize, weight as u32))
                 .collect::<(Vec<_>, Vec<_>)>()
         });
-        let graph = Graph::new(self.size(), &sources, &destinations)?;
+        let graph = Graph::unchecked(&sources, &destinations);
         self.with_graph(match weights {
             Some(_) => graph.with_weights(&ins, &outs)?,
             None => graph,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{TopologyError, check_length, check_rank};
+use super::{TopologyError, check_length, check_rank, unless_null};
 
 /// One rank's edges in a directed graph of ranks. Edges keep their order, and may repeat.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,6 +14,10 @@ pub struct Graph {
 }
 
 impl Graph {
+    /// Stands for `MPI_PROC_NULL` among the neighbours of a graph that C makes.
+    #[doc(hidden)]
+    pub const NULL_RANK: usize = usize::MAX;
+
     /// Edges from `sources` to this rank and from it to `destinations`, among `ranks` ranks.
     pub fn new(
         ranks: usize,
@@ -21,19 +25,33 @@ impl Graph {
         destinations: &[usize],
     ) -> Result<Graph, TopologyError> {
         (sources.iter().chain(destinations)).try_for_each(|&rank| check_rank(rank, ranks))?;
-        Ok(Graph {
+        Ok(Graph::unchecked(sources, destinations))
+    }
+
+    /// A neighbour may be [`Graph::NULL_RANK`]. The communicator that takes the graph checks the rest.
+    #[doc(hidden)]
+    pub fn unchecked(sources: &[usize], destinations: &[usize]) -> Graph {
+        Graph {
             sources: sources.into(),
             destinations: destinations.into(),
             weights: None,
             whole: None,
-        })
+        }
+    }
+
+    /// Refuses a neighbour that is neither null nor one of so many `ranks`.
+    pub(crate) fn check(&self, ranks: usize) -> Result<(), TopologyError> {
+        let neighbours = self.sources.iter().chain(&self.destinations);
+        neighbours
+            .filter_map(|&rank| unless_null(rank))
+            .try_for_each(|rank| check_rank(rank, ranks))
     }
 
     /// The edges of `rank`, which go both ways, in a graph that lists every rank's neighbours.
     #[doc(hidden)]
     pub fn of_whole(whole: Arc<[Vec<usize>]>, rank: usize) -> Result<Graph, TopologyError> {
         check_rank(rank, whole.len())?;
-        let own = Graph::new(whole.len(), &whole[rank], &whole[rank])?;
+        let own = Graph::unchecked(&whole[rank], &whole[rank]);
         Ok(Graph { whole: Some(whole), ..own })
     }
 

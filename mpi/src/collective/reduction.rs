@@ -5,9 +5,9 @@ use ringbell_collectives::{Call, Operands};
 use super::Launch;
 use super::side::{List, unless_in_place};
 use crate::abi::*;
-use crate::datatype::Type;
+use crate::datatype::{MPI_2INT, MPI_DATATYPE_NULL, MPI_INT, Type};
 use crate::error::{Result, fail};
-use crate::op::Op;
+use crate::op::{MPI_MAXLOC, MPI_MINLOC, Op};
 
 /// A reduction's arguments, checked and kept for the call.
 struct Reduction {
@@ -16,6 +16,11 @@ struct Reduction {
     count: usize,
     datatype: Ref<Type>,
     op: Ref<Op>,
+}
+
+/// A datatype on which `op` is defined.
+fn any_operand(op: Handle<Op>) -> Handle<Type> {
+    if op == MPI_MINLOC || op == MPI_MAXLOC { MPI_2INT } else { MPI_INT }
 }
 
 impl Reduction {
@@ -28,7 +33,9 @@ impl Reduction {
         datatype: Handle<Type>,
         op: Handle<Op>,
     ) -> Result<Self> {
-        let (datatype, op) = (datatype.committed()?, op.get()?);
+        let datatype =
+            if count == 0 && datatype == MPI_DATATYPE_NULL { any_operand(op) } else { datatype };
+        let (datatype, op) = (datatype.committed(count)?, op.get()?);
         let send = unless_in_place(sendbuf, || Ok(datatype.base(sendbuf, count)?.cast_const()))?;
         let recv = datatype.base(recvbuf, if send.is_some() { kept } else { count })?;
         if sendbuf == recvbuf && recvbuf != MPI_BOTTOM && kept > 0 {
@@ -128,7 +135,7 @@ export_counted!(
         op: Handle<Op>,
     ) -> Result {
         let count = count.count()?;
-        datatype.get()?.base(inbuf, count)?;
+        datatype.of_items(count)?.base(inbuf, count)?;
         let reduction = Reduction::new((inbuf, inoutbuf), count, count, datatype, op)?;
         // SAFETY: the program lends both buffers.
         Ok(unsafe { reduction.operands().reduce_locally() }?)

@@ -44,7 +44,8 @@ impl Even {
         count: impl Integer,
         datatype: Handle<Type>,
     ) -> Result<Self> {
-        let (count, datatype) = (count.count()?, datatype.committed()?);
+        let count = count.count()?;
+        let datatype = datatype.committed(count)?;
         let base = datatype.base(address, count.min(peers))?;
         Ok(Self { base, count, datatype })
     }
@@ -82,10 +83,11 @@ impl Uneven {
         displacements: Array<impl Integer>,
         datatype: Handle<Type>,
     ) -> Result<Self> {
-        let datatype = datatype.committed()?;
         let counts: List<_> = counts.map(blocks, Integer::count)?;
+        let most = counts.iter().copied().max().unwrap_or(0);
+        let datatype = datatype.committed(most)?;
         Ok(Self {
-            base: datatype.base(address, counts.iter().copied().max().unwrap_or(0))?,
+            base: datatype.base(address, most)?,
             displacements: displacements.map(blocks, |at| Ok(at.signed()))?,
             datatypes: Datatypes::One(datatype),
             counts,
@@ -103,8 +105,9 @@ impl Uneven {
         let counts: List<_> = counts.map(blocks, Integer::count)?;
         let displacements: List<_> = displacements.map(blocks, |at| Ok(at.signed()))?;
         let layout = |(block, datatype): (usize, &Handle<Type>)| {
-            // Programs leave the types of empty blocks null.
-            let datatype = if counts[block] == 0 { MPI_BYTE } else { *datatype }.committed()?;
+            // Programs leave the types of empty blocks unset.
+            let datatype = if counts[block] == 0 { MPI_BYTE } else { *datatype };
+            let datatype = datatype.committed(counts[block])?;
             datatype.base(address.wrapping_byte_offset(displacements[block]), counts[block])?;
             Ok(Datatype::clone(&datatype))
         };

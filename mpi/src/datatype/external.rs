@@ -126,7 +126,8 @@ impl Conversion {
         if datarep.bytes()? != b"external32" {
             return fail!(MPI_ERR_UNSUPPORTED_DATAREP, "pass \"external32\" as the representation");
         }
-        Ok(Self { count: count.count()?, sequence: Sequence::of(&datatype.get()?) })
+        let count = count.count()?;
+        Ok(Self { count, sequence: Sequence::of(&datatype.of_items(count)?) })
     }
 
     fn bytes(&self) -> usize {

@@ -19,7 +19,7 @@ use crate::abi::*;
 use crate::annotation::{Annotated, Notes};
 use crate::error::{Result, fail};
 use contents::Origin;
-pub(crate) use predefined::MPI_BYTE;
+pub(crate) use predefined::{MPI_2INT, MPI_BYTE, MPI_DATATYPE_NULL, MPI_INT};
 
 pub(crate) struct Type {
     layout: Datatype,
@@ -34,7 +34,7 @@ pub(crate) struct Type {
 impl Kind for Type {
     const NAME: &str = "MPI_Datatype";
     const CLASS: c_int = MPI_ERR_TYPE;
-    const NULL: Handle<Self> = predefined::MPI_DATATYPE_NULL;
+    const NULL: Handle<Self> = MPI_DATATYPE_NULL;
 }
 
 impl Object for Type {
@@ -107,10 +107,17 @@ impl Type {
 }
 
 impl Handle<Type> {
-    /// The type, if data may travel in it.
+    /// The type of `count` items. Programs pass `MPI_DATATYPE_NULL` with a count of 0, and other
+    /// libraries accept that.
     #[inline(always)]
-    pub(crate) fn committed(self) -> Result<Ref<Type>> {
-        let datatype = self.get()?;
+    pub(crate) fn of_items(self, count: usize) -> Result<Ref<Type>> {
+        if count == 0 && self == MPI_DATATYPE_NULL { MPI_BYTE } else { self }.get()
+    }
+
+    /// The type, if `count` items may travel in it.
+    #[inline(always)]
+    pub(crate) fn committed(self, count: usize) -> Result<Ref<Type>> {
+        let datatype = self.of_items(count)?;
         if !datatype.committed.load(Relaxed) {
             return fail!(
                 MPI_ERR_TYPE,
@@ -123,7 +130,7 @@ impl Handle<Type> {
     /// `count` items of this type at `address`.
     #[inline(never)]
     pub(crate) fn buffer(self, address: Buffer, count: usize) -> Result<RawBuffer> {
-        let datatype = self.committed()?;
+        let datatype = self.committed(count)?;
         let base = datatype.base(address, count)?;
         Ok(RawBuffer::new(base, count, &datatype)?)
     }

@@ -68,7 +68,8 @@ export_counted!(
         size: Out<Count>,
     ) -> Result {
         comm.get()?;
-        size.set(narrow(incount.count()?.saturating_mul(datatype.get()?.size())));
+        let count = incount.count()?;
+        size.set(narrow(count.saturating_mul(datatype.of_items(count)?.size())));
         Ok(())
     }
 );

@@ -65,7 +65,10 @@ fn degree(degree: c_int) -> Result<usize> {
 }
 
 fn members(comm: &Comm, count: usize, ranks: Array<c_int>) -> Result<Vec<usize>> {
-    ranks.map(count, |rank| comm.peer(rank).map(|_| rank as usize))
+    ranks.map(count, |rank| match rank {
+        MPI_PROC_NULL => Ok(Graph::NULL_RANK),
+        _ => comm.peer(rank).map(|_| rank as usize),
+    })
 }
 
 export!(
@@ -84,7 +87,7 @@ export!(
         let comm = comm_old.get()?;
         let sources = members(&comm, degree(indegree)?, sources)?;
         let destinations = members(&comm, degree(outdegree)?, destinations)?;
-        let mut graph = Graph::new(comm.size(), &sources, &destinations)?;
+        let mut graph = Graph::unchecked(&sources, &destinations);
         if sourceweights.are_given() || destweights.are_given() {
             let (ins, outs) =
                 (sourceweights.read(sources.len())?, destweights.read(destinations.len())?);
@@ -113,7 +116,7 @@ export!(
             sources.into_iter().zip(degrees).flat_map(|(source, degree)| repeat_n(source, degree));
         let edges = Vec::from_iter(sources.zip(destinations));
         let weights = weights.are_given().then(|| weights.read(edges.len())).transpose()?;
-        comm_dist_graph.set(comm.child(comm.with_edges(&edges, weights.as_deref())?));
+        comm_dist_graph.set(comm.child(comm.with_nullable_edges(&edges, weights.as_deref())?));
         Ok(())
     }
 

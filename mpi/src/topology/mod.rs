@@ -4,7 +4,7 @@ mod graph;
 mod grid;
 mod whole;
 
-use ringbell_collectives::{Topology, TopologyError};
+use ringbell_collectives::{Graph, Topology, TopologyError};
 
 use crate::abi::*;
 use crate::comm::Comm;
@@ -30,7 +30,10 @@ impl From<TopologyError> for Error {
 
 /// Writes ranks, lengths or coordinates from the start of an array.
 fn fill(array: ArrayMut<c_int>, numbers: &[usize]) -> Result {
-    array.fill(numbers.iter().map(|&number| narrow(number)))
+    array.fill(numbers.iter().map(|&number| match number {
+        Graph::NULL_RANK => MPI_PROC_NULL,
+        _ => narrow(number),
+    }))
 }
 
 export!(

@@ -39,6 +39,7 @@ fn read(
     }
     let node = |&rank: &c_int| match rank as usize {
         node if node < count => Ok(node),
+        _ if rank == MPI_PROC_NULL => Ok(Graph::NULL_RANK),
         _ => fail!(MPI_ERR_RANK, "an edge leads to node {rank}; pass one under {count}"),
     };
     let mut start = 0;

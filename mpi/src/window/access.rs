@@ -29,7 +29,8 @@ pub(super) struct Remote<C>(
 impl<C: Integer> Local<C> {
     pub(super) fn with<R>(self, access: impl FnOnce(Data) -> Result<R>) -> Result<R> {
         let Local(address, count, datatype) = self;
-        let (count, datatype) = (count.count()?, datatype.committed()?);
+        let count = count.count()?;
+        let datatype = datatype.committed(count)?;
         access(Data { base: datatype.base(address, count)?, count, datatype: &datatype })
     }
 
@@ -49,7 +50,8 @@ impl<C: Integer> Remote<C> {
         access: impl FnOnce(&Window, Target) -> collectives::Result<()>,
     ) -> Result {
         let Remote(rank, displacement, count, datatype) = self;
-        let (win, count, datatype) = (win.get()?, count.count()?, datatype.committed()?);
+        let (win, count) = (win.get()?, count.count()?);
+        let datatype = datatype.committed(count)?;
         let Some(rank) = win.target(rank)? else { return Ok(()) };
         let displacement = displacement_of(displacement)?;
         let target = Target { rank, displacement, count, datatype: &datatype };
