@@ -1,5 +1,5 @@
-//! Compiles each `c/NAME.c`, and each folder `c/NAME/`, into a program. This happens here because
-//! the machine that runs the tests on soft-RoCE is too slow to compile.
+//! Compiles each `c/NAME.c`, `c/NAME.cpp` and folder `c/NAME/` into a program. This happens here
+//! because the machine that runs the tests on soft-RoCE is too slow to compile.
 //!
 //! Cargo may not have built `libmpi_abi` yet, so the programs are linked against an import library
 //! that has its name and the header's symbols. They load the real one when they run.
@@ -12,10 +12,16 @@ use std::{env, fs};
 const PROGRAMS: &str = "c";
 const INCLUDE: &str = "../mpi/include";
 
+/// The variable that names it, and its usual name.
+type Compiler = (&'static str, &'static str);
+const CC: Compiler = ("CC", "cc");
+const CXX: Compiler = ("CXX", "c++");
+
 fn main() {
     println!("cargo::rerun-if-changed={PROGRAMS}");
     println!("cargo::rerun-if-changed={INCLUDE}");
     println!("cargo::rerun-if-env-changed=CC");
+    println!("cargo::rerun-if-env-changed=CXX");
     let programs: Vec<_> = entries(Path::new(PROGRAMS))
         .map(|path| (sources(&path), path))
         .filter(|(sources, _)| !sources.is_empty())
@@ -28,13 +34,16 @@ fn main() {
     let library = import_library(&out);
     for (sources, path) in programs {
         let program = out.join(path.file_stem().expect("it has a name"));
-        compile(&program, |compiler| {
+        let compiler = if path.extension().is_some_and(|it| it == "cpp") { CXX } else { CC };
+        compile(compiler, &program, |compiler| {
             compiler
                 .args(["-O1", "-Wall", "-Wextra", "-Werror", "-pthread"])
                 .args(["-I", PROGRAMS, "-I", INCLUDE])
                 .args(sources)
+                // A program that names no MPI function loads the library itself.
+                .arg("-Wl,--as-needed")
                 .arg(&library)
-                .arg("-lm")
+                .args(["-ldl", "-lm"])
         });
     }
 }
@@ -44,11 +53,13 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
     entries.map(|entry| entry.expect("the folder is readable").path())
 }
 
-/// The C files of a program, which is one of them or their folder.
+/// The source files of a program, which is one of them or their folder.
 fn sources(program: &Path) -> BTreeSet<PathBuf> {
     entries(program)
         .chain([program.to_owned()])
-        .filter(|path| path.extension().is_some_and(|extension| extension == "c"))
+        .filter(|path| {
+            path.extension().is_some_and(|extension| extension == "c" || extension == "cpp")
+        })
         .collect()
 }
 
@@ -62,16 +73,20 @@ fn import_library(out: &Path) -> PathBuf {
         .collect();
     let (source, library) = (out.join("import.c"), out.join("import.so"));
     fs::write(&source, String::from_iter(functions)).expect("OUT_DIR is writable");
-    compile(&library, |compiler| {
+    compile(CC, &library, |compiler| {
         compiler.args(["-shared", "-fPIC", "-Wl,-soname,libmpi_abi.so.1"]).arg(source)
     });
     library
 }
 
-fn compile(product: &Path, arguments: impl FnOnce(&mut Command) -> &mut Command) {
-    let mut compiler = Command::new(env::var_os("CC").unwrap_or("cc".into()));
+fn compile(
+    (variable, usual): Compiler,
+    product: &Path,
+    arguments: impl FnOnce(&mut Command) -> &mut Command,
+) {
+    let mut compiler = Command::new(env::var_os(variable).unwrap_or(usual.into()));
     arguments(&mut compiler).arg("-o").arg(product);
-    let output = compiler.output().expect("the C compiler starts");
+    let output = compiler.output().expect("the compiler starts");
     for line in String::from_utf8_lossy(&output.stderr).lines() {
         println!("cargo::warning={line}");
     }

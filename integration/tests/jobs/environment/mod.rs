@@ -1,6 +1,7 @@
 //! Jobs in unfriendly surroundings: they work, or say why not.
 
 mod fork;
+mod host;
 mod limits;
 mod settings;
 pub(crate) mod waiting;

@@ -30,6 +30,12 @@ impl Plain {
         Self { root, size }
     }
 
+    /// Rank 0's address as one decimal number, and its port.
+    pub(crate) fn root_as_number(&self) -> String {
+        let SocketAddr::V4(root) = self.root else { unreachable!("it is on 127/8") };
+        format!("{}:{}", root.ip().to_bits(), root.port())
+    }
+
     fn rank(&self, rank: usize) -> Job {
         self.rank_on(Link::Shm, rank)
     }
