@@ -2,7 +2,7 @@
 
 use ringbell_transport::{self as transport, Envelope, Pattern};
 
-use crate::{Communicator, Error, ErrorKind, Result};
+use crate::{Communicator, ElementType, Error, ErrorKind, Result};
 
 /// The wildcard: a receive or a probe matches any source, or any tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,10 +98,16 @@ mod sealed {
 impl Communicator {
     /// `None` for the null rank.
     #[inline]
-    pub(crate) fn envelope(&self, to: Option<usize>, tag: i32) -> Result<Option<Envelope>> {
+    pub(crate) fn envelope(
+        &self,
+        to: Option<usize>,
+        tag: i32,
+        of: ElementType,
+    ) -> Result<Option<Envelope>> {
         check_tag(tag)?;
         let Some(to) = to else { return Ok(None) };
-        Ok(Some(Envelope::untyped(self.inner().context(), self.job_rank(to)?, tag)))
+        let (context, rank) = (self.inner().context(), self.job_rank(to)?);
+        Ok(Some(Envelope { context, rank, tag, signature: of.0 }))
     }
 
     /// `None` for the null rank.

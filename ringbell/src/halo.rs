@@ -4,9 +4,11 @@
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
+use ringbell_transport::Envelope;
 use ringbell_typecache::RawBuffer;
 
 use crate::address::Senders;
+use crate::buffer::Content;
 use crate::{
     Communicator, Datatype, Destination, Error, ErrorKind, LayoutError, Plain, Result, Scope,
 };
@@ -50,6 +52,16 @@ struct Part {
     tag: i32,
 }
 
+impl Part {
+    fn envelope<T: Plain>(&self, communicator: &Communicator) -> Result<Option<Envelope>> {
+        communicator.envelope(
+            self.peer,
+            self.tag,
+            Content::of_layout::<T>(&self.layout).element_type,
+        )
+    }
+}
+
 impl<T: Plain> Halo<T> {
     /// An empty plan for arrays of `len` items.
     pub fn new(len: usize) -> Halo<T> {
@@ -70,7 +82,8 @@ impl<T: Plain> Halo<T> {
         Ok(())
     }
 
-    /// Adds a part to receive. One from the null rank, `None`, is left as it is.
+    /// Adds a part to receive, which its message must fill. One from the null rank, `None`, is left
+    /// as it is.
     pub fn recv(
         &mut self,
         origin: usize,
@@ -134,17 +147,18 @@ impl<'scope> Scope<'scope, '_> {
         }
         let communicator = self.communicator();
         for part in halo.receives.iter().chain(&halo.sends) {
-            communicator.envelope(part.peer, part.tag)?;
+            part.envelope::<T>(communicator)?;
         }
         let array = array.as_mut_ptr();
         for part in &halo.receives {
             let Some(from) = part.peer else { continue };
             let from = communicator.pattern(Senders::One(from), Some(part.tag))?;
+            let content = Content::of_halo_part::<T>(&part.layout);
             // SAFETY: the array is borrowed mutably for the scope, and no other part overlaps this.
-            unsafe { self.start_recv(&halo.locate(part, array)?, from) }?;
+            unsafe { self.start_recv(&halo.locate(part, array)?, content, from) }?;
         }
         for part in halo.sends.iter().filter(|part| part.peer.is_some()) {
-            let to = communicator.envelope(part.peer, part.tag)?;
+            let to = part.envelope::<T>(communicator)?;
             // SAFETY: the array is borrowed for the scope, and no received part overlaps this.
             unsafe { self.start_send(&halo.locate(part, array)?, to) }?;
         }

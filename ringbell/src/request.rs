@@ -14,13 +14,13 @@ const SPENT: &str = "this request has handed its buffers back already: start a n
 
 /// An operation under way that owns its buffers `B`, from [`Communicator::start`].
 ///
-/// It is a future with the result of [`wait`](Self::wait), under any executor. Give `&mut request`
-/// to a timeout or `select!`: the operation then goes on, and can be awaited again.
+/// It is a future with the result of [`wait`](Self::wait), under any executor. A receive is safe to
+/// cancel, as a timeout or `select!` does. Give those `&mut request` to keep the operation going.
 ///
-/// Dropping it waits for no peer. A receive that no message has matched is cancelled; anything else
-/// goes on unseen, and its buffers are freed when it is done. So a receive that has matched loses
-/// its message, and says so on standard error. A rank that finishes still delivers a dropped send,
-/// but leaves a collective operation, which then fails on the ranks that wait for it.
+/// Dropping it waits for no peer. A receive is cancelled, and a message that it has matched goes to
+/// the next receive. Anything else goes on unseen, and its buffers are freed when it is done. A rank
+/// that finishes still delivers a dropped send, but leaves a collective operation, which then fails
+/// on the ranks that wait for it.
 #[must_use = "dropping a request cancels a receive, and hides any error"]
 pub struct Request<B: Owned> {
     communicator: Communicator,

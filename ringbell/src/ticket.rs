@@ -1,26 +1,33 @@
 //! What every non-blocking form keeps of an operation under way: its request and its buffers.
 #![allow(unsafe_code)]
 
-use std::io::{self, Write};
 use std::mem::MaybeUninit;
 use std::task::{Context, Poll};
 
 use ringbell_transport::{self as transport, Engine, Envelope, Mode, Pattern, Watch};
 use ringbell_typecache::RawBuffer;
 
+use crate::buffer::Content;
 use crate::{Communicator, Failed, Result, Status};
 
 /// A started operation. Its buffers are in use until it is done.
 pub(crate) struct Ticket {
     request: transport::Request,
-    receives: bool,
+    /// `None` for any other operation.
+    receive: Option<Receive>,
+}
+
+struct Receive {
+    content: Content,
+    /// Where its message is, should that have to go back.
+    buffer: RawBuffer,
 }
 
 impl Ticket {
     /// For a request that has no envelope to report.
     #[inline]
     pub(crate) fn new(request: transport::Request) -> Ticket {
-        Ticket { request, receives: false }
+        Ticket { request, receive: None }
     }
 
     /// # Safety
@@ -40,11 +47,13 @@ impl Ticket {
     }
 
     /// # Safety
-    /// The memory of `buffer` stays valid, and nothing else uses it, until the ticket is done.
+    /// The memory of `buffer` stays valid, and nothing else uses it, until the ticket is done
+    /// and has been waited for or released.
     #[inline]
     pub(crate) unsafe fn recv(
         communicator: &Communicator,
         buffer: &RawBuffer,
+        content: Content,
         from: Option<Pattern>,
     ) -> Result<Ticket> {
         let Some(from) = from else {
@@ -52,7 +61,7 @@ impl Ticket {
         };
         // SAFETY: the caller's promise.
         let request = unsafe { communicator.endpoint().lock().start_recv(buffer, from) }?;
-        Ok(Ticket { request, receives: true })
+        Ok(Ticket { request, receive: Some(Receive { content, buffer: buffer.clone() }) })
     }
 
     /// Whether it was done when it started, and so needs no wait.
@@ -68,7 +77,7 @@ impl Ticket {
 
     /// Whether it is a receive from a rank that has finished. Waiting for it fails at once.
     pub(crate) fn is_forsaken(&self, engine: &Engine) -> bool {
-        self.receives && engine.is_forsaken(&self.request)
+        self.receive.is_some() && engine.is_forsaken(&self.request)
     }
 
     /// Whether this transfer is done. If it was not, all move on by one turn first.
@@ -80,7 +89,7 @@ impl Ticket {
     }
 
     pub(crate) fn cancel(&self, engine: &mut Engine) -> bool {
-        self.receives && engine.cancel(&self.request)
+        self.receive.is_some() && engine.cancel(&self.request)
     }
 
     #[inline]
@@ -89,7 +98,7 @@ impl Ticket {
             return Ok(Status::default());
         }
         let status = communicator.endpoint().wait(self.request)?;
-        Ok(Self::report(self.receives, status, communicator))
+        Self::report(self.receive.as_ref(), status, communicator)
     }
 
     /// As `wait`, for a future. Once this is ready, the ticket is spent.
@@ -100,16 +109,24 @@ impl Ticket {
         task: &mut Context<'_>,
     ) -> Poll<Result<Status>> {
         let outcome = watch.poll(communicator.endpoint(), &mut self.request, task)?;
-        outcome.map(|status| Ok(Self::report(self.receives, status, communicator)))
+        outcome.map(|status| Self::report(self.receive.as_ref(), status, communicator))
     }
 
     #[inline]
-    fn report(receives: bool, status: transport::Status, communicator: &Communicator) -> Status {
-        if receives { Status::of_receive(status, communicator) } else { Status::default() }
+    fn report(
+        receive: Option<&Receive>,
+        status: transport::Status,
+        communicator: &Communicator,
+    ) -> Result<Status> {
+        let Some(Receive { content, .. }) = receive else { return Ok(Status::default()) };
+        content.check(status, communicator)?;
+        Ok(Status::of_receive(status, communicator))
     }
 
-    /// Cancels the operation if it can, or else lets it go on alone. Whatever `owner` returns is
-    /// dropped once it is done.
+    /// Gives the operation up. A receive is cancelled, or its message goes back to the unexpected
+    /// queue; anything else goes on alone. Whatever `owner` returns is dropped once it is done.
+    ///
+    /// `owner` must keep the buffers, which nothing else has used since the start.
     pub(crate) fn release<O: Send + 'static>(
         self,
         communicator: &Communicator,
@@ -121,33 +138,34 @@ impl Ticket {
         // The lock comes first: if taking it panics, the buffers must leak.
         let mut engine = communicator.endpoint().lock();
         self.cancel(&mut engine);
-        if self.receives
-            && let Some(message) = engine.matched(&self.request)
-        {
-            report_loss(communicator, message);
-        }
         if !self.is_done(&engine) {
-            return engine.detach(self.request, Some(Box::new(owner())));
+            return self.detach(&mut engine, Some(Box::new(owner())));
         }
         if !self.is_immediate() {
-            engine.detach(self.request, None);
+            self.detach(&mut engine, None);
         }
         drop(engine);
         drop(owner());
     }
-}
 
-#[cold]
-fn report_loss(communicator: &Communicator, message: transport::Status) {
-    let (rank, transport::Status { source, tag, bytes, .. }) =
-        (communicator.endpoint().rank(), message);
-    let warning = format!(
-        "ringbell: rank {rank} dropped a receive that had matched {bytes} bytes from rank {source} \
-         with tag {tag}, and that message is lost: give `&mut request` to a timeout or `select!`, \
-         and drop a request only once `cancel` has returned true\n"
-    );
-    if !std::thread::panicking() {
-        let _ = io::stderr().write_all(warning.as_bytes());
+    /// As `release`, for borrowed buffers, which must be free again when this returns.
+    pub(crate) fn release_when_done(self, communicator: &Communicator) {
+        if self.is_done(&communicator.endpoint().lock()) {
+            return self.release(communicator, || ());
+        }
+        // The cause of giving up is the error to report.
+        let _ = self.wait(communicator);
+    }
+
+    fn detach(self, engine: &mut Engine, owner: Option<Box<dyn Send>>) {
+        match self.receive {
+            // SAFETY: the buffer has been left to the receive until now, as `Ticket::recv` demands,
+            // and `owner` keeps it unless the request is done.
+            Some(Receive { buffer, .. }) => unsafe {
+                engine.requeue_receive(self.request, &buffer, owner)
+            },
+            None => engine.detach(self.request, owner),
+        }
     }
 }
 

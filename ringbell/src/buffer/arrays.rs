@@ -33,7 +33,7 @@ fn place<T: Plain, S: RawData<Elem = T>, D: Dimension>(
             }
         }
     }
-    Ok(Some(Place { base: first.cast(), count, datatype, laid_out: true, blocks: None }))
+    Ok(Some(Place { count, datatype, laid_out: true, ..Place::of_slice(first, 0) }))
 }
 
 macro_rules! readable {

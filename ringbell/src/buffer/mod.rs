@@ -4,6 +4,7 @@ mod allocated;
 #[cfg(feature = "ndarray")]
 mod arrays;
 mod blocks;
+mod content;
 mod place;
 mod slices;
 mod view;
@@ -11,6 +12,7 @@ mod view;
 pub use allocated::Buffer;
 pub use blocks::Blocks;
 pub(crate) use blocks::Division;
+pub(crate) use content::Content;
 pub(crate) use place::{Place, Read, Sealed, Write};
 pub use view::View;
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use ringbell_typecache::RawBuffer;
 
-use super::Division;
-use crate::{Datatype, Error, ErrorKind, Plain, Result};
+use super::{Content, Division};
+use crate::{Datatype, ElementType, Error, ErrorKind, Plain, Result};
 
 /// `count` copies of `datatype` at `base`. They lie within their buffer and touch no padding. If
 /// they came from [`Write`], no two of their bytes coincide. The same holds for `blocks`.
@@ -14,6 +14,7 @@ pub struct Place {
     pub base: *mut u8,
     pub count: usize,
     pub datatype: Datatype,
+    pub element_type: ElementType,
     /// False for a plain slice, whose `datatype` is that of its items.
     pub laid_out: bool,
     pub blocks: Option<Arc<Division>>,
@@ -26,6 +27,7 @@ impl Place {
             base: start.cast(),
             count: len,
             datatype: T::datatype(),
+            element_type: T::element_type(),
             laid_out: false,
             blocks: None,
         }
@@ -56,10 +58,10 @@ impl Place {
         Err(Error::new(ErrorKind::Buffer, fault))
     }
 
-    /// Checks that data can move between this place and one of `other`. Two layouts over the same
+    /// Checks that data can move between this place and one of `theirs`. Two layouts over the same
     /// type of struct may pick different fields.
-    pub fn check_same_elements(&self, other: &Datatype) -> Result<()> {
-        let (ours, theirs) = (self.datatype.element_type(), other.element_type());
+    pub fn check_same_elements(&self, theirs: ElementType) -> Result<()> {
+        let ours = self.element_type;
         if ours.matches(theirs) {
             return Ok(());
         }
@@ -84,6 +86,11 @@ pub trait Read<T: Plain> {
 
     /// `None` for `InPlace`.
     fn place(&self) -> Result<Option<Place>>;
+
+    #[inline]
+    fn content(&self) -> Content {
+        Content::of_items::<T>()
+    }
 
     #[inline]
     fn raw(&self) -> Result<RawBuffer> {

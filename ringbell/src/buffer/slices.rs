@@ -2,7 +2,7 @@
 
 use ringbell_typecache::RawBuffer;
 
-use super::{Borrowed, Buffer, Owned, Place, Read, Sealed, Write};
+use super::{Borrowed, Buffer, Content, Owned, Place, Read, Sealed, Write};
 use crate::{Plain, Result};
 
 /// Takes each type's own `as_ptr`: for the owners, that pointer outlives the slices lent later.
@@ -70,6 +70,11 @@ macro_rules! reference {
             #[inline]
             fn place(&self) -> Result<Option<Place>> {
                 S::place(self)
+            }
+
+            #[inline]
+            fn content(&self) -> Content {
+                S::content(self)
             }
 
             #[inline]

@@ -2,7 +2,7 @@
 
 use ringbell_typecache::RawBuffer;
 
-use super::{Borrowed, Owned, Place, Read, Sealed, Write};
+use super::{Borrowed, Content, Owned, Place, Read, Sealed, Write};
 use crate::{Datatype, LayoutError, Plain, Result};
 
 /// The items of a slice that a layout picks, as a buffer.
@@ -67,6 +67,7 @@ impl<S> View<S> {
             base: start.wrapping_add(self.origin).cast(),
             count: self.count,
             datatype: self.layout.clone(),
+            element_type: Content::of_layout::<T>(&self.layout).element_type,
             laid_out: true,
             blocks: None,
         })
@@ -83,6 +84,10 @@ impl<S> View<S> {
 impl<T: Plain, S: Read<T>> Read<T> for View<S> {
     fn place(&self) -> Result<Option<Place>> {
         self.checked_place::<T>(self.storage.place()?.as_ref()).map(Some)
+    }
+
+    fn content(&self) -> Content {
+        Content::of_layout::<T>(&self.layout)
     }
 
     fn raw(&self) -> Result<RawBuffer> {

@@ -5,8 +5,8 @@ use ringbell_transport::Mode;
 
 use crate::op::Reduction;
 use crate::{
-    Communicator, Destination, InPlace, Operation, Origin, Plain, Result, Source, Status, Tags,
-    Target,
+    Communicator, Destination, ElementType, InPlace, Operation, Origin, Plain, Result, Source,
+    Status, Tags, Target,
 };
 
 impl Communicator {
@@ -21,8 +21,19 @@ impl Communicator {
         to: impl Destination,
         tag: i32,
     ) -> Result<()> {
+        self.send_as(data.content().element_type, data, to, tag)
+    }
+
+    #[inline]
+    pub(super) fn send_as<T: Plain>(
+        &self,
+        element_type: ElementType,
+        data: &(impl Source<T> + ?Sized),
+        to: impl Destination,
+        tag: i32,
+    ) -> Result<()> {
         let buffer = data.raw()?;
-        let Some(envelope) = self.envelope(to.to_rank(), tag)? else {
+        let Some(envelope) = self.envelope(to.to_rank(), tag, element_type)? else {
             return Ok(());
         };
         // SAFETY: `data` is borrowed until the send is over.
@@ -31,8 +42,8 @@ impl Communicator {
 
     /// Receives the first message that matches `from` and `tag`. It may be shorter than `buffer`.
     ///
-    /// Messages from one rank do not overtake each other. They carry no type: the bytes sent fill
-    /// the buffer's items in order.
+    /// Messages from one rank do not overtake each other. One that has other elements than `buffer`,
+    /// or ends within an item, is an error of kind [`Type`](crate::ErrorKind::Type).
     #[inline]
     pub fn recv<T: Plain>(
         &self,
@@ -40,12 +51,13 @@ impl Communicator {
         from: impl Origin,
         tag: impl Tags,
     ) -> Result<Status> {
-        let buffer = buffer.raw_mut()?;
+        let (content, buffer) = (buffer.content(), buffer.raw_mut()?);
         let Some(pattern) = self.pattern(from.to_senders(), tag.to_tag())? else {
             return Ok(Status::default());
         };
         // SAFETY: the buffer is borrowed mutably until the receive is over.
         let status = unsafe { self.endpoint().recv_raw(&buffer, pattern) }?;
+        content.check(status, self)?;
         Ok(Status::of_receive(status, self))
     }
 
@@ -59,12 +71,13 @@ impl Communicator {
         from: impl Origin,
         tag: i32,
     ) -> Result<Status> {
-        let (data, envelope) = (data.raw()?, self.envelope(to.to_rank(), tag)?);
+        let (sent, content) = (data.content().element_type, buffer.content());
+        let (data, envelope) = (data.raw()?, self.envelope(to.to_rank(), tag, sent)?);
         let (buffer, pattern) = (buffer.raw_mut()?, self.pattern(from.to_senders(), Some(tag))?);
         self.scope(|scope| {
             // SAFETY: both buffers are borrowed for longer than the scope.
             let (receive, send) = unsafe {
-                (scope.start_recv(&buffer, pattern)?, scope.start_send(&data, envelope)?)
+                (scope.start_recv(&buffer, content, pattern)?, scope.start_send(&data, envelope)?)
             };
             scope.wait(send)?;
             scope.wait(receive)

@@ -7,6 +7,7 @@ use std::ptr::NonNull;
 use ringbell_transport::{self as transport, Engine, Pattern};
 use ringbell_typecache::RawBuffer;
 
+use crate::buffer::Content;
 use crate::{Communicator, Origin, Plain, Result, Status, Tags, Target};
 
 /// Searches the messages that have arrived.
@@ -92,9 +93,17 @@ impl Message<'_> {
         self.claimed.as_ref().map(of).unwrap_or_default()
     }
 
-    /// Receives it into `buffer`, once. If the buffer is refused, the message is still there.
+    pub(super) fn check(&self, content: Content) -> Result<()> {
+        let check =
+            |claimed: &transport::Message| content.check(claimed.status(), self.communicator);
+        self.claimed.as_ref().map_or(Ok(()), check)
+    }
+
+    /// Receives it into `buffer`, once. If the buffer is refused, or has other elements, the message
+    /// is still there.
     pub fn recv<T: Plain>(&mut self, buffer: &mut (impl Target<T> + ?Sized)) -> Result<Status> {
-        let buffer = buffer.raw_mut()?;
+        let (content, buffer) = (buffer.content(), buffer.raw_mut()?);
+        self.check(content)?;
         if std::mem::replace(&mut self.received, true) {
             return Err(crate::Error::other("this message has been received: claim the next one"));
         }

@@ -5,8 +5,11 @@ use std::any::type_name;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::buffer::Content;
 use crate::encoding::{self, LIMIT, past_limit};
-use crate::{Communicator, Destination, Error, ErrorKind, Origin, Result, Status, Tags};
+use crate::{
+    Communicator, Destination, ElementType, Error, ErrorKind, Origin, Result, Status, Tags,
+};
 
 impl Communicator {
     /// The most bytes that the encoding of a value may take: 256 MiB.
@@ -22,7 +25,7 @@ impl Communicator {
     ) -> Result<()> {
         let encoded = encoding::encode(value)
             .map_err(|cause| refusal(format!("cannot send a {}: {cause}", type_name::<V>())))?;
-        self.send(&encoded, to, tag)
+        self.send_as(ElementType::VALUE, &encoded, to, tag)
     }
 
     /// Receives what [`send_value`](Self::send_value) sent. A message that is not a `V` is consumed
@@ -38,6 +41,7 @@ impl Communicator {
         let Some(source) = source else {
             return Err(refusal("the null rank sends no value: receive from a real rank".into()));
         };
+        message.check(Content::VALUE)?;
         let unfit = |cause: String| {
             let name = type_name::<V>();
             refusal(format!(

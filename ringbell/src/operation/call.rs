@@ -116,7 +116,7 @@ impl Collective {
 fn check_same_elements(send: &Place, recv: &Place) -> Result<()> {
     let uniform = |place: &Place| place.blocks.as_ref().is_none_or(|cut| cut.layouts.is_empty());
     if (send.laid_out || recv.laid_out) && uniform(send) && uniform(recv) {
-        return send.check_same_elements(&recv.datatype);
+        return send.check_same_elements(recv.element_type);
     }
     Ok(())
 }

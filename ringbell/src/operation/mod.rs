@@ -13,7 +13,7 @@ use ringbell_typecache::RawBuffer;
 use call::Collective;
 
 use crate::address::Senders;
-use crate::buffer::Place;
+use crate::buffer::{Content, Place};
 use crate::ticket::{Parked, Ticket};
 use crate::{
     Algorithm, Borrowed, Communicator, Destination, Failed, Origin, Owned, Plain, Result, Source,
@@ -49,22 +49,24 @@ enum Action {
 struct Places {
     send: Option<Place>,
     recv: Option<Place>,
+    /// That of a send's or a receive's one buffer.
+    content: Content,
 }
 
 impl Places {
     fn of_source<T: Plain>(send: &mut impl Source<T>, _: bool) -> Result<Places> {
-        Ok(Places { send: send.place()?, recv: None })
+        Ok(Places { send: send.place()?, recv: None, content: send.content() })
     }
 
     fn of_target<T: Plain>(recv: &mut impl Target<T>, _: bool) -> Result<Places> {
-        Ok(Places { send: None, recv: recv.place_mut()? })
+        Ok(Places { send: None, recv: recv.place_mut()?, content: recv.content() })
     }
 
     fn of_pair<T: Plain>(
         (send, recv): &mut (impl Source<T>, impl Target<T>),
         _: bool,
     ) -> Result<Places> {
-        Ok(Places { send: send.place()?, recv: recv.place_mut()? })
+        Ok(Places { send: send.place()?, recv: recv.place_mut()?, ..Places::default() })
     }
 
     /// Away from the root, `recv` matters only if it holds the input.
@@ -74,7 +76,7 @@ impl Places {
     ) -> Result<Places> {
         let send = send.place()?;
         let recv = if is_root || send.is_none() { recv.place_mut()? } else { None };
-        Ok(Places { send, recv })
+        Ok(Places { send, recv, ..Places::default() })
     }
 
     fn away_from_root<T: Plain>(
@@ -82,7 +84,7 @@ impl Places {
         is_root: bool,
     ) -> Result<Places> {
         let send = if is_root { send.place()? } else { None };
-        Ok(Places { send, recv: recv.place_mut()? })
+        Ok(Places { send, recv: recv.place_mut()?, ..Places::default() })
     }
 }
 
@@ -216,10 +218,11 @@ impl Action {
         let raw = |place: &Option<Place>| Place::single(place.as_ref())?.raw();
         Ok(match *self {
             Action::Send { to, tag, mode } => {
-                Prepared::Send(raw(&places.send)?, communicator.envelope(to, tag)?, mode)
+                let of = places.content.element_type;
+                Prepared::Send(raw(&places.send)?, communicator.envelope(to, tag, of)?, mode)
             }
             Action::Recv { from, tag } => {
-                Prepared::Recv(raw(&places.recv)?, communicator.pattern(from, tag)?)
+                Prepared::Recv(raw(&places.recv)?, places.content, communicator.pattern(from, tag)?)
             }
             Action::Collective(ref collective, algorithm) => {
                 // SAFETY: the caller's promise, and the call lies within `places`.
@@ -237,7 +240,7 @@ type Held = (Prepared, Vec<Hold>);
 /// An operation that has been checked, and only has to be started.
 pub(crate) enum Prepared {
     Send(RawBuffer, Option<Envelope>, Mode),
-    Recv(RawBuffer, Option<Pattern>),
+    Recv(RawBuffer, Content, Option<Pattern>),
     Collective(collectives::Persistent),
 }
 
@@ -250,7 +253,9 @@ impl Prepared {
         unsafe {
             match self {
                 Prepared::Send(data, to, mode) => Ticket::send(communicator, data, *to, *mode),
-                Prepared::Recv(buffer, from) => Ticket::recv(communicator, buffer, *from),
+                Prepared::Recv(buffer, content, from) => {
+                    Ticket::recv(communicator, buffer, *content, *from)
+                }
                 Prepared::Collective(collective) => Ok(Ticket::new(collective.start()?)),
             }
         }

@@ -93,7 +93,7 @@ impl<'a> Ledger<'a> {
         let slots = self.slots.borrow().len();
         for index in 0..slots {
             if let Err(error) = self.wait(Entry(index as u32)) {
-                if error.kind() != ErrorKind::Truncated {
+                if !matches!(error.kind(), ErrorKind::Truncated | ErrorKind::Type) {
                     return outcome.and(Err(error));
                 }
                 outcome = outcome.and(Err(error));
@@ -141,8 +141,7 @@ impl<'a> Ledger<'a> {
         }
         for slot in slots.drain(..) {
             if let Slot::Taken(ticket) = slot {
-                // The cause of giving up is the error to report.
-                let _ = ticket.wait(self.communicator);
+                ticket.release_when_done(self.communicator);
             }
         }
     }

@@ -13,6 +13,7 @@ use ringbell_typecache::RawBuffer;
 
 use ledger::{Entry, Ledger};
 
+use crate::buffer::Content;
 use crate::ticket::{Parked, Ticket};
 use crate::{
     Borrowed, Communicator, Destination, Operation, Origin, Plain, Result, Source, Status, Tags,
@@ -49,7 +50,8 @@ impl Communicator {
     /// # When `body` fails
     /// Receives that no message has matched are cancelled. After an error, the other operations get
     /// five seconds to finish; after a panic, no time. If any remains, the rank abandons the job so
-    /// that no peer can touch the buffers, and its later calls fail.
+    /// that no peer can touch the buffers, and its later calls fail. Otherwise, the messages that
+    /// `body` did not wait for can be received again.
     #[inline]
     pub fn scope<'env, R>(
         &self,
@@ -74,7 +76,8 @@ impl<'scope> Scope<'scope, '_> {
         to: impl Destination,
         tag: i32,
     ) -> Result<Pending<'scope, B>> {
-        let envelope = self.communicator().envelope(to.to_rank(), tag)?;
+        let envelope =
+            self.communicator().envelope(to.to_rank(), tag, data.content().element_type)?;
         // SAFETY: the data is borrowed for the whole scope.
         self.begin(data, |data| unsafe { self.start_send(&data.raw()?, envelope) })
     }
@@ -89,8 +92,11 @@ impl<'scope> Scope<'scope, '_> {
         tag: impl Tags,
     ) -> Result<Pending<'scope, B>> {
         let pattern = self.communicator().pattern(from.to_senders(), tag.to_tag())?;
+        let content = buffer.content();
         // SAFETY: the buffer is borrowed for the whole scope, and parked until the receive is done.
-        self.begin(buffer, |buffer| unsafe { self.start_recv(&buffer.raw_mut()?, pattern) })
+        self.begin(buffer, |buffer| unsafe {
+            self.start_recv(&buffer.raw_mut()?, content, pattern)
+        })
     }
 
     /// Starts any operation, on the scope's communicator.
@@ -142,15 +148,16 @@ impl<'scope> Scope<'scope, '_> {
     }
 
     /// # Safety
-    /// The memory of `buffer` stays valid and unused until the scope ends or the entry is done.
+    /// The memory of `buffer` stays valid and unused until the scope ends or waits for the entry.
     #[inline]
     pub(crate) unsafe fn start_recv(
         &self,
         buffer: &RawBuffer,
+        content: Content,
         from: Option<Pattern>,
     ) -> Result<Entry> {
         // SAFETY: the caller's promise.
-        Ok(self.ledger.add(unsafe { Ticket::recv(self.communicator(), buffer, from) }?))
+        Ok(self.ledger.add(unsafe { Ticket::recv(self.communicator(), buffer, content, from) }?))
     }
 
     #[inline]

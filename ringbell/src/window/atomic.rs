@@ -167,7 +167,7 @@ impl<T: Plain, M> Window<T, M> {
         update: collectives::Update,
     ) -> Result<()> {
         if let Some(before) = before.filter(|before| before.laid_out || data.laid_out) {
-            data.check_same_elements(&before.datatype)?;
+            data.check_same_elements(before.element_type)?;
         }
         self.blocking(to, |rank| {
             // SAFETY: the caller borrows both buffers until they are released.

@@ -6,7 +6,7 @@ use ringbell_collectives as collectives;
 use ringbell_typecache::RawBuffer;
 
 use super::Window;
-use crate::buffer::Place;
+use crate::buffer::{Content, Place};
 use crate::{Datatype, Error, ErrorKind, LayoutError, Plain, Result};
 
 /// The items of a window that a layout picks: what a [`View`](crate::View) is to a slice.
@@ -102,7 +102,7 @@ impl<T: Plain, M> Window<T, M> {
             }
         }
         if place.laid_out || layout.is_some() {
-            place.check_same_elements(datatype)?;
+            place.check_same_elements(Content::of_layout::<T>(datatype).element_type)?;
         }
         Ok(access(collectives::Target { rank, displacement, count, datatype })?)
     }

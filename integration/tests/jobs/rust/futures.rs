@@ -21,7 +21,7 @@ on_every_link!(
     tasks_exchange_and_reduce,
     a_late_message_costs_few_polls_and_little_processor,
     a_timeout_loses_no_message,
-    a_dropped_send_arrives_and_a_dropped_message_is_reported,
+    a_dropped_send_arrives,
     a_peer_that_goes_wakes_its_futures,
     a_waker_may_call_and_drop_requests,
     a_blocked_thread_and_futures_share_a_rank,
@@ -133,7 +133,7 @@ fn a_late_message_costs_few_polls_and_little_processor(link: Link) {
 }
 
 fn a_timeout_loses_no_message(link: Link) {
-    let outcome = link.job(2).run(|link| {
+    link.job(2).run(|link| {
         as_rank(|world| {
             let (count, length) = (link.pick(60, 6), |n: usize| [8, LONG][n % 2]);
             if world.rank() == 1 {
@@ -165,11 +165,10 @@ fn a_timeout_loses_no_message(link: Link) {
             })
         })
     });
-    assert!(!outcome.stderr.contains("dropped"), "{}", outcome.stderr);
 }
 
-fn a_dropped_send_arrives_and_a_dropped_message_is_reported(link: Link) {
-    let outcome = link.job(2).run(|_| {
+fn a_dropped_send_arrives(link: Link) {
+    link.job(2).run(|_| {
         as_rank(|world| {
             if world.rank() == 0 {
                 let mut dropped = world.start(Operation::send(pattern(1, LONG), 1, 1))?;
@@ -182,8 +181,7 @@ fn a_dropped_send_arrives_and_a_dropped_message_is_reported(link: Link) {
                 world.barrier()?;
                 return world.finish();
             }
-            world.probe(0, 3)?;
-            drop(world.start(Operation::recv(vec![0u8; 8], Any, 3))?);
+            world.recv(&mut [0u8; 8], 0, 3)?;
             for tag in [1, 2] {
                 let receive = world.start(Operation::recv(vec![0u8; LONG], 0, tag))?;
                 assert!(block_on(receive)?.0 == pattern(tag as usize, LONG));
@@ -191,8 +189,6 @@ fn a_dropped_send_arrives_and_a_dropped_message_is_reported(link: Link) {
             world.barrier()
         })
     });
-    outcome
-        .assert_stderr("rank 1 dropped a receive that had matched 5 bytes from rank 0 with tag 3");
 }
 
 /// Awaits `request`, and reports once it has had to wait.

@@ -5,6 +5,7 @@ mod collectives;
 mod communicators;
 mod costs;
 mod data;
+mod dropped;
 mod elements;
 mod examples;
 mod faults;
@@ -14,6 +15,7 @@ mod lengths;
 mod matching;
 mod requests;
 mod threads;
+mod types;
 mod values;
 mod windows;
 
