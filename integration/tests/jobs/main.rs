@@ -10,4 +10,5 @@ mod launcher;
 mod layouts;
 mod mpi;
 mod network;
+mod pauses;
 mod rust;
