@@ -6,7 +6,6 @@ use super::requests::{Entry, Stage};
 use super::{Core, Engine, Request};
 use crate::background::Alarm;
 use crate::census::GRACE;
-use crate::envelope::Status;
 
 /// About a millisecond of copying.
 const LONGEST_HURRIED_COPY: usize = 4 << 20;
@@ -65,12 +64,6 @@ impl Engine {
         self.core.requests.set_alarm(request.0, alarm);
         // Whoever made calls before is now going to sleep in its executor.
         self.was_attended();
-    }
-
-    /// The message that a receive has matched, unless the receive has failed since.
-    pub fn matched(&self, receive: &Request) -> Option<Status> {
-        let entry = (!receive.is_immediate()).then(|| &self.core.requests[receive.0])?;
-        entry.result().ok().filter(|_| matches!(entry.stage, Stage::Receiving | Stage::Done))
     }
 
     pub(crate) fn grace(&self) -> Duration {

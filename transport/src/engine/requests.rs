@@ -301,6 +301,15 @@ impl Requests {
         }
     }
 
+    /// Undoes [`Self::forward`], if `receive` still waits for an abandoned one.
+    pub(super) fn stop_forwarding(&mut self, receive: u32) -> Option<Box<Abandoned>> {
+        let feeds = |heir: &mut Heir| matches!(heir, Heir::Forward(to, _) if *to == receive);
+        match self.entries.iter_mut().find_map(|entry| entry.heir.take_if(feeds)) {
+            Some(Heir::Forward(_, abandoned)) => Some(abandoned),
+            _ => None,
+        }
+    }
+
     pub(super) fn set_alarm(&mut self, id: u32, _set: Alarm) {
         self[id].heir = Some(Heir::Alarm { _set });
     }

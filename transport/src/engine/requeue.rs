@@ -51,6 +51,12 @@ impl Engine {
                 core.requests.detach(request.0, owner);
                 Payload::Bytes(bytes)
             }
+            // Otherwise a loop of timeouts would chain up one buffer for each try.
+            (Stage::Receiving, _) if let Some(first) = core.requests.stop_forwarding(request.0) => {
+                core.requests.complete(request.0, Stage::Cancelled);
+                core.requests.detach(request.0, owner);
+                Payload::Requeued(first)
+            }
             (Stage::Receiving, _) | (Stage::Done, Err(Error::Truncated { .. })) => {
                 let mut abandoned =
                     Abandoned { receive: request.0, buffer: Lent::default(), owner };

@@ -4,19 +4,20 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use ringbell::{Any, Communicator, Datatype, Error, ErrorKind, Operation, Plain, Result, View};
-use ringbell_integration::{Link, on_every_link, until};
+use ringbell_integration::{Link, announce, await_event, on_every_link, until};
 
-use super::{LONG, as_rank, assert_fails, pattern};
+use super::{LONG, as_rank, assert_fails, pattern, peak_memory};
 
 on_every_link!(
     every_way_of_giving_up_keeps_the_message,
     messages_go_back_in_their_order_and_with_their_type,
     select_and_timeouts_lose_nothing,
+    tries_for_a_stalled_message_keep_one_buffer,
 );
 
 /// Each matches the message of `len` bytes from rank 0 with tag 0, which has begun to arrive.
 const WAYS: [fn(&Communicator, usize) -> Result<()>; 6] = [
-    |world, len| Ok(drop(world.start(Operation::recv(vec![0u8; len], 0, 0))?)),
+    |world, len| Ok(world.start(Operation::recv(vec![0u8; len], 0, 0)).map(drop)?),
     |world, len| {
         let request = world.start(Operation::recv(vec![0u8; len], Any, Any))?;
         until(|| request.is_done());
@@ -24,7 +25,7 @@ const WAYS: [fn(&Communicator, usize) -> Result<()>; 6] = [
     },
     |world, len| {
         let spaced = Datatype::vector(len, 1, 2, &u8::datatype())?;
-        Ok(drop(world.start(Operation::recv(View::new(vec![0u8; 2 * len], &spaced), 0, 0))?))
+        Ok(world.start(Operation::recv(View::new(vec![0u8; 2 * len], &spaced), 0, 0)).map(drop)?)
     },
     |world, len| world.persist(Operation::recv(vec![0u8; len], 0, 0))?.start(),
     |world, len| {
@@ -126,6 +127,33 @@ fn select_and_timeouts_lose_nothing(link: Link) {
                 }
                 world.barrier()
             })
+        })
+    });
+}
+
+fn tries_for_a_stalled_message_keep_one_buffer(link: Link) {
+    link.job(2).run(|_| {
+        as_rank(|world| {
+            world.barrier()?;
+            if world.rank() == 0 {
+                // The sender has to pack this, so it cannot arrive while the sender makes no call.
+                let spaced = Datatype::vector(LONG, 1, 2, &u8::datatype())?;
+                let data = View::new(pattern(0, 2 * LONG), &spaced);
+                let send = world.start(Operation::send(data, 1, 0))?;
+                await_event("tried");
+                return Ok(send.wait().map(drop)?);
+            }
+            world.probe(0, 0)?;
+            let before = peak_memory();
+            for _ in 0..500 {
+                drop(world.start(Operation::recv(vec![1u8; LONG], 0, 0))?);
+            }
+            assert!(peak_memory() - before < 50 * LONG);
+            announce("tried");
+            let mut got = vec![0u8; LONG];
+            world.recv(&mut got, 0, 0)?;
+            assert!(got.iter().eq(pattern(0, 2 * LONG).iter().step_by(2)));
+            Ok(())
         })
     });
 }
