@@ -24,8 +24,8 @@ use client::Client;
 use control::Control;
 use create::Resources;
 use epoch::{Epochs, Gate};
-use ringbell_transport::{self as transport, Endpoint};
-use ringbell_typecache::{Datatype, Op, Piece};
+use ringbell_transport::{self as transport, Endpoint, mark_defined};
+use ringbell_typecache::{Datatype, Op, Piece, RawBuffer};
 use std::{
     collections::BTreeMap,
     sync::{
@@ -186,6 +186,7 @@ impl Window {
             )));
         }
         exposed.insert(start, end);
+        mark_defined(&RawBuffer::contiguous(base, bytes), 0..bytes);
         Ok(())
     }
 
@@ -223,16 +224,20 @@ impl Drop for Window {
     fn drop(&mut self) {
         let mut engine = self.communicator.endpoint().lock();
         self.common.stopped.store(true, Relaxed);
-        if !*self.closed.get_mut() {
+        let closed = *self.closed.get_mut();
+        if !closed {
             // The others may be in our memory, or waiting for our service or our locks.
             for member in &self.members {
                 engine.sever(member.job_rank, "a window was dropped that was not freed by all");
             }
-            self.resources.leave_to_neighbours();
         }
         enter(&self.common.client).forget(&mut engine);
         for notice in self.epochs().exposure.take().into_iter().flatten() {
             command::give_up(&mut engine, notice, None);
+        }
+        drop(engine);
+        if closed {
+            self.resources.discard();
         }
     }
 }

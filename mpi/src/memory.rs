@@ -1,4 +1,5 @@
-//! `MPI_Alloc_mem`: memory that stays registered, and that ranks on this machine map.
+//! `MPI_Alloc_mem`: memory that stays registered. It is private to the process, as a program that
+//! forks expects.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -10,13 +11,11 @@ use crate::error::{Result, fail};
 use crate::info::Info;
 use crate::job;
 
-/// Less than this is not worth a mapping, of which a process has only so many.
-const SHARED_FROM: usize = 4096;
 /// What `malloc` gives.
 const ALIGNMENT: usize = 16;
 
 /// What keeps each address that the program was given.
-static BLOCKS: Mutex<BTreeMap<usize, Box<dyn Send>>> = Mutex::new(BTreeMap::new());
+static BLOCKS: Mutex<BTreeMap<usize, Memory>> = Mutex::new(BTreeMap::new());
 
 fn alignment(info: Handle<Info>) -> Result<usize> {
     let Some(text) = info.hint("mpi_minimum_memory_alignment") else { return Ok(ALIGNMENT) };
@@ -26,21 +25,12 @@ fn alignment(info: Handle<Info>) -> Result<usize> {
     }
 }
 
-fn allocate(bytes: usize, alignment: usize) -> Result<(*mut u8, Box<dyn Send>)> {
-    let endpoint = &job::running()?.endpoint;
-    if bytes.max(alignment) < SHARED_FROM {
-        let mut block = Vec::with_capacity(bytes.max(1) + alignment);
-        return Ok((block.as_mut_ptr(), Box::new(block)));
-    }
-    let block: Memory = endpoint.allocate(bytes.max(1) + alignment.saturating_sub(SHARED_FROM))?;
-    Ok((block.as_ptr(), Box::new(block)))
-}
-
 export!(
     fn MPI_Alloc_mem(size: Aint, info: Handle<Info>, baseptr: AddressOut) -> Result {
         let alignment = alignment(info)?;
-        let (start, block) = allocate(size.unsigned(MPI_ERR_SIZE, "size")?, alignment)?;
-        let base = start.map_addr(|start| start.next_multiple_of(alignment));
+        let bytes = size.unsigned(MPI_ERR_SIZE, "size")?;
+        let block = job::running()?.endpoint.allocate_private(bytes, alignment)?;
+        let base = block.as_ptr();
         BLOCKS.lock().unwrap().insert(base.addr(), block);
         baseptr.set(base.cast());
         Ok(())

@@ -17,7 +17,7 @@ use crate::insight::{Desk, Insight};
 use crate::launch::Launcher;
 use crate::link::Links;
 use crate::lock::{BiasedLock, can_bias};
-use crate::memory::{AbortOnUnwind, Bell, Memory};
+use crate::memory::{AbortOnUnwind, Bell};
 use crate::pause::{enable_pauses, pause_point};
 use crate::settings::Settings;
 use crate::startup::Member;
@@ -261,12 +261,6 @@ impl Endpoint {
         }
         self.wait_until(|engine| engine.is_settled(&request).then_some(()));
         self.lock().take(request)
-    }
-
-    /// Memory that stays registered, and that ranks on this machine map.
-    pub fn allocate(&self, bytes: usize) -> Result<Memory> {
-        let memory = self.links.holds.allocate(&self.links.segment, bytes);
-        memory.map_err(|error| Error::Resource(format!("cannot allocate {bytes} bytes: {error}")))
     }
 }
 

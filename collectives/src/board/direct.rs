@@ -9,8 +9,8 @@ use super::{
     turns::Turns,
 };
 use crate::Result;
-use ringbell_transport::Endpoint;
-use ringbell_typecache::Kernel;
+use ringbell_transport::{Endpoint, mark_defined};
+use ringbell_typecache::{Kernel, RawBuffer};
 use std::ops::Range;
 
 /// What a rank reads from all peers before it combines: enough to hide the cost of the system
@@ -74,9 +74,11 @@ impl Board {
             engine.expect_visits(x.input, x.input_offset(x.targets.end - 1) + x.bytes);
         }
         // The root of a scatter in place has no output.
-        if x.targets.contains(&rank) && !(x.scatters && x.in_place) {
-            let blocks = if x.kernel.is_some() { 1 } else { x.sources.len() };
-            engine.expect_visits(x.output, blocks * x.bytes);
+        let has_output = x.targets.contains(&rank) && !(x.scatters && x.in_place);
+        let blocks = if x.kernel.is_some() { 1 } else { x.sources.len() };
+        let output = RawBuffer::contiguous(x.output, if has_output { blocks * x.bytes } else { 0 });
+        if has_output {
+            engine.expect_visits(x.output, output.len());
         }
         drop(engine);
         let addresses = [x.input.expose_provenance(), x.output.expose_provenance()];
@@ -95,6 +97,7 @@ impl Board {
         self.turns.post(endpoint, 0, |_| {})?;
         self.turns.wait_for_all(endpoint)?;
         self.turns.finish(endpoint);
+        mark_defined(&output, 0..output.len());
         Ok(())
     }
 

@@ -1,12 +1,9 @@
 //! When a communicator gets a board, and who keeps its memory.
 
 use super::{Board, Fold, Turns, fold::GRAIN, turns::POST_BYTES};
-use crate::{Group, Result, enter, execute::Bytes};
-use ringbell_transport::{Endpoint, Mapping, Memory};
-use std::sync::{
-    Mutex, MutexGuard,
-    atomic::{AtomicU64, Ordering::AcqRel, Ordering::Acquire},
-};
+use crate::{Group, Result, execute::Bytes};
+use ringbell_transport::{Endpoint, SharedMemory};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// A board costs about as much to open as it saves in this many calls.
 const CALLS_BEFORE_OPENING: u32 = 8;
@@ -14,49 +11,29 @@ const CALLS_BEFORE_OPENING: u32 = 8;
 const MAX_BOARDS: usize = 64;
 /// A post must hold a grain for each peer.
 const MAX_RANKS: usize = POST_BYTES / GRAIN + 1;
-/// Holds the count of users, and keeps what follows aligned.
+/// Holds a word that peers try to reach, and keeps what follows aligned.
 const PREFIX: usize = 128;
 
-/// Dropping a `Memory` wipes it for all who map it, and a peer may still be reading the last post
-/// of a rank that has left. So the host leaves the memory here, until nobody uses it.
-static HOSTED: Mutex<Vec<Memory>> = Mutex::new(Vec::new());
-
-/// # Safety
-/// `start` is that of a board's memory, which stays mapped.
-unsafe fn users<'a>(start: *mut u8) -> &'a AtomicU64 {
-    // SAFETY: the caller's promise; and all ranks use this word only so.
-    unsafe { AtomicU64::from_ptr(start.cast()) }
-}
-
-fn hosted_and_in_use() -> MutexGuard<'static, Vec<Memory>> {
-    let mut hosted = enter(&HOSTED);
-    // SAFETY: the list keeps it mapped.
-    hosted.retain(|memory| unsafe { users(memory.as_ptr()) }.load(Acquire) > 0);
-    hosted
-}
+static HOSTED: AtomicUsize = AtomicUsize::new(0);
 
 /// One rank's use of a board's memory.
 pub(super) struct Region {
     start: *mut u8,
-    /// `None` on the host.
-    mapping: Option<Mapping>,
+    memory: SharedMemory,
 }
 
 impl Region {
-    fn new(start: *mut u8, mapping: Option<Mapping>) -> Region {
-        // SAFETY: mapped by `mapping`, or on the host for as long as it has users.
-        unsafe { users(start) }.fetch_add(1, AcqRel);
-        Region { start, mapping }
+    fn new(memory: SharedMemory) -> Region {
+        Region { start: memory.as_ptr(), memory }
     }
 
-    fn host(endpoint: &Endpoint, bytes: usize) -> Option<(Region, [u64; 2])> {
-        let memory = endpoint.allocate(PREFIX + bytes).ok()?;
-        let mut hosted = hosted_and_in_use();
-        (hosted.len() < MAX_BOARDS).then(|| {
-            let region = (Region::new(memory.as_ptr(), None), memory.handle());
-            hosted.push(memory);
-            region
-        })
+    fn host(endpoint: &Endpoint, size: usize) -> Option<Region> {
+        if HOSTED.load(Relaxed) >= MAX_BOARDS {
+            return None;
+        }
+        let memory = endpoint.allocate_shared(PREFIX + Turns::region_bytes(size), size - 1).ok()?;
+        HOSTED.fetch_add(1, Relaxed);
+        Some(Region::new(memory))
     }
 
     #[inline]
@@ -67,10 +44,8 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        // SAFETY: as in `new`.
-        unsafe { users(self.start) }.fetch_sub(1, AcqRel);
-        if self.mapping.is_none() {
-            drop(hosted_and_in_use());
+        if self.memory.handle().is_some() {
+            HOSTED.fetch_sub(1, Relaxed);
         }
     }
 }
@@ -104,13 +79,12 @@ impl Access {
         if size > MAX_RANKS {
             return Ok(Access::Closed);
         }
-        let hosted =
-            (rank == 0).then(|| Region::host(endpoint, Turns::region_bytes(size))).flatten();
-        let handle = tell(hosted.as_ref().map_or([0; 2], |&(_, handle)| handle))?[0];
-        let region = hosted.map(|(region, _)| region).or_else(|| {
-            let mapping =
-                (handle != [0; 2]).then(|| endpoint.lock().map(job_ranks[0], handle))?.ok()?;
-            Some(Region::new(mapping.as_ptr(), Some(mapping)))
+        let hosted = (rank == 0).then(|| Region::host(endpoint, size)).flatten();
+        let handle = hosted.as_ref().and_then(|region| region.memory.handle());
+        let handle = tell(handle.unwrap_or_default())?[0];
+        let region = hosted.or_else(|| {
+            let memory = (handle != [0; 2]).then(|| endpoint.lock().map(job_ranks[0], handle))?;
+            memory.ok().map(Region::new)
         });
 
         let start = region.as_ref().map_or(0, |region| region.start.expose_provenance());

@@ -289,7 +289,6 @@ impl Communicator {
     #[doc(hidden)]
     pub unsafe fn prepare(&self, call: &Call, algorithm: Algorithm) -> Result<Persistent> {
         let job = self.0.job(call, algorithm, true)?;
-        // SAFETY: the caller's promise.
-        Ok(unsafe { Persistent::new(job, self.endpoint()) })
+        Ok(Persistent::new(job, self.endpoint()))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Route, Run};
 use crate::{Error, Group, Result, agreement::Agreement, enter};
-use ringbell_transport::{self as transport, Endpoint, Engine, Hold, Request, Task};
+use ringbell_transport::{self as transport, Endpoint, Engine, Request, Task};
 use std::sync::{Arc, Mutex, Weak};
 
 const MAX_IDLE_JOBS: usize = 16;
@@ -103,23 +103,15 @@ impl Task for Job {
 pub struct Persistent {
     /// Holds the job, except while it runs.
     pool: Arc<Pool>,
-    _holds: Vec<Hold>,
     endpoint: Arc<Endpoint>,
 }
 
 impl Persistent {
-    /// # Safety
-    /// The bound buffers must stay mapped for as long as this lives.
-    pub(crate) unsafe fn new(mut job: Box<Job>, endpoint: &Arc<Endpoint>) -> Persistent {
-        let binding = &job.run.binding;
-        let memory = [binding.input.memory(), binding.output.memory()].concat();
-        let memory = memory.iter().filter(|buffer| !buffer.is_empty());
-        // SAFETY: the caller's promise.
-        let _holds = memory.map(|buffer| unsafe { endpoint.hold(buffer) }).collect();
+    pub(crate) fn new(mut job: Box<Job>, endpoint: &Arc<Endpoint>) -> Persistent {
         let pool = Arc::<Pool>::default();
         (job.pool, job.persistent) = (Arc::downgrade(&pool), true);
         pool.put(job);
-        Persistent { pool, _holds, endpoint: endpoint.clone() }
+        Persistent { pool, endpoint: endpoint.clone() }
     }
 
     /// # Safety

@@ -177,14 +177,6 @@ impl Side {
         (self.start, self.staged) = (self.stage.reserve(self.len), true);
     }
 
-    /// The user's memory, in any order.
-    pub fn memory(&self) -> Vec<RawBuffer> {
-        match self.blocks.is_empty() {
-            true => vec![RawBuffer::contiguous(self.start, self.len)],
-            false => self.blocks.clone(),
-        }
-    }
-
     /// The blocks that are staged, each with its place in the stream.
     fn staged_blocks(&self) -> impl Iterator<Item = (&RawBuffer, *mut u8)> {
         let blocks = if self.staged { &self.blocks[..] } else { &[] };

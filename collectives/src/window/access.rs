@@ -6,7 +6,7 @@ use super::{
     update::{Action, Effect, Operands, Stage},
 };
 use crate::{Data, Error, Result};
-use ringbell_transport::Direction;
+use ringbell_transport::{Direction, racy_copy_between};
 use ringbell_typecache::{Datatype, Element, RawBuffer};
 use std::{ops::Range, ptr};
 
@@ -136,7 +136,7 @@ impl Window {
         let member = self.admit(target.rank)?;
         if member.mapped || access.bytes == 0 {
             // SAFETY: the caller's promise, and the other side lies in the window.
-            unsafe { to.copy_from(from, access.bytes) };
+            unsafe { racy_copy_between(from, to, access.bytes) };
             self.note_store();
             return Ok(());
         }

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{Communicator, Error, Result, call::overflow};
 use bytemuck::{Pod, Zeroable};
-use ringbell_transport::{self as transport, Exposure, Hold, Mapping, Memory, Moving};
+use ringbell_transport::{self as transport, Exposure, Hold, Moving, SharedMemory, mark_defined};
 use ringbell_typecache::RawBuffer;
 use std::sync::{Arc, Mutex};
 
@@ -48,14 +48,16 @@ pub(super) struct Resources {
     moving: Option<Moving>,
     exposure: Option<Exposure>,
     hold: Option<Hold>,
-    mapping: Option<Mapping>,
-    hosted: Option<Memory>,
+    block: Option<SharedMemory>,
 }
 
 impl Resources {
-    /// Dropping the block would wipe it under neighbours that still read their parts.
-    pub fn leave_to_neighbours(&mut self) {
-        std::mem::forget(self.hosted.take());
+    /// For a window that all its ranks have closed.
+    pub fn discard(&mut self) {
+        (self.exposure, self.hold) = (None, None);
+        if let Some(block) = self.block.take() {
+            block.discard();
+        }
     }
 }
 
@@ -200,21 +202,20 @@ impl Window {
     fn map_block(&mut self, wishes: &[Wish], neighbours: &[usize]) -> Result<Result<()>> {
         let (endpoint, host) = (self.communicator.endpoint(), neighbours[0]);
         let layout = lay_out(wishes, neighbours).ok_or_else(overflow);
-        let hosted = (host == self.communicator.rank()).then(|| -> Result<Memory> {
-            Ok(endpoint.allocate(layout.as_ref().map_err(Error::clone)?.1)?)
+        let hosted = (host == self.communicator.rank()).then(|| -> Result<SharedMemory> {
+            let (_, bytes) = layout.as_ref().map_err(Error::clone)?;
+            Ok(endpoint.allocate_shared(*bytes, neighbours.len() - 1)?)
         });
-        let handle = hosted.iter().flatten().map(Memory::handle).next().unwrap_or_default();
+        let handle = hosted.iter().flatten().find_map(SharedMemory::handle).unwrap_or_default();
         let handle = self.communicator.share(handle)?[host];
         let map = || {
             let (starts, _) = layout?;
             let block = match hosted {
-                Some(memory) => self.resources.hosted.insert(memory?).as_ptr(),
+                Some(memory) => memory?,
                 None if handle == [0; 2] => return Err(lacks_memory(host)),
-                None => {
-                    let mapping = endpoint.lock().map(self.members[host].job_rank, handle)?;
-                    self.resources.mapping.insert(mapping).as_ptr()
-                }
+                None => endpoint.lock().map(self.members[host].job_rank, handle)?,
             };
+            let block = self.resources.block.insert(block).as_ptr();
             for (seat, (&rank, start)) in neighbours.iter().zip(starts).enumerate() {
                 let member = &mut self.members[rank];
                 let words = block.wrapping_add(seat * Control::bytes(wishes.len()));
@@ -241,15 +242,17 @@ impl Window {
             return Ok(());
         }
         let own = &mut self.members[self.communicator.rank()];
-        own.mapped = true;
+        let in_block = std::mem::replace(&mut own.mapped, true);
         let span = own.address..own.address + own.bytes;
         super::enter(&self.common.exposed).insert(span.start, span.end);
+        let part = RawBuffer::contiguous(span.start as *mut u8, span.len());
+        mark_defined(&part, 0..part.len());
         if spans_machines {
-            let part = RawBuffer::contiguous(span.start as *mut u8, span.len());
-            // SAFETY: the caller's promise; and the resources are dropped with the window.
+            // SAFETY: the caller's promise; and the resources are dropped with the window. Only a
+            // part in our own block is held: a program may free its memory before the window.
             unsafe {
                 self.resources.exposure = endpoint.expose(span);
-                self.resources.hold = Some(endpoint.hold(&part));
+                self.resources.hold = in_block.then(|| endpoint.hold(&part));
             }
         }
         Ok(())

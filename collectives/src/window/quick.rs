@@ -2,6 +2,7 @@
 //! having done nothing, where the full form is needed.
 
 use super::{Update, Window, update::word_size};
+use ringbell_transport::racy_copy;
 use ringbell_typecache::{Element, Op};
 use std::{
     ptr,
@@ -11,23 +12,6 @@ use std::{
         fence,
     },
 };
-
-/// `memmove`, without the call for a number.
-///
-/// # Safety
-/// Both sides are valid for `bytes`.
-#[inline(always)]
-unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match bytes {
-            8 => ptr::copy(from, to, 8),
-            4 => ptr::copy(from, to, 4),
-            0 => {}
-            _ => ptr::copy(from, to, bytes),
-        }
-    }
-}
 
 impl Window {
     /// Where these bytes of a rank's part are, if they are mapped and an epoch has opened them.
@@ -53,7 +37,7 @@ impl Window {
             return false;
         };
         // SAFETY: the caller's promise, and `reach` has checked the other side.
-        unsafe { copy(from, to, bytes) };
+        unsafe { racy_copy(from, to, bytes) };
         self.note_store();
         true
     }
@@ -69,7 +53,9 @@ impl Window {
         displacement: usize,
     ) -> bool {
         // SAFETY: the caller's promise, and `reach` has checked the other side.
-        self.reach(rank, displacement, bytes).map(|from| unsafe { copy(from, to, bytes) }).is_some()
+        self.reach(rank, displacement, bytes)
+            .map(|from| unsafe { racy_copy(from, to, bytes) })
+            .is_some()
     }
 
     /// # Safety

@@ -2,13 +2,15 @@
 //!
 //! Aligned integers of 4 and 8 bytes are updated by the processor's atomic operations, so a counter
 //! needs no lock. All other elements are updated under the part's lock, by the vector kernels.
+//! Those work on a copy, since a put or a store may race with them and takes no lock.
 
 use super::{Update, control::Control};
 use crate::{Error, Result};
+use ringbell_transport::racy_copy;
 use ringbell_typecache::{Element, Kernel, Op, Piece};
 use std::{
     mem::MaybeUninit,
-    ptr::{self, copy},
+    ptr,
     sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst},
 };
 
@@ -150,13 +152,15 @@ impl Effect {
         // SAFETY: the caller's promise.
         unsafe {
             if self.element.size() != self.element.extent() {
-                self.apply_to_padded(pieces, operands);
+                self.apply_to_copy(pieces, operands);
                 return Ok(());
             }
             for piece in pieces {
                 let start = ptr::with_exposed_provenance_mut(piece.address);
                 if self.is_lock_free(piece) {
                     self.apply_to_words(start, piece.len, operands);
+                } else if matches!(self.action, Action::Swap | Action::Reduce(..)) {
+                    self.apply_to_copy([piece].into_iter(), operands);
                 } else {
                     self.apply_to_run(start, piece.len, operands);
                 }
@@ -182,19 +186,19 @@ impl Effect {
     }
 
     /// # Safety
-    /// As for `apply`, with one piece.
+    /// As for `apply`, with one piece. For a swap or a reduction, nothing else writes the piece.
     unsafe fn apply_to_run(&self, start: *mut u8, bytes: usize, operands: Operands) {
         let Operands { given, fetched } = operands;
         // SAFETY: the caller's promise.
         unsafe {
             if !fetched.is_null() {
-                copy(start, fetched, bytes);
+                racy_copy(start, fetched, bytes);
             }
             let view = |start| std::slice::from_raw_parts(start, bytes);
             match self.action {
                 Action::Get | Action::Keep => {}
                 Action::Swap if view(start.cast_const()) != view(given.add(bytes)) => {}
-                Action::Put | Action::Replace | Action::Swap => copy(given, start, bytes),
+                Action::Put | Action::Replace | Action::Swap => racy_copy(given, start, bytes),
                 Action::Reduce(_, kernel) => {
                     kernel.apply(start, start, given, bytes / self.element.size());
                 }
@@ -202,12 +206,12 @@ impl Effect {
         }
     }
 
-    /// The gap within a pair cuts it into two pieces, so pairs are updated in a packed copy.
+    /// Updates a packed copy of the pieces. That also joins the two pieces of a pair with a gap.
     ///
     /// # Safety
     /// As for `apply`.
     #[inline(never)]
-    unsafe fn apply_to_padded(
+    unsafe fn apply_to_copy(
         &self,
         pieces: impl Iterator<Item = Piece> + Clone,
         operands: Operands,
@@ -224,10 +228,10 @@ impl Effect {
         };
         // SAFETY: as above, and the caller's promise.
         unsafe {
-            let bytes = each_piece(|piece, packed, len| copy(piece, packed, len));
+            let bytes = each_piece(|piece, packed, len| racy_copy(piece, packed, len));
             self.apply_to_run(packed, bytes, operands);
             if self.given(bytes) > 0 {
-                each_piece(|piece, packed, len| copy(packed, piece, len));
+                each_piece(|piece, packed, len| racy_copy(packed, piece, len));
             }
         }
     }

@@ -8,6 +8,7 @@ mod installed;
 mod kills;
 mod launcher;
 mod layouts;
+mod memory;
 mod mpi;
 mod network;
 mod pauses;

@@ -31,7 +31,8 @@ macro_rules! borrow_buffer {
     };
 }
 
-/// A persistent request, whose buffer stays registered from one start to the next.
+/// A persistent request. It keeps no registration: between two starts, the program may free its
+/// buffer or put other pages there.
 fn persistent(
     comm: Ref<Comm>,
     role: Role,
@@ -39,12 +40,7 @@ fn persistent(
     start: impl Fn(&Endpoint, &RawBuffer) -> Result<transport::Request> + Send + 'static,
 ) -> Result<Handle<Request>> {
     let endpoint = &job::running()?.endpoint;
-    // SAFETY: a program keeps a persistent request's buffer for as long as it may start it.
-    let hold = unsafe { endpoint.hold(&buffer) };
-    Ok(Request::persistent(comm, role, move || {
-        let _kept = &hold;
-        start(endpoint, &buffer)
-    }))
+    Ok(Request::persistent(comm, role, move || start(endpoint, &buffer)))
 }
 
 macro_rules! sends {

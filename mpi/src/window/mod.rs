@@ -18,7 +18,7 @@ use ringbell_collectives::{self as collectives, Storage, Window};
 use crate::abi::*;
 use crate::annotation::{self, Annotated, CopyFunction, DeleteFunction, Notes};
 use crate::comm::Comm;
-use crate::errhandler::{FindRecipient, Handled, Handler, Recipient};
+use crate::errhandler::{self, FindRecipient, Handled, Handler, Recipient};
 use crate::error::{Error, Result, fail};
 use crate::group::{self, Group};
 use crate::info::{Info, MEMORY_KINDS};
@@ -271,14 +271,20 @@ export!(
     fn MPI_Win_free(win: Out<Handle<Win>>) -> Result {
         let object = win.get().get()?;
         // The attributes' callbacks need the window open, and must not run if it is to stay.
-        let close = || -> Result {
+        let prepare = || -> Result {
             object.check_may_close()?;
-            annotation::delete_all(&object)?;
-            Ok(object.close()?)
+            annotation::delete_all(&object)
         };
-        close().map_err(|error| error.sent_to(Recipient::of(&object)))?;
+        prepare().map_err(|error| error.sent_to(Recipient::of(&object)))?;
+        // The window goes even if a rank is missing. Its handler must run while it is there.
+        let closed = object.close().map_err(|error| {
+            let error = Error::from(error).sent_to(Recipient::of(&object));
+            let handled = Error::new(error.class(), error.message()).sent_to(Recipient::NOBODY);
+            errhandler::raise(error, "MPI_Win_free", None);
+            handled
+        });
         live::remove(win.get());
-        win.free()
+        win.free().and(closed)
     }
 
     fn MPI_Win_get_group(win: Handle<Win>, group: Out<Handle<Group>>) -> Result {

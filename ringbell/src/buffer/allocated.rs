@@ -24,7 +24,8 @@ impl Communicator {
     ///
     /// On verbs the memory is registered once, not for each transfer. Ranks on the same machine map
     /// it and copy with no system call. It takes whole pages and a few system calls, so allocate
-    /// once and keep the buffer. It serves every communicator, and may outlive them.
+    /// once and keep the buffer. It serves every communicator, and may outlive them. A forked child
+    /// shares the pages of a long buffer with its parent, and must leave them alone.
     pub fn allocate<T: Plain>(&self, len: usize) -> Result<Buffer<T>> {
         const { assert!(align_of::<T>() <= PAGE, "items may be aligned to 4096 bytes at most") };
         let too_long = |_| {
@@ -32,7 +33,7 @@ impl Communicator {
             Error::new(ErrorKind::Resource, reason)
         };
         let bytes = std::alloc::Layout::array::<T>(len).map_err(too_long)?.size();
-        let memory = self.endpoint().allocate(bytes.max(1))?;
+        let memory = self.endpoint().allocate(bytes)?;
         Ok(Buffer { memory, len, items: PhantomData })
     }
 }

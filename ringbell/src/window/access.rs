@@ -5,7 +5,6 @@ use std::ptr;
 use ringbell_collectives::Data;
 use ringbell_transport as transport;
 
-use super::part::settle;
 use super::{Position, Window};
 use crate::buffer::Place;
 use crate::ticket::{Parked, Ticket};
@@ -93,9 +92,7 @@ impl<T: Plain, M> Window<T, M> {
         let place = buffer.place_mut()?;
         let place = Place::single(place.as_ref())?;
         // SAFETY: the caller's promise.
-        self.aim(place, rank, at, |target| unsafe { self.inner.get(data_at(place), target) })?;
-        settle(place.base);
-        Ok(())
+        self.aim(place, rank, at, |target| unsafe { self.inner.get(data_at(place), target) })
     }
 
     /// Issues an access, and releases its buffers whatever the outcome.

@@ -1,30 +1,21 @@
 //! A window's memory as this process sees it.
 //!
-//! Other ranks and devices may write there at any time, so no reference to it is ever made. Its
-//! bytes are only copied, between barriers that keep the compiler from assuming anything of them.
+//! Other threads, ranks and devices may write there at any time, so no reference to it is ever made.
+//! Its bytes are only copied, in a way that is no data race.
 
 use std::fmt;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
+use ringbell_transport::racy_copy_between;
 use ringbell_typecache::RawBuffer;
 
 use super::Window;
 use crate::{Error, ErrorKind, Plain, Result};
 
-/// Makes the compiler read afresh what lies behind `address`, and keep what it has read. So a copy
-/// that races with a write yields some bytes, and the same ones to every later use.
-#[inline(always)]
-pub(super) fn settle<T>(address: *const T) {
-    // SAFETY: it is only a comment.
-    unsafe {
-        std::arch::asm!("/* {0} */", in(reg) address.expose_provenance(), options(nostack, preserves_flags))
-    };
-}
-
 /// One rank's items of a [`Window`], to be loaded and stored with no epoch and no message.
 ///
-/// These loads and stores are not atomic. The window's epochs, signals and
+/// An item that is loaded while it is stored may be a mixture of both values. The window's epochs, signals and
 /// [`sync`](Window::sync) order them with those of other ranks.
 ///
 /// # Panics
@@ -36,7 +27,7 @@ pub struct Part<'a, T> {
     window: PhantomData<&'a ()>,
 }
 
-// SAFETY: any thread may copy from and to the memory, as any rank may.
+// SAFETY: the memory is touched only by copies that may race.
 unsafe impl<T: Plain> Send for Part<'_, T> {}
 // SAFETY: as for `Send`.
 unsafe impl<T: Plain> Sync for Part<'_, T> {}
@@ -141,10 +132,8 @@ impl<T: Plain> Part<'_, T> {
 #[inline]
 unsafe fn copy<T: Plain>(from: *const T, to: *mut T, count: usize) {
     let source = RawBuffer::of_slice(from.cast_mut(), count);
-    settle(from);
     // SAFETY: the caller's promise.
-    unsafe { RawBuffer::of_slice(to, count).copy_from(&source, source.len()) };
-    settle(to);
+    unsafe { racy_copy_between(&source, &RawBuffer::of_slice(to, count), source.len()) };
 }
 
 impl<T> fmt::Debug for Part<'_, T> {

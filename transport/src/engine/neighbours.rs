@@ -3,7 +3,7 @@
 use super::Engine;
 use crate::error::{Error, Result};
 use crate::link::{Direction, Link, ShmLink};
-use crate::memory::{Borrowed, Mapping, MemoryHandle};
+use crate::memory::{Borrowed, MemoryHandle, SharedMemory};
 
 impl Engine {
     #[inline]
@@ -15,20 +15,27 @@ impl Engine {
         }
     }
 
-    /// Maps memory that a rank on this machine got from [`Endpoint::allocate`](crate::Endpoint::allocate).
-    pub fn map(&mut self, peer: usize, memory: MemoryHandle) -> Result<Mapping> {
+    /// Maps memory that another rank of this machine got from
+    /// [`Endpoint::allocate_shared`](crate::Endpoint::allocate_shared).
+    pub fn map(&mut self, peer: usize, memory: MemoryHandle) -> Result<SharedMemory> {
         self.validate(Some(peer), None)?;
-        let mapped = if peer == self.core.rank {
-            Some(Mapping::shared(self.core.links.segment.file(), memory))
-        } else {
-            self.neighbour(peer).map(|link| link.map(memory))
-        };
-        let Some(mapped) = mapped else {
+        let Some(mapped) = self.neighbour(peer).map(|link| link.map(memory)) else {
             self.check(peer)?;
             return Err(Error::Resource(format!("rank {peer} shares no memory with this one")));
         };
-        mapped
+        (mapped.and_then(SharedMemory::join))
             .map_err(|error| Error::Resource(format!("cannot map memory of rank {peer}: {error}")))
+    }
+
+    /// Unmaps the buffers that ranks of this machine have freed.
+    #[cold]
+    pub(super) fn unmap_freed(&mut self) {
+        for index in 0..self.peers.open.len() {
+            let channel = self.peers.channel(self.peers.open[index]);
+            if let Some(Link::Shm(link)) = channel.map(|channel| &mut channel.wire.link) {
+                link.unmap_freed();
+            }
+        }
     }
 
     /// Wakes a rank on this machine after a store that it waits for. One load, unless it sleeps.

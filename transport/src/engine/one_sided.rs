@@ -32,13 +32,14 @@ impl Endpoint {
         unsafe { self.links.pins()?.expose(span) }.map(Exposure)
     }
 
-    /// Keeps the buffer's registration from one transfer to the next.
+    /// Keeps the buffer's registration for every transfer from or to its addresses.
     ///
     /// # Safety
-    /// The buffer stays mapped until the result is dropped.
+    /// The same pages lie behind the buffer and its gaps until the result is dropped. Only their
+    /// owner can promise that: a C program may free or remap a buffer that it has lent.
     #[doc(hidden)]
     pub unsafe fn hold(&self, buffer: &RawBuffer) -> Hold {
-        self.links.holds.hold(buffer)
+        self.links.holds.hold(buffer.span(0..buffer.len()), None)
     }
 }
 

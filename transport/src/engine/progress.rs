@@ -42,6 +42,7 @@ impl Engine {
         }
         if self.peers.turns.is_multiple_of(TURNS_TO_COOL) {
             self.peers.cool(|rank| self.core.requests.involve(rank));
+            self.unmap_freed();
         }
         if self.core.requests.tasks.any_ready() {
             busy |= self.advance_ready_tasks();

@@ -53,14 +53,14 @@ impl Place {
 }
 
 /// Bytes that are contiguous on both sides.
-pub(super) struct Run {
-    pub(super) ours: usize,
-    pub(super) theirs: usize,
-    pub(super) len: usize,
+pub(crate) struct Run {
+    pub(crate) ours: usize,
+    pub(crate) theirs: usize,
+    pub(crate) len: usize,
 }
 
 /// Walks the same part of a message in two layouts together.
-pub(super) fn runs<'a>(
+pub(crate) fn runs<'a>(
     ours: &'a RawBuffer,
     theirs: &'a RawBuffer,
     range: Range<usize>,

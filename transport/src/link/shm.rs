@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use ringbell_typecache::RawBuffer;
 
 use super::Neighbour;
+use super::peer_blocks::PeerBlocks;
 use super::place::{Place, runs};
 use super::stores::Stores;
 use crate::memory::{Bell, Block, Borrowed, Mapping, MemoryHandle, SharedBlock};
@@ -26,7 +27,6 @@ const INSIDE: u64 = 1;
 const BARRED: u64 = 2;
 
 const PIECES_PER_CALL: usize = 256;
-const KEPT_MAPPINGS: usize = 64;
 
 /// Which way bytes are copied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,8 +44,7 @@ pub(crate) struct ShmLink {
     peer: Neighbour,
     /// The kernel has refused `process_vm_readv` or `process_vm_writev`.
     denied: bool,
-    /// Blocks of the peer's allocator, the most recently used last.
-    mapped: Vec<(MemoryHandle, Mapping)>,
+    blocks: PeerBlocks,
     offered: u64,
     pub(super) stores: Stores,
 }
@@ -58,7 +57,7 @@ impl ShmLink {
             bell,
             peer,
             denied: false,
-            mapped: Vec::new(),
+            blocks: PeerBlocks::default(),
             offered: 0,
             stores: Stores::default(),
         }
@@ -71,6 +70,10 @@ impl ShmLink {
 
     pub(crate) fn map(&self, block: MemoryHandle) -> io::Result<Mapping> {
         Mapping::foreign(self.peer.segment.as_fd(), block)
+    }
+
+    pub(crate) fn unmap_freed(&mut self) {
+        self.blocks.unmap_freed();
     }
 
     /// Numbers a share of a copy that either rank may do. Call `take_back` before the next.
@@ -137,7 +140,7 @@ impl ShmLink {
         block: SharedBlock,
         range: Range<usize>,
     ) -> bool {
-        let Ok(mapping) = self.mapping_of(block.handle) else {
+        let Ok(mapping) = self.blocks.get(self.peer.segment.as_fd(), block.handle) else {
             return false;
         };
         for run in runs(&ours, theirs, range) {
@@ -150,17 +153,6 @@ impl ShmLink {
             unsafe { std::ptr::copy_nonoverlapping(from, to, run.len) };
         }
         true
-    }
-
-    fn mapping_of(&mut self, block: MemoryHandle) -> io::Result<&Mapping> {
-        let entry = match self.mapped.iter().rposition(|(kept, _)| *kept == block) {
-            Some(at) => self.mapped.remove(at),
-            None => (block, self.map(block)?),
-        };
-        if self.mapped.len() == KEPT_MAPPINGS {
-            self.mapped.remove(0);
-        }
-        Ok(&self.mapped.push_mut(entry).1)
     }
 
     fn copy_by_kernel(

@@ -4,11 +4,16 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::memory::racy_copy;
+
 /// Bytes that a peer also reaches. A trait, so that loom can watch the ring's use of them.
 pub(crate) trait Cells {
     fn load(&self, at: usize, order: Ordering) -> u64;
     fn store(&self, at: usize, word: u64, order: Ordering);
+    /// Bytes that nobody is writing; or, from the first `snapshot` on, bytes of the last one.
     fn read(&self, range: Range<usize>) -> &[u8];
+    /// Copies bytes that an adapter may be writing, for `read`.
+    fn snapshot(&mut self, range: Range<usize>);
     fn write(&mut self, range: Range<usize>) -> &mut [u8];
     fn prefetch(&self, _at: usize) {}
     fn prefetch_to_write(&self, _at: usize) {}
@@ -17,6 +22,10 @@ pub(crate) trait Cells {
 pub(crate) struct Mapped {
     start: *mut u8,
     len: usize,
+    /// What `read` sees: the range `visible`, whose first byte is at `view`.
+    view: *const u8,
+    visible: Range<usize>,
+    snapshot: Vec<u8>,
 }
 
 // SAFETY: the memory belongs to no thread.
@@ -27,7 +36,7 @@ impl Mapped {
     /// The memory is page-aligned, stays mapped while this is used, and is otherwise touched only
     /// by the other end of the ring.
     pub(crate) unsafe fn new(start: *mut u8, len: usize) -> Self {
-        Self { start, len }
+        Self { start, len, view: start, visible: 0..len, snapshot: Vec::new() }
     }
 
     #[inline]
@@ -75,9 +84,19 @@ impl Cells for Mapped {
 
     #[inline]
     fn read(&self, range: Range<usize>) -> &[u8] {
-        // SAFETY: in bounds. No processor writes a frame between its bell and its credit. A device
-        // may still be writing one that is read for its checksum, and then that does not match.
-        unsafe { std::slice::from_raw_parts(self.pointer(&range), range.len()) }
+        let Range { start: first, end } = self.visible;
+        assert!(first <= range.start && range.start <= range.end && range.end <= end);
+        // SAFETY: in bounds. A snapshot is ours, and no processor writes a frame between its bell
+        // and its credit.
+        unsafe { std::slice::from_raw_parts(self.view.add(range.start - first), range.len()) }
+    }
+
+    fn snapshot(&mut self, range: Range<usize>) {
+        let from = self.pointer(&range);
+        self.snapshot.reserve(range.len());
+        // SAFETY: in bounds, and the vector has the room.
+        unsafe { racy_copy(from, self.snapshot.as_mut_ptr(), range.len()) };
+        (self.view, self.visible) = (self.snapshot.as_ptr(), range);
     }
 
     #[inline]

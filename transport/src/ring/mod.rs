@@ -13,7 +13,6 @@ mod tests;
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::fence;
 
 use bytemuck::{bytes_of, pod_read_unaligned};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -246,7 +245,7 @@ impl<C: Cells> Rings<C> {
 
     /// Whether all of the next frame is there.
     #[inline(always)]
-    pub(crate) fn has_frame(&self) -> bool {
+    pub(crate) fn has_frame(&mut self) -> bool {
         let at = self.ours.offset(self.read);
         let bell = self.inbound.load(at, Acquire);
         // A body's first line then comes together with its bell, not after it.
@@ -293,19 +292,20 @@ impl<C: Cells> Rings<C> {
         pod_read_unaligned(self.inbound.read(at + BELL..at + NOTE_AT))
     }
 
+    /// An adapter may still be writing the frame, so it is checked, and later read, in a copy.
     #[inline(never)]
-    fn is_whole(&self, at: usize, bell: u64) -> bool {
+    fn is_whole(&mut self, at: usize, bell: u64) -> bool {
+        self.inbound.snapshot(at + BELL..at + NOTE_AT);
         let header = self.header(at);
         let unwritten = bell == 0 && header.kind == 0;
         if unwritten || header.lap != self.ours.lap(self.read) || header.body > self.longest_body {
             return false;
         }
         let (kind, body) = (Kind::from_byte(header.kind), usize::from(header.body));
-        let bytes = self.inbound.read(at + BELL..at + kind.body_at() + body);
-        let whole = checksum(bytes, self.ours.bell(self.read)) == bell;
-        // What is read from here on must be no older than what was summed.
-        fence(Acquire);
-        whole
+        let frame = at + BELL..at + kind.body_at() + body;
+        // A corrupt frame is read as one with a note, whatever its length.
+        self.inbound.snapshot(frame.start..frame.end.max(at + SLOT));
+        checksum(self.inbound.read(frame), self.ours.bell(self.read)) == bell
     }
 
     #[inline]

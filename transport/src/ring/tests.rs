@@ -64,6 +64,10 @@ impl Cells for Watched {
         self.bytes.read(range)
     }
 
+    fn snapshot(&mut self, range: Range<usize>) {
+        self.bytes.snapshot(range);
+    }
+
     fn write(&mut self, range: Range<usize>) -> &mut [u8] {
         self.slots(&range).iter().for_each(|slot| slot.with_mut(|_| ()));
         self.bytes.write(range)

@@ -125,9 +125,9 @@ impl Victim {
             buffer.wipe();
         }
         self.engine.progress();
-        let channel = self.engine.peers.channel(1);
+        let mut channel = self.engine.peers.channel(1);
         assert!(
-            channel.as_ref().is_none_or(|channel| !channel.wire.rings.has_frame()),
+            channel.as_mut().is_none_or(|channel| !channel.wire.rings.has_frame()),
             "it is stuck"
         );
         channel.is_some()

@@ -10,6 +10,7 @@ use super::Announcement;
 use crate::engine::Core;
 use crate::engine::channel::{Channel, Settles};
 use crate::link::{Direction, Link, Place, Region};
+use crate::memory::mark_defined;
 use crate::pause::pause_point;
 use crate::ring::{Head, Kind, Note};
 
@@ -208,6 +209,9 @@ impl Channel {
     /// Accounts for bytes that have come into a window: so many, or all that were missing.
     pub(super) fn fill_window(&mut self, core: &mut Core, window: u32, bytes: Option<usize>) {
         let part = &mut self.inbound.windows[window as usize].part;
+        if bytes.is_none() {
+            mark_defined(&core.requests[part.receive].buffer.get(), part.range.clone());
+        }
         let (receive, bytes) = (part.receive, bytes.unwrap_or(part.range.len()));
         part.range.start += bytes;
         if let Link::Tcp(link) = &mut self.wire.link {

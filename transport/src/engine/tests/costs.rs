@@ -48,18 +48,15 @@ fn long_rows_are_gathered_and_not_packed() {
 #[test]
 fn a_registration_is_kept_only_while_its_buffer_is_held() {
     let (source, target) = (Buffer::rows(4, 32 << 10, 32 << 10), Buffer::plain(128 << 10));
-    let in_a_gap = RawBuffer::contiguous(source.memory[32 << 10..].as_ptr().cast_mut(), 32 << 10);
-    let in_a_gap = Buffer { raw: in_a_gap, ..Buffer::plain(32 << 10) };
     let mut job = Job::new(0, 2, Sizes::USUAL);
-    let hold = job.ranks[0].core.links.holds.hold(&source.raw);
+    let hold = job.ranks[0].core.links.holds.hold(source.raw.span(0..source.len()), None);
     let mut registrations_after_three = |source: &Buffer| {
         (0..3).for_each(|_| transfer(&mut job, 0, source, &target));
         job.ranks[0].counters().registrations
     };
     assert_eq!(registrations_after_three(&source), 1);
-    assert_eq!(registrations_after_three(&in_a_gap), 4);
     drop(hold);
-    assert_eq!(registrations_after_three(&source), 7);
+    assert_eq!(registrations_after_three(&source), 4);
 }
 
 #[test]

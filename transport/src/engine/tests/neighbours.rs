@@ -97,7 +97,7 @@ fn a_claimed_message_is_not_fetched_after_the_goodbye() {
 #[test]
 fn a_forked_child_that_drops_its_copy_leaves_the_rank_alone() {
     let [parent, other] = pair();
-    let memory = parent.allocate(1).unwrap();
+    let memory = parent.allocate(1 << 20).unwrap();
     parent.send(b"before", 1, 0).unwrap();
     // SAFETY: the byte is ours. The child only drops its copies, and exits.
     unsafe {

@@ -14,7 +14,7 @@ use super::RdmaLink;
 use crate::link::Direction;
 use crate::link::pins::Region;
 use crate::link::place::runs;
-use crate::memory::{Borrowed, Lent, Mapping};
+use crate::memory::{Borrowed, Lent, Mapping, mark_defined};
 use crate::verbs::Access;
 
 /// Up to this length, copying costs less than registering.
@@ -177,6 +177,9 @@ impl RdmaLink {
                     transfer.ours.get().unpack(range.start, bounce.bytes(position, range.len()));
                 }
                 bounce.used.start = position + range.len();
+            }
+            if transfer.direction == Direction::FromPeer {
+                mark_defined(&transfer.ours.get(), range.clone());
             }
             if range.end == transfer.rest.end {
                 transfers.pending.pop_front();
