@@ -6,7 +6,9 @@
 #![allow(unsafe_code)]
 
 use crate::{Communicator, Error, Result, enter};
-use ringbell_transport::{self as transport, Engine, Envelope, Mode, Pattern, Request, Task};
+use ringbell_transport::{
+    self as transport, Engine, Envelope, Mode, Pattern, Request, Task, TaskId,
+};
 use ringbell_typecache::RawBuffer;
 use std::sync::{
     Arc, Mutex, MutexGuard,
@@ -35,6 +37,9 @@ struct End {
     /// For a send: which parts are ready, and how many are not.
     ready: Vec<bool>,
     unready: usize,
+    /// That of the last round, and the bytes that it has moved.
+    task: Option<TaskId>,
+    bytes: usize,
 }
 
 impl SharedEnd {
@@ -66,7 +71,10 @@ impl End {
 
     /// Gives whether this round is over.
     fn advance(&mut self, engine: &mut Engine) -> transport::Result<bool> {
-        if !settle(engine, &mut self.introduction)? {
+        if let Some(done) = self.introduction.take_if(|request| engine.is_settled(request)) {
+            engine.take(done)?;
+        }
+        if self.introduction.is_some() {
             return Ok(false);
         }
         if self.unready > 0 {
@@ -77,22 +85,24 @@ impl End {
             // SAFETY: the promise made to `Partitioned::start`.
             self.transfer = Some(unsafe { self.post(engine, &self.buffer, peer)? });
         }
-        settle(engine, &mut self.transfer)
+        let Some(done) = self.transfer.take_if(|request| engine.is_settled(request)) else {
+            return Ok(false);
+        };
+        let outcome = engine.take(done);
+        self.bytes = match &outcome {
+            Ok(status) if !self.sends => status.bytes,
+            Ok(_) | Err(transport::Error::Truncated { .. }) => self.buffer.len(),
+            Err(_) => 0,
+        };
+        outcome.map(|_| true)
     }
-}
-
-/// Takes the request if it is done, and gives whether none is left.
-fn settle(engine: &mut Engine, request: &mut Option<Request>) -> transport::Result<bool> {
-    if let Some(done) = request.take_if(|request| engine.is_settled(request)) {
-        engine.take(done)?;
-    }
-    Ok(request.is_none())
 }
 
 impl Task for SharedEnd {
     fn advance(&mut self, engine: &mut Engine) -> Option<transport::Result<()>> {
-        engine.poll_again();
-        self.lock().advance(engine).map(|over| over.then_some(())).transpose()
+        let mut end = self.lock();
+        end.task = engine.current_task();
+        end.advance(engine).map(|over| over.then_some(())).transpose()
     }
 
     fn name(&self) -> Option<&'static str> {
@@ -120,6 +130,8 @@ impl Partitioned {
             transfer: None,
             ready: vec![true; parts.unwrap_or(0)],
             unready: 0,
+            task: None,
+            bytes: 0,
         })));
         {
             let (mut engine, mut end) = (communicator.endpoint().lock(), shared.lock());
@@ -138,7 +150,7 @@ impl Partitioned {
         {
             let mut end = self.end.lock();
             end.ready.fill(false);
-            end.unready = end.ready.len();
+            (end.unready, end.bytes) = (end.ready.len(), 0);
         }
         self.communicator.endpoint().lock().spawn(Box::new(self.end.clone()))
     }
@@ -152,11 +164,18 @@ impl Partitioned {
             )));
         }
         end.unready -= 1;
-        if end.unready == 0 {
+        if let (0, Some(task)) = (end.unready, end.task) {
             drop(end);
-            self.communicator.endpoint().lock().progress();
+            let mut engine = self.communicator.endpoint().lock();
+            engine.queue_task(task);
+            engine.progress();
         }
         Ok(())
+    }
+
+    /// What the last round has sent, or stored in the buffer.
+    pub fn bytes_moved(&self) -> usize {
+        self.end.lock().bytes
     }
 }
 

@@ -24,12 +24,12 @@ use client::Client;
 use control::Control;
 use create::Resources;
 use epoch::{Epochs, Gate};
-use ringbell_transport::{self as transport, Endpoint, mark_defined};
+use ringbell_transport::{self as transport, Endpoint, Engine, TaskId, mark_defined};
 use ringbell_typecache::{Datatype, Op, Piece, RawBuffer};
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, OnceLock,
         atomic::{AtomicBool, AtomicU8, Ordering::Relaxed},
     },
 };
@@ -109,9 +109,16 @@ struct Common {
     exposed: Mutex<BTreeMap<usize, usize>>,
     /// Tells the service that the window's memory is gone.
     stopped: AtomicBool,
+    service: OnceLock<TaskId>,
 }
 
 impl Common {
+    fn queue_service(&self, engine: &mut Engine) {
+        if let Some(&service) = self.service.get() {
+            engine.queue_task(service);
+        }
+    }
+
     fn exposes(&self, mut pieces: impl Iterator<Item = Piece>) -> bool {
         let exposed = enter(&self.exposed);
         pieces.all(|Piece { mut address, mut len }| {
@@ -224,6 +231,7 @@ impl Drop for Window {
     fn drop(&mut self) {
         let mut engine = self.communicator.endpoint().lock();
         self.common.stopped.store(true, Relaxed);
+        self.common.queue_service(&mut engine);
         let closed = *self.closed.get_mut();
         if !closed {
             // The others may be in our memory, or waiting for our service or our locks.

@@ -28,6 +28,8 @@ pub struct Counters {
     pub registrations: u64,
     /// Times that a frame had to queue because a peer's ring was full.
     pub ring_stalls: u64,
+    /// Times that a non-blocking collective, a window or a partitioned message was advanced.
+    pub task_steps: u64,
 }
 
 impl Counters {
@@ -44,5 +46,6 @@ impl Counters {
         self.completions += other.completions;
         self.registrations += other.registrations;
         self.ring_stalls += other.ring_stalls;
+        self.task_steps += other.task_steps;
     }
 }

@@ -51,6 +51,11 @@ impl Client {
         });
     }
 
+    pub fn has_transfers(&self) -> bool {
+        let mut lines = self.active.iter().map(|peer| &self.lines[peer]);
+        lines.any(|line| line.completed.transfers < line.issued.transfers)
+    }
+
     /// None until the line has come that far.
     fn outcome(&mut self, peer: usize, mark: Mark, engine: &mut Engine) -> Option<Result<()>> {
         let Some(line) = self.lines.get_mut(&peer) else {
@@ -108,6 +113,7 @@ struct Completion(Arc<Common>, usize, Mark);
 
 impl Task for Completion {
     fn advance(&mut self, engine: &mut Engine) -> Option<transport::Result<()>> {
+        // The service or a thread may take the reply, and a transfer has no request to wait for.
         engine.poll_again();
         let Completion(common, peer, mark) = self;
         let outcome = enter(&common.client).outcome(*peer, *mark, engine)?;
@@ -130,6 +136,7 @@ impl Window {
             if full {
                 client.advance(engine);
             }
+            self.common.queue_service(engine);
             (!full).then(|| issue(client, engine))
         });
         Ok(issued.inspect_err(|_| drop(self.settle(member, |line| line.lent)))?)

@@ -9,7 +9,7 @@ use crate::{Communicator, Error, Result, call::overflow};
 use bytemuck::{Pod, Zeroable};
 use ringbell_transport::{self as transport, Exposure, Hold, Moving, SharedMemory, mark_defined};
 use ringbell_typecache::RawBuffer;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 /// No system has larger pages by default. A gap that nobody touches takes no memory.
 const PART_ALIGNMENT: usize = 64 << 10;
@@ -192,6 +192,7 @@ impl Window {
                 client: Mutex::new(Client::new(communicator.context())),
                 exposed: Mutex::default(),
                 stopped: false.into(),
+                service: OnceLock::new(),
             }),
             resources: Resources::default(),
             communicator,

@@ -1,5 +1,5 @@
-//! The target's side of commands. It is a task, so it runs whenever the engine turns, and a thread
-//! turns that while the application computes.
+//! The target's side of commands. It is a task, which runs when a command has come or an access is
+//! under way. The progress thread runs it while the application computes.
 
 use super::{
     Common, LockKind, Window,
@@ -34,12 +34,13 @@ pub(super) struct Service {
     guests: usize,
     tickets: Vec<Ticket>,
     lock_watch: Watch,
+    membership_version: u64,
     update_watch: Watch,
 }
 
 impl Task for Service {
     fn advance(&mut self, engine: &mut Engine) -> Option<transport::Result<()>> {
-        engine.poll_again();
+        self.common.service.get_or_init(|| engine.current_task().expect("this is a task"));
         if self.common.stopped.load(Relaxed) {
             if let Some(receive) = self.receive.take() {
                 engine.detach(receive, Some(Box::new(std::mem::take(&mut self.message))));
@@ -47,6 +48,9 @@ impl Task for Service {
             return Some(Ok(()));
         }
         let served = (0..COMMANDS_PER_TURN).take_while(|_| self.serve(engine).is_some()).count();
+        if served == COMMANDS_PER_TURN {
+            engine.poll_again();
+        }
         if served > 0 {
             engine.stir();
             if self.control.listeners().load(SeqCst) > 0 {
@@ -56,7 +60,12 @@ impl Task for Service {
         if self.guests > 0 {
             self.tend_queue(engine);
         }
-        enter(&self.common.client).advance(engine);
+        let mut client = enter(&self.common.client);
+        client.advance(engine);
+        // A ticket waits for a word in shared memory, and a transfer for the link.
+        if !self.tickets.is_empty() || client.has_transfers() {
+            engine.poll_again();
+        }
         None
     }
 }
@@ -76,6 +85,7 @@ impl Service {
             guests: 0,
             tickets: Vec::new(),
             lock_watch: Watch::default(),
+            membership_version: 0,
             update_watch: Watch::default(),
         }
     }
@@ -91,8 +101,11 @@ impl Service {
             self.receive = Some(unsafe { engine.start_recv_claimed(&room, claimed) });
         }
         if self.receive.is_some() {
-            let receive = self.receive.take_if(|receive| engine.is_done(receive))?;
-            self.origin = engine.take(receive).ok().and(self.origin);
+            let receive = self.receive.take_if(|receive| engine.is_settled(receive))?;
+            if engine.take(receive).is_err() {
+                self.origin = None;
+                engine.poll_again();
+            }
         }
         self.origin
     }
@@ -109,6 +122,8 @@ impl Service {
                     Ok(()) => self.answer(origin, Verdict::Done, engine),
                     Err(ticket) => self.tickets.push(ticket),
                 }
+                // It may have gone since it asked.
+                self.control.check_on(rank, origin, engine);
                 true
             }
             (Some(Command::Unlock(kind)), Some(rank)) if self.guests > 0 => {
@@ -159,6 +174,7 @@ impl Service {
             }
             Err(_) => {
                 engine.stir();
+                engine.poll_again();
                 return false;
             }
         }
@@ -180,7 +196,9 @@ impl Service {
 
     /// Tells the guests whose turn has come, and those for whom it never will.
     fn tend_queue(&mut self, engine: &mut Engine) {
-        if self.lock_watch.is_due() {
+        let version = engine.membership_version();
+        let anyone_left = std::mem::replace(&mut self.membership_version, version) != version;
+        if anyone_left || self.lock_watch.is_due() {
             for (rank, job_rank) in self.group.job_ranks().enumerate() {
                 self.control.check_on(rank, job_rank, engine);
             }

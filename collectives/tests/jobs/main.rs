@@ -6,6 +6,7 @@ mod allocations;
 mod arguments;
 mod communicators;
 mod faults;
+mod idle;
 mod model;
 mod modes;
 mod operations;

@@ -77,6 +77,19 @@ CASE(partitioned, "p2p/partitioned", 1) {
     for (int i = 0; i < 2; i++) MPI_Request_free(sends + i), MPI_Request_free(receives + i);
 }
 
+CASE(partitioned_status, "p2p/partitioned-status", 1) {
+    int out[6] = {0}, in[8], count;
+    MPI_Request send, receive;
+    MPI_Status status;
+    MPI_Psend_init(out, 2, 3, MPI_INT, next, 5, WORLD, MPI_INFO_NULL, &send);
+    MPI_Precv_init(in, 2, 4, MPI_INT, previous, 5, WORLD, MPI_INFO_NULL, &receive);
+    MPI_Start(&receive), MPI_Start(&send), MPI_Pready_range(0, 1, send);
+    MPI_Wait(&receive, &status), MPI_Wait(&send, MPI_STATUS_IGNORE);
+    MPI_Get_count(&status, MPI_INT, &count);
+    CHECK(count == 6 && status.MPI_SOURCE == previous && status.MPI_TAG == 5);
+    MPI_Request_free(&send), MPI_Request_free(&receive);
+}
+
 typedef struct { int queries, frees, cancels, verdict; } calls;
 
 /* A callback may make any call. */

@@ -176,7 +176,7 @@ impl Request {
         } else {
             report.set(|| match self.role {
                 Role::NullReceive => Status::NO_PROC,
-                _ => self.parts().map_or(Status::EMPTY, |parts| parts.status),
+                _ => self.parts().map_or(Status::EMPTY, |parts| parts.status(&self.comm)),
             });
             outcome.map(drop).map_err(Into::into)
         };

@@ -21,10 +21,19 @@ pub(super) struct Parts {
     message: Option<Arc<Partitioned>>,
     count: usize,
     sends: bool,
-    pub(super) status: Status,
+    /// The other end, as a rank of the job.
+    peer: usize,
+    tag: c_int,
 }
 
 impl Parts {
+    /// Once a round is over.
+    pub(super) fn status(&self, comm: &Comm) -> Status {
+        self.message.as_ref().map_or(Status::NO_PROC, |message| {
+            Status::of(comm, &transport::Status::new(self.peer, self.tag, message.bytes_moved()))
+        })
+    }
+
     fn check(&self, part: c_int) -> Result<usize> {
         let count = self.count;
         if part as usize >= count {
@@ -42,14 +51,13 @@ fn init(
     let (comm, parts) = (comm.get()?, partitions.unsigned(MPI_ERR_ARG, "number of partitions")?);
     tag.unsigned(MPI_ERR_TAG, "tag")?;
     let buffer = datatype.buffer(buf, count.count()?.saturating_mul(parts))?;
-    let (mut message, mut status) = (None, Status::NO_PROC);
+    let (mut message, mut peer) = (None, 0);
     if rank != MPI_PROC_NULL {
-        let peer = comm.peer(rank)?;
-        status = Status::of(&comm, &transport::Status::new(peer, tag, buffer.len()));
+        peer = comm.peer(rank)?;
         message =
             Some(Arc::new(Partitioned::new(&comm, buffer, sends.then_some(parts), peer, tag)?));
     }
-    let parts = Parts { message: message.clone(), count: parts, sends, status };
+    let parts = Parts { message: message.clone(), count: parts, sends, peer, tag };
     let start = move || match &message {
         // SAFETY: only a request at rest is started, and the program leaves the buffer to us.
         Some(message) => Ok(unsafe { message.start() }),

@@ -51,6 +51,8 @@ pub(super) struct Tasks {
     /// The task that waits for a message in each context.
     probing: HashMap<u64, TaskId>,
     pub(super) current: Option<TaskId>,
+    /// How often all were woken.
+    broadcasts: u64,
 }
 
 impl Tasks {
@@ -68,6 +70,7 @@ impl Tasks {
     }
 
     pub(super) fn wake_all(&mut self) {
+        self.broadcasts += 1;
         for (id, slot) in &mut self.slots {
             if !std::mem::replace(&mut slot.is_ready, true) {
                 self.ready.push_back(TaskId(id));
@@ -138,6 +141,16 @@ impl Engine {
         self.wake_own_threads();
     }
 
+    /// [`Engine::wake_task`] for work that can wait: it wakes no thread.
+    pub fn queue_task(&mut self, id: TaskId) {
+        self.tasks().wake(id);
+    }
+
+    /// Changes whenever a peer has finished or died, so that a task need not check on each.
+    pub fn membership_version(&self) -> u64 {
+        self.core.requests.tasks.broadcasts
+    }
+
     /// For a task that waits for what the engine cannot see, such as a word in shared memory.
     pub fn poll_again(&mut self) {
         if let Some(id) = self.current_task() {
@@ -178,6 +191,7 @@ impl Engine {
         slot.is_ready = false;
         let outer = self.tasks().current.replace(id);
         self.waits.in_task = true;
+        self.core.counters.task_steps += 1;
         let result = task.advance(self);
         (self.tasks().current, self.waits.in_task) = (outer, outer.is_some());
         match result {
