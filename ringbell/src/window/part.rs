@@ -15,8 +15,8 @@ use crate::{Error, ErrorKind, Plain, Result};
 
 /// One rank's items of a [`Window`], to be loaded and stored with no epoch and no message.
 ///
-/// An item that is loaded while it is stored may be a mixture of both values. The window's epochs, signals and
-/// [`sync`](Window::sync) order them with those of other ranks.
+/// An item that is loaded while it is stored may be a mixture of both values. The window's epochs,
+/// signals and [`sync`](Window::sync) order these loads and stores with those of other ranks.
 ///
 /// # Panics
 /// Its methods panic if an index is out of range, as a slice's do.

@@ -9,7 +9,7 @@ use super::Engine;
 use crate::endpoint::Endpoint;
 use crate::error::{Error, Result};
 use crate::link::{Direction, Link, Place, Region, Started};
-use crate::memory::{Borrowed, Hold};
+use crate::memory::{Borrowed, Hold, Memory, SharedMemory};
 
 /// Lets peers that have its key read and write some memory by RDMA, until it is dropped.
 pub struct Exposure(Region);
@@ -41,6 +41,28 @@ impl Endpoint {
     pub unsafe fn hold(&self, buffer: &RawBuffer) -> Hold {
         self.links.holds.hold(buffer.span(0..buffer.len()), None)
     }
+}
+
+#[doc(hidden)]
+impl Endpoint {
+    /// Page-aligned memory. Ranks of this machine map it if it is long, and so does a forked child.
+    pub fn allocate(&self, bytes: usize) -> Result<Memory> {
+        Memory::new(&self.links.holds, &self.links.segment, bytes).map_err(refused(bytes))
+    }
+
+    /// Memory on the heap, of which a forked child gets a copy. `alignment` is a power of two.
+    pub fn allocate_private(&self, bytes: usize, alignment: usize) -> Result<Memory> {
+        Memory::private(&self.links.holds, bytes, alignment).map_err(refused(bytes))
+    }
+
+    /// Memory that so many other ranks of this machine will [map](crate::Engine::map).
+    pub fn allocate_shared(&self, bytes: usize, users: usize) -> Result<SharedMemory> {
+        SharedMemory::host(&self.links.segment, bytes, users).map_err(refused(bytes))
+    }
+}
+
+fn refused(bytes: usize) -> impl FnOnce(std::io::Error) -> Error {
+    move |error| Error::Resource(format!("cannot allocate {bytes} bytes: {error}"))
 }
 
 impl Engine {

@@ -19,7 +19,7 @@ pub(crate) use open::{Attachment, Half, Links, Neighbour, Offer};
 #[cfg(test)]
 pub(crate) use pins::Pins;
 pub(crate) use pins::{Region, locked_memory_limit};
-pub(crate) use place::{Place, runs};
+pub(crate) use place::Place;
 pub(crate) use rdma::{BulkWrite, RdmaLink};
 pub(crate) use shm::ShmLink;
 pub(crate) use tcp::{TcpLink, unacknowledged};

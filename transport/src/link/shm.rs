@@ -12,9 +12,9 @@ use ringbell_typecache::RawBuffer;
 
 use super::Neighbour;
 use super::peer_blocks::PeerBlocks;
-use super::place::{Place, runs};
+use super::place::Place;
 use super::stores::Stores;
-use crate::memory::{Bell, Block, Borrowed, Mapping, MemoryHandle, SharedBlock};
+use crate::memory::{Bell, Block, Borrowed, Mapping, MemoryHandle, SharedBlock, runs};
 use crate::pause::pause_point;
 use crate::ring::LINK_WORDS;
 
@@ -44,7 +44,7 @@ pub(crate) struct ShmLink {
     peer: Neighbour,
     /// The kernel has refused `process_vm_readv` or `process_vm_writev`.
     denied: bool,
-    blocks: PeerBlocks,
+    blocks: Box<PeerBlocks>,
     offered: u64,
     pub(super) stores: Stores,
 }
@@ -57,7 +57,7 @@ impl ShmLink {
             bell,
             peer,
             denied: false,
-            blocks: PeerBlocks::default(),
+            blocks: Box::default(),
             offered: 0,
             stores: Stores::default(),
         }

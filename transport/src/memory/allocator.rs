@@ -4,9 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::segment::Release;
-use super::{Block, Hold, Holds, Segment, SharedMemory};
-use crate::endpoint::Endpoint;
-use crate::error::{Error, Result};
+use super::{Block, Hold, Holds, Segment};
 
 /// No link copies a shorter message straight between the two buffers.
 const SHORTEST_KEPT: usize = 16 << 10;
@@ -27,7 +25,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    fn new(holds: &Arc<Holds>, segment: &Arc<Segment>, len: usize) -> io::Result<Self> {
+    pub(crate) fn new(holds: &Arc<Holds>, segment: &Arc<Segment>, len: usize) -> io::Result<Self> {
         if len < SHORTEST_KEPT || segment.blocks() >= MOST_SHARED_BLOCKS {
             return Self::private(holds, len, rustix::param::page_size());
         }
@@ -37,7 +35,7 @@ impl Memory {
         Ok(Self { _hold, _pages: Pages::Shared { _block: block }, start })
     }
 
-    fn private(holds: &Arc<Holds>, len: usize, alignment: usize) -> io::Result<Self> {
+    pub(crate) fn private(holds: &Arc<Holds>, len: usize, alignment: usize) -> io::Result<Self> {
         // An old kernel leaves registered pages out of a child, so they must hold nothing else.
         let kept = len >= SHORTEST_KEPT;
         let unit = if kept { rustix::param::page_size() } else { 1 };
@@ -55,26 +53,4 @@ impl Memory {
     pub fn as_ptr(&self) -> *mut u8 {
         std::ptr::with_exposed_provenance_mut(self.start)
     }
-}
-
-#[doc(hidden)]
-impl Endpoint {
-    /// Page-aligned memory. Ranks of this machine map it if it is long, and so does a forked child.
-    pub fn allocate(&self, bytes: usize) -> Result<Memory> {
-        Memory::new(&self.links.holds, &self.links.segment, bytes).map_err(refused(bytes))
-    }
-
-    /// Memory on the heap, of which a forked child gets a copy. `alignment` is a power of two.
-    pub fn allocate_private(&self, bytes: usize, alignment: usize) -> Result<Memory> {
-        Memory::private(&self.links.holds, bytes, alignment).map_err(refused(bytes))
-    }
-
-    /// Memory that so many other ranks of this machine will [map](crate::Engine::map).
-    pub fn allocate_shared(&self, bytes: usize, users: usize) -> Result<SharedMemory> {
-        SharedMemory::host(&self.links.segment, bytes, users).map_err(refused(bytes))
-    }
-}
-
-fn refused(bytes: usize) -> impl FnOnce(io::Error) -> Error {
-    move |error| Error::Resource(format!("cannot allocate {bytes} bytes: {error}"))
 }

@@ -47,7 +47,7 @@ fn opaque_memmove() -> Memmove {
     let mut function: Memmove = libc::memmove;
     // SAFETY: it is only a comment.
     unsafe {
-        asm!("/* {0} */", inout(reg) function, options(pure, nomem, nostack, preserves_flags))
+        asm!("/* {0} */", inout(reg) function, options(pure, readonly, nostack, preserves_flags))
     };
     function
 }
@@ -62,7 +62,7 @@ pub unsafe fn racy_copy_between(from: &RawBuffer, to: &RawBuffer, len: usize) {
         // SAFETY: the caller's promise.
         return unsafe { racy_copy(from, to, len) };
     }
-    for run in crate::link::runs(from, to, 0..len) {
+    for run in super::runs(from, to, 0..len) {
         // SAFETY: the caller's promise, and the run lies in both buffers.
         unsafe { racy_copy(run.ours as *const u8, run.theirs as *mut u8, run.len) };
     }

@@ -13,8 +13,7 @@ use ringbell_typecache::RawBuffer;
 use super::RdmaLink;
 use crate::link::Direction;
 use crate::link::pins::Region;
-use crate::link::place::runs;
-use crate::memory::{Borrowed, Lent, Mapping, mark_defined};
+use crate::memory::{Borrowed, Lent, Mapping, mark_defined, runs};
 use crate::verbs::Access;
 
 /// Up to this length, copying costs less than registering.
