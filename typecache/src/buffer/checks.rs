@@ -18,15 +18,28 @@ impl RawBuffer {
         count: usize,
         datatype: &Datatype,
     ) -> Result<RawBuffer, Error> {
+        let buffer = RawBuffer::within_fields(start, len, origin, count, datatype)?;
+        if !buffer.is_empty() {
+            datatype.check_elements::<T>(count)?;
+        }
+        Ok(buffer)
+    }
+
+    /// As [`within`](Self::within), whatever the elements.
+    #[inline]
+    pub(crate) fn within_fields<T: Plain>(
+        start: *mut T,
+        len: usize,
+        origin: usize,
+        count: usize,
+        datatype: &Datatype,
+    ) -> Result<RawBuffer, Error> {
         let origin = stepped(origin, size_of::<T>() as isize)?;
         let buffer =
             RawBuffer::within_bytes(start.cast(), len * size_of::<T>(), origin, count, datatype)?;
         if !T::DENSE && buffer.touches_padding(start.addr(), len, &T::datatype()) {
             let type_name = type_name::<T>();
             return Err(Error::Padding { type_name });
-        }
-        if !buffer.is_empty() {
-            datatype.check_elements::<T>(count)?;
         }
         Ok(buffer)
     }

@@ -2,8 +2,8 @@
 
 use ringbell::op::Sum;
 use ringbell::{
-    Blocks, Complex, Datatype, ErrorKind, Halo, LayoutError, Operation, Plain, Region, View,
-    testing,
+    Blocks, Complex, Datatype, Element, ErrorKind, Halo, LayoutError, Operation, Plain, Region,
+    View, testing,
 };
 
 use super::assert_fails;
@@ -44,7 +44,8 @@ fn every_call_refuses_a_layout_of_other_elements() {
             refused(window.put(&View::new(&data, &layout), peer, 0));
             refused(window.get(&mut data[..2], peer, Region::new(&layout)));
             refused(window.accumulate(&data[..2], peer, Region::new(&layout), Sum));
-            assert!(matches!(layout.pack(&data, 1), Err(LayoutError::Elements { .. })));
+            let unpackable = matches!(layout.pack(&data, 1), Err(LayoutError::Elements { .. }));
+            assert_eq!(unpackable, layout.element() != Some(Element::U8));
         }
         window.fence()?;
         assert_eq!((data, window.local().to_vec()), ([1.5; 4], vec![0.0; 4]));
