@@ -8,6 +8,7 @@
 use crate::{
     Algorithm, Blocks, Call, Data, Error, Reducer, Result, Topology,
     algorithms::{Place, Shape},
+    digest::Digest,
     execute::{Route, Run, Seat},
     schedule::Schedule,
 };
@@ -226,6 +227,7 @@ impl Agreement {
 
     /// Like [`Run::advance`]; but once the ranks agree it keeps saying so.
     pub fn advance(&mut self, engine: &mut Engine, route: Route) -> Option<Result<()>> {
+        let route = Route { digest: Digest::NONE, ..route };
         loop {
             let run = match self.stage {
                 Stage::Claims => &mut self.runs[0],
@@ -237,8 +239,8 @@ impl Agreement {
                 return Some(Err(error));
             }
             if let Stage::Claims = self.stage {
-                self.verdicts[route.rank] =
-                    Text::new(&self.objection(route.rank).unwrap_or_default());
+                self.verdicts[route.history.rank] =
+                    Text::new(&self.objection(route.history.rank).unwrap_or_default());
                 self.stage = Stage::Verdicts;
                 // SAFETY: as in `begin`.
                 unsafe { self.runs[1].begin() };

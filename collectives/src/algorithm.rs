@@ -138,6 +138,29 @@ pub(crate) enum Operation {
 }
 
 impl Operation {
+    /// Each at the index `operation as usize`.
+    pub const ALL: [Operation; 16] = {
+        use Operation::*;
+        [
+            Barrier,
+            Broadcast,
+            Reduce,
+            Allreduce,
+            ReduceScatter,
+            Scan,
+            Exscan,
+            Gather,
+            Gatherv,
+            Scatter,
+            Scatterv,
+            Allgather,
+            Alltoall,
+            Alltoallv,
+            NeighbourAllgather,
+            NeighbourAlltoall,
+        ]
+    };
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Barrier => "barrier",

@@ -11,10 +11,12 @@
 
 mod direct;
 mod fold;
+mod log;
 mod opening;
 mod posted;
 mod turns;
 
+pub(crate) use log::CallLog;
 pub(crate) use opening::Access;
 
 use crate::{
@@ -22,6 +24,7 @@ use crate::{
     algorithm::Operation,
     choice::Summary,
     execute::{Binding, Bytes},
+    history::Record,
 };
 use fold::Fold;
 use ringbell_transport::Endpoint;
@@ -117,6 +120,12 @@ pub(crate) struct Board {
 unsafe impl Send for Board {}
 
 impl Board {
+    /// Shows the peers a call on the communicator, also one that does not use the board.
+    #[inline]
+    pub fn log(&self, call: Record) {
+        self.turns.log.record(call);
+    }
+
     /// On an error all peers are cut off, so that none waits for this rank or writes to it.
     ///
     /// # Safety
@@ -126,11 +135,12 @@ impl Board {
         &mut self,
         endpoint: &Endpoint,
         call: &Summary,
+        record: Record,
         binding: &mut Binding,
     ) -> Result<()> {
         binding.lay_out_streams();
         let exchange = Exchange::new(call, binding, self.turns.size(), self.turns.rank());
-        self.turns.announce(call, exchange.bytes);
+        self.turns.announce(call.operation, record, exchange.bytes);
         // SAFETY: the caller's promise.
         let result = unsafe {
             binding.begin();
@@ -139,12 +149,10 @@ impl Board {
                 false => self.run_posted(endpoint, &exchange),
             }
         };
-        match &result {
-            // SAFETY: the caller's promise.
-            Ok(()) => unsafe { binding.finish() },
-            Err(error) => self.turns.give_up(endpoint, error),
-        }
+        // SAFETY: the caller's promise.
         result
+            .map(|()| unsafe { binding.finish() })
+            .map_err(|error| self.turns.give_up(endpoint, error))
     }
 
     #[inline]

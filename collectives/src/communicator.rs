@@ -6,8 +6,10 @@ mod duplicate;
 mod exclusive;
 
 use crate::{
-    Algorithm, CacheCounts, Error, Group, Result, Similarity, Topology, context::Context,
+    Algorithm, CacheCounts, Error, Group, Result, Similarity, Topology,
+    context::Context,
     execute::Seat,
+    history::{Histories, History},
 };
 use calls::State;
 use create::Strides;
@@ -32,9 +34,19 @@ struct Inner {
     seat: Seat,
     topology: Option<Topology>,
     context: Context,
+    history: Arc<History>,
+    family: Family,
+    endpoint: Arc<Endpoint>,
+}
+
+/// What a communicator passes on to those that are made from it.
+#[derive(Clone)]
+struct Family {
     /// From `RINGBELL_ALGORITHM`.
     preferred: Algorithm,
-    endpoint: Arc<Endpoint>,
+    /// Whether the ranks must agree on the element type of a call that only moves data.
+    typed: bool,
+    histories: Arc<Histories>,
 }
 
 /// How two communicators compare.
@@ -53,45 +65,70 @@ pub enum Likeness {
 impl Communicator {
     /// All ranks of the job. Call it once for an endpoint; it sends nothing.
     pub fn world(endpoint: Arc<Endpoint>) -> Result<Communicator> {
+        Self::whole_job(endpoint, true)
+    }
+
+    /// [`Communicator::world`] for MPI's rules: only reductions compare element types.
+    #[doc(hidden)]
+    pub fn untyped_world(endpoint: Arc<Endpoint>) -> Result<Communicator> {
+        Self::whole_job(endpoint, false)
+    }
+
+    fn whole_job(endpoint: Arc<Endpoint>, typed: bool) -> Result<Communicator> {
         Group::set_cache_enabled(endpoint.settings().group_cache);
-        endpoint.lock().name_contexts(crate::context::describe);
         let group = Group::strided(0, 1, endpoint.size())?;
         let context = Context::world(endpoint.rank(), endpoint.size());
-        Self::founder(endpoint, group, context)
+        let world = Self::founder(endpoint, group, context, typed)?;
+        world.endpoint().lock().set_contexts(world.0.family.histories.clone());
+        Ok(world)
     }
 
     /// This rank by itself. Call it once for an endpoint; it sends nothing.
     pub fn alone(endpoint: Arc<Endpoint>) -> Result<Communicator> {
         let group = Group::strided(endpoint.rank(), 1, 1)?;
-        Self::founder(endpoint, group, Context::alone())
+        Self::founder(endpoint, group, Context::alone(), false)
     }
 
-    fn founder(endpoint: Arc<Endpoint>, group: Group, context: Context) -> Result<Communicator> {
+    fn founder(
+        endpoint: Arc<Endpoint>,
+        group: Group,
+        context: Context,
+        typed: bool,
+    ) -> Result<Communicator> {
         let name = endpoint.settings().algorithm.as_deref().unwrap_or("tuned");
         let unknown = |error| Error::Algorithm(format!("RINGBELL_ALGORITHM: {error}"));
-        let preferred = name.parse().map_err(unknown)?;
-        Ok(Self::new(endpoint, preferred, group, context, None))
+        let family =
+            Family { preferred: name.parse().map_err(unknown)?, typed, histories: Arc::default() };
+        Ok(Self::new(endpoint, family, group, context, None, None))
     }
 
-    /// This rank is a member of `group`.
+    /// This rank is a member of `group`. With a `borrowed` context and tag, all collectives go as
+    /// messages with those.
     fn new(
         endpoint: Arc<Endpoint>,
-        preferred: Algorithm,
+        family: Family,
         group: Group,
         context: Context,
         topology: Option<Topology>,
+        borrowed: Option<(u64, i32)>,
     ) -> Communicator {
         let rank = group.rank_of(endpoint.rank()).expect("a member");
         let degrees =
             topology.as_ref().map(|t| (t.sources(rank).len(), t.destinations(rank).len()));
+        let history =
+            History::new(group.clone(), rank, borrowed.map_or(context.collective(), |it| it.0));
+        if borrowed.is_none() {
+            family.histories.insert(history.clone());
+        }
         Communicator(Arc::new(Inner {
-            state: Exclusive::new(State::new(context.collective())),
+            state: Exclusive::new(State::new(borrowed.map(|it| it.1))),
             strided: Mutex::default(),
             seat: Seat { size: group.size(), rank, degrees },
             group,
             topology,
             context,
-            preferred,
+            history,
+            family,
             endpoint,
         }))
     }

@@ -4,17 +4,17 @@
 //! make a communicator, every member proposes an id, and all take that of the first member. Rank
 //! `r` of a job of `n` proposes `r + n`, `r + 2n` and so on, which no other rank does.
 
+use ringbell_transport::COLLECTIVE_CONTEXT as COLLECTIVE;
 use std::sync::{
     Arc,
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 /// The low bits of a transport context, which say what a communicator uses it for.
-const USE_BITS: u32 = 3;
-const COLLECTIVE: u64 = 1;
+const USE_BITS: u32 = 4;
 const GROUPS: u64 = 2;
-const STRIDES: u64 = 3;
-const PARTITIONED: [u64; 2] = [4, 5];
+const STRIDES: u64 = 4;
+const PARTITIONED: [u64; 2] = [6, 8];
 /// Set in the ids of the communicators that stem from `alone`.
 const ALONE: u64 = 1 << 63;
 

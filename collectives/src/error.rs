@@ -7,7 +7,8 @@ use ringbell_typecache::UndefinedOp;
 /// The result of a collective.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Why a collective failed. After a bad argument nothing has been sent, and the job can go on.
+/// Why a collective failed. After a bad argument nothing has been sent, but the call counts: if it
+/// was refused on every rank, the job can go on.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -97,8 +98,15 @@ impl Error {
     #[cold]
     pub(crate) fn disagreement(what: std::fmt::Arguments) -> Error {
         Error::Mismatch(format!(
-            "{what}; all ranks must make the same collective calls with matching counts, and \
-             RINGBELL_CHECK=1 names the difference"
+            "the ranks disagree on a collective: {what}; all must make the same calls, and \
+             RINGBELL_CHECK=1 finds a difference before any data moves"
+        ))
+    }
+
+    #[cold]
+    pub(crate) fn wrong_length(sender: usize, sent: usize, receiver: usize, due: usize) -> Error {
+        Error::disagreement(format_args!(
+            "rank {sender} sent {sent} bytes where {due} were due at rank {receiver}"
         ))
     }
 }

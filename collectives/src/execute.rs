@@ -14,30 +14,47 @@ pub(crate) use job::{Job, Pool};
 pub(crate) use side::Bytes;
 
 use crate::{
-    Error, Group, Result,
+    Error, Result,
+    digest::Digest,
+    history::History,
     schedule::{Schedule, Span, Step},
 };
 use function::Combiner;
-use ringbell_transport::{self as transport, Engine, Envelope, Mode, Pattern, Request};
+use ringbell_transport::{self as transport, Engine, Envelope, Mode, Pattern, Request, Status};
 use ringbell_typecache::RawBuffer;
 use std::{ptr::NonNull, sync::Arc};
 
 /// Where the messages of one collective go.
 #[derive(Clone, Copy)]
 pub(crate) struct Route<'a> {
-    pub group: &'a Group,
-    pub rank: usize,
-    pub context: u64,
+    pub history: &'a History,
     pub tag: i32,
+    pub digest: Digest,
 }
 
 impl Route<'_> {
-    fn job_rank(&self, peer: u32) -> usize {
-        self.group.job_rank(peer as usize).expect("schedules name members")
+    fn envelope(&self, peer: u32) -> Envelope {
+        let History { group, context, .. } = self.history;
+        let rank = group.job_rank(peer as usize).expect("schedules name members");
+        Envelope { context: *context, rank, tag: self.tag, signature: self.digest.0 }
     }
 
     fn pattern(&self, peer: u32) -> Pattern {
-        Pattern { context: self.context, rank: Some(self.job_rank(peer)), tag: Some(self.tag) }
+        let Envelope { context, rank, tag, .. } = self.envelope(peer);
+        Pattern { context, rank: Some(rank), tag: Some(tag) }
+    }
+
+    /// Checks that a message is of this very call, and of the length that is due.
+    #[inline]
+    fn check(&self, peer: u32, message: Status, due: usize) -> Result<()> {
+        let (mine, theirs, peer) = (self.digest, Digest(message.signature), peer as usize);
+        match (message.bytes == due, mine.matches(theirs)) {
+            (true, true) => Ok(()),
+            (false, _) if mine.is_like(theirs) => {
+                Err(Error::wrong_length(peer, message.bytes, self.history.rank, due))
+            }
+            _ => Err(self.history.disagreement(self.tag as u32, Some(mine), peer, theirs)),
+        }
     }
 }
 
@@ -109,7 +126,6 @@ impl Run {
     /// Cuts off the peers that still count on this rank. They fail in turn, and so nobody hangs.
     #[cold]
     fn give_up(&mut self, engine: &mut Engine, route: Route, error: Error) {
-        let reason = format!("a collective failed: {error}");
         let open = self.transfers.iter().filter(|t| !engine.is_done(&t.request));
         let steps = open.map(|t| t.step).chain(self.next..self.steps().len());
         let mut peers: Vec<_> = steps.filter_map(|step| self.steps()[step].peer()).collect();
@@ -118,10 +134,18 @@ impl Run {
         for transfer in &self.transfers {
             engine.cancel(&transfer.request);
         }
-        for peer in peers.into_iter().filter(|&peer| peer != route.rank) {
-            engine.let_down(route.job_rank(peer as u32), &reason);
+        let peers = peers.into_iter().map(|peer| route.envelope(peer as u32).rank);
+        self.failure = Some(route.history.abort(engine, peers, error));
+    }
+
+    /// Tells the peers that this rank waits for, and looks for a disagreement behind the wait.
+    #[cold]
+    fn check_stall(&self, engine: &mut Engine, route: Route) -> Result<()> {
+        for peer in self.transfers.iter().filter_map(|transfer| self.steps()[transfer.step].peer())
+        {
+            engine.report_blocked(route.envelope(peer as u32));
         }
-        self.failure = Some(error);
+        route.history.find_disagreement(engine, None).map_or(Ok(()), Err)
     }
 
     /// Returns whether the schedule is complete.
@@ -131,7 +155,12 @@ impl Run {
             // transfer under way is using.
             unsafe {
                 match step {
-                    Step::Wait if !self.collect(engine)? => return Ok(false),
+                    Step::Wait if !self.collect(engine, route)? => {
+                        if engine.is_stalled() {
+                            self.check_stall(engine, route)?;
+                        }
+                        return Ok(false);
+                    }
                     Step::Wait => {}
                     Step::Copy { from, into } => self.binding.copy(from, into),
                     Step::Reduce { left, right, into } => {
@@ -161,15 +190,11 @@ impl Run {
                 {
                     return Ok(());
                 }
-                Step::Send { peer, from } => {
-                    let to = Envelope {
-                        context: route.context,
-                        rank: route.job_rank(peer),
-                        tag: route.tag,
-                        signature: 0,
-                    };
-                    engine.start_send(&binding.buffer(from), to, Mode::Standard)?
-                }
+                Step::Send { peer, from } => engine.start_send(
+                    &binding.buffer(from),
+                    route.envelope(peer),
+                    Mode::Standard,
+                )?,
                 Step::Receive { peer, into } => {
                     engine.start_recv(&binding.buffer(into), route.pattern(peer))?
                 }
@@ -215,7 +240,7 @@ impl Run {
     }
 
     /// Takes the transfers that have ended. Returns whether that was all of them.
-    unsafe fn collect(&mut self, engine: &mut Engine) -> Result<bool> {
+    unsafe fn collect(&mut self, engine: &mut Engine, route: Route) -> Result<bool> {
         let mut index = 0;
         while let Some(transfer) = self.transfers.get(index) {
             if !engine.is_settled(&transfer.request) {
@@ -224,17 +249,9 @@ impl Run {
             }
             let Transfer { request, step } = self.transfers.swap_remove(index);
             let step = self.steps()[step];
-            let arrived = match engine.take(request) {
-                Err(transport::Error::Truncated { bytes, .. }) => bytes,
-                result => result?.bytes,
-            };
-            if let Step::Receive { peer, into } | Step::Combine { peer, into, .. } = step
-                && let due = self.binding.len(into)
-                && arrived != due
-            {
-                return Err(Error::disagreement(format_args!(
-                    "rank {peer} sent {arrived} bytes where {due} were due"
-                )));
+            let message = engine.take_even_truncated(request)?;
+            if let Step::Receive { peer, into } | Step::Combine { peer, into, .. } = step {
+                route.check(peer, message, self.binding.len(into))?;
             }
             if let Step::Combine { with, into, peer_first, .. } = step
                 && self.binding.function.streaming_kernel().is_none()

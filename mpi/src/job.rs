@@ -73,13 +73,14 @@ fn start(thread_level: c_int) -> Result {
     }
     streams::line_buffer_stdout();
     let endpoint = Arc::new(Endpoint::join()?);
+    endpoint.lock().allow_unreceived_sends();
     if thread_level == MPI_THREAD_MULTIPLE {
         endpoint.expect_threads();
     }
     // Dropping the endpoint would tell the launcher that all went well.
     std::mem::forget(endpoint.clone());
     let job = Job {
-        world: Comm::new(Communicator::world(endpoint.clone())?),
+        world: Comm::new(Communicator::untyped_world(endpoint.clone())?),
         alone: Comm::new(Communicator::alone(endpoint.clone())?),
         endpoint,
         thread_level,

@@ -4,12 +4,12 @@
 use ringbell_typecache::RawBuffer;
 
 use crate::endpoint::Endpoint;
-use crate::envelope::{Envelope, Mode, Pattern, Status};
+use crate::envelope::{COLLECTIVE_CONTEXT, Envelope, Mode, Pattern, Status};
 use crate::error::Result;
 use crate::memory::Borrowed;
 
 /// Kept apart from the contexts of communicators, which count up from 0.
-const PLAIN: u64 = u64::MAX;
+pub(crate) const PLAIN: u64 = !COLLECTIVE_CONTEXT;
 
 impl Endpoint {
     /// Sends bytes to a rank, and returns once `data` can be reused. A tag is not negative.

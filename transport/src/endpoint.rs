@@ -133,7 +133,8 @@ impl Endpoint {
 
     /// Leaves the job, once every message of this rank is with its receiver or unwanted. It does
     /// not wait for the other ranks to finish; one that waits for this rank afterwards gets an error.
-    /// It fails if a peer has died, since messages to that one may be lost.
+    /// It fails if a peer has died, since messages to that one may be lost, and if the ranks turn out
+    /// to have disagreed on a collective.
     pub fn finish(&self) -> Result<()> {
         let first = self.lock().begin_to_finish();
         if first && self.settings().type_report {
@@ -244,6 +245,7 @@ impl Endpoint {
             let turn = AbortOnUnwind;
             busy = if lull.is_long() { engine.sweep() } else { engine.spin() };
             if !busy && let Some(waited) = lull.suspect() {
+                engine.on_stall(waited);
                 suspect_desertion(&self.engine, &mut engine, self.bell(), waited);
             }
             turn.disarm();
@@ -273,8 +275,12 @@ impl Drop for Endpoint {
             self.abandon("it panicked");
             self.background.stop();
             self.insight.stop();
-        } else {
-            let _ = self.finish();
+        } else if let Err(disagreement @ Error::Task(_)) = self.finish() {
+            // Nobody gets the error, and results are wrong: the job must not pass for a success.
+            notify(&format!("rank {}: {disagreement}", self.rank));
+            if crate::is_launched() {
+                std::process::exit(1);
+            }
         }
     }
 }

@@ -1,5 +1,9 @@
 //! How messages are addressed, and what a receive reports.
 
+/// Set in the contexts of collectives. A correct program receives all their messages, so one that is
+/// left over when a rank finishes is an error.
+pub const COLLECTIVE_CONTEXT: u64 = 1;
+
 /// Where a message goes.
 #[derive(Clone, Copy, Debug)]
 pub struct Envelope {

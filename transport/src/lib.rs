@@ -59,8 +59,8 @@ pub use error::{Error, Result};
 pub use {
     background::{Moving, Watch},
     doctor::{Diagnosis, Problem},
-    engine::{Engine, Exposure, Message, Request, Task, TaskId},
-    envelope::{Envelope, Mode, Pattern},
+    engine::{Contexts, Engine, Exposure, Message, Request, Task, TaskId},
+    envelope::{COLLECTIVE_CONTEXT, Envelope, Mode, Pattern},
     insight::Span,
     launch::is_launched,
     link::{Direction, Started},
@@ -71,5 +71,5 @@ pub use {
     pause::pause_point,
     settings::Settings,
     startup::Forecast,
-    system::{begin_abort, exit_now, host_name, thread_builder},
+    system::{begin_abort, exit_now, host_name, is_dumpable, thread_builder},
 };

@@ -9,7 +9,7 @@ use super::{
     turns::Turns,
 };
 use crate::Result;
-use ringbell_transport::{Endpoint, mark_defined};
+use ringbell_transport::{COLLECTIVE_CONTEXT, Endpoint, is_dumpable, mark_defined};
 use ringbell_typecache::{Kernel, RawBuffer};
 use std::ops::Range;
 
@@ -28,6 +28,25 @@ enum Way {
     Push,
 }
 
+/// What a rank posts in the first turn.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Buffers {
+    input: usize,
+    output: usize,
+    /// The kernel still lets peers copy to and from this rank, and this rank to and from them.
+    is_reachable: bool,
+}
+
+impl Buffers {
+    /// # Safety
+    /// The rank has posted its buffers in this turn.
+    unsafe fn of(turns: &Turns, rank: usize) -> Buffers {
+        // SAFETY: the caller's promise, and a post is aligned for addresses.
+        unsafe { turns.post_of(rank, size_of::<Buffers>()).cast::<Buffers>().read() }
+    }
+}
+
 /// Copies between `local` and this part of a peer's buffer.
 ///
 /// # Safety
@@ -41,8 +60,7 @@ unsafe fn transfer(
     local: *const u8,
 ) -> Result<()> {
     // SAFETY: the caller's promise.
-    let [input, output] =
-        unsafe { turns.post_of(peer, size_of::<[usize; 2]>()).cast::<[usize; 2]>().read() };
+    let Buffers { input, output, .. } = unsafe { Buffers::of(turns, peer) };
     let rank = turns.job_rank(peer);
     for at in part.clone().step_by(MAX_COPY_BYTES) {
         let (local, len) = (local.wrapping_add(at - part.start), MAX_COPY_BYTES.min(part.end - at));
@@ -55,9 +73,9 @@ unsafe fn transfer(
             }
         };
         if !copied {
-            engine.check(rank)?;
-            let cause =
-                "its buffer could not be reached: it has died, or a count runs past a buffer's end";
+            engine.check_in(COLLECTIVE_CONTEXT, rank)?;
+            let cause = "the kernel refused a copy to or from its buffer: it is exiting, a count runs \
+                         past the buffer's end, or it changed its credentials during the call";
             return Err(engine.lost(rank, cause).into());
         }
     }
@@ -80,14 +98,23 @@ impl Board {
         if has_output {
             engine.expect_visits(x.output, output.len());
         }
+        // A process may stop being dumpable at any time, as when it changes its user.
+        let is_reachable = is_dumpable()
+            && self.turns.peers().all(|peer| engine.can_copy(self.turns.job_rank(peer)));
         drop(engine);
-        let addresses = [x.input.expose_provenance(), x.output.expose_provenance()];
+        let (input, output_at) = (x.input.expose_provenance(), x.output.expose_provenance());
         // SAFETY: a post is aligned for addresses. All peers have posted theirs, for the same call.
         unsafe {
-            self.turns.post(endpoint, size_of_val(&addresses), |post| {
-                post.cast::<[usize; 2]>().write(addresses)
+            self.turns.post(endpoint, size_of::<Buffers>(), |post| {
+                post.cast::<Buffers>().write(Buffers { input, output: output_at, is_reachable })
             })?;
             self.turns.wait_for_all(endpoint)?;
+            self.direct = is_reachable
+                && self.turns.peers().all(|peer| Buffers::of(&self.turns, peer).is_reachable);
+            if !self.direct {
+                self.turns.finish(endpoint);
+                return self.run_posted(endpoint, x);
+            }
             match x.kernel {
                 Some(kernel) => self.combine(endpoint, x, kernel)?,
                 None => self.copy(endpoint, x)?,

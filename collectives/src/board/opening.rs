@@ -1,9 +1,12 @@
 //! When a communicator gets a board, and who keeps its memory.
 
 use super::{Board, Fold, Turns, fold::GRAIN, turns::POST_BYTES};
-use crate::{Group, Result, execute::Bytes};
+use crate::{Result, execute::Bytes, history::History};
 use ringbell_transport::{Endpoint, SharedMemory};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 /// A board costs about as much to open as it saves in this many calls.
 const CALLS_BEFORE_OPENING: u32 = 8;
@@ -21,6 +24,11 @@ pub(super) struct Region {
     start: *mut u8,
     memory: SharedMemory,
 }
+
+// SAFETY: `start` only points into `memory`.
+unsafe impl Send for Region {}
+// SAFETY: as above.
+unsafe impl Sync for Region {}
 
 impl Region {
     fn new(memory: SharedMemory) -> Region {
@@ -55,26 +63,21 @@ pub(crate) type Tell<'a> = &'a mut dyn FnMut([u64; 2]) -> Result<Vec<[u64; 2]>>;
 
 /// A communicator's board. It is in the same state on all ranks, until one fails.
 pub(crate) enum Access {
-    /// This many calls could have used one.
-    Wanted(u32),
+    Wanted,
     Open(Box<Board>),
     Closed,
 }
 
 impl Access {
-    /// Counts a call that could use the board, and says whether to open it now.
+    /// Whether to open the board now, in a call that could use it.
     #[inline]
-    pub fn is_due(&mut self, insists: bool) -> bool {
-        let Access::Wanted(calls) = self else {
-            return false;
-        };
-        *calls += 1;
-        insists || *calls > CALLS_BEFORE_OPENING
+    pub fn is_due(&self, sequence: u32, insists: bool) -> bool {
+        matches!(self, Access::Wanted) && (insists || sequence > CALLS_BEFORE_OPENING)
     }
 
     /// Collective. Where a rank cannot map the board, all go on with messages.
-    pub fn open(endpoint: &Endpoint, group: &Group, rank: usize, tell: Tell) -> Result<Access> {
-        let job_ranks: Vec<usize> = group.job_ranks().collect();
+    pub fn open(endpoint: &Endpoint, history: &Arc<History>, tell: Tell) -> Result<Access> {
+        let (job_ranks, rank) = (Vec::from_iter(history.group.job_ranks()), history.rank);
         let size = job_ranks.len();
         if size > MAX_RANKS {
             return Ok(Access::Closed);
@@ -106,7 +109,7 @@ impl Access {
         let direct = tell([reaches_all.into(), 0])?.iter().all(|&[reaches, _]| reaches == 1);
         let crowded = starts.iter().any(|&[_, crowded]| crowded == 1);
         Ok(Access::Open(Box::new(Board {
-            turns: Turns::new(region, job_ranks, rank, crowded),
+            turns: Turns::new(region, history.clone(), crowded),
             fold: Fold::new(size, rank),
             spare: Bytes::default(),
             direct,

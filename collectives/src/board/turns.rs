@@ -2,10 +2,18 @@
 
 use super::{
     fold::{Intent, LINE, prefetch},
+    log::CallLog,
     opening::Region,
 };
-use crate::{Error, Result, algorithm::Operation, choice::Summary};
-use ringbell_transport::{Endpoint, pause_point};
+use crate::{
+    Error, Result,
+    algorithm::Operation,
+    digest::Digest,
+    enter,
+    history::{History, Record},
+};
+use ringbell_transport::{Endpoint, Engine, Envelope, pause_point};
+use std::sync::Arc;
 use std::sync::atomic::{
     AtomicU64,
     Ordering::{Acquire, Relaxed, Release, SeqCst},
@@ -31,18 +39,23 @@ struct Header {
     call: AtomicU64,
 }
 
-const BYTES_BITS: u32 = 44;
-
 pub(super) struct Turns {
-    /// A line pair for each rank's last finished turn, one for the count of dozers, and the slots.
-    region: Region,
+    /// A line pair for each rank's last finished turn, one for the count of dozers, the slots and the log,
+    /// which keeps all of it mapped.
+    start: *mut u8,
+    pub log: Arc<CallLog>,
+    history: Arc<History>,
     job_ranks: Vec<usize>,
     rank: usize,
     /// Ranks outnumber cores, so none spins and any may be asleep.
     crowded: bool,
     turn: u64,
-    /// Sums up the current call, so that a reader can tell a post that is not meant for it.
+    /// The current call's digest, and below it the sum of `earlier` and the length of a block. So a
+    /// reader can tell a post that is not meant for it.
     call: u64,
+    /// A hash of the calls on the board so far. It shows a disagreement that no reader saw at the time.
+    earlier: u32,
+    bytes: usize,
     operation: Operation,
     /// The turns of this rank's last posts, by slot.
     posted: [u64; DEPTH],
@@ -51,19 +64,31 @@ pub(super) struct Turns {
 }
 
 impl Turns {
-    pub fn region_bytes(size: usize) -> usize {
+    fn log_offset(size: usize) -> usize {
         (size + 1) * LINE_PAIR + size * DEPTH * SLOT
     }
 
+    pub fn region_bytes(size: usize) -> usize {
+        Self::log_offset(size) + CallLog::bytes(size)
+    }
+
     /// `region` has `region_bytes` and is zeroed.
-    pub fn new(region: Region, job_ranks: Vec<usize>, rank: usize, crowded: bool) -> Turns {
+    pub fn new(region: Region, history: Arc<History>, crowded: bool) -> Turns {
+        let (job_ranks, rank) = (Vec::from_iter(history.group.job_ranks()), history.rank);
+        let start = region.start();
+        let log = CallLog::new(region, Self::log_offset(job_ranks.len()), rank);
+        *enter(&history.log) = Arc::downgrade(&log);
         Turns {
-            region,
+            start,
+            log,
+            history,
             job_ranks,
             rank,
             crowded,
             turn: 1,
             call: 0,
+            earlier: 0,
+            bytes: 0,
             operation: Operation::Barrier,
             posted: [0; DEPTH],
             finished: 0,
@@ -108,7 +133,7 @@ impl Turns {
 
     #[inline]
     fn slot_start(&self, rank: usize) -> *mut u8 {
-        self.region.start().wrapping_add((self.size() + 1) * LINE_PAIR + self.slot(rank) * SLOT)
+        self.start.wrapping_add((self.size() + 1) * LINE_PAIR + self.slot(rank) * SLOT)
     }
 
     #[inline]
@@ -120,14 +145,14 @@ impl Turns {
     #[inline]
     fn last_finished(&self, rank: usize) -> &AtomicU64 {
         // SAFETY: as for a header.
-        unsafe { &*self.region.start().add(rank * LINE_PAIR).cast() }
+        unsafe { &*self.start.add(rank * LINE_PAIR).cast() }
     }
 
     /// The ranks that have stopped spinning, and may need to be woken.
     #[inline]
     fn dozers(&self) -> &AtomicU64 {
         // SAFETY: as for a header.
-        unsafe { &*self.region.start().add(self.size() * LINE_PAIR).cast() }
+        unsafe { &*self.start.add(self.size() * LINE_PAIR).cast() }
     }
 
     /// Where a rank's post of this turn is, if it has `bytes`.
@@ -138,10 +163,13 @@ impl Turns {
     }
 
     #[inline]
-    pub fn announce(&mut self, call: &Summary, bytes: usize) {
-        let kind = (call.root as u64) << 4 | call.operation as u64;
-        self.call = kind << BYTES_BITS | bytes as u64;
-        self.operation = call.operation;
+    pub fn announce(&mut self, operation: Operation, record: Record, bytes: usize) {
+        let common = Record::new(record.sequence(), Digest(record.digest().without_element()));
+        let mixed = (common.0 ^ u64::from(self.earlier)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        let sum = (self.earlier ^ record.sequence()).wrapping_add(bytes as u32);
+        (self.earlier, self.bytes) = ((mixed >> 32) as u32, bytes);
+        self.call = u64::from(record.digest().0) << 32 | u64::from(sum);
+        self.operation = operation;
     }
 
     /// Posts `bytes`, at most [`POST_BYTES`], which `write` puts in place.
@@ -193,7 +221,7 @@ impl Turns {
         pause_point();
         let call = header.call.load(Relaxed);
         if turn != self.turn || call != self.call {
-            return Err(self.disagreement(peer, call));
+            self.check_post(peer, turn, call)?;
         }
         if self.is_pair() {
             self.heard_from_all();
@@ -247,8 +275,9 @@ impl Turns {
         let result = endpoint.wait_until(|engine| {
             engine.name_wait(|| self.operation.name());
             // In this order, since a peer may have posted and then left.
-            let gone = engine.check(self.job_ranks[peer]).err();
-            reached().map(Ok).or(gone.map(|error| Err(error.into())))
+            let gone = engine.check_in(self.history.context, self.job_ranks[peer]).err();
+            let failed = || gone.map(Error::from).or_else(|| self.stalled(engine, peer));
+            reached().map(Ok).or_else(|| failed().map(Err))
         });
         dozers.map(|dozers| dozers.fetch_sub(1, Relaxed));
         result
@@ -282,24 +311,53 @@ impl Turns {
         }
     }
 
-    #[cold]
-    fn disagreement(&self, peer: usize, call: u64) -> Error {
-        let [theirs, mine] = [call, self.call].map(|call| call % (1 << BYTES_BITS));
-        match (call ^ self.call) >> BYTES_BITS {
-            0 if theirs != mine => Error::disagreement(format_args!(
-                "rank {peer} sent {theirs} bytes where {mine} were due"
-            )),
-            _ => Error::disagreement(format_args!(
-                "rank {peer} is in another collective, or has another root"
-            )),
+    fn stalled(&self, engine: &mut Engine, peer: usize) -> Option<Error> {
+        if !engine.is_stalled() {
+            return None;
         }
+        let (context, tag) = (self.history.context, self.history.sequence() as i32);
+        let signature = (self.call >> 32) as u32;
+        engine.report_blocked(Envelope { context, rank: self.job_ranks[peer], tag, signature });
+        self.history.find_disagreement(engine, None)
     }
 
+    /// For a post that is not to the bit what this rank's would be.
     #[cold]
-    pub fn give_up(&self, endpoint: &Endpoint, error: &Error) {
-        let (mut engine, reason) = (endpoint.lock(), format!("a collective failed: {error}"));
-        for peer in self.peers() {
-            engine.let_down(self.job_ranks[peer], &reason);
+    fn check_post(&self, peer: usize, turn: u64, call: u64) -> Result<()> {
+        let [mine, theirs] = [self.call, call].map(|call| Digest((call >> 32) as u32));
+        let surplus = call.wrapping_sub(self.call) as i32;
+        if turn == self.turn && surplus == 0 && mine.matches(theirs) {
+            return Ok(());
         }
+        let (sequence, due) = (self.history.sequence(), self.bytes);
+        let logged = self.log.compare(&self.history, None);
+        Err(match (logged, due.checked_add_signed(surplus as isize)) {
+            (Some((at, _)), Some(sent))
+                if at == sequence && sent != due && mine.is_like(theirs) =>
+            {
+                Error::wrong_length(peer, sent, self.rank, due)
+            }
+            (Some((_, error)), _) => error,
+            _ if !mine.matches(theirs) => {
+                self.history.disagreement(sequence, Some(mine), peer, theirs)
+            }
+            _ => Error::disagreement(format_args!(
+                "rank {} and rank {peer} have not made the same calls so far",
+                self.rank
+            )),
+        })
+    }
+
+    /// Returns the error, or the disagreement behind it.
+    #[cold]
+    pub fn give_up(&self, endpoint: &Endpoint, error: Error) -> Error {
+        let peers = self.peers().map(|peer| self.job_ranks[peer]);
+        self.history.abort(&mut endpoint.lock(), peers, error)
+    }
+}
+
+impl Drop for Turns {
+    fn drop(&mut self) {
+        *enter(&self.history.found) = self.log.close(&self.history);
     }
 }

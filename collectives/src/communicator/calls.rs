@@ -10,7 +10,9 @@ use crate::{
     board::Access,
     cache::Cache,
     choice::{Chooser, Summary},
+    digest::Digest,
     execute::{Job, Pool, Route, Run},
+    history::{Record, SEQUENCES},
     machines::Machines,
     schedule::Schedule,
     tree::Trees,
@@ -22,8 +24,6 @@ use std::sync::Arc;
 
 /// The bound on a communicator's cached schedules, in steps: a few megabytes.
 const CACHED_STEPS: usize = 1 << 16;
-/// Persistent collectives may start in any order, so each keeps a tag of the upper half for itself.
-const TAGS: u32 = 1 << 30;
 
 /// What a communicator keeps between calls.
 pub(super) struct State {
@@ -38,31 +38,20 @@ struct Planner {
     machines: Machines,
     trees: Trees,
     schedules: Cache<Shape, Arc<Schedule>>,
-    context: u64,
-    /// Numbers the calls that send messages, which may be under way at once.
-    calls: u32,
-    persistent_calls: u32,
     fixed_tag: Option<i32>,
 }
 
 impl State {
-    pub fn new(context: u64) -> State {
+    /// With a `fixed_tag`, all calls go as messages with that tag.
+    pub fn new(fixed_tag: Option<i32>) -> State {
         let planner = Planner {
             machines: Machines::default(),
             trees: Trees::default(),
             schedules: Cache::new(CACHED_STEPS),
-            context,
-            calls: 0,
-            persistent_calls: 0,
-            fixed_tag: None,
+            fixed_tag,
         };
-        State { board: Access::Wanted(0), run: Run::default(), planner, pool: None }
-    }
-
-    /// Has all calls go as messages with this context and tag.
-    pub fn borrow_envelope(&mut self, context: u64, tag: i32) {
-        (self.planner.context, self.planner.fixed_tag) = (context, Some(tag));
-        self.board = Access::Closed;
+        let board = if fixed_tag.is_some() { Access::Closed } else { Access::Wanted };
+        State { board, run: Run::default(), planner, pool: None }
     }
 
     pub fn cache_counts(&self) -> CacheCounts {
@@ -84,14 +73,14 @@ impl Planner {
             size: inner.seat.size,
             machines: &self.machines,
             reproducible: inner.endpoint.settings().reproducible,
-            preferred: inner.preferred,
+            preferred: inner.family.preferred,
         }
     }
 
-    fn route<'a>(&mut self, inner: &'a Inner) -> Route<'a> {
-        self.calls = (self.calls + 1) % TAGS;
-        let tag = self.fixed_tag.unwrap_or(self.calls as i32);
-        Route { group: &inner.group, rank: inner.seat.rank, context: self.context, tag }
+    #[inline]
+    fn route<'a>(&self, inner: &'a Inner, call: Record) -> Route<'a> {
+        let tag = self.fixed_tag.unwrap_or(call.sequence() as i32);
+        Route { history: &inner.history, tag, digest: call.digest() }
     }
 
     fn load(&mut self, inner: &Inner, run: &mut Run, summary: &Summary, named: Algorithm) {
@@ -119,12 +108,20 @@ impl Planner {
 
     /// Shares two words by messages, in the middle of another call.
     #[cold]
-    fn tell(&mut self, inner: &Inner, words: [u64; 2]) -> Result<Vec<[u64; 2]>> {
+    fn tell(&mut self, inner: &Inner, route: Route, words: [u64; 2]) -> Result<Vec<[u64; 2]>> {
         let (mut all, mut run) = (vec![words; inner.seat.size], Run::default());
         let summary =
             run.binding.bind(&sharing(&mut all, &Datatype::of(Element::Byte)), inner.seat)?;
         // SAFETY: there is a block for each rank.
-        unsafe { self.run(inner, &mut run, &summary, Algorithm::Tuned)? };
+        unsafe {
+            self.run(
+                inner,
+                Route { digest: route.digest.for_set_up(), ..route },
+                &mut run,
+                &summary,
+                Algorithm::Tuned,
+            )?
+        };
         Ok(all)
     }
 
@@ -133,12 +130,12 @@ impl Planner {
     unsafe fn run(
         &mut self,
         inner: &Inner,
+        route: Route,
         run: &mut Run,
         summary: &Summary,
         named: Algorithm,
     ) -> Result<()> {
         self.load(inner, run, summary, named);
-        let route = self.route(inner);
         // SAFETY: the caller lends the buffers until this returns.
         unsafe {
             run.begin();
@@ -173,6 +170,16 @@ impl Inner {
         }
     }
 
+    /// Gives a call its sequence number.
+    #[inline(always)]
+    fn record(&self, board: &Access, digest: Digest, root: Option<usize>) -> Record {
+        let record = self.history.record(digest, root);
+        if let Access::Open(board) = board {
+            board.log(record);
+        }
+        record
+    }
+
     #[inline]
     unsafe fn run(&self, state: &mut State, call: &Call, algorithm: Algorithm) -> Result<()> {
         let State { board, run, planner, .. } = state;
@@ -184,42 +191,42 @@ impl Inner {
         let shares_memory = (insists || named == Algorithm::Tuned)
             && self.seat.size > 1
             && chooser.allows_shared_memory(&summary);
+        let digest = Digest::new(call, &summary, named, true, self.family.typed);
+        let record = self.record(board, digest, call.root());
+        let route = planner.route(self, record);
         if self.endpoint.settings().check {
             let mut agreement = planner.agreement(self, call, named, true)?;
-            let route = planner.route(self);
             agreement.begin();
             self.endpoint.wait_until(|engine| {
                 engine.name_wait(|| summary.operation.name());
                 agreement.advance(engine, route)
             })?;
         }
-        if shares_memory && board.is_due(insists) {
+        if shares_memory && board.is_due(record.sequence(), insists) {
             *board = Access::Closed;
-            *board = Access::open(&self.endpoint, &self.group, self.seat.rank, &mut |words| {
-                planner.tell(self, words)
+            *board = Access::open(&self.endpoint, &self.history, &mut |words| {
+                planner.tell(self, route, words)
             })?;
+            if let Access::Open(board) = board {
+                board.log(record);
+            }
         }
         // SAFETY: the caller's promise.
         unsafe {
             match board {
                 Access::Open(open) if shares_memory => {
-                    let result = open.run(&self.endpoint, &summary, &mut run.binding);
+                    let result = open.run(&self.endpoint, &summary, record, &mut run.binding);
                     result.inspect_err(|_| *board = Access::Closed)
                 }
-                _ => planner.run(self, run, &summary, named),
+                _ => planner.run(self, route, run, &summary, named),
             }
         }
     }
 
-    pub(super) fn job(
-        &self,
-        call: &Call,
-        algorithm: Algorithm,
-        persistent: bool,
-    ) -> Result<Box<Job>> {
-        let State { planner, pool, .. } = &mut *self.state.enter(&self.endpoint)?;
+    fn job(&self, call: &Call, algorithm: Algorithm, persistent: bool) -> Result<Box<Job>> {
+        let State { board, planner, pool, .. } = &mut *self.state.enter(&self.endpoint)?;
         let pool = pool.get_or_insert_default();
-        let new = || Job::new(&self.group, self.seat.rank, self.context.collective(), pool);
+        let new = || Job::new(&self.history, pool);
         let mut job = pool.take().unwrap_or_else(new);
         let summary = job.run.binding.bind(call, self.seat)?;
         let named = planner.chooser(self).named(&summary, algorithm, false)?;
@@ -227,12 +234,9 @@ impl Inner {
             job.agreement = Some(planner.agreement(self, call, named, false)?);
         }
         planner.load(self, &mut job.run, &summary, named);
-        job.tag = if persistent {
-            planner.persistent_calls = (planner.persistent_calls + 1) % TAGS;
-            (TAGS + planner.persistent_calls) as i32
-        } else {
-            planner.route(self).tag
-        };
+        job.digest = Digest::new(call, &summary, named, false, self.family.typed);
+        let sequence = self.record(board, job.digest, call.root()).sequence();
+        job.tag = (sequence + if persistent { SEQUENCES } else { 0 }) as i32;
         Ok(job)
     }
 }
@@ -258,17 +262,47 @@ impl Communicator {
         Ok(all)
     }
 
+    /// The sequence number of the last collective, for [`Self::count_refusal`].
+    #[doc(hidden)]
+    #[inline]
+    pub fn sequence(&self) -> u32 {
+        self.0.history.sequence()
+    }
+
+    /// Call it when a collective has failed, with the [`Self::sequence`] from before. A call that was
+    /// refused counts too: peers may have made it, and their messages must not reach the next.
+    #[doc(hidden)]
+    #[cold]
+    pub fn count_refusal(&self, before: u32) {
+        if let Ok(state) = self.0.state.enter(self.endpoint())
+            && self.sequence() == before
+        {
+            self.0.record(&state.board, Digest::REFUSED, None);
+        }
+    }
+
     /// Runs a collective to its end.
     ///
     /// # Safety
     /// The memory that `call` describes must be valid. What is written must overlap nothing else.
     #[doc(hidden)]
     pub unsafe fn run(&self, call: &Call, algorithm: Algorithm) -> Result<()> {
-        let state = &mut *self.0.state.enter(self.endpoint())?;
+        let (mut state, before) = (self.0.state.enter(self.endpoint())?, self.sequence());
         // SAFETY: the caller's promise.
-        let result = unsafe { self.0.run(state, call, algorithm) };
+        let result = unsafe { self.0.run(&mut state, call, algorithm) };
         state.run.release();
-        result
+        drop(state);
+        result.inspect_err(|_| self.count_refusal(before))
+    }
+
+    pub(super) fn job(
+        &self,
+        call: &Call,
+        algorithm: Algorithm,
+        persistent: bool,
+    ) -> Result<Box<Job>> {
+        let before = self.sequence();
+        self.0.job(call, algorithm, persistent).inspect_err(|_| self.count_refusal(before))
     }
 
     /// Starts a collective.
@@ -277,7 +311,7 @@ impl Communicator {
     /// As for [`Self::run`], until the request is done.
     #[doc(hidden)]
     pub unsafe fn start(&self, call: &Call, algorithm: Algorithm) -> Result<Request> {
-        let job = self.0.job(call, algorithm, false)?;
+        let job = self.job(call, algorithm, false)?;
         // SAFETY: the caller's promise.
         Ok(unsafe { job.spawn(self.endpoint()) })
     }
@@ -288,7 +322,6 @@ impl Communicator {
     /// The memory that `call` describes must stay mapped for as long as the result lives.
     #[doc(hidden)]
     pub unsafe fn prepare(&self, call: &Call, algorithm: Algorithm) -> Result<Persistent> {
-        let job = self.0.job(call, algorithm, true)?;
-        Ok(Persistent::new(job, self.endpoint()))
+        Ok(Persistent::new(self.job(call, algorithm, true)?, self.endpoint()))
     }
 }

@@ -51,9 +51,16 @@ impl Communicator {
         tag: i32,
         wish: Wish,
     ) -> Result<(Context, Vec<Wish>)> {
-        let members = self.offspring(group.clone(), self.0.context.clone(), None);
-        members.0.state.enter(self.endpoint())?.borrow_envelope(context, tag);
-        members.negotiate(wish)
+        let (endpoint, family) = (self.endpoint().clone(), self.0.family.clone());
+        Self::new(
+            endpoint,
+            family,
+            group.clone(),
+            self.0.context.clone(),
+            None,
+            Some((context, tag)),
+        )
+        .negotiate(wish)
     }
 
     pub(super) fn offspring(
@@ -62,7 +69,7 @@ impl Communicator {
         context: Context,
         topology: Option<Topology>,
     ) -> Communicator {
-        Self::new(self.endpoint().clone(), self.0.preferred, group, context, topology)
+        Self::new(self.endpoint().clone(), self.0.family.clone(), group, context, topology, None)
     }
 
     /// Collective over all ranks, which may name disjoint groups.

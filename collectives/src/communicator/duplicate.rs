@@ -47,7 +47,7 @@ impl Communicator {
         let mut proposal = vec![self.0.context.propose()];
         let datatype = &Datatype::of(Element::U64);
         let data = Data { base: proposal.as_mut_ptr().cast(), count: 1, datatype };
-        let mut job = self.0.job(&Call::Broadcast { data, root: 0 }, Algorithm::Tuned, false)?;
+        let mut job = self.job(&Call::Broadcast { data, root: 0 }, Algorithm::Tuned, false)?;
         // SAFETY: the proposal is kept with the job, and left alone until that ends.
         unsafe { job.begin() };
         let duplicate = Duplicate { original: self.clone(), id: Arc::default() };

@@ -1,7 +1,7 @@
 //! A run that the engine drives in the background: a non-blocking or persistent collective.
 
 use super::{Route, Run};
-use crate::{Error, Group, Result, agreement::Agreement, enter};
+use crate::{Error, Result, agreement::Agreement, digest::Digest, enter, history::History};
 use ringbell_transport::{self as transport, Endpoint, Engine, Request, Task};
 use std::sync::{Arc, Mutex, Weak};
 
@@ -28,24 +28,22 @@ impl Pool {
 pub(crate) struct Job {
     pub run: Run,
     pub tag: i32,
+    pub digest: Digest,
     /// In check mode, comes before the run.
     pub agreement: Option<Box<Agreement>>,
-    group: Group,
-    rank: usize,
-    context: u64,
+    history: Arc<History>,
     pool: Weak<Pool>,
     persistent: bool,
 }
 
 impl Job {
-    pub fn new(group: &Group, rank: usize, context: u64, pool: &Arc<Pool>) -> Box<Job> {
+    pub fn new(history: &Arc<History>, pool: &Arc<Pool>) -> Box<Job> {
         Box::new(Job {
             run: Run::default(),
             tag: 0,
             agreement: None,
-            group: group.clone(),
-            rank,
-            context,
+            digest: Digest::NONE,
+            history: history.clone(),
             pool: Arc::downgrade(pool),
             persistent: false,
         })
@@ -72,8 +70,7 @@ impl Job {
 
 impl Task for Job {
     fn advance(&mut self, engine: &mut Engine) -> Option<transport::Result<()>> {
-        let route =
-            Route { group: &self.group, rank: self.rank, context: self.context, tag: self.tag };
+        let route = Route { history: &self.history, tag: self.tag, digest: self.digest };
         let mut result = Ok(());
         if let Some(agreement) = &mut self.agreement {
             result = agreement.advance(engine, route)?;

@@ -28,19 +28,19 @@ macro_rules! forms {
             symbols!(
                 concat!(stringify!($name), $suffix),
                 ($($arg: $type,)* comm: Handle<Comm>) -> Result {
-                    shared(Launch::new(comm, Form::Blocking)?, $($arg),*)
+                    Launch::with(comm, Form::Blocking, |launch| shared(launch, $($arg),*))
                 }
             );
             symbols!(
                 concat!(stringify!($immediate), $suffix),
                 ($($arg: $type,)* comm: Handle<Comm>, request: RequestOut) -> Result {
-                    shared(Launch::new(comm, Form::Immediate(request))?, $($arg),*)
+                    Launch::with(comm, Form::Immediate(request), |launch| shared(launch, $($arg),*))
                 }
             );
             symbols!(
                 concat!(stringify!($name), "_init", $suffix),
                 ($($arg: $type,)* comm: Handle<Comm>, _info: Handle<Info>, request: RequestOut) -> Result {
-                    shared(Launch::new(comm, Form::Persistent(request))?, $($arg),*)
+                    Launch::with(comm, Form::Persistent(request), |launch| shared(launch, $($arg),*))
                 }
             );
         };
@@ -77,10 +77,14 @@ struct Launch {
 }
 
 impl Launch {
+    /// Has `call` check its arguments and run.
     #[inline(always)]
-    fn new(comm: Handle<Comm>, form: Form) -> Result<Self> {
-        let comm = comm.get()?;
-        Ok(Self { comm, form, datatype: None })
+    fn with(handle: Handle<Comm>, form: Form, call: impl FnOnce(Self) -> Result) -> Result {
+        let comm = handle.get()?;
+        let before = comm.sequence();
+        call(Self { comm, form, datatype: None }).inspect_err(|_| {
+            let _ = handle.get().map(|comm| comm.count_refusal(before));
+        })
     }
 
     #[inline]

@@ -161,7 +161,9 @@ impl<B> Operation<B> {
     ) -> Result<(R, Parked<B>), Failed<B>> {
         let Operation { buffers, locate, action } = self;
         let is_root = action.is_root(communicator);
-        Parked::begin(buffers, |buffers| begin(&action, &locate(buffers, is_root)?))
+        Parked::begin(buffers, |buffers| {
+            action.counted(communicator, || begin(&action, &locate(buffers, is_root)?))
+        })
     }
 }
 
@@ -176,9 +178,11 @@ impl Communicator {
     #[inline]
     pub fn run<B: Borrowed>(&self, operation: Operation<B>) -> Result<Status> {
         let Operation { mut buffers, locate, action } = operation;
-        let places = locate(&mut buffers, action.is_root(self))?;
-        // SAFETY: the buffers are borrowed until this returns.
-        unsafe { action.run(self, &places) }
+        action.counted(self, || {
+            let places = locate(&mut buffers, action.is_root(self))?;
+            // SAFETY: the buffers are borrowed until this returns.
+            unsafe { action.run(self, &places) }
+        })
     }
 }
 
@@ -188,6 +192,21 @@ impl Action {
     #[inline]
     fn is_root(&self, communicator: &Communicator) -> bool {
         matches!(self, Action::Collective(collective, _) if collective.root() == Some(communicator.rank()))
+    }
+
+    /// Sees to it that a collective counts as a call even if `begin` refuses it.
+    #[inline(always)]
+    fn counted<R>(
+        &self,
+        communicator: &Communicator,
+        begin: impl FnOnce() -> Result<R>,
+    ) -> Result<R> {
+        let before = communicator.inner().sequence();
+        begin().inspect_err(|_| {
+            if let Action::Collective(..) = self {
+                communicator.inner().count_refusal(before);
+            }
+        })
     }
 
     unsafe fn run(&self, communicator: &Communicator, places: &Places) -> Result<Status> {

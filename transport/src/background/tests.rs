@@ -8,7 +8,7 @@ struct Lookout(Sender<Option<String>>);
 
 impl Task for Lookout {
     fn advance(&mut self, engine: &mut Engine) -> Option<Result<()>> {
-        let any = Pattern { context: u64::MAX, rank: None, tag: None };
+        let any = Pattern { context: crate::blocking::PLAIN, rank: None, tag: None };
         engine.probe(any).unwrap()?;
         self.0.send(std::thread::current().name().map(String::from)).unwrap();
         Some(Ok(()))

@@ -94,7 +94,7 @@ impl Worker {
                     } else {
                         let bell = Bell(&links.bell.mapping);
                         if quiet > SUSPECT_AFTER && sleeper.is_about_to_sleep() {
-                            self.look_after_wildcards(bell);
+                            self.on_stall(bell, quiet);
                         }
                         sleeper.doze(quiet, self.patience, bell);
                     }
@@ -133,13 +133,15 @@ impl Worker {
     }
 
     /// A future does not keep its thread from sending, so no grace ever runs out for it.
-    fn look_after_wildcards(&self, bell: Bell) {
-        let mut engine = self.engine.visit();
-        if !engine.awaited_wildcards().is_empty() {
-            let turn = AbortOnUnwind;
-            suspect_desertion(&self.engine, &mut engine, bell, Duration::ZERO);
-            turn.disarm();
+    fn on_stall(&self, bell: Bell, quiet: Duration) {
+        let (mut engine, turn) = (self.engine.visit(), AbortOnUnwind);
+        if engine.has_future() {
+            engine.on_stall(quiet);
         }
+        if !engine.awaited_wildcards().is_empty() {
+            suspect_desertion(&self.engine, &mut engine, bell, Duration::ZERO);
+        }
+        turn.disarm();
     }
 
     /// Returns whether there were any.

@@ -41,6 +41,14 @@ pub(super) struct Channel {
     pub(super) inbound: Inbound,
     pub(super) outbound: Outbound,
     pub(super) peer_finished: bool,
+    /// The peer has told of a failure, or is being told.
+    pub(super) peer_knows_failure: bool,
+    /// The last collective in which the peer was blocked on this rank.
+    pub(super) peer_blocked: Option<Envelope>,
+    /// The context and tag of the last in which this rank was blocked on the peer.
+    pub(super) reported_blocked: Option<(u64, i32)>,
+    /// The last collective message to the peer, and the ring's position after it.
+    pub(super) last_collective: Option<(Envelope, u64)>,
     said_goodbye: bool,
     /// Polled on every turn.
     pub(super) hot: bool,
@@ -64,6 +72,10 @@ impl Channel {
             inbound: Inbound::default(),
             outbound: Outbound::default(),
             peer_finished: false,
+            peer_knows_failure: false,
+            peer_blocked: None,
+            reported_blocked: None,
+            last_collective: None,
             said_goodbye: false,
             hot: false,
             used_lately: false,
@@ -128,10 +140,8 @@ impl Channel {
     }
 
     /// The peer has completed every receive that it is ever going to.
-    pub(super) fn take_goodbye(&mut self, core: &mut Core, note: &Note) {
-        // A goodbye can outrun the word of the death that led to it.
-        let lost = note.bytes.checked_sub(1).filter(|&rank| rank < core.links.placement.size);
-        core.first_lost = core.first_lost.or(lost.filter(|&rank| rank != core.rank));
+    pub(super) fn take_goodbye(&mut self, core: &mut Core) {
+        core.unread.extend(self.take_unread());
         self.peer_finished = true;
         core.requests.tasks.wake_all();
         if !core.requests.involve(self.peer) {
@@ -142,16 +152,14 @@ impl Channel {
             entry.peer == Some(self.peer) && matches!(entry.stage, Stage::Sending(_))
         });
         for send in unreceived {
-            core.fail(send, core.finished(self.peer));
+            core.end_for_finished_peer(send, self.peer);
         }
         core.requests.alert(|entry| entry.peer == Some(self.peer));
     }
 
     pub(super) fn say_goodbye(&mut self, core: &mut Core) {
         if !std::mem::replace(&mut self.said_goodbye, true) {
-            let note =
-                Note { bytes: core.first_lost.map_or(0, |rank| rank + 1), ..Note::default() };
-            self.notify(core, Head::new(Kind::Goodbye, note), &[], None);
+            self.notify(core, Head::new(Kind::Goodbye, Note::default()), &[], None);
         }
     }
 
@@ -220,7 +228,7 @@ impl Channel {
         let Entry { context, tag, signature, bytes, .. } = *entry;
         let to = Envelope { context, rank: self.peer, tag: tag.unwrap_or(0), signature };
         if !self.goes_eagerly(bytes, mode) {
-            return self.announce(core, send, to);
+            return self.announce(core, send, to, self.suits_eager(bytes, mode));
         }
         let pushed = self.push_eager(entry.buffer.get(), to, core.early.congested());
         if pushed {

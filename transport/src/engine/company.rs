@@ -79,6 +79,10 @@ impl Engine {
         self.deserted = true;
     }
 
+    pub(crate) fn has_future(&self) -> bool {
+        !self.core.requests.select(Entry::has_alarm).is_empty()
+    }
+
     pub(crate) fn awaited_wildcards(&self) -> Vec<u32> {
         let is_wildcard = |entry: &Entry| entry.stage == Stage::Posted && entry.peer.is_none();
         self.core.requests.select(|entry| is_wildcard(entry) && entry.has_alarm())

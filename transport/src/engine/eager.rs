@@ -14,9 +14,12 @@ use crate::ring::{Head, Kind, Note, SLOT, TINY};
 impl Channel {
     #[inline]
     pub(super) fn goes_eagerly(&self, bytes: usize, mode: Mode) -> bool {
-        bytes <= self.wire.thresholds.eager
-            && mode == Mode::Standard
-            && !self.wire.rings.peer_congested()
+        self.suits_eager(bytes, mode) && !self.wire.rings.peer_congested()
+    }
+
+    #[inline]
+    pub(super) fn suits_eager(&self, bytes: usize, mode: Mode) -> bool {
+        bytes <= self.wire.thresholds.eager && mode == Mode::Standard
     }
 
     /// Pushes all of a message, or nothing.
@@ -35,6 +38,7 @@ impl Channel {
                 #[inline(always)]
                 |out| buffer.pack(0, out),
             );
+            self.note_sent(to);
         }
         fits
     }
@@ -50,6 +54,7 @@ impl Channel {
             self.wire.push_part(&head, congested, buffer, at..bytes.min(at + fragment));
             head.kind = Kind::More;
         }
+        self.note_sent(to);
         true
     }
 }

@@ -9,6 +9,7 @@ use crate::matching::{Key, Unexpected};
 
 /// What a message costs beside its payload: its entry, and its places in the queues.
 const ENVELOPE_COST: usize = 256;
+const LEAST_RAISED_LIMIT: usize = 32 << 20;
 const SPARE_BYTES: usize = 4 << 20;
 
 pub(super) enum Payload {
@@ -17,7 +18,7 @@ pub(super) enum Payload {
     /// Still with its sender.
     Announced(Box<Announcement>),
     /// In a send of this rank's.
-    Own(u32),
+    Own { send: u32, suits_eager: bool },
     /// In the buffer of a receive that was given up, or on its way there.
     Requeued(Box<Abandoned>),
 }
@@ -36,7 +37,12 @@ impl Early {
     }
 
     fn cost(&self) -> usize {
-        ENVELOPE_COST + if let Payload::Bytes(bytes) = &self.payload { bytes.capacity() } else { 0 }
+        ENVELOPE_COST
+            + match &self.payload {
+                Payload::Bytes(bytes) => bytes.capacity(),
+                Payload::Requeued(_) => self.status.bytes,
+                Payload::Announced(_) | Payload::Own { .. } => 0,
+            }
     }
 }
 
@@ -46,6 +52,8 @@ pub(super) struct EarlyMessages {
     messages: Slab<Early>,
     held: usize,
     limit: usize,
+    /// How often the limit has been raised.
+    pub(super) raises: u32,
     /// Used buffers, so that a steady flow of early messages allocates nothing.
     spare: Vec<Vec<u8>>,
     spare_bytes: usize,
@@ -60,6 +68,32 @@ impl EarlyMessages {
     #[inline]
     pub(super) fn congested(&self) -> bool {
         self.held > self.limit
+    }
+
+    pub(super) fn held(&self) -> usize {
+        self.held
+    }
+
+    pub(super) fn raise_limit(&mut self) {
+        (self.limit, self.raises) = (LEAST_RAISED_LIMIT.max(2 * self.held), self.raises + 1);
+    }
+
+    /// The messages that would have been eager but for the limit, and whose senders wait.
+    pub(super) fn held_back(&self) -> Vec<u32> {
+        let all = self.messages.iter().filter(|(_, message)| match &message.payload {
+            Payload::Announced(announcement) => announcement.suits_eager,
+            Payload::Own { suits_eager, .. } => *suits_eager,
+            _ => false,
+        });
+        all.map(|(id, _)| id as u32).collect()
+    }
+
+    /// Returns the message as it was.
+    pub(super) fn replace_payload(&mut self, id: u32, payload: Payload) -> Early {
+        let message = &mut self.messages[id as usize];
+        let old = std::mem::replace(message, Early { payload, ..*message });
+        self.held = self.held + message.cost() - old.cost();
+        old
     }
 
     /// An empty buffer with room for `len` bytes.

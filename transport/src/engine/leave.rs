@@ -1,5 +1,6 @@
 //! Leaving the job, in good order or at once.
 
+use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::Instant;
 
 use super::requests::Stage;
@@ -49,18 +50,34 @@ impl Engine {
         flushed
     }
 
-    /// Follows [`Engine::has_flushed`]. Fails if a peer was lost, and with it perhaps messages.
+    /// Follows [`Engine::has_flushed`]. Fails if a peer was lost, and with it perhaps messages, or
+    /// if the ranks have disagreed on a collective.
     ///
     /// Dropping the control plane waits for the rank before this one. So that is left to the caller,
     /// outside the lock, which a hang report needs.
     pub(crate) fn finish(&mut self) -> (Result<()>, Option<Control>) {
+        // Of a message and its receiver's goodbye that cross, at least one is seen by its reader.
+        fence(SeqCst);
+        for rank in self.peers.open.clone() {
+            self.take_last_frames(rank);
+        }
+        let is_first = self.waits.parting_since.is_none() && self.casualty.is_none();
+        let unmatched = Vec::from_iter(self.unmatched_collectives());
+        let agreed = match self
+            .contexts
+            .as_ref()
+            .filter(|_| is_first && self.core.first_failure.is_none())
+        {
+            Some(contexts) => contexts.check_at_finish(&unmatched, &self.core.unread),
+            None => Ok(()),
+        };
         if let Some(control) = &self.control {
             control.announce_finish();
         }
         pause_point();
         self.close_all();
         self.waits.parting_since = Some(Instant::now());
-        (self.casualty.clone().map_or(Ok(()), Err), self.control.take())
+        (self.casualty.clone().map_or(agreed, Err), self.control.take())
     }
 
     /// Fails every pending and later call. On return no peer can touch this rank's buffers.

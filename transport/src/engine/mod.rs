@@ -6,6 +6,7 @@ mod channel;
 mod company;
 mod eager;
 mod early;
+mod failure;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzz;
 mod leave;
@@ -20,6 +21,7 @@ mod requests;
 mod requeue;
 mod send;
 mod shortcut;
+mod stall;
 mod streams;
 mod tasks;
 #[cfg(test)]
@@ -32,12 +34,13 @@ use std::sync::Arc;
 pub use one_sided::Exposure;
 pub use receive::Message;
 pub use requests::Request;
+pub use stall::Contexts;
 pub use tasks::{Task, TaskId};
 pub(crate) use waits::{Holdup, Sign};
 
 use crate::control::Control;
 use crate::counters::Counters;
-use crate::envelope::Status;
+use crate::envelope::{Envelope, Status};
 use crate::error::{Error, Result};
 use crate::insight::Timeline;
 use crate::link::Links;
@@ -45,6 +48,7 @@ use crate::matching::{Key, Posted};
 use crate::memory::{Bell, Borrowed, HugePages};
 use company::Company;
 use early::{Early, EarlyMessages, Payload};
+use failure::Failure;
 use peers::Peers;
 use requests::{Requests, Stage};
 use waits::Waits;
@@ -61,8 +65,13 @@ struct Core {
     /// For the description of a buffer.
     scratch: Vec<u8>,
     timeline: Option<Arc<Timeline>>,
-    /// The first rank whose loss we have seen, or heard of in a goodbye.
-    first_lost: Option<usize>,
+    first_failure: Option<Failure>,
+    /// The peers have yet to be told of it.
+    failure_is_news: bool,
+    /// Collective messages to ranks that had finished.
+    unread: Vec<Envelope>,
+    /// Some if a short send to a rank that has finished succeeds: whether that has been said.
+    warned_of_unreceived: Option<bool>,
 }
 
 impl Core {
@@ -89,23 +98,6 @@ impl Core {
         let context = envelope.context();
         self.requests.tasks.on_message(context);
         self.early.push(Early { context, status, payload, arrival: self.requests.arrivals })
-    }
-
-    /// The error of a call that depends on a peer that is gone.
-    #[cold]
-    fn lost(&self, rank: usize, cause: &str) -> Error {
-        Error::Peer { rank, cause: format!("{cause} (host {})", self.links.placement.host(rank)) }
-    }
-
-    fn finished(&self, rank: usize) -> Error {
-        match self.first_lost.filter(|&first| first != rank) {
-            Some(first) => {
-                let host = self.links.placement.host(first);
-                self.lost(rank, &format!("the job lost rank {first} on {host}, so it has finished"))
-            }
-            None => self
-                .lost(rank, "it has finished or exited, so a send and its receive do not pair up"),
-        }
     }
 
     fn unpost(&mut self, request: u32) {
@@ -142,6 +134,9 @@ pub struct Engine {
     stirred: bool,
     /// Until the next turn: this rank is blocked, and all the others have finished.
     deserted: bool,
+    /// Until the next turn: see [`Engine::is_stalled`].
+    stalled: bool,
+    contexts: Option<Arc<dyn Contexts>>,
     shortcuts: usize,
     held: bursts::Held,
     company: Company,
@@ -165,7 +160,10 @@ impl Engine {
             counters: Counters::default(),
             scratch: Vec::new(),
             timeline: None,
-            first_lost: None,
+            first_failure: None,
+            failure_is_news: false,
+            unread: Vec::new(),
+            warned_of_unreceived: None,
         };
         let peers = Peers::new(size);
         Self {
@@ -177,6 +175,8 @@ impl Engine {
             casualty: None,
             stirred: false,
             deserted: false,
+            stalled: false,
+            contexts: None,
             shortcuts: 0,
             held: bursts::Held::default(),
             company: Company::default(),
@@ -230,6 +230,16 @@ impl Engine {
             Ok(Status::default())
         } else {
             self.core.requests.take(request.0)
+        }
+    }
+
+    /// Like [`Engine::take`], but a message that was cut short is no error: its status shows that.
+    #[inline(always)]
+    pub fn take_even_truncated(&mut self, request: Request) -> Result<Status> {
+        let id = request.0;
+        match self.take(request) {
+            Err(Error::Truncated { .. }) => Ok(self.core.requests[id].status()),
+            result => result,
         }
     }
 

@@ -60,6 +60,13 @@ impl Engine {
         address: usize,
     ) -> bool {
         self.stirred = true;
-        self.neighbour(peer).is_some_and(|link| link.copy_run(direction, ours, address))
+        // A peer that has seen our goodbye has given its buffers back to its caller.
+        self.closed.is_none()
+            && self.neighbour(peer).is_some_and(|link| link.copy_run(direction, ours, address))
+    }
+
+    /// Whether the kernel has so far let this rank copy to and from a rank on this machine.
+    pub fn can_copy(&mut self, peer: usize) -> bool {
+        self.neighbour(peer).is_some_and(|link| !link.is_denied())
     }
 }

@@ -143,6 +143,11 @@ impl Engine {
 
     /// Opens the channel, and fails once the peer has finished or is dead.
     pub fn check(&mut self, peer: usize) -> Result<()> {
+        self.check_in(0, peer)
+    }
+
+    /// [`Engine::check`], with an error that fits a message in this context.
+    pub fn check_in(&mut self, context: u64, peer: usize) -> Result<()> {
         self.validate(Some(peer), None)?;
         self.waits.note_rank(peer);
         self.open(peer);
@@ -150,14 +155,9 @@ impl Engine {
         self.validate(None, None)?;
         match self.peers.death(peer) {
             Some(error) => Err(error.clone()),
-            None if self.peers.has_finished(peer) => Err(self.core.finished(peer)),
+            None if self.peers.has_finished(peer) => Err(self.core.finished(peer, context)),
             None => Ok(()),
         }
-    }
-
-    /// The error for a rank of the job that the caller has found to be gone. It names the host.
-    pub fn lost(&self, peer: usize, cause: &str) -> Error {
-        self.core.lost(peer, cause)
     }
 
     #[inline]
@@ -193,7 +193,8 @@ impl Engine {
             if matches!(wire.link, Link::Tcp(_)) {
                 self.peers.streams.push(rank);
             }
-            let channel = Channel::new(rank, wire, lifeline, &self.core.links);
+            let mut channel = Channel::new(rank, wire, lifeline, &self.core.links);
+            channel.report_failure(&mut self.core);
             self.peers.by_rank[rank] = Peer::Open(channel);
             self.peers.open.push(rank);
             self.peers.warm(rank);
@@ -220,7 +221,7 @@ impl Engine {
     }
 
     /// Returns whether the peer has said goodbye.
-    fn take_last_frames(&mut self, rank: usize) -> bool {
+    pub(super) fn take_last_frames(&mut self, rank: usize) -> bool {
         let Some(channel) = self.peers.channel(rank) else {
             return false;
         };
@@ -232,39 +233,27 @@ impl Engine {
         }
     }
 
-    /// Fails the channel on both sides. On return the peer cannot touch this rank's memory.
-    pub fn sever(&mut self, peer: usize, reason: &str) {
-        if peer != self.core.rank {
-            // Only a peer with a channel hears of it.
-            self.open(peer);
-            self.close_channel(peer, Departure::Died(reason.into()));
-        }
-    }
-
-    /// Makes sure that a peer does not wait for this rank. One that has finished waits for nobody,
-    /// and would take a hang-up for a death.
-    pub fn let_down(&mut self, peer: usize, reason: &str) {
-        if !self.peers.has_finished(peer) {
-            self.sever(peer, reason);
-        }
-    }
-
     pub(super) fn close_channel(&mut self, rank: usize, departure: Departure) {
         if self.peers.is_gone(rank) {
             return;
         }
-        let (fate, error) = match departure {
-            Departure::Finished => (Peer::Finished, self.core.finished(rank)),
+        self.spread_failure();
+        let death = match departure {
+            Departure::Finished => None,
             Departure::Died(cause) => {
                 tracing::warn!(rank, cause, "peer lost");
-                let error = self.core.lost(rank, &cause);
+                self.on_peer_failed(rank, &cause);
+                let is_consequence =
+                    self.peers.channel(rank).is_some_and(|it| it.peer_knows_failure);
+                let error = self.core.lost(rank, &cause, is_consequence);
                 self.casualty.get_or_insert_with(|| error.clone());
-                self.core.first_lost.get_or_insert(rank);
-                (Peer::Dead(Box::new(error.clone())), error)
+                Some(error)
             }
         };
-        let died = matches!(fate, Peer::Dead(_));
-        if let Peer::Open(channel) = std::mem::replace(&mut self.peers.by_rank[rank], fate) {
+        let died = death.is_some();
+        let fate = death.clone().map_or(Peer::Finished, |error| Peer::Dead(error.into()));
+        if let Peer::Open(mut channel) = std::mem::replace(&mut self.peers.by_rank[rank], fate) {
+            self.core.unread.extend(channel.take_unread());
             self.core.counters.add(&channel.wire.counters());
             self.peers.open.retain(|&open| open != rank);
             self.peers.hot.retain(|&hot| hot != rank);
@@ -278,7 +267,10 @@ impl Engine {
                 _ => entry.peer == Some(rank),
             });
             for request in lost {
-                self.core.fail(request, error.clone());
+                match &death {
+                    Some(error) => self.core.fail(request, error.clone()),
+                    None => self.core.end_for_finished_peer(request, rank),
+                }
             }
             self.core.requests.alert(|entry| entry.peer == Some(rank));
         }

@@ -25,7 +25,7 @@ impl Engine {
     #[inline]
     fn turn(&mut self, period: usize) -> bool {
         let mut busy = self.take_events() | std::mem::take(&mut self.stirred);
-        self.deserted = false;
+        (self.deserted, self.stalled) = (false, false);
         self.flush_held();
         if !self.peers.streams.is_empty() {
             busy |= self.read_streams();
@@ -44,6 +44,7 @@ impl Engine {
             self.peers.cool(|rank| self.core.requests.involve(rank));
             self.unmap_freed();
         }
+        self.spread_failure();
         if self.core.requests.tasks.any_ready() {
             busy |= self.advance_ready_tasks();
         }

@@ -9,7 +9,16 @@ use super::{Engine, Message, Request};
 use crate::envelope::{Envelope, Mode, Pattern};
 use crate::error::Result;
 use crate::link::Direction;
-use crate::memory::{Borrowed, Consumer};
+use crate::memory::{Borrowed, Consumer, Lent};
+
+/// A buffer of the engine's own, and the owner that the engine keeps until its request is done.
+pub(super) fn owned_buffer(len: usize) -> (Lent, Box<dyn Send>) {
+    let (mut bytes, mut buffer) = (vec![0; len], Lent::default());
+    let raw = RawBuffer::contiguous(bytes.as_mut_ptr(), len);
+    // SAFETY: as said; and moving a vector leaves its bytes where they are.
+    buffer.keep(unsafe { Borrowed::new(&raw) });
+    (buffer, Box::new(bytes))
+}
 
 impl Engine {
     /// Starts a send.

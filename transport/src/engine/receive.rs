@@ -1,7 +1,7 @@
 //! Starting, probing for and cancelling a receive.
 
 use super::early::{Early, Payload};
-use super::requests::Stage;
+use super::requests::{Entry, Stage};
 use super::{Engine, Request};
 use crate::envelope::{Pattern, Status};
 use crate::error::{Error, Result};
@@ -111,10 +111,14 @@ impl Engine {
                 channel.accept(core, receive, *announcement);
                 self.wake_own_threads();
             }
-            (Payload::Own(send), _) if self.closed.is_none() => self.copy_to_self(send, receive),
+            (Payload::Own { send, .. }, _) if self.closed.is_none() => {
+                self.copy_to_self(send, receive)
+            }
             (Payload::Requeued(abandoned), _) => core.requests.forward(abandoned, receive),
             _ => {
-                let error = self.check(status.source).expect_err("the rest of the message is lost");
+                let error = self
+                    .check_in(context, status.source)
+                    .expect_err("the rest of the message is lost");
                 self.core.fail(receive, error);
             }
         }
@@ -197,13 +201,17 @@ impl Engine {
 
     #[cold]
     pub(super) fn give_up(&mut self, receive: u32) {
-        let source = self.core.requests[receive].peer;
-        let error = source.map_or_else(|| self.desertion(), |rank| self.core.finished(rank));
+        let Entry { peer, context, .. } = self.core.requests[receive];
+        let error = peer.map_or_else(|| self.desertion(), |rank| self.core.finished(rank, context));
         self.core.fail(receive, error);
     }
 
     fn desertion(&self) -> Error {
         let rank = (self.core.rank + 1) % self.peers.len();
-        self.core.lost(rank, "it has finished, as have all the others, so no message can come")
+        self.core.lost(
+            rank,
+            "it has finished, as have all the others, so no message can come",
+            true,
+        )
     }
 }

@@ -249,6 +249,12 @@ impl Requests {
         self.fail(id, Error::Truncated { sender, tag, bytes, capacity });
     }
 
+    /// Completes a send whose message nobody will take.
+    pub(super) fn drop_send(&mut self, id: u32) {
+        self[id].unasked = None;
+        self.complete(id, Stage::Done);
+    }
+
     pub(super) fn fail(&mut self, id: u32, error: Error) {
         (self[id].error, self[id].unasked) = (Some(Box::new(error)), None);
         self.complete(id, Stage::Done);

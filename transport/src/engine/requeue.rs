@@ -1,8 +1,9 @@
 //! Giving up a receive without losing its message.
 
 use super::early::{Early, Payload};
+use super::raw::owned_buffer;
 use super::requests::{Requests, Stage};
-use super::{Engine, Message, Request};
+use super::{Core, Engine, Message, Request};
 use crate::error::Error;
 use crate::memory::{Borrowed, Lent};
 
@@ -29,7 +30,27 @@ impl Abandoned {
     }
 }
 
+impl Core {
+    /// The next receive of the message counts it.
+    fn uncount_receive(&mut self, bytes: usize) {
+        self.counters.messages_received -= 1;
+        self.counters.bytes_received -= bytes as u64;
+    }
+}
+
 impl Engine {
+    /// Fetches an unexpected message from its sender. It keeps its place in the queue.
+    pub(super) fn buffer_unexpected(&mut self, message: u32) {
+        let early = &mut self.core.early;
+        let (buffer, owner) = owned_buffer(early.status(message).bytes);
+        let waiting = early.replace_payload(message, Payload::Bytes(Vec::new()));
+        let waiting = early.insert(waiting);
+        let Request(receive) = self.receive_early(buffer.get(), waiting);
+        self.core.uncount_receive(buffer.len());
+        let abandoned = Box::new(Abandoned { receive, buffer, owner });
+        self.core.early.replace_payload(message, Payload::Requeued(abandoned));
+    }
+
     pub(super) fn abandon_receive(
         &mut self,
         request: Request,
@@ -65,8 +86,7 @@ impl Engine {
             }
             _ => return self.detach(request, Some(owner)),
         };
-        core.counters.messages_received -= 1;
-        core.counters.bytes_received -= status.bytes.min(buffer.len()) as u64;
+        core.uncount_receive(status.bytes.min(buffer.len()));
         let message = core.early.insert(Early { context, status, payload, arrival });
         self.requeue(message);
     }

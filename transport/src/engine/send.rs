@@ -2,18 +2,56 @@
 
 use super::channel::Queued;
 use super::early::Payload;
-use super::requests::Stage;
-use super::{Engine, Request};
-use crate::envelope::{Envelope, Mode, Status};
+use super::requests::{Entry, Stage};
+use super::{Core, Engine, Request};
+use crate::envelope::{COLLECTIVE_CONTEXT, Envelope, Mode, Status};
 use crate::error::Result;
 use crate::link::Link;
 use crate::matching::Key;
 use crate::memory::Borrowed;
+use crate::system::notify;
 
 /// A longer message to this very rank waits for its receive, and is then copied once.
 const LONGEST_COPY_TO_SELF: usize = 64 << 10;
+/// The longest send that other MPI libraries complete without a receive.
+const LONGEST_UNRECEIVED: usize = 64 << 10;
+
+impl Core {
+    /// Whether a send to a rank that has finished succeeds, with its message dropped.
+    #[cold]
+    fn drops_send(&mut self, context: u64, rank: usize, bytes: usize, mode: Mode) -> bool {
+        let drops = self.warned_of_unreceived.is_some()
+            && self.first_failure.is_none()
+            && context & COLLECTIVE_CONTEXT == 0
+            && mode == Mode::Standard
+            && bytes <= LONGEST_UNRECEIVED;
+        if drops && self.warned_of_unreceived.replace(true) == Some(false) {
+            notify(&format!(
+                "rank {} sent a message to rank {rank}, which has finished: it is dropped, as later ones will be",
+                self.rank
+            ));
+        }
+        drops
+    }
+
+    /// Ends a request with a peer that has finished.
+    pub(super) fn end_for_finished_peer(&mut self, request: u32, peer: usize) {
+        let Entry { stage, context, bytes, .. } = self.requests[request];
+        match stage {
+            Stage::Sending(mode) if self.drops_send(context, peer, bytes, mode) => {
+                self.requests.drop_send(request)
+            }
+            _ => self.fail(request, self.finished(peer, context)),
+        }
+    }
+}
 
 impl Engine {
+    /// Has short sends to ranks that have finished succeed, with one warning, as MPI programs expect.
+    pub fn allow_unreceived_sends(&mut self) {
+        self.core.warned_of_unreceived = Some(false);
+    }
+
     #[inline(always)]
     pub(super) fn send(&mut self, buffer: Borrowed, to: Envelope, mode: Mode) -> Result<Request> {
         self.validate(Some(to.rank), Some(to.tag))?;
@@ -43,7 +81,12 @@ impl Engine {
     #[inline(never)]
     fn send_with_request(&mut self, buffer: Borrowed, to: Envelope, mode: Mode) -> Result<Request> {
         self.take_events();
-        self.check(to.rank)?;
+        if let Err(error) = self.check_in(to.context, to.rank) {
+            let has_finished = self.closed.is_none() && self.peers.has_finished(to.rank);
+            let dropped =
+                has_finished && self.core.drops_send(to.context, to.rank, buffer.len(), mode);
+            return if dropped { Ok(Request::DONE) } else { Err(error) };
+        }
         let core = &mut self.core;
         let send = core.requests.insert(
             Stage::Sending(mode),
@@ -71,21 +114,19 @@ impl Engine {
         let core = &mut self.core;
         let envelope = Key::new(to.context, Some(to.rank), Some(to.tag));
         let status = Status::new(to.rank, to.tag, core.requests[send].bytes).signed(to.signature);
+        let suits_eager = mode == Mode::Standard && status.bytes <= LONGEST_COPY_TO_SELF;
         core.note_arrival(to.context, status);
         if let Some(receive) = core.posted.take(envelope) {
             core.matched(receive, status);
             self.copy_to_self(send, receive);
-        } else if mode == Mode::Standard
-            && status.bytes <= LONGEST_COPY_TO_SELF
-            && !core.early.congested()
-        {
+        } else if suits_eager && !core.early.congested() {
             let mut bytes = core.early.buffer(status.bytes);
             bytes.resize(status.bytes, 0);
             core.requests[send].buffer.get().pack(0, &mut bytes);
             core.requests.advance(send, status.bytes);
             core.keep_unexpected(envelope, status, Payload::Bytes(bytes));
         } else {
-            core.keep_unexpected(envelope, status, Payload::Own(send));
+            core.keep_unexpected(envelope, status, Payload::Own { send, suits_eager });
         }
         self.wake_own_threads();
     }

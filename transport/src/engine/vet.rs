@@ -71,6 +71,8 @@ impl Channel {
             Kind::Goodbye => {
                 (!self.owes_bytes(), "it has asked for bytes that it does not have yet")
             }
+            Kind::Failure => (note.bytes < core.links.placement.size, "there is no such rank"),
+            Kind::Blocked => (true, ""),
             _ => (false, "its kind, length or tag is impossible"),
         };
         require(sound, kind, flaw).map(|()| place)

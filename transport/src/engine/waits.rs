@@ -9,7 +9,7 @@ use std::thread::{self, ThreadId};
 use std::time::Instant;
 
 use super::requests::Stage;
-use super::{Engine, Task};
+use super::{Contexts, Engine, Task};
 use crate::envelope::Pattern;
 use crate::insight::{Item, Picture, Timeline};
 
@@ -62,12 +62,10 @@ pub(super) struct Waits {
     pub(super) background_turns: usize,
     /// What a task checks on or probes for, no thread waits for.
     pub(super) in_task: bool,
-    place: fn(u64) -> String,
 }
 
 impl Default for Waits {
     fn default() -> Self {
-        let place = |context| format!("context {context}");
         Self {
             sign: Sign::default(),
             blocked: Vec::new(),
@@ -76,7 +74,6 @@ impl Default for Waits {
             polled: None,
             background_turns: 0,
             in_task: false,
-            place,
         }
     }
 }
@@ -128,9 +125,9 @@ impl Engine {
         self.waits.sign.clone()
     }
 
-    /// Sets the words for a context in hang reports.
-    pub fn name_contexts(&mut self, place: fn(u64) -> String) {
-        self.waits.place = place;
+    /// Says who knows the meaning of contexts.
+    pub fn set_contexts(&mut self, contexts: Arc<dyn Contexts>) {
+        self.contexts = Some(contexts);
     }
 
     /// For the `ready` of a wait: what the hang report calls it. The ranks that it
@@ -185,7 +182,11 @@ impl Engine {
 
     pub(crate) fn picture(&mut self) -> Picture {
         let polled = self.waits.polled.take();
-        let (Waits { blocked, parting_since, place, .. }, core) = (&self.waits, &self.core);
+        let (Waits { blocked, parting_since, .. }, core) = (&self.waits, &self.core);
+        let place = |context| match &self.contexts {
+            Some(contexts) => contexts.describe(context),
+            None => format!("context {context}"),
+        };
         let mut picture = Picture {
             blocked_since: blocked.iter().map(|wait| wait.since).chain(*parting_since).min(),
             operations: blocked.iter().filter_map(|wait| wait.operation).collect(),

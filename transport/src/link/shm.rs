@@ -92,6 +92,10 @@ impl ShmLink {
         self.inbound.mapping.word(CLAIMED).fetch_max(share, Relaxed) < share
     }
 
+    pub(crate) fn is_denied(&self) -> bool {
+        self.denied
+    }
+
     pub(crate) fn reaches(&self, place: &Place) -> bool {
         !self.denied || place.block.is_some()
     }

@@ -27,7 +27,8 @@ pub(crate) enum Kind {
     Eager,
     /// More of that message.
     More,
-    /// Send number `send` has `bytes` waiting. A body says that they can go direct.
+    /// Send number `send` has `bytes` waiting. A body says that they can go direct. `key` is 1 if
+    /// only the receiver's bound on unexpected messages kept the send from being eager.
     Announce,
     /// Asks for `bytes` of `send` from `start` on, into `window`. With a body they may be written
     /// to the place that it describes, under `key`.
@@ -38,9 +39,12 @@ pub(crate) enum Kind {
     Landed,
     /// The receiver has read `bytes` of `send` itself, or has no room for them.
     Taken,
-    /// The sender will start no more sends or receives. If it has lost a rank, `bytes` is one more
-    /// than that.
+    /// The sender will start no more sends or receives.
     Goodbye,
+    /// The first failure that the sender knows of: that of rank `bytes`, with its cause as body.
+    Failure,
+    /// The sender has long been waiting for the receiver, in the collective that the envelope names.
+    Blocked,
 }
 
 impl Kind {
@@ -56,6 +60,8 @@ impl Kind {
             7 => Self::Landed,
             8 => Self::Taken,
             9 => Self::Goodbye,
+            10 => Self::Failure,
+            11 => Self::Blocked,
             _ => Self::Corrupt,
         }
     }

@@ -147,6 +147,17 @@ impl<C: Cells> Rings<C> {
         &self.ours
     }
 
+    /// The position after the last frame that was pushed.
+    #[inline]
+    pub(crate) fn written(&self) -> u64 {
+        self.written
+    }
+
+    /// Whether the peer's last frame says that it had read up to that position.
+    pub(crate) fn peer_has_read(&self, position: u64) -> bool {
+        self.freed_by_frames.wrapping_sub(position) as i64 >= 0
+    }
+
     /// Whether the peer holds too much that nobody has asked for, and wants no more payload.
     #[inline]
     pub(crate) fn peer_congested(&self) -> bool {

@@ -33,6 +33,11 @@ pub(crate) fn notify(text: &str) {
     say(&format!("ringbell: {text}\n"));
 }
 
+/// Whether processes of the same user may read and write this one's memory.
+pub fn is_dumpable() -> bool {
+    rustix::process::dumpable_behavior() == Ok(rustix::process::DumpableBehavior::Dumpable)
+}
+
 /// This machine's name.
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()

@@ -142,23 +142,35 @@ impl Channel {
             Some((share, channel.grant(core, theirs.clone(), None, share, place)))
         });
         pause_point();
-        self.read(core, ours, source);
+        let has_ours = self.read(core, &ours, source);
         pause_point();
-        if let (Some((share, window)), Link::Shm(link)) = (offer, &self.wire.link) {
-            if !link.take_back(share) {
-                return;
+        // Before any report: once the sender has all of those, it may finish and wipe its claim.
+        let takes_theirs = match (offer, &self.wire.link) {
+            (Some((share, window)), Link::Shm(link)) => {
+                link.take_back(share).then(|| self.inbound.windows.remove(window)).is_some()
             }
-            self.inbound.windows.remove(window);
-        }
+            _ => true,
+        };
+        self.report_read(core, ours, has_ours);
         pause_point();
-        self.read(core, theirs, source);
+        if takes_theirs {
+            let has_theirs = self.read(core, &theirs, source);
+            self.report_read(core, theirs, has_theirs);
+        }
     }
 
-    fn read(&mut self, core: &mut Core, part: Part, source: &Place) {
-        let buffer = core.requests[part.receive].buffer.direct(0);
-        if let (Link::Shm(link), Some(buffer)) = (&mut self.wire.link, buffer)
-            && link.copy(Direction::FromPeer, buffer, source, part.range.clone())
-        {
+    fn read(&mut self, core: &Core, part: &Part, source: &Place) -> bool {
+        match (&mut self.wire.link, core.requests[part.receive].buffer.direct(0)) {
+            (Link::Shm(link), Some(buffer)) => {
+                link.copy(Direction::FromPeer, buffer, source, part.range.clone())
+            }
+            _ => false,
+        }
+    }
+
+    /// What could not be read comes through the ring.
+    fn report_read(&mut self, core: &mut Core, part: Part, was_read: bool) {
+        if was_read {
             self.report_taken(core, &part);
         } else {
             self.grant(core, part, None, 0, &[]);

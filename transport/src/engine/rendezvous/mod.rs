@@ -14,7 +14,7 @@ pub(super) use outbound::Outbound;
 use super::Core;
 use super::channel::{Channel, Fault};
 use super::early::Payload;
-use crate::envelope::Status;
+use crate::envelope::{Envelope, Status};
 use crate::link::{Link, Place};
 use crate::matching::Key;
 use crate::ring::{Frame, Kind, Note};
@@ -24,6 +24,8 @@ pub(super) struct Announcement {
     send: u32,
     /// Its buffer, if that suits a direct copy.
     source: Option<Place>,
+    /// Only our bound on unexpected messages kept it from being eager.
+    pub(super) suits_eager: bool,
 }
 
 impl Channel {
@@ -35,6 +37,7 @@ impl Channel {
         if frame.kind == Kind::Data {
             self.inbound.store(core, note.window, body);
         }
+        let cause = (frame.kind == Kind::Failure).then(|| String::from_utf8_lossy(body).into());
         self.wire.rings.release(frame);
         match frame.kind {
             Kind::Announce => self.take_announcement(core, frame, &note, place),
@@ -45,7 +48,12 @@ impl Channel {
                 core.requests.ask(note.send, note.bytes);
                 core.requests.advance(note.send, note.bytes);
             }
-            Kind::Goodbye => self.take_goodbye(core, &note),
+            Kind::Goodbye => self.take_goodbye(core),
+            Kind::Failure => self.take_failure(core, note.bytes, cause.unwrap_or_default()),
+            Kind::Blocked => {
+                let Frame { context, tag, signature, .. } = frame;
+                self.peer_blocked = Some(Envelope { context, rank: self.peer, tag, signature });
+            }
             Kind::Tiny | Kind::Eager | Kind::More | Kind::Corrupt => unreachable!("it was vetted"),
         }
         Ok(())
@@ -58,7 +66,7 @@ impl Channel {
         note: &Note,
         source: Option<Place>,
     ) {
-        let announcement = Announcement { send: note.send, source };
+        let announcement = Announcement { send: note.send, source, suits_eager: note.key == 1 };
         let status = Status::new(self.peer, frame.tag, note.bytes).signed(frame.signature);
         core.note_arrival(frame.context, status);
         let envelope = Key::new(frame.context, Some(self.peer), Some(frame.tag));

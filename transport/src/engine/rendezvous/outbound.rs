@@ -36,14 +36,22 @@ impl Outbound {
 
 impl Channel {
     /// Pushes the announcement of a send, if there is room.
-    pub(in crate::engine) fn announce(&mut self, core: &mut Core, send: u32, to: Envelope) -> bool {
-        let note = Note { bytes: core.requests[send].bytes, send, ..Note::default() };
+    pub(in crate::engine) fn announce(
+        &mut self,
+        core: &mut Core,
+        send: u32,
+        to: Envelope,
+        suits_eager: bool,
+    ) -> bool {
+        let (bytes, key) = (core.requests[send].bytes, suits_eager.into());
+        let note = Note { bytes, key, send, ..Note::default() };
         let head = Head::of_message(Kind::Announce, to, note);
         let pushed = self.describe(core, send, |channel, core, place| {
             channel.push_notice(core, &head, place, &None)
         });
         if pushed {
             core.requests.announce(send);
+            self.note_sent(to);
         }
         pushed
     }

@@ -215,6 +215,6 @@ fn a_rank_that_is_finishing_is_not_let_down() {
     let mut job = Job::new(0, 3, Sizes::USUAL);
     job.ranks[1].begin_to_finish();
     job.run_until(|ranks| ranks[1].has_flushed() && ranks[0].check(1).is_err());
-    [1, 2].into_iter().for_each(|peer| job.ranks[0].let_down(peer, "enough"));
+    job.ranks[0].abort_collective([1, 2], &crate::Error::Resource("enough".into()));
     assert_eq!([1, 2].map(|peer| job.ranks[0].peers.channel(peer).is_some()), [true, false]);
 }

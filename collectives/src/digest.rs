@@ -1,0 +1,179 @@
+//! What the ranks must agree on in a collective, in the 32 bits of a message's signature.
+//!
+//! ```text
+//! 31       30          26        22        16                                  0
+//! | set-up | operation | reducer | element | root + hash of bytes and algorithm |
+//! ```
+//!
+//! All but the length and the algorithm can be read back, so that an error can name both calls.
+
+use crate::{Algorithm, Blocks, Call, Error, Reducer, algorithm::Operation, choice::Summary};
+use ringbell_typecache::{Datatype, Element, Op};
+
+const SUM_BITS: u32 = 17;
+const SUM: u32 = (1 << SUM_BITS) - 1;
+const REDUCER_SHIFT: u32 = 23;
+const OPERATION_SHIFT: u32 = 27;
+const SET_UP: u32 = 1 << 31;
+/// As an element: one that matches every other.
+const ANY_ELEMENT: u32 = 63;
+/// As reducers, after 0 for none and the built-in ones.
+const COMMUTATIVE: u32 = 14;
+const ORDERED: u32 = 15;
+const _: () = assert!(Op::ALL.len() < COMMUTATIVE as usize && Element::ALL.len() < 61);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Digest(pub u32);
+
+impl Digest {
+    /// Of the messages of the argument check, which finds the differences itself.
+    pub const NONE: Digest = Digest(0);
+    /// Of a call that was refused before it sent anything.
+    pub const REFUSED: Digest = Digest(61 << SUM_BITS);
+    /// Follows a rank's last call.
+    pub const END: Digest = Digest(62 << SUM_BITS);
+
+    /// `typed`: whether the element type counts in a call that only moves data.
+    #[inline(always)]
+    pub fn new(
+        call: &Call,
+        summary: &Summary,
+        named: Algorithm,
+        blocking: bool,
+        typed: bool,
+    ) -> Digest {
+        let (reducer, element) = match call.operands() {
+            Some(operands) => match operands.op {
+                Reducer::Builtin(op) => {
+                    (op as u32 + 1, operands.datatype.element().filter(|_| summary.bytes > 0))
+                }
+                Reducer::User { op, .. } => (
+                    if op.is_commutative() { COMMUTATIVE } else { ORDERED },
+                    scalar(operands.datatype).filter(|_| summary.bytes > 0),
+                ),
+            },
+            None => (0, moved(call).filter(|_| typed).and_then(scalar)),
+        };
+        let rest = (summary.bytes as u64) << 8 | (named as u64) << 1 | u64::from(blocking);
+        let hash = rest.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (u64::BITS - SUM_BITS);
+        Digest(
+            (summary.operation as u32) << OPERATION_SHIFT
+                | reducer << REDUCER_SHIFT
+                | element.map_or(ANY_ELEMENT, |element| element as u32) << SUM_BITS
+                | (hash as usize + summary.root) as u32 & SUM,
+        )
+    }
+
+    /// Of the messages that open a shared segment during this call. They are not the call's data.
+    pub fn for_set_up(self) -> Digest {
+        Digest(self.0 | SET_UP)
+    }
+
+    pub fn of_call(self) -> Digest {
+        Digest(self.0 & !SET_UP)
+    }
+
+    /// What all ranks have in common, also where some pass bytes.
+    #[inline]
+    pub fn without_element(self) -> u32 {
+        self.0 | ANY_ELEMENT << SUM_BITS
+    }
+
+    fn element(self) -> u32 {
+        self.0 >> SUM_BITS & ANY_ELEMENT
+    }
+
+    fn is_call(self) -> bool {
+        ![Self::REFUSED, Self::END].contains(&self)
+    }
+
+    #[inline]
+    pub fn matches(self, other: Digest) -> bool {
+        self == other
+            || self.without_element() == other.without_element()
+                && [self, other].iter().all(|digest| digest.is_call())
+                && [self, other].iter().any(|digest| digest.element() == ANY_ELEMENT)
+    }
+
+    /// Whether two calls differ at most in their length, root and algorithm.
+    pub fn is_like(self, other: Digest) -> bool {
+        self.is_call() && other.is_call() && Digest(self.0 | SUM).matches(Digest(other.0 | SUM))
+    }
+
+    pub fn describe(self, root: Option<usize>) -> String {
+        match self {
+            Self::REFUSED => return "had its arguments refused".into(),
+            Self::END => return "made no such call".into(),
+            _ => {}
+        }
+        let operation = Operation::ALL[(self.of_call().0 >> OPERATION_SHIFT) as usize];
+        let mut text = format!("called {}", operation.name());
+        if let Some(element) = Element::ALL.get(self.element() as usize) {
+            text += &format!(" of {element}");
+        }
+        match self.0 >> REDUCER_SHIFT & 15 {
+            0 => {}
+            COMMUTATIVE => text += " by a commutative function",
+            ORDERED => text += " by a function",
+            op => text += &format!(" by {}", Op::ALL[op as usize - 1]),
+        }
+        text + &root.map(|root| format!(" with root {root}")).unwrap_or_default()
+    }
+}
+
+/// Bytes stand for any data, and a pair or a complex number for its two parts.
+#[inline(always)]
+fn scalar(datatype: &Datatype) -> Option<Element> {
+    let is_typed = |element: &Element| !matches!(element, Element::U8 | Element::Byte);
+    datatype.element().filter(is_typed).filter(|element| element.size() == element.alignment())
+}
+
+/// The one datatype of a call that only moves data.
+#[inline(always)]
+fn moved<'a>(call: &Call<'a>) -> Option<&'a Datatype> {
+    let blocks = match *call {
+        Call::Broadcast { data, .. }
+        | Call::Gather { send: Some(data), .. }
+        | Call::Scatter { recv: Some(data), .. } => return Some(data.datatype),
+        Call::Gather { recv: blocks, .. } | Call::Scatter { send: blocks, .. } => blocks?,
+        Call::Allgather { recv, .. } | Call::Alltoall { recv, .. } => recv,
+        Call::NeighbourAllgather { recv, .. } | Call::NeighbourAlltoall { recv, .. } => recv,
+        _ => return None,
+    };
+    match blocks {
+        Blocks::Even(data) => Some(data.datatype),
+        Blocks::Varying { datatype, .. } => Some(datatype),
+        Blocks::Typed { .. } => None,
+    }
+}
+
+/// One rank's part in a call.
+#[derive(Clone, Copy)]
+pub(crate) struct Side {
+    pub rank: usize,
+    /// None if it is no longer known.
+    pub digest: Option<Digest>,
+}
+
+/// The error for two calls that should have been the same. `root` is that of `mine`, if it has one.
+#[cold]
+pub(crate) fn disagreement(mine: Side, root: Option<usize>, theirs: Side, size: usize) -> Error {
+    let describe = |side: Side, root| {
+        let call = side.digest.map(|digest| digest.describe(root));
+        format!("rank {} {}", side.rank, call.as_deref().unwrap_or("made another call"))
+    };
+    let (mut roots, mut rest) = ([None; 2], "");
+    if let (Some(own), Some(other)) = (mine.digest, theirs.digest)
+        && own.is_like(other)
+    {
+        // With the same length and algorithm, the sums differ as the roots do.
+        let their_root =
+            root.map(|root| (other.0.wrapping_sub(own.0) as usize + root) & SUM as usize);
+        match their_root.filter(|&other| other < size && Some(other) != root) {
+            Some(other) => roots = [root, Some(other)],
+            None => rest = " with another count, algorithm or form",
+        }
+    }
+    let [mine, theirs] = [describe(mine, roots[0]), describe(theirs, roots[1])];
+    Error::disagreement(format_args!("{mine}, but {theirs}{rest}"))
+}

@@ -1,0 +1,249 @@
+//! The last collectives of each communicator, against which a rank checks what its peers did.
+//!
+//! Every call has a sequence number, which is the tag of its messages, and a [`Digest`], which is
+//! their signature. A call finds a difference in the messages that it receives. Where the difference
+//! keeps a message from being received, the history finds it: when a call has stalled or failed, and
+//! when the rank finishes.
+
+use crate::{
+    Error, Group,
+    board::CallLog,
+    context,
+    digest::{Digest, Side, disagreement},
+    enter,
+};
+use ringbell_transport::{self as transport, Contexts, Engine, Envelope};
+use std::collections::BTreeMap;
+use std::sync::{
+    Arc, Mutex, Weak,
+    atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed},
+};
+
+/// Sequence numbers wrap here. Persistent calls, which may start in any order and at any time, have
+/// this added to their tags.
+pub(crate) const SEQUENCES: u32 = 1 << 30;
+/// The calls that a history remembers.
+pub(crate) const KEPT_CALLS: usize = 64;
+/// The freed communicators whose histories are kept, at least.
+const KEPT_HISTORIES: usize = 32;
+const NO_ROOT: u32 = u32::MAX;
+
+/// A call's sequence number and digest, in one word.
+#[derive(Clone, Copy)]
+pub(crate) struct Record(pub u64);
+
+impl Record {
+    #[inline]
+    pub fn new(sequence: u32, digest: Digest) -> Record {
+        Record(u64::from(sequence) << 32 | u64::from(digest.0))
+    }
+
+    #[inline]
+    pub fn sequence(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    #[inline]
+    pub fn digest(self) -> Digest {
+        Digest(self.0 as u32)
+    }
+
+    #[inline]
+    pub fn slot(self) -> usize {
+        self.sequence() as usize % KEPT_CALLS
+    }
+}
+
+/// Only the thread that is in a collective of the communicator writes it.
+pub(crate) struct History {
+    pub group: Group,
+    pub rank: usize,
+    pub context: u64,
+    /// That of the last call.
+    sequence: AtomicU32,
+    calls: [(AtomicU64, AtomicU32); KEPT_CALLS],
+    /// The program has been told of a call that was refused, so leftovers are no news to it.
+    has_refused: AtomicBool,
+    /// Where the ranks of a shared segment see each other's calls.
+    pub log: Mutex<Weak<CallLog>>,
+    /// A disagreement that showed when the communicator was freed.
+    pub found: Mutex<Option<Error>>,
+}
+
+impl History {
+    pub fn new(group: Group, rank: usize, context: u64) -> Arc<History> {
+        let (sequence, has_refused, log, found) = Default::default();
+        let calls = std::array::from_fn(|_| Default::default());
+        Arc::new(History { group, rank, context, sequence, calls, has_refused, log, found })
+    }
+
+    #[inline]
+    pub fn sequence(&self) -> u32 {
+        self.sequence.load(Relaxed)
+    }
+
+    /// What the next call would be recorded as.
+    #[inline]
+    pub fn next(&self, digest: Digest) -> Record {
+        Record::new((self.sequence() + 1) % SEQUENCES, digest)
+    }
+
+    #[inline]
+    pub fn record(&self, digest: Digest, root: Option<usize>) -> Record {
+        let record = self.next(digest);
+        let (call, its_root) = &self.calls[record.slot()];
+        call.store(record.0, Relaxed);
+        its_root.store(root.map_or(NO_ROOT, |root| root as u32), Relaxed);
+        self.sequence.store(record.sequence(), Relaxed);
+        if digest == Digest::REFUSED {
+            self.has_refused.store(true, Relaxed);
+        }
+        record
+    }
+
+    /// The digest and root of a call, unless it is too old or yet to come.
+    fn call(&self, sequence: u32) -> Option<(Digest, Option<usize>)> {
+        let (call, root) = &self.calls[sequence as usize % KEPT_CALLS];
+        let (record, root) = (Record(call.load(Relaxed)), root.load(Relaxed));
+        let root = (root != NO_ROOT).then_some(root as usize);
+        (record.sequence() == sequence).then_some((record.digest(), root))
+    }
+
+    /// The error for a call that `peer` made otherwise. `mine` is this rank's, if the caller has it.
+    #[cold]
+    pub fn disagreement(
+        &self,
+        sequence: u32,
+        mine: Option<Digest>,
+        peer: usize,
+        theirs: Digest,
+    ) -> Error {
+        let known = self.call(sequence % SEQUENCES);
+        let is_to_come = sequence.wrapping_sub(self.sequence() + 1) % SEQUENCES < SEQUENCES / 2;
+        let digest = mine.or(known.map(|call| call.0)).or(is_to_come.then_some(Digest::END));
+        let [mine, theirs] =
+            [(self.rank, digest), (peer, Some(theirs))].map(|(rank, digest)| Side { rank, digest });
+        disagreement(mine, known.and_then(|call| call.1), theirs, self.group.size())
+    }
+
+    fn disagreement_with(&self, message: Envelope) -> Error {
+        let peer = self.group.rank_of(message.rank).unwrap_or(message.rank);
+        self.disagreement(message.tag as u32, None, peer, Digest(message.signature))
+    }
+
+    /// This rank's side of the call that a message belongs to, if that is known to differ.
+    fn differing(&self, message: &Envelope) -> Option<Digest> {
+        let (mine, _) = self.call(message.tag as u32 % SEQUENCES)?;
+        let theirs = Digest(message.signature).of_call();
+        (message.context == self.context && theirs != Digest::NONE && !mine.matches(theirs))
+            .then_some(mine)
+    }
+
+    /// Looks for a disagreement that explains why a call has stalled or failed.
+    #[cold]
+    pub fn find_disagreement(&self, engine: &Engine, ignored: Option<Digest>) -> Option<Error> {
+        let is_news = |message: &Envelope| {
+            self.differing(message).is_some_and(|mine| mine != Digest::REFUSED)
+        };
+        let unmatched = engine.unmatched_collectives().find(is_news);
+        let message = unmatched
+            .or_else(|| engine.blocked_peers().find(|call| self.differing(call).is_some()));
+        message
+            .map(|message| self.disagreement_with(message))
+            .or_else(|| Some(self.log()?.compare(self, ignored)?.1))
+    }
+
+    /// Fails the `peers`, by rank in the job, that may wait for a call which has failed here. Returns
+    /// the error, or the disagreement behind it.
+    #[cold]
+    pub fn abort(
+        &self,
+        engine: &mut Engine,
+        peers: impl IntoIterator<Item = usize>,
+        error: Error,
+    ) -> Error {
+        let may_be_explained = matches!(error, Error::Transport(_)) && !engine.knows_failure();
+        // That a peer has finished, the error says already.
+        let error = may_be_explained
+            .then(|| self.find_disagreement(engine, Some(Digest::END)))
+            .flatten()
+            .unwrap_or(error);
+        engine.abort_collective(peers, &error.clone().into_transport());
+        error
+    }
+
+    fn log(&self) -> Option<Arc<CallLog>> {
+        enter(&self.log).upgrade()
+    }
+}
+
+/// The histories of a rank's communicators, by context.
+#[derive(Default)]
+pub(crate) struct Histories(Mutex<Kept>);
+
+#[derive(Default)]
+struct Kept {
+    all: BTreeMap<u64, Arc<History>>,
+    /// At this many, those of freed communicators are thinned out.
+    limit: usize,
+    /// A disagreement that a history has found before it was thrown away.
+    found: Option<Error>,
+}
+
+impl Histories {
+    pub fn insert(&self, history: Arc<History>) {
+        let Kept { all, limit, found } = &mut *enter(&self.0);
+        if all.len() >= *limit {
+            let is_freed = |history: &Arc<History>| Arc::strong_count(history) == 1;
+            let surplus =
+                all.values().filter(|it| is_freed(it)).count().saturating_sub(KEPT_HISTORIES);
+            for (_, old) in all.extract_if(.., |_, history| is_freed(history)).take(surplus) {
+                *found = found.take().or(enter(&old.found).take());
+            }
+            *limit = 2 * all.len() + KEPT_HISTORIES;
+        }
+        all.insert(history.context, history);
+    }
+}
+
+impl Contexts for Histories {
+    fn describe(&self, context: u64) -> String {
+        context::describe(context)
+    }
+
+    fn check_at_finish(
+        &self,
+        unmatched: &[Envelope],
+        unread: &[Envelope],
+    ) -> transport::Result<()> {
+        let Kept { all, found, .. } = &mut *enter(&self.0);
+        let logs = all
+            .values()
+            .filter_map(|it| it.log().and_then(|log| log.close(it)).or(enter(&it.found).take()));
+        let logged = logs.reduce(|first, _| first).or(found.take());
+        let is_news = |message: &&Envelope| {
+            all.get(&message.context).is_none_or(|it| !it.has_refused.load(Relaxed))
+        };
+        let leftover =
+            unmatched.iter().filter(is_news).min_by_key(|message| message.tag).map(|&message| {
+                match all.get(&message.context) {
+                    Some(history) => history.disagreement_with(message),
+                    None => {
+                        let call = Digest(message.signature).describe(None);
+                        Error::disagreement(format_args!(
+                            "rank {} of the job {call}, but this rank did not",
+                            message.rank
+                        ))
+                    }
+                }
+            });
+        let unread = unread.iter().find(is_news).map(|message| {
+            let call = Digest(message.signature).describe(None);
+            Error::disagreement(format_args!(
+                "this rank {call}, but rank {} of the job finished without its part in that",
+                message.rank
+            ))
+        });
+        logged.or(leftover).or(unread).map_or(Ok(()), |error| Err(error.into_transport()))
+    }
+}

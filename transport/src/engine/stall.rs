@@ -1,0 +1,114 @@
+//! What a rank does once a wait has gone on for long with nothing happening, and what it tells the
+//! collectives above it so that they can find out that the ranks disagree.
+
+use std::time::Duration;
+
+use super::Engine;
+use super::channel::Channel;
+use crate::envelope::{COLLECTIVE_CONTEXT, Envelope};
+use crate::error::Result;
+use crate::ring::{Head, Kind, Note};
+use crate::system::notify;
+use crate::wait::SUSPECT_AFTER;
+
+/// What the crate above knows of the contexts in which it sends.
+pub trait Contexts: Send + Sync {
+    /// The words for a context in a hang report.
+    fn describe(&self, context: u64) -> String;
+
+    /// Called once, when the rank has finished and knows of no failure. `unmatched` are collective
+    /// messages that it never received, by sender. `unread` are those that it sent, by receiver, to
+    /// ranks that had finished.
+    fn check_at_finish(&self, unmatched: &[Envelope], unread: &[Envelope]) -> Result<()>;
+}
+
+impl Channel {
+    /// Call it when a message has been pushed.
+    #[inline(always)]
+    pub(super) fn note_sent(&mut self, to: Envelope) {
+        if to.context & COLLECTIVE_CONTEXT != 0 {
+            self.last_collective = Some((to, self.wire.rings.written()));
+        }
+    }
+
+    /// For a peer that has finished: a collective message that it has not seen.
+    pub(super) fn take_unread(&mut self) -> Option<Envelope> {
+        let (to, position) = self.last_collective.take()?;
+        (!self.wire.rings.peer_has_read(position)).then_some(to)
+    }
+}
+
+impl Engine {
+    /// Until the next progress pass, [`Engine::is_stalled`] holds. Every task gets to see that.
+    #[cold]
+    pub(crate) fn on_stall(&mut self, waited: Duration) {
+        self.raise_unexpected_limit(waited);
+        self.stalled = true;
+        self.core.requests.tasks.wake_all();
+        self.stirred |= self.advance_ready_tasks();
+    }
+
+    /// Whether a thread has long been waiting with nothing happening.
+    #[inline]
+    pub fn is_stalled(&self) -> bool {
+        self.stalled
+    }
+
+    /// A sender may be blocked by the bound, while this rank waits for what it would do next. Each
+    /// doubling takes twice as long, so memory grows only in step with the time spent blocked.
+    fn raise_unexpected_limit(&mut self, waited: Duration) {
+        let early = &mut self.core.early;
+        if early.congested()
+            && self.closed.is_none()
+            && waited > SUSPECT_AFTER * (1 << early.raises.min(16))
+        {
+            if early.raises == 0 {
+                notify(&format!(
+                    "rank {} is blocked with {} KiB of unexpected messages, and raises its bound on \
+                     them: receive sooner, or set RINGBELL_UNEXPECTED_LIMIT higher",
+                    self.core.rank,
+                    early.held() >> 10
+                ));
+            }
+            early.raise_limit();
+        }
+        if !self.core.early.congested() && self.closed.is_none() {
+            for message in self.core.early.held_back() {
+                if !self.core.early.congested() {
+                    self.buffer_unexpected(message);
+                    self.stirred = true;
+                }
+            }
+        }
+    }
+
+    /// Tells a peer, once, that this rank is blocked on it in a collective.
+    pub fn report_blocked(&mut self, on: Envelope) {
+        if let Some(channel) = self.peers.warm(on.rank)
+            && channel.reported_blocked.replace((on.context, on.tag)) != Some((on.context, on.tag))
+        {
+            channel.notify(
+                &mut self.core,
+                Head::of_message(Kind::Blocked, on, Note::default()),
+                &[],
+                None,
+            );
+        }
+    }
+
+    /// The last collective in which each peer was blocked on this rank.
+    pub fn blocked_peers(&self) -> impl Iterator<Item = Envelope> {
+        self.peers.channels().filter_map(|channel| channel.peer_blocked)
+    }
+
+    /// The collective messages that no receive has matched, by sender.
+    pub fn unmatched_collectives(&self) -> impl Iterator<Item = Envelope> {
+        let all = self.core.early.all().filter(|(context, _)| context & COLLECTIVE_CONTEXT != 0);
+        all.map(|(context, it)| Envelope {
+            context,
+            rank: it.source,
+            tag: it.tag,
+            signature: it.signature,
+        })
+    }
+}
