@@ -9,6 +9,7 @@ mod kills;
 mod launcher;
 mod layouts;
 mod memory;
+mod mistakes;
 mod mpi;
 mod network;
 mod pauses;
