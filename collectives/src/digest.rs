@@ -64,13 +64,32 @@ impl Digest {
         )
     }
 
-    /// Of the messages that open a shared segment during this call. They are not the call's data.
+    /// Of the messages that open a shared segment during this call. They are not the call's data, and
+    /// leave it to the segment to compare lengths and roots.
     pub fn for_set_up(self) -> Digest {
-        Digest(self.0 | SET_UP)
+        Digest(self.0 | SET_UP | SUM)
     }
 
-    pub fn of_call(self) -> Digest {
-        Digest(self.0 & !SET_UP)
+    /// Whether a message with this digest could be of the call with that one.
+    pub fn belongs_to(self, call: Digest) -> bool {
+        self == Digest::NONE
+            || self.matches(call)
+            || call.is_call() && self.matches(call.for_set_up())
+    }
+
+    /// Whether the call ends on no rank without all others. Then a rank that finishes in its place
+    /// need not complain: the others get an error.
+    pub fn waits_for_all(self) -> bool {
+        use Operation::*;
+        self.is_call()
+            && matches!(
+                self.operation(),
+                Barrier | Allreduce | Allgather | Alltoall | ReduceScatter
+            )
+    }
+
+    fn operation(self) -> Operation {
+        Operation::ALL[((self.0 & !SET_UP) >> OPERATION_SHIFT) as usize]
     }
 
     /// What all ranks have in common, also where some pass bytes.
@@ -97,7 +116,7 @@ impl Digest {
 
     /// Whether two calls differ at most in their length, root and algorithm.
     pub fn is_like(self, other: Digest) -> bool {
-        self.is_call() && other.is_call() && Digest(self.0 | SUM).matches(Digest(other.0 | SUM))
+        self.is_call() && other.is_call() && self.for_set_up().matches(other.for_set_up())
     }
 
     pub fn describe(self, root: Option<usize>) -> String {
@@ -106,8 +125,7 @@ impl Digest {
             Self::END => return "made no such call".into(),
             _ => {}
         }
-        let operation = Operation::ALL[(self.of_call().0 >> OPERATION_SHIFT) as usize];
-        let mut text = format!("called {}", operation.name());
+        let mut text = format!("called {}", self.operation().name());
         if let Some(element) = Element::ALL.get(self.element() as usize) {
             text += &format!(" of {element}");
         }

@@ -109,6 +109,10 @@ impl History {
         (record.sequence() == sequence).then_some((record.digest(), root))
     }
 
+    fn is_to_come(&self, sequence: u32) -> bool {
+        sequence.wrapping_sub(self.sequence() + 1) % SEQUENCES < SEQUENCES / 2
+    }
+
     /// The error for a call that `peer` made otherwise. `mine` is this rank's, if the caller has it.
     #[cold]
     pub fn disagreement(
@@ -119,8 +123,8 @@ impl History {
         theirs: Digest,
     ) -> Error {
         let known = self.call(sequence % SEQUENCES);
-        let is_to_come = sequence.wrapping_sub(self.sequence() + 1) % SEQUENCES < SEQUENCES / 2;
-        let digest = mine.or(known.map(|call| call.0)).or(is_to_come.then_some(Digest::END));
+        let digest =
+            mine.or(known.map(|call| call.0)).or(self.is_to_come(sequence).then_some(Digest::END));
         let [mine, theirs] =
             [(self.rank, digest), (peer, Some(theirs))].map(|(rank, digest)| Side { rank, digest });
         disagreement(mine, known.and_then(|call| call.1), theirs, self.group.size())
@@ -134,8 +138,7 @@ impl History {
     /// This rank's side of the call that a message belongs to, if that is known to differ.
     fn differing(&self, message: &Envelope) -> Option<Digest> {
         let (mine, _) = self.call(message.tag as u32 % SEQUENCES)?;
-        let theirs = Digest(message.signature).of_call();
-        (message.context == self.context && theirs != Digest::NONE && !mine.matches(theirs))
+        (message.context == self.context && !Digest(message.signature).belongs_to(mine))
             .then_some(mine)
     }
 
@@ -150,7 +153,7 @@ impl History {
             .or_else(|| engine.blocked_peers().find(|call| self.differing(call).is_some()));
         message
             .map(|message| self.disagreement_with(message))
-            .or_else(|| Some(self.log()?.compare(self, ignored)?.1))
+            .or_else(|| Some(self.log()?.compare(self, |_, theirs| Some(theirs) != ignored)?.1))
     }
 
     /// Fails the `peers`, by rank in the job, that may wait for a call which has failed here. Returns
@@ -222,7 +225,10 @@ impl Contexts for Histories {
             .filter_map(|it| it.log().and_then(|log| log.close(it)).or(enter(&it.found).take()));
         let logged = logs.reduce(|first, _| first).or(found.take());
         let is_news = |message: &&Envelope| {
-            all.get(&message.context).is_none_or(|it| !it.has_refused.load(Relaxed))
+            let history = all.get(&message.context);
+            let has_made = history.is_some_and(|it| !it.is_to_come(message.tag as u32));
+            history.is_none_or(|it| !it.has_refused.load(Relaxed))
+                && (has_made || !Digest(message.signature).waits_for_all())
         };
         let leftover =
             unmatched.iter().filter(is_news).min_by_key(|message| message.tag).map(|&message| {

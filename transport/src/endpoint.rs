@@ -279,7 +279,7 @@ impl Drop for Endpoint {
             // Nobody gets the error, and results are wrong: the job must not pass for a success.
             notify(&format!("rank {}: {disagreement}", self.rank));
             if crate::is_launched() {
-                std::process::exit(1);
+                crate::system::fail_at_exit();
             }
         }
     }

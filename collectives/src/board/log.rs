@@ -47,8 +47,13 @@ impl CallLog {
     }
 
     /// The oldest call that this rank and a peer have both logged and that differs, with its error.
+    /// `counts` picks the differences, by this rank's digest and the peer's.
     #[cold]
-    pub fn compare(&self, history: &History, ignored: Option<Digest>) -> Option<(u32, Error)> {
+    pub fn compare(
+        &self,
+        history: &History,
+        counts: impl Fn(Digest, Digest) -> bool,
+    ) -> Option<(u32, Error)> {
         let load = |call: &AtomicU64| Record(call.load(Relaxed));
         let pairs = (0..history.group.size()).flat_map(|peer| {
             let pairs = self.calls(self.rank).iter().zip(self.calls(peer));
@@ -57,7 +62,7 @@ impl CallLog {
         let differing = pairs.filter(|(mine, _, theirs)| {
             mine.sequence() == theirs.sequence()
                 && !mine.digest().matches(theirs.digest())
-                && [mine, theirs].iter().all(|call| Some(call.digest()) != ignored)
+                && counts(mine.digest(), theirs.digest())
         });
         let (mine, peer, theirs) = differing.min_by_key(|(mine, ..)| mine.sequence())?;
         let sequence = mine.sequence();
@@ -68,6 +73,10 @@ impl CallLog {
     pub fn close(&self, history: &History) -> Option<Error> {
         self.record(history.next(Digest::END));
         fence(SeqCst);
-        Some(self.compare(history, Some(Digest::REFUSED))?.1)
+        let is_news = |mine, theirs: Digest| {
+            ![mine, theirs].contains(&Digest::REFUSED)
+                && !(mine == Digest::END && theirs.waits_for_all())
+        };
+        Some(self.compare(history, is_news)?.1)
     }
 }

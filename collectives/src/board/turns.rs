@@ -330,7 +330,7 @@ impl Turns {
             return Ok(());
         }
         let (sequence, due) = (self.history.sequence(), self.bytes);
-        let logged = self.log.compare(&self.history, None);
+        let logged = self.log.compare(&self.history, |_, _| true);
         Err(match (logged, due.checked_add_signed(surplus as isize)) {
             (Some((at, _)), Some(sent))
                 if at == sequence && sent != due && mine.is_like(theirs) =>

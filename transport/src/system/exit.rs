@@ -23,3 +23,21 @@ pub fn begin_abort(status: i32) -> i32 {
     });
     status
 }
+
+/// Turns a later exit with status 0 into one with status 1. Until then the program goes on, since it
+/// may have an error of its own to print.
+#[allow(unsafe_code)]
+pub(crate) fn fail_at_exit() {
+    use std::ffi::{c_int, c_void};
+    unsafe extern "C" {
+        fn on_exit(function: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    }
+    extern "C" fn fail(status: c_int, _: *mut c_void) {
+        if status == 0 {
+            // SAFETY: glibc goes on with the remaining handlers, and exits with the last status.
+            unsafe { libc::exit(1) }
+        }
+    }
+    // SAFETY: the function stays loaded, and uses no argument.
+    unsafe { on_exit(fail, std::ptr::null_mut()) };
+}

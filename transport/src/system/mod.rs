@@ -9,6 +9,7 @@ mod thread;
 use rustix::io::{retry_on_intr, write};
 
 pub(crate) use cores::allowed_cores;
+pub(crate) use exit::fail_at_exit;
 pub use exit::{begin_abort, exit_now};
 #[cfg(test)]
 pub(crate) use fork::in_child;

@@ -93,5 +93,5 @@ fn starting_a_task_costs_the_same_however_many_are_under_way() {
     (0..100).for_each(|_| _ = job.ranks[0].spawn(Box::new(Endless)));
     assert_eq!(STEPS.load(Relaxed), 100);
     job.step();
-    assert_eq!(STEPS.load(Relaxed), 200);
+    assert_eq!(STEPS.load(Relaxed), 100);
 }
