@@ -3,7 +3,7 @@
 use super::early::{Early, Payload};
 use super::raw::owned_buffer;
 use super::requests::{Requests, Stage};
-use super::{Core, Engine, Message, Request};
+use super::{Core, Engine, Request};
 use crate::error::Error;
 use crate::memory::{Borrowed, Lent};
 
@@ -89,11 +89,6 @@ impl Engine {
         core.uncount_receive(status.bytes.min(buffer.len()));
         let message = core.early.insert(Early { context, status, payload, arrival });
         self.requeue(message);
-    }
-
-    /// Undoes [`Engine::claim`].
-    pub fn unclaim(&mut self, message: Message) {
-        self.requeue(message.id);
     }
 
     fn requeue(&mut self, message: u32) {
