@@ -88,6 +88,11 @@ impl Digest {
             )
     }
 
+    pub fn has_root(self) -> bool {
+        use Operation::*;
+        matches!(self.operation(), Broadcast | Reduce | Gather | Gatherv | Scatter | Scatterv)
+    }
+
     fn operation(self) -> Operation {
         Operation::ALL[((self.0 & !SET_UP) >> OPERATION_SHIFT) as usize]
     }

@@ -26,7 +26,6 @@ pub(crate) const SEQUENCES: u32 = 1 << 30;
 pub(crate) const KEPT_CALLS: usize = 64;
 /// The freed communicators whose histories are kept, at least.
 const KEPT_HISTORIES: usize = 32;
-const NO_ROOT: u32 = u32::MAX;
 
 /// A call's sequence number and digest, in one word.
 #[derive(Clone, Copy)]
@@ -63,7 +62,7 @@ pub(crate) struct History {
     sequence: AtomicU32,
     calls: [(AtomicU64, AtomicU32); KEPT_CALLS],
     /// The program has been told of a call that was refused, so leftovers are no news to it.
-    has_refused: AtomicBool,
+    pub has_refused: AtomicBool,
     /// Where the ranks of a shared segment see each other's calls.
     pub log: Mutex<Weak<CallLog>>,
     /// A disagreement that showed when the communicator was freed.
@@ -89,15 +88,12 @@ impl History {
     }
 
     #[inline]
-    pub fn record(&self, digest: Digest, root: Option<usize>) -> Record {
+    pub fn record(&self, digest: Digest, root: usize) -> Record {
         let record = self.next(digest);
         let (call, its_root) = &self.calls[record.slot()];
         call.store(record.0, Relaxed);
-        its_root.store(root.map_or(NO_ROOT, |root| root as u32), Relaxed);
+        its_root.store(root as u32, Relaxed);
         self.sequence.store(record.sequence(), Relaxed);
-        if digest == Digest::REFUSED {
-            self.has_refused.store(true, Relaxed);
-        }
         record
     }
 
@@ -105,7 +101,7 @@ impl History {
     fn call(&self, sequence: u32) -> Option<(Digest, Option<usize>)> {
         let (call, root) = &self.calls[sequence as usize % KEPT_CALLS];
         let (record, root) = (Record(call.load(Relaxed)), root.load(Relaxed));
-        let root = (root != NO_ROOT).then_some(root as usize);
+        let root = record.digest().has_root().then_some(root as usize);
         (record.sequence() == sequence).then_some((record.digest(), root))
     }
 

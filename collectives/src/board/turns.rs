@@ -113,7 +113,9 @@ impl Turns {
     /// The other ranks, starting with the next, so that not all turn to the same one first.
     #[inline]
     pub fn peers(&self) -> impl Iterator<Item = usize> + use<> {
-        (self.rank + 1..self.size()).chain(0..self.rank)
+        let size = self.size();
+        (self.rank + 1..self.rank + size)
+            .map(move |peer| if peer < size { peer } else { peer - size })
     }
 
     /// Two ranks have two slots, which they swap at each turn. So a rank posts to the lines that it
@@ -231,7 +233,9 @@ impl Turns {
 
     #[inline(always)]
     pub fn wait_for_all(&mut self, endpoint: &Endpoint) -> Result<()> {
-        self.peers().try_for_each(|peer| self.wait_for(endpoint, peer))?;
+        for peer in self.peers() {
+            self.wait_for(endpoint, peer)?;
+        }
         self.heard_from_all();
         Ok(())
     }

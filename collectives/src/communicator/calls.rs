@@ -20,7 +20,7 @@ use crate::{
 use bytemuck::Pod;
 use ringbell_transport::Request;
 use ringbell_typecache::{Datatype, Element};
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 /// The bound on a communicator's cached schedules, in steps: a few megabytes.
 const CACHED_STEPS: usize = 1 << 16;
@@ -172,7 +172,7 @@ impl Inner {
 
     /// Gives a call its sequence number.
     #[inline(always)]
-    fn record(&self, board: &Access, digest: Digest, root: Option<usize>) -> Record {
+    fn record(&self, board: &Access, digest: Digest, root: usize) -> Record {
         let record = self.history.record(digest, root);
         if let Access::Open(board) = board {
             board.log(record);
@@ -192,9 +192,9 @@ impl Inner {
             && self.seat.size > 1
             && chooser.allows_shared_memory(&summary);
         let digest = Digest::new(call, &summary, named, true, self.family.typed);
-        let record = self.record(board, digest, call.root());
-        let route = planner.route(self, record);
+        let record = self.record(board, digest, summary.root);
         if self.endpoint.settings().check {
+            let route = planner.route(self, record);
             let mut agreement = planner.agreement(self, call, named, true)?;
             agreement.begin();
             self.endpoint.wait_until(|engine| {
@@ -205,7 +205,7 @@ impl Inner {
         if shares_memory && board.is_due(record.sequence(), insists) {
             *board = Access::Closed;
             *board = Access::open(&self.endpoint, &self.history, &mut |words| {
-                planner.tell(self, route, words)
+                planner.tell(self, planner.route(self, record), words)
             })?;
             if let Access::Open(board) = board {
                 board.log(record);
@@ -218,7 +218,7 @@ impl Inner {
                     let result = open.run(&self.endpoint, &summary, record, &mut run.binding);
                     result.inspect_err(|_| *board = Access::Closed)
                 }
-                _ => planner.run(self, route, run, &summary, named),
+                _ => planner.run(self, planner.route(self, record), run, &summary, named),
             }
         }
     }
@@ -235,7 +235,7 @@ impl Inner {
         }
         planner.load(self, &mut job.run, &summary, named);
         job.digest = Digest::new(call, &summary, named, false, self.family.typed);
-        let sequence = self.record(board, job.digest, call.root()).sequence();
+        let sequence = self.record(board, job.digest, summary.root).sequence();
         job.tag = (sequence + if persistent { SEQUENCES } else { 0 }) as i32;
         Ok(job)
     }
@@ -277,7 +277,8 @@ impl Communicator {
         if let Ok(state) = self.0.state.enter(self.endpoint())
             && self.sequence() == before
         {
-            self.0.record(&state.board, Digest::REFUSED, None);
+            self.0.record(&state.board, Digest::REFUSED, 0);
+            self.0.history.has_refused.store(true, Relaxed);
         }
     }
 

@@ -3,7 +3,7 @@
 use super::Bytes;
 use crate::{Error, Operands, Reducer, Result, UserOp, call::overflow};
 use ringbell_transport::Consumer;
-use ringbell_typecache::{Datatype, Kernel, RawBuffer};
+use ringbell_typecache::{Datatype, Element, Kernel, Op, RawBuffer};
 use std::{
     ops::Range,
     panic::{AssertUnwindSafe, catch_unwind},
@@ -29,6 +29,8 @@ impl UserOp {
 #[derive(Default)]
 pub(crate) struct Function {
     pub kernel: Option<Kernel>,
+    /// The last built-in reduction, since a program repeats one and looking it up is not free.
+    last: Option<(Op, Element, Kernel)>,
     user: Option<(UserOp, usize, Datatype)>,
     /// The user's operands, where the streams cannot serve as they are.
     operands: [Bytes; 2],
@@ -48,7 +50,12 @@ impl Function {
     pub fn set(&mut self, operands: &Operands) -> Result<()> {
         let datatype = operands.datatype;
         match (operands.op, datatype.element()) {
-            (Reducer::Builtin(op), Some(element)) => self.kernel = Some(op.packed_kernel(element)?),
+            (Reducer::Builtin(op), Some(element)) => {
+                if self.last.is_none_or(|last| (last.0, last.1) != (op, element)) {
+                    self.last = Some((op, element, op.packed_kernel(element)?));
+                }
+                self.kernel = self.last.map(|last| last.2);
+            }
             (Reducer::Builtin(op), None) => {
                 return Err(Error::Reduction(format!(
                     "{op} needs a datatype of one element type, which {datatype} is not; use a function of your own"
@@ -152,7 +159,6 @@ impl Consumer for Combiner {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use ringbell_typecache::Element;
 
     #[test]
     fn operands_have_room_for_the_padding_of_their_items() {
