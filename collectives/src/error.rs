@@ -104,6 +104,13 @@ impl Error {
     }
 
     #[cold]
+    pub(crate) fn earlier_calls(rank: usize, peer: usize) -> Error {
+        Error::disagreement(format_args!(
+            "rank {rank} and rank {peer} have not made the same calls so far"
+        ))
+    }
+
+    #[cold]
     pub(crate) fn wrong_length(sender: usize, sent: usize, receiver: usize, due: usize) -> Error {
         Error::disagreement(format_args!(
             "rank {sender} sent {sent} bytes where {due} were due at rank {receiver}"

@@ -12,11 +12,11 @@ use crate::{
     digest::{Digest, Side, disagreement},
     enter,
 };
-use ringbell_transport::{self as transport, Contexts, Engine, Envelope};
-use std::collections::BTreeMap;
+use ringbell_transport::{self as transport, COLLECTIVE_CONTEXT, Contexts, Engine, Envelope};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{
     Arc, Mutex, Weak,
-    atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed},
+    atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
 };
 
 /// Sequence numbers wrap here. Persistent calls, which may start in any order and at any time, have
@@ -61,8 +61,8 @@ pub(crate) struct History {
     /// That of the last call.
     sequence: AtomicU32,
     calls: [(AtomicU64, AtomicU32); KEPT_CALLS],
-    /// The program has been told of a call that was refused, so leftovers are no news to it.
-    pub has_refused: AtomicBool,
+    /// The calls that were refused. The program has been told, so their messages are no news to it.
+    pub refused: Mutex<HashSet<u32>>,
     /// Where the ranks of a shared segment see each other's calls.
     pub log: Mutex<Weak<CallLog>>,
     /// A disagreement that showed when the communicator was freed.
@@ -71,9 +71,9 @@ pub(crate) struct History {
 
 impl History {
     pub fn new(group: Group, rank: usize, context: u64) -> Arc<History> {
-        let (sequence, has_refused, log, found) = Default::default();
+        let (sequence, refused, log, found) = Default::default();
         let calls = std::array::from_fn(|_| Default::default());
-        Arc::new(History { group, rank, context, sequence, calls, has_refused, log, found })
+        Arc::new(History { group, rank, context, sequence, calls, refused, log, found })
     }
 
     #[inline]
@@ -102,7 +102,8 @@ impl History {
         let (call, root) = &self.calls[sequence as usize % KEPT_CALLS];
         let (record, root) = (Record(call.load(Relaxed)), root.load(Relaxed));
         let root = record.digest().has_root().then_some(root as usize);
-        (record.sequence() == sequence).then_some((record.digest(), root))
+        (record.sequence() == sequence && record.digest() != Digest::NONE)
+            .then_some((record.digest(), root))
     }
 
     fn is_to_come(&self, sequence: u32) -> bool {
@@ -134,8 +135,11 @@ impl History {
     /// This rank's side of the call that a message belongs to, if that is known to differ.
     fn differing(&self, message: &Envelope) -> Option<Digest> {
         let (mine, _) = self.call(message.tag as u32 % SEQUENCES)?;
-        (message.context == self.context && !Digest(message.signature).belongs_to(mine))
-            .then_some(mine)
+        // In a context that is borrowed to make a communicator, a tag is no sequence number.
+        (message.context == self.context
+            && self.context & COLLECTIVE_CONTEXT != 0
+            && !Digest(message.signature).belongs_to(mine))
+        .then_some(mine)
     }
 
     /// Looks for a disagreement that explains why a call has stalled or failed.
@@ -223,7 +227,7 @@ impl Contexts for Histories {
         let is_news = |message: &&Envelope| {
             let history = all.get(&message.context);
             let has_made = history.is_some_and(|it| !it.is_to_come(message.tag as u32));
-            history.is_none_or(|it| !it.has_refused.load(Relaxed))
+            history.is_none_or(|it| !enter(&it.refused).contains(&(message.tag as u32 % SEQUENCES)))
                 && (has_made || !Digest(message.signature).waits_for_all())
         };
         let leftover =

@@ -54,6 +54,38 @@ static int roots_on_a_freed_communicator(void) {
     return MPI_Barrier(WORLD) == MPI_SUCCESS;
 }
 
+/* So many calls follow that no rank remembers the one that differed. */
+static int roots_long_ago(void) {
+    all_are_roots();
+    for (int call = 0; call < 100; call++) {
+        MPI_Request request;
+        MPI_Ibarrier(WORLD, &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    }
+    return 1;
+}
+
+static int roots_after_a_refusal_on_all(void) {
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    MPI_Bcast(&rank, -1, MPI_INT, 0, WORLD);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+    return all_are_roots();
+}
+
+static int dup_against_split(void) {
+    MPI_Comm made;
+    return (rank ? MPI_Comm_dup(WORLD, &made) : MPI_Comm_split(WORLD, 0, 0, &made)) == MPI_SUCCESS;
+}
+
+/* The tag is the program's here, and must not be taken for the number of a call. */
+static int late_in_a_group(void) {
+    MPI_Group all;
+    MPI_Comm made;
+    MPI_Comm_group(WORLD, &all);
+    if (rank == 1) usleep(1200000);
+    return MPI_Comm_create_group(WORLD, all, 0, &made) == MPI_SUCCESS;
+}
+
 static int one_call_more(void) {
     int value = 0;
     MPI_Barrier(WORLD);
@@ -105,11 +137,14 @@ static int sends_to_a_finalised_rank(void) {
 }
 
 /* The test sets a bound that these pass. */
-static int flood(int receiver) {
+static int flood(int receiver, int polls) {
     enum { MESSAGES = 5000 };
     int right = 1, got;
     for (int i = 0; rank == 0 && i < MESSAGES; i++) MPI_Send(&i, 1, MPI_INT, receiver, 0, WORLD);
-    MPI_Barrier(WORLD);
+    MPI_Request barrier;
+    MPI_Ibarrier(WORLD, &barrier);
+    for (int done = !polls; !done;) MPI_Test(&barrier, &done, MPI_STATUS_IGNORE);
+    MPI_Wait(&barrier, MPI_STATUS_IGNORE);
     for (int i = 0; rank == receiver && i < MESSAGES; i++) {
         MPI_Recv(&got, 1, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
         right &= got == i;
@@ -117,8 +152,9 @@ static int flood(int receiver) {
     return right;
 }
 
-static int sends_before_a_barrier(void) { return flood(1); }
-static int sends_to_self(void) { return flood(0); }
+static int sends_before_a_barrier(void) { return flood(1, 0); }
+static int sends_before_polling(void) { return flood(1, 1); }
+static int sends_to_self(void) { return flood(0, 0); }
 
 /* Root may reach any process, so the ranks first become another user, and dumpable again. */
 static int undumpable(void) {
@@ -144,6 +180,8 @@ int main(int argc, char **argv) {
     } cases[] = {
         CASE(operations), CASE(elements), CASE(all_are_roots), CASE(none_is_root),
         CASE(none_is_root_of_a_started_call), CASE(roots_on_a_freed_communicator), CASE(one_call_more),
+        CASE(roots_long_ago), CASE(roots_after_a_refusal_on_all), CASE(dup_against_split),
+        CASE(late_in_a_group), CASE(sends_before_polling),
         CASE(after_a_refusal), CASE(legal_differences), CASE(message_in_a_freed_communicator),
         CASE(sends_to_a_finalised_rank), CASE(sends_before_a_barrier), CASE(sends_to_self), CASE(undumpable),
     };

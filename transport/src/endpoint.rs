@@ -245,7 +245,7 @@ impl Endpoint {
             let turn = AbortOnUnwind;
             busy = if lull.is_long() { engine.sweep() } else { engine.spin() };
             if !busy && let Some(waited) = lull.suspect() {
-                engine.on_stall(waited);
+                engine.on_stall();
                 suspect_desertion(&self.engine, &mut engine, self.bell(), waited);
             }
             turn.disarm();

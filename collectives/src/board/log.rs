@@ -5,18 +5,27 @@ use super::opening::Region;
 use crate::{
     Error,
     digest::Digest,
+    enter,
     history::{History, KEPT_CALLS, Record},
 };
 use std::sync::{
     Arc,
     atomic::{
         AtomicU64,
-        Ordering::{Relaxed, SeqCst},
+        Ordering::{Acquire, Relaxed, Release, SeqCst},
         fence,
     },
 };
 
-type Calls = [AtomicU64; KEPT_CALLS];
+#[repr(C, align(128))]
+struct Calls {
+    last: [AtomicU64; KEPT_CALLS],
+    /// A hash of all calls on the segment so far, for those that are too old to be among `last`.
+    hash: AtomicU64,
+}
+
+/// As a hash: the rank has refused a call that its peers may have made.
+const UNKNOWN: u64 = u64::MAX;
 
 pub(crate) struct CallLog {
     region: Region,
@@ -43,7 +52,18 @@ impl CallLog {
 
     #[inline]
     pub fn record(&self, call: Record) {
-        self.calls(self.rank)[call.slot()].store(call.0, Relaxed);
+        self.calls(self.rank).last[call.slot()].store(call.0, Relaxed);
+    }
+
+    /// Adds a call that uses the segment to the hash, and returns the hash of those before it.
+    #[inline]
+    pub fn add_to_hash(&self, call: Record) -> u32 {
+        let (hash, common) = (&self.calls(self.rank).hash, Digest(call.digest().without_element()));
+        let before = hash.load(Relaxed);
+        let mixed =
+            (Record::new(call.sequence(), common).0 ^ before).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        hash.store(mixed >> 32, Relaxed);
+        before as u32
     }
 
     /// The oldest call that this rank and a peer have both logged and that differs, with its error.
@@ -56,7 +76,7 @@ impl CallLog {
     ) -> Option<(u32, Error)> {
         let load = |call: &AtomicU64| Record(call.load(Relaxed));
         let pairs = (0..history.group.size()).flat_map(|peer| {
-            let pairs = self.calls(self.rank).iter().zip(self.calls(peer));
+            let pairs = self.calls(self.rank).last.iter().zip(&self.calls(peer).last);
             pairs.map(move |(mine, theirs)| (load(mine), peer, load(theirs)))
         });
         let differing = pairs.filter(|(mine, _, theirs)| {
@@ -71,12 +91,23 @@ impl CallLog {
 
     /// Says that this rank makes no more calls. The last rank to do so sees all calls of the others.
     pub fn close(&self, history: &History) -> Option<Error> {
-        self.record(history.next(Digest::END));
+        let (end, own) = (history.next(Digest::END), self.calls(self.rank));
+        if !enter(&history.refused).is_empty() {
+            own.hash.store(UNKNOWN, Relaxed);
+        }
+        own.last[end.slot()].store(end.0, Release);
         fence(SeqCst);
         let is_news = |mine, theirs: Digest| {
             ![mine, theirs].contains(&Digest::REFUSED)
                 && !(mine == Digest::END && theirs.waits_for_all())
         };
-        Some(self.compare(history, is_news)?.1)
+        self.compare(history, is_news).map(|(_, error)| error).or_else(|| {
+            let peer = (0..history.group.size()).find(|&peer| {
+                let has_ended = self.calls(peer).last[end.slot()].load(Acquire) == end.0;
+                let hashes = [own, self.calls(peer)].map(|calls| calls.hash.load(Relaxed));
+                has_ended && hashes[0] != hashes[1] && !hashes.contains(&UNKNOWN)
+            })?;
+            Some(Error::earlier_calls(self.rank, peer))
+        })
     }
 }

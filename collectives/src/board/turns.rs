@@ -50,11 +50,9 @@ pub(super) struct Turns {
     /// Ranks outnumber cores, so none spins and any may be asleep.
     crowded: bool,
     turn: u64,
-    /// The current call's digest, and below it the sum of `earlier` and the length of a block. So a
+    /// The current call's digest, and below it the sum of the hash of earlier calls and the length of a block. So a
     /// reader can tell a post that is not meant for it.
     call: u64,
-    /// A hash of the calls on the board so far. It shows a disagreement that no reader saw at the time.
-    earlier: u32,
     bytes: usize,
     operation: Operation,
     /// The turns of this rank's last posts, by slot.
@@ -87,7 +85,6 @@ impl Turns {
             crowded,
             turn: 1,
             call: 0,
-            earlier: 0,
             bytes: 0,
             operation: Operation::Barrier,
             posted: [0; DEPTH],
@@ -166,10 +163,8 @@ impl Turns {
 
     #[inline]
     pub fn announce(&mut self, operation: Operation, record: Record, bytes: usize) {
-        let common = Record::new(record.sequence(), Digest(record.digest().without_element()));
-        let mixed = (common.0 ^ u64::from(self.earlier)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        let sum = (self.earlier ^ record.sequence()).wrapping_add(bytes as u32);
-        (self.earlier, self.bytes) = ((mixed >> 32) as u32, bytes);
+        let sum = (self.log.add_to_hash(record) ^ record.sequence()).wrapping_add(bytes as u32);
+        self.bytes = bytes;
         self.call = u64::from(record.digest().0) << 32 | u64::from(sum);
         self.operation = operation;
     }
@@ -345,10 +340,7 @@ impl Turns {
             _ if !mine.matches(theirs) => {
                 self.history.disagreement(sequence, Some(mine), peer, theirs)
             }
-            _ => Error::disagreement(format_args!(
-                "rank {} and rank {peer} have not made the same calls so far",
-                self.rank
-            )),
+            _ => Error::earlier_calls(self.rank, peer),
         })
     }
 

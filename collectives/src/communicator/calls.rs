@@ -20,7 +20,7 @@ use crate::{
 use bytemuck::Pod;
 use ringbell_transport::Request;
 use ringbell_typecache::{Datatype, Element};
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
 
 /// The bound on a communicator's cached schedules, in steps: a few megabytes.
 const CACHED_STEPS: usize = 1 << 16;
@@ -277,8 +277,8 @@ impl Communicator {
         if let Ok(state) = self.0.state.enter(self.endpoint())
             && self.sequence() == before
         {
-            self.0.record(&state.board, Digest::REFUSED, 0);
-            self.0.history.has_refused.store(true, Relaxed);
+            let call = self.0.record(&state.board, Digest::REFUSED, 0);
+            crate::enter(&self.0.history.refused).insert(call.sequence());
         }
     }
 

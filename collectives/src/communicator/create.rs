@@ -10,6 +10,16 @@ use std::sync::{Arc, Mutex};
 /// Entries are never evicted, since the members could not do so in step.
 const MAX_STRIDED: usize = 1024;
 
+/// What a rank has called, in words that no other data is likely to hold.
+const SPLIT: u64 = u64::from_le_bytes(*b"rb:split");
+pub(super) const DERIVE: u64 = u64::from_le_bytes(*b"rb:deriv");
+
+pub(super) fn another_call(rank: usize, peer: usize) -> Error {
+    Error::disagreement(format_args!(
+        "rank {rank} makes a communicator, but rank {peer} made another call"
+    ))
+}
+
 /// What [`Communicator::strided`] keeps.
 #[derive(Default)]
 pub(super) struct Strides {
@@ -26,9 +36,11 @@ impl Strides {
 }
 
 /// What each rank brings to the making of a communicator.
-#[derive(Clone, Copy, Default, Zeroable, Pod)]
+#[derive(Clone, Copy, Zeroable, Pod)]
 #[repr(C)]
 struct Wish {
+    /// [`SPLIT`] or [`DERIVE`].
+    kind: u64,
     id: u64,
     colour: i64,
     key: i64,
@@ -36,10 +48,17 @@ struct Wish {
     willing: u64,
 }
 
+impl Wish {
+    const PLAIN: Wish = Wish { kind: DERIVE, id: 0, colour: 0, key: 0, willing: 0 };
+}
+
 impl Communicator {
     /// Agrees on a new id, and returns it with every rank's wish.
     fn negotiate(&self, wish: Wish) -> Result<(Context, Vec<Wish>)> {
         let wishes = self.share(Wish { id: self.0.context.propose(), ..wish })?;
+        if let Some(peer) = wishes.iter().position(|other| other.kind != wish.kind) {
+            return Err(another_call(self.rank(), peer));
+        }
         Ok((self.0.context.derive(wishes[0].id), wishes))
     }
 
@@ -74,7 +93,7 @@ impl Communicator {
 
     /// Collective over all ranks, which may name disjoint groups.
     fn derive(&self, group: Group, topology: Option<Topology>) -> Result<Option<Communicator>> {
-        let (context, _) = self.negotiate(Wish::default())?;
+        let (context, _) = self.negotiate(Wish::PLAIN)?;
         Ok(self.is_in(&group).then(|| self.offspring(group, context, topology)))
     }
 
@@ -103,7 +122,7 @@ impl Communicator {
     /// One communicator for each colour, ordered by key and then by rank. Collective.
     pub fn split(&self, colour: Option<i64>, key: i64) -> Result<Option<Communicator>> {
         let willing = colour.is_some().into();
-        let wish = Wish { colour: colour.unwrap_or(0), key, willing, ..Wish::default() };
+        let wish = Wish { kind: SPLIT, colour: colour.unwrap_or(0), key, willing, ..Wish::PLAIN };
         let (context, wishes) = self.negotiate(wish)?;
         if colour.is_none() {
             return Ok(None);
@@ -138,7 +157,7 @@ impl Communicator {
             return Ok(None);
         }
         let (context, _) =
-            self.negotiate_among(group, self.0.context.for_groups(), tag, Wish::default())?;
+            self.negotiate_among(group, self.0.context.for_groups(), tag, Wish::PLAIN)?;
         Ok(Some(self.offspring(group.clone(), context, None)))
     }
 
@@ -165,7 +184,7 @@ impl Communicator {
             return Ok(Some(known.clone()));
         }
         let has_room = self.endpoint().settings().group_cache && cache().made.len() < MAX_STRIDED;
-        let wish = Wish { willing: has_room.into(), ..Wish::default() };
+        let wish = Wish { willing: has_room.into(), ..Wish::PLAIN };
         // Keeps apart the groups that threads ask for at once.
         let mix = |seed, rank| fastrand::Rng::with_seed(seed ^ rank as u64).u64(..);
         let tag = (group.job_ranks().fold(0, mix) >> 33) as i32;

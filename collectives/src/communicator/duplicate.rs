@@ -2,7 +2,10 @@
 
 #![allow(unsafe_code)]
 
-use super::Communicator;
+use super::{
+    Communicator,
+    create::{DERIVE, another_call},
+};
 use crate::{Algorithm, Call, Data, Result, execute::Job};
 use ringbell_transport::{self as transport, Engine, Request, Task};
 use ringbell_typecache::{Datatype, Element};
@@ -27,12 +30,19 @@ struct Negotiation {
     job: Box<Job>,
     /// The job's buffer. A `Vec`, since moving a `Box` would invalidate the job's pointer.
     proposal: Vec<u64>,
+    rank: usize,
     agreed: Arc<OnceLock<u64>>,
 }
 
 impl Task for Negotiation {
     fn advance(&mut self, engine: &mut Engine) -> Option<transport::Result<()>> {
-        Some(self.job.advance(engine)?.map(|()| _ = self.agreed.set(self.proposal[0])))
+        Some(self.job.advance(engine)?.and_then(|()| match self.proposal[..] {
+            [id, DERIVE] => {
+                self.agreed.get_or_init(|| id);
+                Ok(())
+            }
+            _ => Err(another_call(self.rank, 0).into_transport()),
+        }))
     }
 
     fn name(&self) -> Option<&'static str> {
@@ -44,14 +54,15 @@ impl Communicator {
     /// Starts a [`dup`](Self::dup). Collective.
     #[doc(hidden)]
     pub fn start_dup(&self) -> Result<(Request, Duplicate)> {
-        let mut proposal = vec![self.0.context.propose()];
+        let mut proposal = vec![self.0.context.propose(), DERIVE];
         let datatype = &Datatype::of(Element::U64);
-        let data = Data { base: proposal.as_mut_ptr().cast(), count: 1, datatype };
+        let data = Data { base: proposal.as_mut_ptr().cast(), count: 2, datatype };
         let mut job = self.job(&Call::Broadcast { data, root: 0 }, Algorithm::Tuned, false)?;
         // SAFETY: the proposal is kept with the job, and left alone until that ends.
         unsafe { job.begin() };
         let duplicate = Duplicate { original: self.clone(), id: Arc::default() };
-        let negotiation = Negotiation { job, proposal, agreed: duplicate.id.clone() };
+        let negotiation =
+            Negotiation { job, proposal, rank: self.rank(), agreed: duplicate.id.clone() };
         Ok((self.endpoint().lock().spawn(Box::new(negotiation)), duplicate))
     }
 }

@@ -36,6 +36,9 @@ fn a_disagreement_ends_the_job_and_names_both_sides(link: Link) {
         ("none_is_root_of_a_started_call", 2, &roots),
         ("roots_on_a_freed_communicator", 2, &roots),
         ("one_call_more", 2, &[]),
+        ("roots_long_ago", 2, &[]),
+        ("roots_after_a_refusal_on_all", 2, &roots),
+        ("dup_against_split", 2, &["makes a communicator"]),
     ] {
         for start in starts(link) {
             let job = case(link, ranks, name, start).any_status().says("the ranks disagree");
@@ -46,6 +49,7 @@ fn a_disagreement_ends_the_job_and_names_both_sides(link: Link) {
 }
 
 fn no_message_reaches_the_wrong_call(link: Link) {
+    case(link, 4, "late_in_a_group", "cold").run_c("mistakes");
     for name in ["after_a_refusal", "legal_differences", "message_in_a_freed_communicator"] {
         for start in starts(link) {
             case(link, 2, name, start).run_c("mistakes");
@@ -59,7 +63,7 @@ fn short_sends_to_a_finalised_rank_succeed_with_one_warning(link: Link) {
 }
 
 fn a_blocked_receiver_raises_its_bound_and_says_so_once(link: Link) {
-    for name in ["sends_before_a_barrier", "sends_to_self"] {
+    for name in ["sends_before_a_barrier", "sends_before_polling", "sends_to_self"] {
         let job = case(link, 2, name, "cold").env("RINGBELL_UNEXPECTED_LIMIT", "16k");
         let outcome = job.env("RINGBELL_RING_SIZE", "16k").run_c("mistakes");
         assert_eq!(outcome.stderr.matches("raises its bound").count(), 1, "{outcome}");

@@ -94,7 +94,7 @@ impl Worker {
                     } else {
                         let bell = Bell(&links.bell.mapping);
                         if quiet > SUSPECT_AFTER && sleeper.is_about_to_sleep() {
-                            self.on_stall(bell, quiet);
+                            self.on_stall(bell);
                         }
                         sleeper.doze(quiet, self.patience, bell);
                     }
@@ -133,10 +133,10 @@ impl Worker {
     }
 
     /// A future does not keep its thread from sending, so no grace ever runs out for it.
-    fn on_stall(&self, bell: Bell, quiet: Duration) {
+    fn on_stall(&self, bell: Bell) {
         let (mut engine, turn) = (self.engine.visit(), AbortOnUnwind);
         if engine.has_future() {
-            engine.on_stall(quiet);
+            engine.on_stall();
         }
         if !engine.awaited_wildcards().is_empty() {
             suspect_desertion(&self.engine, &mut engine, bell, Duration::ZERO);

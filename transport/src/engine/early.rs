@@ -1,5 +1,7 @@
 //! Messages that came before their receive, and the bound on the memory that they take.
 
+use std::time::{Duration, Instant};
+
 use slab::Slab;
 
 use super::rendezvous::Announcement;
@@ -9,6 +11,7 @@ use crate::matching::{Key, Unexpected};
 
 /// What a message costs beside its payload: its entry, and its places in the queues.
 const ENVELOPE_COST: usize = 256;
+const STUCK_FOR: Duration = Duration::from_millis(500);
 const LEAST_RAISED_LIMIT: usize = 32 << 20;
 const SPARE_BYTES: usize = 4 << 20;
 
@@ -53,7 +56,11 @@ pub(super) struct EarlyMessages {
     held: usize,
     limit: usize,
     /// How often the limit has been raised.
-    pub(super) raises: u32,
+    raises: u32,
+    /// While the rank polls and leaves the limit exceeded: since when, and when it last did.
+    stuck: Option<[Instant; 2]>,
+    /// The messages that were taken since then.
+    taken: usize,
     /// Used buffers, so that a steady flow of early messages allocates nothing.
     spare: Vec<Vec<u8>>,
     spare_bytes: usize,
@@ -74,8 +81,18 @@ impl EarlyMessages {
         self.held
     }
 
-    pub(super) fn raise_limit(&mut self) {
-        (self.limit, self.raises) = (LEAST_RAISED_LIMIT.max(2 * self.held), self.raises + 1);
+    /// Returns how often the limit has been raised, if that was now. Each doubling takes twice as long,
+    /// so memory grows only in step with the time spent blocked.
+    pub(super) fn raise_limit_if_stuck(&mut self, now: Instant) -> Option<u32> {
+        let is_draining = self.taken > self.messages.len() / 100;
+        let stuck = self.stuck.filter(|&[_, last]| now - last < STUCK_FOR && !is_draining);
+        let since = stuck.map_or(now, |[since, _]| since);
+        (self.stuck, self.taken) = (Some([since, now]), stuck.map_or(0, |_| self.taken));
+        (now - since > STUCK_FOR * (1 << self.raises.min(16))).then(|| {
+            (self.limit, self.stuck) = (LEAST_RAISED_LIMIT.max(2 * self.held), None);
+            self.raises += 1;
+            self.raises
+        })
     }
 
     /// The messages that would have been eager but for the limit, and whose senders wait.
@@ -164,6 +181,7 @@ impl EarlyMessages {
     pub(super) fn remove(&mut self, id: u32) -> Early {
         let message = self.messages.remove(id as usize);
         self.held -= message.cost();
+        self.taken += 1;
         message
     }
 }

@@ -45,6 +45,9 @@ impl Engine {
             self.unmap_freed();
         }
         self.spread_failure();
+        if self.core.early.congested() {
+            self.watch_congestion(std::time::Instant::now());
+        }
         if self.core.requests.tasks.any_ready() {
             busy |= self.advance_ready_tasks();
         }

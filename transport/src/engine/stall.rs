@@ -1,7 +1,7 @@
 //! What a rank does once a wait has gone on for long with nothing happening, and what it tells the
 //! collectives above it so that they can find out that the ranks disagree.
 
-use std::time::Duration;
+use std::time::Instant;
 
 use super::Engine;
 use super::channel::Channel;
@@ -9,7 +9,6 @@ use crate::envelope::{COLLECTIVE_CONTEXT, Envelope};
 use crate::error::Result;
 use crate::ring::{Head, Kind, Note};
 use crate::system::notify;
-use crate::wait::SUSPECT_AFTER;
 
 /// What the crate above knows of the contexts in which it sends.
 pub trait Contexts: Send + Sync {
@@ -41,8 +40,8 @@ impl Channel {
 impl Engine {
     /// Until the next progress pass, [`Engine::is_stalled`] holds. Every task gets to see that.
     #[cold]
-    pub(crate) fn on_stall(&mut self, waited: Duration) {
-        self.raise_unexpected_limit(waited);
+    pub(crate) fn on_stall(&mut self) {
+        self.fetch_held_back();
         self.stalled = true;
         self.core.requests.tasks.wake_all();
         self.stirred |= self.advance_ready_tasks();
@@ -54,24 +53,27 @@ impl Engine {
         self.stalled
     }
 
-    /// A sender may be blocked by the bound, while this rank waits for what it would do next. Each
-    /// doubling takes twice as long, so memory grows only in step with the time spent blocked.
-    fn raise_unexpected_limit(&mut self, waited: Duration) {
-        let early = &mut self.core.early;
-        if early.congested()
-            && self.closed.is_none()
-            && waited > SUSPECT_AFTER * (1 << early.raises.min(16))
+    /// For each pass while the bound is exceeded. A sender may be blocked by it, while this rank waits
+    /// for what that sender would do next.
+    #[cold]
+    pub(super) fn watch_congestion(&mut self, now: Instant) {
+        let held = self.core.early.held();
+        if self.closed.is_none()
+            && let Some(raises) = self.core.early.raise_limit_if_stuck(now)
         {
-            if early.raises == 0 {
+            if raises == 1 {
                 notify(&format!(
                     "rank {} is blocked with {} KiB of unexpected messages, and raises its bound on \
                      them: receive sooner, or set RINGBELL_UNEXPECTED_LIMIT higher",
                     self.core.rank,
-                    early.held() >> 10
+                    held >> 10
                 ));
             }
-            early.raise_limit();
+            self.fetch_held_back();
         }
+    }
+
+    fn fetch_held_back(&mut self) {
         if !self.core.early.congested() && self.closed.is_none() {
             for message in self.core.early.held_back() {
                 if !self.core.early.congested() {

@@ -72,6 +72,11 @@ impl SharedMemory {
 
 impl Drop for SharedMemory {
     fn drop(&mut self) {
+        // Whoever has not mapped it by now has failed to, and never will.
+        if let Role::Host(block) = &self.role {
+            user_words(&block.mapping)
+                .for_each(|word| _ = word.compare_exchange(EXPECTED, LEFT, Relaxed, Relaxed));
+        }
         // A forked child is not the user that the word stands for.
         if let Role::User { mapping, index, process } = &self.role
             && *process == std::process::id()
