@@ -13,7 +13,7 @@ use crate::{
     schedule::Schedule,
 };
 use bytemuck::{Pod, Zeroable};
-use ringbell_transport::Engine;
+use ringbell_transport::Worker;
 use ringbell_typecache::{Datatype, Element};
 use std::{fmt, sync::Arc};
 
@@ -226,7 +226,7 @@ impl Agreement {
     }
 
     /// Like [`Run::advance`]; but once the ranks agree it keeps saying so.
-    pub fn advance(&mut self, engine: &mut Engine, route: Route) -> Option<Result<()>> {
+    pub fn advance(&mut self, worker: &mut Worker, route: Route) -> Option<Result<()>> {
         let route = Route { digest: Digest::NONE, ..route };
         loop {
             let run = match self.stage {
@@ -235,7 +235,7 @@ impl Agreement {
                 Stage::Agreed => return Some(Ok(())),
             };
             // SAFETY: each stage begins its run.
-            if let Err(error) = unsafe { run.advance(engine, route)? } {
+            if let Err(error) = unsafe { run.advance(worker, route)? } {
                 return Some(Err(error));
             }
             if let Stage::Claims = self.stage {

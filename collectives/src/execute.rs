@@ -20,7 +20,7 @@ use crate::{
     schedule::{Schedule, Span, Step},
 };
 use function::Combiner;
-use ringbell_transport::{self as transport, Engine, Envelope, Mode, Pattern, Request, Status};
+use ringbell_transport::{self as transport, Envelope, Mode, Pattern, Request, Status, Worker};
 use ringbell_typecache::RawBuffer;
 use std::{ptr::NonNull, sync::Arc};
 
@@ -102,17 +102,17 @@ impl Run {
     ///
     /// # Safety
     /// [`Self::begin`] must have been called since the last result.
-    pub unsafe fn advance(&mut self, engine: &mut Engine, route: Route) -> Option<Result<()>> {
+    pub unsafe fn advance(&mut self, worker: &mut Worker, route: Route) -> Option<Result<()>> {
         if self.failure.is_none() {
             // SAFETY: the promise made to `begin`.
-            match unsafe { self.proceed(engine, route) } {
+            match unsafe { self.proceed(worker, route) } {
                 Ok(done) => return done.then_some(Ok(())),
-                Err(error) => self.give_up(engine, route, error),
+                Err(error) => self.give_up(worker, route, error),
             }
         }
         for transfer in std::mem::take(&mut self.transfers) {
-            match engine.is_settled(&transfer.request) {
-                true => drop(engine.take(transfer.request)),
+            match worker.test(&transfer.request) {
+                true => drop(worker.take(transfer.request)),
                 false => self.transfers.push(transfer),
             }
         }
@@ -125,39 +125,39 @@ impl Run {
 
     /// Cuts off the peers that still count on this rank. They fail in turn, and so nobody hangs.
     #[cold]
-    fn give_up(&mut self, engine: &mut Engine, route: Route, error: Error) {
-        let open = self.transfers.iter().filter(|t| !engine.is_done(&t.request));
+    fn give_up(&mut self, worker: &mut Worker, route: Route, error: Error) {
+        let open = self.transfers.iter().filter(|t| !worker.is_done(&t.request));
         let steps = open.map(|t| t.step).chain(self.next..self.steps().len());
         let mut peers: Vec<_> = steps.filter_map(|step| self.steps()[step].peer()).collect();
         peers.sort_unstable();
         peers.dedup();
         for transfer in &self.transfers {
-            engine.cancel(&transfer.request);
+            worker.cancel(&transfer.request);
         }
         let peers = peers.into_iter().map(|peer| route.envelope(peer as u32).rank);
-        self.failure = Some(route.history.abort(engine, peers, error));
+        self.failure = Some(route.history.abort(worker, peers, error));
     }
 
     /// Tells the peers that this rank waits for, and looks for a disagreement behind the wait.
     #[cold]
-    fn check_stall(&self, engine: &mut Engine, route: Route) -> Result<()> {
+    fn check_stall(&self, worker: &mut Worker, route: Route) -> Result<()> {
         for peer in self.transfers.iter().filter_map(|transfer| self.steps()[transfer.step].peer())
         {
-            engine.report_blocked(route.envelope(peer as u32));
+            worker.report_blocked(route.envelope(peer as u32));
         }
-        route.history.find_disagreement(engine, None).map_or(Ok(()), Err)
+        route.history.find_disagreement(worker, None).map_or(Ok(()), Err)
     }
 
     /// Returns whether the schedule is complete.
-    unsafe fn proceed(&mut self, engine: &mut Engine, route: Route) -> Result<bool> {
+    unsafe fn proceed(&mut self, worker: &mut Worker, route: Route) -> Result<bool> {
         while let Some(&step) = self.steps().get(self.next) {
             // SAFETY: the buffers are valid, and the checker proves that no step touches what a
             // transfer under way is using.
             unsafe {
                 match step {
-                    Step::Wait if !self.collect(engine, route)? => {
-                        if engine.is_stalled() {
-                            self.check_stall(engine, route)?;
+                    Step::Wait if !self.collect(worker, route)? => {
+                        if worker.is_stalled() {
+                            self.check_stall(worker, route)?;
                         }
                         return Ok(false);
                     }
@@ -170,7 +170,7 @@ impl Run {
                             self.binding.start(right),
                         )?;
                     }
-                    _ => self.start(engine, route, step)?,
+                    _ => self.start(worker, route, step)?,
                 }
             }
             self.next += 1;
@@ -180,7 +180,7 @@ impl Run {
         Ok(true)
     }
 
-    unsafe fn start(&mut self, engine: &mut Engine, route: Route, step: Step) -> Result<()> {
+    unsafe fn start(&mut self, worker: &mut Worker, route: Route, step: Step) -> Result<()> {
         let binding = &self.binding;
         // SAFETY: the buffers, the combiner and the landing stay until the request is taken.
         let request = unsafe {
@@ -190,16 +190,16 @@ impl Run {
                 {
                     return Ok(());
                 }
-                Step::Send { peer, from } => engine.start_send(
+                Step::Send { peer, from } => worker.start_send(
                     &binding.buffer(from),
                     route.envelope(peer),
                     Mode::Standard,
                 )?,
                 Step::Receive { peer, into } => {
-                    engine.start_recv(&binding.buffer(into), route.pattern(peer))?
+                    worker.start_recv(&binding.buffer(into), route.pattern(peer))?
                 }
                 Step::Combine { peer, with, into, .. } => {
-                    self.start_combine(engine, route.pattern(peer), with, into)?
+                    self.start_combine(worker, route.pattern(peer), with, into)?
                 }
                 _ => unreachable!("not a transfer"),
             }
@@ -212,7 +212,7 @@ impl Run {
 
     unsafe fn start_combine(
         &mut self,
-        engine: &mut Engine,
+        worker: &mut Worker,
         from: Pattern,
         with: Span,
         into: Span,
@@ -221,7 +221,7 @@ impl Run {
         let Some(kernel) = self.binding.function.streaming_kernel() else {
             let landing = RawBuffer::contiguous(self.landing.reserve(bytes), bytes);
             // SAFETY: the caller's promise.
-            return unsafe { engine.start_recv(&landing, from) };
+            return unsafe { worker.start_recv(&landing, from) };
         };
         self.combiner.clear();
         self.combiner.push(Combiner {
@@ -231,7 +231,7 @@ impl Run {
         });
         // SAFETY: the caller's promise; and a vector's pointer is not null.
         unsafe {
-            engine.start_consume(
+            worker.start_consume(
                 NonNull::<Combiner>::new_unchecked(self.combiner.as_mut_ptr()),
                 bytes,
                 from,
@@ -240,16 +240,16 @@ impl Run {
     }
 
     /// Takes the transfers that have ended. Returns whether that was all of them.
-    unsafe fn collect(&mut self, engine: &mut Engine, route: Route) -> Result<bool> {
+    unsafe fn collect(&mut self, worker: &mut Worker, route: Route) -> Result<bool> {
         let mut index = 0;
         while let Some(transfer) = self.transfers.get(index) {
-            if !engine.is_settled(&transfer.request) {
+            if !worker.test(&transfer.request) {
                 index += 1;
                 continue;
             }
             let Transfer { request, step } = self.transfers.swap_remove(index);
             let step = self.steps()[step];
-            let message = engine.take_even_truncated(request)?;
+            let message = worker.take_truncated(request)?;
             if let Step::Receive { peer, into } | Step::Combine { peer, into, .. } = step {
                 route.check(peer, message, self.binding.len(into))?;
             }

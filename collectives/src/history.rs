@@ -12,7 +12,7 @@ use crate::{
     digest::{Digest, Side, disagreement},
     enter,
 };
-use ringbell_transport::{self as transport, COLLECTIVE_CONTEXT, Contexts, Engine, Envelope};
+use ringbell_transport::{self as transport, COLLECTIVE_CONTEXT, Contexts, Envelope, Worker};
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{
     Arc, Mutex, Weak,
@@ -144,13 +144,13 @@ impl History {
 
     /// Looks for a disagreement that explains why a call has stalled or failed.
     #[cold]
-    pub fn find_disagreement(&self, engine: &Engine, ignored: Option<Digest>) -> Option<Error> {
+    pub fn find_disagreement(&self, worker: &Worker, ignored: Option<Digest>) -> Option<Error> {
         let is_news = |message: &Envelope| {
             self.differing(message).is_some_and(|mine| mine != Digest::REFUSED)
         };
-        let unmatched = engine.unmatched_collectives().find(is_news);
+        let unmatched = worker.unmatched_collectives().find(is_news);
         let message = unmatched
-            .or_else(|| engine.blocked_peers().find(|call| self.differing(call).is_some()));
+            .or_else(|| worker.blocked_peers().find(|call| self.differing(call).is_some()));
         message
             .map(|message| self.disagreement_with(message))
             .or_else(|| Some(self.log()?.compare(self, |_, theirs| Some(theirs) != ignored)?.1))
@@ -161,17 +161,17 @@ impl History {
     #[cold]
     pub fn abort(
         &self,
-        engine: &mut Engine,
+        worker: &mut Worker,
         peers: impl IntoIterator<Item = usize>,
         error: Error,
     ) -> Error {
-        let may_be_explained = matches!(error, Error::Transport(_)) && !engine.knows_failure();
+        let may_be_explained = matches!(error, Error::Transport(_)) && !worker.knows_failure();
         // That a peer has finished, the error says already.
         let error = may_be_explained
-            .then(|| self.find_disagreement(engine, Some(Digest::END)))
+            .then(|| self.find_disagreement(worker, Some(Digest::END)))
             .flatten()
             .unwrap_or(error);
-        engine.abort_collective(peers, &error.clone().into_transport());
+        worker.abort_collective(peers, &error.clone().into_transport());
         error
     }
 

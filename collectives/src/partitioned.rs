@@ -7,7 +7,7 @@
 
 use crate::{Communicator, Error, Result, enter};
 use ringbell_transport::{
-    self as transport, Engine, Envelope, Mode, Pattern, Request, Task, TaskId,
+    self as transport, Envelope, Mode, Pattern, Request, Task, TaskId, Worker,
 };
 use ringbell_typecache::RawBuffer;
 use std::sync::{
@@ -53,7 +53,7 @@ impl End {
     /// The buffer is lent until the request is done.
     unsafe fn post(
         &self,
-        engine: &mut Engine,
+        worker: &mut Worker,
         buffer: &RawBuffer,
         peer: Envelope,
     ) -> transport::Result<Request> {
@@ -61,34 +61,34 @@ impl End {
         // SAFETY: the caller's promise.
         unsafe {
             match self.sends {
-                true => engine.start_send(buffer, peer, Mode::Standard),
+                true => worker.start_send(buffer, peer, Mode::Standard),
                 false => {
-                    engine.start_recv(buffer, Pattern { context, rank: Some(rank), tag: Some(tag) })
+                    worker.start_recv(buffer, Pattern { context, rank: Some(rank), tag: Some(tag) })
                 }
             }
         }
     }
 
     /// Gives whether this round is over.
-    fn advance(&mut self, engine: &mut Engine) -> transport::Result<bool> {
-        if let Some(done) = self.introduction.take_if(|request| engine.is_settled(request)) {
-            engine.take(done)?;
+    fn advance(&mut self, worker: &mut Worker) -> transport::Result<bool> {
+        if let Some(done) = self.introduction.take_if(|request| worker.test(request)) {
+            worker.take(done)?;
         }
         if self.introduction.is_some() {
             return Ok(false);
         }
         if self.unready > 0 {
-            return engine.check(self.peer.rank).map(|()| false);
+            return worker.check(self.peer.rank).map(|()| false);
         }
         if self.transfer.is_none() {
             let peer = Envelope { tag: self.number, ..self.peer };
             // SAFETY: the promise made to `Partitioned::start`.
-            self.transfer = Some(unsafe { self.post(engine, &self.buffer, peer)? });
+            self.transfer = Some(unsafe { self.post(worker, &self.buffer, peer)? });
         }
-        let Some(done) = self.transfer.take_if(|request| engine.is_settled(request)) else {
+        let Some(done) = self.transfer.take_if(|request| worker.test(request)) else {
             return Ok(false);
         };
-        let outcome = engine.take(done);
+        let outcome = worker.take(done);
         self.bytes = match &outcome {
             Ok(status) if !self.sends => status.bytes,
             Ok(_) | Err(transport::Error::Truncated { .. }) => self.buffer.len(),
@@ -99,10 +99,10 @@ impl End {
 }
 
 impl Task for SharedEnd {
-    fn advance(&mut self, engine: &mut Engine) -> Option<transport::Result<()>> {
+    fn advance(&mut self, worker: &mut Worker) -> Option<transport::Result<()>> {
         let mut end = self.lock();
-        end.task = engine.current_task();
-        end.advance(engine).map(|over| over.then_some(())).transpose()
+        end.task = worker.current_task();
+        end.advance(worker).map(|over| over.then_some(())).transpose()
     }
 
     fn name(&self) -> Option<&'static str> {
@@ -134,11 +134,11 @@ impl Partitioned {
             bytes: 0,
         })));
         {
-            let (mut engine, mut end) = (communicator.endpoint().lock(), shared.lock());
+            let (mut worker, mut end) = (communicator.endpoint().lock(), shared.lock());
             let number = RawBuffer::of_slice(&raw mut end.number, 1);
             let to = Envelope { context: introductions, ..end.peer };
             // SAFETY: the number stays in its `Arc`, which `drop` leaves to this request.
-            end.introduction = Some(unsafe { end.post(&mut engine, &number, to)? });
+            end.introduction = Some(unsafe { end.post(&mut worker, &number, to)? });
         }
         Ok(Partitioned { communicator: communicator.clone(), end: shared })
     }
@@ -166,9 +166,9 @@ impl Partitioned {
         end.unready -= 1;
         if let (0, Some(task)) = (end.unready, end.task) {
             drop(end);
-            let mut engine = self.communicator.endpoint().lock();
-            engine.queue_task(task);
-            engine.progress();
+            let mut worker = self.communicator.endpoint().lock();
+            worker.queue_task(task);
+            worker.progress();
         }
         Ok(())
     }
@@ -182,12 +182,12 @@ impl Partitioned {
 /// It locks the engine.
 impl Drop for Partitioned {
     fn drop(&mut self) {
-        let mut engine = self.communicator.endpoint().lock();
+        let mut worker = self.communicator.endpoint().lock();
         // A round that is under way takes the introduction itself.
         if Arc::strong_count(&self.end.0) == 1 {
             let introduction = self.end.lock().introduction.take();
             if let Some(introduction) = introduction {
-                engine.detach(introduction, Some(Box::new(self.end.clone())));
+                worker.detach(introduction, Some(Box::new(self.end.clone())));
             }
         }
     }

@@ -24,7 +24,7 @@ use client::Client;
 use control::Control;
 use create::Resources;
 use epoch::{Epochs, Gate};
-use ringbell_transport::{self as transport, Endpoint, Engine, TaskId, mark_defined};
+use ringbell_transport::{self as transport, Endpoint, TaskId, Worker, mark_defined};
 use ringbell_typecache::{Datatype, Op, Piece, RawBuffer};
 use std::{
     collections::BTreeMap,
@@ -113,9 +113,9 @@ struct Common {
 }
 
 impl Common {
-    fn queue_service(&self, engine: &mut Engine) {
+    fn queue_service(&self, worker: &mut Worker) {
         if let Some(&service) = self.service.get() {
-            engine.queue_task(service);
+            worker.queue_task(service);
         }
     }
 
@@ -229,21 +229,24 @@ impl Window {
 
 impl Drop for Window {
     fn drop(&mut self) {
-        let mut engine = self.communicator.endpoint().lock();
+        let mut worker = self.communicator.endpoint().lock();
         self.common.stopped.store(true, Relaxed);
-        self.common.queue_service(&mut engine);
+        self.common.queue_service(&mut worker);
         let closed = *self.closed.get_mut();
         if !closed {
             // The others may be in our memory, or waiting for our service or our locks.
             for member in &self.members {
-                engine.sever(member.job_rank, "a window was dropped that was not freed by all");
+                worker.abort_connection(
+                    member.job_rank,
+                    "a window was dropped that was not freed by all",
+                );
             }
         }
-        enter(&self.common.client).forget(&mut engine);
+        enter(&self.common.client).forget(&mut worker);
         for notice in self.epochs().exposure.take().into_iter().flatten() {
-            command::give_up(&mut engine, notice, None);
+            command::give_up(&mut worker, notice, None);
         }
-        drop(engine);
+        drop(worker);
         if closed {
             self.resources.discard();
         }

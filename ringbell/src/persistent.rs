@@ -4,7 +4,7 @@
 use std::future::poll_fn;
 use std::{fmt, mem};
 
-use ringbell_transport::{Hold, Watch};
+use ringbell_transport::{FutureState, PinGuard};
 
 use crate::operation::Prepared;
 use crate::ticket::{Parked, Ticket};
@@ -18,7 +18,7 @@ pub struct Persistent<B: Owned> {
     communicator: Communicator,
     prepared: Prepared,
     /// Released before the buffers are: a registration must not outlive its memory.
-    holds: Vec<Hold>,
+    holds: Vec<PinGuard>,
     /// `None` only while the operation is being consumed.
     buffers: Option<Parked<B>>,
     ticket: Option<Ticket>,
@@ -88,7 +88,7 @@ impl<B: Owned> Persistent<B> {
         let Persistent { communicator, ticket: Some(ticket), .. } = self else {
             return Ok(Status::default());
         };
-        let mut watch = Watch::default();
+        let mut watch = FutureState::default();
         let outcome = poll_fn(|task| ticket.watch(communicator, &mut watch, task)).await;
         (self.ticket, self.in_use) = (None, false);
         outcome

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::{fmt, ptr};
 
-use ringbell_transport::Watch;
+use ringbell_transport::FutureState;
 
 use crate::ticket::{Parked, Ticket};
 use crate::{Communicator, Failed, Operation, Owned, Result, Status};
@@ -24,7 +24,7 @@ const SPENT: &str = "this request has handed its buffers back already: start a n
 #[must_use = "dropping a request cancels a receive, and hides any error"]
 pub struct Request<B: Owned> {
     communicator: Communicator,
-    watch: Watch,
+    watch: FutureState,
     /// `None` once the buffers were handed back.
     flight: Option<(Ticket, Parked<B>)>,
 }
@@ -56,7 +56,7 @@ impl<B: Owned> Request<B> {
     pub(crate) fn new(communicator: &Communicator, flight: (Ticket, Parked<B>)) -> Request<B> {
         Request {
             communicator: communicator.clone(),
-            watch: Watch::default(),
+            watch: FutureState::default(),
             flight: Some(flight),
         }
     }
@@ -94,10 +94,10 @@ impl<B: Owned> Request<B> {
             requests.iter().all(|request| ptr::eq(request.communicator.endpoint(), endpoint)),
             "these requests belong to different ranks"
         );
-        Some(endpoint.wait_until(|engine| {
+        Some(endpoint.wait_until(|worker| {
             let tickets = || requests.iter().map(Request::ticket);
-            let done = tickets().position(|ticket| ticket.is_done(engine));
-            done.or_else(|| tickets().all(|ticket| ticket.is_forsaken(engine)).then_some(0))
+            let done = tickets().position(|ticket| ticket.is_done(worker));
+            done.or_else(|| tickets().all(|ticket| ticket.is_unmatchable(worker)).then_some(0))
         }))
     }
 

@@ -4,7 +4,7 @@
 use std::mem::MaybeUninit;
 use std::task::{Context, Poll};
 
-use ringbell_transport::{self as transport, Engine, Envelope, Mode, Pattern, Watch};
+use ringbell_transport::{self as transport, Envelope, FutureState, Mode, Pattern, Worker};
 use ringbell_typecache::RawBuffer;
 
 use crate::buffer::Content;
@@ -71,25 +71,25 @@ impl Ticket {
     }
 
     #[inline]
-    pub(crate) fn is_done(&self, engine: &Engine) -> bool {
-        self.is_immediate() || engine.is_done(&self.request)
+    pub(crate) fn is_done(&self, worker: &Worker) -> bool {
+        self.is_immediate() || worker.is_done(&self.request)
     }
 
     /// Whether it is a receive from a rank that has finished. Waiting for it fails at once.
-    pub(crate) fn is_forsaken(&self, engine: &Engine) -> bool {
-        self.receive.is_some() && engine.is_forsaken(&self.request)
+    pub(crate) fn is_unmatchable(&self, worker: &Worker) -> bool {
+        self.receive.is_some() && worker.is_unmatchable(&self.request)
     }
 
     /// Whether this transfer is done. If it was not, all move on by one turn first.
     pub(crate) fn poll(&self, communicator: &Communicator) -> bool {
-        let over = |engine: &mut Engine| self.is_done(engine) || self.is_forsaken(engine);
+        let over = |worker: &mut Worker| self.is_done(worker) || self.is_unmatchable(worker);
         let endpoint = communicator.endpoint();
         let was_done = self.is_immediate() || self.is_done(&endpoint.lock());
-        was_done || endpoint.poll(|engine| over(engine).then_some(())).is_some()
+        was_done || endpoint.poll(|worker| over(worker).then_some(())).is_some()
     }
 
-    pub(crate) fn cancel(&self, engine: &mut Engine) -> bool {
-        self.receive.is_some() && engine.cancel(&self.request)
+    pub(crate) fn cancel(&self, worker: &mut Worker) -> bool {
+        self.receive.is_some() && worker.cancel(&self.request)
     }
 
     #[inline]
@@ -105,7 +105,7 @@ impl Ticket {
     pub(crate) fn watch(
         &mut self,
         communicator: &Communicator,
-        watch: &mut Watch,
+        watch: &mut FutureState,
         task: &mut Context<'_>,
     ) -> Poll<Result<Status>> {
         let outcome = watch.poll(communicator.endpoint(), &mut self.request, task)?;
@@ -136,15 +136,15 @@ impl Ticket {
             return std::mem::forget(owner);
         }
         // The lock comes first: if taking it panics, the buffers must leak.
-        let mut engine = communicator.endpoint().lock();
-        self.cancel(&mut engine);
-        if !self.is_done(&engine) {
-            return self.detach(&mut engine, Some(Box::new(owner())));
+        let mut worker = communicator.endpoint().lock();
+        self.cancel(&mut worker);
+        if !self.is_done(&worker) {
+            return self.detach(&mut worker, Some(Box::new(owner())));
         }
         if !self.is_immediate() {
-            self.detach(&mut engine, None);
+            self.detach(&mut worker, None);
         }
-        drop(engine);
+        drop(worker);
         drop(owner());
     }
 
@@ -157,14 +157,14 @@ impl Ticket {
         let _ = self.wait(communicator);
     }
 
-    fn detach(self, engine: &mut Engine, owner: Option<Box<dyn Send>>) {
+    fn detach(self, worker: &mut Worker, owner: Option<Box<dyn Send>>) {
         match self.receive {
             // SAFETY: the buffer has been left to the receive until now, as `Ticket::recv` demands,
             // and `owner` keeps it unless the request is done.
             Some(Receive { buffer, .. }) => unsafe {
-                engine.requeue_receive(self.request, &buffer, owner)
+                worker.requeue_receive(self.request, &buffer, owner)
             },
-            None => engine.detach(self.request, owner),
+            None => worker.detach(self.request, owner),
         }
     }
 }

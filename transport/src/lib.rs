@@ -15,61 +15,49 @@
 //! ```
 #![deny(clippy::print_stderr)]
 
-mod background;
-mod blocking;
-mod census;
-mod control;
-mod counters;
-mod doctor;
-mod elbow_room;
-mod endpoint;
-mod engine;
-mod envelope;
-mod error;
-mod insight;
-mod launch;
-mod link;
-mod lock;
-mod matching;
-mod memory;
-mod outbox;
-mod pause;
-mod poll;
-mod ring;
-mod settings;
-mod startup;
-mod system;
+// The floors. Each uses only those above it.
+mod base;
+
+mod os;
+
 #[doc(hidden)]
 pub mod verbs;
-mod wait;
+
+mod memory;
+
+mod link;
+
+mod connect;
+
+mod protocol;
+
+mod progress;
+
+mod endpoint;
+
+mod job;
 
 /// What the fuzz targets call.
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzz {
-    pub use crate::control::fuzz::control;
-    pub use crate::engine::fuzz::frames;
+    pub use crate::connect::fuzz::control;
+    pub use crate::protocol::fuzz::frames;
 }
 
-pub use counters::Counters;
+pub use base::{Counters, Error, Result, Status};
 pub use endpoint::Endpoint;
-pub use envelope::Status;
-pub use error::{Error, Result};
 #[doc(hidden)]
 pub use {
-    background::{Moving, Watch},
-    doctor::{Diagnosis, Problem},
-    engine::{Contexts, Engine, Exposure, Message, Request, Task, TaskId},
-    envelope::{COLLECTIVE_CONTEXT, Envelope, Mode, Pattern},
-    insight::Span,
-    launch::is_launched,
+    base::{COLLECTIVE_CONTEXT, Envelope, Mode, Pattern, Settings, Span, host_name, pause_point},
+    endpoint::Outbox,
+    job::doctor::{Diagnosis, Problem},
+    job::launch::is_launched,
+    job::startup::Forecast,
     link::{Direction, Started},
-    lock::BiasedLock,
-    memory::{Consumer, Hold, Memory, MemoryHandle, SharedMemory},
+    memory::{Consumer, Memory, MemoryHandle, PinGuard, SharedMemory},
     memory::{mark_defined, racy_copy, racy_copy_between},
-    outbox::Outbox,
-    pause::pause_point,
-    settings::Settings,
-    startup::Forecast,
-    system::{begin_abort, exit_now, host_name, is_dumpable, thread_builder},
+    os::{BiasedLock, begin_abort, exit_now, is_dumpable, thread_builder},
+    progress::{FutureState, ProgressGuard},
+    protocol::{Contexts, MemoryRegion, Message, Request, Task, TaskId, Worker},
 };

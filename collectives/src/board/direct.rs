@@ -64,19 +64,19 @@ unsafe fn transfer(
     let rank = turns.job_rank(peer);
     for at in part.clone().step_by(MAX_COPY_BYTES) {
         let (local, len) = (local.wrapping_add(at - part.start), MAX_COPY_BYTES.min(part.end - at));
-        let mut engine = endpoint.lock();
+        let mut worker = endpoint.lock();
         // SAFETY: the caller's promise.
         let copied = unsafe {
             match way {
-                Way::Pull => engine.read_peer(rank, input + at, local.cast_mut(), len),
-                Way::Push => engine.write_peer(rank, output + at, local, len),
+                Way::Pull => worker.read_peer(rank, input + at, local.cast_mut(), len),
+                Way::Push => worker.write_peer(rank, output + at, local, len),
             }
         };
         if !copied {
-            engine.check_in(COLLECTIVE_CONTEXT, rank)?;
+            worker.check_in(COLLECTIVE_CONTEXT, rank)?;
             let cause = "the kernel refused a copy to or from its buffer: it is exiting, a count runs \
                          past the buffer's end, or it changed its credentials during the call";
-            return Err(engine.lost(rank, cause).into());
+            return Err(worker.lost(rank, cause).into());
         }
     }
     Ok(())
@@ -87,21 +87,21 @@ impl Board {
     /// The buffers must be valid, here and in the other methods.
     #[inline(never)]
     pub(super) unsafe fn run_direct(&mut self, endpoint: &Endpoint, x: &Exchange) -> Result<()> {
-        let (rank, mut engine) = (self.turns.rank(), endpoint.lock());
+        let (rank, mut worker) = (self.turns.rank(), endpoint.lock());
         if x.sources.contains(&rank) {
-            engine.expect_visits(x.input, x.input_offset(x.targets.end - 1) + x.bytes);
+            worker.note_remote_copy(x.input, x.input_offset(x.targets.end - 1) + x.bytes);
         }
         // The root of a scatter in place has no output.
         let has_output = x.targets.contains(&rank) && !(x.scatters && x.in_place);
         let blocks = if x.kernel.is_some() { 1 } else { x.sources.len() };
         let output = RawBuffer::contiguous(x.output, if has_output { blocks * x.bytes } else { 0 });
         if has_output {
-            engine.expect_visits(x.output, output.len());
+            worker.note_remote_copy(x.output, output.len());
         }
         // A process may stop being dumpable at any time, as when it changes its user.
         let is_reachable = is_dumpable()
-            && self.turns.peers().all(|peer| engine.can_copy(self.turns.job_rank(peer)));
-        drop(engine);
+            && self.turns.peers().all(|peer| worker.can_copy(self.turns.job_rank(peer)));
+        drop(worker);
         let (input, output_at) = (x.input.expose_provenance(), x.output.expose_provenance());
         // SAFETY: a post is aligned for addresses. All peers have posted theirs, for the same call.
         unsafe {

@@ -91,25 +91,25 @@ impl Access {
         });
 
         let start = region.as_ref().map_or(0, |region| region.start.expose_provenance());
-        let starts = tell([start as u64, endpoint.crowded().into()])?;
+        let starts = tell([start as u64, endpoint.oversubscribed().into()])?;
         let Some(region) = region.filter(|_| starts.iter().all(|&[start, _]| start != 0)) else {
             return Ok(Access::Closed);
         };
         let reaches = |peer: usize| {
             // The second word of the prefix is there to be read and written to no effect.
             let (address, mut word) = (starts[peer][0] as usize + size_of::<u64>(), [0u8; 8]);
-            let mut engine = endpoint.lock();
+            let mut worker = endpoint.lock();
             // SAFETY: the peer has mapped the word, and `word` is as long.
             unsafe {
-                engine.read_peer(job_ranks[peer], address, word.as_mut_ptr(), word.len())
-                    && engine.write_peer(job_ranks[peer], address, word.as_ptr(), word.len())
+                worker.read_peer(job_ranks[peer], address, word.as_mut_ptr(), word.len())
+                    && worker.write_peer(job_ranks[peer], address, word.as_ptr(), word.len())
             }
         };
         let reaches_all = (0..size).filter(|&peer| peer != rank).all(reaches);
         let direct = tell([reaches_all.into(), 0])?.iter().all(|&[reaches, _]| reaches == 1);
-        let crowded = starts.iter().any(|&[_, crowded]| crowded == 1);
+        let oversubscribed = starts.iter().any(|&[_, oversubscribed]| oversubscribed == 1);
         Ok(Access::Open(Box::new(Board {
-            turns: Turns::new(region, history.clone(), crowded),
+            turns: Turns::new(region, history.clone(), oversubscribed),
             fold: Fold::new(size, rank),
             spare: Bytes::default(),
             direct,

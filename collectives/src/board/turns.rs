@@ -12,7 +12,7 @@ use crate::{
     enter,
     history::{History, Record},
 };
-use ringbell_transport::{Endpoint, Engine, Envelope, pause_point};
+use ringbell_transport::{Endpoint, Envelope, Worker, pause_point};
 use std::sync::Arc;
 use std::sync::atomic::{
     AtomicU64,
@@ -48,7 +48,7 @@ pub(super) struct Turns {
     job_ranks: Vec<usize>,
     rank: usize,
     /// Ranks outnumber cores, so none spins and any may be asleep.
-    crowded: bool,
+    oversubscribed: bool,
     turn: u64,
     /// The current call's digest, and below it the sum of the hash of earlier calls and the length of a block. So a
     /// reader can tell a post that is not meant for it.
@@ -71,7 +71,7 @@ impl Turns {
     }
 
     /// `region` has `region_bytes` and is zeroed.
-    pub fn new(region: Region, history: Arc<History>, crowded: bool) -> Turns {
+    pub fn new(region: Region, history: Arc<History>, oversubscribed: bool) -> Turns {
         let (job_ranks, rank) = (Vec::from_iter(history.group.job_ranks()), history.rank);
         let start = region.start();
         let log = CallLog::new(region, Self::log_offset(job_ranks.len()), rank);
@@ -82,7 +82,7 @@ impl Turns {
             history,
             job_ranks,
             rank,
-            crowded,
+            oversubscribed,
             turn: 1,
             call: 0,
             bytes: 0,
@@ -250,7 +250,7 @@ impl Turns {
         counter: &AtomicU64,
         turn: u64,
     ) -> Result<u64> {
-        for _ in 0..if self.crowded { 1 } else { SPINS } {
+        for _ in 0..if self.oversubscribed { 1 } else { SPINS } {
             let value = counter.load(Acquire);
             if value >= turn {
                 return Ok(value);
@@ -269,13 +269,13 @@ impl Turns {
         turn: u64,
     ) -> Result<u64> {
         let reached = || Some(counter.load(Acquire)).filter(|&value| value >= turn);
-        let dozers = Some(self.dozers()).filter(|_| !self.crowded);
+        let dozers = Some(self.dozers()).filter(|_| !self.oversubscribed);
         dozers.map(|dozers| dozers.fetch_add(1, SeqCst));
-        let result = endpoint.wait_until(|engine| {
-            engine.name_wait(|| self.operation.name());
+        let result = endpoint.wait_until(|worker| {
+            worker.name_wait(|| self.operation.name());
             // In this order, since a peer may have posted and then left.
-            let gone = engine.check_in(self.history.context, self.job_ranks[peer]).err();
-            let failed = || gone.map(Error::from).or_else(|| self.stalled(engine, peer));
+            let gone = worker.check_in(self.history.context, self.job_ranks[peer]).err();
+            let failed = || gone.map(Error::from).or_else(|| self.stalled(worker, peer));
             reached().map(Ok).or_else(|| failed().map(Err))
         });
         dozers.map(|dozers| dozers.fetch_sub(1, Relaxed));
@@ -297,27 +297,27 @@ impl Turns {
 
     #[inline(always)]
     fn wake_peers(&self, endpoint: &Endpoint) {
-        if self.crowded || self.dozers().load(Relaxed) > 0 {
+        if self.oversubscribed || self.dozers().load(Relaxed) > 0 {
             self.wake_each_peer(endpoint);
         }
     }
 
     #[inline(never)]
     fn wake_each_peer(&self, endpoint: &Endpoint) {
-        let mut engine = endpoint.lock();
+        let mut worker = endpoint.lock();
         for peer in self.peers() {
-            engine.wake(self.job_ranks[peer]);
+            worker.wake(self.job_ranks[peer]);
         }
     }
 
-    fn stalled(&self, engine: &mut Engine, peer: usize) -> Option<Error> {
-        if !engine.is_stalled() {
+    fn stalled(&self, worker: &mut Worker, peer: usize) -> Option<Error> {
+        if !worker.is_stalled() {
             return None;
         }
         let (context, tag) = (self.history.context, self.history.sequence() as i32);
         let signature = (self.call >> 32) as u32;
-        engine.report_blocked(Envelope { context, rank: self.job_ranks[peer], tag, signature });
-        self.history.find_disagreement(engine, None)
+        worker.report_blocked(Envelope { context, rank: self.job_ranks[peer], tag, signature });
+        self.history.find_disagreement(worker, None)
     }
 
     /// For a post that is not to the bit what this rank's would be.

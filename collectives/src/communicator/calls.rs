@@ -139,9 +139,9 @@ impl Planner {
         // SAFETY: the caller lends the buffers until this returns.
         unsafe {
             run.begin();
-            inner.endpoint.wait_until(|engine| {
-                engine.name_wait(|| run.name);
-                run.advance(engine, route)
+            inner.endpoint.wait_until(|worker| {
+                worker.name_wait(|| run.name);
+                run.advance(worker, route)
             })
         }
     }
@@ -197,9 +197,9 @@ impl Inner {
             let route = planner.route(self, record);
             let mut agreement = planner.agreement(self, call, named, true)?;
             agreement.begin();
-            self.endpoint.wait_until(|engine| {
-                engine.name_wait(|| summary.operation.name());
-                agreement.advance(engine, route)
+            self.endpoint.wait_until(|worker| {
+                worker.name_wait(|| summary.operation.name());
+                agreement.advance(worker, route)
             })?;
         }
         if shares_memory && board.is_due(record.sequence(), insists) {

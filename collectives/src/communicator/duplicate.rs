@@ -7,7 +7,7 @@ use super::{
     create::{DERIVE, another_call},
 };
 use crate::{Algorithm, Call, Data, Result, execute::Job};
-use ringbell_transport::{self as transport, Engine, Request, Task};
+use ringbell_transport::{self as transport, Request, Task, Worker};
 use ringbell_typecache::{Datatype, Element};
 use std::sync::{Arc, OnceLock};
 
@@ -35,8 +35,8 @@ struct Negotiation {
 }
 
 impl Task for Negotiation {
-    fn advance(&mut self, engine: &mut Engine) -> Option<transport::Result<()>> {
-        Some(self.job.advance(engine)?.and_then(|()| match self.proposal[..] {
+    fn advance(&mut self, worker: &mut Worker) -> Option<transport::Result<()>> {
+        Some(self.job.advance(worker)?.and_then(|()| match self.proposal[..] {
             [id, DERIVE] => {
                 self.agreed.get_or_init(|| id);
                 Ok(())

@@ -2,7 +2,7 @@
 
 use super::{Route, Run};
 use crate::{Error, Result, agreement::Agreement, digest::Digest, enter, history::History};
-use ringbell_transport::{self as transport, Endpoint, Engine, Request, Task};
+use ringbell_transport::{self as transport, Endpoint, Request, Task, Worker};
 use std::sync::{Arc, Mutex, Weak};
 
 const MAX_IDLE_JOBS: usize = 16;
@@ -69,15 +69,15 @@ impl Job {
 }
 
 impl Task for Job {
-    fn advance(&mut self, engine: &mut Engine) -> Option<transport::Result<()>> {
+    fn advance(&mut self, worker: &mut Worker) -> Option<transport::Result<()>> {
         let route = Route { history: &self.history, tag: self.tag, digest: self.digest };
         let mut result = Ok(());
         if let Some(agreement) = &mut self.agreement {
-            result = agreement.advance(engine, route)?;
+            result = agreement.advance(worker, route)?;
         }
         if result.is_ok() {
             // SAFETY: `spawn` began the run.
-            result = unsafe { self.run.advance(engine, route)? };
+            result = unsafe { self.run.advance(worker, route)? };
         }
         Some(result.map_err(Error::into_transport))
     }

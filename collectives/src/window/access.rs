@@ -269,10 +269,10 @@ impl Window {
         };
         if !(0..SPINS).any(|_| attempt().map_err(|_| std::hint::spin_loop()).is_ok()) {
             let mut watch = Watch::default();
-            self.endpoint().wait_until(|engine| match attempt() {
+            self.endpoint().wait_until(|worker| match attempt() {
                 Ok(()) => Some(Ok(())),
-                Err(other) => (watch.is_due() && control.has_lost(other, engine))
-                    .then(|| Err(gone_with_lock(other, engine))),
+                Err(other) => (watch.is_due() && control.has_lost(other, worker))
+                    .then(|| Err(gone_with_lock(other, worker))),
             })?;
         }
 

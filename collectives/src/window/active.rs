@@ -47,28 +47,28 @@ impl Window {
 
     /// Tells all that it can, and returns the first error.
     fn notify(&self, ranks: &[usize], tag: i32) -> Result<()> {
-        let (context, mut engine) = (self.communicator.context(), self.endpoint().lock());
+        let (context, mut worker) = (self.communicator.context(), self.endpoint().lock());
         let mut outcome = Ok(());
         for &rank in ranks {
             let to = Envelope::untyped(context, self.members[rank].job_rank, tag);
-            outcome = outcome.and(command::send(&mut engine, &mut Vec::new(), to));
+            outcome = outcome.and(command::send(&mut worker, &mut Vec::new(), to));
         }
         Ok(outcome?)
     }
 
     fn expect(&self, ranks: &[usize], tag: i32) -> Result<Vec<Request>> {
-        let (context, mut engine) = (self.communicator.context(), self.endpoint().lock());
+        let (context, mut worker) = (self.communicator.context(), self.endpoint().lock());
         let nothing = RawBuffer::contiguous(std::ptr::null_mut(), 0);
         let mut requests = Vec::with_capacity(ranks.len());
         for &rank in ranks {
             let from = Pattern { context, rank: Some(self.members[rank].job_rank), tag: Some(tag) };
             // SAFETY: the buffer has no bytes.
-            match unsafe { engine.start_recv(&nothing, from) } {
+            match unsafe { worker.start_recv(&nothing, from) } {
                 Ok(request) => requests.push(request),
                 Err(error) => {
                     requests
                         .into_iter()
-                        .for_each(|request| command::give_up(&mut engine, request, None));
+                        .for_each(|request| command::give_up(&mut worker, request, None));
                     return Err(error.into());
                 }
             }
@@ -78,11 +78,11 @@ impl Window {
 
     /// Fails as soon as one does.
     fn await_notices(&self, mut requests: Vec<Request>) -> Result<()> {
-        self.endpoint().wait_until(|engine| {
-            engine.name_wait(|| "a window's post, complete or free");
-            while let Some(at) = requests.iter().position(|request| engine.is_settled(request)) {
-                if let Err(error) = engine.take(requests.swap_remove(at)) {
-                    requests.drain(..).for_each(|request| command::give_up(engine, request, None));
+        self.endpoint().wait_until(|worker| {
+            worker.name_wait(|| "a window's post, complete or free");
+            while let Some(at) = requests.iter().position(|request| worker.test(request)) {
+                if let Err(error) = worker.take(requests.swap_remove(at)) {
+                    requests.drain(..).for_each(|request| command::give_up(worker, request, None));
                     return Some(Err(error.into()));
                 }
             }
@@ -133,9 +133,9 @@ impl Window {
             let epochs = self.epochs();
             let requests =
                 epochs.exposure.as_ref().ok_or_else(|| wrong_epoch("test", NOT_POSTED))?;
-            let mut engine = self.endpoint().lock();
-            requests.iter().all(|request| engine.is_settled(request))
-                || requests.iter().any(|request| matches!(engine.peek(request), Some(Err(_))))
+            let mut worker = self.endpoint().lock();
+            requests.iter().all(|request| worker.test(request))
+                || requests.iter().any(|request| matches!(worker.peek(request), Some(Err(_))))
         };
         if over { self.wait().map(|()| true) } else { Ok(false) }
     }

@@ -11,7 +11,7 @@ use super::{
 use crate::{Error, Result};
 use foldhash::HashMap;
 use ringbell_transport::{
-    self as transport, Direction, Engine, Envelope, Pattern, Request, Started, Task,
+    self as transport, Direction, Envelope, Pattern, Request, Started, Task, Worker,
 };
 use ringbell_typecache::RawBuffer;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
@@ -42,10 +42,10 @@ impl Client {
         line
     }
 
-    pub fn advance(&mut self, engine: &mut Engine) {
+    pub fn advance(&mut self, worker: &mut Worker) {
         self.active.retain(|peer| {
             let line = self.lines.get_mut(peer).expect("lines stay");
-            line.advance(*peer, engine, &mut self.spare);
+            line.advance(*peer, worker, &mut self.spare);
             line.active = !line.has_reached(line.issued) || line.error.is_some();
             line.active
         });
@@ -57,21 +57,21 @@ impl Client {
     }
 
     /// None until the line has come that far.
-    fn outcome(&mut self, peer: usize, mark: Mark, engine: &mut Engine) -> Option<Result<()>> {
+    fn outcome(&mut self, peer: usize, mark: Mark, worker: &mut Worker) -> Option<Result<()>> {
         let Some(line) = self.lines.get_mut(&peer) else {
             return Some(Ok(()));
         };
         if !line.has_reached(mark) {
-            line.advance(peer, engine, &mut self.spare);
+            line.advance(peer, worker, &mut self.spare);
         }
         line.has_reached(mark).then(|| line.outcome())
     }
 
     /// `outcome`, for the `ready` of a wait.
-    fn await_mark(&mut self, peer: usize, mark: Mark, engine: &mut Engine) -> Option<Result<()>> {
-        engine.name_wait(|| "an access to a window, or its lock");
-        engine.name_awaited([peer].into_iter());
-        self.outcome(peer, mark, engine)
+    fn await_mark(&mut self, peer: usize, mark: Mark, worker: &mut Worker) -> Option<Result<()>> {
+        worker.name_wait(|| "an access to a window, or its lock");
+        worker.name_awaited([peer].into_iter());
+        self.outcome(peer, mark, worker)
     }
 
     /// Sends `self.message`, whose reply brings so many bytes for that position of that buffer.
@@ -79,16 +79,16 @@ impl Client {
         &mut self,
         peer: usize,
         result: Option<(&RawBuffer, usize, usize)>,
-        engine: &mut Engine,
+        worker: &mut Worker,
     ) -> transport::Result<()> {
         let context = self.context;
-        command::send(engine, &mut self.message, Envelope::untyped(context, peer, COMMAND))?;
+        command::send(worker, &mut self.message, Envelope::untyped(context, peer, COMMAND))?;
         let mut reply = self.spare.pop().unwrap_or_default();
         reply.resize(Verdict::BYTES + result.map_or(0, |(_, _, bytes)| bytes), 0);
         let room = RawBuffer::contiguous(reply.as_mut_ptr(), reply.len());
         let from = Pattern { context, rank: Some(peer), tag: Some(REPLY) };
         // SAFETY: the bytes are kept with the request.
-        let request = unsafe { engine.start_recv(&room, from)? };
+        let request = unsafe { worker.start_recv(&room, from)? };
         let line = self.activate(peer);
         line.issued.commands += 1;
         if result.is_some() {
@@ -100,10 +100,10 @@ impl Client {
     }
 
     /// Gives up the replies that have not come.
-    pub fn forget(&mut self, engine: &mut Engine) {
+    pub fn forget(&mut self, worker: &mut Worker) {
         self.active.clear();
         for awaited in self.lines.drain().flat_map(|(_, line)| line.awaited) {
-            command::give_up(engine, awaited.request, Some(Box::new(awaited.reply)));
+            command::give_up(worker, awaited.request, Some(Box::new(awaited.reply)));
         }
     }
 }
@@ -112,11 +112,11 @@ impl Client {
 struct Completion(Arc<Common>, usize, Mark);
 
 impl Task for Completion {
-    fn advance(&mut self, engine: &mut Engine) -> Option<transport::Result<()>> {
+    fn advance(&mut self, worker: &mut Worker) -> Option<transport::Result<()>> {
         // The service or a thread may take the reply, and a transfer has no request to wait for.
-        engine.poll_again();
+        worker.poll_again();
         let Completion(common, peer, mark) = self;
-        let outcome = enter(&common.client).outcome(*peer, *mark, engine)?;
+        let outcome = enter(&common.client).outcome(*peer, *mark, worker)?;
         let dropped = || Error::Epoch("the window was dropped: wait for requests first".into());
         let outcome = if common.stopped.load(Relaxed) { Err(dropped()) } else { outcome };
         Some(outcome.map_err(Error::into_transport))
@@ -128,16 +128,16 @@ impl Window {
     fn with_room<T>(
         &self,
         member: &Member,
-        mut issue: impl FnMut(&mut Client, &mut Engine) -> transport::Result<T>,
+        mut issue: impl FnMut(&mut Client, &mut Worker) -> transport::Result<T>,
     ) -> Result<T> {
-        let issued = self.endpoint().wait_until(|engine| {
+        let issued = self.endpoint().wait_until(|worker| {
             let client = &mut *enter(&self.common.client);
             let full = client.activate(member.job_rank).is_full();
             if full {
-                client.advance(engine);
+                client.advance(worker);
             }
-            self.common.queue_service(engine);
-            (!full).then(|| issue(client, engine))
+            self.common.queue_service(worker);
+            (!full).then(|| issue(client, worker))
         });
         Ok(issued.inspect_err(|_| drop(self.settle(member, |line| line.lent)))?)
     }
@@ -154,10 +154,10 @@ impl Window {
         &Access { theirs, bytes, .. }: &Access,
     ) -> Result<bool> {
         let &Member { job_rank: peer, key, .. } = member;
-        self.with_room(member, |client, engine| {
+        self.with_room(member, |client, worker| {
             // SAFETY: the caller's promise. A window that is dropped early severs its channels.
             let started =
-                unsafe { engine.start_transfer(peer, direction, ours, theirs, bytes, key) }?;
+                unsafe { worker.start_transfer(peer, direction, ours, theirs, bytes, key) }?;
             if let Started::Posted { number, uses_buffer } = started {
                 let line = client.activate(peer);
                 if line.completed.transfers >= line.issued.transfers {
@@ -180,10 +180,10 @@ impl Window {
     pub(super) unsafe fn delegate(&self, member: &Member, access: &Access) -> Result<()> {
         access.chunks().try_for_each(|chunk| {
             let result = access.fetched.map(|buffer| (buffer, chunk.start, chunk.len()));
-            self.with_room(member, |client, engine| {
+            self.with_room(member, |client, worker| {
                 // SAFETY: the caller's promise.
                 unsafe { command::write_access(access, chunk.clone(), &mut client.message) };
-                client.ask(member.job_rank, result, engine)
+                client.ask(member.job_rank, result, worker)
             })
         })
     }
@@ -194,9 +194,9 @@ impl Window {
         kind: LockKind,
         acquire: bool,
     ) -> Result<()> {
-        self.with_room(member, |client, engine| {
+        self.with_room(member, |client, worker| {
             command::write_lock(kind, acquire, &mut client.message);
-            client.ask(member.job_rank, None, engine)
+            client.ask(member.job_rank, None, worker)
         })
     }
 
@@ -206,7 +206,7 @@ impl Window {
             return Ok(());
         };
         let client = &self.common.client;
-        self.endpoint().wait_until(|engine| enter(client).await_mark(member.job_rank, mark, engine))
+        self.endpoint().wait_until(|worker| enter(client).await_mark(member.job_rank, mark, worker))
     }
 
     /// `settle` for every member. It returns the first error, after it has waited for all.
@@ -219,10 +219,10 @@ impl Window {
             marks
         };
         let mut outcome = Ok(());
-        self.endpoint().wait_until(|engine| {
+        self.endpoint().wait_until(|worker| {
             let mut client = enter(&self.common.client);
             while let Some(&(peer, mark)) = marks.last() {
-                let settled = client.await_mark(peer, mark, engine)?;
+                let settled = client.await_mark(peer, mark, worker)?;
                 outcome = std::mem::replace(&mut outcome, Ok(())).and(settled);
                 marks.pop();
             }

@@ -11,7 +11,7 @@ use super::{
     update::{Action, CHUNK, Effect},
 };
 use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
-use ringbell_transport::{self as transport, Engine, Envelope, Mode, Request};
+use ringbell_transport::{self as transport, Envelope, Mode, Request, Worker};
 use ringbell_typecache::{Element, Op, Piece, RawBuffer};
 use std::ops::Range;
 
@@ -194,15 +194,15 @@ impl Verdict {
 
 /// Sends a message and forgets it. It is left empty, and keeps its room unless the send needs that.
 pub(super) fn send(
-    engine: &mut Engine,
+    worker: &mut Worker,
     message: &mut Vec<u8>,
     to: Envelope,
 ) -> transport::Result<()> {
     let buffer = RawBuffer::contiguous(message.as_mut_ptr(), message.len());
     // SAFETY: a send that is not over at once is given the bytes to keep.
-    let sent = unsafe { engine.start_send(&buffer, to, Mode::Standard) }.map(|request| {
+    let sent = unsafe { worker.start_send(&buffer, to, Mode::Standard) }.map(|request| {
         if !request.is_immediate() {
-            engine.detach(request, Some(Box::new(std::mem::take(message))));
+            worker.detach(request, Some(Box::new(std::mem::take(message))));
         }
     });
     message.clear();
@@ -210,9 +210,9 @@ pub(super) fn send(
 }
 
 /// Ends a receive that nobody waits for any more. `owner` keeps its buffer.
-pub(super) fn give_up(engine: &mut Engine, receive: Request, owner: Option<Box<dyn Send>>) {
-    engine.cancel(&receive);
-    engine.detach(receive, owner);
+pub(super) fn give_up(worker: &mut Worker, receive: Request, owner: Option<Box<dyn Send>>) {
+    worker.cancel(&receive);
+    worker.detach(receive, owner);
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 
 use super::LockKind;
 use crate::Error;
-use ringbell_transport::{self as transport, Engine};
+use ringbell_transport::{self as transport, Worker};
 use std::{
     sync::atomic::{
         AtomicU8, AtomicU64, AtomicUsize,
@@ -148,10 +148,10 @@ impl Control {
     }
 
     /// Fails all who wait, now or later, if this rank is in the queue and gone.
-    pub fn check_on(&self, rank: usize, job_rank: usize, engine: &mut Engine) {
+    pub fn check_on(&self, rank: usize, job_rank: usize, worker: &mut Worker) {
         let present = || self.presence()[rank].load(Acquire) != ABSENT;
         // It may release the lock and finish between the first two.
-        if present() && engine.check(job_rank).is_err() && present() {
+        if present() && worker.check(job_rank).is_err() && present() {
             self.queue().blocked_by.store(job_rank + 1, Relaxed);
         }
     }
@@ -169,8 +169,8 @@ impl Control {
     }
 
     /// Whether a rank that had the right to update will never give it back.
-    pub fn has_lost(&self, updater: usize, engine: &mut Engine) -> bool {
-        engine.check(updater).is_err() && self.words().updater.0.load(Acquire) == updater + 1
+    pub fn has_lost(&self, updater: usize, worker: &mut Worker) -> bool {
+        worker.check(updater).is_err() && self.words().updater.0.load(Acquire) == updater + 1
     }
 }
 
@@ -183,10 +183,10 @@ impl Drop for Updating<'_> {
 }
 
 /// The error of a wait for a lock that this rank of the job took with it.
-pub(super) fn gone_with_lock(rank: usize, engine: &mut Engine) -> Error {
-    match engine.check(rank) {
+pub(super) fn gone_with_lock(rank: usize, worker: &mut Worker) -> Error {
+    match worker.check(rank) {
         Err(closed @ transport::Error::Closed(_)) => closed,
-        _ => engine.lost(rank, "it went while it held or awaited a lock on a window"),
+        _ => worker.lost(rank, "it went while it held or awaited a lock on a window"),
     }
     .into()
 }

@@ -7,7 +7,9 @@ use super::{
 };
 use crate::{Communicator, Error, Result, call::overflow};
 use bytemuck::{Pod, Zeroable};
-use ringbell_transport::{self as transport, Exposure, Hold, Moving, SharedMemory, mark_defined};
+use ringbell_transport::{
+    self as transport, MemoryRegion, PinGuard, ProgressGuard, SharedMemory, mark_defined,
+};
 use ringbell_typecache::RawBuffer;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -45,9 +47,9 @@ struct Entrance {
 /// In the order in which they must be dropped.
 #[derive(Default)]
 pub(super) struct Resources {
-    moving: Option<Moving>,
-    exposure: Option<Exposure>,
-    hold: Option<Hold>,
+    moving: Option<ProgressGuard>,
+    exposure: Option<MemoryRegion>,
+    hold: Option<PinGuard>,
     block: Option<SharedMemory>,
 }
 
@@ -163,9 +165,9 @@ impl Window {
         }
         if served {
             let service = Box::new(Service::new(&window));
-            let mut engine = window.endpoint().lock();
-            let request = engine.spawn(service);
-            engine.detach(request, None);
+            let mut worker = window.endpoint().lock();
+            let request = worker.spawn(service);
+            worker.detach(request, None);
         }
         Ok(window)
     }
@@ -237,7 +239,7 @@ impl Window {
     unsafe fn open_own_part(&mut self, served: bool, spans_machines: bool) -> Result<()> {
         let endpoint = self.communicator.endpoint();
         if served && self.members.len() > 1 {
-            self.resources.moving = Some(endpoint.keep_moving()?);
+            self.resources.moving = Some(endpoint.keep_progressing()?);
         }
         if self.dynamic {
             return Ok(());

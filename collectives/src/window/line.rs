@@ -2,7 +2,7 @@
 
 use super::{command::Verdict, control::gone_with_lock};
 use crate::{Error, Result};
-use ringbell_transport::{Engine, Request};
+use ringbell_transport::{Request, Worker};
 use ringbell_typecache::RawBuffer;
 use std::collections::VecDeque;
 
@@ -51,16 +51,15 @@ impl Line {
         refusal.or_else(|| self.error.clone()).map_or(Ok(()), Err)
     }
 
-    pub fn advance(&mut self, peer: usize, engine: &mut Engine, spare: &mut Vec<Vec<u8>>) {
+    pub fn advance(&mut self, peer: usize, worker: &mut Worker, spare: &mut Vec<Vec<u8>>) {
         if self.completed.transfers < self.issued.transfers {
-            let completed = engine.advance_transfers(peer);
+            let completed = worker.advance_transfers(peer);
             let completed = completed.map_err(|error| self.error = Some(error.into()));
             self.completed.transfers = completed.unwrap_or(u64::MAX).min(self.issued.transfers);
         }
-        while let Some(awaited) = self.awaited.pop_front_if(|next| engine.is_settled(&next.request))
-        {
+        while let Some(awaited) = self.awaited.pop_front_if(|next| worker.test(&next.request)) {
             let Awaited { request, reply, result } = awaited;
-            match engine.take(request).map(|_| Verdict::read(&reply)) {
+            match worker.take(request).map(|_| Verdict::read(&reply)) {
                 Ok(Verdict::Done) => {
                     if let Some((buffer, at)) = result {
                         let bytes = &reply[Verdict::BYTES..];
@@ -74,7 +73,7 @@ impl Line {
                          attach it first, and give its address as the displacement"
                     )));
                 }
-                Ok(Verdict::BlockedBy(rank)) => self.error = Some(gone_with_lock(rank, engine)),
+                Ok(Verdict::BlockedBy(rank)) => self.error = Some(gone_with_lock(rank, worker)),
                 Err(error) => self.error = Some(error.into()),
             }
             self.completed.commands += 1;

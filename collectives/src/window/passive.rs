@@ -51,22 +51,22 @@ impl Window {
 
     fn await_turn(&self, target: &Member, control: &Control, ticket: Ticket) -> Result<()> {
         let mut watch = Watch::default();
-        self.endpoint().wait_until(|engine| {
+        self.endpoint().wait_until(|worker| {
             if let Some(outcome) = control.claim(ticket) {
-                return Some(outcome.map_err(|rank| gone_with_lock(rank, engine)));
+                return Some(outcome.map_err(|rank| gone_with_lock(rank, worker)));
             }
-            engine.name_wait(|| "a window's lock");
-            engine.name_awaited(control.holders().map(|rank| self.members[rank].job_rank));
+            worker.name_wait(|| "a window's lock");
+            worker.name_awaited(control.holders().map(|rank| self.members[rank].job_rank));
             if watch.is_due() {
                 // The target's service watches the ranks of other machines.
-                if let Err(error) = engine.check(target.job_rank) {
+                if let Err(error) = worker.check(target.job_rank) {
                     return Some(Err(error.into()));
                 }
                 // Of those here, each that waits watches those up to the next that waits.
                 let size = self.members.len();
                 for rank in (1..size).map(|step| (ticket.rank + step) % size) {
                     if self.members[rank].control.is_some() {
-                        control.check_on(rank, self.members[rank].job_rank, engine);
+                        control.check_on(rank, self.members[rank].job_rank, worker);
                         if control.is_waiting(rank) {
                             break;
                         }
@@ -202,8 +202,8 @@ impl Window {
     #[cold]
     fn look_for_deaths(&self, target: Option<&Member>) -> Result<()> {
         self.look_around();
-        let mut engine = self.endpoint().lock();
-        target.map_or(Ok(()), |target| engine.check(target.job_rank))?;
-        self.check_no_deaths(&engine)
+        let mut worker = self.endpoint().lock();
+        target.map_or(Ok(()), |target| worker.check(target.job_rank))?;
+        self.check_no_deaths(&worker)
     }
 }

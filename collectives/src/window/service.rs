@@ -9,7 +9,7 @@ use super::{
     update::Operands,
 };
 use crate::Group;
-use ringbell_transport::{self as transport, Engine, Envelope, Request, Task};
+use ringbell_transport::{self as transport, Envelope, Request, Task, Worker};
 use ringbell_typecache::RawBuffer;
 use std::sync::{
     Arc,
@@ -39,32 +39,32 @@ pub(super) struct Service {
 }
 
 impl Task for Service {
-    fn advance(&mut self, engine: &mut Engine) -> Option<transport::Result<()>> {
-        self.common.service.get_or_init(|| engine.current_task().expect("this is a task"));
+    fn advance(&mut self, worker: &mut Worker) -> Option<transport::Result<()>> {
+        self.common.service.get_or_init(|| worker.current_task().expect("this is a task"));
         if self.common.stopped.load(Relaxed) {
             if let Some(receive) = self.receive.take() {
-                engine.detach(receive, Some(Box::new(std::mem::take(&mut self.message))));
+                worker.detach(receive, Some(Box::new(std::mem::take(&mut self.message))));
             }
             return Some(Ok(()));
         }
-        let served = (0..COMMANDS_PER_TURN).take_while(|_| self.serve(engine).is_some()).count();
+        let served = (0..COMMANDS_PER_TURN).take_while(|_| self.serve(worker).is_some()).count();
         if served == COMMANDS_PER_TURN {
-            engine.poll_again();
+            worker.poll_again();
         }
         if served > 0 {
-            engine.stir();
+            worker.stir();
             if self.control.listeners().load(SeqCst) > 0 {
-                engine.rouse(self.job_rank);
+                worker.rouse(self.job_rank);
             }
         }
         if self.guests > 0 {
-            self.tend_queue(engine);
+            self.tend_queue(worker);
         }
         let mut client = enter(&self.common.client);
-        client.advance(engine);
+        client.advance(worker);
         // A ticket waits for a word in shared memory, and a transfer for the link.
         if !self.tickets.is_empty() || client.has_transfers() {
-            engine.poll_again();
+            worker.poll_again();
         }
         None
     }
@@ -91,48 +91,48 @@ impl Service {
     }
 
     /// Gets the next command into `message`, and returns its origin.
-    fn next_command(&mut self, engine: &mut Engine) -> Option<usize> {
+    fn next_command(&mut self, worker: &mut Worker) -> Option<usize> {
         if self.origin.is_none() {
-            let claimed = engine.claim_from_any(self.context, COMMAND)?;
+            let claimed = worker.claim_from_any(self.context, COMMAND)?;
             self.origin = Some(claimed.status().source);
             self.message.resize(claimed.status().bytes, 0);
             let room = RawBuffer::contiguous(self.message.as_mut_ptr(), self.message.len());
             // SAFETY: the bytes are left alone until the receive is done, or are given to it.
-            self.receive = Some(unsafe { engine.start_recv_claimed(&room, claimed) });
+            self.receive = Some(unsafe { worker.start_recv_claimed(&room, claimed) });
         }
         if self.receive.is_some() {
-            let receive = self.receive.take_if(|receive| engine.is_settled(receive))?;
-            if engine.take(receive).is_err() {
+            let receive = self.receive.take_if(|receive| worker.test(receive))?;
+            if worker.take(receive).is_err() {
                 self.origin = None;
-                engine.poll_again();
+                worker.poll_again();
             }
         }
         self.origin
     }
 
     /// None if there is no command, or it has to wait.
-    fn serve(&mut self, engine: &mut Engine) -> Option<()> {
-        let origin = self.next_command(engine)?;
+    fn serve(&mut self, worker: &mut Worker) -> Option<()> {
+        let origin = self.next_command(worker)?;
         let message = std::mem::take(&mut self.message);
         let done = match (command::read(&message), self.group.rank_of(origin)) {
-            (Some(Command::Access(order)), _) => self.access(&order, origin, engine),
+            (Some(Command::Access(order)), _) => self.access(&order, origin, worker),
             (Some(Command::Lock(kind)), Some(rank)) => {
                 self.guests += 1;
                 match self.control.request(rank, kind) {
-                    Ok(()) => self.answer(origin, Verdict::Done, engine),
+                    Ok(()) => self.answer(origin, Verdict::Done, worker),
                     Err(ticket) => self.tickets.push(ticket),
                 }
                 // It may have gone since it asked.
-                self.control.check_on(rank, origin, engine);
+                self.control.check_on(rank, origin, worker);
                 true
             }
             (Some(Command::Unlock(kind)), Some(rank)) if self.guests > 0 => {
-                self.unlock(rank, kind, engine);
-                self.answer(origin, Verdict::Done, engine);
+                self.unlock(rank, kind, worker);
+                self.answer(origin, Verdict::Done, worker);
                 true
             }
             _ => {
-                engine.sever(origin, "it sent a window a malformed command");
+                worker.abort_connection(origin, "it sent a window a malformed command");
                 true
             }
         };
@@ -140,21 +140,21 @@ impl Service {
         done.then(|| self.origin = None)
     }
 
-    fn answer(&mut self, origin: usize, verdict: Verdict, engine: &mut Engine) {
+    fn answer(&mut self, origin: usize, verdict: Verdict, worker: &mut Worker) {
         verdict.write(&mut self.reply);
-        self.send_reply(origin, engine);
+        self.send_reply(origin, worker);
     }
 
-    fn send_reply(&mut self, origin: usize, engine: &mut Engine) {
+    fn send_reply(&mut self, origin: usize, worker: &mut Worker) {
         let to = Envelope::untyped(self.context, origin, REPLY);
         // An origin that is gone needs none.
-        let _ = command::send(engine, &mut self.reply, to);
+        let _ = command::send(worker, &mut self.reply, to);
     }
 
     /// False if a neighbour is updating the part just now.
-    fn access(&mut self, order: &Order, origin: usize, engine: &mut Engine) -> bool {
+    fn access(&mut self, order: &Order, origin: usize, worker: &mut Worker) -> bool {
         if !self.common.exposes(order.pieces()) {
-            self.answer(origin, Verdict::Outside, engine);
+            self.answer(origin, Verdict::Outside, worker);
             return true;
         }
         Verdict::Done.write(&mut self.reply);
@@ -168,24 +168,24 @@ impl Service {
         match unsafe {
             order.effect.apply(order.pieces(), operands, (&self.control, self.job_rank))
         } {
-            Ok(()) => self.send_reply(origin, engine),
-            Err(other) if self.update_watch.is_due() && self.control.has_lost(other, engine) => {
-                self.answer(origin, Verdict::BlockedBy(other), engine);
+            Ok(()) => self.send_reply(origin, worker),
+            Err(other) if self.update_watch.is_due() && self.control.has_lost(other, worker) => {
+                self.answer(origin, Verdict::BlockedBy(other), worker);
             }
             Err(_) => {
-                engine.stir();
-                engine.poll_again();
+                worker.stir();
+                worker.poll_again();
                 return false;
             }
         }
         true
     }
 
-    fn unlock(&mut self, rank: usize, kind: LockKind, engine: &mut Engine) {
+    fn unlock(&mut self, rank: usize, kind: LockKind, worker: &mut Worker) {
         self.guests -= 1;
         for waiter in self.control.release(rank, kind) {
             if !self.tickets.iter().any(|ticket| ticket.rank == waiter) {
-                engine.rouse(self.job_rank_of(waiter));
+                worker.rouse(self.job_rank_of(waiter));
             }
         }
     }
@@ -195,12 +195,12 @@ impl Service {
     }
 
     /// Tells the guests whose turn has come, and those for whom it never will.
-    fn tend_queue(&mut self, engine: &mut Engine) {
-        let version = engine.membership_version();
+    fn tend_queue(&mut self, worker: &mut Worker) {
+        let version = worker.membership_version();
         let anyone_left = std::mem::replace(&mut self.membership_version, version) != version;
         if anyone_left || self.lock_watch.is_due() {
             for (rank, job_rank) in self.group.job_ranks().enumerate() {
-                self.control.check_on(rank, job_rank, engine);
+                self.control.check_on(rank, job_rank, worker);
             }
         }
         let mut tickets = std::mem::take(&mut self.tickets);
@@ -209,7 +209,7 @@ impl Service {
                 return true;
             };
             let verdict = outcome.map_or_else(Verdict::BlockedBy, |()| Verdict::Done);
-            self.answer(self.job_rank_of(ticket.rank), verdict, engine);
+            self.answer(self.job_rank_of(ticket.rank), verdict, worker);
             false
         });
         self.tickets = tickets;

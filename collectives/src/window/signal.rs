@@ -4,7 +4,7 @@ use super::{
     Signal, Target, Update, Window, access::Access, control::Watch, line::Mark, update::Effect,
 };
 use crate::{Data, Error, Result};
-use ringbell_transport::Engine;
+use ringbell_transport::Worker;
 use ringbell_typecache::{Datatype, Element, Op, RawBuffer};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
@@ -63,7 +63,7 @@ impl Window {
     }
 
     /// The engine's lock keeps the word from being detached.
-    fn load_signal(&self, word: &RawBuffer, _locked: &Engine) -> Result<u64> {
+    fn load_signal(&self, word: &RawBuffer, _locked: &Worker) -> Result<u64> {
         if self.dynamic && !self.common.exposes(word.pieces(0..word.len())) {
             return Err(Error::OutsideWindow("the signal is not attached: attach it first".into()));
         }
@@ -79,13 +79,13 @@ impl Window {
         let control = self.own().control.expect("a rank is on its own machine");
         let (mut watch, mut trouble) = (Watch::default(), None);
         control.listeners().fetch_add(1, SeqCst);
-        let outcome = self.endpoint().wait_until(|engine| {
-            engine.name_wait(|| "a signal in a window");
+        let outcome = self.endpoint().wait_until(|worker| {
+            worker.name_wait(|| "a signal in a window");
             // A sender may signal and go, so the signal has one more chance after any trouble.
             let earlier = trouble.take();
-            match self.load_signal(&word, engine) {
+            match self.load_signal(&word, worker) {
                 Ok(value) if !ready(value) => {
-                    trouble = watch.is_due().then(|| self.check_senders(engine).err()).flatten();
+                    trouble = watch.is_due().then(|| self.check_senders(worker).err()).flatten();
                     earlier.map(Err)
                 }
                 outcome => Some(outcome),
@@ -95,17 +95,17 @@ impl Window {
         outcome
     }
 
-    fn check_senders(&self, engine: &mut Engine) -> Result<()> {
+    fn check_senders(&self, worker: &mut Worker) -> Result<()> {
         let (rank, size) = (self.communicator.rank(), self.members.len());
         for step in (1..size).take(WATCHED) {
-            engine.check(self.members[(rank + step) % size].job_rank)?;
+            worker.check(self.members[(rank + step) % size].job_rank)?;
         }
-        self.check_no_deaths(engine)
+        self.check_no_deaths(worker)
     }
 
     /// Fails if a rank of the window is known to have died.
-    pub(super) fn check_no_deaths(&self, engine: &Engine) -> Result<()> {
+    pub(super) fn check_no_deaths(&self, worker: &Worker) -> Result<()> {
         let ranks = self.members.iter().map(|member| member.job_rank);
-        engine.death_among(ranks).map_or(Ok(()), |error| Err(error.into()))
+        worker.failure_among(ranks).map_or(Ok(()), |error| Err(error.into()))
     }
 }

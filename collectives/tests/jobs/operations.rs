@@ -100,9 +100,9 @@ fn a_rank_that_never_waits_in_shared_memory_still_moves_its_messages() {
         let ended = (0..20_000).any(|_| {
             let mut done = [0];
             if world.rank() == 0 {
-                let mut engine = world.endpoint().lock();
-                engine.progress();
-                done[0] = engine.is_done(&request).into();
+                let mut worker = world.endpoint().lock();
+                worker.progress();
+                done[0] = worker.is_done(&request).into();
             } else {
                 first_has_posted.wait();
             }

@@ -1,6 +1,6 @@
 //! Probes, matched probes, and receiving the messages that those claim.
 
-use ringbell_transport::{self as transport, BiasedLock, Engine, Pattern};
+use ringbell_transport::{self as transport, BiasedLock, Pattern, Worker};
 use ringbell_typecache::RawBuffer;
 
 use super::Source;
@@ -43,12 +43,12 @@ fn search<T>(
     patience: Patience,
     comm: &Comm,
     from: Pattern,
-    look: impl Fn(&mut Engine, Pattern) -> transport::Result<Option<T>>,
+    look: impl Fn(&mut Worker, Pattern) -> transport::Result<Option<T>>,
 ) -> Result<Option<T>> {
-    patience.attempt(comm.endpoint(), |engine| {
-        let found = look(engine, from)?;
+    patience.attempt(comm.endpoint(), |worker| {
+        let found = look(worker, from)?;
         if let (None, Wait, Some(rank)) = (&found, patience, from.rank) {
-            engine.check(rank)?;
+            worker.check(rank)?;
         }
         Ok(found)
     })
@@ -64,7 +64,7 @@ fn probe(
     let comm = comm.get()?;
     let found = match Source::new(&comm, source, tag)?.0 {
         Some(from) => {
-            search(patience, &comm, from, Engine::probe)?.map(|found| Status::of(&comm, &found))
+            search(patience, &comm, from, Worker::probe)?.map(|found| Status::of(&comm, &found))
         }
         None => Some(Status::NO_PROC),
     };
@@ -84,7 +84,7 @@ fn claim(
         status.one().set(|| Status::NO_PROC);
         return Ok(MPI_MESSAGE_NO_PROC);
     };
-    let Some(claimed) = search(patience, &comm, from, Engine::claim)? else {
+    let Some(claimed) = search(patience, &comm, from, Worker::claim)? else {
         return Ok(MPI_MESSAGE_NULL);
     };
     status.one().set(|| Status::of(&comm, &claimed.status()));

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use ringbell_transport::{self as transport, Engine};
+use ringbell_transport::{self as transport, Worker};
 
 use super::{Epilogue, Extra, MPI_REQUEST_NULL, Patience, REQUESTS, Request, Role, SENT};
 use crate::abi::*;
@@ -40,7 +40,7 @@ impl Ending {
 
 /// The engine and the table of requests, both locked.
 pub(super) struct Requests<'a> {
-    engine: &'a mut Engine,
+    worker: &'a mut Worker,
     slots: &'a mut Slots<Request>,
 }
 
@@ -51,9 +51,9 @@ impl Requests<'_> {
         patience: Patience,
         mut ready: impl FnMut(&mut Requests) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        patience.attempt(&job::running()?.endpoint, |engine| {
+        patience.attempt(&job::running()?.endpoint, |worker| {
             let slots = &mut *REQUESTS.lock();
-            ready(&mut Requests { engine, slots })
+            ready(&mut Requests { worker, slots })
         })
     }
 
@@ -72,17 +72,17 @@ impl Requests<'_> {
             return Ok(Stage::Idle);
         };
         let done = match patience {
-            Patience::Wait => self.engine.is_settled(active),
-            Patience::Test | Patience::Look => self.engine.is_done(active),
+            Patience::Wait => self.worker.test(active),
+            Patience::Test | Patience::Look => self.worker.is_done(active),
         };
-        let done = done && (request.send_half()).is_none_or(|send| self.engine.is_done(send));
+        let done = done && (request.send_half()).is_none_or(|send| self.worker.is_done(send));
         Ok(if done { Stage::Done } else { Stage::Pending })
     }
 
     /// Is it a receive from a rank that has finalised?
-    pub(super) fn is_forsaken(&mut self, handle: Handle<Request>) -> bool {
+    pub(super) fn is_unmatchable(&mut self, handle: Handle<Request>) -> bool {
         let active = (self.slots.get(handle).ok()).and_then(|request| request.active.as_ref());
-        active.is_some_and(|active| self.engine.is_forsaken(active))
+        active.is_some_and(|active| self.worker.is_unmatchable(active))
     }
 
     /// Collects a plain send or receive that has succeeded, and returns whether it was one. This
@@ -101,7 +101,7 @@ impl Requests<'_> {
                 #[inline(always)]
                 |request| {
                     request.extra.is_none()
-                        && (self.engine.take_success(&mut request.active))
+                        && (self.worker.take_success(&mut request.active))
                             .is_some_and(|status| request.report(Ok(status), report).is_ok())
                 },
             );
@@ -143,14 +143,14 @@ impl Requests<'_> {
             return Ok(());
         }
         let request = self.slots.get(handle.get())?;
-        let mut outcome = self.engine.take(request.active.take().expect("it is not idle"));
+        let mut outcome = self.worker.take(request.active.take().expect("it is not idle"));
         if request.is_persistent() {
             return request.report(outcome, report);
         }
         let mut request = self.slots.remove(handle.replace(MPI_REQUEST_NULL))?;
         if let Some(Extra::Send(send, _)) = request.extra.as_deref_mut() {
             let send = std::mem::replace(send, transport::Request::DONE);
-            outcome = self.engine.take(send).and(outcome);
+            outcome = self.worker.take(send).and(outcome);
         }
         request.report(outcome, report)
     }
@@ -161,7 +161,7 @@ impl Requests<'_> {
             return Ok(());
         }
         let request = self.slots.get(handle)?;
-        match (request.active.as_ref()).and_then(|active| self.engine.peek(active)) {
+        match (request.active.as_ref()).and_then(|active| self.worker.peek(active)) {
             Some(outcome) => request.report(outcome, report),
             None => Ok(()),
         }

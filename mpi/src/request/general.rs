@@ -6,7 +6,7 @@ use std::sync::atomic::{
 };
 use std::sync::{Arc, OnceLock};
 
-use ringbell_transport::{self as transport, Engine, Task, TaskId};
+use ringbell_transport::{self as transport, Task, TaskId, Worker};
 
 use super::{Epilogue, Extra, REQUESTS, Request, Role};
 use crate::abi::*;
@@ -74,8 +74,8 @@ impl Epilogue for General {
 struct Completion(Arc<General>);
 
 impl Task for Completion {
-    fn advance(&mut self, engine: &mut Engine) -> Option<transport::Result<()>> {
-        self.0.task.get_or_init(|| engine.current_task().expect("this is a task"));
+    fn advance(&mut self, worker: &mut Worker) -> Option<transport::Result<()>> {
+        self.0.task.get_or_init(|| worker.current_task().expect("this is a task"));
         self.0.is_complete().then_some(Ok(()))
     }
 
@@ -113,17 +113,17 @@ export!(
     }
 
     fn MPI_Grequest_complete(request: Handle<Request>) -> Result {
-        let mut engine = job::running()?.endpoint.lock();
+        let mut worker = job::running()?.endpoint.lock();
         let mut requests = REQUESTS.lock();
         let Some(general) = requests.get(request)?.general().filter(|it| !it.is_complete()) else {
             return fail!(MPI_ERR_REQUEST, "pass a request from MPI_Grequest_start, and only once");
         };
         general.complete.store(true, Release);
         let freed = general.freed.load(Acquire);
-        general.task.get().inspect(|&&task| engine.wake_task(task));
+        general.task.get().inspect(|&&task| worker.wake_task(task));
         drop(requests);
-        engine.progress();
-        drop(engine);
+        worker.progress();
+        drop(worker);
         if freed { super::free(&request.into()) } else { Ok(()) }
     }
 );

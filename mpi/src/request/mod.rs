@@ -230,11 +230,11 @@ fn start(handle: Handle<Request>) -> Result {
 }
 
 fn cancel(handle: Handle<Request>) -> Result {
-    let mut engine = job::running()?.endpoint.lock();
+    let mut worker = job::running()?.endpoint.lock();
     let mut requests = REQUESTS.lock();
     let request = requests.get(handle)?;
     if let Some(general) = request.general() {
-        drop((requests, engine));
+        drop((requests, worker));
         return general.cancel();
     }
     match (&request.active, request.role) {
@@ -243,7 +243,7 @@ fn cancel(handle: Handle<Request>) -> Result {
             request.misused("only plain sends and receives can be cancelled; wait for it")
         }
         (Some(receive), Role::Receive) => {
-            engine.cancel(receive);
+            worker.cancel(receive);
             Ok(())
         }
         // The standard lets a cancellation fail, and the operation end as usual.

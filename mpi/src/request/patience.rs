@@ -1,6 +1,6 @@
 //! The one difference between a wait and a test, or a probe and its immediate form.
 
-use ringbell_transport::{Endpoint, Engine};
+use ringbell_transport::{Endpoint, Worker};
 
 use crate::error::Result;
 
@@ -18,11 +18,11 @@ impl Patience {
     pub(crate) fn attempt<T>(
         self,
         endpoint: &Endpoint,
-        mut ready: impl FnMut(&mut Engine) -> Result<Option<T>>,
+        mut ready: impl FnMut(&mut Worker) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         if self == Self::Wait {
-            return endpoint.wait_until(|engine| ready(engine).transpose()).map(Some);
+            return endpoint.wait_until(|worker| ready(worker).transpose()).map(Some);
         }
-        endpoint.poll(|engine| ready(engine).transpose()).transpose()
+        endpoint.poll(|worker| ready(worker).transpose()).transpose()
     }
 }

@@ -132,7 +132,7 @@ fn done_among(
                 Stage::Idle => {}
                 Stage::Pending => {
                     pending = Some(handle.get());
-                    hopeless = hopeless && requests.is_forsaken(handle.get());
+                    hopeless = hopeless && requests.is_unmatchable(handle.get());
                 }
                 Stage::Done => {
                     found(requests, index)?;

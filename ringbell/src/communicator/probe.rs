@@ -4,14 +4,14 @@
 use std::fmt;
 use std::ptr::NonNull;
 
-use ringbell_transport::{self as transport, Engine, Pattern};
+use ringbell_transport::{self as transport, Pattern, Worker};
 use ringbell_typecache::RawBuffer;
 
 use crate::buffer::Content;
 use crate::{Communicator, Origin, Plain, Result, Status, Tags, Target};
 
 /// Searches the messages that have arrived.
-type Look<T> = fn(&mut Engine, Pattern) -> Result<Option<T>, transport::Error>;
+type Look<T> = fn(&mut Worker, Pattern) -> Result<Option<T>, transport::Error>;
 
 impl Communicator {
     /// Waits for a matching message and describes it, without receiving it.
@@ -21,7 +21,7 @@ impl Communicator {
         let Some(pattern) = self.pattern(from.to_senders(), tag.to_tag())? else {
             return Ok(Status::default());
         };
-        Ok(Status::of_receive(self.look_until(pattern, Engine::probe)?, self))
+        Ok(Status::of_receive(self.look_until(pattern, Worker::probe)?, self))
     }
 
     /// As [`probe`](Self::probe), but `None` if no such message has arrived.
@@ -29,7 +29,7 @@ impl Communicator {
         let Some(pattern) = self.pattern(from.to_senders(), tag.to_tag())? else {
             return Ok(Some(Status::default()));
         };
-        let found = self.look_once(pattern, Engine::probe)?;
+        let found = self.look_once(pattern, Worker::probe)?;
         Ok(found.map(|status| Status::of_receive(status, self)))
     }
 
@@ -37,7 +37,7 @@ impl Communicator {
     /// MPI's matched probe.
     pub fn claim(&self, from: impl Origin, tag: impl Tags) -> Result<Message<'_>> {
         let pattern = self.pattern(from.to_senders(), tag.to_tag())?;
-        let claimed = pattern.map(|pattern| self.look_until(pattern, Engine::claim)).transpose()?;
+        let claimed = pattern.map(|pattern| self.look_until(pattern, Worker::claim)).transpose()?;
         Ok(Message { communicator: self, claimed, received: false })
     }
 
@@ -47,7 +47,7 @@ impl Communicator {
         let Some(pattern) = self.pattern(from.to_senders(), tag.to_tag())? else {
             return Ok(Some(message(None)));
         };
-        Ok(self.look_once(pattern, Engine::claim)?.map(|claimed| message(Some(claimed))))
+        Ok(self.look_once(pattern, Worker::claim)?.map(|claimed| message(Some(claimed))))
     }
 
     /// As [`recv`](Self::recv), but `None` if no matching message has begun to arrive. If one has,
@@ -64,15 +64,15 @@ impl Communicator {
     }
 
     fn look_until<T>(&self, pattern: Pattern, look: Look<T>) -> Result<T> {
-        Ok(self.endpoint().wait_until(|engine| match look(engine, pattern) {
+        Ok(self.endpoint().wait_until(|worker| match look(worker, pattern) {
             // A rank that has finished will send no more.
-            Ok(None) => pattern.rank.and_then(|rank| engine.check(rank).err()).map(Err),
+            Ok(None) => pattern.rank.and_then(|rank| worker.check(rank).err()).map(Err),
             found => found.transpose(),
         })?)
     }
 
     fn look_once<T>(&self, pattern: Pattern, look: Look<T>) -> Result<Option<T>> {
-        Ok(self.endpoint().poll(|engine| look(engine, pattern).transpose()).transpose()?)
+        Ok(self.endpoint().poll(|worker| look(worker, pattern).transpose()).transpose()?)
     }
 }
 
@@ -124,10 +124,10 @@ impl Drop for Message<'_> {
             return;
         };
         let nothing = RawBuffer::contiguous(NonNull::dangling().as_ptr(), 0);
-        let mut engine = self.communicator.endpoint().lock();
+        let mut worker = self.communicator.endpoint().lock();
         // SAFETY: the buffer has no bytes.
-        let request = unsafe { engine.start_recv_claimed(&nothing, claimed) };
-        engine.detach(request, None);
+        let request = unsafe { worker.start_recv_claimed(&nothing, claimed) };
+        worker.detach(request, None);
     }
 }
 

@@ -7,7 +7,7 @@ mod collective;
 use std::fmt;
 
 use ringbell_collectives as collectives;
-use ringbell_transport::{Envelope, Hold, Mode, Pattern};
+use ringbell_transport::{Envelope, Mode, Pattern, PinGuard};
 use ringbell_typecache::RawBuffer;
 
 use call::Collective;
@@ -254,7 +254,7 @@ impl Action {
 }
 
 /// A prepared operation, and what keeps its memory registered.
-type Held = (Prepared, Vec<Hold>);
+type Held = (Prepared, Vec<PinGuard>);
 
 /// An operation that has been checked, and only has to be started.
 pub(crate) enum Prepared {

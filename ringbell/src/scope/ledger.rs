@@ -124,10 +124,10 @@ impl<'a> Ledger<'a> {
         }
         let deadline = Instant::now() + grace;
         let finishes = |ticket: &Ticket| loop {
-            let mut engine = endpoint.lock();
-            let busy = engine.progress();
-            let done = ticket.is_done(&engine);
-            drop(engine);
+            let mut worker = endpoint.lock();
+            let busy = worker.progress();
+            let done = ticket.is_done(&worker);
+            drop(worker);
             if done || Instant::now() >= deadline {
                 break done;
             }

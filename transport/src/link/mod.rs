@@ -6,31 +6,27 @@ pub(crate) mod model;
 mod nic;
 mod open;
 mod peer_blocks;
-mod pins;
-mod place;
 mod rdma;
+mod remote;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod rig;
+pub(crate) mod ring;
 mod shm;
 mod stores;
 mod tcp;
 
-pub(crate) use open::{Attachment, Half, Links, Neighbour, Offer};
-#[cfg(test)]
-pub(crate) use pins::Pins;
-pub(crate) use pins::{Region, locked_memory_limit};
-pub(crate) use place::Place;
+pub(crate) use open::{Attachment, ConnectInfo, Links, LocalSide, Neighbour};
 pub(crate) use rdma::{BulkWrite, RdmaLink};
+pub(crate) use remote::RemoteBuffer;
 pub(crate) use shm::ShmLink;
 pub(crate) use tcp::{TcpLink, unacknowledged};
 pub use {rdma::Started, shm::Direction};
 
 use std::ops::Range;
 
-use crate::counters::Counters;
-use crate::memory::Borrowed;
-use crate::pause::pause_point;
-use crate::ring::{Head, Rings};
+use crate::base::{Counters, pause_point};
+use crate::link::ring::{Head, Rings};
+use crate::memory::BufferRef;
 
 pub(crate) enum Link {
     Shm(ShmLink),
@@ -72,13 +68,13 @@ impl Thresholds {
 }
 
 /// Frames to and from one peer. Once it is dropped, the peer cannot touch our memory.
-pub(crate) struct Wire {
+pub(crate) struct Connection {
     pub(crate) rings: Rings,
     pub(crate) link: Link,
     pub(crate) thresholds: Thresholds,
 }
 
-impl Wire {
+impl Connection {
     /// Whether frames of this many slots in all can be pushed and flushed now.
     #[inline(always)]
     pub(crate) fn has_room(&mut self, slots: usize) -> bool {
@@ -109,7 +105,7 @@ impl Wire {
         &mut self,
         head: &Head,
         congested: bool,
-        buffer: Borrowed,
+        buffer: BufferRef,
         part: Range<usize>,
     ) {
         match &mut self.link {

@@ -8,11 +8,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::nic::{self, Registration};
+use super::nic;
 use super::open::rdma_wire;
-use super::pins::Pins;
-use super::{Direction, Thresholds, Wire};
-use crate::ring::Shape;
+use super::{Connection, Direction, Thresholds};
+use crate::link::ring::Shape;
+use crate::memory::{Registrar, Registration, RegistrationCache};
 use crate::verbs::{Access, Limits, Sge, Write};
 
 /// Bytes that land together.
@@ -122,17 +122,21 @@ impl Nic {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn pins(&self, links: &super::Links, locked_memory: usize) -> Arc<Pins> {
-        Pins::new(nic::Nic::Model(self.clone()), links.holds.clone(), locked_memory)
+    pub(crate) fn pins(
+        &self,
+        links: &super::Links,
+        locked_memory: usize,
+    ) -> Arc<RegistrationCache> {
+        RegistrationCache::new(Arc::new(self.clone()), links.holds.clone(), locked_memory)
     }
 
     /// The two ends of a new connection.
     pub(crate) fn connect(
         &self,
-        pins: [&Arc<Pins>; 2],
+        pins: [&Arc<RegistrationCache>; 2],
         shapes: [Shape; 2],
         thresholds: Thresholds,
-    ) -> [Wire; 2] {
+    ) -> [Connection; 2] {
         let mut rings =
             [0, 1].map(|end| pins[end].allocate(shapes[end].bytes(), Access::Target).ok());
         let remotes = [1, 0].map(|other| rings[other].as_ref().unwrap().remote());
@@ -187,9 +191,11 @@ impl Nic {
             }
         }
     }
+}
 
-    pub(super) fn register(
-        &self,
+impl Registrar for Nic {
+    unsafe fn register(
+        self: Arc<Self>,
         span: Range<usize>,
         access: Access,
     ) -> Result<Registration, String> {
@@ -203,7 +209,7 @@ impl Nic {
         Ok(Registration {
             local_key: key,
             remote_key: key,
-            _owner: Box::new(Region(self.clone(), key)),
+            _owner: Box::new(Region(Nic::clone(&self), key)),
         })
     }
 }

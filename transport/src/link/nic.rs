@@ -1,45 +1,8 @@
 //! An RDMA adapter: a real one, or in tests the model.
 #![allow(unsafe_code)]
 
-use std::ops::Range;
-use std::sync::Arc;
-
 use super::Direction;
-use crate::verbs::{Access, Device, Limits, QueuePair, Sge, Write};
-
-pub(crate) enum Nic {
-    Verbs(Arc<Device>),
-    #[cfg(any(test, feature = "fuzzing"))]
-    Model(super::model::Nic),
-}
-
-/// Registered until this is dropped.
-pub(crate) struct Registration {
-    pub(super) local_key: u32,
-    pub(super) remote_key: u32,
-    pub(super) _owner: Box<dyn Send + Sync>,
-}
-
-impl Nic {
-    /// # Safety
-    /// What a peer is told to write in the span stays valid until the registration is dropped.
-    pub(super) unsafe fn register(
-        &self,
-        span: Range<usize>,
-        access: Access,
-    ) -> Result<Registration, String> {
-        match self {
-            Self::Verbs(device) => {
-                // SAFETY: passed on to the caller.
-                let region = unsafe { device.register(span, access)? };
-                let (local_key, remote_key) = (region.local_key(), region.remote_key());
-                Ok(Registration { local_key, remote_key, _owner: Box::new(region) })
-            }
-            #[cfg(any(test, feature = "fuzzing"))]
-            Self::Model(nic) => nic.register(span, access),
-        }
-    }
-}
+use crate::verbs::{Limits, QueuePair, Sge, Write};
 
 pub(crate) enum Queue {
     Verbs(QueuePair),

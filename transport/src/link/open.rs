@@ -6,15 +6,17 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::nic::{Nic, Queue};
-use super::pins::{Pinned, Pins, locked_memory_limit};
+use super::nic::Queue;
 use super::rdma::RemoteRing;
 use super::tcp::Sockets;
-use super::{Link, RdmaLink, ShmLink, TcpLink, Thresholds, Wire};
-use crate::memory::{Block, Holds, Mapping, MemoryHandle, Segment};
-use crate::ring::{Mapped, Rings, SLOT, Shape};
-use crate::settings::{LinkKind, RING_SIZES, Settings};
-use crate::startup::Placement;
+use super::{Connection, Link, RdmaLink, ShmLink, TcpLink, Thresholds};
+use crate::base::{LinkKind, RING_SIZES, Settings};
+use crate::job::startup::Placement;
+use crate::link::ring::{Mapped, Rings, SLOT, Shape};
+use crate::memory::{
+    Block, Mapping, MemoryHandle, Pinned, PinnedSpans, RegistrationCache, Segment,
+    locked_memory_limit,
+};
 use crate::verbs::{Access, Address, Device};
 
 const QUEUE_DEPTHS: RangeInclusive<usize> = 16..=256;
@@ -37,41 +39,41 @@ const TCP: Thresholds =
 
 /// What the peer needs to know of a half.
 #[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
-pub(crate) struct Offer {
+pub(crate) struct ConnectInfo {
     shape: Shape,
-    reach: Reach,
+    reach: RingAddress,
 }
 
 #[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
-enum Reach {
+enum RingAddress {
     Shm { ring: MemoryHandle, bell: MemoryHandle },
     Verbs { ring: RemoteRing, queue: Address },
     Tcp,
 }
 
-impl Offer {
+impl ConnectInfo {
     /// Refuses one that no rank would make.
     pub(crate) fn check(&self) -> Result<(), String> {
         let slots = self.shape.slots;
         let sound = slots.is_power_of_two()
             && (16..=RING_SIZES.end() / SLOT).contains(&slots)
             && match self.reach {
-                Reach::Shm { ring: [_, len], .. } => len >= self.shape.bytes() as u64,
-                Reach::Verbs { .. } | Reach::Tcp => true,
+                RingAddress::Shm { ring: [_, len], .. } => len >= self.shape.bytes() as u64,
+                RingAddress::Verbs { .. } | RingAddress::Tcp => true,
             };
         if sound { Ok(()) } else { Err("it offered an impossible ring".into()) }
     }
 }
 
 /// One rank's side of a wire: the ring into which it receives.
-pub(crate) struct Half {
+pub(crate) struct LocalSide {
     shape: Shape,
     parts: Parts,
 }
 
 enum Parts {
     Shm(Block),
-    Verbs(Pinned, crate::verbs::QueuePair, Arc<Pins>),
+    Verbs(Pinned, crate::verbs::QueuePair, Arc<RegistrationCache>),
     Tcp(Mapping, Arc<Sockets>),
 }
 
@@ -95,11 +97,11 @@ pub(crate) struct Neighbour {
 pub(crate) struct Links {
     pub(crate) segment: Arc<Segment>,
     pub(crate) bell: Block,
-    pub(crate) holds: Arc<Holds>,
+    pub(crate) holds: Arc<PinnedSpans>,
     pub(crate) settings: Settings,
     pub(crate) rank: usize,
     pub(crate) placement: Placement,
-    verbs: Option<(Arc<Device>, Arc<Pins>)>,
+    verbs: Option<(Arc<Device>, Arc<RegistrationCache>)>,
     sockets: Option<Arc<Sockets>>,
     /// The size of a ring, by [`LinkKind`].
     ring_bytes: [usize; 3],
@@ -122,12 +124,12 @@ impl Links {
     ) -> Result<Self, String> {
         let segment = Segment::new().map_err(no_shared_memory)?;
         let bell = segment.allocate(size_of::<u32>()).map_err(no_shared_memory)?;
-        let holds = Arc::<Holds>::default();
+        let holds = Arc::<PinnedSpans>::default();
         let (mut verbs, mut limit) = (None, usize::MAX);
         if let Some(device) = device {
             tracing::info!(%device, "chosen");
             limit = locked_memory_limit()?;
-            verbs = Some((device.clone(), Pins::new(Nic::Verbs(device), holds.clone(), limit)));
+            verbs = Some((device.clone(), RegistrationCache::new(device, holds.clone(), limit)));
         }
         let sockets = || Sockets::new(Mapping::shared(segment.file(), bell.handle)?);
         let sockets = placement.uses(LinkKind::Tcp).then(sockets).transpose().map_err(no_tcp)?;
@@ -161,7 +163,7 @@ impl Links {
         self.sockets.as_deref()
     }
 
-    pub(crate) fn pins(&self) -> Option<&Pins> {
+    pub(crate) fn pins(&self) -> Option<&RegistrationCache> {
         self.verbs.as_ref().map(|(_, pins)| &**pins)
     }
 
@@ -169,18 +171,21 @@ impl Links {
         self.verbs.as_ref().map(|(device, _)| device)
     }
 
-    pub(crate) fn half(&self, peer: usize) -> Result<(Half, Offer), String> {
+    pub(crate) fn half(&self, peer: usize) -> Result<(LocalSide, ConnectInfo), String> {
         let key = getrandom::u64().map_err(|error| format!("no random numbers: {error}"))?;
         let link = self.placement.link(self.rank, peer);
         let mut shape = Shape { slots: self.ring_bytes[link as usize] / SLOT, key, origin: 0 };
         let (parts, reach) = match link {
             LinkKind::Tcp => {
                 let sockets = self.sockets.clone().expect("the job uses tcp");
-                (Parts::Tcp(Mapping::private(shape.bytes()).map_err(no_tcp)?, sockets), Reach::Tcp)
+                (
+                    Parts::Tcp(Mapping::private(shape.bytes()).map_err(no_tcp)?, sockets),
+                    RingAddress::Tcp,
+                )
             }
             LinkKind::Shm => {
                 let ring = self.segment.allocate(shape.bytes()).map_err(no_shared_memory)?;
-                let reach = Reach::Shm { ring: ring.handle, bell: self.bell.handle };
+                let reach = RingAddress::Shm { ring: ring.handle, bell: self.bell.handle };
                 (Parts::Shm(ring), reach)
             }
             LinkKind::Verbs => {
@@ -189,32 +194,40 @@ impl Links {
                 // All of a ring may go in one write.
                 shape.slots = shape.slots.min(1 << (queue.limits().max_message / SLOT).ilog2());
                 let ring = pins.allocate(shape.bytes(), Access::Target)?;
-                let reach = Reach::Verbs { ring: ring.remote(), queue: queue.address() };
+                let reach = RingAddress::Verbs { ring: ring.remote(), queue: queue.address() };
                 (Parts::Verbs(ring, queue, pins.clone()), reach)
             }
         };
-        Ok((Half { shape, parts }, Offer { shape, reach }))
+        Ok((LocalSide { shape, parts }, ConnectInfo { shape, reach }))
     }
 
     pub(crate) fn connect(
         &self,
-        half: Half,
-        offer: &Offer,
+        half: LocalSide,
+        offer: &ConnectInfo,
         attachment: Attachment,
-    ) -> Result<Wire, String> {
+    ) -> Result<Connection, String> {
         offer.check()?;
         let shapes = [half.shape, offer.shape];
         match (half.parts, &offer.reach, attachment) {
-            (Parts::Shm(inbound), Reach::Shm { ring, bell }, Attachment::Neighbour(peer)) => {
+            (Parts::Shm(inbound), RingAddress::Shm { ring, bell }, Attachment::Neighbour(peer)) => {
                 let map =
                     |block| Mapping::foreign(peer.segment.as_fd(), block).map_err(no_shared_memory);
                 let (outbound, bell) = (map(*ring)?, map(*bell)?);
                 // SAFETY: the link, which lives in the same wire, keeps both mappings.
                 let rings = unsafe { rings([&inbound.mapping, &outbound], shapes, false) };
                 let link = Link::Shm(ShmLink::new(inbound, outbound, bell, peer));
-                Ok(Wire { rings, link, thresholds: SHM.adjusted(&self.settings, &offer.shape) })
+                Ok(Connection {
+                    rings,
+                    link,
+                    thresholds: SHM.adjusted(&self.settings, &offer.shape),
+                })
             }
-            (Parts::Verbs(inbound, mut queue, pins), Reach::Verbs { ring, queue: address }, _) => {
+            (
+                Parts::Verbs(inbound, mut queue, pins),
+                RingAddress::Verbs { ring, queue: address },
+                _,
+            ) => {
                 queue.connect(address)?;
                 rdma_wire(
                     Queue::Verbs(queue),
@@ -225,13 +238,13 @@ impl Links {
                     RDMA.adjusted(&self.settings, &offer.shape),
                 )
             }
-            (Parts::Tcp(inbound, sockets), Reach::Tcp, Attachment::Socket(peer, socket)) => {
+            (Parts::Tcp(inbound, sockets), RingAddress::Tcp, Attachment::Socket(peer, socket)) => {
                 let staging = Mapping::private(offer.shape.bytes()).map_err(no_tcp)?;
                 // SAFETY: the link, which lives in the same wire, keeps both mappings.
                 let rings = unsafe { rings([&inbound, &staging], shapes, false) };
                 let link = TcpLink::new(peer, socket, sockets, inbound, staging).map_err(no_tcp)?;
                 let thresholds = TCP.adjusted(&self.settings, &offer.shape);
-                Ok(Wire { rings, link: Link::Tcp(Box::new(link)), thresholds })
+                Ok(Connection { rings, link: Link::Tcp(Box::new(link)), thresholds })
             }
             _ => Err("it uses another link: give all ranks the same RINGBELL_LINK".into()),
         }
@@ -246,17 +259,17 @@ fn queue_depth(limit: usize, peers: usize) -> usize {
 
 pub(super) fn rdma_wire(
     queue: Queue,
-    pins: Arc<Pins>,
+    pins: Arc<RegistrationCache>,
     inbound: Pinned,
     remote: RemoteRing,
     shapes: [Shape; 2],
     thresholds: Thresholds,
-) -> Result<Wire, String> {
+) -> Result<Connection, String> {
     let staging = pins.allocate(shapes[1].bytes(), Access::Source)?;
     // SAFETY: the link, which lives in the same wire, keeps both mappings.
     let rings = unsafe { rings([&inbound.mapping, &staging.mapping], shapes, true) };
     let link = RdmaLink::new(queue, pins, inbound, staging, remote, shapes[1].slots);
-    Ok(Wire { rings, link: Link::Rdma(Box::new(link)), thresholds })
+    Ok(Connection { rings, link: Link::Rdma(Box::new(link)), thresholds })
 }
 
 /// # Safety

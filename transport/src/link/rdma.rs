@@ -15,11 +15,10 @@ pub use transfers::Started;
 
 use super::Direction;
 use super::nic::Queue;
-use super::pins::{Pinned, Pins, Region};
-use super::place::Place;
-use crate::counters::Counters;
-use crate::memory::{Borrowed, Run, runs};
-use crate::ring::{CREDIT, SLOT};
+use super::remote::RemoteBuffer;
+use crate::base::Counters;
+use crate::link::ring::{CREDIT, SLOT};
+use crate::memory::{BufferRef, Pinned, Region, RegistrationCache, Run, runs};
 use crate::verbs::{Access, Limits, Sge, Write};
 use transfers::Transfers;
 
@@ -37,7 +36,7 @@ pub(crate) struct RemoteRing {
 /// A part of a message on its way from the user's buffer into the peer's.
 pub(crate) struct BulkWrite {
     source: Arc<Region>,
-    target: Place,
+    target: RemoteBuffer,
     key: u32,
     unposted: Range<usize>,
     /// The last work request so far.
@@ -50,7 +49,7 @@ pub(crate) struct RdmaLink {
     _inbound: Pinned,
     staging: Pinned,
     remote: RemoteRing,
-    pins: Arc<Pins>,
+    pins: Arc<RegistrationCache>,
     limits: Limits,
 
     posted: u64,
@@ -79,7 +78,7 @@ pub(crate) struct RdmaLink {
 impl RdmaLink {
     pub(super) fn new(
         queue: Queue,
-        pins: Arc<Pins>,
+        pins: Arc<RegistrationCache>,
         inbound: Pinned,
         staging: Pinned,
         remote: RemoteRing,
@@ -245,14 +244,14 @@ impl RdmaLink {
     }
 
     /// Lets the peer write this part of a buffer, while the result lives.
-    pub(crate) fn expose(&mut self, buffer: Borrowed, range: Range<usize>) -> Option<Arc<Region>> {
+    pub(crate) fn expose(&mut self, buffer: BufferRef, range: Range<usize>) -> Option<Arc<Region>> {
         self.pins.pin(buffer, range, Access::Target, &mut self.counters)
     }
 
     pub(crate) fn prepare(
         &mut self,
-        buffer: Borrowed,
-        target: Place,
+        buffer: BufferRef,
+        target: RemoteBuffer,
         key: u32,
         range: Range<usize>,
     ) -> Option<BulkWrite> {
@@ -262,7 +261,7 @@ impl RdmaLink {
 
     /// Posts what the queue has room for: one write per contiguous run of the target, gathered
     /// from as many pieces as the device takes. Returns whether that was all.
-    pub(crate) fn write(&mut self, buffer: Borrowed, bulk: &mut BulkWrite) -> bool {
+    pub(crate) fn write(&mut self, buffer: BufferRef, bulk: &mut BulkWrite) -> bool {
         let Some(room) = self.room_for_chain() else {
             return false;
         };

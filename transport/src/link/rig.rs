@@ -3,7 +3,7 @@
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-use super::{Attachment, Links, Neighbour, Wire};
+use super::{Attachment, Connection, Links, Neighbour};
 
 /// For each end of a wire on `shm` or `tcp`. On `shm` neither knows the other's process, so they
 /// copy only between blocks that they map. On `tcp`, the stream is a copy of the second end's.
@@ -25,7 +25,7 @@ pub(crate) fn attachments(links: [&Links; 2], gone: bool) -> ([Attachment; 2], O
 }
 
 /// Each end takes itself for rank 0 and the other for rank 1.
-pub(crate) fn wires(links: [&Links; 2]) -> ([Wire; 2], Option<UnixStream>) {
+pub(crate) fn wires(links: [&Links; 2]) -> ([Connection; 2], Option<UnixStream>) {
     let [(first, to_second), (second, to_first)] = links.map(|links| links.half(1).unwrap());
     let ([near, far], stream) = attachments(links, false);
     let wires =

@@ -12,11 +12,11 @@ use ringbell_typecache::RawBuffer;
 
 use super::Neighbour;
 use super::peer_blocks::PeerBlocks;
-use super::place::Place;
+use super::remote::RemoteBuffer;
 use super::stores::Stores;
-use crate::memory::{Bell, Block, Borrowed, Mapping, MemoryHandle, SharedBlock, runs};
-use crate::pause::pause_point;
-use crate::ring::LINK_WORDS;
+use crate::base::pause_point;
+use crate::link::ring::LINK_WORDS;
+use crate::memory::{Block, BufferRef, Mapping, MemoryHandle, SharedBlock, WakeUp, runs};
 
 // A rank's ring is wiped when it leaves, so each word lies with the rank that may come to it late.
 /// In a sender's own ring: the last share of a copy that either rank has claimed.
@@ -65,7 +65,7 @@ impl ShmLink {
 
     #[inline]
     pub(crate) fn wake(&self) {
-        Bell(&self.bell).ring();
+        WakeUp(&self.bell).ring();
     }
 
     pub(crate) fn map(&self, block: MemoryHandle) -> io::Result<Mapping> {
@@ -96,7 +96,7 @@ impl ShmLink {
         self.denied
     }
 
-    pub(crate) fn reaches(&self, place: &Place) -> bool {
+    pub(crate) fn reaches(&self, place: &RemoteBuffer) -> bool {
         !self.denied || place.block.is_some()
     }
 
@@ -104,8 +104,8 @@ impl ShmLink {
     pub(crate) fn copy(
         &mut self,
         direction: Direction,
-        ours: Borrowed,
-        theirs: &Place,
+        ours: BufferRef,
+        theirs: &RemoteBuffer,
         range: Range<usize>,
     ) -> bool {
         assert!(range.end <= ours.len().min(theirs.buffer.len()));
@@ -119,11 +119,11 @@ impl ShmLink {
     pub(crate) fn copy_run(
         &mut self,
         direction: Direction,
-        ours: Borrowed,
+        ours: BufferRef,
         address: usize,
     ) -> bool {
         let buffer = RawBuffer::contiguous(address as *mut u8, ours.len());
-        self.copy(direction, ours, &Place::unmapped(buffer), 0..ours.len())
+        self.copy(direction, ours, &RemoteBuffer::unmapped(buffer), 0..ours.len())
     }
 
     fn visit(&mut self, copy: impl FnOnce(&mut Self) -> bool) -> bool {
@@ -139,7 +139,7 @@ impl ShmLink {
     fn copy_mapped(
         &mut self,
         direction: Direction,
-        ours: Borrowed,
+        ours: BufferRef,
         theirs: &RawBuffer,
         block: SharedBlock,
         range: Range<usize>,
@@ -162,7 +162,7 @@ impl ShmLink {
     fn copy_by_kernel(
         &mut self,
         direction: Direction,
-        ours: Borrowed,
+        ours: BufferRef,
         theirs: &RawBuffer,
         mut range: Range<usize>,
     ) -> bool {

@@ -9,7 +9,7 @@
 use std::sync::atomic::{Ordering, fence};
 use std::time::Instant;
 
-use crate::memory::Borrowed;
+use crate::memory::BufferRef;
 
 /// Below this, the fence behind streaming stores costs more than they can save.
 pub(super) const SHORTEST_STREAMED: usize = 2 << 10;
@@ -49,7 +49,7 @@ pub(super) struct Stores {
 
 impl Stores {
     /// Packs a part of the buffer into the body of a frame.
-    pub(super) fn fill(&mut self, body: &mut [u8], buffer: Borrowed, at: usize) {
+    pub(super) fn fill(&mut self, body: &mut [u8], buffer: BufferRef, at: usize) {
         let class = ((body.len() / SHORTEST_STREAMED).ilog2() as usize).min(SIZE_CLASSES - 1);
         let record = &mut self.records[class];
         record.frames = (record.frames + 1) % FRAMES_PER_TRIAL;

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::segment::Release;
-use super::{Block, Hold, Holds, Segment};
+use super::{Block, PinGuard, PinnedSpans, Segment};
 
 /// No link copies a shorter message straight between the two buffers.
 const SHORTEST_KEPT: usize = 16 << 10;
@@ -19,13 +19,17 @@ enum Pages {
 /// Zeroed memory that is registered at most once.
 pub struct Memory {
     /// Dropped first: a registration must not outlive its pages.
-    _hold: Hold,
+    _hold: PinGuard,
     _pages: Pages,
     start: usize,
 }
 
 impl Memory {
-    pub(crate) fn new(holds: &Arc<Holds>, segment: &Arc<Segment>, len: usize) -> io::Result<Self> {
+    pub(crate) fn new(
+        holds: &Arc<PinnedSpans>,
+        segment: &Arc<Segment>,
+        len: usize,
+    ) -> io::Result<Self> {
         if len < SHORTEST_KEPT || segment.blocks() >= MOST_SHARED_BLOCKS {
             return Self::private(holds, len, rustix::param::page_size());
         }
@@ -35,7 +39,11 @@ impl Memory {
         Ok(Self { _hold, _pages: Pages::Shared { _block: block }, start })
     }
 
-    pub(crate) fn private(holds: &Arc<Holds>, len: usize, alignment: usize) -> io::Result<Self> {
+    pub(crate) fn private(
+        holds: &Arc<PinnedSpans>,
+        len: usize,
+        alignment: usize,
+    ) -> io::Result<Self> {
         // An old kernel leaves registered pages out of a child, so they must hold nothing else.
         let kept = len >= SHORTEST_KEPT;
         let unit = if kept { rustix::param::page_size() } else { 1 };
@@ -44,7 +52,7 @@ impl Memory {
         let bytes = room.and_then(|room| bytemuck::allocation::try_zeroed_vec(room).ok());
         let mut _bytes: Vec<u8> = bytes.ok_or(io::ErrorKind::OutOfMemory)?;
         let start = _bytes.as_mut_ptr().expose_provenance().next_multiple_of(alignment);
-        let _hold = if kept { holds.hold(start..start + len, None) } else { Hold::NONE };
+        let _hold = if kept { holds.hold(start..start + len, None) } else { PinGuard::NONE };
         Ok(Self { _hold, _pages: Pages::Private { _bytes }, start })
     }
 

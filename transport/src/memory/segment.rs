@@ -248,7 +248,7 @@ mod tests {
     use rustix::process::{Rlimit, setrlimit};
 
     use super::*;
-    use crate::system::in_child;
+    use crate::os::in_child;
 
     #[test]
     fn the_limit_on_file_sizes_gives_an_error_and_no_signal() {

@@ -2,31 +2,10 @@
 
 use std::cmp::Reverse;
 
-use super::{Gid, Port, Result};
+use super::{Choice, Gid, Port, Result};
 
 /// Bounds the size of an [`Address`](super::Address).
 const MAX_GIDS: usize = 8;
-
-/// What the user asked for. Whatever is `None` is chosen for them.
-#[derive(Clone, Debug, Default)]
-pub struct Choice {
-    /// `RINGBELL_DEVICE`.
-    pub device: Option<String>,
-    /// `RINGBELL_PORT`.
-    pub port: Option<u8>,
-    /// `RINGBELL_GID_INDEX`.
-    pub gid_index: Option<u8>,
-    /// `RINGBELL_PKEY_INDEX`.
-    pub pkey_index: Option<u16>,
-    /// `RINGBELL_TRAFFIC_CLASS`.
-    pub traffic_class: u8,
-    /// `RINGBELL_SERVICE_LEVEL`.
-    pub service_level: u8,
-    /// `RINGBELL_MAX_SGE`, which can only lower the device's limit.
-    pub max_sge: Option<usize>,
-    /// `RINGBELL_MAX_INLINE`, which can only lower the device's limit.
-    pub max_inline: Option<usize>,
-}
 
 impl Choice {
     pub(super) fn allows_device(&self, name: &str) -> bool {

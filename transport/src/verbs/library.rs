@@ -167,7 +167,7 @@ impl<T> Drop for Handle<T> {
         // other, the device could still write to memory that we are about to hand back.
         if !matches!(error.raw_os_error(), Some(libc::EIO | libc::EBADF)) {
             let object = std::any::type_name::<T>();
-            crate::system::notify(&format!("the RDMA device cannot release {object}: {error}"));
+            crate::base::notify(&format!("the RDMA device cannot release {object}: {error}"));
             std::process::abort();
         }
     }

@@ -21,7 +21,7 @@ mod tests;
 #[cfg(feature = "linked-verbs")]
 use rdma_sys as sys;
 
-pub use choice::Choice;
+pub use crate::base::Choice;
 pub use device::Device;
 pub use fault::Fault;
 pub use memory::{Access, MemoryRegion};

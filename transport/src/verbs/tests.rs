@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 use super::*;
-use crate::system::in_child;
+use crate::os::in_child;
 
 /// Lives in a read-only segment of the executable.
 static TEXT: [u8; 26] = *b"abcdefghijklmnopqrstuvwxyz";

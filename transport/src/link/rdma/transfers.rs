@@ -12,8 +12,7 @@ use ringbell_typecache::RawBuffer;
 
 use super::RdmaLink;
 use crate::link::Direction;
-use crate::link::pins::Region;
-use crate::memory::{Borrowed, Lent, Mapping, mark_defined, runs};
+use crate::memory::{BufferRef, InFlightBuffer, Mapping, Region, mark_defined, runs};
 use crate::verbs::Access;
 
 /// Up to this length, copying costs less than registering.
@@ -28,7 +27,7 @@ pub enum Started {
     Refused,
     /// It is complete.
     Done,
-    /// It is complete once [`Engine::advance_transfers`](crate::Engine::advance_transfers) says so.
+    /// It is complete once [`Worker::advance_transfers`](crate::Worker::advance_transfers) says so.
     Posted {
         /// Its place among all transfers to that peer.
         number: u64,
@@ -39,7 +38,7 @@ pub enum Started {
 
 struct Transfer {
     direction: Direction,
-    ours: Lent,
+    ours: InFlightBuffer,
     /// Whether `ours` is worth registering.
     pins: bool,
     theirs: RawBuffer,
@@ -114,7 +113,7 @@ impl RdmaLink {
     pub(crate) fn start_transfer(
         &mut self,
         direction: Direction,
-        ours: Borrowed,
+        ours: BufferRef,
         (theirs, key): (&RawBuffer, u32),
         bytes: usize,
         long_piece: usize,
@@ -127,7 +126,7 @@ impl RdmaLink {
         }
         let mut transfer = Transfer {
             direction,
-            ours: Lent::default(),
+            ours: InFlightBuffer::default(),
             pins: ours.gathers(long_piece),
             theirs: theirs.clone(),
             key,

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use ringbell_typecache::{Piece, RawBuffer};
 
 use super::{Gather, Label, RECORDS_PER_TURN, WINDOW};
-use crate::memory::{Borrowed, Mapping};
+use crate::memory::{BufferRef, Mapping};
 
 /// So much is read beyond the record in hand, and then copied: many short frames cost one call.
 const READ_AHEAD: usize = 4096;
@@ -48,7 +48,7 @@ impl Inbox {
     }
 
     /// The buffer's request must not end before the window is closed, or this is dropped.
-    pub(super) fn open_window(&mut self, window: u32, buffer: Borrowed, range: Range<usize>) {
+    pub(super) fn open_window(&mut self, window: u32, buffer: BufferRef, range: Range<usize>) {
         assert!(range.end <= buffer.len());
         self.windows.insert(window, (RawBuffer::clone(&buffer), range));
     }
@@ -120,7 +120,7 @@ impl Inbox {
             } else {
                 len = self.missing.len().min(bytes.len());
                 // SAFETY: the ring is ours, and a window's buffer is lent while it is open.
-                unsafe { Borrowed::new(self.target()?) }.unpack(self.missing.start, &bytes[..len]);
+                unsafe { BufferRef::new(self.target()?) }.unpack(self.missing.start, &bytes[..len]);
                 self.missing.start += len;
             }
             bytes = &bytes[len..];

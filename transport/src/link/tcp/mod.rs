@@ -18,8 +18,8 @@ use std::time::{Duration, Instant};
 use bytemuck::{Pod, Zeroable};
 use ringbell_typecache::Piece;
 
-use crate::memory::{Borrowed, Mapping};
-use crate::ring::{CREDIT, SLOT};
+use crate::link::ring::{CREDIT, SLOT};
+use crate::memory::{BufferRef, Mapping};
 pub(crate) use inbox::Inbox;
 use outbox::Outbox;
 pub(crate) use outbox::unacknowledged;
@@ -97,7 +97,7 @@ impl TcpLink {
     /// Returns whether any went.
     pub(crate) fn write(
         &mut self,
-        buffer: Borrowed,
+        buffer: BufferRef,
         window: u32,
         range: &mut Range<usize>,
     ) -> bool {
@@ -114,7 +114,7 @@ impl TcpLink {
     }
 
     /// Lets the peer fill this part of a buffer, until [`Self::close_window`].
-    pub(crate) fn open_window(&mut self, window: u32, buffer: Borrowed, range: Range<usize>) {
+    pub(crate) fn open_window(&mut self, window: u32, buffer: BufferRef, range: Range<usize>) {
         self.inbox.open_window(window, buffer, range);
     }
 

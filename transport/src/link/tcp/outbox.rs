@@ -12,7 +12,7 @@ use ringbell_typecache::Piece;
 use rustix::net::{SendFlags, Shutdown, sendmsg, shutdown};
 
 use super::{Gather, Label, Sockets};
-use crate::memory::{Borrowed, Mapping};
+use crate::memory::{BufferRef, Mapping};
 
 pub(super) struct Outbox {
     socket: OwnedFd,
@@ -70,7 +70,7 @@ impl Outbox {
     /// Sends the start of a part of a message, and returns how much that was.
     pub(super) fn send_bulk(
         self: &Arc<Self>,
-        buffer: Borrowed,
+        buffer: BufferRef,
         part: Range<usize>,
         place: u32,
         sockets: &Sockets,

@@ -14,7 +14,7 @@ use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 
 use super::Outbox;
-use crate::memory::{Bell, Mapping};
+use crate::memory::{Mapping, WakeUp};
 
 const EVENTS_PER_CALL: usize = 64;
 /// The courier's events, beside those that are named by the descriptor of a full socket.
@@ -24,11 +24,11 @@ const ARRIVAL: u64 = u64::MAX - 1;
 pub(crate) struct Sockets {
     /// An epoll set, by rank.
     readable: OwnedFd,
-    courier: Arc<Courier>,
+    io_thread: Arc<IoThread>,
     thread: Option<JoinHandle<()>>,
 }
 
-struct Courier {
+struct IoThread {
     events: OwnedFd,
     stop: OwnedFd,
     full: Mutex<HashMap<u64, Arc<Outbox>>>,
@@ -44,12 +44,12 @@ impl Sockets {
         epoll::add(&events, &stop, EventData::new_u64(STOP), EventFlags::IN)?;
         epoll::add(&events, &readable, EventData::new_u64(ARRIVAL), EventFlags::ONESHOT)?;
         let (full, awaits_arrival) = Default::default();
-        let courier = Arc::new(Courier { events, stop, full, awaits_arrival, bell });
-        let thread = crate::system::spawn("ringbell-tcp", {
-            let courier = courier.clone();
-            move || courier.run()
+        let io_thread = Arc::new(IoThread { events, stop, full, awaits_arrival, bell });
+        let thread = crate::os::spawn("ringbell-tcp", {
+            let io_thread = io_thread.clone();
+            move || io_thread.run()
         })?;
-        Ok(Arc::new(Self { readable, courier, thread: Some(thread) }))
+        Ok(Arc::new(Self { readable, io_thread, thread: Some(thread) }))
     }
 
     pub(super) fn add(&self, socket: impl AsFd, rank: usize) -> io::Result<()> {
@@ -71,18 +71,18 @@ impl Sockets {
 
     /// If the rank is about to sleep, sees to it that the next bytes to come ring its bell.
     pub(crate) fn ring_on_arrival(&self) {
-        let courier = &*self.courier;
-        if Bell(&courier.bell).is_armed() && !courier.awaits_arrival.swap(true, SeqCst) {
+        let io_thread = &*self.io_thread;
+        if WakeUp(&io_thread.bell).is_armed() && !io_thread.awaits_arrival.swap(true, SeqCst) {
             let once = EventFlags::IN | EventFlags::ONESHOT;
             // Should this fail, the sleep still ends by its timer.
             let _ =
-                epoll::modify(&courier.events, &self.readable, EventData::new_u64(ARRIVAL), once);
+                epoll::modify(&io_thread.events, &self.readable, EventData::new_u64(ARRIVAL), once);
         }
     }
 
     pub(super) fn drain_later(&self, outbox: &Arc<Outbox>) -> io::Result<()> {
-        let (mut full, name) = (self.courier.full(), outbox.socket().as_raw_fd() as u64);
-        let events = &self.courier.events;
+        let (mut full, name) = (self.io_thread.full(), outbox.socket().as_raw_fd() as u64);
+        let events = &self.io_thread.events;
         epoll::add(events, outbox.socket(), EventData::new_u64(name), EventFlags::OUT)?;
         full.insert(name, outbox.clone());
         Ok(())
@@ -91,13 +91,13 @@ impl Sockets {
 
 impl Drop for Sockets {
     fn drop(&mut self) {
-        if rustix::io::write(&self.courier.stop, &1_u64.to_ne_bytes()).is_ok() {
+        if rustix::io::write(&self.io_thread.stop, &1_u64.to_ne_bytes()).is_ok() {
             let _ = self.thread.take().map(JoinHandle::join);
         }
     }
 }
 
-impl Courier {
+impl IoThread {
     fn full(&self) -> MutexGuard<'_, HashMap<u64, Arc<Outbox>>> {
         self.full.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -116,7 +116,7 @@ impl Courier {
                     name => self.drain(name),
                 }
             }
-            Bell(&self.bell).ring();
+            WakeUp(&self.bell).ring();
         }
     }
 

@@ -59,7 +59,7 @@ fn records_fill_a_window_of_more_pieces_than_one_call_takes() {
     receiver.set_nonblocking(true).unwrap();
     let mut inbox = Inbox::new(Mapping::private(RING).unwrap());
     // SAFETY: the memory outlives the inbox.
-    inbox.open_window(3, unsafe { Borrowed::new(&buffer) }, 0..message.len());
+    inbox.open_window(3, unsafe { BufferRef::new(&buffer) }, 0..message.len());
     for part in [&message[..5], &message[5..]] {
         sender.write_all(&record(WINDOW | 3, part)).unwrap();
     }
@@ -75,7 +75,7 @@ fn records_with_no_place_are_refused() {
     let with_window = || {
         let mut inbox = Inbox::new(Mapping::private(RING).unwrap());
         // SAFETY: the memory outlives the inbox.
-        inbox.open_window(0, unsafe { Borrowed::new(&buffer) }, 8..16);
+        inbox.open_window(0, unsafe { BufferRef::new(&buffer) }, 8..16);
         inbox
     };
     for (place, len) in [(RING as u32 - 8, 9), (RING as u32, 0), (4, 8), (WINDOW, 9), (!0, 1)] {

@@ -1,0 +1,62 @@
+//! What can go wrong.
+
+use std::sync::Arc;
+
+/// The result of a transport call.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a call failed. After `Rank`, `Tag` and `Truncated` the job can go on.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A rank outside the job.
+    #[error("there is no rank {rank}: the job has {size}, numbered from 0")]
+    Rank {
+        /// The rank that was named.
+        rank: usize,
+        /// The number of ranks.
+        size: usize,
+    },
+    /// A negative tag.
+    #[error("tag {0} is negative: use one from 0 to 2147483647")]
+    Tag(i32),
+    /// A message longer than its buffer. The buffer holds its start; the rest is gone.
+    #[error(
+        "a message of {bytes} bytes from rank {sender} with tag {tag} was cut to fit a buffer of \
+         {capacity}: receive into a longer one, or probe for the length first"
+    )]
+    Truncated {
+        /// The rank that sent it.
+        sender: usize,
+        /// Its tag.
+        tag: i32,
+        /// Its whole length.
+        bytes: usize,
+        /// The length of the buffer.
+        capacity: usize,
+    },
+    /// A peer is out of reach for good. [`Worker::lost`](crate::Worker::lost) makes one.
+    #[error("rank {rank} is out of reach: {cause}")]
+    #[non_exhaustive]
+    Peer {
+        /// The peer.
+        rank: usize,
+        /// What happened to it.
+        cause: String,
+    },
+    /// A `RINGBELL_` variable is wrong.
+    #[error("{0}")]
+    Setting(String),
+    /// This rank could not join the job.
+    #[error("cannot join the job: {0}")]
+    Start(String),
+    /// The system refused memory or a descriptor.
+    #[error("{0}")]
+    Resource(String),
+    /// This rank has left the job.
+    #[error("this rank has left the job: {0}")]
+    Closed(String),
+    /// An operation made of several messages failed.
+    #[error(transparent)]
+    Task(Arc<dyn std::error::Error + Send + Sync>),
+}

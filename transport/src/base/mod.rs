@@ -1,0 +1,14 @@
+//! Errors, configuration, counters and the timeline's recorder.
+
+mod counters;
+mod envelope;
+mod error;
+mod log;
+mod pause;
+mod settings;
+mod stderr;
+mod timeline;
+mod trace_file;
+
+pub use {counters::*, envelope::*, error::*, pause::*, settings::*, stderr::*, timeline::*};
+pub(crate) use {log::start_log, trace_file::empty_trace};

@@ -1,0 +1,157 @@
+//! `RINGBELL_TRACE`: a rank's messages, waits and collectives, as events that Perfetto reads.
+
+use std::collections::HashMap;
+use std::fmt::Arguments;
+use std::io::Write;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use super::trace_file::{TraceFile, now};
+use crate::base::Envelope;
+
+const FLUSH_BYTES: usize = 256 << 10;
+
+pub(crate) struct Timeline {
+    rank: usize,
+    epoch: Duration,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// None after a write has failed.
+    file: Option<TraceFile>,
+    events: Vec<u8>,
+    /// By sender and receiver. Messages arrive in the order of their sends, so the two ends give
+    /// each the same number.
+    sent: HashMap<usize, u64>,
+    arrived: HashMap<usize, u64>,
+}
+
+/// A stretch of one thread's time, which ends when this is dropped.
+pub struct Span<'a>(&'a Timeline);
+
+impl Drop for Span<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.end();
+    }
+}
+
+impl Timeline {
+    pub(crate) fn open(path: &Path, rank: usize) -> Result<Arc<Self>, String> {
+        let (file, epoch) = TraceFile::open(path)?;
+        let (sent, arrived) = Default::default();
+        let state = State { file: Some(file), events: Vec::new(), sent, arrived };
+        let timeline = Arc::new(Self { rank, epoch, state: state.into() });
+        let host =
+            crate::host_name().replace(|c: char| !c.is_ascii_graphic() || "\"\\".contains(c), "?");
+        let about = |key, value: Arguments| {
+            timeline.record(format_args!(
+                r#""ph":"M","name":"process_{key}","args":{{"{key}":{value}}}"#
+            ))
+        };
+        about("name", format_args!(r#""rank {rank} on {host}""#));
+        about("sort_index", format_args!("{rank}"));
+        timeline.flush();
+
+        Ok(timeline)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn record(&self, fields: Arguments) {
+        thread_local!(static THREAD: i32 = rustix::thread::gettid().as_raw_pid());
+        let time = now().saturating_sub(self.epoch).as_nanos() as u64;
+        // Perfetto takes process 0 for the kernel's.
+        let (process, thread) = (self.rank + 1, THREAD.with(|&thread| thread));
+        let (micros, nanos) = (time / 1000, time % 1000);
+        let mut state = self.state();
+        let _ = write!(
+            state.events,
+            "\n,{{\"ts\":{micros}.{nanos:03},\"pid\":{process},\"tid\":{thread},{fields}}}"
+        );
+        if state.events.len() >= FLUSH_BYTES {
+            state.flush(self.rank);
+        }
+    }
+
+    pub(crate) fn flush(&self) {
+        self.state().flush(self.rank);
+    }
+
+    #[cold]
+    pub(crate) fn span(&self, name: &str) -> Span<'_> {
+        self.begin(name);
+        Span(self)
+    }
+
+    pub(crate) fn begin(&self, name: &str) {
+        self.record(format_args!(r#""ph":"B","name":"{name}""#));
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn end(&self) {
+        self.record(format_args!(r#""ph":"E""#));
+    }
+
+    /// The start or the end of something that goes on beside the rank's threads.
+    #[cold]
+    pub(crate) fn task(&self, name: &str, id: u32, starts: bool) {
+        let phase = if starts { 'b' } else { 'e' };
+        self.record(format_args!(
+            r#""ph":"{phase}","cat":"task","name":"{name}","id2":{{"local":"{id:#x}"}}"#
+        ));
+    }
+
+    /// The envelope comes in parts, which the caller keeps in registers.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn send(&self, context: u64, rank: usize, tag: i32, bytes: usize) {
+        let number = next(&mut self.state().sent, rank);
+        self.message(true, Envelope::untyped(context, rank, tag), bytes, (self.rank, rank, number));
+    }
+
+    /// This rank has found a message, or its announcement, in a ring.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn arrival(&self, context: u64, rank: usize, tag: i32, bytes: usize) {
+        let number = next(&mut self.state().arrived, rank);
+        self.message(
+            false,
+            Envelope::untyped(context, rank, tag),
+            bytes,
+            (rank, self.rank, number),
+        );
+    }
+
+    fn message(&self, sent: bool, other: Envelope, bytes: usize, id: (usize, usize, u64)) {
+        let (name, flow, peer) =
+            if sent { ("send", "out", "to") } else { ("arrival", "in", "from") };
+        let Envelope { context, rank, tag, .. } = other;
+        // Perfetto reads an arrow's name as one number.
+        let id = xxhash_rust::xxh3::xxh3_64(bytemuck::bytes_of(&[id.0 as u64, id.1 as u64, id.2]));
+        self.record(format_args!(
+            r#""ph":"X","dur":0.001,"name":"{name}","bind_id":"{id:#x}","flow_{flow}":true,"args":{{"{peer}":{rank},"tag":{tag},"context":{context},"bytes":{bytes}}}"#
+        ));
+    }
+}
+
+fn next(counts: &mut HashMap<usize, u64>, peer: usize) -> u64 {
+    *counts.entry(peer).and_modify(|count| *count += 1).or_default()
+}
+
+impl State {
+    fn flush(&mut self, rank: usize) {
+        let events = std::mem::take(&mut self.events);
+        if let Some(file) = self.file.as_ref().filter(|_| !events.is_empty())
+            && let Err(cause) = file.append(events)
+        {
+            crate::base::notify(&format!("rank {rank} goes on without its trace: {cause}"));
+            self.file = None;
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! How two ranks prove to each other that they know the job's secret, without showing it.
+//!
+//! The caller knocks with a random number, the callee answers with one of its own, and the caller
+//! confirms. Each step carries an HMAC of the call's subject and the numbers so far. So a stranger
+//! who calls hears nothing, and a recorded call is of no use.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+
+use hmac_sha256::HMAC;
+
+use crate::job::startup::VERSION;
+
+const NONCE: usize = 16;
+const PROOF: usize = 32;
+
+pub(super) type Nonce = [u8; NONCE];
+pub(crate) type Step = [u8; NONCE + PROOF];
+
+/// What carries the steps of a [`Handshake`].
+pub(crate) trait Line {
+    async fn send_step(&mut self, step: &[u8]) -> io::Result<()>;
+    async fn receive_step(&mut self) -> io::Result<Step>;
+}
+
+#[derive(Clone, Copy, bincode::Encode, bincode::Decode)]
+pub(crate) struct Secret([u8; 32]);
+
+impl Secret {
+    pub(crate) fn new() -> io::Result<Self> {
+        random().map(Self)
+    }
+
+    /// For ranks that have only a word from their user.
+    pub(crate) fn from_word(word: &str) -> Self {
+        Self([0; 32]).mixed_with(Some(word))
+    }
+
+    /// One that cannot be had by listening to the launcher, if the user gave the ranks a word.
+    pub(crate) fn mixed_with(self, word: Option<&str>) -> Self {
+        Self(HMAC::mac(self.0, word.unwrap_or_default()))
+    }
+}
+
+pub(super) fn random<const LEN: usize>() -> io::Result<[u8; LEN]> {
+    let mut bytes = [0; LEN];
+    getrandom::fill(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// All that has been said on one connection. A wrong proof is [`ErrorKind::InvalidData`].
+pub(crate) struct Handshake {
+    secret: Secret,
+    transcript: Vec<u8>,
+}
+
+impl Handshake {
+    pub(crate) fn about(subject: &str, secret: Secret) -> Self {
+        Self { secret, transcript: format!("ringbell {subject};").into() }
+    }
+
+    /// Whoever is called by mistake gets nothing that is good at another address or rank. `address`
+    /// is `None` inside a machine.
+    pub(super) fn with_rank(secret: Secret, callee: usize, address: Option<SocketAddr>) -> Self {
+        let address = address.map(|address| (address.ip(), address.port()));
+        Self::about(&format!("{VERSION} {callee} {address:?}"), secret)
+    }
+
+    async fn prove(&mut self, line: &mut impl Line) -> io::Result<()> {
+        let nonce = random::<NONCE>()?;
+        self.transcript.extend(nonce);
+        line.send_step(&[&nonce[..], &HMAC::mac(&self.transcript, self.secret.0)].concat()).await
+    }
+
+    /// The callee's first step is this alone.
+    pub(crate) async fn verify(&mut self, line: &mut impl Line) -> io::Result<()> {
+        let step = line.receive_step().await?;
+        let (nonce, proof) = step.split_last_chunk().expect("it ends with the proof");
+        self.transcript.extend(nonce);
+        if HMAC::verify(&self.transcript, self.secret.0, proof) {
+            Ok(())
+        } else {
+            Err(io::Error::new(ErrorKind::InvalidData, "it is not of this job"))
+        }
+    }
+
+    /// The random number of the latest step.
+    pub(super) fn nonce(&self) -> Nonce {
+        *self.transcript.last_chunk().expect("a step has been taken")
+    }
+
+    pub(crate) async fn answer(mut self, line: &mut impl Line) -> io::Result<()> {
+        self.prove(line).await?;
+        self.verify(line).await
+    }
+
+    pub(crate) async fn call(mut self, line: &mut impl Line) -> io::Result<()> {
+        self.prove(line).await?;
+        self.verify(line).await?;
+        self.prove(line).await
+    }
+}

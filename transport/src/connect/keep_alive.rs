@@ -1,0 +1,77 @@
+//! Noticing that a machine is gone. The kernels do the asking and answering, so a process that is
+//! slow or stopped stays alive, as long as no more is sent to it than its socket holds.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use rustix::net::sockopt;
+
+/// How long a machine may be silent. The rest of the timeout is for the word to get round.
+pub(super) fn longest_silence(peer_timeout: Duration) -> Duration {
+    Duration::from_secs(peer_timeout.as_secs() * 2 / 3)
+}
+
+/// Makes a TCP socket fail within the timeout once the machine at its other end is gone.
+pub(crate) fn keep_alive(socket: impl AsFd, peer_timeout: Duration) -> io::Result<()> {
+    // The kernel takes no more than some nine hours.
+    let part = |parts: u64| Duration::from_secs((peer_timeout.as_secs() / parts).clamp(1, 32_000));
+    sockopt::set_tcp_keepidle(&socket, part(10))?;
+    sockopt::set_tcp_keepintvl(&socket, part(30))?;
+    sockopt::set_tcp_user_timeout(&socket, longest_silence(peer_timeout).as_millis() as u32)?;
+    Ok(sockopt::set_socket_keepalive(&socket, true)?)
+}
+
+/// The kernel's count starts again when something is sent, which could double the time. This one
+/// runs from the last packet that came.
+pub(super) struct KeepAlive {
+    /// Nobody asked after the other machine while the call waited to be accepted.
+    since: Instant,
+    longest_silence: Duration,
+}
+
+impl KeepAlive {
+    pub(super) fn begin(socket: impl AsFd, peer_timeout: Duration) -> io::Result<Self> {
+        keep_alive(socket, peer_timeout)?;
+        Ok(Self { since: Instant::now(), longest_silence: longest_silence(peer_timeout) })
+    }
+
+    /// How much longer the other machine may stay silent, or the error once that is over.
+    pub(super) fn time_left(&self, socket: BorrowedFd) -> io::Result<Duration> {
+        let left = self.longest_silence.checked_sub(silence(socket).min(self.since.elapsed()));
+        left.ok_or_else(|| io::Error::from_raw_os_error(libc::ETIMEDOUT))
+    }
+}
+
+fn silence(socket: BorrowedFd) -> Duration {
+    // SAFETY: all integers, of which the kernel writes no more than `len` bytes.
+    #[allow(unsafe_code)]
+    let info = unsafe {
+        let (mut info, mut len) =
+            (std::mem::zeroed::<libc::tcp_info>(), size_of::<libc::tcp_info>() as libc::socklen_t);
+        let place = (&raw mut info).cast();
+        libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, place, &mut len);
+        info
+    };
+    Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::socket::Socket;
+    use super::*;
+
+    #[tokio::test]
+    async fn a_data_socket_is_probed_but_outlasts_a_slow_reader() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let stream = tokio::net::TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let connection = Socket::tcp(stream, Duration::from_secs(30)).unwrap();
+
+        let socket = connection.into_data_socket().unwrap();
+        assert_eq!(sockopt::socket_keepalive(&socket), Ok(true));
+        assert_eq!(sockopt::tcp_keepidle(&socket), Ok(Duration::from_secs(60)));
+        assert_eq!(sockopt::tcp_keepintvl(&socket), Ok(Duration::from_secs(60)));
+        assert_eq!(sockopt::tcp_keepcnt(&socket), Ok(127));
+        assert_eq!(sockopt::tcp_user_timeout(&socket), Ok(0));
+    }
+}

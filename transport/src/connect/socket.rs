@@ -1,0 +1,190 @@
+//! A connection between two service threads, inside a machine or between machines.
+
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, Shutdown, recv, recvmsg, send, sendmsg, shutdown, sockopt,
+};
+use tokio::io::Interest;
+use tokio::net::{TcpStream, UnixStream};
+use tokio::time::timeout;
+
+use super::codec::{self, LONGEST, Message};
+use super::handshake::{Line, Step};
+use super::keep_alive::KeepAlive;
+use crate::link::unacknowledged;
+use crate::os::keep_from_children;
+
+enum Stream {
+    Unix(UnixStream),
+    Tcp(TcpStream, KeepAlive),
+}
+
+/// It never reads ahead, so a descriptor or a link's records can follow a message.
+pub(super) struct Socket {
+    socket: Stream,
+    /// The start of what is being received, kept here so that receiving can be cancelled.
+    unfinished: Vec<u8>,
+}
+
+impl Socket {
+    pub(super) fn unix(stream: UnixStream) -> Self {
+        keep_from_children(&stream);
+        Self { socket: Stream::Unix(stream), unfinished: Vec::new() }
+    }
+
+    pub(super) fn tcp(stream: TcpStream, peer_timeout: Duration) -> io::Result<Self> {
+        keep_from_children(&stream);
+        stream.set_nodelay(true)?;
+        let keep_alive = KeepAlive::begin(&stream, peer_timeout)?;
+        Ok(Self { socket: Stream::Tcp(stream, keep_alive), unfinished: Vec::new() })
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        match &self.socket {
+            Stream::Unix(stream) => stream.as_fd(),
+            Stream::Tcp(stream, _) => stream.as_fd(),
+        }
+    }
+
+    async fn when<T>(
+        &self,
+        interest: Interest,
+        mut call: impl FnMut(BorrowedFd) -> rustix::io::Result<T>,
+    ) -> io::Result<T> {
+        let mut attempt = || call(self.descriptor()).map_err(io::Error::from);
+        match attempt() {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            outcome => return outcome,
+        }
+        match &self.socket {
+            Stream::Unix(stream) => stream.async_io(interest, attempt).await,
+            Stream::Tcp(stream, keep_alive) => loop {
+                let left = keep_alive.time_left(stream.as_fd())?;
+                if let Ok(outcome) = timeout(left, stream.async_io(interest, &mut attempt)).await {
+                    return outcome;
+                }
+            },
+        }
+    }
+
+    async fn write(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            let call = |socket: BorrowedFd| send(socket, bytes, SendFlags::NOSIGNAL);
+            bytes = &bytes[self.when(Interest::WRITABLE, call).await?..];
+        }
+        Ok(())
+    }
+
+    async fn read_up_to(&mut self, len: usize) -> io::Result<()> {
+        while self.unfinished.len() < len {
+            let mut space = vec![0; len - self.unfinished.len()];
+            let call = |socket: BorrowedFd| recv(socket, &mut space[..], RecvFlags::empty());
+            match self.when(Interest::READABLE, call).await?.0 {
+                0 => return Err(ErrorKind::UnexpectedEof.into()),
+                count => self.unfinished.extend(&space[..count]),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn send(&self, message: &Message) -> io::Result<()> {
+        self.write(&codec::encode(message)?).await
+    }
+
+    pub(super) async fn receive(&mut self) -> io::Result<Message> {
+        const PREFIX: usize = size_of::<u32>();
+        self.read_up_to(PREFIX).await?;
+        let len = u32::from_le_bytes(*self.unfinished.first_chunk().expect("read")) as usize;
+        if len > LONGEST {
+            return Err(codec::unexpected());
+        }
+        self.read_up_to(PREFIX + len).await?;
+        codec::decode(&std::mem::take(&mut self.unfinished)[PREFIX..])
+    }
+
+    pub(super) async fn receive_ready(&mut self) -> io::Result<()> {
+        match self.receive().await? {
+            Message::Ready => Ok(()),
+            Message::Refusal(cause) => Err(io::Error::other(cause)),
+            _ => Err(codec::unexpected()),
+        }
+    }
+
+    pub(super) async fn send_descriptor(&self, file: BorrowedFd<'_>) -> io::Result<()> {
+        let call = |socket: BorrowedFd| {
+            let (mut space, files) =
+                ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [file]);
+            let mut control = SendAncillaryBuffer::new(&mut space);
+            control.push(SendAncillaryMessage::ScmRights(&files));
+            sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL).map(drop)
+        };
+        self.when(Interest::WRITABLE, call).await
+    }
+
+    /// With the number of the process that sent it.
+    pub(super) async fn receive_descriptor(&self) -> io::Result<(OwnedFd, i32)> {
+        let Stream::Unix(stream) = &self.socket else {
+            return Err(codec::unexpected());
+        };
+        let call = |socket: BorrowedFd| {
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+            let mut control = RecvAncillaryBuffer::new(&mut space);
+            let flags = RecvFlags::CMSG_CLOEXEC;
+            if recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, flags)?.bytes == 0 {
+                return Err(rustix::io::Errno::CONNRESET);
+            }
+            let file = control.drain().find_map(|message| match message {
+                RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+                _ => None,
+            });
+            // The kernel drops a descriptor for which there is no room.
+            file.ok_or(rustix::io::Errno::MFILE)
+        };
+        let file = self.when(Interest::READABLE, call).await?;
+        Ok((file, stream.peer_cred()?.pid().unwrap_or_default()))
+    }
+
+    /// The socket, for a tcp link. A slow reader may keep that full for any time.
+    pub(super) fn into_data_socket(self) -> io::Result<OwnedFd> {
+        let Stream::Tcp(stream, _) = self.socket else {
+            return Err(codec::unexpected());
+        };
+        // These probes only keep a firewall from forgetting the connection.
+        sockopt::set_tcp_keepidle(&stream, Duration::from_secs(60))?;
+        sockopt::set_tcp_keepintvl(&stream, Duration::from_secs(60))?;
+        sockopt::set_tcp_keepcnt(&stream, 127)?;
+        sockopt::set_tcp_user_timeout(&stream, 0)?;
+        Ok(stream.into_std()?.into())
+    }
+
+    /// Hangs up once the last word has arrived: a reset would keep it from being sent again.
+    pub(super) async fn part(mut self, last_word: &Message) {
+        const LOOK_AGAIN: Duration = Duration::from_millis(5);
+        let mut open = self.send(last_word).await.is_ok() && matches!(self.socket, Stream::Tcp(..));
+        while open && unacknowledged(self.descriptor()) > 0 {
+            open = !matches!(timeout(LOOK_AGAIN, self.receive()).await, Ok(Err(_)));
+        }
+        self.hang_up();
+    }
+
+    /// Closing would not do: a forked child may have the socket too.
+    pub(super) fn hang_up(self) {
+        let _ = shutdown(self.descriptor(), Shutdown::Both);
+    }
+}
+
+impl Line for Socket {
+    async fn send_step(&mut self, step: &[u8]) -> io::Result<()> {
+        self.write(step).await
+    }
+
+    async fn receive_step(&mut self) -> io::Result<Step> {
+        self.read_up_to(size_of::<Step>()).await?;
+        Ok(std::mem::take(&mut self.unfinished).try_into().expect("so many were read"))
+    }
+}

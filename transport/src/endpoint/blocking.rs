@@ -1,0 +1,53 @@
+//! Sends and receives that return when they are done.
+#![allow(unsafe_code)]
+
+use ringbell_typecache::RawBuffer;
+
+use crate::base::{COLLECTIVE_CONTEXT, Envelope, Mode, Pattern, Result, Status};
+use crate::endpoint::Endpoint;
+use crate::memory::BufferRef;
+
+/// Kept apart from the contexts of communicators, which count up from 0.
+pub(crate) const PLAIN: u64 = !COLLECTIVE_CONTEXT;
+
+impl Endpoint {
+    /// Sends bytes to a rank, and returns once `data` can be reused. A tag is not negative.
+    pub fn send(&self, data: &[u8], rank: usize, tag: i32) -> Result<()> {
+        let buffer = RawBuffer::contiguous(data.as_ptr().cast_mut(), data.len());
+        // SAFETY: the slice is borrowed for the whole call.
+        unsafe { self.send_raw(&buffer, Envelope::untyped(PLAIN, rank, tag), Mode::Standard) }
+    }
+
+    /// Receives the oldest message from that rank with that tag. `None` stands for any.
+    pub fn recv(&self, buffer: &mut [u8], rank: Option<usize>, tag: Option<i32>) -> Result<Status> {
+        let buffer = RawBuffer::contiguous(buffer.as_mut_ptr(), buffer.len());
+        // SAFETY: the slice is borrowed for the whole call.
+        unsafe { self.recv_raw(&buffer, Pattern { context: PLAIN, rank, tag }) }
+    }
+
+    /// # Safety
+    /// The buffer can be read, and is not written, during the call.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn send_raw(&self, buffer: &RawBuffer, to: Envelope, mode: Mode) -> Result<()> {
+        // SAFETY: passed on to the caller; the request is done when this returns.
+        let request = unsafe { self.lock().start_send(buffer, to, mode)? };
+        if request.is_immediate() { Ok(()) } else { self.wait(request).map(drop) }
+    }
+
+    /// # Safety
+    /// The buffer can be written, and is not otherwise used, during the call.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn recv_raw(&self, buffer: &RawBuffer, from: Pattern) -> Result<Status> {
+        // SAFETY: passed on to the caller.
+        let borrowed = unsafe { BufferRef::new(buffer) };
+        let looks = self.wait_policy().looks();
+        if let Some(status) = self.lock().receive_directly(borrowed, from, looks) {
+            return Ok(status);
+        }
+        // SAFETY: passed on to the caller; the request is done when this returns.
+        let request = unsafe { self.lock().start_recv(buffer, from)? };
+        self.wait(request)
+    }
+}

@@ -1,0 +1,153 @@
+//! A job with no launcher. Rank 0 stands in for one: every other rank calls it, and stays connected.
+//! It gathers what they share, and when one dies or aborts it tells the rest, which end themselves.
+//!
+//! A thread of each rank does this, since the application may be computing.
+
+mod member;
+mod root;
+mod wire;
+
+use std::io::{self, ErrorKind};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Duration;
+
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use super::rounds::Rounds;
+use super::variables::Plan;
+use super::{ABORT_PATIENCE, GRACE, Protocol};
+use crate::base::notify;
+use crate::os::exit_now;
+use wire::Message;
+
+/// How long a rank waits at start-up before it says so.
+const NOTICE: Duration = Duration::from_secs(10);
+
+/// Why the job is over.
+#[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
+struct End {
+    status: i32,
+    reason: String,
+}
+
+impl End {
+    fn failure(reason: String) -> Self {
+        Self { status: 1, reason }
+    }
+
+    fn lost(rank: usize, host: &str, error: Option<io::Error>) -> Self {
+        let cause = match error {
+            None => "broke the start-up protocol".into(),
+            Some(error) if is_hang_up(&error) => "died, or exited without finishing".into(),
+            Some(error) => format!("is out of reach: {error}"),
+        };
+        Self::failure(format!("rank {rank} on {host} {cause}"))
+    }
+}
+
+fn is_hang_up(error: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+}
+
+/// The values of a round, or none once the rank may go.
+type Answer = Result<Vec<Vec<u8>>, String>;
+
+/// The thread's side of [`Plain`].
+struct Desk {
+    requests: UnboundedReceiver<Message>,
+    answers: Sender<Answer>,
+    /// The rank waits for a round, so that it can be given an error.
+    sharing: bool,
+    aborted: bool,
+}
+
+impl Desk {
+    /// `None` once the rank has dropped its side.
+    async fn next(&mut self) -> Option<Message> {
+        let request = self.requests.recv().await?;
+        self.sharing |= matches!(request, Message::Share(_));
+        self.aborted |= matches!(request, Message::End(_));
+        Some(request)
+    }
+
+    fn deliver(&mut self, values: Vec<Vec<u8>>) {
+        self.sharing = false;
+        let _ = self.answers.send(Ok(values));
+    }
+
+    /// Does what a launcher does to the ranks of a failed job.
+    async fn end(mut self, rank: usize, end: End) {
+        let unaware = async {
+            if !self.sharing && !self.aborted {
+                notify(&format!("rank {rank} ends with its job: {}", end.reason));
+            }
+            while !self.sharing && !self.aborted && self.next().await.is_some() {}
+        };
+        if tokio::time::timeout(GRACE, unaware).await.is_err() {
+            // Exit handlers would race with the application.
+            exit_now(end.status)
+        }
+        let _ = self.answers.send(Err(end.reason));
+    }
+}
+
+pub(super) struct Plain {
+    rank: usize,
+    requests: UnboundedSender<Message>,
+    answers: Receiver<Answer>,
+    rounds: Rounds,
+}
+
+impl Plain {
+    pub(super) fn start(plan: Plan) -> Result<Self, String> {
+        let cannot = |error: io::Error| format!("cannot start a thread: {error}");
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let (runtime, rank) = (runtime.map_err(cannot)?, plan.rank);
+        let ((requests, inbox), (outbox, answers)) = (unbounded_channel(), channel());
+        let mut desk = Desk { requests: inbox, answers: outbox, sharing: false, aborted: false };
+        let serve = async move {
+            // The rank's first word is what it shares, or why it cannot.
+            let Some(first) = desk.next().await else { return };
+            let outcome = match rank {
+                0 => root::serve(&plan, &mut desk, first).await,
+                _ => member::serve(&plan, &mut desk, first).await,
+            };
+            if let Err(end) = outcome {
+                desk.end(rank, end).await;
+            }
+        };
+        let thread = crate::os::spawn("ringbell-start", move || runtime.block_on(serve));
+        thread.map_err(cannot)?;
+        Ok(Self { rank, requests, answers, rounds: Rounds::default() })
+    }
+
+    /// `None` if the thread is done.
+    fn ask(&self, request: Message) -> Option<Answer> {
+        let _ = self.requests.send(request);
+        self.answers.recv().ok()
+    }
+}
+
+impl Protocol for Plain {
+    fn share(&mut self, round: u8, bytes: &[u8]) -> Result<(), String> {
+        let values = self.ask(Message::Share(bytes.to_vec())).ok_or("the job is over")??;
+        self.rounds.keep(round, values);
+        Ok(())
+    }
+
+    fn read(&mut self, round: u8, rank: usize) -> Result<Vec<u8>, String> {
+        self.rounds.get(round, rank)
+    }
+
+    fn close(&mut self) -> Result<(), String> {
+        self.ask(Message::Finished).transpose().map(drop)
+    }
+
+    fn abort(&mut self, status: i32, reason: &str) -> bool {
+        let reason = format!("rank {} on {} aborted: {reason}", self.rank, crate::host_name());
+        let _ = self.requests.send(Message::End(End { status, reason }));
+        let _ = self.answers.recv_timeout(ABORT_PATIENCE);
+        false
+    }
+}

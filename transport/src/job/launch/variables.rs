@@ -1,0 +1,91 @@
+//! The variables that start a job with no launcher.
+
+use std::net::SocketAddr;
+use std::num::NonZeroU16;
+use std::time::Duration;
+
+use crate::base::Variables;
+use crate::connect::Secret;
+
+const START_TIMEOUT: Duration = Duration::from_secs(600);
+const SHORTEST_SECRET: usize = 16;
+
+/// A rank's place in such a job.
+pub(super) struct Plan {
+    pub(super) rank: usize,
+    pub(super) size: usize,
+    pub(super) root: String,
+    pub(super) secret: Secret,
+    pub(super) start_timeout: Duration,
+    pub(super) peer_timeout: Duration,
+}
+
+impl Variables {
+    pub(super) fn start_timeout(&self) -> Duration {
+        self.start_timeout.unwrap_or(START_TIMEOUT)
+    }
+
+    /// `None` if the variables do not ask for a job.
+    pub(super) fn plan(&self, peer_timeout: Duration) -> Result<Option<Plan>, String> {
+        let (rank, size, root, secret) = match self.clone() {
+            Self { rank: None, size: None, root: None, .. } => return Ok(None),
+            // Module systems and CMake give that name to the folder of an installation.
+            Self { rank: None, size: None, root: Some(root), .. }
+                if root.contains('/') || !root.contains(':') =>
+            {
+                return Ok(None);
+            }
+            Self {
+                rank: Some(rank),
+                size: Some(size),
+                root: Some(root),
+                secret: Some(secret),
+                ..
+            } => (rank, size, root, secret),
+            Self { rank, size, root, secret, .. } => {
+                let unset = [
+                    rank.is_none().then_some("RINGBELL_RANK"),
+                    size.is_none().then_some("RINGBELL_SIZE"),
+                    root.is_none().then_some("RINGBELL_ROOT"),
+                    secret.is_none().then_some("RINGBELL_SECRET"),
+                ];
+                let unset: Vec<_> = unset.into_iter().flatten().collect();
+                return Err(format!(
+                    "a job with no launcher needs a rank, a size, rank 0's HOST:PORT and a secret: set {}",
+                    unset.join(", ")
+                ));
+            }
+        };
+        if rank >= size {
+            return Err(format!(
+                "RINGBELL_RANK is {rank}, but must be less than RINGBELL_SIZE, {size}: ranks count from 0"
+            ));
+        }
+        let is_host = |host: &str| {
+            !host.is_empty()
+                && (!host.contains([':', '/', ' ']) || root.parse::<SocketAddr>().is_ok())
+        };
+        if !root
+            .rsplit_once(':')
+            .is_some_and(|(host, port)| is_host(host) && port.parse::<NonZeroU16>().is_ok())
+        {
+            return Err(format!(
+                "RINGBELL_ROOT is {root:?}, but must be rank 0's host and a port, such as node0:7400 or [fd00::1]:7400"
+            ));
+        }
+        // Whoever poses as rank 0 gets a signature, against which to try guesses.
+        if secret.len() < SHORTEST_SECRET {
+            return Err(format!(
+                "RINGBELL_SECRET must have {SHORTEST_SECRET} characters or more: make one with `openssl rand -hex 16`"
+            ));
+        }
+        Ok(Some(Plan {
+            rank,
+            size,
+            root,
+            secret: Secret::from_word(&secret),
+            start_timeout: self.start_timeout(),
+            peer_timeout,
+        }))
+    }
+}

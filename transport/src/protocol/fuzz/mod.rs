@@ -1,0 +1,165 @@
+//! A real engine with requests of its own, and a peer that sends any frames with valid bells.
+//!
+//! Each frame must be taken, or fail the channel. Whichever, nothing outside a buffer is written,
+//! nothing is used after its request is done, and once the peer is gone every request is.
+#![allow(unsafe_code)]
+
+mod buffer;
+mod peer;
+mod script;
+
+use std::ptr::NonNull;
+
+use super::{Request, Worker};
+use crate::base::{Envelope, Mode, Pattern};
+use crate::connect::Departure;
+use crate::memory::BufferRef;
+use buffer::{Guarded, Reduction};
+use peer::Peer;
+use script::Script;
+
+const STEPS: usize = 200;
+
+struct Started {
+    request: Request,
+    buffer: Guarded,
+    sends: bool,
+    _reduction: Option<Box<Reduction>>,
+}
+
+struct Victim {
+    /// Dropped before the buffers.
+    engine: Worker,
+    started: Vec<Started>,
+    /// Of receives that are done. Those of sends are freed, for a sanitizer to watch over.
+    returned: Vec<Guarded>,
+}
+
+/// Returns how many frames were taken, and whether one failed the channel.
+pub fn frames(bytes: &[u8]) -> (usize, bool) {
+    let script = &mut Script(bytes);
+    let (engine, mut peer) = Peer::connect(script);
+    let mut victim = Victim { engine, started: Vec::new(), returned: Vec::new() };
+    let mut taken = 0;
+    for _ in 0..STEPS {
+        if script.0.is_empty() || victim.engine.peers.channel(1).is_none() {
+            break;
+        }
+        match script.below(16) {
+            0..=1 => victim.start(script, true),
+            2..=3 => victim.start(script, false),
+            4 => victim.meddle(script),
+            5..=6 => peer.drain(),
+            7 => peer.record(script),
+            _ => {
+                let frame = peer.frame(script);
+                taken += usize::from(victim.take(&frame, script.below(8) == 7));
+            }
+        }
+        victim.engine.progress();
+        victim.collect();
+    }
+    let death = victim.engine.peers.death(1).map(ToString::to_string).unwrap_or_default();
+    assert!(peer.misled || !death.contains("bad layout"), "a sound place was refused: {death}");
+    victim.engine.lose(1, Departure::Died("the script has ended".into()));
+    // A wildcard outlives a peer that has said goodbye.
+    victim.engine.desert();
+    victim.collect();
+    assert!(victim.started.is_empty(), "a request hangs");
+    victim.returned.iter().for_each(Guarded::assert_blank);
+    (taken, death.contains("it sent"))
+}
+
+fn pattern(script: &mut Script) -> Pattern {
+    let tag = [None, Some(0), Some(1)][script.below(3)];
+    Pattern { context: 0, rank: [Some(1), None][script.below(2)], tag }
+}
+
+impl Victim {
+    fn start(&mut self, script: &mut Script, sends: bool) {
+        let (buffer, engine) = (Guarded::new(script.length(), script.flag()), &mut self.engine);
+        let (from, way, mut _reduction) = (pattern(script), script.below(4), None);
+        // SAFETY: the buffer and the reduction are kept until the request is done.
+        let request = unsafe {
+            match way {
+                _ if sends => {
+                    let mode = if way < 2 { Mode::Synchronous } else { Mode::Standard };
+                    engine.start_send(&buffer.raw, Envelope::untyped(0, 1, 0), mode)
+                }
+                2 => match engine.claim(from) {
+                    Ok(Some(message)) => Ok(engine.start_recv_claimed(&buffer.raw, message)),
+                    _ => return,
+                },
+                3 => {
+                    let capacity = buffer.raw.len();
+                    let reduction = _reduction.insert(Box::new(Reduction { capacity, next: 0 }));
+                    engine.start_consume(NonNull::from(&mut **reduction), capacity, from)
+                }
+                _ => engine.start_recv(&buffer.raw, from),
+            }
+        };
+        if let Ok(request) = request {
+            self.started.push(Started { request, buffer, sends, _reduction });
+        }
+    }
+
+    fn meddle(&mut self, script: &mut Script) {
+        match (script.below(8), self.started.last()) {
+            (7, _) => _ = self.engine.begin_to_finish(),
+            (_, _) if self.engine.closed.is_some() => _ = self.engine.has_flushed(),
+            (_, Some(last)) => _ = self.engine.cancel(&last.request),
+            _ => {}
+        }
+    }
+
+    /// Returns whether the channel has survived.
+    fn take(&mut self, [head, body]: &[Vec<u8>; 2], by_shortcut: bool) -> bool {
+        self.engine.peers.warm(1).expect("it is open").connection.rings.forge(head, body);
+        if by_shortcut {
+            let mut buffer = Guarded::new(64, false);
+            let from = Pattern { context: 0, rank: Some(1), tag: None };
+            // SAFETY: the call is over before the buffer is.
+            let status =
+                self.engine.receive_directly(unsafe { BufferRef::new(&buffer.raw) }, from, 1);
+            assert!(status.is_none_or(|status| status.tag >= 0));
+            buffer.wipe();
+        }
+        self.engine.progress();
+        let mut channel = self.engine.peers.channel(1);
+        assert!(
+            channel.as_mut().is_none_or(|channel| !channel.connection.rings.has_frame()),
+            "it is stuck"
+        );
+        channel.is_some()
+    }
+
+    fn collect(&mut self) {
+        let engine = &mut self.engine;
+        let done: Vec<_> = self.started.extract_if(.., |one| engine.test(&one.request)).collect();
+        for Started { request, mut buffer, sends, .. } in done {
+            let status = engine.take(request);
+            assert!(!status.is_ok_and(|status| status.bytes > buffer.raw.len() || status.tag < 0));
+            if sends {
+                buffer.assert_blank();
+            } else {
+                buffer.wipe();
+                self.returned.push(buffer);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn random_frames_are_taken_or_fail_the_channel() {
+        let (mut rng, mut taken, mut failed) = (fastrand::Rng::with_seed(0), 0, 0);
+        for _ in 0..3000 {
+            let mut bytes = [0; 400];
+            rng.fill(&mut bytes);
+            let outcome = super::frames(&bytes);
+            (taken, failed) = (taken + outcome.0, failed + usize::from(outcome.1));
+        }
+        assert!(taken > 1000 && failed > 1000, "{taken} taken, {failed} channels failed");
+    }
+}

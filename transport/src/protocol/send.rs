@@ -1,0 +1,145 @@
+//! Starting a send.
+
+use super::channel::Queued;
+use super::requests::{Entry, Stage};
+use super::unexpected::Payload;
+use super::{Core, Request, Worker};
+use crate::base::{COLLECTIVE_CONTEXT, Envelope, Mode, Result, Status, notify};
+use crate::link::Link;
+use crate::memory::BufferRef;
+use crate::protocol::matching::Key;
+
+/// A longer message to this very rank waits for its receive, and is then copied once.
+const LONGEST_COPY_TO_SELF: usize = 64 << 10;
+/// The longest send that other MPI libraries complete without a receive.
+const LONGEST_UNRECEIVED: usize = 64 << 10;
+
+impl Core {
+    /// Whether a send to a rank that has finished succeeds, with its message dropped.
+    #[cold]
+    fn drops_send(&mut self, context: u64, rank: usize, bytes: usize, mode: Mode) -> bool {
+        let drops = self.warned_of_unreceived.is_some()
+            && self.first_failure.is_none()
+            && context & COLLECTIVE_CONTEXT == 0
+            && mode == Mode::Standard
+            && bytes <= LONGEST_UNRECEIVED;
+        if drops && self.warned_of_unreceived.replace(true) == Some(false) {
+            notify(&format!(
+                "rank {} sent a message to rank {rank}, which has finished: it is dropped, as later ones will be",
+                self.rank
+            ));
+        }
+        drops
+    }
+
+    /// Ends a request with a peer that has finished.
+    pub(super) fn end_for_finished_peer(&mut self, request: u32, peer: usize) {
+        let Entry { stage, context, bytes, .. } = self.requests[request];
+        match stage {
+            Stage::Sending(mode) if self.drops_send(context, peer, bytes, mode) => {
+                self.requests.drop_send(request)
+            }
+            _ => self.fail(request, self.finished(peer, context)),
+        }
+    }
+}
+
+impl Worker {
+    /// Has short sends to ranks that have finished succeed, with one warning, as MPI programs expect.
+    pub fn allow_unreceived_sends(&mut self) {
+        self.core.warned_of_unreceived = Some(false);
+    }
+
+    #[inline(always)]
+    pub(super) fn send(&mut self, buffer: BufferRef, to: Envelope, mode: Mode) -> Result<Request> {
+        self.validate(Some(to.rank), Some(to.tag))?;
+        let (has_events, bytes, core) = (self.has_events(), buffer.len(), &mut self.core);
+        core.counters.messages_sent += 1;
+        core.counters.bytes_sent += bytes as u64;
+        if let Some(timeline) = &core.timeline {
+            timeline.send(to.context, to.rank, to.tag, bytes);
+        }
+        if !has_events
+            && let Some(channel) = self.peers.channel(to.rank)
+            && channel.backlog.is_empty()
+            && !channel.peer_finished
+            && channel.goes_eagerly(bytes, mode)
+            && channel.push_eager(buffer, to, core.unexpected.congested())
+        {
+            core.counters.packed_bytes += bytes as u64;
+            match &channel.connection.link {
+                Link::Shm(link) => link.wake(),
+                _ => self.flush_soon(to.rank, bytes),
+            }
+            return Ok(Request::DONE);
+        }
+        self.send_with_request(buffer, to, mode)
+    }
+
+    #[inline(never)]
+    fn send_with_request(
+        &mut self,
+        buffer: BufferRef,
+        to: Envelope,
+        mode: Mode,
+    ) -> Result<Request> {
+        self.take_events();
+        if let Err(error) = self.check_in(to.context, to.rank) {
+            let has_finished = self.closed.is_none() && self.peers.has_finished(to.rank);
+            let dropped =
+                has_finished && self.core.drops_send(to.context, to.rank, buffer.len(), mode);
+            return if dropped { Ok(Request::DONE) } else { Err(error) };
+        }
+        let core = &mut self.core;
+        let send = core.requests.insert(
+            Stage::Sending(mode),
+            to.context,
+            Some(to.rank),
+            Some(to.tag),
+            Some(buffer),
+        );
+        core.requests[send].signature = to.signature;
+        match self.peers.warm(to.rank) {
+            Some(channel) => {
+                if channel.backlog.is_empty() && channel.push_send(core, send) {
+                    channel.connection.flush();
+                } else {
+                    channel.queue(core, Queued::Send(send));
+                }
+                self.wake_own_threads();
+            }
+            None => self.send_to_self(send, to, mode),
+        }
+        Ok(Request(send))
+    }
+
+    fn send_to_self(&mut self, send: u32, to: Envelope, mode: Mode) {
+        let core = &mut self.core;
+        let envelope = Key::new(to.context, Some(to.rank), Some(to.tag));
+        let status = Status::new(to.rank, to.tag, core.requests[send].bytes).signed(to.signature);
+        let suits_eager = mode == Mode::Standard && status.bytes <= LONGEST_COPY_TO_SELF;
+        core.note_arrival(to.context, status);
+        if let Some(receive) = core.posted.take(envelope) {
+            core.matched(receive, status);
+            self.copy_to_self(send, receive);
+        } else if suits_eager && !core.unexpected.congested() {
+            let mut bytes = core.unexpected.buffer(status.bytes);
+            bytes.resize(status.bytes, 0);
+            core.requests[send].buffer.get().pack(0, &mut bytes);
+            core.requests.advance(send, status.bytes);
+            core.keep_unexpected(envelope, status, Payload::Bytes(bytes));
+        } else {
+            core.keep_unexpected(envelope, status, Payload::Own { send, suits_eager });
+        }
+        self.wake_own_threads();
+    }
+
+    pub(super) fn copy_to_self(&mut self, send: u32, receive: u32) {
+        let requests = &mut self.core.requests;
+        let bytes = requests[send].bytes;
+        requests[receive].buffer.get().copy_from(requests[send].buffer.get(), bytes);
+        requests.advance(send, bytes);
+        requests.advance(receive, bytes);
+        self.wake_own_threads();
+    }
+}

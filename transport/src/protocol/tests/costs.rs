@@ -1,0 +1,97 @@
+//! Costs that do not vary with the machine.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::*;
+
+fn transfer(job: &mut Job, from: usize, source: &Buffer, target: &Buffer) {
+    let send = job.send(from, 1 - from, 0, source, Mode::Standard).unwrap();
+    let receive = job.receive(1 - from, Some(from), Some(0), target).unwrap();
+    job.wait(from, send).unwrap();
+    job.wait(1 - from, receive).unwrap();
+    assert!(target.holds(source));
+}
+
+#[test]
+fn a_short_message_takes_one_write_and_a_fraction_of_a_completion() {
+    let buffers = [(); 2].map(|()| Buffer::plain(8));
+    let mut job = Job::new(0, 2, Sizes::USUAL);
+    for round in 0..20_000 {
+        transfer(&mut job, round % 2, &buffers[0], &buffers[1]);
+    }
+    let counters = job.ranks[0].counters();
+    assert_eq!((counters.messages_sent, counters.work_requests), (10_000, 10_000));
+    assert!(counters.completions <= 10_000 / 16, "{counters:?}");
+}
+
+#[test]
+fn queued_frames_share_a_write() {
+    let buffer = Buffer::plain(8);
+    let mut job = Job::new(0, 2, Sizes::USUAL);
+    let sends: Vec<_> =
+        (0..3000).map(|_| job.send(0, 1, 0, &buffer, Mode::Standard).unwrap()).collect();
+    sends.into_iter().for_each(|send| assert!(job.wait(0, send).is_ok()));
+    let counters = job.ranks[0].counters();
+    assert!(counters.work_requests < 300, "{counters:?}");
+}
+
+#[test]
+fn long_rows_are_gathered_and_not_packed() {
+    let source = Buffer::rows(64, 16 << 10, 16 << 10).filled(&mut Rng::with_seed(0));
+    let target = Buffer::plain(source.len());
+    let mut job = Job::new(0, 2, Sizes::USUAL);
+    transfer(&mut job, 0, &source, &target);
+    let counters = job.ranks[0].counters();
+    assert_eq!((counters.data_work_requests, counters.packed_bytes), (2, 0));
+}
+
+#[test]
+fn a_registration_is_kept_only_while_its_buffer_is_held() {
+    let (source, target) = (Buffer::rows(4, 32 << 10, 32 << 10), Buffer::plain(128 << 10));
+    let mut job = Job::new(0, 2, Sizes::USUAL);
+    let hold = job.ranks[0].core.links.holds.hold(source.raw.span(0..source.len()), None);
+    let mut registrations_after_three = |source: &Buffer| {
+        (0..3).for_each(|_| transfer(&mut job, 0, source, &target));
+        job.ranks[0].counters().registrations
+    };
+    assert_eq!(registrations_after_three(&source), 1);
+    drop(hold);
+    assert_eq!(registrations_after_three(&source), 4);
+}
+
+#[test]
+fn payload_that_nobody_asks_for_stays_with_its_sender_past_the_bound() {
+    let (source, target) = (Buffer::plain(4096), Buffer::plain(4096));
+    let mut job = Job::new(0, 2, Sizes::USUAL);
+    let sends: Vec<_> =
+        (0..2000).map(|tag| job.send(0, 1, tag, &source, Mode::Standard).unwrap()).collect();
+    // The last envelope gets through behind all the others.
+    let last = job.receive(1, Some(0), Some(1999), &target).unwrap();
+    job.wait(1, last).unwrap();
+    let bound = Sizes::USUAL.unexpected_limit + Sizes::USUAL.slots * 64;
+    assert!(job.ranks[0].counters().packed_bytes <= bound as u64);
+
+    for _ in 0..1999 {
+        let receive = job.receive(1, None, None, &target).unwrap();
+        job.wait(1, receive).unwrap();
+    }
+    sends.into_iter().for_each(|send| assert!(job.wait(0, send).is_ok()));
+    assert!(job.send(0, 1, 0, &source, Mode::Standard).unwrap().is_immediate());
+}
+
+#[test]
+fn starting_a_task_costs_the_same_however_many_are_under_way() {
+    static STEPS: AtomicUsize = AtomicUsize::new(0);
+    struct Endless;
+    impl crate::Task for Endless {
+        fn advance(&mut self, _: &mut Worker) -> Option<crate::Result<()>> {
+            STEPS.fetch_add(1, Relaxed);
+            None
+        }
+    }
+    let mut job = Job::new(0, 1, Sizes::USUAL);
+    (0..100).for_each(|_| _ = job.ranks[0].spawn(Box::new(Endless)));
+    assert_eq!(STEPS.load(Relaxed), 100);
+    job.step();
+    assert_eq!(STEPS.load(Relaxed), 100);
+}

@@ -1,0 +1,187 @@
+//! Messages that came before their receive, and the bound on the memory that they take.
+
+use std::time::{Duration, Instant};
+
+use slab::Slab;
+
+use super::rendezvous::Rts;
+use super::requeue::Abandoned;
+use crate::base::Status;
+use crate::protocol::matching::{Key, Unexpected};
+
+/// What a message costs beside its payload: its entry, and its places in the queues.
+const ENVELOPE_COST: usize = 256;
+const STUCK_FOR: Duration = Duration::from_millis(500);
+const LEAST_RAISED_LIMIT: usize = 32 << 20;
+const SPARE_BYTES: usize = 4 << 20;
+
+pub(super) enum Payload {
+    /// As much as has come.
+    Bytes(Vec<u8>),
+    /// Still with its sender.
+    Rendezvous(Box<Rts>),
+    /// In a send of this rank's.
+    Own { send: u32, suits_eager: bool },
+    /// In the buffer of a receive that was given up, or on its way there.
+    Requeued(Box<Abandoned>),
+}
+
+pub(super) struct UnexpectedMessage {
+    pub(super) context: u64,
+    pub(super) status: Status,
+    pub(super) payload: Payload,
+    /// Counts the messages of all peers in the order in which they came.
+    pub(super) arrival: u64,
+}
+
+impl UnexpectedMessage {
+    pub(super) fn envelope(&self) -> Key {
+        Key::new(self.context, Some(self.status.source), Some(self.status.tag))
+    }
+
+    fn cost(&self) -> usize {
+        ENVELOPE_COST
+            + match &self.payload {
+                Payload::Bytes(bytes) => bytes.capacity(),
+                Payload::Requeued(_) => self.status.bytes,
+                Payload::Rendezvous(_) | Payload::Own { .. } => 0,
+            }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct UnexpectedMessages {
+    pub(super) queue: Unexpected,
+    messages: Slab<UnexpectedMessage>,
+    held: usize,
+    limit: usize,
+    /// How often the limit has been raised.
+    raises: u32,
+    /// While the rank polls and leaves the limit exceeded: since when, and when it last did.
+    stuck: Option<[Instant; 2]>,
+    /// The messages that were taken since then.
+    taken: usize,
+    /// Used buffers, so that a steady flow of early messages allocates nothing.
+    spare: Vec<Vec<u8>>,
+    spare_bytes: usize,
+}
+
+impl UnexpectedMessages {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { limit, ..Self::default() }
+    }
+
+    /// Whether senders should keep their payloads until they are asked for.
+    #[inline]
+    pub(super) fn congested(&self) -> bool {
+        self.held > self.limit
+    }
+
+    pub(super) fn held(&self) -> usize {
+        self.held
+    }
+
+    /// Returns how often the limit has been raised, if that was now. Each doubling takes twice as long,
+    /// so memory grows only in step with the time spent blocked.
+    pub(super) fn raise_limit_if_stuck(&mut self, now: Instant) -> Option<u32> {
+        let is_draining = self.taken > self.messages.len() / 100;
+        let stuck = self.stuck.filter(|&[_, last]| now - last < STUCK_FOR && !is_draining);
+        let since = stuck.map_or(now, |[since, _]| since);
+        (self.stuck, self.taken) = (Some([since, now]), stuck.map_or(0, |_| self.taken));
+        (now - since > STUCK_FOR * (1 << self.raises.min(16))).then(|| {
+            (self.limit, self.stuck) = (LEAST_RAISED_LIMIT.max(2 * self.held), None);
+            self.raises += 1;
+            self.raises
+        })
+    }
+
+    /// The messages that would have been eager but for the limit, and whose senders wait.
+    pub(super) fn held_back(&self) -> Vec<u32> {
+        let all = self.messages.iter().filter(|(_, message)| match &message.payload {
+            Payload::Rendezvous(announcement) => announcement.suits_eager,
+            Payload::Own { suits_eager, .. } => *suits_eager,
+            _ => false,
+        });
+        all.map(|(id, _)| id as u32).collect()
+    }
+
+    /// Returns the message as it was.
+    pub(super) fn replace_payload(&mut self, id: u32, payload: Payload) -> UnexpectedMessage {
+        let message = &mut self.messages[id as usize];
+        let old = std::mem::replace(message, UnexpectedMessage { payload, ..*message });
+        self.held = self.held + message.cost() - old.cost();
+        old
+    }
+
+    /// An empty buffer with room for `len` bytes.
+    pub(super) fn buffer(&mut self, len: usize) -> Vec<u8> {
+        let mut buffer = self.spare.pop().unwrap_or_default();
+        self.spare_bytes -= buffer.capacity();
+        buffer.reserve_exact(len);
+        buffer
+    }
+
+    pub(super) fn recycle(&mut self, mut buffer: Vec<u8>) {
+        if self.spare_bytes + buffer.capacity() + self.spare.len() * ENVELOPE_COST <= SPARE_BYTES {
+            buffer.clear();
+            self.spare_bytes += buffer.capacity();
+            self.spare.push(buffer);
+        }
+    }
+
+    pub(super) fn push(&mut self, message: UnexpectedMessage) -> u32 {
+        let envelope = message.envelope();
+        let id = self.insert(message);
+        self.queue.push(envelope, id);
+        id
+    }
+
+    /// Keeps a message outside the queue.
+    pub(super) fn insert(&mut self, message: UnexpectedMessage) -> u32 {
+        self.held += message.cost();
+        self.messages.insert(message) as u32
+    }
+
+    pub(super) fn envelope(&self, id: u32) -> Key {
+        self.messages[id as usize].envelope()
+    }
+
+    /// Puts a message back into the queue, ahead of all that came after it.
+    pub(super) fn requeue(&mut self, id: u32) {
+        let UnexpectedMessage { context, arrival, .. } = self.messages[id as usize];
+        let (any, mut front) = (Key::new(context, None, None), Vec::new());
+        while self
+            .queue
+            .find(any, false)
+            .is_some_and(|first| self.messages[first as usize].arrival < arrival)
+        {
+            front.extend(self.queue.find(any, true));
+        }
+        for id in front.into_iter().chain([id]).rev() {
+            self.queue.push_front(self.envelope(id), id);
+        }
+    }
+
+    pub(super) fn status(&self, id: u32) -> Status {
+        self.messages[id as usize].status
+    }
+
+    /// With their contexts, in no particular order.
+    pub(super) fn all(&self) -> impl Iterator<Item = (u64, Status)> {
+        self.messages.iter().map(|(_, message)| (message.context, message.status))
+    }
+
+    pub(super) fn append(&mut self, id: u32, more: &[u8]) {
+        if let Payload::Bytes(bytes) = &mut self.messages[id as usize].payload {
+            bytes.extend_from_slice(more);
+        }
+    }
+
+    /// The message must have left the queue.
+    pub(super) fn remove(&mut self, id: u32) -> UnexpectedMessage {
+        let message = self.messages.remove(id as usize);
+        self.held -= message.cost();
+        self.taken += 1;
+        message
+    }
+}

@@ -1,0 +1,85 @@
+//! What a frame must satisfy before the protocol believes it.
+//!
+//! Nothing here changes any state, and a frame that fails stays in the ring. So nothing behind it
+//! is ever taken.
+
+use super::Core;
+use super::channel::{Channel, Fault, Queued};
+use crate::link::RemoteBuffer;
+use crate::link::ring::{Frame, Kind, Note, SLOT};
+
+#[cold]
+pub(super) fn corrupt(kind: Kind, flaw: &str) -> Fault {
+    format!("it sent a corrupt frame ({kind:?}: {flaw})")
+}
+
+fn require(holds: bool, kind: Kind, flaw: &str) -> Result<(), Fault> {
+    if holds { Ok(()) } else { Err(corrupt(kind, flaw)) }
+}
+
+/// Only the last part of a message may end inside a slot: a reduction relies on that.
+fn fits(part: usize, missing: usize) -> bool {
+    part == missing || part < missing && part.is_multiple_of(SLOT)
+}
+
+impl Channel {
+    /// The first of several frames of an eager message.
+    #[inline(never)]
+    pub(super) fn validate_start(&self, body: usize, bytes: usize) -> Result<(), Fault> {
+        require(!self.arriving.expects_more(), Kind::Eager, "the last message is unfinished")?;
+        let possible = bytes <= self.connection.rings.ours().slots * SLOT && fits(body, bytes);
+        require(possible, Kind::Eager, "its length is impossible")
+    }
+
+    pub(super) fn validate_more(&self, body: usize) -> Result<(), Fault> {
+        let expected = self.arriving.missing().is_some_and(|missing| fits(body, missing));
+        require(expected, Kind::More, "no message lacks these bytes")
+    }
+
+    /// Any other frame. Returns the place that it describes.
+    pub(super) fn validate(
+        &self,
+        core: &Core,
+        frame: Frame,
+        note: &Note,
+    ) -> Result<Option<RemoteBuffer>, Fault> {
+        let (kind, body) = (frame.kind, self.connection.rings.body(frame));
+        let place = match kind {
+            Kind::Rts | Kind::Cts => RemoteBuffer::decode(body)?,
+            _ => None,
+        };
+        let holds = |end: usize| place.as_ref().is_none_or(|place| place.holds(end));
+        let send = || core.requests.announced(note.send, self.peer);
+        let window = || self.inbound.lacks(note.window);
+        let (sound, flaw) = match kind {
+            Kind::Rts => (holds(note.bytes), "the buffer is shorter than the message"),
+            Kind::Cts => {
+                let end = note.start.saturating_add(note.bytes);
+                let has = |(bytes, unasked)| (1..=unasked).contains(&note.bytes) && end <= bytes;
+                (send().is_some_and(has) && holds(end), "no send has these bytes")
+            }
+            Kind::Ack => {
+                let has =
+                    |(bytes, unasked)| note.bytes <= unasked && (note.bytes > 0 || bytes == 0);
+                (send().is_some_and(has), "no send has these bytes")
+            }
+            Kind::Data => (
+                window().is_some_and(|(missing, _)| fits(body.len(), missing)),
+                "no window lacks these bytes",
+            ),
+            Kind::Fin => (window().is_some_and(|(_, direct)| direct), "no window awaits it"),
+            Kind::Goodbye => {
+                (!self.owes_bytes(), "it has asked for bytes that it does not have yet")
+            }
+            Kind::Failure => (note.bytes < core.links.placement.size, "there is no such rank"),
+            Kind::Blocked => (true, ""),
+            _ => (false, "its kind, length or tag is impossible"),
+        };
+        require(sound, kind, flaw).map(|()| place)
+    }
+
+    fn owes_bytes(&self) -> bool {
+        let lands = |queued: &Queued| matches!(queued, Queued::Notice { head, .. } if head.kind == Kind::Fin);
+        !self.outbound.is_empty() || self.backlog.iter().any(lands)
+    }
+}
