@@ -52,7 +52,7 @@ impl Task for Service {
             worker.poll_again();
         }
         if served > 0 {
-            worker.stir();
+            worker.mark_progress();
             if self.control.listeners().load(SeqCst) > 0 {
                 worker.rouse(self.job_rank);
             }
@@ -173,7 +173,7 @@ impl Service {
                 self.answer(origin, Verdict::BlockedBy(other), worker);
             }
             Err(_) => {
-                worker.stir();
+                worker.mark_progress();
                 worker.poll_again();
                 return false;
             }

@@ -6,6 +6,7 @@ use ringbell_typecache::RawBuffer;
 use crate::base::{COLLECTIVE_CONTEXT, Envelope, Mode, Pattern, Result, Status};
 use crate::endpoint::Endpoint;
 use crate::memory::BufferRef;
+use crate::protocol::Request;
 
 /// Kept apart from the contexts of communicators, which count up from 0.
 pub(crate) const PLAIN: u64 = !COLLECTIVE_CONTEXT;
@@ -23,6 +24,33 @@ impl Endpoint {
         let buffer = RawBuffer::contiguous(buffer.as_mut_ptr(), buffer.len());
         // SAFETY: the slice is borrowed for the whole call.
         unsafe { self.recv_raw(&buffer, Pattern { context: PLAIN, rank, tag }) }
+    }
+
+    /// See [`Worker::start_send`](crate::Worker::start_send).
+    ///
+    /// # Safety
+    /// The buffer can be read, and is not written, until the request is done.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn start_send(
+        &self,
+        buffer: &RawBuffer,
+        to: Envelope,
+        mode: Mode,
+    ) -> Result<Request> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.engine.lock().start_send(buffer, to, mode) }
+    }
+
+    /// See [`Worker::start_recv`](crate::Worker::start_recv).
+    ///
+    /// # Safety
+    /// The buffer can be written, and is not otherwise used, until the request is done.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn start_recv(&self, buffer: &RawBuffer, from: Pattern) -> Result<Request> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.engine.lock().start_recv(buffer, from) }
     }
 
     /// # Safety

@@ -3,6 +3,7 @@
 mod blocking;
 mod outbox;
 mod poll;
+mod requests;
 
 #[cfg(test)]
 pub(crate) use blocking::PLAIN;

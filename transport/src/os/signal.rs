@@ -44,7 +44,7 @@ impl Drop for Subscription {
 
 extern "C" fn count(_: libc::c_int) {
     SIGNALS.fetch_add(1, SeqCst);
-    stir();
+    mark_progress();
 }
 
 /// Does nothing unless the present handler is `expected`.
@@ -68,7 +68,7 @@ pub(crate) fn signals() -> u32 {
 }
 
 /// Wakes every lookout.
-pub(crate) fn stir() {
+pub(crate) fn mark_progress() {
     STIRS.fetch_add(1, SeqCst);
     let _ = futex::wake(&STIRS, Flags::PRIVATE, i32::MAX as u32);
 }

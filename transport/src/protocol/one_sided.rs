@@ -117,7 +117,7 @@ impl Worker {
     }
 
     /// Says that a task has done something, so that the next turn follows at once.
-    pub fn stir(&mut self) {
+    pub fn mark_progress(&mut self) {
         self.stirred = true;
     }
 

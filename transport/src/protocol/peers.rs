@@ -145,6 +145,11 @@ impl Worker {
         self.check_in(0, peer)
     }
 
+    /// Like [`Worker::check`], and returns whether the connection is open yet.
+    pub fn is_connected(&mut self, peer: usize) -> Result<bool> {
+        self.check(peer).map(|()| true)
+    }
+
     /// [`Worker::check`], with an error that fits a message in this context.
     pub fn check_in(&mut self, context: u64, peer: usize) -> Result<()> {
         self.validate(Some(peer), None)?;

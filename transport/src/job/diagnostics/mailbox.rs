@@ -72,7 +72,7 @@ impl Mailbox {
                 let mut tray = lock(&tray);
                 tray.questions.push(question);
                 if !tray.reply() {
-                    signal::stir();
+                    signal::mark_progress();
                 }
             }
         };
