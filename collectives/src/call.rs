@@ -65,7 +65,7 @@ impl<'a> Blocks<'a> {
                 (base, counts[index], &datatypes[index], Some(displacements[index]))
             }
         };
-        let base = base.wrapping_offset(offset.ok_or_else(overflow)?);
+        let base = base.wrapping_offset(offset.ok_or_else(Error::overflow)?);
         Ok(Data { base, count, datatype })
     }
 }
@@ -75,11 +75,6 @@ pub(crate) fn check_list(name: &str, given: usize, needed: usize) -> Result<()> 
         return Ok(());
     }
     Err(Error::Count(format!("{given} {name} were given: give {needed}, one for each block")))
-}
-
-#[cold]
-pub(crate) fn overflow() -> Error {
-    Error::Count("the counts or displacements add up to more than an address space holds".into())
 }
 
 type Function = dyn Fn(*const u8, *mut u8, usize, usize) + Send + Sync;

@@ -88,11 +88,20 @@ impl From<transport::Error> for Error {
 
 impl Error {
     /// The form in which a request carries this error.
-    pub(crate) fn into_transport(self) -> transport::Error {
+    #[doc(hidden)]
+    pub fn into_transport(self) -> transport::Error {
         match self {
             Error::Transport(error) => error,
             own => transport::Error::Task(std::sync::Arc::new(own)),
         }
+    }
+
+    /// The error for lengths that do not fit an address.
+    #[doc(hidden)]
+    #[cold]
+    pub fn overflow() -> Error {
+        let cause = "the counts or displacements add up to more than an address space holds";
+        Error::Count(cause.into())
     }
 
     #[cold]

@@ -30,8 +30,6 @@ mod partitioned;
 mod schedule;
 mod topology;
 mod tree;
-#[doc(hidden)]
-mod window;
 
 pub use algorithm::Algorithm;
 pub use cache::{CacheCount, CacheCounts};
@@ -46,7 +44,6 @@ pub use {
     communicator::Duplicate,
     execute::Persistent,
     partitioned::Partitioned,
-    window::{LockKind, Part, Signal, Storage, Target, Update, Window},
 };
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -254,8 +254,9 @@ impl Communicator {
         unsafe { self.run(&Call::Barrier, Algorithm::Tuned) }
     }
 
-    /// Every rank's value.
-    pub(crate) fn share<T: Pod>(&self, own: T) -> Result<Vec<T>> {
+    /// Returns every rank's value, in rank order. Collective.
+    #[doc(hidden)]
+    pub fn allgather_value<T: Pod>(&self, own: T) -> Result<Vec<T>> {
         let mut all = vec![own; self.size()];
         // SAFETY: there is a block for each rank, and any bytes are a valid `T`.
         unsafe { self.run(&sharing(&mut all, &Datatype::of(Element::Byte)), Algorithm::Tuned)? };

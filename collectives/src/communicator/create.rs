@@ -55,7 +55,7 @@ impl Wish {
 impl Communicator {
     /// Agrees on a new id, and returns it with every rank's wish.
     fn negotiate(&self, wish: Wish) -> Result<(Context, Vec<Wish>)> {
-        let wishes = self.share(Wish { id: self.0.context.propose(), ..wish })?;
+        let wishes = self.allgather_value(Wish { id: self.0.context.propose(), ..wish })?;
         if let Some(peer) = wishes.iter().position(|other| other.kind != wish.kind) {
             return Err(another_call(self.rank(), peer));
         }

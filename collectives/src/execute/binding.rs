@@ -4,7 +4,7 @@ use super::{Bytes, function::Function, side::Side};
 use crate::{
     Blocks, Call, Data, Error, Operands, Reducer, Result,
     algorithm::Operation,
-    call::{check_list, overflow},
+    call::check_list,
     choice::Summary,
     schedule::{Buffer, Schedule, Span},
 };
@@ -167,7 +167,7 @@ impl Binding {
         if let Some(counts) = counts {
             check_list("counts", counts.len(), seat.size)?;
             let total = counts.iter().try_fold(0, |sum: usize, &count| sum.checked_add(count));
-            self.input.set(operands.at(send, total.ok_or_else(overflow)?))?;
+            self.input.set(operands.at(send, total.ok_or_else(Error::overflow)?))?;
             self.input.cut_at(counts, operands.datatype.size());
             own = counts[seat.rank];
         } else {

@@ -1,7 +1,7 @@
 //! A reduction, built in or the user's, applied to packed streams.
 
 use super::Bytes;
-use crate::{Error, Operands, Reducer, Result, UserOp, call::overflow};
+use crate::{Error, Operands, Reducer, Result, UserOp};
 use ringbell_transport::Consumer;
 use ringbell_typecache::{Datatype, Element, Kernel, Op, RawBuffer};
 use std::{
@@ -137,7 +137,7 @@ fn whole_items(datatype: &Datatype, count: usize) -> Result<Range<isize>> {
     let (data, first) = (datatype.reach(count)?, datatype.lower_bound());
     let extents =
         isize::try_from(count).ok().and_then(|count| count.checked_mul(datatype.extent()));
-    let last = extents.and_then(|bytes| first.checked_add(bytes)).ok_or_else(overflow)?;
+    let last = extents.and_then(|bytes| first.checked_add(bytes)).ok_or_else(Error::overflow)?;
     Ok(data.start.min(first).min(last)..data.end.max(first).max(last))
 }
 

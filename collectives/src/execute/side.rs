@@ -1,6 +1,6 @@
 //! A call's input or output, as a packed stream of bytes that is cut into a schedule's units.
 
-use crate::{Blocks, Data, Result, call::overflow};
+use crate::{Blocks, Data, Error, Result};
 use ringbell_typecache::RawBuffer;
 use std::ops::Range;
 
@@ -86,7 +86,7 @@ impl Side {
     pub fn set_blocks(&mut self, blocks: &Blocks, count: usize) -> Result<()> {
         match *blocks {
             Blocks::Even(data) if data.datatype.is_dense() => {
-                let items = data.count.checked_mul(count).ok_or_else(overflow)?;
+                let items = data.count.checked_mul(count).ok_or_else(Error::overflow)?;
                 self.set(Data { count: items, ..data })?;
                 (self.units, self.unit_bytes) =
                     (count, data.count.saturating_mul(data.datatype.size()));
@@ -109,7 +109,7 @@ impl Side {
                 Some(start) if self.len == 0 => self.start = start,
                 start => is_one_run &= start == Some(self.start.wrapping_add(self.len)),
             }
-            self.len = self.len.checked_add(block.len()).ok_or_else(overflow)?;
+            self.len = self.len.checked_add(block.len()).ok_or_else(Error::overflow)?;
             self.offsets.push(self.len);
             self.blocks.push(block);
         }

@@ -6,101 +6,11 @@ mod allocations;
 mod arguments;
 mod communicators;
 mod faults;
+mod harness;
 mod idle;
 mod model;
 mod modes;
 mod operations;
 mod reductions;
-mod windows;
 
-use ringbell_collectives::{Algorithm, Call, Communicator, Data, Operands, Reducer, Result};
-use ringbell_transport::Endpoint;
-use ringbell_typecache::{Datatype, Element, Op};
-use std::sync::{Arc, Mutex};
-
-static U64: Datatype = Datatype::of(Element::U64);
-static F64: Datatype = Datatype::of(Element::F64);
-
-/// `settings` are variables without their `RINGBELL_`.
-fn endpoints(size: usize, settings: &[(&str, &str)]) -> Vec<Endpoint> {
-    static ENVIRONMENT: Mutex<()> = Mutex::new(());
-    let _alone = ENVIRONMENT.lock().unwrap();
-    let variables = || settings.iter().map(|(name, value)| (format!("RINGBELL_{name}"), value));
-    // SAFETY: other threads read the environment through the standard library, which locks it.
-    variables().for_each(|(name, value)| unsafe { std::env::set_var(name, value) });
-    let endpoints = Endpoint::local_job(size);
-    // SAFETY: as above.
-    variables().for_each(|(name, _)| unsafe { std::env::remove_var(name) });
-    endpoints.unwrap()
-}
-
-/// Runs `rank` on each rank of a job, and returns what each returned.
-fn job_with<T: Send>(
-    size: usize,
-    settings: &[(&str, &str)],
-    rank: impl Fn(&Communicator) -> T + Sync,
-) -> Vec<T> {
-    // Tests run side by side, so ranks must not spin.
-    let endpoints = endpoints(size, &[&[("CORES", "1")], settings].concat());
-    std::thread::scope(|scope| {
-        let start =
-            |endpoint| scope.spawn(|| rank(&Communicator::world(Arc::new(endpoint)).unwrap()));
-        let threads: Vec<_> = endpoints.into_iter().map(start).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
-    })
-}
-
-fn job<T: Send>(size: usize, rank: impl Fn(&Communicator) -> T + Sync) -> Vec<T> {
-    job_with(size, &[], rank)
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Form {
-    Blocking,
-    NonBlocking,
-    Persistent,
-}
-
-const FORMS: [Form; 3] = [Form::Blocking, Form::NonBlocking, Form::Persistent];
-
-/// The tests' calls describe live buffers of the right lengths.
-fn perform(comm: &Communicator, call: &Call, algorithm: Algorithm, form: Form) -> Result<()> {
-    let wait = |request| Ok(comm.endpoint().wait(request).map(drop)?);
-    // SAFETY: as said, and each form ends before this returns.
-    unsafe {
-        match form {
-            Form::Blocking => comm.run(call, algorithm),
-            Form::NonBlocking => wait(comm.start(call, algorithm)?),
-            Form::Persistent => wait(comm.prepare(call, algorithm)?.start()?),
-        }
-    }
-}
-
-fn run(comm: &Communicator, call: &Call) -> Result<()> {
-    perform(comm, call, Algorithm::Tuned, Form::Blocking)
-}
-
-fn data(items: &mut [u64]) -> Data<'static> {
-    Data { base: items.as_mut_ptr().cast(), count: items.len(), datatype: &U64 }
-}
-
-fn in_place<'a, T>(items: &mut [T], datatype: &'a Datatype, op: Op) -> Operands<'a> {
-    Operands {
-        send: None,
-        recv: items.as_mut_ptr().cast(),
-        count: items.len(),
-        datatype,
-        op: Reducer::Builtin(op),
-    }
-}
-
-fn sum(comm: &Communicator, own: usize) -> usize {
-    let mut items = [own as u64];
-    run(comm, &Call::Allreduce(in_place(&mut items, &U64, Op::Sum))).unwrap();
-    items[0] as usize
-}
-
-/// Makes enough calls that the next ones go through shared memory.
-fn warm_up(comm: &Communicator) {
-    (0..12).for_each(|_| comm.barrier().unwrap());
-}
+use harness::*;

@@ -1,6 +1,7 @@
 //! Puts, gets and atomic operations, with and without a request.
 
-use ringbell_collectives::{self as collectives, Data, Target, Update, Window};
+use ringbell_collectives::{self as collectives, Data};
+use ringbell_rma::{Target, Update, Window};
 use ringbell_transport as transport;
 use ringbell_typecache::Element;
 

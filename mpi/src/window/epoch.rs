@@ -1,6 +1,7 @@
 //! Synchronising windows.
 
-use ringbell_collectives::{self as collectives, LockKind, Window};
+use ringbell_collectives as collectives;
+use ringbell_rma::{LockKind, Window};
 
 use super::Win;
 use super::live::quickly;

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use ringbell_collectives::Window;
+use ringbell_rma::Window;
 
 use super::Win;
 use crate::abi::*;

@@ -13,7 +13,8 @@ mod signal;
 use std::ops::Deref;
 use std::ptr;
 
-use ringbell_collectives::{self as collectives, Storage, Window};
+use ringbell_collectives as collectives;
+use ringbell_rma::{Storage, Window};
 
 use crate::abi::*;
 use crate::annotation::{self, Annotated, CopyFunction, DeleteFunction, Notes};

@@ -1,7 +1,7 @@
 //! Our extension: a put that changes a word of the target once its data is there, and waiting for
 //! such a word.
 
-use ringbell_collectives::Signal;
+use ringbell_rma::Signal;
 
 use super::Win;
 use super::access::{Local, Remote, displacement_of};

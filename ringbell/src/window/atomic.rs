@@ -2,7 +2,7 @@
 
 use std::ops::RangeBounds;
 
-use ringbell_collectives as collectives;
+use ringbell_rma as rma;
 use ringbell_typecache as typecache;
 
 use super::access::data_at;
@@ -32,16 +32,16 @@ impl<T: Plain, U: sealed::Updates<T>> Update<T> for U {}
 
 mod sealed {
     pub trait Updates<T> {
-        const UPDATE: ringbell_collectives::Update;
+        const UPDATE: ringbell_rma::Update;
     }
 }
 
 impl<T> sealed::Updates<T> for Replace {
-    const UPDATE: collectives::Update = collectives::Update::Replace;
+    const UPDATE: rma::Update = rma::Update::Replace;
 }
 
 impl<T> sealed::Updates<T> for NoOp {
-    const UPDATE: collectives::Update = collectives::Update::Keep;
+    const UPDATE: rma::Update = rma::Update::Keep;
 }
 
 macro_rules! reductions {
@@ -50,8 +50,8 @@ macro_rules! reductions {
         where
             $op: typecache::Reduction<T>,
         {
-            const UPDATE: collectives::Update =
-                collectives::Update::Reduce(<$op as typecache::Reduction<T>>::OP);
+            const UPDATE: rma::Update =
+                rma::Update::Reduce(<$op as typecache::Reduction<T>>::OP);
         }
     )*};
 }
@@ -164,7 +164,7 @@ impl<T: Plain, M> Window<T, M> {
         before: Option<&Place>,
         to: impl Destination,
         at: impl Position,
-        update: collectives::Update,
+        update: rma::Update,
     ) -> Result<()> {
         if let Some(before) = before.filter(|before| before.laid_out || data.laid_out) {
             data.check_same_elements(before.element_type)?;
@@ -212,8 +212,8 @@ impl<T: Plain, M> Window<T, M> {
         let place = data.place()?;
         let place = Place::single(place.as_ref())?;
         let signal = match signal {
-            Signal::Set(value) => collectives::Signal::Set(value),
-            Signal::Add(value) => collectives::Signal::Add(value),
+            Signal::Set(value) => rma::Signal::Set(value),
+            Signal::Add(value) => rma::Signal::Add(value),
         };
         self.blocking(to, |rank| {
             // SAFETY: `data` is borrowed until it is released.

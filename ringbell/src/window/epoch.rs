@@ -2,7 +2,7 @@
 
 use std::{fmt, mem, thread};
 
-use ringbell_collectives::{self as collectives, LockKind};
+use ringbell_rma::{self as rma, LockKind};
 
 use super::Window;
 use crate::{Group, Plain, Result, testing};
@@ -88,7 +88,7 @@ impl<T: Plain, M> Window<T, M> {
 /// that no rank sees work that is half done.
 #[must_use = "dropping a lock unlocks at once"]
 pub struct Lock<'a> {
-    window: &'a collectives::Window,
+    window: &'a rma::Window,
     held: Held,
 }
 

@@ -10,7 +10,7 @@ mod region;
 use std::fmt;
 use std::marker::PhantomData;
 
-use ringbell_collectives::{self as collectives, Storage};
+use ringbell_rma::{self as rma, Storage};
 use ringbell_typecache::RawBuffer;
 
 pub use atomic::{NoOp, Replace, Signal, Update};
@@ -47,7 +47,7 @@ use crate::{Communicator, Error, ErrorKind, Failed, Owned, Plain, Result, Target
 pub struct Window<T, M = ()> {
     unfreed: Unfreed,
     /// Dropped before `memory`, which nobody touches from then on.
-    inner: collectives::Window,
+    inner: rma::Window,
     memory: M,
     communicator: Communicator,
     shared: bool,
@@ -108,7 +108,7 @@ impl<T: Plain, M> Window<T, M> {
         let shared = matches!(storage, Storage::Shared { .. });
         let made = agree_on_items::<T>(communicator).and_then(|()| {
             // SAFETY: the caller's promise, and `inner` is dropped before `memory`.
-            Ok(unsafe { collectives::Window::new(communicator.inner(), storage, size_of::<T>()) }?)
+            Ok(unsafe { rma::Window::new(communicator.inner(), storage, size_of::<T>()) }?)
         });
         match made {
             Ok(inner) => Ok(Window {

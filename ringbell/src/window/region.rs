@@ -3,6 +3,7 @@
 use std::ptr;
 
 use ringbell_collectives as collectives;
+use ringbell_rma as rma;
 use ringbell_typecache::RawBuffer;
 
 use super::Window;
@@ -83,7 +84,7 @@ impl<T: Plain, M> Window<T, M> {
         place: &Place,
         rank: usize,
         at: impl Position,
-        access: impl FnOnce(collectives::Target) -> collectives::Result<()>,
+        access: impl FnOnce(rma::Target) -> collectives::Result<()>,
     ) -> Result<()> {
         let item = T::datatype();
         let (displacement, layout) = at.parts();
@@ -104,7 +105,7 @@ impl<T: Plain, M> Window<T, M> {
         if place.laid_out || layout.is_some() {
             place.check_same_elements(Content::of_layout::<T>(datatype).element_type)?;
         }
-        Ok(access(collectives::Target { rank, displacement, count, datatype })?)
+        Ok(access(rma::Target { rank, displacement, count, datatype })?)
     }
 }
 

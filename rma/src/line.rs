@@ -1,7 +1,7 @@
 //! The traffic from this rank to one target: what was issued, and what is complete.
 
-use super::{command::Verdict, control::gone_with_lock};
-use crate::{Error, Result};
+use crate::{command::Verdict, control::gone_with_lock};
+use ringbell_collectives::{Error, Result};
 use ringbell_transport::{Request, Worker};
 use ringbell_typecache::RawBuffer;
 use std::collections::VecDeque;
@@ -11,12 +11,12 @@ const MOST_TRANSFERS: u64 = 256;
 
 /// A point in the traffic to one target: the numbers of a command and of a transfer.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Mark {
+pub(crate) struct Mark {
     pub commands: u64,
     pub transfers: u64,
 }
 
-pub(super) struct Awaited {
+pub(crate) struct Awaited {
     pub request: Request,
     pub reply: Vec<u8>,
     /// Where the reply's bytes belong: a buffer, and a position in it.
@@ -25,7 +25,7 @@ pub(super) struct Awaited {
 
 /// The traffic to one target.
 #[derive(Default)]
-pub(super) struct Line {
+pub(crate) struct Line {
     pub issued: Mark,
     /// Up to here it uses the caller's buffers.
     pub lent: Mark,

@@ -5,7 +5,7 @@
 //! reply:   | verdict | packed result … |
 //! ```
 
-use super::{
+use crate::{
     LockKind, Update,
     access::Access,
     update::{Action, CHUNK, Effect},
@@ -16,11 +16,11 @@ use ringbell_typecache::{Element, Op, Piece, RawBuffer};
 use std::ops::Range;
 
 /// The tags on a window's context.
-pub(super) const COMMAND: i32 = 0;
-pub(super) const REPLY: i32 = 1;
-pub(super) const POSTED: i32 = 2;
-pub(super) const COMPLETED: i32 = 3;
-pub(super) const CLOSING: i32 = 4;
+pub(crate) const COMMAND: i32 = 0;
+pub(crate) const REPLY: i32 = 1;
+pub(crate) const POSTED: i32 = 2;
+pub(crate) const COMPLETED: i32 = 3;
+pub(crate) const CLOSING: i32 = 4;
 
 const PUT: u8 = 0;
 const GET: u8 = 1;
@@ -69,14 +69,14 @@ impl Run {
     }
 }
 
-pub(super) enum Command<'a> {
+pub(crate) enum Command<'a> {
     Access(Order<'a>),
     Lock(LockKind),
     Unlock(LockKind),
 }
 
 /// A chunk of an access, as its target gets it.
-pub(super) struct Order<'a> {
+pub(crate) struct Order<'a> {
     pub effect: Effect,
     pub fetches: bool,
     /// The sum of the pieces: whole elements, and a chunk at most.
@@ -96,7 +96,7 @@ impl Order<'_> {
     }
 }
 
-pub(super) fn write_lock(kind: LockKind, acquire: bool, out: &mut Vec<u8>) {
+pub(crate) fn write_lock(kind: LockKind, acquire: bool, out: &mut Vec<u8>) {
     let flag = (kind == LockKind::Exclusive).into();
     let head = Head { kind: if acquire { LOCK } else { UNLOCK }, flag, ..Head::default() };
     out.extend_from_slice(bytes_of(&head));
@@ -104,7 +104,7 @@ pub(super) fn write_lock(kind: LockKind, acquire: bool, out: &mut Vec<u8>) {
 
 /// # Safety
 /// The access's operand can be read.
-pub(super) unsafe fn write_access(access: &Access, chunk: Range<usize>, out: &mut Vec<u8>) {
+pub(crate) unsafe fn write_access(access: &Access, chunk: Range<usize>, out: &mut Vec<u8>) {
     let (kind, op) = match access.effect.action {
         Action::Put => (PUT, 0),
         Action::Get => (GET, 0),
@@ -133,7 +133,7 @@ pub(super) unsafe fn write_access(access: &Access, chunk: Range<usize>, out: &mu
 }
 
 /// None if it is malformed. Its addresses are yet to be checked.
-pub(super) fn read(message: &[u8]) -> Option<Command<'_>> {
+pub(crate) fn read(message: &[u8]) -> Option<Command<'_>> {
     let (head, rest) = message.split_at_checked(size_of::<Head>())?;
     let head: Head = pod_read_unaligned(head);
     let element = *Element::ALL.get(usize::from(head.element))?;
@@ -163,7 +163,7 @@ pub(super) fn read(message: &[u8]) -> Option<Command<'_>> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(crate) enum Verdict {
     Done,
     Outside,
     /// This rank of the job went while it held a lock that the command needs.
@@ -193,7 +193,7 @@ impl Verdict {
 }
 
 /// Sends a message and forgets it. It is left empty, and keeps its room unless the send needs that.
-pub(super) fn send(
+pub(crate) fn send(
     worker: &mut Worker,
     message: &mut Vec<u8>,
     to: Envelope,
@@ -210,7 +210,7 @@ pub(super) fn send(
 }
 
 /// Ends a receive that nobody waits for any more. `owner` keeps its buffer.
-pub(super) fn give_up(worker: &mut Worker, receive: Request, owner: Option<Box<dyn Send>>) {
+pub(crate) fn give_up(worker: &mut Worker, receive: Request, owner: Option<Box<dyn Send>>) {
     worker.cancel(&receive);
     worker.detach(receive, owner);
 }

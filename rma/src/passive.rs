@@ -1,12 +1,12 @@
 //! Epochs of which the target knows nothing: locks, and the flushes within them.
 
-use super::{
+use crate::{
     LockKind, Member, Window,
     control::{Control, Ticket, Watch, gone_with_lock},
     epoch::{Epochs, Kind, wrong_epoch},
     line::{Line, Mark},
 };
-use crate::Result;
+use ringbell_collectives::Result;
 use std::sync::{
     MutexGuard,
     atomic::{Ordering::SeqCst, fence},
@@ -25,7 +25,7 @@ impl Window {
         self.acquire(epochs, rank, kind)
     }
 
-    pub(super) fn acquire(
+    pub(crate) fn acquire(
         &self,
         mut epochs: MutexGuard<Epochs>,
         rank: usize,
@@ -195,7 +195,7 @@ impl Window {
     /// Memory outlives its rank, so a program that spins on it would never learn of a death. Every so
     /// often this fails if the target is gone, or if any rank of the window is known to be dead.
     #[inline]
-    pub(super) fn poll(&self, target: Option<&Member>) -> Result<()> {
+    pub(crate) fn poll(&self, target: Option<&Member>) -> Result<()> {
         if self.count_poll() { Ok(()) } else { self.look_for_deaths(target) }
     }
 

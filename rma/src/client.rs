@@ -1,22 +1,22 @@
 //! The origin's side of what is not over when its call returns: transfers by the link, and commands
 //! that await their replies. Both are bounded for each target, and complete in order.
 
-use super::{
+use crate::{
     Common, LockKind, Member, Window,
     access::Access,
     command::{self, COMMAND, REPLY, Verdict},
     enter,
     line::{Awaited, Line, Mark},
 };
-use crate::{Error, Result};
 use foldhash::HashMap;
+use ringbell_collectives::{Error, Result};
 use ringbell_transport::{
     self as transport, Direction, Envelope, Pattern, Request, Started, Task, Worker,
 };
 use ringbell_typecache::RawBuffer;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-pub(super) struct Client {
+pub(crate) struct Client {
     context: u64,
     /// By rank in the job.
     lines: HashMap<usize, Line>,
@@ -146,7 +146,7 @@ impl Window {
     ///
     /// # Safety
     /// `ours` is lent until it is released, and `theirs` lies in the member's part.
-    pub(super) unsafe fn transfer(
+    pub(crate) unsafe fn transfer(
         &self,
         member: &Member,
         direction: Direction,
@@ -177,7 +177,7 @@ impl Window {
     ///
     /// # Safety
     /// The operand can be read during the call, and the result is lent until it is released.
-    pub(super) unsafe fn delegate(&self, member: &Member, access: &Access) -> Result<()> {
+    pub(crate) unsafe fn delegate(&self, member: &Member, access: &Access) -> Result<()> {
         access.chunks().try_for_each(|chunk| {
             let result = access.fetched.map(|buffer| (buffer, chunk.start, chunk.len()));
             self.with_room(member, |client, worker| {
@@ -188,7 +188,7 @@ impl Window {
         })
     }
 
-    pub(super) fn delegate_lock(
+    pub(crate) fn delegate_lock(
         &self,
         member: &Member,
         kind: LockKind,
@@ -201,7 +201,7 @@ impl Window {
     }
 
     /// Waits until the traffic to the member has reached a mark, or has failed for good.
-    pub(super) fn settle(&self, member: &Member, mark: impl Fn(&Line) -> Mark) -> Result<()> {
+    pub(crate) fn settle(&self, member: &Member, mark: impl Fn(&Line) -> Mark) -> Result<()> {
         let Some(mark) = self.mark(member, mark) else {
             return Ok(());
         };
@@ -210,7 +210,7 @@ impl Window {
     }
 
     /// `settle` for every member. It returns the first error, after it has waited for all.
-    pub(super) fn settle_all(&self, mark: impl Fn(&Line) -> Mark) -> Result<()> {
+    pub(crate) fn settle_all(&self, mark: impl Fn(&Line) -> Mark) -> Result<()> {
         let mut marks = {
             let _engine = self.endpoint().lock();
             let mut client = enter(&self.common.client);

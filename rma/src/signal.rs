@@ -1,9 +1,9 @@
 //! A put that tells its target, and the wait for that.
 
-use super::{
+use crate::{
     Signal, Target, Update, Window, access::Access, control::Watch, line::Mark, update::Effect,
 };
-use crate::{Data, Error, Result};
+use ringbell_collectives::{Data, Error, Result};
 use ringbell_transport::Worker;
 use ringbell_typecache::{Datatype, Element, Op, RawBuffer};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -104,7 +104,7 @@ impl Window {
     }
 
     /// Fails if a rank of the window is known to have died.
-    pub(super) fn check_no_deaths(&self, worker: &Worker) -> Result<()> {
+    pub(crate) fn check_no_deaths(&self, worker: &Worker) -> Result<()> {
         let ranks = self.members.iter().map(|member| member.job_rank);
         worker.failure_among(ranks).map_or(Ok(()), |error| Err(error.into()))
     }

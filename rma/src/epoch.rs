@@ -1,8 +1,8 @@
 //! Which ranks this one may access now, and on what grounds.
 
-use super::{LockKind, Member, Window, enter};
-use crate::{Error, Result};
+use crate::{LockKind, Member, Window, enter};
 use foldhash::HashMap;
+use ringbell_collectives::{Error, Result};
 use ringbell_transport::Request;
 use std::sync::{
     MutexGuard,
@@ -21,7 +21,7 @@ const LOCKED: u8 = 4;
 /// What the epochs mean for one target, so that an access need not consult them. A fence or a lock
 /// on all ranks opens a gate on first use, and so costs what the ranks in use cost.
 #[derive(Default)]
-pub(super) struct Gate(AtomicU8);
+pub(crate) struct Gate(AtomicU8);
 
 impl Gate {
     pub fn is_open(&self) -> bool {
@@ -48,7 +48,7 @@ impl Gate {
 }
 
 impl Member {
-    pub(super) fn open(&self, locked: bool) {
+    pub(crate) fn open(&self, locked: bool) {
         let gate = OPEN | (u8::from(self.mapped) * DIRECT) | (u8::from(locked) * LOCKED);
         self.gate.0.store(gate, Release);
     }
@@ -56,7 +56,7 @@ impl Member {
 
 /// The kind of epoch in which this rank accesses others.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     /// None, or locks on single ranks.
     #[default]
     Single,
@@ -68,7 +68,7 @@ pub(super) enum Kind {
 
 /// Nobody waits for another rank while it has these.
 #[derive(Default)]
-pub(super) struct Epochs {
+pub(crate) struct Epochs {
     pub kind: Kind,
     /// The ranks that a fence or a start has opened.
     pub opened: Vec<usize>,
@@ -79,7 +79,7 @@ pub(super) struct Epochs {
 }
 
 #[cold]
-pub(super) fn wrong_epoch(cannot: &str, because: &str) -> Error {
+pub(crate) fn wrong_epoch(cannot: &str, because: &str) -> Error {
     Error::Epoch(format!("cannot {cannot}: {because}"))
 }
 
@@ -122,12 +122,12 @@ impl Epochs {
 }
 
 impl Window {
-    pub(super) fn epochs(&self) -> MutexGuard<'_, Epochs> {
+    pub(crate) fn epochs(&self) -> MutexGuard<'_, Epochs> {
         enter(&self.epochs)
     }
 
     /// The member, if an epoch allows access to it.
-    pub(super) fn admit(&self, rank: usize) -> Result<&Member> {
+    pub(crate) fn admit(&self, rank: usize) -> Result<&Member> {
         let member = self.member(rank)?;
         while !member.gate.is_open() {
             let mut epochs = self.epochs();
@@ -153,7 +153,7 @@ impl Window {
     }
 
     /// Ends the epoch of a fence or a start, once its accesses are complete at their targets.
-    pub(super) fn end_active_epoch(&self) -> Result<()> {
+    pub(crate) fn end_active_epoch(&self) -> Result<()> {
         let mut epochs = self.epochs();
         epochs.kind = Kind::Single;
         epochs.opened.drain(..).for_each(|rank| self.members[rank].gate.close());

@@ -1,11 +1,11 @@
 //! Puts, gets and atomic updates: their checks, and the way that each takes.
 
-use super::{
+use crate::{
     Member, Target, Update, Window,
     control::{Watch, gone_with_lock},
     update::{Action, Effect, Operands, Stage},
 };
-use crate::{Data, Error, Result};
+use ringbell_collectives::{Data, Error, Result};
 use ringbell_transport::{Direction, racy_copy_between};
 use ringbell_typecache::{Datatype, Element, RawBuffer};
 use std::{ops::Range, ptr};
@@ -18,7 +18,7 @@ const LONG_PIECE: usize = 256;
 const SPINS: usize = 200;
 
 /// An access that has passed its checks.
-pub(super) struct Access<'a> {
+pub(crate) struct Access<'a> {
     pub effect: Effect,
     pub given: Option<&'a RawBuffer>,
     pub fetched: Option<&'a RawBuffer>,
@@ -66,7 +66,7 @@ fn check_writable(count: usize, datatype: &Datatype) -> Result<()> {
 
 impl Window {
     /// The bytes of a member's part that a target names, at the addresses of [`Member::address`].
-    pub(super) fn locate(&self, target: &Target) -> Result<RawBuffer> {
+    pub(crate) fn locate(&self, target: &Target) -> Result<RawBuffer> {
         let &Target { rank, displacement, count, datatype } = target;
         let member = self.member(rank)?;
         let outside = |what: std::fmt::Arguments| {
@@ -227,7 +227,7 @@ impl Window {
 
     /// # Safety
     /// As for `accumulate`, and `theirs` lies in the member's part.
-    pub(super) unsafe fn update(&self, member: &Member, access: &Access) -> Result<()> {
+    pub(crate) unsafe fn update(&self, member: &Member, access: &Access) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
             if member.mapped {

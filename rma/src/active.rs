@@ -1,11 +1,11 @@
 //! Epochs in which the target takes part: fences, and post, start, complete and wait.
 
-use super::{
+use crate::{
     Window,
     command::{self, CLOSING, COMPLETED, POSTED},
     epoch::{Kind, wrong_epoch},
 };
-use crate::{Error, Group, Result};
+use ringbell_collectives::{Error, Group, Result};
 use ringbell_transport::{Envelope, Pattern, Request};
 use ringbell_typecache::RawBuffer;
 
@@ -24,7 +24,7 @@ impl Window {
     }
 
     /// A barrier that no fence can stand in for: after it, nobody touches this rank's memory.
-    pub(super) fn await_all_closing(&self) -> Result<()> {
+    pub(crate) fn await_all_closing(&self) -> Result<()> {
         let (rank, size) = (self.communicator.rank(), self.members.len());
         for step in (0..usize::BITS).map(|bit| 1 << bit).take_while(|&step| step < size) {
             self.notify(&[(rank + step) % size], CLOSING)?;

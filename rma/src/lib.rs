@@ -3,7 +3,7 @@
 //! An access takes the first of three ways that is open. A rank that maps the target's memory loads
 //! and stores it. Otherwise a put or a get goes straight through the link. All else is a `command`,
 //! which the origin's `client` sends to the target's `service`.
-#![allow(unsafe_code)]
+#![allow(unsafe_code, missing_docs)]
 
 mod access;
 mod active;
@@ -19,17 +19,17 @@ mod service;
 mod signal;
 mod update;
 
-use crate::{Communicator, Error, Result, enter};
 use client::Client;
 use control::Control;
 use create::Resources;
 use epoch::{Epochs, Gate};
+use ringbell_collectives::{Communicator, Error, Result};
 use ringbell_transport::{self as transport, Endpoint, TaskId, Worker, mark_defined};
 use ringbell_typecache::{Datatype, Op, Piece, RawBuffer};
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc, Mutex, OnceLock,
+        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
         atomic::{AtomicBool, AtomicU8, Ordering::Relaxed},
     },
 };
@@ -251,4 +251,9 @@ impl Drop for Window {
             self.resources.discard();
         }
     }
+}
+
+/// Locks a mutex, also after a panic under it.
+fn enter<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

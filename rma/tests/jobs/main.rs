@@ -1,13 +1,20 @@
 //! Windows, of every kind of memory and on every way to a target.
 
+#![allow(unsafe_code)]
+
 mod contention;
 mod faults;
+#[allow(dead_code, reason = "the tests of collectives use the rest")]
+#[path = "../../../collectives/tests/jobs/harness.rs"]
+mod harness;
+mod idle;
 mod model;
 mod refusals;
 mod verbs;
 
-use crate::*;
-use ringbell_collectives::{Error, LockKind, Signal, Storage, Target, Update, Window};
+use harness::*;
+use ringbell_collectives::Error;
+use ringbell_rma::{LockKind, Signal, Storage, Target, Update, Window};
 use std::ops::Deref;
 
 type Settings = &'static [(&'static str, &'static str)];

@@ -1,14 +1,14 @@
 //! The target's side of commands. It is a task, which runs when a command has come or an access is
 //! under way. The progress thread runs it while the application computes.
 
-use super::{
+use crate::{
     Common, LockKind, Window,
     command::{self, COMMAND, Command, Order, REPLY, Verdict},
     control::{Control, Ticket, Watch},
     enter,
     update::Operands,
 };
-use crate::Group;
+use ringbell_collectives::Group;
 use ringbell_transport::{self as transport, Envelope, Request, Task, Worker};
 use ringbell_typecache::RawBuffer;
 use std::sync::{
@@ -19,7 +19,7 @@ use std::sync::{
 /// One busy window must not keep all else waiting.
 const COMMANDS_PER_TURN: usize = 64;
 
-pub(super) struct Service {
+pub(crate) struct Service {
     common: Arc<Common>,
     context: u64,
     group: Group,

@@ -4,8 +4,8 @@
 //! needs no lock. All other elements are updated under the part's lock, by the vector kernels.
 //! Those work on a copy, since a put or a store may race with them and takes no lock.
 
-use super::{Update, control::Control};
-use crate::{Error, Result};
+use crate::{Update, control::Control};
+use ringbell_collectives::{Error, Result};
 use ringbell_transport::racy_copy;
 use ringbell_typecache::{Element, Kernel, Op, Piece};
 use std::{
@@ -15,12 +15,12 @@ use std::{
 };
 
 /// The most bytes that one command, or one hold of a part's lock, covers.
-pub(super) const CHUNK: usize = 16 << 10;
+pub(crate) const CHUNK: usize = 16 << 10;
 
-pub(super) type Stage = MaybeUninit<[u8; CHUNK]>;
+pub(crate) type Stage = MaybeUninit<[u8; CHUNK]>;
 
 #[derive(Clone, Copy)]
-pub(super) enum Action {
+pub(crate) enum Action {
     Put,
     Get,
     Keep,
@@ -31,14 +31,14 @@ pub(super) enum Action {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Effect {
+pub(crate) struct Effect {
     pub action: Action,
     pub element: Element,
 }
 
 /// The packed bytes that go to the target, and those that come from it. Either may be null.
 #[derive(Clone, Copy)]
-pub(super) struct Operands {
+pub(crate) struct Operands {
     pub given: *const u8,
     pub fetched: *mut u8,
 }
@@ -52,7 +52,7 @@ impl Operands {
 
 /// The size of an element that the processor updates atomically.
 #[inline(always)]
-pub(super) fn word_size(element: Element) -> Option<usize> {
+pub(crate) fn word_size(element: Element) -> Option<usize> {
     match element {
         Element::I64 | Element::U64 => Some(8),
         Element::I32 | Element::U32 => Some(4),

@@ -1,7 +1,6 @@
 //! Many origins at one word, one lock or one signal.
 
 use super::*;
-use crate::allocations::ALLOCATIONS;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 

@@ -1,8 +1,8 @@
 //! The words through which the ranks of a machine, and the service on behalf of all others, take
 //! turns at one rank's part of a window.
 
-use super::LockKind;
-use crate::Error;
+use crate::LockKind;
+use ringbell_collectives::Error;
 use ringbell_transport::{self as transport, Worker};
 use std::{
     sync::atomic::{
@@ -43,7 +43,7 @@ struct Words {
 
 /// [`Words`], and then for each rank of the window whether it is in the queue.
 #[derive(Clone, Copy)]
-pub(super) struct Control {
+pub(crate) struct Control {
     words: *const Words,
     ranks: usize,
 }
@@ -55,7 +55,7 @@ unsafe impl Sync for Control {}
 
 /// A place in the queue for a lock.
 #[derive(Clone, Copy)]
-pub(super) struct Ticket {
+pub(crate) struct Ticket {
     pub rank: usize,
     kind: LockKind,
     ahead: u64,
@@ -174,7 +174,7 @@ impl Control {
     }
 }
 
-pub(super) struct Updating<'a>(&'a AtomicUsize);
+pub(crate) struct Updating<'a>(&'a AtomicUsize);
 
 impl Drop for Updating<'_> {
     fn drop(&mut self) {
@@ -183,7 +183,7 @@ impl Drop for Updating<'_> {
 }
 
 /// The error of a wait for a lock that this rank of the job took with it.
-pub(super) fn gone_with_lock(rank: usize, worker: &mut Worker) -> Error {
+pub(crate) fn gone_with_lock(rank: usize, worker: &mut Worker) -> Error {
     match worker.check(rank) {
         Err(closed @ transport::Error::Closed(_)) => closed,
         _ => worker.lost(rank, "it went while it held or awaited a lock on a window"),
@@ -194,7 +194,7 @@ pub(super) fn gone_with_lock(rank: usize, worker: &mut Worker) -> Error {
 /// Says when a wait should next make sure that those it waits for are still there. That may open a
 /// channel to each, so short waits never do.
 #[derive(Default)]
-pub(super) struct Watch(Option<Instant>);
+pub(crate) struct Watch(Option<Instant>);
 
 impl Watch {
     pub fn is_due(&mut self) -> bool {

@@ -1,7 +1,7 @@
 //! The commonest accesses to mapped memory, with no lock and no error value. Each returns false,
 //! having done nothing, where the full form is needed.
 
-use super::{Update, Window, update::word_size};
+use crate::{Update, Window, update::word_size};
 use ringbell_transport::racy_copy;
 use ringbell_typecache::{Element, Op};
 use std::{
@@ -112,20 +112,20 @@ impl Window {
     }
 
     #[inline(always)]
-    pub(super) fn note_store(&self) {
+    pub(crate) fn note_store(&self) {
         self.stored.store(true, Release);
     }
 
     /// False once in 256 calls, and from then on until `look_around`.
     #[inline(always)]
-    pub(super) fn count_poll(&self) -> bool {
+    pub(crate) fn count_poll(&self) -> bool {
         let polls = self.polls.load(Relaxed).checked_add(1);
         polls.map(|polls| self.polls.store(polls, Relaxed)).is_some()
     }
 
     /// For a program that spins on the window: messages move, deaths are noticed, and the rank that
     /// it waits for gets a core.
-    pub(super) fn look_around(&self) {
+    pub(crate) fn look_around(&self) {
         self.polls.store(0, Relaxed);
         self.endpoint().poll(|_| None::<()>);
     }

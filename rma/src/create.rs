@@ -1,12 +1,12 @@
 //! Making a window. The first rank of each machine allocates one block for all of them there, so
 //! that each maps its neighbours with one call.
 
-use super::{
+use crate::{
     Common, Member, Storage, Window, client::Client, control::Control, epoch::Gate,
     service::Service,
 };
-use crate::{Communicator, Error, Result, call::overflow};
 use bytemuck::{Pod, Zeroable};
+use ringbell_collectives::{Communicator, Error, Result};
 use ringbell_transport::{
     self as transport, MemoryRegion, PinGuard, ProgressGuard, SharedMemory, mark_defined,
 };
@@ -46,7 +46,7 @@ struct Entrance {
 
 /// In the order in which they must be dropped.
 #[derive(Default)]
-pub(super) struct Resources {
+pub(crate) struct Resources {
     moving: Option<ProgressGuard>,
     exposure: Option<MemoryRegion>,
     hold: Option<PinGuard>,
@@ -124,7 +124,7 @@ impl Window {
     /// Borrowed memory stays valid until the window is dropped.
     pub unsafe fn new(parent: &Communicator, storage: Storage, unit: usize) -> Result<Window> {
         let communicator = parent.dup()?;
-        let wishes = communicator.share(Wish::new(storage, unit))?;
+        let wishes = communicator.allgather_value(Wish::new(storage, unit))?;
         wishes.iter().enumerate().try_for_each(|(rank, wish)| wish.check(rank, &wishes[0]))?;
         let mut window = Window::unopened(communicator, &wishes);
 
@@ -151,7 +151,7 @@ impl Window {
         // From here on, the others may have a window even if this rank gets an error.
         *window.closed.get_mut() = false;
         let ready = prepared.is_ok().into();
-        let entrances = window.communicator.share(Entrance { ready, address, key })?;
+        let entrances = window.communicator.allgather_value(Entrance { ready, address, key })?;
         if let Some(rank) = entrances.iter().position(|entrance| entrance.ready == 0) {
             *window.closed.get_mut() = true;
             prepared?;
@@ -204,13 +204,13 @@ impl Window {
     /// Collective. The inner error is this rank's alone, and the others have yet to hear of it.
     fn map_block(&mut self, wishes: &[Wish], neighbours: &[usize]) -> Result<Result<()>> {
         let (endpoint, host) = (self.communicator.endpoint(), neighbours[0]);
-        let layout = lay_out(wishes, neighbours).ok_or_else(overflow);
+        let layout = lay_out(wishes, neighbours).ok_or_else(Error::overflow);
         let hosted = (host == self.communicator.rank()).then(|| -> Result<SharedMemory> {
             let (_, bytes) = layout.as_ref().map_err(Error::clone)?;
             Ok(endpoint.allocate_shared(*bytes, neighbours.len() - 1)?)
         });
         let handle = hosted.iter().flatten().find_map(SharedMemory::handle).unwrap_or_default();
-        let handle = self.communicator.share(handle)?[host];
+        let handle = self.communicator.allgather_value(handle)?[host];
         let map = || {
             let (starts, _) = layout?;
             let block = match hosted {
@@ -247,7 +247,7 @@ impl Window {
         let own = &mut self.members[self.communicator.rank()];
         let in_block = std::mem::replace(&mut own.mapped, true);
         let span = own.address..own.address + own.bytes;
-        super::enter(&self.common.exposed).insert(span.start, span.end);
+        crate::enter(&self.common.exposed).insert(span.start, span.end);
         let part = RawBuffer::contiguous(span.start as *mut u8, span.len());
         mark_defined(&part, 0..part.len());
         if spans_machines {
