@@ -50,7 +50,6 @@ pub use endpoint::Endpoint;
 #[doc(hidden)]
 pub use {
     base::{COLLECTIVE_CONTEXT, Envelope, Mode, Pattern, Settings, Span, host_name, pause_point},
-    endpoint::Outbox,
     job::doctor::{Diagnosis, Problem},
     job::launch::is_launched,
     job::startup::Forecast,

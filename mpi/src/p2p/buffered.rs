@@ -1,11 +1,12 @@
-//! Buffered sends. An attached buffer only bounds the copies: they are kept in memory of our own.
+//! Buffered sends, and the buffers that programs attach for them.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use ringbell_transport::{self as transport, Outbox};
+use ringbell_transport::{self as transport, Mode};
 use ringbell_typecache::RawBuffer;
 
-use super::Destination;
+use super::pool::Pool;
+use super::{Destination, packed_copy};
 use crate::abi::*;
 use crate::comm::{Comm, MPI_COMM_SELF};
 use crate::datatype::Type;
@@ -15,19 +16,13 @@ use crate::request::{Request, Role};
 
 /// The buffer of a communicator or of the process, if one is attached.
 #[derive(Default)]
-pub(crate) struct Attachment(Mutex<Option<Attached>>);
-
-struct Attached {
-    address: usize,
-    size: usize,
-    outbox: Outbox,
-}
+pub(crate) struct Attachment(Mutex<Option<Arc<Pool>>>);
 
 static PROCESS: Attachment = Attachment(Mutex::new(None));
 
 impl Attachment {
-    fn outbox(&self) -> Option<Outbox> {
-        self.0.lock().unwrap().as_ref().map(|attached| attached.outbox.clone())
+    fn pool(&self) -> Option<Arc<Pool>> {
+        self.0.lock().unwrap().clone()
     }
 
     fn attach(&self, buffer: BufferMut, size: impl Integer) -> Result {
@@ -42,8 +37,7 @@ impl Attachment {
         if attached.is_some() {
             return fail!(MPI_ERR_BUFFER, "a buffer is attached already; detach it first");
         }
-        *attached =
-            Some(Attached { address: buffer.expose_provenance(), size, outbox: Outbox::new(room) });
+        *attached = Some(Pool::new(buffer.expose_provenance(), size, room));
         Ok(())
     }
 
@@ -57,7 +51,7 @@ impl Attachment {
 
     fn start_flush(&self) -> Result<transport::Request> {
         let endpoint = &job::running()?.endpoint;
-        Ok(self.outbox().map_or(transport::Request::DONE, |outbox| outbox.flush(endpoint)))
+        Ok(self.pool().map_or(transport::Request::DONE, |pool| endpoint.spawn(pool.flush())))
     }
 
     fn flush(&self) -> Result {
@@ -81,18 +75,24 @@ impl BufferedSend {
 
     /// The send is complete on return.
     fn run(&self) -> Result<transport::Request> {
-        let Some(to) = self.to.0 else { return Ok(transport::Request::DONE) };
-        let Some(outbox) = self.comm.attachment.outbox().or_else(|| PROCESS.outbox()) else {
+        if self.to.0.is_none() {
+            return Ok(transport::Request::DONE);
+        }
+        let Some(pool) = self.comm.attachment.pool().or_else(|| PROCESS.pool()) else {
             return fail!(MPI_ERR_BUFFER, "no buffer is attached; call MPI_Buffer_attach first");
         };
-        // SAFETY: the program lends its buffer for the call.
-        if !unsafe { outbox.send(self.comm.endpoint(), &self.buffer, to, self.comm.clone())? } {
-            let bytes = self.buffer.len();
+        let (endpoint, bytes) = (self.comm.endpoint(), self.buffer.len());
+        // A progress pass may complete earlier sends, and so make room.
+        let retry = || endpoint.poll(|_| pool.reserve(bytes));
+        let Some(reservation) = pool.reserve(bytes).or_else(retry) else {
             return fail!(
                 MPI_ERR_BUFFER,
                 "the attached buffer has no room for {bytes} more bytes; attach a larger one"
             );
-        }
+        };
+        let (buffer, copy) = packed_copy(&self.buffer, "")?;
+        let send = self.to.start(endpoint, &buffer, Mode::Standard)?;
+        endpoint.detach(send, Some(Box::new((reservation, copy, self.comm.clone()))));
         Ok(transport::Request::DONE)
     }
 }

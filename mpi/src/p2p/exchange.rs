@@ -3,11 +3,11 @@
 use ringbell_transport::{self as transport, Mode};
 use ringbell_typecache::RawBuffer;
 
-use super::{Destination, Source};
+use super::{Destination, Source, packed_copy};
 use crate::abi::*;
 use crate::comm::Comm;
 use crate::datatype::Type;
-use crate::error::{Result, fail};
+use crate::error::Result;
 use crate::request::Request;
 use crate::status::{Status, StatusOut};
 
@@ -39,16 +39,7 @@ impl Exchange {
     }
 
     fn sending_a_copy(mut self) -> Result<Self> {
-        let bytes = self.outgoing.len();
-        if self.copy.try_reserve_exact(bytes).is_err() {
-            return fail!(
-                MPI_ERR_NO_MEM,
-                "no memory for a copy of {bytes} bytes; use MPI_Sendrecv"
-            );
-        }
-        // SAFETY: the program lends its buffer, and the copy has the room.
-        unsafe { self.outgoing.pack(0, self.copy.as_mut_ptr(), bytes) };
-        self.outgoing = RawBuffer::contiguous(self.copy.as_mut_ptr(), bytes);
+        (self.outgoing, self.copy) = packed_copy(&self.outgoing, "; use MPI_Sendrecv")?;
         Ok(self)
     }
 

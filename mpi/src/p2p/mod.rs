@@ -6,6 +6,7 @@
 
 mod buffered;
 mod exchange;
+mod pool;
 mod probe;
 mod transfer;
 
@@ -14,7 +15,7 @@ use ringbell_typecache::RawBuffer;
 
 use crate::abi::*;
 use crate::comm::Comm;
-use crate::error::Result;
+use crate::error::{Result, fail};
 use crate::request::Role;
 use crate::status::{Report, Status};
 pub(crate) use buffered::Attachment;
@@ -22,6 +23,18 @@ pub(crate) use buffered::Attachment;
 #[inline(always)]
 fn checked_tag(tag: c_int) -> Result<c_int> {
     tag.unsigned(MPI_ERR_TAG, "tag").map(|_| tag)
+}
+
+/// Packs a copy of `data`. Gives the copy as a buffer, and the memory that it lies in. `remedy` ends
+/// the message of an error.
+fn packed_copy(data: &RawBuffer, remedy: &'static str) -> Result<(RawBuffer, Vec<u8>)> {
+    let (bytes, mut copy) = (data.len(), Vec::new());
+    if copy.try_reserve_exact(bytes).is_err() {
+        return fail!(MPI_ERR_NO_MEM, "no memory for a copy of {bytes} bytes{remedy}");
+    }
+    // SAFETY: the program's promise, and the copy has the room.
+    unsafe { data.pack(0, copy.as_mut_ptr(), bytes) };
+    Ok((RawBuffer::contiguous(copy.as_mut_ptr(), bytes), copy))
 }
 
 /// None for `MPI_PROC_NULL`.

@@ -1,13 +1,11 @@
 //! A rank's place in its job: joining, waiting and leaving.
 
 mod blocking;
-mod outbox;
 mod poll;
 mod requests;
 
 #[cfg(test)]
 pub(crate) use blocking::PLAIN;
-pub use outbox::Outbox;
 
 use std::ops::DerefMut;
 use std::sync::atomic::{AtomicBool, Ordering};
