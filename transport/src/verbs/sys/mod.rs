@@ -1,6 +1,6 @@
 //! The part of `<infiniband/verbs.h>` that we use, under the names that `rdma-sys` gives it.
 //!
-//! The crate in `verbs-check/` compares every size, offset and value here with that crate's.
+//! `integration/verbs-check/` compares every size, offset and value here with that crate's.
 
 #![allow(unsafe_code, non_camel_case_types)]
 

@@ -1,7 +1,7 @@
 //! Our declarations against those that `rdma-sys` generates from the installed header.
 
 #[allow(dead_code)]
-#[path = "../../transport/src/verbs/sys/mod.rs"]
+#[path = "../../../transport/src/verbs/sys/mod.rs"]
 mod ours;
 
 use std::mem::offset_of;

@@ -1,7 +1,7 @@
 //! Feeds the layout decoder what a broken peer might send.
 #![no_main]
 
-#[path = "../../typecache/tests/layouts/decoding.rs"]
+#[path = "../../../typecache/tests/layouts/decoding.rs"]
 mod decoding;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -1,4 +1,4 @@
-//! Feeds an engine the frames of a broken peer.
+//! Feeds an endpoint the frames of a broken peer.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
