@@ -44,7 +44,7 @@ fn say(line: &str) {
 /// Carries out the command line. It forks, so call it before any thread starts.
 #[doc(hidden)]
 pub fn main() -> ExitCode {
-    match Command::parse_from(run::respell(std::env::args_os().collect())) {
+    match Command::parse_from(run::normalise_np(std::env::args_os().collect())) {
         Command::Run(options) => run::run(&options).into(),
         Command::Doctor(options) => doctor::run(&options),
         Command::Bench(options) => bench::run(&options),

@@ -130,7 +130,7 @@ fn take_part(world: &Communicator, options: &Options) -> Result<()> {
     if leads { publish(&Report { job, results }, options) } else { Ok(()) }
 }
 
-/// Finds what would spoil the run before it is made.
+/// Validates the options before anything is measured.
 fn check(world: &Communicator, options: &Options) -> Result<()> {
     let size = world.size();
     if size < 2 {

@@ -7,10 +7,10 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 use super::cases::{Case, Suite};
 
-/// It is drawn between cases only, and gone once it is dropped.
+/// The display of progress. It is drawn only between cases, and erased when dropped.
 pub(super) enum Progress {
     Bar(ProgressBar),
-    /// A line for each suite, as suits a batch job's log. It holds the latest.
+    /// A line for each suite, for a batch job's log. Holds the suite that was last printed.
     Lines(Option<Suite>),
     Hidden,
 }

@@ -1,11 +1,13 @@
 //! The report for programs.
 
-use ringbell_transport::Diagnosis;
 use ringbell_transport::verbs::{Gid, Port};
 use serde_json::{Value, json};
 
+use super::{Diagnosis, Facts};
+
 pub(super) fn render(diagnosis: &Diagnosis, host: &str, healthy: bool) -> Value {
-    let Diagnosis { ports, chosen, locked_memory, forecast, trials, problems, .. } = diagnosis;
+    let Diagnosis { facts, forecast, trials, problems } = diagnosis;
+    let Facts { ports, chosen, locked_memory, .. } = facts;
     let interfaces = forecast.interfaces.iter().flatten();
     json!({
         "host": host,

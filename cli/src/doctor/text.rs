@@ -1,10 +1,12 @@
 //! The report for people.
 
-use ringbell_transport::Diagnosis;
 use ringbell_transport::verbs::Port;
 
+use super::{Diagnosis, Facts};
+
 pub(super) fn render(diagnosis: &Diagnosis, host: &str) -> String {
-    let Diagnosis { ports, chosen, locked_memory, forecast, trials, problems, .. } = diagnosis;
+    let Diagnosis { facts, forecast, trials, problems } = diagnosis;
+    let Facts { ports, chosen, locked_memory, .. } = facts;
     let mut lines =
         vec![format!("ringbell {} on {host}", env!("CARGO_PKG_VERSION")), String::new()];
     let mut section = |mut title: &str, rows: Vec<String>| {

@@ -1,5 +1,5 @@
-//! The process that the user sees. It forks the keeper, relays signals to it, and cleans up if the
-//! keeper is killed. When the guard is killed, the relay closes and the keeper cleans up.
+//! The process that the user sees. It forks the supervisor, relays signals to it, and cleans up if the
+//! supervisor is killed. When the guard is killed, the relay closes and the supervisor cleans up.
 #![allow(unsafe_code)]
 
 use std::io::{self, Read, Write};
@@ -15,11 +15,11 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, fork};
 use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 
-use super::blame::{signal_status, spell_signal};
+use super::root_cause::{signal_name, signal_status};
 use super::{Failure, processes};
 
-/// What the keeper hears from the guard.
-pub(super) enum Order {
+/// What the guard asks of the supervisor.
+pub(super) enum Request {
     /// End the job. A signal from the keyboard has reached the guard's process group already.
     Interrupt { signal: Signal, from_keyboard: bool },
     /// Pass this on to the ranks, and carry on.
@@ -28,7 +28,7 @@ pub(super) enum Order {
     Abandon,
 }
 
-impl Order {
+impl Request {
     fn decode([number, from_kernel]: [u8; 2]) -> Self {
         match Signal::from_named_raw(number.into()) {
             Some(signal @ (Signal::URG | Signal::USR1 | Signal::USR2)) => Self::Notify(signal),
@@ -41,17 +41,17 @@ impl Order {
     }
 }
 
-/// The keeper's end of its connection to the guard.
+/// The supervisor's end of its connection to the guard.
 pub(super) struct Relay(UnixStream);
 
 impl Relay {
-    /// The next order, if one has come.
-    pub(super) fn next_order(&self) -> Option<Order> {
+    /// The next request, if one has come.
+    pub(super) fn next_request(&self) -> Option<Request> {
         let mut message = [0; 2];
         match (&self.0).read_exact(&mut message) {
-            Ok(()) => Some(Order::decode(message)),
+            Ok(()) => Some(Request::decode(message)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
-            Err(_) => Some(Order::Abandon),
+            Err(_) => Some(Request::Abandon),
         }
     }
 }
@@ -62,29 +62,31 @@ impl AsFd for Relay {
     }
 }
 
-/// Runs `keeper` in a child process. Returns in both, with the status to exit with.
-pub(super) fn protect(keeper: impl FnOnce(Relay) -> Result<u8, Failure>) -> Result<u8, Failure> {
+/// Runs `supervisor` in a child process. Returns in both, with the status to exit with.
+pub(super) fn protect(
+    supervisor: impl FnOnce(Relay) -> Result<u8, Failure>,
+) -> Result<u8, Failure> {
     let signals = block_signals()?;
-    let (to_keeper, from_guard) = UnixStream::pair()?;
-    to_keeper.set_nonblocking(true)?;
+    let (to_supervisor, from_guard) = UnixStream::pair()?;
+    to_supervisor.set_nonblocking(true)?;
     from_guard.set_nonblocking(true)?;
     // A shell that execs us leaves us its children, which are no part of the job.
-    let strangers: Vec<_> = processes::descendants(&[]).iter().map(|p| p.pid).collect();
+    let unrelated: Vec<_> = processes::descendants(&[]).iter().map(|p| p.pid).collect();
     processes::adopt_orphans()?;
 
     // SAFETY: the command has started no thread, so the child may do whatever the parent may.
     match unsafe { fork() }? {
         ForkResult::Child => {
-            drop(to_keeper);
+            drop(to_supervisor);
             // `killall -9 ringbell` must leave one of the two to clean up.
             rustix::thread::set_name(c"job-keeper")?;
             processes::adopt_orphans()?;
-            keeper(Relay(from_guard))
+            supervisor(Relay(from_guard))
         }
         ForkResult::Parent { child } => {
             drop(from_guard);
-            let keeper = Pid::from_raw(child.as_raw()).expect("a child's id is positive");
-            relay_signals(&signals, to_keeper, keeper, &strangers)
+            let supervisor = Pid::from_raw(child.as_raw()).expect("a child's id is positive");
+            relay_signals(&signals, to_supervisor, supervisor, &unrelated)
         }
     }
 }
@@ -108,9 +110,9 @@ fn block_signals() -> nix::Result<SigSet> {
 
 fn relay_signals(
     signals: &SigSet,
-    mut to_keeper: UnixStream,
-    keeper: Pid,
-    strangers: &[Pid],
+    mut to_supervisor: UnixStream,
+    supervisor: Pid,
+    unrelated: &[Pid],
 ) -> Result<u8, Failure> {
     let signals = SignalFd::with_flags(signals, SfdFlags::SFD_CLOEXEC)?;
     let mut interrupted = None;
@@ -120,18 +122,18 @@ fn relay_signals(
         };
         if info.ssi_signo != SIGCHLD as u32 {
             let message = [info.ssi_signo as u8, u8::from(info.ssi_code == SI_KERNEL)];
-            if let Order::Interrupt { signal, .. } = Order::decode(message) {
+            if let Request::Interrupt { signal, .. } = Request::decode(message) {
                 interrupted.get_or_insert(signal_status(signal.as_raw()));
             }
-            // This fails once the keeper has exited, which the next signal will tell.
-            let _ = to_keeper.write_all(&message);
-        } else if let Some((_, end)) = waitpid(Some(keeper), WaitOptions::NOHANG)? {
+            // This fails once the supervisor has exited, which the next signal will tell.
+            let _ = to_supervisor.write_all(&message);
+        } else if let Some((_, end)) = waitpid(Some(supervisor), WaitOptions::NOHANG)? {
             break end;
         }
     };
-    processes::kill_descendants(strangers);
+    processes::kill_descendants(unrelated);
     if let Some(signal) = end.terminating_signal() {
-        let message = format!("the job's keeper was killed by {}", spell_signal(signal));
+        let message = format!("the job's keeper was killed by {}", signal_name(signal));
         return Err(Failure::new(signal_status(signal), message));
     }
     Ok(interrupted.unwrap_or(end.exit_status().unwrap_or(1) as u8))

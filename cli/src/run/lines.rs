@@ -1,7 +1,7 @@
 //! Merges the output of many sources so that no line holds the bytes of two.
 //!
 //! Bytes wait until their line is complete. A prompt, or a line too long to keep, goes out
-//! unfinished; its source then *holds the floor*, and the others wait until it ends the line.
+//! unfinished; its source then *owns* the output, and the others wait until it ends the line.
 
 use std::mem;
 
@@ -28,7 +28,7 @@ pub(super) struct Lines {
     sources: Vec<Source>,
     /// The source whose line the merged bytes end in the middle of.
     mid_line: Option<usize>,
-    floor: Option<usize>,
+    owner: Option<usize>,
     merged: Vec<u8>,
 }
 
@@ -37,7 +37,7 @@ impl Lines {
         Self {
             sources: vec![Source::default(); sources],
             mid_line: None,
-            floor: None,
+            owner: None,
             merged: Vec::new(),
         }
     }
@@ -51,9 +51,9 @@ impl Lines {
         self.sources[source].pending.len() < MAX_PENDING
     }
 
-    /// The source that holds the floor, if others wait for it.
-    pub(super) fn obstacle(&self) -> Option<usize> {
-        self.floor.filter(|_| self.sources.iter().any(|source| source.due() > 0))
+    /// The source that owns the output, if others wait for it.
+    pub(super) fn blocker(&self) -> Option<usize> {
+        self.owner.filter(|_| self.sources.iter().any(|source| source.due() > 0))
     }
 
     pub(super) fn feed(&mut self, index: usize, bytes: &[u8]) {
@@ -70,44 +70,44 @@ impl Lines {
         self.advance(index);
     }
 
-    /// Passes on an unfinished line. Returns false if another source holds the floor.
+    /// Passes on an unfinished line. Returns false if another source owns the output.
     pub(super) fn show_prompt(&mut self, index: usize) -> bool {
-        if self.floor.is_none() {
+        if self.owner.is_none() {
             self.pass_on(index, self.sources[index].pending.len());
         }
-        self.floor.is_none_or(|holder| holder == index)
+        self.owner.is_none_or(|holder| holder == index)
     }
 
-    /// Takes the floor from its holder, whose line will go on in a new one.
+    /// Takes the output from its owner, whose line will go on in a new one.
     pub(super) fn interrupt(&mut self) {
-        if let Some(holder) = self.floor.take() {
-            self.serve_in_turn(holder);
+        if let Some(holder) = self.owner.take() {
+            self.serve_all(holder);
         }
     }
 
     fn advance(&mut self, index: usize) {
         let Source { whole, pending, .. } = &self.sources[index];
-        match self.floor {
+        match self.owner {
             None => self.serve(index),
             Some(holder) if holder != index => {}
             Some(_) => {
                 self.pass_on(index, if *whole > 0 { *whole } else { pending.len() });
-                if self.floor.is_none() || self.sources[index].ended {
-                    self.floor = None;
-                    self.serve_in_turn(index);
+                if self.owner.is_none() || self.sources[index].ended {
+                    self.owner = None;
+                    self.serve_all(index);
                 }
             }
         }
     }
 
-    fn serve_in_turn(&mut self, last: usize) {
+    fn serve_all(&mut self, last: usize) {
         for index in (last + 1..self.sources.len()).chain(0..=last) {
             self.serve(index);
         }
     }
 
     fn serve(&mut self, index: usize) {
-        while self.floor.is_none() && self.sources[index].due() > 0 {
+        while self.owner.is_none() && self.sources[index].due() > 0 {
             self.pass_on(index, self.sources[index].due());
         }
     }
@@ -124,7 +124,7 @@ impl Lines {
         source.pending.drain(..length);
         source.whole = 0;
         self.mid_line = (self.merged.last() != Some(&b'\n')).then_some(index);
-        self.floor = self.mid_line.filter(|_| !source.ended);
+        self.owner = self.mid_line.filter(|_| !source.ended);
     }
 }
 
@@ -172,9 +172,9 @@ mod tests {
         let mut lines = Lines::new(2);
         lines.feed(0, b"name? ");
         assert!(lines.show_prompt(0));
-        lines.feed(1, b"news\n");
+        lines.feed(1, b"events\n");
         assert_eq!(lines.take(), b"name? ");
-        assert_eq!(lines.obstacle(), Some(0));
+        assert_eq!(lines.blocker(), Some(0));
         lines.interrupt();
         lines.feed(0, b"thanks\n");
         assert_eq!(lines.take(), b"\nnews\nthanks\n");

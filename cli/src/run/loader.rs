@@ -1,7 +1,8 @@
 //! Makes a program that was built against any standard-ABI MPI library load ours.
 //!
-//! `LD_LIBRARY_PATH` does it, but for a program with an `RPATH`. That one needs `LD_PRELOAD`, which
-//! is not for all: it would also replace the functions of an MPI library with another ABI.
+//! `LD_LIBRARY_PATH` is enough, except for a program with an `RPATH`, which needs `LD_PRELOAD`.
+//! That is not set for every program, since it would also replace the functions of an MPI library
+//! with another ABI.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -47,7 +48,7 @@ pub(super) fn variables(command: &[OsString]) -> Result<Vec<(&'static str, OsStr
     Ok(variables)
 }
 
-/// Ours, under the prefix of this command or beside it in a build tree.
+/// The path of our MPI library: under this command's prefix, or beside it in a build tree.
 fn library() -> Option<PathBuf> {
     // The tests' copy of the command has another name, and the library beside it may be stale.
     let command = env::current_exe().ok().filter(|path| path.ends_with("ringbell"))?;
@@ -63,7 +64,7 @@ fn library() -> Option<PathBuf> {
         .filter(|path| path.exists())
 }
 
-/// An empty entry would stand for the working directory.
+/// Joins a search path. Empty entries are dropped, since they would mean the working directory.
 fn join(entries: [Option<OsString>; 2]) -> OsString {
     let entries: Vec<_> = entries.into_iter().flatten().filter(|entry| !entry.is_empty()).collect();
     entries.join(OsStr::new(":"))
@@ -85,11 +86,11 @@ fn finds_another(command: &[OsString], library: &Path, variables: &[(&str, OsStr
     })
 }
 
-/// The executable file that a word names, if any.
-fn locate(word: &OsString) -> Option<PathBuf> {
+/// The executable file that an argument names, if any.
+fn locate(argument: &OsString) -> Option<PathBuf> {
     let is_program = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
-    if word.as_bytes().contains(&b'/') {
-        return Some(word.into()).filter(is_program);
+    if argument.as_bytes().contains(&b'/') {
+        return Some(argument.into()).filter(is_program);
     }
-    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(word)).find(is_program)
+    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(argument)).find(is_program)
 }

@@ -1,23 +1,24 @@
 //! `ringbell run`: starts a job on this machine, and sees to it that the job ends.
 //!
 //! ```text
-//! guard ── keeper ─┬─ rank 0
-//!                  └─ rank 1 ── whatever it starts
+//! guard ── supervisor ─┬─ rank 0
+//!                      └─ rank 1 ── whatever it starts
 //! ```
 //!
-//! The guard is the process that the user started; it only relays signals. The keeper does the
-//! work. Whichever of the two is killed, the other removes every process of the job.
+//! The guard is the process that the user started; it only relays signals. The supervisor, named
+//! `job-keeper` in `ps`, does the work. Whichever of the two is killed, the other removes every
+//! process of the job.
 
 mod binding;
-mod blame;
 mod guard;
-mod keeper;
 mod lines;
 mod loader;
 mod output;
 mod pmi;
 mod processes;
+mod root_cause;
 mod spawn;
+mod supervisor;
 
 use std::ffi::OsString;
 use std::fmt;
@@ -55,23 +56,23 @@ fn parse_ranks(text: &str) -> Result<usize, String> {
     }
 }
 
-/// The command line, with the `-np` of other launchers spelt as clap wants it.
-pub(crate) fn respell(mut words: Vec<OsString>) -> Vec<OsString> {
-    if words.get(1).is_some_and(|word| word == "run") {
-        let is_ours = |word: &&mut OsString| {
-            let word = word.to_string_lossy();
-            // Every number of ranks would do for seconds too.
-            word != "--" && word.starts_with('-') || parse_seconds(&word).is_ok()
+/// Rewrites the `-np` of other launchers as `--np`, which clap can parse.
+pub(crate) fn normalise_np(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    if arguments.get(1).is_some_and(|argument| argument == "run") {
+        let is_ours = |argument: &&mut OsString| {
+            let argument = argument.to_string_lossy();
+            // The values of our options are all numbers, which `parse_seconds` accepts.
+            argument != "--" && argument.starts_with('-') || parse_seconds(&argument).is_ok()
         };
-        let ours = words[2..].iter_mut().take_while(is_ours);
-        ours.filter(|word| **word == "-np").for_each(|word| *word = "--np".into());
+        let ours = arguments[2..].iter_mut().take_while(is_ours);
+        ours.filter(|argument| **argument == "-np").for_each(|argument| *argument = "--np".into());
     }
-    words
+    arguments
 }
 
 /// Runs the job, and returns the status to exit with.
 pub(crate) fn run(options: &Options) -> u8 {
-    guard::protect(|relay| keeper::keep(options, relay)).unwrap_or_else(Failure::report)
+    guard::protect(|relay| supervisor::run(options, relay)).unwrap_or_else(Failure::report)
 }
 
 /// Why a job did not succeed.
@@ -112,11 +113,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_our_own_np_is_respelt() {
-        let words = |line: &str| line.split(' ').map(OsString::from).collect::<Vec<_>>();
+    fn only_our_own_np_is_rewritten() {
+        let arguments = |line: &str| line.split(' ').map(OsString::from).collect::<Vec<_>>();
         assert_eq!(
-            respell(words("ringbell run --grace .5 -np 2 3dsolver -np 4")),
-            words("ringbell run --grace .5 --np 2 3dsolver -np 4")
+            normalise_np(arguments("ringbell run --grace .5 -np 2 3dsolver -np 4")),
+            arguments("ringbell run --grace .5 --np 2 3dsolver -np 4")
         );
     }
 }

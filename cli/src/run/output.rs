@@ -1,5 +1,5 @@
 //! Forwards the ranks' output. Each destination has a thread of its own, so that a slow reader
-//! holds back the ranks that write to it, but never the keeper.
+//! holds back the ranks that write to it, but never the supervisor.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -14,14 +14,14 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::fstat;
 use rustix::io::retry_on_intr;
 
-use super::guard::{Order, Relay};
+use super::guard::{Relay, Request};
 use super::lines::Lines;
-use super::{Failure, blame};
+use super::{Failure, root_cause};
 
 /// An unfinished line from rank 0 that is this old is a prompt.
 const PROMPT_DELAY: Duration = Duration::from_millis(200);
 /// How long other lines wait for an unfinished one.
-const FLOOR_LIMIT: Duration = Duration::from_secs(2);
+const LINE_WAIT: Duration = Duration::from_secs(2);
 /// After a failure, a reader that takes nothing for this long is given up.
 const STALL_LIMIT: Duration = Duration::from_secs(1);
 /// C's stdio flushes a pipe in blocks of this size, and a pipe makes room in such pages.
@@ -52,20 +52,20 @@ impl Output {
     /// Delivers what the ranks left, then reports the failure. Returns the status to exit with.
     pub(super) fn finish(self, failure: Option<Failure>, relay: &Relay) -> Result<u8, Failure> {
         let mut status = failure.as_ref().map_or(0, |failure| failure.status);
-        let mut last_words = failure.map_or(String::new(), |failure| format!("{failure}\n"));
+        let mut final_message = failure.map_or(String::new(), |failure| format!("{failure}\n"));
         for forwarder in self.forwarders.iter().rev() {
-            forwarder.conclude(&std::mem::take(&mut last_words));
+            forwarder.finish(&std::mem::take(&mut final_message));
         }
 
         let mut can_report = true;
         for (index, forwarder) in self.forwarders.into_iter().rev().enumerate() {
             while !(forwarder.wait(relay)? || (status != 0 && forwarder.is_stalled())) {
-                match relay.next_order() {
-                    Some(Order::Interrupt { signal, .. }) => {
-                        return Ok(blame::signal_status(signal.as_raw()));
+                match relay.next_request() {
+                    Some(Request::Interrupt { signal, .. }) => {
+                        return Ok(root_cause::signal_status(signal.as_raw()));
                     }
-                    Some(Order::Abandon) => return Ok(1),
-                    Some(Order::Notify(_)) | None => {}
+                    Some(Request::Abandon) => return Ok(1),
+                    Some(Request::Notify(_)) | None => {}
                 }
             }
             let name = forwarder.name;
@@ -89,29 +89,29 @@ impl Output {
     }
 }
 
-/// The keeper's hold on a forwarding thread.
+/// The supervisor's handle to a forwarding thread.
 struct Forwarder {
     name: &'static str,
     thread: JoinHandle<io::Result<()>>,
-    /// Carries the last words to the thread, and closes when the thread ends.
+    /// Carries the final message to the thread, and closes when the thread ends.
     control: UnixStream,
     writing_since: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Forwarder {
-    /// The first `prompters` of the pipes are those of rank 0.
+    /// The first `prompt_pipes` of the pipes are those of rank 0.
     fn start(
         name: &'static str,
         destination: impl AsFd,
         pipes: impl IntoIterator<Item = OwnedFd>,
-        prompters: usize,
+        prompt_pipes: usize,
     ) -> io::Result<Self> {
         let (control, theirs) = UnixStream::pair()?;
         let pipes: Vec<_> = pipes.into_iter().map(|pipe| Some(pipe.into())).collect();
         let pump = Pump {
             lines: Lines::new(pipes.len() + 1),
             pipes,
-            prompts_due: vec![None; prompters],
+            prompts_due: vec![None; prompt_pipes],
             control: theirs,
             destination: destination.as_fd().try_clone_to_owned()?.into(),
             writing_since: Arc::default(),
@@ -124,13 +124,13 @@ impl Forwarder {
         })
     }
 
-    fn conclude(&self, last_words: &str) {
+    fn finish(&self, final_message: &str) {
         // These fail if the thread has ended, as it does when nobody reads any more.
-        let _ = (&self.control).write_all(last_words.as_bytes());
+        let _ = (&self.control).write_all(final_message.as_bytes());
         let _ = self.control.shutdown(Shutdown::Write);
     }
 
-    /// Waits a little, or for an order. Returns whether the thread has ended.
+    /// Waits a little, or until the guard sends a request. Returns whether the thread has ended.
     fn wait(&self, relay: &Relay) -> io::Result<bool> {
         let mut sources = [readable(&self.control), readable(relay)];
         wait_for(&mut sources, Some(STALL_LIMIT / 10))?;
@@ -157,42 +157,42 @@ struct Pump {
 impl Pump {
     fn run(mut self) -> io::Result<()> {
         let mut buffer = vec![0; 16 * PAGE];
-        let mut concluding = false;
-        // Who holds the floor, and for how long we have sat idle because of it.
-        let mut obstacle = (None, Duration::ZERO);
-        while !concluding || self.pipes.iter().any(Option::is_some) {
-            let holder = self.lines.obstacle();
-            if holder != obstacle.0 {
-                obstacle = (holder, Duration::ZERO);
+        let mut finishing = false;
+        // Which source owns the output, and for how long the others have waited for it.
+        let mut blocker = (None, Duration::ZERO);
+        while !finishing || self.pipes.iter().any(Option::is_some) {
+            let holder = self.lines.blocker();
+            if holder != blocker.0 {
+                blocker = (holder, Duration::ZERO);
             }
             let start = Instant::now();
             let prompts = self.prompts_due.iter().flatten();
             let timeout = prompts
                 .map(|due| due.saturating_duration_since(start))
-                .chain(holder.map(|_| FLOOR_LIMIT.saturating_sub(obstacle.1)))
+                .chain(holder.map(|_| LINE_WAIT.saturating_sub(blocker.1)))
                 .min();
             let (pipes, job_ended) = self.poll(timeout)?;
-            obstacle.1 += start.elapsed();
+            blocker.1 += start.elapsed();
 
             for (index, is_ready) in pipes {
                 if is_ready {
                     self.read(index, &mut buffer)?;
-                } else if concluding {
-                    // It is empty, and open only in a process outside the job.
+                } else if finishing {
+                    // The pipe is empty, and open only in a process outside the job.
                     self.close(index);
                 }
             }
-            concluding = job_ended;
-            if holder.is_some() && obstacle.1 >= FLOOR_LIMIT {
+            finishing = job_ended;
+            if holder.is_some() && blocker.1 >= LINE_WAIT {
                 self.lines.interrupt();
-                obstacle = (None, Duration::ZERO);
+                blocker = (None, Duration::ZERO);
             }
             self.show_prompts();
             self.write()?;
         }
-        let mut last_words = Vec::new();
-        self.control.read_to_end(&mut last_words)?;
-        self.lines.feed(self.pipes.len(), &last_words);
+        let mut final_message = Vec::new();
+        self.control.read_to_end(&mut final_message)?;
+        self.lines.feed(self.pipes.len(), &final_message);
         self.write()
     }
 

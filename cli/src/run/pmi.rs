@@ -13,17 +13,17 @@ use rustix::process::Pid;
 
 const MAX_REQUEST: usize = 64 << 10;
 
-/// What a rank has made known about itself.
-pub(super) enum News {
-    /// From this process, which is not the one that we started if that is a wrapper.
+/// What a rank's PMI connection has reported.
+pub(super) enum Event {
+    /// `init` came from this process. Under a wrapper, it is not the one that we started.
     Joined(Option<Pid>),
     /// The rank now waits for [`Server::release`].
-    Leaving(Farewell),
+    Leaving(Departure),
     Disconnected,
 }
 
 #[derive(Clone)]
-pub(super) enum Farewell {
+pub(super) enum Departure {
     Finished,
     Aborted { code: i32, reason: String },
     BrokeProtocol(String),
@@ -68,7 +68,7 @@ impl Connection {
     fn reply(&self, reply: &str) {
         let line = format!("cmd={reply}\n");
         if (&self.socket).write_all(line.as_bytes()).is_err() {
-            // It is dead, or does not read. Either way it must not wait for this reply.
+            // The rank is dead, or does not read. Either way it must not wait for this reply.
             let _ = self.socket.shutdown(Shutdown::Write);
         }
     }
@@ -111,35 +111,36 @@ impl Server {
     }
 
     /// Answers what a rank has asked so far, without waiting for more.
-    pub(super) fn serve(&mut self, rank: usize) -> Vec<News> {
-        let mut news = Vec::new();
+    pub(super) fn serve(&mut self, rank: usize) -> Vec<Event> {
+        let mut events = Vec::new();
         // Bounded, so that a rank that never stops talking cannot keep us from the others.
         for _ in 0..16 {
             let sender = match self.connections[rank].receive() {
                 Ok(sender) => sender,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 Err(_) => {
-                    news.push(News::Disconnected);
+                    events.push(Event::Disconnected);
                     break;
                 }
             };
             while let Some(request) = self.connections[rank].next_request() {
                 let answered = self.answer(rank, &request, sender);
-                news.extend(answered.unwrap_or_else(|fault| Some(broke_protocol(fault))));
+                events.extend(answered.unwrap_or_else(|fault| Some(broke_protocol(fault))));
             }
             if self.connections[rank].unread.len() > MAX_REQUEST {
                 self.connections[rank].unread.clear();
-                news.push(broke_protocol("a request of over 64 KiB".into()));
+                events.push(broke_protocol("a request of over 64 KiB".into()));
             }
         }
-        news
+        events
     }
 
-    /// Lets a rank go. Until now its peers could not learn that it leaves.
-    pub(super) fn release(&self, rank: usize, farewell: &Farewell) {
+    /// Answers a rank that is leaving. Until then the rank blocks, so its peers cannot notice
+    /// first.
+    pub(super) fn release(&self, rank: usize, departure: &Departure) {
         let connection = &self.connections[rank];
-        match farewell {
-            Farewell::Finished => connection.reply("finalize_ack"),
+        match departure {
+            Departure::Finished => connection.reply("finalize_ack"),
             _ => _ = connection.socket.shutdown(Shutdown::Write),
         }
     }
@@ -149,7 +150,7 @@ impl Server {
         rank: usize,
         request: &str,
         sender: Option<Pid>,
-    ) -> Result<Option<News>, String> {
+    ) -> Result<Option<Event>, String> {
         let unknown =
             || format!("the unknown request `{:.80}`", request.escape_debug().to_string());
         let field = |name| field(request, name).ok_or_else(unknown);
@@ -165,7 +166,7 @@ impl Server {
                 connection.programs += 1;
                 connection.joined = true;
                 connection.reply("response_to_init pmi_version=1 pmi_subversion=1 rc=0");
-                return Ok(Some(News::Joined(sender)));
+                return Ok(Some(Event::Joined(sender)));
             }
             "init" => "response_to_init pmi_version=1 pmi_subversion=1 rc=-1".into(),
             "get_maxes" => "maxes kvsname_max=256 keylen_max=64 vallen_max=1024 rc=0".into(),
@@ -193,13 +194,13 @@ impl Server {
             }
             "finalize" => {
                 connection.joined = false;
-                return Ok(Some(News::Leaving(Farewell::Finished)));
+                return Ok(Some(Event::Leaving(Departure::Finished)));
             }
             "abort" => {
                 let code = field("exitcode")?.parse().unwrap_or(1);
                 let (_, reason) = request.split_once(" message=").unwrap_or_default();
                 let reason = unescape(reason);
-                return Ok(Some(News::Leaving(Farewell::Aborted { code, reason })));
+                return Ok(Some(Event::Leaving(Departure::Aborted { code, reason })));
             }
             _ => return Err(unknown()),
         };
@@ -221,14 +222,15 @@ impl Server {
     }
 }
 
-/// A value is one word, so a rank writes `_` for a space, and `%XX` for other awkward bytes.
+/// Decodes an abort's reason. A PMI value has no spaces, so a rank writes `_` for a space, and
+/// `%XX` for other special bytes.
 fn unescape(word: &str) -> String {
     let spaced = word.replace('_', " ");
     percent_decode_str(&spaced).decode_utf8_lossy().into()
 }
 
-fn broke_protocol(fault: String) -> News {
-    News::Leaving(Farewell::BrokeProtocol(fault))
+fn broke_protocol(fault: String) -> Event {
+    Event::Leaving(Departure::BrokeProtocol(fault))
 }
 
 fn field<'a>(request: &'a str, name: &str) -> Option<&'a str> {

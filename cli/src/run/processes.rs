@@ -1,6 +1,6 @@
 //! Finding and ending the processes below this one.
 //!
-//! The guard and the keeper adopt orphans, so a process stays their descendant even if it starts
+//! The guard and the supervisor adopt orphans, so a process stays their descendant even if it starts
 //! a session of its own and its parent exits.
 
 use std::collections::HashMap;
@@ -55,7 +55,7 @@ pub(super) fn has_children() -> bool {
 }
 
 /// Whether a process has ended, or has begun to.
-pub(super) fn is_dying(pid: Pid) -> bool {
+pub(super) fn is_exiting(pid: Pid) -> bool {
     Process::read(pid).is_some_and(|process| process.exiting && proc_is_ours())
         || process::test_kill_process(pid) == Err(Errno::SRCH)
 }

@@ -16,15 +16,15 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::{Failure, Options, binding, loader};
 
-/// The keeper holds two pipes, a socket and at times a pidfd for each rank.
-const KEEPER_FILES_PER_RANK: u64 = 4;
-/// The peer's memory, and two sockets if both ranks called at once.
+/// The supervisor holds two pipes, a socket and at times a pidfd for each rank.
+const SUPERVISOR_FILES_PER_RANK: u64 = 4;
+/// A rank holds each peer's segment, and two sockets if both ranks connected at once.
 const RANK_FILES_PER_PEER: u64 = 3;
 const SPARE_FILES: u64 = 32;
 /// We may run inside a rank of another job, which our ranks must not join.
 const OUTER_JOB: [&str; 4] = ["RINGBELL_RANK", "RINGBELL_SIZE", "RINGBELL_ROOT", "PMIX_RANK"];
 
-/// The keeper's hold on a rank that has started.
+/// A rank's process and its pipes.
 pub(super) struct Started {
     pub(super) pid: Pid,
     pub(super) stdout: OwnedFd,
@@ -72,11 +72,11 @@ impl<'a> Spawner<'a> {
         }
 
         let binding = self.bindings.as_ref().map(|bindings| bindings[rank]);
-        let (keeper, open_files) = (process::getpid(), self.open_files);
+        let (supervisor, open_files) = (process::getpid(), self.open_files);
         let prepare = move || {
-            // The last resort, should the guard and the keeper be killed together.
+            // The last resort, should the guard and the supervisor be killed together.
             process::set_parent_process_death_signal(Some(Signal::KILL))?;
-            if process::getppid() != Some(keeper) {
+            if process::getppid() != Some(supervisor) {
                 return Err(Errno::SRCH.into());
             }
             if let Some(binding) = &binding {
@@ -122,7 +122,7 @@ impl<'a> Spawner<'a> {
 fn raise_open_files(ranks: u64) -> Result<Rlimit, Failure> {
     let Rlimit { current, maximum } = process::getrlimit(Resource::Nofile);
     let (soft, hard) = (current.unwrap_or(u64::MAX), maximum.unwrap_or(u64::MAX));
-    let needed = KEEPER_FILES_PER_RANK * ranks + SPARE_FILES;
+    let needed = SUPERVISOR_FILES_PER_RANK * ranks + SPARE_FILES;
     if hard < needed {
         let message = format!(
             "{ranks} ranks need {needed} open files, but the hard limit is {hard}; \

@@ -14,3 +14,4 @@ mod mpi;
 mod network;
 mod pauses;
 mod rust;
+mod verbs;

@@ -16,11 +16,11 @@ pub struct Counters {
     pub packed_bytes: u64,
     /// RDMA work requests posted.
     pub work_requests: u64,
-    /// Those among them that wrote straight between the two buffers.
+    /// Work requests that wrote straight between the two buffers.
     pub data_work_requests: u64,
-    /// Those that wrote a put into a window.
+    /// Work requests that wrote a put into a window.
     pub remote_writes: u64,
-    /// Those that read a get out of one.
+    /// Work requests that read a get from a window.
     pub remote_reads: u64,
     /// RDMA completions polled.
     pub completions: u64,

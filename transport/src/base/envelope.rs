@@ -19,7 +19,7 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    /// One with no signature.
+    /// An envelope with no signature.
     #[inline]
     pub const fn untyped(context: u64, rank: usize, tag: i32) -> Self {
         Self { context, rank, tag, signature: 0 }
@@ -58,7 +58,7 @@ pub struct Status {
     pub bytes: usize,
     /// The receive was cancelled, and got nothing.
     pub cancelled: bool,
-    /// That of the message's [`Envelope`].
+    /// The signature of the message's [`Envelope`].
     #[doc(hidden)]
     pub signature: u32,
 }

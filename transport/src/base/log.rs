@@ -8,7 +8,7 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
 use tracing_subscriber::layer::SubscriberExt;
 
-/// On failure, what was expected.
+/// Parses `RINGBELL_LOG`. The error says what was expected.
 pub(crate) fn parse_filter(text: &str) -> Result<Targets, String> {
     let text = text.to_lowercase().replace(char::is_whitespace, "");
     // An empty part would stand for `error`, and undo the level before it.
@@ -26,7 +26,7 @@ pub(crate) fn parse_filter(text: &str) -> Result<Targets, String> {
     })
 }
 
-/// Starts each line: the time, and the rank that speaks.
+/// The prefix of each line: the time and the rank.
 struct Stamp(Option<usize>);
 
 impl FormatTime for Stamp {
@@ -36,7 +36,7 @@ impl FormatTime for Stamp {
     }
 }
 
-/// Does nothing where the application has a subscriber of its own.
+/// Installs a subscriber that prints, unless the application has one of its own.
 pub(crate) fn start_log(filter: &Targets, rank: Option<usize>) {
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)

@@ -12,3 +12,8 @@ mod trace_file;
 
 pub use {counters::*, envelope::*, error::*, pause::*, settings::*, stderr::*, timeline::*};
 pub(crate) use {log::start_log, trace_file::empty_trace};
+
+/// Locks a mutex, even one that a panic has poisoned.
+pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -20,7 +20,7 @@ pub(crate) fn enable_pauses(seed: u64, rank: usize) {
     SEED.get_or_init(|| xxh3_64_with_seed(&rank.to_ne_bytes(), seed));
 }
 
-/// Stands between two steps that another process can see.
+/// Marks a point between two steps that another process can see.
 #[inline(always)]
 #[cfg_attr(debug_assertions, track_caller)]
 pub fn pause_point() {
@@ -31,8 +31,8 @@ pub fn pause_point() {
     }
 }
 
-/// Each rank pauses at a third of the points, since a race needs one side to go on. It does so less
-/// and less often, so that the points which it passes seldom get most of the time.
+/// Pauses at a third of the points, which differ by rank, since a race needs one side to go on. The
+/// chance falls with each visit, so that rarely passed points get most of the time.
 #[cold]
 fn pause(seed: u64, place: &Location) {
     let point = xxh3_64_with_seed(place.file().as_bytes(), seed ^ u64::from(place.line()));

@@ -1,9 +1,9 @@
-//! What the library tells its user.
+//! The library's messages on stderr.
 
 use rustix::io::{retry_on_intr, write};
 
-/// In one write, since ranks may share a terminal, and with no panic if stderr is gone. It skips the
-/// lock of `Stderr`, which another thread may hold for good.
+/// Prints in one write, since ranks may share a terminal, and with no panic if stderr is gone. It
+/// skips the lock of `Stderr`, which another thread may hold for good.
 pub(crate) fn say(lines: &str) {
     let mut rest = lines.as_bytes();
     while !rest.is_empty()
@@ -13,7 +13,7 @@ pub(crate) fn say(lines: &str) {
     }
 }
 
-/// Says one line under our name.
+/// Prints one line, prefixed with `ringbell:`.
 pub(crate) fn notify(text: &str) {
     say(&format!("ringbell: {text}\n"));
 }

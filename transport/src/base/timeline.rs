@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::fmt::Arguments;
 use std::io::Write;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use super::lock;
 use super::trace_file::{TraceFile, now};
-use crate::base::Envelope;
 
 const FLUSH_BYTES: usize = 256 << 10;
 
@@ -22,13 +22,12 @@ struct State {
     /// None after a write has failed.
     file: Option<TraceFile>,
     events: Vec<u8>,
-    /// By sender and receiver. Messages arrive in the order of their sends, so the two ends give
-    /// each the same number.
-    sent: HashMap<usize, u64>,
-    arrived: HashMap<usize, u64>,
+    /// The number of the last message, by whether it was sent and by peer. Messages arrive in the
+    /// order of their sends, so both ends give a message the same number.
+    numbers: HashMap<(bool, usize), usize>,
 }
 
-/// A stretch of one thread's time, which ends when this is dropped.
+/// A slice of one thread's timeline, which ends when this is dropped.
 pub struct Span<'a>(&'a Timeline);
 
 impl Drop for Span<'_> {
@@ -41,8 +40,7 @@ impl Drop for Span<'_> {
 impl Timeline {
     pub(crate) fn open(path: &Path, rank: usize) -> Result<Arc<Self>, String> {
         let (file, epoch) = TraceFile::open(path)?;
-        let (sent, arrived) = Default::default();
-        let state = State { file: Some(file), events: Vec::new(), sent, arrived };
+        let state = State { file: Some(file), events: Vec::new(), numbers: HashMap::new() };
         let timeline = Arc::new(Self { rank, epoch, state: state.into() });
         let host =
             crate::host_name().replace(|c: char| !c.is_ascii_graphic() || "\"\\".contains(c), "?");
@@ -58,17 +56,13 @@ impl Timeline {
         Ok(timeline)
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn record(&self, fields: Arguments) {
         thread_local!(static THREAD: i32 = rustix::thread::gettid().as_raw_pid());
         let time = now().saturating_sub(self.epoch).as_nanos() as u64;
         // Perfetto takes process 0 for the kernel's.
         let (process, thread) = (self.rank + 1, THREAD.with(|&thread| thread));
         let (micros, nanos) = (time / 1000, time % 1000);
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         let _ = write!(
             state.events,
             "\n,{{\"ts\":{micros}.{nanos:03},\"pid\":{process},\"tid\":{thread},{fields}}}"
@@ -79,7 +73,7 @@ impl Timeline {
     }
 
     pub(crate) fn flush(&self) {
-        self.state().flush(self.rank);
+        lock(&self.state).flush(self.rank);
     }
 
     #[cold]
@@ -98,7 +92,7 @@ impl Timeline {
         self.record(format_args!(r#""ph":"E""#));
     }
 
-    /// The start or the end of something that goes on beside the rank's threads.
+    /// Records the start or end of a task, which belongs to no one thread.
     #[cold]
     pub(crate) fn task(&self, name: &str, id: u32, starts: bool) {
         let phase = if starts { 'b' } else { 'e' };
@@ -107,41 +101,36 @@ impl Timeline {
         ));
     }
 
-    /// The envelope comes in parts, which the caller keeps in registers.
+    /// Records a send. It takes no `Envelope`, so that the caller can keep the fields in registers.
     #[cold]
     #[inline(never)]
     pub(crate) fn send(&self, context: u64, rank: usize, tag: i32, bytes: usize) {
-        let number = next(&mut self.state().sent, rank);
-        self.message(true, Envelope::untyped(context, rank, tag), bytes, (self.rank, rank, number));
+        self.message(true, context, rank, tag, bytes);
     }
 
-    /// This rank has found a message, or its announcement, in a ring.
+    /// Records that this rank has found an eager message or an RTS in a ring.
     #[cold]
     #[inline(never)]
     pub(crate) fn arrival(&self, context: u64, rank: usize, tag: i32, bytes: usize) {
-        let number = next(&mut self.state().arrived, rank);
-        self.message(
-            false,
-            Envelope::untyped(context, rank, tag),
-            bytes,
-            (rank, self.rank, number),
-        );
+        self.message(false, context, rank, tag, bytes);
     }
 
-    fn message(&self, sent: bool, other: Envelope, bytes: usize, id: (usize, usize, u64)) {
-        let (name, flow, peer) =
-            if sent { ("send", "out", "to") } else { ("arrival", "in", "from") };
-        let Envelope { context, rank, tag, .. } = other;
+    fn message(&self, sent: bool, context: u64, rank: usize, tag: i32, bytes: usize) {
+        let (name, flow, peer, ends) = match sent {
+            true => ("send", "out", "to", [self.rank, rank]),
+            false => ("arrival", "in", "from", [rank, self.rank]),
+        };
+        let number = *lock(&self.state)
+            .numbers
+            .entry((sent, rank))
+            .and_modify(|last| *last += 1)
+            .or_default();
         // Perfetto reads an arrow's name as one number.
-        let id = xxhash_rust::xxh3::xxh3_64(bytemuck::bytes_of(&[id.0 as u64, id.1 as u64, id.2]));
+        let id = xxhash_rust::xxh3::xxh3_64(bytemuck::bytes_of(&[ends[0], ends[1], number]));
         self.record(format_args!(
             r#""ph":"X","dur":0.001,"name":"{name}","bind_id":"{id:#x}","flow_{flow}":true,"args":{{"{peer}":{rank},"tag":{tag},"context":{context},"bytes":{bytes}}}"#
         ));
     }
-}
-
-fn next(counts: &mut HashMap<usize, u64>, peer: usize) -> u64 {
-    *counts.entry(peer).and_modify(|count| *count += 1).or_default()
 }
 
 impl State {

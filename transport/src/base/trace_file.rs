@@ -40,7 +40,8 @@ fn unwritable(path: &Path, error: &io::Error) -> String {
 }
 
 impl TraceFile {
-    /// Also returns the time from which events count, which the first rank to come has chosen.
+    /// Opens the file, and returns the epoch of its events, which the first rank to open it has
+    /// chosen.
     pub(super) fn open(path: &Path) -> Result<(Self, Duration), String> {
         let file = open(path).map_err(|error| unwritable(path, &error))?;
         let file = Self { file, path: path.into() };
@@ -62,7 +63,7 @@ impl TraceFile {
         Ok((file, Duration::from_nanos(epoch)))
     }
 
-    /// `events` has a newline and a comma before each.
+    /// Appends events, each of which is preceded by a newline and a comma.
     pub(super) fn append(&self, mut events: Vec<u8>) -> Result<(), String> {
         events.extend(b"\n]");
         self.locked(|file, len| {
@@ -81,7 +82,8 @@ impl TraceFile {
         })
     }
 
-    /// On NFS, the lock is also what makes the length current.
+    /// Runs `work` with the file locked, and passes it the length. On NFS, the lock is also what
+    /// makes the length current.
     fn locked<T>(&self, work: impl FnOnce(&File, u64) -> io::Result<T>) -> Result<T, String> {
         let file = &self.file;
         let locked = rustix::io::retry_on_intr(|| {

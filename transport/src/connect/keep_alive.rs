@@ -2,10 +2,12 @@
 //! slow or stopped stays alive, as long as no more is sent to it than its socket holds.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use rustix::net::sockopt;
+
+use crate::os::tcp_idle_time;
 
 /// How long a machine may be silent. The rest of the timeout is for the word to get round.
 pub(super) fn longest_silence(peer_timeout: Duration) -> Duration {
@@ -38,22 +40,10 @@ impl KeepAlive {
 
     /// How much longer the other machine may stay silent, or the error once that is over.
     pub(super) fn time_left(&self, socket: BorrowedFd) -> io::Result<Duration> {
-        let left = self.longest_silence.checked_sub(silence(socket).min(self.since.elapsed()));
+        let left =
+            self.longest_silence.checked_sub(tcp_idle_time(socket).min(self.since.elapsed()));
         left.ok_or_else(|| io::Error::from_raw_os_error(libc::ETIMEDOUT))
     }
-}
-
-fn silence(socket: BorrowedFd) -> Duration {
-    // SAFETY: all integers, of which the kernel writes no more than `len` bytes.
-    #[allow(unsafe_code)]
-    let info = unsafe {
-        let (mut info, mut len) =
-            (std::mem::zeroed::<libc::tcp_info>(), size_of::<libc::tcp_info>() as libc::socklen_t);
-        let place = (&raw mut info).cast();
-        libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, place, &mut len);
-        info
-    };
-    Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into())
 }
 
 #[cfg(test)]

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 use std::thread::JoinHandle;
 
-use tokio::io::unix::AsyncFd;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, LocalSet};
 
@@ -128,27 +127,19 @@ impl Service {
         let Some(device) = self.shared.links.device() else {
             return;
         };
-        let watch = async {
-            // SAFETY: the descriptor is the device's, which outlives this block.
-            #[allow(unsafe_code)]
-            let events = unsafe {
-                AsyncFd::register_with_interest(device.event_fd(), tokio::io::Interest::READABLE)?
-            };
-            loop {
-                events.readable().await?.clear_ready();
-                while let Some(fault) = device.next_fault() {
-                    match fault.label {
-                        Some(rank) => {
-                            self.shared.post(Event::Closed(rank, Departure::Died(fault.cause)))
-                        }
-                        None => self.lose_device(&fault.cause),
+        let watch = crate::os::on_readable(device.event_fd(), || {
+            while let Some(fault) = device.next_fault() {
+                match fault.label {
+                    Some(rank) => {
+                        self.shared.post(Event::Closed(rank, Departure::Died(fault.cause)))
                     }
+                    None => self.lose_device(&fault.cause),
                 }
             }
-        };
+        });
         tokio::select! {
             () = self.stopped() => {}
-            Err::<(), io::Error>(error) = watch => self.shared.post(Event::Failed(explain(&error))),
+            Err(error) = watch => self.shared.post(Event::Failed(explain(&error))),
         }
     }
 

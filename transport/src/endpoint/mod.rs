@@ -15,7 +15,7 @@ use ringbell_typecache::cache;
 
 use crate::base::{Counters, Error, Result, Settings, Status, enable_pauses, notify, pause_point};
 use crate::job::diagnostics::{Diagnostics, Mailbox};
-use crate::job::launch::Launcher;
+use crate::job::launch::{Bootstrap, Launcher};
 use crate::job::startup::Member;
 use crate::link::Links;
 use crate::memory::{AbortOnUnwind, WakeUp};
@@ -56,14 +56,14 @@ impl Endpoint {
                 "a process joins once: keep the first result, and share it".into(),
             ));
         }
-        Self::join_through(Launcher::find(&settings).map_err(Error::Start)?, settings)
+        let launcher = Launcher::find(&settings).map_err(Error::Start)?;
+        Self::join_through(Bootstrap::new(launcher), settings)
     }
 
-    pub(crate) fn join_through(launcher: Launcher, settings: Settings) -> Result<Self> {
-        let launcher = Arc::new(launcher);
+    pub(crate) fn join_through(launcher: Bootstrap, settings: Settings) -> Result<Self> {
         settings.diagnostics.prepare(Some(launcher.rank))?;
         let member = Member::join(&launcher, settings).map_err(Error::Start)?;
-        let endpoint = Self::new(member, launcher)?;
+        let endpoint = Self::new(member, Arc::clone(&launcher))?;
         make_way_for(endpoint.links.device().map(Arc::as_ref), endpoint.settings().soft_nice);
         endpoint.with_progress_thread()
     }

@@ -1,4 +1,5 @@
 //! Ranks: launchers, start-up, failure notices and the hang report.
+#![forbid(unsafe_code)]
 
 pub(crate) mod diagnostics;
 pub(crate) mod doctor;

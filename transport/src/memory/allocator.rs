@@ -1,4 +1,5 @@
-//! Memory for users' buffers. We decide when its pages go, so it can stay registered.
+//! The allocator for users' buffers. It controls when their pages are freed, so their registrations
+//! can be cached.
 
 use std::io;
 use std::sync::Arc;
@@ -6,8 +7,8 @@ use std::sync::Arc;
 use super::segment::Release;
 use super::{Block, PinGuard, PinnedSpans, Segment};
 
-/// No link copies a shorter message straight between the two buffers.
-const SHORTEST_KEPT: usize = 16 << 10;
+/// Shorter buffers get no cached registration, since no link sends them by zero-copy.
+const SHORTEST_CACHED: usize = 16 << 10;
 /// A process may have 65,530 mappings by default. Further buffers are private memory.
 const MOST_SHARED_BLOCKS: usize = 4096;
 
@@ -19,41 +20,41 @@ enum Pages {
 /// Zeroed memory that is registered at most once.
 pub struct Memory {
     /// Dropped first: a registration must not outlive its pages.
-    _hold: PinGuard,
+    _guard: PinGuard,
     _pages: Pages,
     start: usize,
 }
 
 impl Memory {
     pub(crate) fn new(
-        holds: &Arc<PinnedSpans>,
+        spans: &Arc<PinnedSpans>,
         segment: &Arc<Segment>,
         len: usize,
     ) -> io::Result<Self> {
-        if len < SHORTEST_KEPT || segment.blocks() >= MOST_SHARED_BLOCKS {
-            return Self::private(holds, len, rustix::param::page_size());
+        if len < SHORTEST_CACHED || segment.blocks() >= MOST_SHARED_BLOCKS {
+            return Self::private(spans, len, rustix::param::page_size());
         }
         let block = segment.allocate_with(len, Release::Reuse)?;
-        let _hold = holds.hold(block.mapping.span(), Some(block.handle));
+        let _guard = spans.hold(block.mapping.span(), Some(block.handle));
         let start = block.mapping.as_ptr().expose_provenance();
-        Ok(Self { _hold, _pages: Pages::Shared { _block: block }, start })
+        Ok(Self { _guard, _pages: Pages::Shared { _block: block }, start })
     }
 
     pub(crate) fn private(
-        holds: &Arc<PinnedSpans>,
+        spans: &Arc<PinnedSpans>,
         len: usize,
         alignment: usize,
     ) -> io::Result<Self> {
-        // An old kernel leaves registered pages out of a child, so they must hold nothing else.
-        let kept = len >= SHORTEST_KEPT;
-        let unit = if kept { rustix::param::page_size() } else { 1 };
+        // On an old kernel a forked child lacks registered pages, so they must hold nothing else.
+        let cached = len >= SHORTEST_CACHED;
+        let unit = if cached { rustix::param::page_size() } else { 1 };
         let alignment = alignment.max(unit);
         let room = len.checked_next_multiple_of(unit).and_then(|len| len.checked_add(alignment));
         let bytes = room.and_then(|room| bytemuck::allocation::try_zeroed_vec(room).ok());
         let mut _bytes: Vec<u8> = bytes.ok_or(io::ErrorKind::OutOfMemory)?;
         let start = _bytes.as_mut_ptr().expose_provenance().next_multiple_of(alignment);
-        let _hold = if kept { holds.hold(start..start + len, None) } else { PinGuard::NONE };
-        Ok(Self { _hold, _pages: Pages::Private { _bytes }, start })
+        let _guard = if cached { spans.hold(start..start + len, None) } else { PinGuard::NONE };
+        Ok(Self { _guard, _pages: Pages::Private { _bytes }, start })
     }
 
     /// The first byte.

@@ -1,8 +1,11 @@
-//! A user's buffer, for the length of a call or of a request.
+//! References to users' buffers, and the copies to and from them.
 //!
-//! Whoever makes one vouches for the memory, and the protocol that uses it is safe code.
+//! The code that creates a reference promises that the memory is valid, so that the protocol, which
+//! uses it, is safe code.
 #![allow(unsafe_code)]
 
+use std::arch::asm;
+use std::ffi::c_void;
 use std::mem;
 use std::ptr::{NonNull, copy_nonoverlapping};
 
@@ -10,12 +13,14 @@ use ringbell_typecache::RawBuffer;
 
 /// Takes a message's bytes in place of a buffer.
 pub trait Consumer {
-    /// Called in order. `at` is a multiple of 64; `bytes` may have any alignment. Must not unwind.
+    /// Receives the part of the message at offset `at`, a multiple of 64. Parts come in order, and
+    /// with any alignment. Must not unwind.
     fn consume(&mut self, at: usize, bytes: &[u8]);
 }
 
-/// A buffer by reference. Copying a whole `RawBuffer` reads back stores that were just made, which
-/// then wait behind the ring's cache misses: that alone would double the cost of a short message.
+/// A reference to a user's buffer. Passing a `RawBuffer` by value would reload fields that were
+/// just stored, and those loads wait behind the ring's cache misses: that alone doubles the cost of
+/// a short message.
 #[derive(Clone, Copy)]
 pub(crate) struct BufferRef<'a> {
     buffer: &'a RawBuffer,
@@ -41,7 +46,7 @@ impl<'a> BufferRef<'a> {
         Self { buffer, consumer: None }
     }
 
-    /// The length of `capacity` is all that counts of it.
+    /// A receive buffer that passes its bytes to `consumer`. Only the length of `capacity` is used.
     ///
     /// # Safety
     /// Nothing else uses the consumer until its request is done, and any thread may call it.
@@ -53,7 +58,7 @@ impl<'a> BufferRef<'a> {
         Self { buffer: capacity, consumer: Some(consumer) }
     }
 
-    /// The bytes of a send, if they are one run.
+    /// The bytes of a send buffer, if they are contiguous.
     pub(crate) fn bytes(self) -> Option<&'a [u8]> {
         let start = self.as_contiguous().filter(|start| !start.is_null())?;
         // SAFETY: the buffer is readable, and nothing writes it.
@@ -84,7 +89,7 @@ impl<'a> BufferRef<'a> {
             _ if bytes.is_empty() => {}
             // SAFETY: as above.
             (None, None) => unsafe { self.buffer.unpack(at, bytes.as_ptr(), bytes.len()) },
-            // SAFETY: it is ours alone until the request is done.
+            // SAFETY: nothing else uses the consumer until the request is done.
             (Some(consumer), _) => unsafe { &mut *consumer.as_ptr() }.consume(at, bytes),
         }
     }
@@ -107,7 +112,7 @@ impl<'a> BufferRef<'a> {
     }
 }
 
-/// `memcpy`, without the call for a number or two.
+/// `memcpy`, with no function call for 8 to 16 bytes.
 ///
 /// # Safety
 /// As for [`copy_nonoverlapping`], unless `len` is 0.
@@ -124,7 +129,78 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
-/// A buffer that a request keeps. At first it is empty.
+/// A `memmove` for memory that another thread, process or adapter may be writing. It yields some
+/// mixture of the old and new bytes. A plain copy would be a data race, and Rust has no atomic
+/// `memcpy`, so this uses code that the compiler cannot see into and must treat as relaxed atomics.
+///
+/// # Safety
+/// Unless `len` is 0, `from` can be read and `to` written for `len` bytes.
+#[inline(always)]
+pub unsafe fn racy_copy(from: *const u8, to: *mut u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    macro_rules! through_register {
+        ($class:ident, $register:literal) => {
+            asm!(
+                concat!("mov ", $register, ", [{from}]"),
+                concat!("mov [{to}], ", $register),
+                value = out($class) _, from = in(reg) from, to = in(reg) to,
+                options(nostack, preserves_flags),
+            )
+        };
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        match len {
+            #[cfg(target_arch = "x86_64")]
+            8 => through_register!(reg, "{value:r}"),
+            #[cfg(target_arch = "x86_64")]
+            4 => through_register!(reg, "{value:e}"),
+            0 => {}
+            _ => _ = opaque_memmove()(to.cast(), from.cast(), len),
+        }
+    }
+}
+
+type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
+
+/// The address of `memmove`, hidden from the optimiser, which would take a call by name for a plain
+/// copy.
+#[inline(always)]
+fn opaque_memmove() -> Memmove {
+    let mut function: Memmove = libc::memmove;
+    // SAFETY: the assembly is only a comment.
+    unsafe {
+        asm!("/* {0} */", inout(reg) function, options(pure, readonly, nostack, preserves_flags))
+    };
+    function
+}
+
+/// [`racy_copy`] of the first `len` packed bytes, between two layouts.
+///
+/// # Safety
+/// Both hold at least `len` bytes. Those of `from` can be read, and those of `to` written.
+#[inline]
+pub unsafe fn racy_copy_between(from: &RawBuffer, to: &RawBuffer, len: usize) {
+    if let (Some(from), Some(to)) = (from.as_contiguous(), to.as_contiguous()) {
+        // SAFETY: the caller's promise.
+        return unsafe { racy_copy(from, to, len) };
+    }
+    for run in super::runs(from, to, 0..len) {
+        // SAFETY: the caller's promise, and the run lies in both buffers.
+        unsafe { racy_copy(run.ours as *const u8, run.theirs as *mut u8, run.len) };
+    }
+}
+
+/// Tells valgrind, which sees no store by another process or an adapter, that a peer has written
+/// this part of the buffer. Outside valgrind, this does nothing.
+#[inline]
+pub fn mark_defined(buffer: &RawBuffer, range: std::ops::Range<usize>) {
+    if crate::os::is_under_valgrind() {
+        buffer.pieces(range).for_each(|piece| crate::os::make_defined(piece.address, piece.len));
+    }
+}
+
+/// The buffer of a request in flight. It is empty until [`keep`](Self::keep).
 pub(crate) struct InFlightBuffer {
     buffer: RawBuffer,
     consumer: Option<NonNull<dyn Consumer>>,
@@ -141,17 +217,17 @@ impl Default for InFlightBuffer {
 }
 
 impl InFlightBuffer {
-    /// For one that is empty, and so has nothing to drop.
+    /// Stores a reference in an empty `self`, which has nothing to drop.
     #[inline(always)]
-    pub(crate) fn keep(&mut self, borrowed: BufferRef) {
+    pub(crate) fn keep(&mut self, source: BufferRef) {
         debug_assert!(self.buffer.is_empty());
-        self.consumer = borrowed.consumer.copied();
-        match borrowed.as_contiguous() {
+        self.consumer = source.consumer.copied();
+        match source.as_contiguous() {
             Some(start) => {
-                let buffer = RawBuffer::contiguous(start, borrowed.len());
+                let buffer = RawBuffer::contiguous(start, source.len());
                 mem::forget(mem::replace(&mut self.buffer, buffer));
             }
-            None => self.buffer.clone_from(borrowed.buffer),
+            None => self.buffer.clone_from(source.buffer),
         }
     }
 
@@ -165,15 +241,15 @@ impl InFlightBuffer {
         self.buffer.len()
     }
 
-    /// The memory, if its pieces are long enough to be worth a descriptor each.
+    /// The buffer, if its pieces are long enough for a zero-copy transfer with an SGE each.
     #[inline]
     pub(crate) fn direct(&self, min_piece: usize) -> Option<BufferRef<'_>> {
         (self.consumer.is_none() && self.buffer.gathers(min_piece)).then(|| self.get())
     }
 }
 
-/// For code that runs while a buffer is lent: unwinding would free it under the peer's hands.
-/// Only a bug of ours, or a `tracing` subscriber, can panic there.
+/// Aborts the process on a panic while a buffer is in flight: unwinding would free memory that a
+/// peer may still write. Only a bug of ours, or a `tracing` subscriber, can panic there.
 pub(crate) struct AbortOnUnwind;
 
 impl AbortOnUnwind {

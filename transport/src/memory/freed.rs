@@ -1,6 +1,6 @@
-//! The first page of a segment lists the blocks that its owner has freed last, so that other ranks
-//! can unmap them. A stale mapping only takes address space: it shows the same part of the file as
-//! a new one would.
+//! The first page of a segment lists the blocks that its owner has freed most recently, so that
+//! other ranks can unmap them. A stale mapping only wastes address space: it shows the same part of
+//! the file as a new one would.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -31,7 +31,7 @@ impl FreeLog {
         self.0.word(0).load(Acquire)
     }
 
-    /// For the owner, one thread at a time.
+    /// Records a freed block. Only the owner calls this, one thread at a time.
     pub(super) fn push(&self, offset: u64) {
         let count = self.count();
         self.entry(count).store(offset, Relaxed);

@@ -1,9 +1,8 @@
 //! Huge pages for buffers that are copied again and again.
 //!
-//! Half the time of a copy by the kernel goes into pinning the buffer page by page. A huge page is
-//! pinned at once, but making one means moving its bytes. So a part of memory becomes one only when
-//! its pinning has cost as much as that would. Contents and addresses stay as they are.
-#![allow(unsafe_code)]
+//! Half the time of a `process_vm_readv` goes into pinning the buffer page by page. A huge page is
+//! pinned at once, but making one means moving its bytes. So a range is collapsed into one only
+//! after its pinning has cost as much as that move would. Contents and addresses stay as they are.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -14,74 +13,73 @@ use foldhash::HashMap;
 const HUGE_PAGE: usize = 2 << 20;
 /// About what the kernel pins in a microsecond.
 const BYTES_PER_MICROSECOND: usize = 16 << 10;
-/// The least traffic that pays for a huge page.
-const LEAST_PRICE: usize = 16 << 20;
-/// A call that returns sooner has found a huge page there, or was refused.
+/// The least traffic through a range, in bytes, that justifies collapsing it.
+const LEAST_THRESHOLD: usize = 16 << 20;
+/// A collapse that returns sooner has found a huge page there, or was refused.
 const SHORTEST_MOVE: Duration = Duration::from_micros(50);
 const MOVES_PER_TRANSFER: usize = 4;
-const MOST_ACCOUNTS: usize = 4096;
+const MOST_RANGES: usize = 4096;
 
 /// The traffic through one huge page's worth of addresses.
 #[derive(Default)]
-struct Account {
+struct Traffic {
     bytes: usize,
-    /// Each doubles the price: the memory may have been freed since, or the kernel may refuse.
+    /// Earlier collapses. Each doubles the threshold, since the memory may have been freed or the
+    /// kernel may refuse.
     attempts: u32,
 }
 
 pub(crate) struct HugePages {
     wanted: bool,
-    accounts: HashMap<usize, Account>,
-    price: usize,
+    ranges: HashMap<usize, Traffic>,
+    threshold: usize,
 }
 
 impl HugePages {
     pub(crate) fn new(wanted: bool) -> Self {
-        Self { wanted, accounts: HashMap::default(), price: LEAST_PRICE }
+        Self { wanted, ranges: HashMap::default(), threshold: LEAST_THRESHOLD }
     }
 
-    /// Notes that all of these bytes are about to be pinned.
+    /// Counts a span that is about to be pinned, and collapses its ranges that pass the threshold.
     pub(crate) fn note(&mut self, span: Range<usize>) {
         if self.wanted && *PERMITTED {
-            self.charge(span, collapse);
+            self.count(span, collapse);
         }
     }
 
-    fn charge(&mut self, span: Range<usize>, mut collapse: impl FnMut(usize) -> Duration) {
+    fn count(&mut self, span: Range<usize>, mut collapse: impl FnMut(usize) -> Duration) {
         let mut moves = 0;
         for start in (span.start / HUGE_PAGE * HUGE_PAGE..span.end).step_by(HUGE_PAGE) {
-            if self.accounts.len() > MOST_ACCOUNTS {
-                self.accounts.clear();
+            if self.ranges.len() > MOST_RANGES {
+                self.ranges.clear();
             }
-            let account = self.accounts.entry(start).or_default();
-            account.bytes += span.end.min(start + HUGE_PAGE) - span.start.max(start);
-            if account.bytes >> account.attempts < self.price || moves == MOVES_PER_TRANSFER {
+            let traffic = self.ranges.entry(start).or_default();
+            traffic.bytes += span.end.min(start + HUGE_PAGE) - span.start.max(start);
+            if traffic.bytes >> traffic.attempts < self.threshold || moves == MOVES_PER_TRANSFER {
                 continue;
             }
-            *account = Account { bytes: 0, attempts: account.attempts + 1 };
+            *traffic = Traffic { bytes: 0, attempts: traffic.attempts + 1 };
             let took = collapse(start);
             if took >= SHORTEST_MOVE {
                 moves += 1;
-                // One slow call, as when this rank loses its core, must not price out all others.
-                let price = took.as_micros() as usize * BYTES_PER_MICROSECOND;
-                self.price = price.clamp(LEAST_PRICE, 2 * self.price);
+                // One slow call, as when this rank is descheduled, must not rule out all later
+                // ones.
+                let threshold = took.as_micros() as usize * BYTES_PER_MICROSECOND;
+                self.threshold = threshold.clamp(LEAST_THRESHOLD, 2 * self.threshold);
             }
         }
     }
 }
 
-/// The kernel would collapse pages even where the administrator has ruled huge ones out.
+/// Whether the administrator allows huge pages. `MADV_COLLAPSE` itself ignores that setting.
 static PERMITTED: LazyLock<bool> = LazyLock::new(|| {
     let modes = std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled");
     rustix::param::page_size() == 4096 && modes.is_ok_and(|modes| !modes.contains("[never]"))
 });
 
 fn collapse(start: usize) -> Duration {
-    /// Linux 6.1 and later.
-    const MADV_COLLAPSE: libc::c_int = 25;
     let began = Instant::now();
-    // SAFETY: this advice changes no content, address or right, and fails on what is not mapped.
-    unsafe { libc::madvise(start as *mut _, HUGE_PAGE, MADV_COLLAPSE) };
+    super::mapping::collapse(start..start + HUGE_PAGE);
     began.elapsed()
 }
 
@@ -93,7 +91,7 @@ mod tests {
     fn collapsed(span: Range<usize>, transfers: usize, cost: Duration) -> Vec<usize> {
         let (mut pages, mut calls) = (HugePages::new(true), Vec::new());
         for _ in 0..transfers {
-            pages.charge(span.clone(), |start| {
+            pages.count(span.clone(), |start| {
                 calls.push(start / HUGE_PAGE);
                 cost
             });
@@ -110,12 +108,12 @@ mod tests {
     }
 
     #[test]
-    fn dear_moves_never_cost_much_more_than_the_pinning_before_them() {
-        let (dear, buffer) = (Duration::from_millis(5), 0..100 * HUGE_PAGE);
+    fn slow_moves_never_cost_much_more_than_the_pinning_before_them() {
+        let (slow, buffer) = (Duration::from_millis(5), 0..100 * HUGE_PAGE);
         for transfers in [8, 20, 50, 200] {
-            let moves = collapsed(buffer.clone(), transfers, dear).len();
+            let moves = collapsed(buffer.clone(), transfers, slow).len();
             let pinning = transfers * buffer.len() / BYTES_PER_MICROSECOND;
-            assert!(moves > 0 && moves * dear.as_micros() as usize <= pinning, "{moves}");
+            assert!(moves > 0 && moves * slow.as_micros() as usize <= pinning, "{moves}");
         }
     }
 

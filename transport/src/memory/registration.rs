@@ -15,7 +15,8 @@ use crate::verbs::{Access, Device};
 
 const LEAST_LOCKED: usize = 1 << 20;
 const LONGEST_CHUNK: usize = 1 << 20;
-/// Pinning a page costs far less than copying it, but not a whole sparse array for a few rows.
+/// The sparsest layout that is registered, in bytes spanned per byte sent. Pinning a page costs far
+/// less than copying it, but pinning a whole array for a few rows does not pay.
 const MOST_SPAN_PER_BYTE: usize = 16;
 
 /// The bytes that this process may register.
@@ -31,7 +32,8 @@ pub(crate) fn locked_memory_limit() -> Result<usize, String> {
     }
 }
 
-/// The capability counts only in the first user namespace, and so not in a rootless container.
+/// Whether this process has `CAP_IPC_LOCK`. The capability counts only in the initial user
+/// namespace, and so not in a rootless container.
 fn may_lock_any_amount() -> bool {
     /// The kernel's `PROC_USER_INIT_INO`.
     const FIRST_NAMESPACE: u64 = 0xefff_fffd;
@@ -39,14 +41,14 @@ fn may_lock_any_amount() -> bool {
         && !rustix::fs::stat("/proc/self/ns/user").is_ok_and(|file| file.st_ino != FIRST_NAMESPACE)
 }
 
-/// Registered until this is dropped.
+/// The keys of a memory region, which is deregistered when this is dropped.
 pub(crate) struct Registration {
     pub(crate) local_key: u32,
     pub(crate) remote_key: u32,
     pub(crate) _owner: Box<dyn Send + Sync>,
 }
 
-/// An RDMA adapter: a real one, or in tests the model.
+/// What registers memory: a real device, or in tests the model.
 pub(crate) trait Registrar: Send + Sync {
     /// # Safety
     /// What a peer is told to write in the span stays valid until the registration is dropped.
@@ -90,7 +92,7 @@ impl Drop for Charge {
     }
 }
 
-/// Memory of our own that stays registered.
+/// A mapping of our own, such as a ring, that stays registered.
 pub(crate) struct Pinned {
     pub(crate) keys: Registration,
     pub(crate) mapping: Mapping,
@@ -98,15 +100,16 @@ pub(crate) struct Pinned {
 
 pub(crate) struct RegistrationCache {
     pub(crate) nic: Arc<dyn Registrar>,
-    holds: Arc<PinnedSpans>,
-    /// For users' memory. The other half of the limit is left to rings, which have no fallback.
+    spans: Arc<PinnedSpans>,
+    /// The bytes of users' memory that may be registered. The other half of the limit is left to
+    /// rings, which have no fallback.
     budget: usize,
     spent: Arc<AtomicUsize>,
 }
 
 impl RegistrationCache {
-    pub(crate) fn new(nic: Arc<dyn Registrar>, holds: Arc<PinnedSpans>, limit: usize) -> Arc<Self> {
-        Arc::new(Self { nic, holds, budget: limit / 2, spent: Arc::default() })
+    pub(crate) fn new(nic: Arc<dyn Registrar>, spans: Arc<PinnedSpans>, limit: usize) -> Arc<Self> {
+        Arc::new(Self { nic, spans, budget: limit / 2, spent: Arc::default() })
     }
 
     /// How much of a message to register at once, so that several chunks can be on their way.
@@ -122,7 +125,7 @@ impl RegistrationCache {
         Ok(Pinned { keys, mapping })
     }
 
-    /// Registers a span, unless that would take more than so many quarters of the budget.
+    /// Registers a span, unless the total would then exceed `quarters` / 4 of the budget.
     ///
     /// # Safety
     /// What a peer is told to reach in the span stays valid until the region is dropped.
@@ -158,7 +161,8 @@ impl RegistrationCache {
         region
     }
 
-    /// A registration that covers this part of the buffer. Without one, use the ring.
+    /// A registration that covers this part of the buffer: the cached one, or else a new one.
+    /// Without either, the caller copies through the ring.
     pub(crate) fn pin(
         &self,
         buffer: BufferRef,
@@ -170,15 +174,15 @@ impl RegistrationCache {
             if span.len() / MOST_SPAN_PER_BYTE > bytes {
                 return None;
             }
-            // SAFETY: the buffer is lent until its transfers end, and they hold the region. A kept
-            // one is used by lent buffers alone, and is dropped with its `PinGuard`.
+            // SAFETY: the buffer is valid until its transfers end, and they hold the region. A
+            // cached region is used only for buffers in flight, and is dropped with its `PinGuard`.
             let region = unsafe { self.register(span, access, quarters) }?;
             counters.registrations += 1;
             Some(Arc::new(region))
         };
-        // What is kept must not crowd out the transfers of other buffers.
-        let kept = self.holds.region_of(&buffer, access, |span| register(span, 2, usize::MAX));
-        kept.or_else(|| register(buffer.span(range.clone()), 4, range.len()))
+        // Cached registrations get half the budget, to leave room for other buffers' transfers.
+        let cached = self.spans.region_of(&buffer, access, |span| register(span, 2, usize::MAX));
+        cached.or_else(|| register(buffer.span(range.clone()), 4, range.len()))
     }
 }
 
@@ -196,7 +200,8 @@ mod tests {
                 setrlimit(Resource::Memlock, Rlimit { current: Some(0), maximum: Some(0) })
                     .unwrap();
                 let byte = 0_u8;
-                // SAFETY: both change only this child, and no byte. The first may be forbidden.
+                // SAFETY: both calls affect only this child, and write no memory. The first may
+                // fail.
                 let locks = unsafe {
                     libc::unshare(namespaces);
                     libc::mlock((&raw const byte).cast(), 1) == 0

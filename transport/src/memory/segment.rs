@@ -1,103 +1,25 @@
-//! A rank's shareable memory: one nameless file, which its neighbours map piece by piece.
-#![allow(unsafe_code)]
+//! A rank's shared segment: one `memfd`, of which the other ranks of its machine map blocks.
 
 use std::io;
-use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use range_alloc::RangeAllocator;
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, ftruncate, memfd_create};
-use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 use rustix::process::{Resource, getrlimit};
 
-use super::{FreeLog, shared};
+use super::{FreeLog, Mapping, shared};
+use crate::base::lock;
 
-/// Names a block of a rank's memory to its neighbours: offset and length.
+/// The offset and length of a block in its owner's segment, by which other ranks map it.
 pub type MemoryHandle = [u64; 2];
 
-const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
-
-/// Whole pages, mapped until this is dropped.
-#[derive(Debug)]
-pub(crate) struct Mapping {
-    start: *mut u8,
-    len: usize,
-}
-
-// SAFETY: it hands out only atomics and raw pointers.
-unsafe impl Send for Mapping {}
-// SAFETY: as above.
-unsafe impl Sync for Mapping {}
-
-impl Mapping {
-    pub(crate) fn shared(file: BorrowedFd, [offset, len]: MemoryHandle) -> io::Result<Self> {
-        let len = len as usize;
-        // SAFETY: the kernel chooses an unused address.
-        let start =
-            unsafe { mmap(std::ptr::null_mut(), len, READ_WRITE, MapFlags::SHARED, file, offset)? };
-        Ok(Self { start: start.cast(), len })
-    }
-
-    /// For a handle that a peer has sent. Pages past the end of a file kill whoever touches them.
-    pub(crate) fn foreign(file: BorrowedFd, [offset, len]: MemoryHandle) -> io::Result<Self> {
-        if offset.saturating_add(len) > rustix::fs::fstat(file)?.st_size as u64 {
-            return Err(io::ErrorKind::InvalidInput.into());
-        }
-        Self::shared(file, [offset, len])
-    }
-
-    pub(crate) fn private(len: usize) -> io::Result<Self> {
-        // SAFETY: the kernel chooses an unused address.
-        let start =
-            unsafe { mmap_anonymous(std::ptr::null_mut(), len, READ_WRITE, MapFlags::PRIVATE)? };
-        Ok(Self { start: start.cast(), len })
-    }
-
-    /// The first byte.
-    #[inline]
-    pub(crate) fn as_ptr(&self) -> *mut u8 {
-        self.start
-    }
-
-    /// The length in bytes, which is never 0.
-    #[inline]
-    pub(crate) fn len(&self) -> usize {
-        self.len
-    }
-
-    pub(crate) fn span(&self) -> Range<usize> {
-        self.start as usize..self.start as usize + self.len
-    }
-
-    #[inline]
-    pub(crate) fn word(&self, at: usize) -> &AtomicU64 {
-        assert!(at.is_multiple_of(8) && at + 8 <= self.len);
-        // SAFETY: aligned, and mapped for as long as `self` is borrowed.
-        unsafe { AtomicU64::from_ptr(self.start.add(at).cast()) }
-    }
-
-    #[inline]
-    pub(crate) fn futex(&self) -> &AtomicU32 {
-        // SAFETY: the start of a page, mapped for as long as `self` is borrowed.
-        unsafe { AtomicU32::from_ptr(self.start.cast()) }
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: we mapped it, and nothing borrows it any more.
-        let _ = unsafe { munmap(self.start.cast(), self.len) };
-    }
-}
-
-/// What becomes of a block's part of the file when the block is dropped.
+/// What happens to a block's range of the file when the block is dropped.
 #[derive(Clone, Copy)]
 pub(super) enum Release {
-    /// It is wiped and never used again, since a peer may yet write there.
+    /// The range is wiped and never used again, since a peer may still write there.
     Retire,
-    /// It is wiped and serves the next block. No peer is touching it.
+    /// The range is wiped and reused. No peer is touching it.
     Reuse,
     /// As `Reuse`, once the users in its [header](super::shared) have gone.
     WhenUnused,
@@ -106,9 +28,9 @@ pub(super) enum Release {
 struct Space {
     offsets: RangeAllocator<u64>,
     file_size: u64,
-    /// Dropped here, and still in use by other ranks.
+    /// Blocks that this rank has dropped and other ranks still use.
     deferred: Vec<MemoryHandle>,
-    /// How many are mapped here.
+    /// How many blocks this rank has mapped.
     blocks: usize,
 }
 
@@ -134,15 +56,12 @@ impl Segment {
         self.file.as_fd()
     }
 
-    fn space(&self) -> MutexGuard<'_, Space> {
-        self.space.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(super) fn blocks(&self) -> usize {
-        self.space().blocks
+        lock(&self.space).blocks
     }
 
-    /// Zeroed pages, which take no memory until they are touched, and serve nothing else later.
+    /// Allocates zeroed pages, which take no memory until they are touched. Their range is never
+    /// reused.
     pub(crate) fn allocate(self: &Arc<Self>, bytes: usize) -> io::Result<Block> {
         self.allocate_with(bytes, Release::Retire)
     }
@@ -154,7 +73,7 @@ impl Segment {
     ) -> io::Result<Block> {
         let pages = bytes.max(1).checked_next_multiple_of(rustix::param::page_size());
         let len = pages.ok_or(io::ErrorKind::OutOfMemory)? as u64;
-        let mut space = self.space();
+        let mut space = lock(&self.space);
         self.reuse_deferred(&mut space);
         let range = space.offsets.allocate_range(len).map_err(|_| io::ErrorKind::OutOfMemory)?;
         let handle = [range.start, len];
@@ -189,21 +108,21 @@ impl Segment {
         deferred.extract_if(.., is_unused).for_each(|block| self.reuse(offsets, block));
     }
 
-    /// A forked child shares the pages with the rank, which still needs them.
+    /// False in a forked child, which shares the pages with the rank and must not wipe them.
     fn is_ours(&self) -> bool {
         self.process == std::process::id()
     }
 }
 
 fn grow(file: &OwnedFd, size: u64) -> io::Result<()> {
-    // The kernel would answer with a signal that kills.
+    // Past the limit, the kernel would send SIGXFSZ.
     if getrlimit(Resource::Fsize).current.is_some_and(|limit| size > limit) {
         return Err(io::Error::other("shared memory counts as a file: raise `ulimit -f`"));
     }
     Ok(ftruncate(file, size)?)
 }
 
-/// A piece of our segment.
+/// A block of this rank's segment.
 pub(crate) struct Block {
     pub(crate) mapping: Mapping,
     pub(crate) handle: MemoryHandle,
@@ -212,7 +131,7 @@ pub(crate) struct Block {
 }
 
 impl Block {
-    /// `start` is a whole number of pages.
+    /// Frees the pages from offset `start` on, which is page-aligned.
     pub(super) fn wipe_from(&self, start: usize) {
         if self.segment.is_ours() {
             self.segment.wipe([self.handle[0] + start as u64, self.handle[1] - start as u64]);
@@ -226,7 +145,7 @@ impl Drop for Block {
         if !segment.is_ours() {
             return;
         }
-        let space = &mut *segment.space();
+        let space = &mut *lock(&segment.space);
         space.blocks -= 1;
         segment.reuse_deferred(space);
         match self.release {

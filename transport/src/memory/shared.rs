@@ -1,7 +1,8 @@
 //! A block that one rank hosts, and that other ranks of its machine map for as long as they like.
 //!
-//! The ranks let go of it in any order, and some by dying. So the block starts with a word for each
-//! other rank, and the host frees it once every one of those has left or its process has ended.
+//! The ranks release it in any order, and some by dying. So the block starts with a header of one
+//! 64-bit word for each other rank, and the host frees the block once each of those ranks has
+//! released it or exited.
 
 use std::io;
 use std::sync::Arc;
@@ -26,12 +27,12 @@ enum Role {
 /// Zeroed, page-aligned memory that stays intact for each rank until that rank drops it.
 pub struct SharedMemory {
     role: Role,
-    /// The length of the number of users and their words.
+    /// The length of the header: the number of users, and a word for each.
     header: usize,
 }
 
 impl SharedMemory {
-    /// So many `users` beside the host will map it.
+    /// Allocates a block that `users` other ranks will map.
     pub(crate) fn host(segment: &Arc<Segment>, bytes: usize, users: usize) -> io::Result<Self> {
         let header = header_bytes(users);
         let block =
@@ -62,7 +63,8 @@ impl SharedMemory {
         if let Role::Host(block) = &self.role { Some(block.handle) } else { None }
     }
 
-    /// Gives the pages back now, and not when the last rank has left. No rank needs them any more.
+    /// Frees the pages now, without waiting for the other ranks. The caller knows that none needs
+    /// them.
     pub fn discard(self) {
         if let Role::Host(block) = &self.role {
             block.wipe_from(self.header);
@@ -72,7 +74,7 @@ impl SharedMemory {
 
 impl Drop for SharedMemory {
     fn drop(&mut self) {
-        // Whoever has not mapped it by now has failed to, and never will.
+        // A rank that has not mapped the block by now has failed to, and never will.
         if let Role::Host(block) = &self.role {
             user_words(&block.mapping)
                 .for_each(|word| _ = word.compare_exchange(EXPECTED, LEFT, Relaxed, Relaxed));
@@ -101,14 +103,16 @@ pub(super) fn is_in_use(block: &Mapping) -> bool {
     user_words(block).map(|word| word.load(Acquire)).any(|user| user != LEFT && !has_ended(user))
 }
 
-/// The inode of this process's PID namespace, or 0 if that is unknown, above its number there.
+/// Identifies this process: the inode of its PID namespace (0 if unknown) in the high half, and its
+/// PID in the low half.
 fn process_id() -> u64 {
     let namespace = rustix::fs::stat("/proc/self/ns/pid").map_or(0, |file| file.st_ino);
     // The highest bit is in no process number, and keeps the result from being `EXPECTED`.
     namespace << 32 | 1 << 31 | u64::from(std::process::id())
 }
 
-/// False in any doubt: a number means nothing in another namespace.
+/// Whether a user's process has exited. False in any doubt: a PID means nothing in another
+/// namespace.
 fn has_ended(user: u64) -> bool {
     let namespace = user >> 32;
     namespace != 0

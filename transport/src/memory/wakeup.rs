@@ -10,14 +10,14 @@ use crate::base::pause_point;
 
 /// A counter in shared memory that is odd while its rank may be asleep.
 ///
-/// Whoever rings has just stored something, and puts no fence between that and its look at the
-/// counter: that would halve the message rate. So a rank that dozes off in the same instant can be
-/// missed, and every sleep is timed, the first ones short.
+/// A waker has just stored a frame, and puts no fence between that store and its load of the
+/// counter: a fence would halve the message rate. So a rank that falls asleep in the same instant
+/// can be missed. Every sleep therefore has a timeout, and the first ones are short.
 #[derive(Clone, Copy)]
 pub(crate) struct WakeUp<'a>(pub(crate) &'a Mapping);
 
 impl WakeUp<'_> {
-    /// Asks to be woken. Look for work once more, then pass the result to `sleep`.
+    /// Asks to be woken. Poll once more, then pass the result to `sleep`.
     pub(crate) fn arm(self) -> u32 {
         self.0.futex().fetch_or(1, SeqCst) | 1
     }
@@ -29,10 +29,11 @@ impl WakeUp<'_> {
     pub(crate) fn sleep(self, armed: u32, at_most: Duration) {
         pause_point();
         let limit = at_most.try_into().expect("sleeps are short");
-        // Woken, interrupted or timed out: the caller looks again either way.
+        // Woken, interrupted or timed out: the caller polls again in each case.
         let _ = futex::wait(self.0.futex(), Flags::empty(), armed, Some(&limit));
     }
 
+    /// Wakes the rank if it may be asleep.
     #[inline]
     pub(crate) fn ring(self) {
         let count = self.0.futex().load(Relaxed);

@@ -1,22 +1,56 @@
-//! Peers learn of a rank's death from the end of its sockets. A child that was forked and runs on,
-//! such as a data loader, would keep those open, and so hide the death for as long as it lives.
+//! Sockets across `fork` and `exec`: the one that a launcher passes down, and those that children
+//! must not keep.
 #![allow(unsafe_code)]
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::net::UnixStream;
 use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-/// By descriptor, the inode of our socket. Once that is closed, no other socket has its inode.
+use rustix::io::{FdFlags, fcntl_getfd, fcntl_setfd};
+use rustix::process::Pid;
+
+/// The inode of each of our sockets, by descriptor. The inode tells whether the descriptor has
+/// since been closed and reused.
 static SOCKETS: [AtomicU32; 1 << 18] = [const { AtomicU32::new(0) }; _];
 static END: AtomicUsize = AtomicUsize::new(0);
 
-/// In any child that is forked from now on, the descriptor stands for `/dev/null`.
+/// Duplicates a socket inherited from a launcher, and also returns the launcher's process id. A
+/// program that a rank starts inherits the number but not the socket, so the number may be closed,
+/// or name a file of that program's own.
+pub(crate) fn inherit_socket(descriptor: RawFd) -> io::Result<(UnixStream, Option<Pid>)> {
+    let mut launcher = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let (out, mut size) = ((&raw mut launcher).cast(), size_of::<libc::ucred>() as libc::socklen_t);
+    // SAFETY: `out` has room for `size` bytes. Unlike rustix, this copes with a launcher outside
+    // our container, whose process id is 0.
+    if unsafe { libc::getsockopt(descriptor, libc::SOL_SOCKET, libc::SO_PEERCRED, out, &mut size) }
+        < 0
+    {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the descriptor is open, and the launcher passed it on for this use.
+    let inherited = unsafe { BorrowedFd::borrow_raw(descriptor) };
+    if fcntl_getfd(inherited)?.contains(FdFlags::CLOEXEC)
+        || launcher.pid == std::process::id() as i32
+    {
+        return Err(io::Error::other("this process opened it"));
+    }
+    let socket = UnixStream::from(inherited.try_clone_to_owned()?);
+    fcntl_setfd(inherited, FdFlags::CLOEXEC)?;
+    socket.set_nonblocking(false)?;
+    Ok((socket, Pid::from_raw(launcher.pid)))
+}
+
+/// Replaces the socket with `/dev/null` in every child that is forked from now on. Peers learn of a
+/// rank's death when its sockets close, and a child that runs on, such as a data loader, would keep
+/// them open.
 pub(crate) fn keep_from_children(socket: impl AsFd) {
     static HANDLER: Once = Once::new();
     super::stay_loaded();
     // SAFETY: the handler makes only calls that are safe between `fork` and `exec`.
-    HANDLER.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(let_go)) });
+    HANDLER.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(close_in_child)) });
     let descriptor = socket.as_fd().as_raw_fd();
     if let (Some(entry), Some(inode)) = (SOCKETS.get(descriptor as usize), inode(descriptor)) {
         entry.store(inode, Relaxed);
@@ -33,8 +67,8 @@ fn inode(descriptor: i32) -> Option<u32> {
     }
 }
 
-extern "C" fn let_go() {
-    // SAFETY: each descriptor stays open for its owner, who is not at work in a child.
+extern "C" fn close_in_child() {
+    // SAFETY: each descriptor stays open, and the thread that uses it does not exist in a child.
     unsafe {
         let null = libc::open(c"/dev/null".as_ptr(), libc::O_RDWR | libc::O_CLOEXEC);
         for (descriptor, entry) in (0..).zip(&SOCKETS[..END.load(Relaxed)]) {
@@ -54,7 +88,7 @@ pub(crate) fn in_child(check: impl FnOnce() -> bool) {
     unsafe {
         let child = libc::fork();
         if child == 0 {
-            // One that hangs fails too.
+            // A child that hangs fails too.
             libc::alarm(120);
             let passed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(check));
             libc::_exit(i32::from(!passed.unwrap_or(false)));
@@ -68,7 +102,6 @@ pub(crate) fn in_child(check: impl FnOnce() -> bool) {
 #[cfg(test)]
 mod tests {
     use std::io::{Read, Write};
-    use std::os::unix::net::UnixStream;
     use std::time::Duration;
 
     use super::*;

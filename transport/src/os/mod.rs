@@ -1,24 +1,28 @@
-//! Living as a library inside somebody else's process.
+//! The operating system: threads, signals, forks, the lock, and the client library of PMIx.
 
-mod cores;
-mod exit;
 mod fork;
-mod loader;
 mod lock;
+pub(crate) mod pmix;
 pub(crate) mod signal;
+mod sys;
 mod thread;
 
-pub(crate) use cores::allowed_cores;
-pub(crate) use exit::fail_at_exit;
-pub use exit::{begin_abort, exit_now};
-#[cfg(test)]
-pub(crate) use fork::in_child;
-pub(crate) use fork::keep_from_children;
-pub(crate) use loader::stay_loaded;
+pub(crate) use fork::*;
 pub use lock::BiasedLock;
 pub(crate) use lock::can_bias;
-pub use thread::thread_builder;
-pub(crate) use thread::{spawn, spawn_with_stack, without_signals};
+pub use {sys::*, thread::*};
+
+/// Starts an abort, and returns its exit status. If the caller has not ended the process within
+/// five seconds, a thread does: a stream or an exit handler can block for good.
+pub fn begin_abort(status: i32) -> i32 {
+    // A status of 0 would pass for success.
+    let status = if status as u8 == 0 { 1 } else { status };
+    let _ = spawn("ringbell-abort", move || {
+        std::thread::sleep(std::time::Duration::from_secs(5));
+        exit_now(status)
+    });
+    status
+}
 
 /// Whether processes of the same user may read and write this one's memory.
 pub fn is_dumpable() -> bool {

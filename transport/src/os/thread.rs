@@ -1,11 +1,12 @@
-//! Starts every thread of ours.
+//! The library's own threads.
 
 use std::io;
 use std::thread::{Builder, JoinHandle};
 
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SigSet, SigmaskHow};
 
-use super::loader::{stay_loaded, thread_local_bytes};
+use super::sys::{stay_loaded, thread_local_bytes};
 
 const STACK_BYTES: usize = 2 << 20;
 
@@ -23,18 +24,25 @@ pub(crate) fn spawn_with_stack(
     without_signals(|| builder.spawn(run))
 }
 
-/// For a thread that runs our code, and has `stack_bytes` to itself. glibc takes the process's
-/// thread-local data out of each stack, so that is added.
+/// A builder for a thread that runs our code and needs `stack_bytes` of stack. glibc takes the
+/// process's thread-local data out of each stack, so that is added.
 pub fn thread_builder(name: &str, stack_bytes: usize) -> Builder {
     stay_loaded();
     Builder::new().name(name.into()).stack_size(stack_bytes + thread_local_bytes())
 }
 
-/// Blocks every signal meanwhile. A thread that `start` starts is born with that mask.
+/// Runs `start` with every signal blocked. A thread that it starts inherits that mask.
 pub(crate) fn without_signals<T>(start: impl FnOnce() -> T) -> T {
     // These fail only for an unknown `how`.
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
     let started = start();
     let _ = mask.and_then(|mask| mask.thread_set_mask());
     started
+}
+
+/// How often this thread has left its core, by choice or not.
+pub(crate) fn context_switches() -> i64 {
+    getrusage(UsageWho::RUSAGE_THREAD).map_or(0, |usage| {
+        usage.voluntary_context_switches() + usage.involuntary_context_switches()
+    })
 }

@@ -1,8 +1,6 @@
 //! Where ranks outnumber cores, a waiting rank yields at once. But most of them may be asleep: a rank
 //! whose yields find no taker has its core to itself, and spins again until that is in vain.
-#![allow(unsafe_code)]
 
-use std::mem::MaybeUninit;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -26,17 +24,6 @@ struct Record {
     found_at: Option<Instant>,
 }
 
-/// How often this thread has left its core.
-fn switches() -> i64 {
-    let mut usage = MaybeUninit::<libc::rusage>::zeroed();
-    // SAFETY: the call only fills in `usage`, for which zeros are valid too.
-    let usage = unsafe {
-        libc::getrusage(libc::RUSAGE_THREAD, usage.as_mut_ptr());
-        usage.assume_init()
-    };
-    usage.ru_nvcsw + usage.ru_nivcsw
-}
-
 impl AdaptiveSpinning {
     #[inline]
     pub(crate) fn is_found(&self) -> bool {
@@ -45,7 +32,7 @@ impl AdaptiveSpinning {
 
     /// `first` is for the first yield of a wait.
     pub(crate) fn before_yield(&self, first: bool, now: Instant) {
-        self.count(first, now, switches);
+        self.count(first, now, crate::os::context_switches);
     }
 
     fn count(&self, first: bool, now: Instant, switches: impl FnOnce() -> i64) {

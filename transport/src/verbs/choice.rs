@@ -15,7 +15,7 @@ impl Choice {
 
     /// The best port, with only its best GIDs left: at least one, and IPv4 first.
     ///
-    /// Ties go to the first name, so that like machines choose alike.
+    /// Ties go to the first name, so that identical machines make the same choice.
     pub(super) fn choose(&self, ports: &[Port]) -> Result<Port> {
         let refuse = |problem: String| {
             let found: Vec<_> = ports.iter().map(Port::to_string).collect();
@@ -64,7 +64,7 @@ impl Choice {
         })
     }
 
-    /// The index of the partition. `key_at` reads the table of `port`, and is `None` past its end.
+    /// The P_Key index to use. `key_at` reads the table of `port`, and is `None` past its end.
     pub(super) fn partition(
         &self,
         port: &Port,

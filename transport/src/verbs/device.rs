@@ -1,19 +1,24 @@
-//! The chosen port of an open device, and its protection domain.
-
+//! An open port of a device: its protection domain, memory regions and asynchronous events.
 #![allow(unsafe_code)]
 
-use std::fmt;
-use std::os::fd::{BorrowedFd, RawFd};
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
+use std::{fmt, io};
 
-use super::library::{Handle, Library};
-use super::queues::Queues;
-use super::survey::{Adapter, survey};
-use super::{Choice, Limits, Port, Result, sys};
+use rustix::process::{Resource, getrlimit};
 
-/// No common adapter has more, and every entry of a send queue grows with this.
+use super::library::{Adapter, Handle, Library};
+use super::survey::survey;
+use super::sys::{ibv_access_flags, ibv_async_event, ibv_event_type::*};
+use super::{Choice, Limits, Port, QueuePair, Result, sys};
+
+/// The most SGEs to ask for. No common adapter has more, and every send queue entry grows with
+/// this.
 const MAX_SGE: usize = 32;
-/// An inline write is copied by the processor, which pays only for short ones.
+/// The most inline data to ask for. The processor copies it, which pays only for short writes.
 const MAX_INLINE: usize = 256;
 
 /// One port of an RDMA device.
@@ -31,16 +36,12 @@ pub struct Device {
 impl Device {
     /// Opens the best port that `choice` allows.
     pub fn open(choice: &Choice) -> Result<Arc<Device>> {
-        if choice.service_level > 15 {
-            let level = choice.service_level;
-            return Err(format!("RINGBELL_SERVICE_LEVEL={level} must be 0 to 15"));
-        }
         let (adapters, ports) = survey(choice)?;
         let port = choice.choose(&ports)?;
         let adapter = (adapters.into_iter())
             .find(|adapter| adapter.name == port.device)
             .expect("every surveyed port has its adapter");
-        let pkey_index = choice.partition(&port, |at| adapter.partition_key(port.number, at))?;
+        let pkey_index = choice.partition(&port, |at| adapter.query_pkey(port.number, at))?;
 
         let library = adapter.library;
         // SAFETY: the context is live, and `Device` drops the domain first.
@@ -58,7 +59,7 @@ impl Device {
             max_inline: choice.max_inline.unwrap_or(MAX_INLINE).min(MAX_INLINE),
             max_message: port.max_message,
         };
-        let mut device = Device {
+        let mut device = Arc::new(Device {
             domain,
             adapter,
             port,
@@ -66,30 +67,32 @@ impl Device {
             pkey_index,
             traffic_class: choice.traffic_class,
             service_level: choice.service_level,
-        };
-        device.limits = Queues::probe(&device)?;
+        });
+        // A device states no limit on inline data, and its stated `max_sge` need not hold for RC.
+        // So a trial queue pair finds what it grants.
+        let granted = QueuePair::first_granted(&device, 0, limits.narrower())?.limits();
+        Arc::get_mut(&mut device).expect("the trial is over").limits =
+            Limits { depth: limits.depth, ..granted };
 
-        // SAFETY: the descriptor stays open as long as the context.
-        let events = unsafe { BorrowedFd::borrow_raw(device.event_fd()) };
-        rustix::io::ioctl_fionbio(events, true)
+        rustix::io::ioctl_fionbio(device.event_fd(), true)
             .map_err(|error| format!("cannot watch the events of {device}: {error}"))?;
         tracing::debug!(%device, limits = ?device.limits, "opened an RDMA device");
-        Ok(Arc::new(device))
+        Ok(device)
     }
 
     pub(crate) fn port(&self) -> &Port {
         &self.port
     }
 
-    /// Whether the kernel emulates it, as with soft-RoCE.
+    /// Whether the kernel emulates the device, as with soft-RoCE.
     pub fn is_software(&self) -> bool {
         self.port.software
     }
 
     /// A non-blocking descriptor, readable when [`next_fault`](Self::next_fault) has work.
-    pub fn event_fd(&self) -> RawFd {
-        // SAFETY: the context is live, and this field never changes.
-        unsafe { (*self.adapter.context.as_ptr()).async_fd }
+    pub fn event_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the context is live, and keeps this descriptor open.
+        unsafe { BorrowedFd::borrow_raw((*self.adapter.context.as_ptr()).async_fd) }
     }
 
     pub(super) fn library(&self) -> &'static Library {
@@ -103,8 +106,155 @@ impl fmt::Display for Device {
     }
 }
 
-impl fmt::Debug for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
+/// What the device may do with a region.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Access {
+    /// Read it locally, as the source of our RDMA writes. The memory may be read-only.
+    Source,
+    /// Also write it: by peers' RDMA writes, and by our own RDMA reads.
+    Target,
+    /// Also serve peers' RDMA reads from it.
+    Window,
+}
+
+/// An `ibv_mr`. The device can access the memory until this is dropped.
+pub struct MemoryRegion {
+    local_key: u32,
+    remote_key: u32,
+    // Dropped in this order.
+    _region: Handle<sys::ibv_mr>,
+    _device: Arc<Device>,
+}
+
+impl MemoryRegion {
+    /// The `lkey`, for an [`Sge`](super::Sge).
+    #[inline]
+    pub fn local_key(&self) -> u32 {
+        self.local_key
+    }
+
+    /// The `rkey`, for a peer's [`Write`](super::Write).
+    #[inline]
+    pub fn remote_key(&self) -> u32 {
+        self.remote_key
+    }
+}
+
+impl Device {
+    /// Registers the addresses in `span`, which is not empty.
+    ///
+    /// # Safety
+    /// The memory stays mapped until the region is dropped. Until then, a peer that has the key
+    /// of any but an [`Access::Source`] can write to any of it at any time.
+    pub unsafe fn register(
+        self: &Arc<Self>,
+        span: Range<usize>,
+        access: Access,
+    ) -> Result<MemoryRegion> {
+        let write = ibv_access_flags::IBV_ACCESS_LOCAL_WRITE.0
+            | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0;
+        let flags = match access {
+            Access::Source => 0,
+            Access::Target => write,
+            Access::Window => write | ibv_access_flags::IBV_ACCESS_REMOTE_READ.0,
+        };
+        let (library, domain) = (self.library(), self.domain.as_ptr());
+        let (start, bytes) = (span.start as *mut c_void, span.len());
+        // SAFETY: the kernel checks the addresses, and the region keeps the domain alive.
+        let region = unsafe {
+            let region = (library.ibv_reg_mr)(domain, start, bytes, flags as c_int);
+            Handle::new(region, library.ibv_dereg_mr)
+        }
+        .map_err(|error| {
+            let advice = match (error.raw_os_error(), access) {
+                (Some(libc::EFAULT), Access::Source) => "; all of it must be mapped".into(),
+                (Some(libc::EFAULT), _) => "; all of it must be writable".into(),
+                _ => locked_memory_advice(&error),
+            };
+            let name = &self.port.device;
+            format!("cannot register {bytes} bytes at {start:p} with {name}: {error}{advice}")
+        })?;
+        // SAFETY: the region is live.
+        let (local_key, remote_key) = unsafe { ((*region.as_ptr()).lkey, (*region.as_ptr()).rkey) };
+        Ok(MemoryRegion { local_key, remote_key, _region: region, _device: Arc::clone(self) })
+    }
+}
+
+/// A suffix for the error message, if the limit on locked memory may have caused `error`.
+pub(super) fn locked_memory_advice(error: &io::Error) -> String {
+    // A limit of zero gives EPERM.
+    let short = matches!(error.raw_os_error(), Some(libc::ENOMEM | libc::EPERM | libc::EAGAIN));
+    match getrlimit(Resource::Memlock).current {
+        Some(bytes) if short => {
+            format!("; locked memory is limited to {} KiB: raise it with `ulimit -l`", bytes / 1024)
+        }
+        _ => String::new(),
+    }
+}
+
+/// An asynchronous event that reports a permanent failure.
+#[derive(Clone, Debug)]
+pub struct Fault {
+    /// The label of the queue pair, or `None` for the whole device.
+    pub label: Option<usize>,
+    /// What happened.
+    pub cause: String,
+}
+
+impl Device {
+    /// The next fault, without blocking. Harmless events before it are acknowledged and skipped.
+    pub fn next_fault(&self) -> Option<Fault> {
+        let (library, context) = (self.library(), self.adapter.context.as_ptr());
+        loop {
+            let mut event = MaybeUninit::<ibv_async_event>::zeroed();
+            // SAFETY: the context is live. The object that an event names cannot be destroyed until
+            // the event is acknowledged.
+            unsafe {
+                if (library.ibv_get_async_event)(context, event.as_mut_ptr()) != 0 {
+                    return None;
+                }
+                let fault = self.interpret(event.as_ptr());
+                (library.ibv_ack_async_event)(event.as_mut_ptr());
+                if fault.is_some() {
+                    return fault;
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// `event` came from this device, and is not yet acknowledged.
+    unsafe fn interpret(&self, event: *const ibv_async_event) -> Option<Fault> {
+        const COMPLETIONS: u32 = IBV_EVENT_CQ_ERR as u32;
+        const FATAL: u32 = IBV_EVENT_QP_FATAL as u32;
+        const REQUEST: u32 = IBV_EVENT_QP_REQ_ERR as u32;
+        const ACCESS: u32 = IBV_EVENT_QP_ACCESS_ERR as u32;
+        const PORT: u32 = IBV_EVENT_PORT_ERR as u32;
+        const DEVICE: u32 = IBV_EVENT_DEVICE_FATAL as u32;
+
+        // SAFETY: the event's type says which member of the union is set. The type is read as a
+        // number, since a newer kernel has types that the enumeration of `rdma-sys` lacks.
+        let (label, what) = unsafe {
+            let element = &(*event).element;
+            let pair = || Some((*element.qp).qp_context.addr());
+            match (&raw const (*event).event_type).cast::<u32>().read() {
+                COMPLETIONS => {
+                    (Some((*element.cq).cq_context.addr()), "the completion queue failed")
+                }
+                FATAL => (pair(), "the queue pair failed"),
+                REQUEST => (pair(), "the peer sent an invalid request"),
+                ACCESS => (pair(), "the peer reached for memory that is not open to it"),
+                PORT if element.port_num == i32::from(self.port.number) => {
+                    (None, "the port went down; check the cable and the switch")
+                }
+                DEVICE => (None, "the device failed or was removed; see `dmesg`"),
+                kind => {
+                    tracing::debug!(kind, "ignoring a harmless RDMA event");
+                    return None;
+                }
+            }
+        };
+        let cause = format!("{} port {}: {what}", self.port.device, self.port.number);
+        Some(Fault { label, cause })
     }
 }

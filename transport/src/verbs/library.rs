@@ -1,11 +1,12 @@
-//! The functions of libibverbs: found at run time, or bound by the linker under `linked-verbs`.
+//! Loads libibverbs, and opens and queries its devices. The functions are found at run time, or
+//! bound by the linker under `linked-verbs`.
 
 #![allow(unsafe_code)]
 
-use std::ffi::{c_char, c_int, c_void};
-use std::io;
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::NonNull;
 use std::sync::OnceLock;
+use std::{io, mem, slice};
 
 use super::Result;
 use super::sys::*;
@@ -24,7 +25,17 @@ macro_rules! functions {
 
         #[cfg(not(feature = "linked-verbs"))]
         fn bind() -> Result<Library> {
-            let file = load()?;
+            // SAFETY: the initialisers of libibverbs ask nothing of the program that loads it.
+            let file = unsafe { libloading::Library::new("libibverbs.so.1") }.map_err(|error| {
+                format!(
+                    "cannot load libibverbs ({error}); install rdma-core \
+                     (on Debian, libibverbs1 and ibverbs-providers)"
+                )
+            })?;
+            let file = mem::ManuallyDrop::new(file);
+            let too_old = |error: libloading::Error| {
+                format!("libibverbs is too old ({error}); install rdma-core 35 or later")
+            };
             Ok(Library {
                 // SAFETY: the signature is that of the header, and the file is never unloaded.
                 $($name: *unsafe { file.get(stringify!($name).as_bytes()) }.map_err(too_old)?,)*
@@ -71,23 +82,6 @@ unsafe extern "C" {
     ) -> c_int;
 }
 
-#[cfg(not(feature = "linked-verbs"))]
-fn load() -> Result<&'static libloading::Library> {
-    // SAFETY: the initialisers of libibverbs ask nothing of the program that loads it.
-    match unsafe { libloading::Library::new("libibverbs.so.1") } {
-        Ok(file) => Ok(Box::leak(Box::new(file))),
-        Err(error) => Err(format!(
-            "cannot load libibverbs ({error}); install rdma-core \
-             (on Debian, libibverbs1 and ibverbs-providers)"
-        )),
-    }
-}
-
-#[cfg(not(feature = "linked-verbs"))]
-fn too_old(error: libloading::Error) -> String {
-    format!("libibverbs is too old ({error}); install rdma-core 35 or later")
-}
-
 impl Library {
     /// The library, ready for a process that may fork.
     pub fn get() -> Result<&'static Library> {
@@ -96,7 +90,8 @@ impl Library {
         library.as_ref().map_err(String::clone)
     }
 
-    /// On an old kernel, a fork would part a process from the pages that it has registered.
+    /// Calls `ibv_fork_init` where the kernel needs it. There, copy-on-write after a fork would
+    /// move a process away from the pages that it has registered.
     fn prepare_for_fork(&self) {
         // SAFETY: no arguments and no preconditions.
         if unsafe { (self.ibv_is_fork_initialized)() } != IBV_FORK_DISABLED {
@@ -119,7 +114,7 @@ pub(super) fn succeeded(status: c_int) -> io::Result<()> {
 }
 
 /// Reads a result that is null on failure, with the reason in `errno`.
-pub(super) fn created<T>(object: *mut T) -> io::Result<NonNull<T>> {
+fn created<T>(object: *mut T) -> io::Result<NonNull<T>> {
     NonNull::new(object).ok_or_else(io::Error::last_os_error)
 }
 
@@ -163,12 +158,103 @@ impl<T> Drop for Handle<T> {
         let Err(error) = succeeded(unsafe { (self.destroy)(self.as_ptr()) }) else {
             return;
         };
-        // These two mean that the device or its file is gone, and the object with it. After any
-        // other, the device could still write to memory that we are about to hand back.
+        // These two errors mean that the device or its file is gone, and the object with it. After
+        // any other, the device could still write to memory that we are about to free.
         if !matches!(error.raw_os_error(), Some(libc::EIO | libc::EBADF)) {
             let object = std::any::type_name::<T>();
             crate::base::notify(&format!("the RDMA device cannot release {object}: {error}"));
             std::process::abort();
         }
+    }
+}
+
+/// An open device.
+pub(super) struct Adapter {
+    pub library: &'static Library,
+    pub name: String,
+    pub context: Handle<ibv_context>,
+    pub attributes: ibv_device_attr,
+}
+
+impl Adapter {
+    /// Tries to open each device that is `wanted`, and returns the outcomes by name. If none is
+    /// wanted it opens them all, so that the caller's error can describe them.
+    pub fn open_all(
+        library: &'static Library,
+        wanted: impl Fn(&str) -> bool,
+    ) -> io::Result<Vec<(String, io::Result<Self>)>> {
+        let mut count = 0;
+        // SAFETY: the list holds `count` devices, each with a terminated name, until it is freed.
+        // Open devices outlive the list.
+        unsafe {
+            let list = created((library.ibv_get_device_list)(&mut count))?.as_ptr();
+            let mut devices: Vec<_> = (slice::from_raw_parts(list, count as usize).iter())
+                .map(|&device| (device, CStr::from_ptr((*device).name.as_ptr()).to_string_lossy()))
+                .collect();
+            if devices.iter().any(|(_, name)| wanted(name)) {
+                devices.retain(|(_, name)| wanted(name));
+            }
+            let opened = (devices.into_iter())
+                .map(|(device, name)| (name.to_string(), Self::open(library, device, &name)))
+                .collect();
+            (library.ibv_free_device_list)(list);
+            Ok(opened)
+        }
+    }
+
+    /// # Safety
+    /// `device` is an entry of a device list that has not been freed.
+    unsafe fn open(
+        library: &'static Library,
+        device: *mut ibv_device,
+        name: &str,
+    ) -> io::Result<Self> {
+        // SAFETY: the device is live, closing undoes opening, and the attributes are integers.
+        unsafe {
+            // iWARP connects only through rdma_cm, and the other transports have no RC.
+            if (*device).transport_type != ibv_transport_type::IBV_TRANSPORT_IB {
+                return Err(io::Error::other("it is neither InfiniBand nor RoCE"));
+            }
+            let context = Handle::new((library.ibv_open_device)(device), library.ibv_close_device)?;
+            let mut attributes = mem::zeroed();
+            succeeded((library.ibv_query_device)(context.as_ptr(), &mut attributes))?;
+            Ok(Self { library, name: name.into(), context, attributes })
+        }
+    }
+
+    pub fn query_port(&self, port: u8) -> io::Result<ibv_port_attr> {
+        // SAFETY: the attributes are integers, and begin with the fields that the call fills.
+        unsafe {
+            let mut attributes: ibv_port_attr = mem::zeroed();
+            let out = (&raw mut attributes).cast();
+            succeeded((self.library.ibv_query_port)(self.context.as_ptr(), port, out))?;
+            Ok(attributes)
+        }
+    }
+
+    /// An entry of a port's GID table, and its `ibv_gid_type`.
+    pub fn query_gid(&self, port: u8, index: u8) -> io::Result<([u8; 16], u32)> {
+        let (query, size) = (self.library._ibv_query_gid_ex, size_of::<ibv_gid_entry>());
+        // SAFETY: the entry is integers, and the call is told its size.
+        unsafe {
+            let mut entry: ibv_gid_entry = mem::zeroed();
+            succeeded(query(
+                self.context.as_ptr(),
+                port.into(),
+                index.into(),
+                &mut entry,
+                0,
+                size,
+            ))?;
+            Ok((entry.gid.raw, entry.gid_type))
+        }
+    }
+
+    /// An entry of a port's table of partition keys, or `None` past its end.
+    pub fn query_pkey(&self, port: u8, index: u16) -> Option<u16> {
+        let (query, mut key) = (self.library.ibv_query_pkey, 0);
+        // SAFETY: the context is live, and `key` is writable.
+        succeeded(unsafe { query(self.context.as_ptr(), port, index.into(), &mut key) }).ok()?;
+        Some(u16::from_be(key))
     }
 }

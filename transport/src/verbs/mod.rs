@@ -5,29 +5,23 @@
 
 mod choice;
 mod device;
-mod fault;
 mod library;
-mod memory;
+mod limits;
 mod port;
 mod queue_pair;
-mod queues;
 mod route;
 mod survey;
 #[cfg(not(feature = "linked-verbs"))]
 mod sys;
-#[cfg(test)]
-mod tests;
 
 #[cfg(feature = "linked-verbs")]
 use rdma_sys as sys;
 
 pub use crate::base::Choice;
-pub use device::Device;
-pub use fault::Fault;
-pub use memory::{Access, MemoryRegion};
+pub use device::{Access, Device, Fault, MemoryRegion};
+pub use limits::Limits;
 pub use port::{Fabric, Gid, Port};
 pub use queue_pair::{QueuePair, Sge, Write};
-pub use queues::Limits;
 pub use route::Address;
 pub use survey::ports;
 

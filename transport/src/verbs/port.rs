@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
-/// The protocol that a GID speaks, from the least to the most preferred.
+/// The type of a GID, from the least to the most preferred.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, bincode::Encode, bincode::Decode)]
 pub enum Fabric {
     /// In bare Ethernet frames, which no router forwards.
@@ -24,14 +24,14 @@ impl fmt::Display for Fabric {
     }
 }
 
-/// An entry of a port's address table.
+/// An entry of a port's GID table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 pub struct Gid {
-    /// Its place in the table.
+    /// Its index in the table.
     pub index: u8,
     /// On RoCE an IP address, with IPv4 mapped into IPv6.
     pub address: Ipv6Addr,
-    /// What it speaks.
+    /// Its type.
     pub fabric: Fabric,
 }
 
@@ -40,14 +40,19 @@ impl Gid {
         self.address.to_ipv4_mapped().is_some()
     }
 
-    /// Greater is better: the fabric, then whether the address reaches beyond its link.
-    pub(crate) fn merit(&self) -> (Fabric, bool) {
+    /// Whether the address reaches beyond its own link.
+    pub fn is_routable(&self) -> bool {
         let local = match self.address.to_canonical() {
             IpAddr::V4(address) => address.is_link_local() || address.is_loopback(),
             IpAddr::V6(address) => address.is_unicast_link_local() || address.is_loopback(),
         };
         // InfiniBand's default subnet prefix only looks link-local.
-        (self.fabric, !local || self.fabric == Fabric::InfiniBand)
+        !local || self.fabric == Fabric::InfiniBand
+    }
+
+    /// Orders GIDs: the greater is preferred.
+    pub(super) fn merit(&self) -> (Fabric, bool) {
+        (self.fabric, self.is_routable())
     }
 }
 
@@ -77,9 +82,9 @@ pub struct Port {
     pub max_message: usize,
     /// Its address on an InfiniBand subnet.
     pub lid: u16,
-    /// Whether packets need a GID even within an InfiniBand subnet, as on virtual functions.
+    /// Whether packets need a GRH even within an InfiniBand subnet, as on virtual functions.
     pub needs_gid: bool,
-    /// The entries of its address table that are in use.
+    /// The entries of its GID table that are in use.
     pub gids: Vec<Gid>,
 }
 

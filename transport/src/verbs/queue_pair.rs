@@ -1,4 +1,4 @@
-//! A reliable connection that posts RDMA writes and reads, and polls their completions.
+//! An RC queue pair with its own completion queue. It posts RDMA writes and reads.
 
 #![allow(unsafe_code)]
 
@@ -8,8 +8,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::{io, ptr};
 
-use super::library::succeeded;
-use super::queues::Queues;
+use super::device::locked_memory_advice;
+use super::library::{Handle, succeeded};
 use super::sys::{
     self, ibv_access_flags, ibv_qp_attr_mask as Mask, ibv_qp_state, ibv_send_flags, ibv_wc_status,
 };
@@ -19,23 +19,23 @@ use super::{Address, Device, Limits, Result};
 const ACK_TIMEOUT: u8 = 17;
 /// Soft-RoCE takes 7 to mean for ever.
 const RETRIES: u8 = 6;
-/// On RoCE the kernel gives the peer's Ethernet address a second to resolve, which one lost packet
-/// uses up. The service thread waits meanwhile, so all attempts end before a caller would be dropped.
+/// On RoCE, the move to RTR gives the peer's Ethernet address a second to resolve, which one lost
+/// packet uses up. All attempts together must end before the peer's handshake times out.
 const RESOLVE_ATTEMPTS: usize = 4;
 const HOP_LIMIT: u8 = 64;
-/// Common adapters serve this many reads of a connection at once.
+/// The most outstanding RDMA reads to ask for (`max_rd_atomic`). Common adapters allow this many.
 const MAX_READS: c_int = 16;
 const PSN_MASK: u32 = (1 << 24) - 1;
 
-/// A piece of local memory that a write gathers.
+/// A scatter-gather entry, with the layout of `ibv_sge`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Sge {
     /// Where it starts.
     pub address: u64,
-    /// Its bytes. Never 0, which some adapters read as 2 GiB.
+    /// In bytes. Never 0, which some adapters read as 2 GiB.
     pub length: u32,
-    /// The local key of its region. An inline write needs none.
+    /// The `lkey` of its region. An inline write needs none.
     pub key: u32,
 }
 
@@ -46,31 +46,33 @@ const _: () = assert!(
         && offset_of!(Sge, key) == offset_of!(sys::ibv_sge, lkey)
 );
 
-/// One RDMA write or, where it is posted as one, a read.
+/// A work request: an RDMA write or, if passed to [`QueuePair::post_reads`], an RDMA read.
 #[derive(Clone, Debug)]
 pub struct Write {
-    /// What [`QueuePair::poll`] returns for it.
+    /// The `wr_id`, which [`QueuePair::poll`] returns.
     pub id: u64,
-    /// Its pieces, among those posted with it.
+    /// Its part of the SGEs that are posted with it.
     pub sges: Range<usize>,
-    /// Where it lands in the peer.
+    /// The remote address.
     pub address: u64,
-    /// The remote key of that region.
+    /// The `rkey` of the remote region.
     pub key: u32,
     /// Copy the bytes while posting, so that they need no registration and are free at once.
     pub inline: bool,
-    /// Report its completion, which also covers every write before it.
+    /// Generate a completion, which also covers every earlier work request.
     pub signalled: bool,
 }
 
 /// One end of a connection. Once it is dropped, the device touches no memory on its behalf.
 pub struct QueuePair {
-    // Dropped before the device.
-    queues: Queues,
+    // These three are dropped in this order.
+    pair: Handle<sys::ibv_qp>,
+    completions: Handle<sys::ibv_cq>,
     device: Arc<Device>,
+    limits: Limits,
     address: Address,
     max_reads: u8,
-    /// Kept between posts, so that they do not allocate.
+    /// The list for `ibv_post_send`. It is kept, so that posting does not allocate.
     chain: Vec<sys::ibv_send_wr>,
 }
 
@@ -78,30 +80,80 @@ pub struct QueuePair {
 unsafe impl Send for QueuePair {}
 
 impl Device {
-    /// Creates an unconnected queue pair. Its [`Fault`](super::Fault)s carry `label`.
+    /// Creates an unconnected queue pair of `depth` entries, or of fewer if the device or locked
+    /// memory cannot hold so many. Its [`Fault`](super::Fault)s carry `label`.
     pub fn queue_pair(self: &Arc<Self>, label: usize, depth: usize) -> Result<QueuePair> {
-        // A random start keeps stray packets of an earlier connection from being accepted.
-        let psn = getrandom::u32().map_err(|error| format!("no random numbers: {error}"))?;
-        // SAFETY: the queue pair keeps the device alive.
-        let queues = unsafe { Queues::new(self, label, depth) }?;
-        // SAFETY: the pair is live.
-        let number = unsafe { (*queues.pair.as_ptr()).qp_num };
-        let mut address = Address::new(&self.port, number, psn & PSN_MASK);
-        let attributes = &self.adapter.attributes;
-        let reads = attributes.max_qp_rd_atom.min(attributes.max_qp_init_rd_atom);
-        address.reads = reads.clamp(1, MAX_READS) as u8;
-        Ok(QueuePair { queues, device: Arc::clone(self), address, max_reads: 0, chain: Vec::new() })
+        QueuePair::first_granted(self, label, self.limits.shorter(depth))
     }
 }
 
 impl QueuePair {
-    /// What this queue pair takes.
-    #[inline]
-    pub fn limits(&self) -> Limits {
-        self.queues.limits
+    /// Creates a queue pair with the first of `candidates` that the device and locked memory allow.
+    pub(super) fn first_granted(
+        device: &Arc<Device>,
+        label: usize,
+        candidates: impl Iterator<Item = Limits>,
+    ) -> Result<Self> {
+        // A random first PSN keeps stray packets of an earlier connection from being accepted.
+        let psn = getrandom::u32().map_err(|error| format!("no random numbers: {error}"))?;
+        let mut refusal = io::ErrorKind::InvalidInput.into();
+        for limits in candidates {
+            match Self::create(device, label, psn & PSN_MASK, limits) {
+                Ok(pair) => return Ok(pair),
+                Err(error) => refusal = error,
+            }
+        }
+        let (name, advice) = (&device.port.device, locked_memory_advice(&refusal));
+        Err(format!("cannot create a queue pair on {name}: {refusal}{advice}"))
     }
 
-    /// The reads that both ends take at once. Any more would hold up all that is posted after them.
+    fn create(device: &Arc<Device>, label: usize, psn: u32, limits: Limits) -> io::Result<Self> {
+        let (library, context) = (device.library(), device.adapter.context.as_ptr());
+        let label = ptr::without_provenance_mut(label);
+        // After a failure every work request completes, signalled or not.
+        let entries = limits.depth as c_int;
+        // SAFETY: `Self` keeps the context alive. The library only stores the label.
+        let completions = unsafe {
+            let queue = (library.ibv_create_cq)(context, entries, label, ptr::null_mut(), 0);
+            Handle::new(queue, library.ibv_destroy_cq)?
+        };
+
+        // SAFETY: integers and pointers, for which zero means none.
+        let mut init: sys::ibv_qp_init_attr = unsafe { mem::zeroed() };
+        init.qp_context = label;
+        init.send_cq = completions.as_ptr();
+        init.recv_cq = completions.as_ptr();
+        init.qp_type = sys::ibv_qp_type::IBV_QPT_RC;
+        init.cap = sys::ibv_qp_cap {
+            max_send_wr: limits.depth as u32,
+            max_send_sge: limits.max_sge as u32,
+            max_inline_data: limits.max_inline as u32,
+            // No receive is ever posted, but a provider might refuse an empty receive queue.
+            max_recv_wr: 1,
+            max_recv_sge: 1,
+        };
+        // SAFETY: `Self` keeps the domain and the completion queue alive. `pair` is checked for
+        // null before its number is read.
+        let (number, pair) = unsafe {
+            let pair = (library.ibv_create_qp)(device.domain.as_ptr(), &mut init);
+            let pair = Handle::new(pair, library.ibv_destroy_qp)?;
+            ((*pair.as_ptr()).qp_num, pair)
+        };
+        let mut address = Address::new(&device.port, number, psn);
+        let attributes = &device.adapter.attributes;
+        let reads = attributes.max_qp_rd_atom.min(attributes.max_qp_init_rd_atom);
+        address.reads = reads.clamp(1, MAX_READS) as u8;
+        let (device, limits) = (Arc::clone(device), limits.within(&init.cap));
+        Ok(Self { pair, completions, device, limits, address, max_reads: 0, chain: Vec::new() })
+    }
+
+    /// The capacities that the device granted.
+    #[inline]
+    pub fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    /// How many RDMA reads may be outstanding. One more would stall all that is posted after it.
     pub fn max_reads(&self) -> usize {
         self.max_reads.into()
     }
@@ -119,25 +171,25 @@ impl QueuePair {
         let device = &*self.device;
 
         // SAFETY: all integers.
-        let mut settings: sys::ibv_qp_attr = unsafe { mem::zeroed() };
-        settings.pkey_index = device.pkey_index;
-        settings.port_num = device.port.number;
-        settings.qp_access_flags = ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0
+        let mut attr: sys::ibv_qp_attr = unsafe { mem::zeroed() };
+        attr.pkey_index = device.pkey_index;
+        attr.port_num = device.port.number;
+        attr.qp_access_flags = ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0
             | ibv_access_flags::IBV_ACCESS_REMOTE_READ.0;
         // The code for 256 bytes is 1.
-        settings.path_mtu = (route.mtu / 128).max(2).ilog2();
-        settings.dest_qp_num = peer.queue_pair;
-        settings.rq_psn = peer.psn;
-        settings.sq_psn = self.address.psn;
-        settings.timeout = ACK_TIMEOUT;
-        settings.retry_cnt = RETRIES;
-        // Required, though they govern only sends.
-        settings.rnr_retry = RETRIES;
-        settings.min_rnr_timer = 12;
-        settings.max_rd_atomic = self.max_reads;
-        settings.max_dest_rd_atomic = self.max_reads;
+        attr.path_mtu = (route.mtu / 128).max(2).ilog2();
+        attr.dest_qp_num = peer.queue_pair;
+        attr.rq_psn = peer.psn;
+        attr.sq_psn = self.address.psn;
+        attr.timeout = ACK_TIMEOUT;
+        attr.retry_cnt = RETRIES;
+        // Required, though RNR applies only to sends, and none is posted.
+        attr.rnr_retry = RETRIES;
+        attr.min_rnr_timer = 12;
+        attr.max_rd_atomic = self.max_reads;
+        attr.max_dest_rd_atomic = self.max_reads;
 
-        let path = &mut settings.ah_attr;
+        let path = &mut attr.ah_attr;
         path.port_num = device.port.number;
         path.dlid = peer.lid;
         path.sl = device.service_level;
@@ -149,7 +201,7 @@ impl QueuePair {
             path.grh.traffic_class = device.traffic_class;
         }
 
-        self.start(settings).map_err(|error| {
+        self.make_ready(attr).map_err(|error| {
             format!(
                 "cannot connect {} {} to the peer's {}: {error}; check that these addresses reach \
                  each other, or choose others with RINGBELL_DEVICE and RINGBELL_GID_INDEX",
@@ -158,8 +210,8 @@ impl QueuePair {
         })
     }
 
-    /// Walks through the states up to ready-to-send, giving each the settings that it requires.
-    fn start(&self, mut settings: sys::ibv_qp_attr) -> io::Result<()> {
+    /// Moves through INIT and RTR to RTS, giving each state the attributes that it requires.
+    fn make_ready(&self, mut attr: sys::ibv_qp_attr) -> io::Result<()> {
         let local = Mask::IBV_QP_PKEY_INDEX.0 | Mask::IBV_QP_PORT.0 | Mask::IBV_QP_ACCESS_FLAGS.0;
         let receiving = Mask::IBV_QP_AV.0
             | Mask::IBV_QP_PATH_MTU.0
@@ -178,11 +230,11 @@ impl QueuePair {
             (ibv_qp_state::IBV_QPS_RTR, receiving),
             (ibv_qp_state::IBV_QPS_RTS, sending),
         ] {
-            settings.qp_state = state;
+            attr.qp_state = state;
             let fields = (Mask::IBV_QP_STATE.0 | fields) as c_int;
             // SAFETY: the pair is live, and the kernel checks the values.
-            let step = || unsafe { modify(self.queues.pair.as_ptr(), &mut settings, fields) };
-            outlast_timeouts(step)?;
+            let step = || unsafe { modify(self.pair.as_ptr(), &mut attr, fields) };
+            retry_timeouts(step)?;
         }
         Ok(())
     }
@@ -190,7 +242,7 @@ impl QueuePair {
     /// Posts `writes` as one chain. After an error some may be under way: drop the queue pair.
     ///
     /// # Safety
-    /// The pair is connected, and the writes keep to its [`Limits`]. The pieces of an inline write
+    /// The pair is connected, and the writes keep to its [`Limits`]. The SGEs of an inline write
     /// are readable now. Those of any other stay registered until a completion covers it, or the
     /// pair is dropped.
     #[inline]
@@ -199,10 +251,10 @@ impl QueuePair {
         unsafe { self.post_as(sys::ibv_wr_opcode::IBV_WR_RDMA_WRITE, writes, sges) }
     }
 
-    /// Like [`post`](Self::post), but the bytes go from the peer into the pieces.
+    /// Like [`post`](Self::post), but posts RDMA reads.
     ///
     /// # Safety
-    /// As for `post`. Each read has one piece, which the device may write, and none is inline.
+    /// As for `post`. Each read has one SGE, which the device may write, and none is inline.
     pub unsafe fn post_reads(&mut self, reads: &[Write], sges: &[Sge]) -> Result<()> {
         // SAFETY: passed on to the caller.
         unsafe { self.post_as(sys::ibv_wr_opcode::IBV_WR_RDMA_READ, reads, sges) }
@@ -222,12 +274,12 @@ impl QueuePair {
         }
         let mut first = ptr::null_mut();
         for (request, write) in self.chain.iter_mut().zip(writes).rev() {
-            let pieces = &sges[write.sges.clone()];
-            debug_assert!(fits(write, pieces, self.queues.limits), "{write:?} {pieces:?}");
+            let list = &sges[write.sges.clone()];
+            debug_assert!(fits(write, list, self.limits), "{write:?} {list:?}");
             request.wr_id = write.id;
             request.next = first;
-            request.sg_list = pieces.as_ptr().cast_mut().cast();
-            request.num_sge = pieces.len() as c_int;
+            request.sg_list = list.as_ptr().cast_mut().cast();
+            request.num_sge = list.len() as c_int;
             request.opcode = opcode;
             request.send_flags = (u32::from(write.inline) * ibv_send_flags::IBV_SEND_INLINE.0)
                 | (u32::from(write.signalled) * ibv_send_flags::IBV_SEND_SIGNALED.0);
@@ -235,20 +287,20 @@ impl QueuePair {
             first = request;
         }
         let mut refused = ptr::null_mut();
-        // SAFETY: the chain and its pieces are valid during the call, which only reads them. The
+        // SAFETY: the chain and its SGEs are valid during the call, which only reads them. The
         // caller answers for the memory that they name.
-        let status = unsafe { sys::ibv_post_send(self.queues.pair.as_ptr(), first, &mut refused) };
+        let status = unsafe { sys::ibv_post_send(self.pair.as_ptr(), first, &mut refused) };
         succeeded(status)
             .map_err(|error| format!("{} refused a work request: {error}", self.device))
     }
 
-    /// The id of the next completed write. After an error the connection is dead.
+    /// The id of the next completed work request. After an error the connection is dead.
     #[inline]
     pub fn poll(&mut self) -> Result<Option<u64>> {
         // SAFETY: all integers.
         let mut completion: sys::ibv_wc = unsafe { mem::zeroed() };
         // SAFETY: the queue is live, and there is room for the one entry asked for.
-        match unsafe { sys::ibv_poll_cq(self.queues.completions.as_ptr(), 1, &mut completion) } {
+        match unsafe { sys::ibv_poll_cq(self.completions.as_ptr(), 1, &mut completion) } {
             0 => Ok(None),
             1 if completion.status == ibv_wc_status::IBV_WC_SUCCESS => Ok(Some(completion.wr_id)),
             1 => Err(self.describe(&completion)),
@@ -278,8 +330,8 @@ impl QueuePair {
     }
 }
 
-/// A step that timed out has left the queue pair as it was.
-fn outlast_timeouts(mut step: impl FnMut() -> c_int) -> io::Result<()> {
+/// Retries an `ibv_modify_qp` that timed out, which leaves the queue pair as it was.
+fn retry_timeouts(mut step: impl FnMut() -> c_int) -> io::Result<()> {
     for _ in 1..RESOLVE_ATTEMPTS {
         match succeeded(step()) {
             Err(error) if error.kind() == io::ErrorKind::TimedOut => {
@@ -291,11 +343,12 @@ fn outlast_timeouts(mut step: impl FnMut() -> c_int) -> io::Result<()> {
     succeeded(step())
 }
 
-/// Soft-RoCE accepts writes that an adapter would refuse, so debug builds check.
-fn fits(write: &Write, pieces: &[Sge], limits: Limits) -> bool {
-    let bytes: usize = pieces.iter().map(|piece| piece.length as usize).sum();
-    pieces.len() <= limits.max_sge
-        && pieces.iter().all(|piece| piece.length > 0)
+/// Whether a work request keeps to the limits. Soft-RoCE accepts some that an adapter would refuse,
+/// so debug builds check.
+fn fits(write: &Write, list: &[Sge], limits: Limits) -> bool {
+    let bytes: usize = list.iter().map(|sge| sge.length as usize).sum();
+    list.len() <= limits.max_sge
+        && list.iter().all(|sge| sge.length > 0)
         && bytes <= limits.max_message
         && (!write.inline || bytes <= limits.max_inline)
 }
@@ -315,7 +368,7 @@ mod tests {
             (&[ETIMEDOUT; RESOLVE_ATTEMPTS], Some(ETIMEDOUT)),
         ] {
             let mut left = statuses.iter();
-            let outcome = outlast_timeouts(|| *left.next().unwrap());
+            let outcome = retry_timeouts(|| *left.next().unwrap());
             assert_eq!(outcome.err().and_then(|error| error.raw_os_error()), error);
             assert_eq!(left.len(), 0);
         }

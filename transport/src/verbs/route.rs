@@ -9,7 +9,7 @@ pub struct Address {
     /// The first packet's sequence number.
     pub(super) psn: u32,
     pub(super) lid: u16,
-    /// How many reads it makes, and serves, at once.
+    /// How many outstanding RDMA reads it can issue, and serve.
     pub(super) reads: u8,
     needs_gid: bool,
     mtu: u16,
@@ -20,7 +20,7 @@ pub struct Address {
 pub(super) struct Route {
     pub from: Gid,
     pub to: Gid,
-    /// Whether packets carry the GIDs, or go by LID alone.
+    /// Whether packets carry a GRH, or go by LID alone.
     pub global: bool,
     pub mtu: u16,
 }
@@ -38,7 +38,8 @@ impl Address {
         }
     }
 
-    /// Joins the two GIDs with the longest common prefix: on one subnet, if any two are.
+    /// Chooses the two GIDs with the longest common prefix, so that they share a subnet if any two
+    /// do.
     pub(super) fn route_to(&self, peer: &Address) -> Result<Route> {
         let pairs = self.gids.iter();
         let closest = pairs

@@ -72,7 +72,7 @@ impl Mailbox {
                 let mut tray = lock(&tray);
                 tray.questions.push(question);
                 if !tray.reply() {
-                    signal::mark_progress();
+                    signal::wake();
                 }
             }
         };

@@ -51,7 +51,7 @@ impl Watchdog {
 
     pub(super) fn stop(&self) {
         self.stopped.store(true, SeqCst);
-        signal::mark_progress();
+        signal::wake();
         let thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take();
         let _ = thread.map(JoinHandle::join);
     }

@@ -6,13 +6,14 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use crate::os::keep_from_children;
 
-/// An abstract socket's name, which the kernel gives to one process at a time.
+/// The exclusive right to be one rank. It is the name of an abstract socket, which the kernel gives
+/// to one process at a time.
 pub(super) struct Claim {
     _name: Option<UnixDatagram>,
 }
 
 impl Claim {
-    /// `variable` is the one that makes a process this rank of `job`.
+    /// Claims `rank` of `job`. The error names `variable`, from which the rank's number came.
     pub(super) fn take(job: &str, rank: usize, variable: &str) -> Result<Self, String> {
         let job = xxhash_rust::xxh3::xxh3_64(job.as_bytes());
         let name = SocketAddr::from_abstract_name(format!("ringbell-{job:x}-{rank}"));
@@ -28,7 +29,6 @@ impl Claim {
 }
 
 #[cfg(test)]
-#[allow(unsafe_code)]
 mod tests {
     use super::*;
 
@@ -36,16 +36,7 @@ mod tests {
     fn a_forked_child_does_not_hold_the_claim() {
         let job = fastrand::u64(..).to_string();
         let name = Claim::take(&job, 0, "RANK").unwrap()._name.unwrap();
-        let mut status = -1;
-        // SAFETY: the child makes system calls alone, and the status is ours to write.
-        unsafe {
-            match libc::fork() {
-                0 => libc::_exit(name.local_addr().is_ok().into()),
-                -1 => panic!("cannot fork"),
-                child => libc::waitpid(child, &mut status, 0),
-            };
-        }
-        assert_eq!(status, 0);
+        crate::os::in_child(|| name.local_addr().is_err());
         assert!(Claim::take(&job, 0, "RANK").is_err());
     }
 }

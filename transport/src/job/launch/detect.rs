@@ -5,15 +5,16 @@ use std::env;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::Launcher;
 use super::claim::Claim;
 use super::plain::Plain;
-use super::pmi::{self, Pmi};
+use super::pmi::Pmi;
 use super::pmix::Pmix;
+use super::{Launcher, allow_copies};
 use crate::base::{MOST_RANKS, Settings};
+use crate::os::inherit_socket;
 
-/// Where launchers put the number of tasks, and what makes each offer a protocol. A launcher comes
-/// before those inside which it may run.
+/// The variable in which each launcher puts the number of tasks, and how to make that launcher
+/// offer PMI. A launcher is listed before those inside which it may run.
 const TASK_COUNTS: [(&str, &str); 4] = [
     (
         "PMI_SIZE",
@@ -36,32 +37,36 @@ pub fn is_launched() -> bool {
 }
 
 impl Launcher {
-    /// Launchers run inside one another, and ranks inherit the variables of all. The user's own
-    /// come first. Then comes `PMI_FD`, which stays open only for the launcher that set it.
+    /// Finds the launcher. Launchers can be nested, and ranks inherit the variables of all. The
+    /// user's `RINGBELL_` variables come first, then `PMI_FD`, which is open only for the launcher
+    /// that set it.
     pub(crate) fn find(settings: &Settings) -> Result<Self, String> {
         if let Some(plan) = settings.launch.plan(settings.peer_timeout)? {
             return match plan.size {
                 1 => Ok(Self::alone()),
                 size => {
-                    make_room(size);
+                    raise_file_limit(size);
                     let claim = Claim::take(&plan.root, plan.rank, "RINGBELL_RANK")?;
                     Ok(Self::new(plan.rank, size, Plain::start(plan)?).holding(claim))
                 }
             };
         }
-        let socket = number("PMI_FD")?.map(|number| (number, pmi::inherit(number as i32)));
+        let socket = number("PMI_FD")?.map(|number| (number, inherit_socket(number as i32)));
         let launcher = match (socket, number("PMIX_RANK")?) {
-            (Some((_, Ok(socket))), _) => match (number("PMI_RANK")?, number("PMI_SIZE")?) {
-                (Some(rank), Some(size)) if rank < size => {
-                    Self::new(rank, size, Pmi::connect(socket, rank, &settings.launch)?)
+            (Some((_, Ok((socket, process)))), _) => {
+                match (number("PMI_RANK")?, number("PMI_SIZE")?) {
+                    (Some(rank), Some(size)) if rank < size => {
+                        allow_copies(process);
+                        Self::new(rank, size, Pmi::connect(socket, rank, &settings.launch)?)
+                    }
+                    _ => {
+                        return Err(
+                            "PMI_FD is set, but PMI_RANK and PMI_SIZE do not name a rank of a job"
+                                .into(),
+                        );
+                    }
                 }
-                _ => {
-                    return Err(
-                        "PMI_FD is set, but PMI_RANK and PMI_SIZE do not name a rank of a job"
-                            .into(),
-                    );
-                }
-            },
+            }
             (_, Some(rank)) => {
                 let job = env::vars_os().filter(|(name, _)| {
                     name == "PMIX_NAMESPACE"
@@ -74,7 +79,7 @@ impl Launcher {
                     // Some versions of the library carry on alone when they find no launcher.
                     refuse_many_tasks()?;
                 }
-                Self::new(pmix.rank(), pmix.size, pmix).holding(claim)
+                Self::new(pmix.rank, pmix.size, pmix).holding(claim)
             }
             (Some((number, Err(error))), None) => {
                 return Err(format!(
@@ -87,12 +92,12 @@ impl Launcher {
             }
             (None, None) => refuse_many_tasks().map(|()| Self::alone())?,
         };
-        make_room(launcher.size);
+        raise_file_limit(launcher.size);
         Ok(launcher)
     }
 }
 
-/// Tasks that cannot find each other would each run as a job of one rank.
+/// Fails if a launcher started several tasks with no PMI. Each would run as a job of one rank.
 fn refuse_many_tasks() -> Result<(), String> {
     for (variable, remedy) in TASK_COUNTS {
         match number(variable)? {
@@ -108,8 +113,8 @@ fn refuse_many_tasks() -> Result<(), String> {
     Ok(())
 }
 
-/// Other launchers leave the limit on open files as they found it, often at 1,024.
-pub(super) fn make_room(ranks: usize) {
+/// Raises the limit on open files. Other launchers leave it as they found it, often at 1,024.
+pub(super) fn raise_file_limit(ranks: usize) {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let needed = (FILES_PER_RANK * ranks as u64 + SPARE_FILES).min(maximum.unwrap_or(u64::MAX));
     if current.is_some_and(|current| current < needed) {

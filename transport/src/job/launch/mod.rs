@@ -7,28 +7,34 @@ mod embedded;
 mod plain;
 mod pmi;
 mod pmix;
-mod rounds;
 mod variables;
 
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
 use rustix::process::{PTracer, Pid, set_ptracer};
 
-use crate::base::notify;
+use crate::base::{lock, notify};
 use claim::Claim;
 pub use detect::is_launched;
-use rounds::Rounds;
 
 /// How long a rank of a failed job has to end by itself.
 const GRACE: Duration = Duration::from_secs(1);
 /// How long a rank that aborts waits for the launcher to take note.
-const ABORT_PATIENCE: Duration = Duration::from_secs(1);
+const ABORT_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// What [`Launcher`] needs of a way of starting.
+/// Every rank's value of one round. It is empty where the launcher stores the values.
+type Gathered = Vec<Vec<u8>>;
+
+/// A start-up protocol. The methods are those of [`Launcher`] and [`Bootstrap`].
 trait Protocol: Send {
-    fn share(&mut self, round: u8, bytes: &[u8]) -> Result<(), String>;
-    fn read(&mut self, round: u8, rank: usize) -> Result<Vec<u8>, String>;
+    fn share(&mut self, round: u8, bytes: &[u8]) -> Result<Gathered, String>;
+    /// Fetches a value that `share` did not return.
+    fn read(&mut self, round: u8, rank: usize) -> Result<Vec<u8>, String> {
+        Err(format!("rank {rank} shared nothing in round {round}"))
+    }
     fn finalize(&mut self) -> Result<(), String> {
         Ok(())
     }
@@ -38,8 +44,17 @@ trait Protocol: Send {
     fn abort(&mut self, _status: i32, _reason: &str) -> bool {
         false
     }
-    /// Most launchers do so unasked.
+    /// Ends the job after another rank has died. Most launchers do so unasked.
     fn end_failed_job(&mut self, _reason: &str) {}
+}
+
+/// The protocol of a job of one rank, or of one that starts through the application's allgather.
+struct NoLauncher;
+
+impl Protocol for NoLauncher {
+    fn share(&mut self, _round: u8, bytes: &[u8]) -> Result<Gathered, String> {
+        Ok(vec![bytes.to_vec()])
+    }
 }
 
 /// Whatever started this rank. Any thread may call it.
@@ -47,7 +62,9 @@ pub(crate) struct Launcher {
     pub(crate) rank: usize,
     pub(crate) size: usize,
     protocol: Mutex<Box<dyn Protocol>>,
-    mourning: Once,
+    /// By round.
+    gathered: Mutex<HashMap<u8, Gathered>>,
+    ending: Once,
     _claim: Option<Claim>,
 }
 
@@ -57,7 +74,8 @@ impl Launcher {
             rank,
             size,
             protocol: Mutex::new(Box::new(protocol)),
-            mourning: Once::new(),
+            gathered: Mutex::default(),
+            ending: Once::new(),
             _claim: None,
         }
     }
@@ -68,58 +86,83 @@ impl Launcher {
 
     /// For a job that is all in this process.
     pub(crate) fn alone() -> Self {
-        Self::new(0, 1, Rounds::default())
-    }
-
-    fn protocol(&self) -> MutexGuard<'_, Box<dyn Protocol>> {
-        self.protocol.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Publishes any number of bytes, and waits until every rank has. All ranks share the same
-    /// rounds in the same order, each once.
-    pub(crate) fn share(&self, round: u8, bytes: &[u8]) -> Result<(), String> {
-        self.protocol().share(round, bytes)
+        Self::new(0, 1, NoLauncher)
     }
 
     /// What a rank shared in a past round. It needs nothing of that rank, which may have finished.
     pub(crate) fn read(&self, round: u8, rank: usize) -> Result<Vec<u8>, String> {
-        self.protocol().read(round, rank)
+        let gathered = lock(&self.gathered).get(&round).and_then(|all| all.get(rank).cloned());
+        gathered.map_or_else(|| lock(&self.protocol).read(round, rank), Ok)
     }
 
-    /// Says that this rank is about to leave in good order. Nothing is read afterwards.
+    /// Tells the launcher that this rank is about to exit normally. Nothing is read afterwards.
     pub(crate) fn finalize(&self) -> Result<(), String> {
-        self.protocol().finalize()
+        lock(&self.protocol).finalize()
     }
 
-    /// Follows [`Self::finalize`], once the rank has left. A rank that stands in for a launcher
-    /// waits here for the others.
+    /// Follows [`Self::finalize`], once the rank has disconnected. In a job with no launcher, rank
+    /// 0 waits here for the others.
     pub(crate) fn close(&self) -> Result<(), String> {
-        self.protocol().close()
+        lock(&self.protocol).close()
     }
 
-    /// Another rank has died. Sees to it that the job ends, even while this rank computes.
-    pub(crate) fn mourn(self: &Arc<Self>, rank: usize, cause: &str) {
-        self.mourning.call_once(|| {
+    /// Makes sure that the job ends after another rank has died, even while this rank computes.
+    pub(crate) fn on_peer_failed(self: &Arc<Self>, rank: usize, cause: &str) {
+        self.ending.call_once(|| {
             let (launcher, reason) =
                 (Arc::downgrade(self), format!("rank {rank} is lost: {cause}"));
             let _ = crate::os::spawn("ringbell-end", move || {
                 std::thread::sleep(GRACE);
-                launcher.upgrade().inspect(|launcher| launcher.protocol().end_failed_job(&reason));
+                launcher
+                    .upgrade()
+                    .inspect(|launcher| lock(&launcher.protocol).end_failed_job(&reason));
             });
         });
     }
 
     /// Asks the launcher to end the job, and returns whether it will tell the user why.
     pub(crate) fn abort(&self, status: i32, reason: &str) -> bool {
-        self.protocol().abort(status, reason)
+        lock(&self.protocol).abort(status, reason)
     }
 }
 
-/// For launchers that kill the rank at once, and do not pass its reason on.
+/// A launcher during start-up, which is when ranks publish values. It may borrow the application's
+/// allgather, which the launcher outlives.
+pub(crate) struct Bootstrap<'a> {
+    launcher: Arc<Launcher>,
+    allgather: Option<RefCell<embedded::Allgather<'a>>>,
+}
+
+impl Bootstrap<'_> {
+    pub(crate) fn new(launcher: Launcher) -> Self {
+        Self { launcher: Arc::new(launcher), allgather: None }
+    }
+
+    /// Publishes any number of bytes, and waits until every rank has. All ranks share the same
+    /// rounds in the same order, each once.
+    pub(crate) fn share(&self, round: u8, bytes: &[u8]) -> Result<(), String> {
+        let values = match &self.allgather {
+            Some(allgather) => embedded::gather(*allgather.borrow_mut(), self, bytes)?,
+            None => lock(&self.protocol).share(round, bytes)?,
+        };
+        lock(&self.gathered).insert(round, values);
+        Ok(())
+    }
+}
+
+impl std::ops::Deref for Bootstrap<'_> {
+    type Target = Arc<Launcher>;
+
+    fn deref(&self) -> &Arc<Launcher> {
+        &self.launcher
+    }
+}
+
+/// Prints the reason for an abort, for launchers that kill the rank at once and do not print it.
 fn announce_abort(rank: usize, reason: &str) {
     notify(&format!("rank {rank} aborted: {reason}"));
-    // They drop the output that is on its way when they kill a job.
-    std::thread::sleep(ABORT_PATIENCE);
+    // Those launchers drop the output that is on its way when they kill a job.
+    std::thread::sleep(ABORT_TIMEOUT);
 }
 
 fn too_late(limit: Duration) -> String {

@@ -10,7 +10,7 @@ use crate::connect::Secret;
 const START_TIMEOUT: Duration = Duration::from_secs(600);
 const SHORTEST_SECRET: usize = 16;
 
-/// A rank's place in such a job.
+/// What a rank needs to join such a job.
 pub(super) struct Plan {
     pub(super) rank: usize,
     pub(super) size: usize,
@@ -25,11 +25,11 @@ impl Variables {
         self.start_timeout.unwrap_or(START_TIMEOUT)
     }
 
-    /// `None` if the variables do not ask for a job.
+    /// Validates the variables. `None` if they do not ask for a job.
     pub(super) fn plan(&self, peer_timeout: Duration) -> Result<Option<Plan>, String> {
         let (rank, size, root, secret) = match self.clone() {
             Self { rank: None, size: None, root: None, .. } => return Ok(None),
-            // Module systems and CMake give that name to the folder of an installation.
+            // Module systems and CMake set `RINGBELL_ROOT` to the folder of an installation.
             Self { rank: None, size: None, root: Some(root), .. }
                 if root.contains('/') || !root.contains(':') =>
             {
@@ -73,7 +73,7 @@ impl Variables {
                 "RINGBELL_ROOT is {root:?}, but must be rank 0's host and a port, such as node0:7400 or [fd00::1]:7400"
             ));
         }
-        // Whoever poses as rank 0 gets a signature, against which to try guesses.
+        // An impostor of rank 0 gets a signature, and can guess at a short secret offline.
         if secret.len() < SHORTEST_SECRET {
             return Err(format!(
                 "RINGBELL_SECRET must have {SHORTEST_SECRET} characters or more: make one with `openssl rand -hex 16`"

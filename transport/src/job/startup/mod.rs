@@ -14,7 +14,7 @@ use bincode::{Decode, Encode};
 
 use crate::base::{LinkChoice, LinkKind, Settings};
 use crate::connect::{Contact, Control, Listener, Secret, interfaces};
-use crate::job::launch::Launcher;
+use crate::job::launch::{Bootstrap, Launcher};
 use crate::link::Links;
 use crate::memory::locked_memory_limit;
 use crate::verbs::Device;
@@ -61,7 +61,7 @@ impl Directory {
 
     pub(crate) fn mourn(&self, rank: usize, cause: &str) {
         if let Self::Cards(launcher) | Self::Networks(launcher) = self {
-            launcher.mourn(rank, cause);
+            launcher.on_peer_failed(rank, cause);
         }
     }
 }
@@ -74,14 +74,14 @@ pub(crate) struct Member {
 
 impl Member {
     /// Collective.
-    pub(crate) fn join(launcher: &Arc<Launcher>, settings: Settings) -> Result<Self, String> {
+    pub(crate) fn join(launcher: &Bootstrap, settings: Settings) -> Result<Self, String> {
         let mut listener = Listener::bind().map_err(cannot_listen)?;
         share(launcher, Round::Cards, Card::new(&settings, listener.contact.clone()))?;
         let map: Map = conclude(launcher, Round::Map, || {
             Map::draw((0..launcher.size).map(|rank| read(launcher, Round::Cards, rank)))
         })?;
         let mut placement = Placement::new(map.hosts, &map.runs, &settings);
-        let (mut directory, mut device) = (Directory::Cards(launcher.clone()), None);
+        let (mut directory, mut device) = (Directory::Cards(Arc::clone(launcher)), None);
         if placement.uses(LinkKind::Verbs) || placement.uses(LinkKind::Tcp) {
             let opened = open_device(&placement, &settings);
             let contact = listen(&mut listener, &placement, &settings);
@@ -93,7 +93,7 @@ impl Member {
             placement.between =
                 conclude(launcher, Round::Link, || choose_link(launcher, &placement, &settings))?;
             device = opened.ok().flatten().filter(|_| placement.uses(LinkKind::Verbs));
-            directory = Directory::Networks(launcher.clone());
+            directory = Directory::Networks(Arc::clone(launcher));
         } else if let Some(rank) = (0..launcher.size).find(|&rank| !placement.is_same_host(0, rank))
         {
             return Err(format!(
@@ -109,7 +109,7 @@ impl Member {
     }
 
     /// A rank that could not start takes part too, or the others would wait for it.
-    fn last_round(launcher: &Launcher, started: Result<Self, String>) -> Result<Self, String> {
+    fn last_round(launcher: &Bootstrap, started: Result<Self, String>) -> Result<Self, String> {
         let member =
             started.inspect_err(|cause| _ = share(launcher, Round::Chain, Err::<(), _>(cause)))?;
         member.join_chain(launcher)?;
@@ -148,7 +148,7 @@ impl Member {
     }
 
     /// Where a link is missing, both its ends fail, so that the rest hear of a death.
-    fn join_chain(&self, launcher: &Launcher) -> Result<(), String> {
+    fn join_chain(&self, launcher: &Bootstrap) -> Result<(), String> {
         let (rank, next, placement) = (launcher.rank, launcher.rank + 1, &self.links.placement);
         let control = self.control.as_ref().filter(|_| next < launcher.size);
         let followed = control.map_or(Ok(()), |control| control.follow(next)).map_err(|cause| {
@@ -217,7 +217,7 @@ fn choose_link(
 
 /// What rank 0 concludes, on all ranks.
 fn conclude<T: Encode + Decode<()>>(
-    launcher: &Launcher,
+    launcher: &Bootstrap,
     round: Round,
     conclusion: impl FnOnce() -> Result<T, String>,
 ) -> Result<T, String> {
@@ -228,7 +228,7 @@ fn conclude<T: Encode + Decode<()>>(
     read(launcher, round, 0)?
 }
 
-fn share(launcher: &Launcher, round: Round, value: impl Encode) -> Result<(), String> {
+fn share(launcher: &Bootstrap, round: Round, value: impl Encode) -> Result<(), String> {
     let bytes = bincode::encode_to_vec(value, bincode::config::standard())
         .map_err(|error| error.to_string())?;
     launcher.share(round as u8, &[VERSION.as_bytes(), b":", &bytes].concat())
@@ -258,7 +258,7 @@ mod tests {
 
     #[test]
     fn a_rank_that_could_not_start_says_why_in_the_last_round() {
-        let launcher = Launcher::alone();
+        let launcher = Bootstrap::new(Launcher::alone());
         let failure = Err("no memory".to_owned());
         assert_eq!(Member::last_round(&launcher, Err("no memory".into())).map(drop), failure);
         assert_eq!(read(&launcher, Round::Chain, 0), Ok(failure));

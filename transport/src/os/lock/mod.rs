@@ -1,13 +1,12 @@
-//! A lock that is free until a second thread wants it.
+//! A biased lock: it costs no atomic operation until a second thread uses it.
 //!
 //! An atomic read-modify-write waits for all earlier stores, and a ring's stores are cache misses:
 //! a plain mutex would cost a stream of messages most of its rate. So the first thread to lock
 //! becomes the owner, and uses plain loads and stores. The second pays with one `membarrier`, which
 //! stands in for the fence that the owner left out, and from then on all use a mutex.
 //!
-//! A thread of our own only *visits*: it pays the same, but the owner gets the lock back for free use
-//! with its next call.
-#![allow(unsafe_code)]
+//! The library's own threads only *visit*: a visit also costs a `membarrier`, but the owner gets
+//! its bias back with its next call.
 
 /// Loom's primitives cannot be made in a constant.
 macro_rules! constructor {
@@ -25,37 +24,21 @@ use std::time::Duration;
 
 use rustix::thread::{MembarrierCommand, membarrier};
 
+use super::sys::this_thread;
 pub use protocol::BiasedLock;
 
-/// A short turn of the engine is over after this many.
+/// How often to spin before giving up. A short progress pass ends within this many.
 const TRIES: u32 = 200;
 
-/// An address, so neither 0 nor 1, that no other live thread has.
-#[inline(always)]
-fn this_thread() -> usize {
-    let thread: usize;
-    // SAFETY: the ABI keeps the address of a thread's control block in its first word. A call
-    // would cost the caller its registers.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::asm!("mov {}, fs:0", out(reg) thread, options(pure, readonly, nostack, preserves_flags));
-    }
-    // SAFETY: it has no preconditions.
-    #[cfg(not(target_arch = "x86_64"))]
-    unsafe {
-        thread = libc::pthread_self() as usize;
-    }
-    thread
-}
-
-/// The first call takes milliseconds if the process has several threads, so make it early.
+/// Whether `membarrier` is available. The first call takes milliseconds if the process has several
+/// threads, so make it early.
 pub(crate) fn can_bias() -> bool {
     static CAN: LazyLock<bool> =
         LazyLock::new(|| membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok());
     *CAN
 }
 
-/// A full fence towards [`heavy_fence`], and else none.
+/// Acts as a full fence when paired with [`heavy_fence`], and costs no instruction.
 #[inline(always)]
 fn light_fence() {
     compiler_fence(SeqCst);
@@ -69,9 +52,10 @@ fn heavy_fence() {
     }
 }
 
-/// The owner may need this core to get out, or be in a long copy, and wakes nobody.
-fn stand_by(looks: u64) {
-    if looks < TRIES.into() {
+/// Waits for the owner to unlock. The owner wakes nobody, and may need this core or be in a long
+/// copy.
+fn back_off(polls: u64) {
+    if polls < TRIES.into() {
         std::thread::yield_now();
     } else {
         std::thread::sleep(Duration::from_micros(100));

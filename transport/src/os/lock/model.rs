@@ -38,7 +38,7 @@ fn heavy_fence() {
 
 fn spin_loop() {}
 
-fn stand_by(_: u64) {
+fn back_off(_: u64) {
     loom::thread::yield_now();
 }
 

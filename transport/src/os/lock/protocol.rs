@@ -1,4 +1,5 @@
 //! The lock itself. It is compiled twice: on the system's primitives, and on loom's in `model`.
+#![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
 use std::mem::ManuallyDrop;
@@ -7,8 +8,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::{PoisonError, TryLockError};
 
 use super::{
-    AtomicBool, AtomicUsize, Mutex, MutexGuard, TRIES, can_bias, heavy_fence, light_fence,
-    spin_loop, stand_by, this_thread,
+    AtomicBool, AtomicUsize, Mutex, MutexGuard, TRIES, back_off, can_bias, heavy_fence,
+    light_fence, spin_loop, this_thread,
 };
 
 const NOBODY: usize = 0;
@@ -19,7 +20,8 @@ const REENTERED: &str = "ringbell was called from inside one of its own calls";
 pub struct BiasedLock<T> {
     /// `NOBODY` or `first`, until it is `EVERYBODY` for good. Changes only under `mutex`.
     owner: AtomicUsize,
-    /// The one thread that may ever be the owner: a deposed one may yet write `owner_inside`.
+    /// The only thread that may ever own the bias: after a revocation it may still write
+    /// `owner_inside`, so no other thread can take over.
     first: AtomicUsize,
     /// Written by the owner alone.
     owner_inside: AtomicBool,
@@ -42,7 +44,7 @@ pub struct Guard<'a, T> {
     access: std::marker::PhantomData<&'a mut T>,
 }
 
-fn briefly<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+fn spin_for<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     (0..TRIES).find_map(|_| {
         spin_loop();
         attempt()
@@ -65,7 +67,7 @@ impl<T> BiasedLock<T> {
         }
     }
 
-    /// Waits for the value. Panics if this thread has it already.
+    /// Takes the lock. Panics if this thread holds it already.
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
         let me = this_thread();
@@ -81,31 +83,32 @@ impl<T> BiasedLock<T> {
         self.guard(self.lock_mutex(me))
     }
 
-    /// Waits for the value, and does not count as a second thread.
+    /// Takes the lock without counting as a second thread, so that the owner can regain its bias.
     pub(crate) fn visit(&self) -> Guard<'_, T> {
         let me = this_thread();
         let shared = self.take_mutex(me);
-        self.clear_the_way(me);
+        self.exclude_owner(me);
         self.guard(Some(self.hold(me, shared)))
     }
 
-    /// A visit, unless another thread stays inside for more than a few microseconds.
+    /// Like `visit`, but gives up if another thread holds the lock for more than a few
+    /// microseconds.
     pub(crate) fn try_visit(&self) -> Option<Guard<'_, T>> {
         let me = this_thread();
-        self.refuse_reentry(me);
-        let shared = briefly(|| self.try_mutex())?;
-        self.depose_owner(me);
-        briefly(|| (!self.owner_inside.load(Acquire)).then_some(()))?;
+        self.assert_not_held(me);
+        let shared = spin_for(|| self.try_mutex())?;
+        self.revoke_bias(me);
+        spin_for(|| (!self.owner_inside.load(Acquire)).then_some(()))?;
         Some(self.guard(Some(self.hold(me, shared))))
     }
 
-    /// Whether a second thread has come.
+    /// Whether a second thread has called `lock`, which ends the bias for good.
     #[inline]
     pub(crate) fn is_shared(&self) -> bool {
         self.owner.load(Relaxed) == EVERYBODY
     }
 
-    /// Whether, a moment ago, some thread had the value or was waiting for it.
+    /// Whether, a moment ago, some thread held the lock or was waiting for it.
     pub(crate) fn is_in_use(&self) -> bool {
         self.owner_inside.load(Relaxed) || self.holder.load(Relaxed) != NOBODY || self.is_wanted()
     }
@@ -114,7 +117,7 @@ impl<T> BiasedLock<T> {
         self.waiting.load(Relaxed) > 0
     }
 
-    /// None if this thread has become the owner instead.
+    /// The slow path of `lock`. `None` if this thread got the bias, and so needs no mutex.
     #[cold]
     fn lock_mutex(&self, me: usize) -> Option<MutexGuard<'_, ()>> {
         let shared = self.take_mutex(me);
@@ -123,7 +126,7 @@ impl<T> BiasedLock<T> {
                 self.first.store(me, Relaxed);
             }
             if self.first.load(Relaxed) != me {
-                self.clear_the_way(me);
+                self.exclude_owner(me);
                 self.owner.store(EVERYBODY, Relaxed);
             } else if can_bias() {
                 self.owner_inside.store(true, Relaxed);
@@ -134,7 +137,7 @@ impl<T> BiasedLock<T> {
         Some(self.hold(me, shared))
     }
 
-    fn refuse_reentry(&self, me: usize) {
+    fn assert_not_held(&self, me: usize) {
         let is_owner = self.first.load(Relaxed) == me && self.owner_inside.load(Relaxed);
         assert!(!is_owner && self.holder.load(Relaxed) != me, "{REENTERED}");
     }
@@ -148,7 +151,7 @@ impl<T> BiasedLock<T> {
     }
 
     fn take_mutex(&self, me: usize) -> MutexGuard<'_, ()> {
-        self.refuse_reentry(me);
+        self.assert_not_held(me);
         self.try_mutex().unwrap_or_else(|| {
             self.waiting.fetch_add(1, Relaxed);
             let shared = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
@@ -169,18 +172,19 @@ impl<T> BiasedLock<T> {
         drop(shared);
     }
 
-    /// Under the mutex: sees to it that the owner is outside, and stays there.
-    fn clear_the_way(&self, me: usize) {
-        self.depose_owner(me);
-        let mut looks = 0;
+    /// Revokes the bias, and waits until the owner has unlocked. The caller holds the mutex.
+    fn exclude_owner(&self, me: usize) {
+        self.revoke_bias(me);
+        let mut polls = 0;
         while self.owner_inside.load(Acquire) {
-            looks += 1;
-            stand_by(looks);
+            polls += 1;
+            back_off(polls);
         }
     }
 
-    /// Under the mutex. The owner may still be inside afterwards, but cannot enter again.
-    fn depose_owner(&self, me: usize) {
+    /// Keeps the owner from locking again, though it may still hold the lock. The caller holds the
+    /// mutex.
+    fn revoke_bias(&self, me: usize) {
         let owner = self.owner.load(Relaxed);
         if owner == NOBODY || owner == EVERYBODY {
             return;

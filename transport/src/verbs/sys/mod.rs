@@ -12,7 +12,18 @@ use std::ffi::c_int;
 pub use constants::*;
 pub use structures::*;
 
-/// The library exports no such symbol: the header calls the provider through the context.
+/// The functions of the provider (the driver), which the inline functions below call.
+#[repr(C)]
+pub struct ibv_context_ops {
+    _before_poll_cq: [usize; 11],
+    pub poll_cq: unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int,
+    _before_post_send: [usize; 13],
+    pub post_send:
+        unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int,
+    _rest: [usize; 6],
+}
+
+/// libibverbs exports no such symbol: the function is inline in the header.
 #[inline]
 pub unsafe fn ibv_post_send(
     qp: *mut ibv_qp,

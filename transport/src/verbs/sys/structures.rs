@@ -15,19 +15,9 @@ pub struct ibv_device {
 #[repr(C)]
 pub struct ibv_context {
     _device: usize,
-    pub ops: ibv_context_ops,
+    pub ops: super::ibv_context_ops,
     _cmd_fd: c_int,
     pub async_fd: c_int,
-}
-
-#[repr(C)]
-pub struct ibv_context_ops {
-    _before_poll_cq: [usize; 11],
-    pub poll_cq: unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int,
-    _before_post_send: [usize; 13],
-    pub post_send:
-        unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int,
-    _rest: [usize; 6],
 }
 
 #[repr(C)]

@@ -1,4 +1,4 @@
-//! A rank other than 0.
+//! The side of every rank but 0.
 
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -8,15 +8,15 @@ use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::wire::{self, Message};
-use super::{Desk, End, NOTICE, Plan, is_hang_up};
+use super::connection::{self, Message};
+use super::{End, Mailbox, NOTICE_DELAY, Plan, is_hang_up};
 use crate::base::notify;
 
-/// For a connection to one address, so that a dead one does not hide the next.
-const DIAL_TIME: Duration = Duration::from_secs(10);
+/// How long to try one address, so that a dead one does not hide the next.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
-pub(super) async fn serve(plan: &Plan, desk: &mut Desk, first: Message) -> Result<(), End> {
+pub(super) async fn serve(plan: &Plan, mailbox: &mut Mailbox, first: Message) -> Result<(), End> {
     let (stream, root) = join(plan).await.map_err(End::failure)?;
     let (mut reader, mut writer) = stream.into_split();
     let mut request = Some(first);
@@ -30,14 +30,14 @@ pub(super) async fn serve(plan: &Plan, desk: &mut Desk, first: Message) -> Resul
             }
             tokio::select! {
                 message = &mut incoming => break message,
-                next = desk.next() => request = Some(match next {
+                next = mailbox.next() => request = Some(match next {
                     Some(next) => next,
                     None => return Ok(()),
                 }),
             }
         };
         match message {
-            Ok(Message::Gathered(values)) => desk.deliver(values),
+            Ok(Message::Gathered(values)) => mailbox.deliver(values),
             Ok(Message::Finished) => return Ok(()),
             Ok(Message::End(end)) => return Err(end),
             other => return Err(End::lost(0, &root, other.err())),
@@ -45,29 +45,30 @@ pub(super) async fn serve(plan: &Plan, desk: &mut Desk, first: Message) -> Resul
     }
 }
 
-/// Calls until rank 0 answers, and returns the connection and its host. Rank 0 may not have started,
-/// its name may not be known yet, and a proxy or an earlier job may be answering in its place.
+/// Connects until rank 0 answers, and returns the connection and rank 0's host. Rank 0 may not have
+/// started, its name may not resolve yet, and a proxy or an earlier job may be answering in its
+/// place.
 async fn join(plan: &Plan) -> Result<(TcpStream, String), String> {
     let (rank, root, started) = (plan.rank, &plan.root, Instant::now());
     let (mut pause, mut noticed) = (Duration::from_millis(5), false);
     let mut cause = String::from("nothing answers");
-    let calls = async {
+    let attempts = async {
         loop {
-            match call(plan).await {
+            match connect(plan).await {
                 Ok((stream, Message::Welcome { host })) => return Ok((stream, host)),
                 Ok((_, Message::Refusal(reason))) => return Err(reason),
                 Ok((_, Message::End(end))) => return Err(end.reason),
                 Ok(_) => cause = explain(&ErrorKind::InvalidData.into()),
                 Err(error) => cause = explain(&error),
             }
-            if started.elapsed() > NOTICE && !std::mem::replace(&mut noticed, true) {
+            if started.elapsed() > NOTICE_DELAY && !std::mem::replace(&mut noticed, true) {
                 notify(&format!("rank {rank} still waits for rank 0 at {root}: {cause}"));
             }
             sleep(pause).await;
             pause = (2 * pause).min(LONGEST_PAUSE);
         }
     };
-    timeout_at(started + plan.start_timeout, calls).await.unwrap_or_else(|_| {
+    timeout_at(started + plan.start_timeout, attempts).await.unwrap_or_else(|_| {
         Err(format!(
             "rank {rank} did not reach rank 0 at {root} within {:?}: {cause}; check RINGBELL_ROOT \
              and that rank 0 runs, or raise RINGBELL_START_TIMEOUT",
@@ -76,7 +77,8 @@ async fn join(plan: &Plan) -> Result<(TcpStream, String), String> {
     })
 }
 
-/// In a thread of ours: those of tokio leave no room for the process's thread-local data.
+/// Resolves the name on a thread of ours: tokio's stacks leave no room for the process's
+/// thread-local data.
 async fn resolve(root: &str) -> io::Result<Vec<SocketAddr>> {
     if let Ok(address) = root.parse() {
         return Ok(vec![address]);
@@ -87,13 +89,14 @@ async fn resolve(root: &str) -> io::Result<Vec<SocketAddr>> {
     addresses.await.map_err(io::Error::other)?
 }
 
-async fn call(plan: &Plan) -> io::Result<(TcpStream, Message)> {
+async fn connect(plan: &Plan) -> io::Result<(TcpStream, Message)> {
     let mut failure = io::Error::other("the name has no address");
     for address in resolve(&plan.root).await? {
         let attempt = async {
-            let mut stream = timeout(DIAL_TIME, TcpStream::connect(address)).await??;
-            wire::watch(&stream, plan.peer_timeout)?;
-            timeout(DIAL_TIME, wire::handshake(plan.secret).call(&mut stream)).await??;
+            let mut stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
+            connection::configure(&stream, plan.peer_timeout)?;
+            timeout(CONNECT_TIMEOUT, connection::handshake(plan.secret).call(&mut stream))
+                .await??;
             let join = Message::Join { rank: plan.rank, size: plan.size, host: crate::host_name() };
             join.send(&mut stream).await?;
             let answer = Message::receive(&mut stream).await?;

@@ -1,11 +1,12 @@
-//! A job with no launcher. Rank 0 stands in for one: every other rank calls it, and stays connected.
-//! It gathers what they share, and when one dies or aborts it tells the rest, which end themselves.
+//! A job with no launcher. Rank 0 acts as one: every other rank connects to it, and stays
+//! connected. Rank 0 gathers what the ranks share. When one dies or aborts, it notifies the rest,
+//! which exit.
 //!
-//! A thread of each rank does this, since the application may be computing.
+//! Each rank does this on a thread of its own, since the application may be computing.
 
+mod connection;
 mod member;
 mod root;
-mod wire;
 
 use std::io::{self, ErrorKind};
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -13,15 +14,14 @@ use std::time::Duration;
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::rounds::Rounds;
 use super::variables::Plan;
-use super::{ABORT_PATIENCE, GRACE, Protocol};
+use super::{ABORT_TIMEOUT, GRACE, Gathered, Protocol};
 use crate::base::notify;
 use crate::os::exit_now;
-use wire::Message;
+use connection::Message;
 
 /// How long a rank waits at start-up before it says so.
-const NOTICE: Duration = Duration::from_secs(10);
+const NOTICE_DELAY: Duration = Duration::from_secs(10);
 
 /// Why the job is over.
 #[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
@@ -51,19 +51,19 @@ fn is_hang_up(error: &io::Error) -> bool {
 }
 
 /// The values of a round, or none once the rank may go.
-type Answer = Result<Vec<Vec<u8>>, String>;
+type Answer = Result<Gathered, String>;
 
 /// The thread's side of [`Plain`].
-struct Desk {
+struct Mailbox {
     requests: UnboundedReceiver<Message>,
     answers: Sender<Answer>,
-    /// The rank waits for a round, so that it can be given an error.
+    /// Whether the rank is waiting in `share`, and so can be given an error.
     sharing: bool,
     aborted: bool,
 }
 
-impl Desk {
-    /// `None` once the rank has dropped its side.
+impl Mailbox {
+    /// The rank's next request, or `None` once it has dropped its side.
     async fn next(&mut self) -> Option<Message> {
         let request = self.requests.recv().await?;
         self.sharing |= matches!(request, Message::Share(_));
@@ -71,12 +71,13 @@ impl Desk {
         Some(request)
     }
 
-    fn deliver(&mut self, values: Vec<Vec<u8>>) {
+    fn deliver(&mut self, values: Gathered) {
         self.sharing = false;
         let _ = self.answers.send(Ok(values));
     }
 
-    /// Does what a launcher does to the ranks of a failed job.
+    /// Ends this rank of a failed job, as a launcher would: by an error if it asks in time, else by
+    /// force.
     async fn end(mut self, rank: usize, end: End) {
         let unaware = async {
             if !self.sharing && !self.aborted {
@@ -96,7 +97,6 @@ pub(super) struct Plain {
     rank: usize,
     requests: UnboundedSender<Message>,
     answers: Receiver<Answer>,
-    rounds: Rounds,
 }
 
 impl Plain {
@@ -105,24 +105,25 @@ impl Plain {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let (runtime, rank) = (runtime.map_err(cannot)?, plan.rank);
         let ((requests, inbox), (outbox, answers)) = (unbounded_channel(), channel());
-        let mut desk = Desk { requests: inbox, answers: outbox, sharing: false, aborted: false };
+        let mut mailbox =
+            Mailbox { requests: inbox, answers: outbox, sharing: false, aborted: false };
         let serve = async move {
-            // The rank's first word is what it shares, or why it cannot.
-            let Some(first) = desk.next().await else { return };
+            // The rank's first message is what it shares, or why it cannot.
+            let Some(first) = mailbox.next().await else { return };
             let outcome = match rank {
-                0 => root::serve(&plan, &mut desk, first).await,
-                _ => member::serve(&plan, &mut desk, first).await,
+                0 => root::serve(&plan, &mut mailbox, first).await,
+                _ => member::serve(&plan, &mut mailbox, first).await,
             };
             if let Err(end) = outcome {
-                desk.end(rank, end).await;
+                mailbox.end(rank, end).await;
             }
         };
         let thread = crate::os::spawn("ringbell-start", move || runtime.block_on(serve));
         thread.map_err(cannot)?;
-        Ok(Self { rank, requests, answers, rounds: Rounds::default() })
+        Ok(Self { rank, requests, answers })
     }
 
-    /// `None` if the thread is done.
+    /// Sends a request to the thread and waits for the answer. `None` if the thread has ended.
     fn ask(&self, request: Message) -> Option<Answer> {
         let _ = self.requests.send(request);
         self.answers.recv().ok()
@@ -130,14 +131,8 @@ impl Plain {
 }
 
 impl Protocol for Plain {
-    fn share(&mut self, round: u8, bytes: &[u8]) -> Result<(), String> {
-        let values = self.ask(Message::Share(bytes.to_vec())).ok_or("the job is over")??;
-        self.rounds.keep(round, values);
-        Ok(())
-    }
-
-    fn read(&mut self, round: u8, rank: usize) -> Result<Vec<u8>, String> {
-        self.rounds.get(round, rank)
+    fn share(&mut self, _round: u8, bytes: &[u8]) -> Result<Gathered, String> {
+        self.ask(Message::Share(bytes.to_vec())).ok_or("the job is over")?
     }
 
     fn close(&mut self) -> Result<(), String> {
@@ -147,7 +142,7 @@ impl Protocol for Plain {
     fn abort(&mut self, status: i32, reason: &str) -> bool {
         let reason = format!("rank {} on {} aborted: {reason}", self.rank, crate::host_name());
         let _ = self.requests.send(Message::End(End { status, reason }));
-        let _ = self.answers.recv_timeout(ABORT_PATIENCE);
+        let _ = self.answers.recv_timeout(ABORT_TIMEOUT);
         false
     }
 }

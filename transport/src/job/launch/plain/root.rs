@@ -1,4 +1,4 @@
-//! Rank 0.
+//! The side of rank 0.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind};
@@ -11,15 +11,16 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
-use super::wire::{self, Message};
-use super::{Desk, End, NOTICE, Plan};
+use super::connection::{self, Message};
+use super::{End, Mailbox, NOTICE_DELAY, Plan};
 use crate::base::notify;
 use crate::connect::Secret;
 
-/// Calls that have proved nothing yet, besides one for each missing rank. The oldest gives way.
-const SPARE_CALLS: usize = 64;
-/// How long the ranks of a failed job get to take the news and hang up.
-const FAREWELL: Duration = Duration::from_millis(500);
+/// How many unauthenticated connections are kept, besides one for each missing rank. Beyond that,
+/// the oldest is dropped.
+const SPARE_HANDSHAKES: usize = 64;
+/// How long the ranks of a failed job get to read the notification and disconnect.
+const LINGER: Duration = Duration::from_millis(500);
 const RANGES_NAMED: usize = 20;
 
 struct Member {
@@ -29,25 +30,25 @@ struct Member {
 
 struct Root<'a> {
     plan: &'a Plan,
-    /// Those that have joined, and not yet finished.
+    /// The ranks that have joined, and not yet finished.
     members: BTreeMap<usize, Member>,
     /// The next message of each member.
     incoming: JoinSet<(usize, OwnedReadHalf, io::Result<Message>)>,
     shares: BTreeMap<usize, Vec<u8>>,
 }
 
-pub(super) async fn serve(plan: &Plan, desk: &mut Desk, first: Message) -> Result<(), End> {
+pub(super) async fn serve(plan: &Plan, mailbox: &mut Mailbox, first: Message) -> Result<(), End> {
     let mut root =
         Root { plan, members: BTreeMap::new(), incoming: JoinSet::new(), shares: BTreeMap::new() };
-    let outcome = root.run(desk, first).await;
+    let outcome = root.run(mailbox, first).await;
     if let Err(end) = &outcome {
-        let _ = timeout(FAREWELL, root.spread(end)).await;
+        let _ = timeout(LINGER, root.announce_end(end)).await;
     }
     outcome
 }
 
 impl Root<'_> {
-    async fn run(&mut self, desk: &mut Desk, first: Message) -> Result<(), End> {
+    async fn run(&mut self, mailbox: &mut Mailbox, first: Message) -> Result<(), End> {
         self.handle(0, Ok(first)).await?;
         self.admit_all().await?;
         let mut finished = false;
@@ -55,10 +56,10 @@ impl Root<'_> {
             if self.shares.len() == self.plan.size {
                 let values: Vec<_> = std::mem::take(&mut self.shares).into_values().collect();
                 self.broadcast(&Message::Gathered(values.clone())).await;
-                desk.deliver(values);
+                mailbox.deliver(values);
             }
             tokio::select! {
-                request = desk.next() => match request {
+                request = mailbox.next() => match request {
                     Some(Message::Finished) => finished = true,
                     Some(request) => self.handle(0, Ok(request)).await?,
                     None => return Ok(()),
@@ -106,12 +107,12 @@ impl Root<'_> {
             End::failure(format!("rank 0 cannot listen at {root}: {error}; {remedy}"))
         };
         let listener = listen(root).map_err(cannot)?;
-        let (mut calls, mut queue) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
-        let (deadline, notice, mut noticed) = (sleep(*start_timeout), sleep(NOTICE), false);
+        let (mut handshakes, mut queue) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
+        let (deadline, notice, mut noticed) = (sleep(*start_timeout), sleep(NOTICE_DELAY), false);
         tokio::pin!(deadline, notice);
         while let missing @ 1.. = size - 1 - self.members.len() {
             tokio::select! {
-                // What has come in goes before new calls, which would crowd it out.
+                // Accepted connections are served before new ones, which would evict them.
                 biased;
                 () = &mut deadline => return Err(End::failure(format!(
                     "{} did not join within {start_timeout:?}: start all {size} ranks with the same \
@@ -126,24 +127,24 @@ impl Root<'_> {
                     self.handle(rank, message).await?;
                     self.listen_to(rank, reader);
                 }
-                Some(call) = calls.join_next() => match call {
+                Some(handshake) = handshakes.join_next() => match handshake {
                     Ok(Ok((stream, Message::Join { rank, size, host }))) => {
                         self.admit(stream, rank, size, host).await;
                     }
                     _ => tracing::debug!("dropped a call from outside the job"),
                 },
                 accepted = listener.accept() => {
-                    queue.retain(|call| !call.is_finished());
-                    let mut crowded = queue.len() >= missing + SPARE_CALLS;
+                    queue.retain(|handshake| !handshake.is_finished());
+                    let mut is_full = queue.len() >= missing + SPARE_HANDSHAKES;
                     match accepted {
                         Ok((stream, _)) => {
-                            queue.push_back(calls.spawn(answer(stream, *secret, *peer_timeout)));
+                            queue.push_back(handshakes.spawn(accept(stream, *secret, *peer_timeout)));
                         }
                         Err(error) if error.raw_os_error() != Some(libc::EMFILE) => {}
                         Err(error) if queue.is_empty() => return Err(cannot(error)),
-                        Err(_) => crowded = true,
+                        Err(_) => is_full = true,
                     }
-                    if crowded && let Some(oldest) = queue.pop_front() {
+                    if is_full && let Some(oldest) = queue.pop_front() {
                         oldest.abort();
                     }
                     tokio::task::yield_now().await;
@@ -177,7 +178,8 @@ impl Root<'_> {
         name_gaps(present)
     }
 
-    /// A rank that cannot be written to is found by its reader.
+    /// Sends to every member. A write error is ignored, since that rank's reader reports the
+    /// failure.
     async fn broadcast(&mut self, message: &Message) {
         let bytes = message.encode();
         for member in self.members.values_mut() {
@@ -185,9 +187,9 @@ impl Root<'_> {
         }
     }
 
-    /// Reads on until each has hung up: closing with bytes unread would reset the connection, and
-    /// could lose the news.
-    async fn spread(&mut self, end: &End) {
+    /// Notifies every member, and reads on until each has disconnected: closing with bytes unread
+    /// would reset the connection, and could lose the notification.
+    async fn announce_end(&mut self, end: &End) {
         self.broadcast(&Message::End(end.clone())).await;
         while let Some(Ok((rank, reader, message))) = self.incoming.join_next().await {
             if message.is_ok() {
@@ -197,21 +199,22 @@ impl Root<'_> {
     }
 }
 
-async fn answer(
+async fn accept(
     mut stream: TcpStream,
     secret: Secret,
-    silence: Duration,
+    peer_timeout: Duration,
 ) -> io::Result<(TcpStream, Message)> {
-    wire::watch(&stream, silence)?;
-    let mut handshake = wire::handshake(secret);
+    connection::configure(&stream, peer_timeout)?;
+    let mut handshake = connection::handshake(secret);
     handshake.verify(&mut stream).await?;
     handshake.answer(&mut stream).await?;
     let message = Message::receive(&mut stream).await?;
     Ok((stream, message))
 }
 
-/// A name is not looked up: it may not be known yet, or mean loopback here and not to the others.
-/// For a name, and for an address that is translated on its way here, any interface will do.
+/// Listens at `root`. A host name is not resolved: it may not be known yet, or mean loopback here
+/// and not to the others. For a name, and for an address behind NAT, this listens on every
+/// interface.
 fn listen(root: &str) -> io::Result<TcpListener> {
     let bind = |address: SocketAddr| {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;

@@ -11,18 +11,18 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
-use super::blame::{self, Exit, Fate, Moment};
-use super::guard::{Order, Relay};
+use super::guard::{Relay, Request};
 use super::output::Output;
-use super::pmi::{Farewell, News, Server};
+use super::pmi::{Departure, Event, Server};
+use super::root_cause::{self, Exit, RankState, Time};
 use super::spawn::Spawner;
 use super::{Failure, Options, processes};
 
 /// Ranks can die of Ctrl-C before the guard has told us of it.
 const RELAY_DELAY: Duration = Duration::from_millis(50);
 /// How long we wait for processes that are likely to end by themselves.
-const PATIENCE: Duration = Duration::from_secs(1);
-/// From SIGTERM to SIGKILL. With [`PATIENCE`], it stays under the 2 s that we promise.
+const EXIT_WAIT: Duration = Duration::from_secs(1);
+/// From SIGTERM to SIGKILL. With [`EXIT_WAIT`], it stays under the 2 s that we promise.
 const TERMINATION: Duration = Duration::from_millis(500);
 
 // The other tokens of the event loop are the ranks, for their PMI sockets.
@@ -31,32 +31,32 @@ const CHILD_ENDED: u64 = u64::MAX - 1;
 const WRAPPED_PROGRAM_ENDED: u64 = u64::MAX - 2;
 
 /// Runs the job to its end, and returns the status to exit with.
-pub(super) fn keep(options: &Options, relay: Relay) -> Result<u8, Failure> {
-    let mut keeper = Keeper::new(options.ranks, relay)?;
+pub(super) fn run(options: &Options, relay: Relay) -> Result<u8, Failure> {
+    let mut supervisor = Supervisor::new(options.ranks, relay)?;
     let (mut stdouts, mut stderrs) = (Vec::new(), Vec::new());
-    let started = keeper.start(options, &mut stdouts, &mut stderrs);
+    let started = supervisor.start(options, &mut stdouts, &mut stderrs);
     // The ranks stay in the guard's process group, where the terminal works for them as for any
     // command. We leave it, so as to outlive a SIGKILL to the whole group.
     process::setsid()?;
     let output = Output::start(stdouts, stderrs)?;
 
-    let failure = started.and_then(|()| keeper.watch()).err();
-    keeper.end(failure.is_some(), options.grace)?;
-    if keeper.abandoned {
+    let failure = started.and_then(|()| supervisor.watch()).err();
+    supervisor.end(failure.is_some(), options.grace)?;
+    if supervisor.abandoned {
         return Ok(1);
     }
-    output.finish(keeper.interruption.or(failure), &keeper.relay)
+    output.finish(supervisor.interruption.or(failure), &supervisor.relay)
 }
 
 /// The process that joined the job as a rank.
 #[derive(Default)]
 struct Program {
     pid: Option<Pid>,
-    /// Tells of its end if it is a wrapper's child, and not ours.
+    /// A pidfd that reports the process's exit, if it is a wrapper's child and not ours.
     _watch: Option<OwnedFd>,
 }
 
-struct Keeper {
+struct Supervisor {
     events: OwnedFd,
     relay: Relay,
     child_signals: SignalFd,
@@ -64,21 +64,21 @@ struct Keeper {
     pmi: Server,
     running: HashMap<Pid, usize>,
     programs: Vec<Program>,
-    fates: Vec<Fate>,
-    now: Moment,
-    /// Ranks that have said farewell in this turn, and wait to be let go.
-    leaving: Vec<(usize, Farewell)>,
-    someone_left: bool,
+    states: Vec<RankState>,
+    now: Time,
+    /// Ranks that have finalized or aborted in this pass, and wait for the reply.
+    leaving: Vec<(usize, Departure)>,
+    rank_left: bool,
     interruption: Option<Failure>,
     /// Kill without further waiting.
-    hurried: bool,
+    kill_now: bool,
     abandoned: bool,
 }
 
-impl Keeper {
+impl Supervisor {
     fn new(ranks: usize, relay: Relay) -> Result<Self, Failure> {
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
-        let keeper = Self {
+        let supervisor = Self {
             events: epoll::create(epoll::CreateFlags::CLOEXEC)?,
             relay,
             child_signals: SignalFd::with_flags(&SigSet::from(SIGCHLD), flags)?,
@@ -86,17 +86,17 @@ impl Keeper {
             pmi: Server::new(ranks),
             running: HashMap::new(),
             programs: Vec::new(),
-            fates: Vec::new(),
-            now: Moment { turn: 0, step: 0 },
+            states: Vec::new(),
+            now: Time { pass: 0, step: 0 },
             leaving: Vec::new(),
-            someone_left: false,
+            rank_left: false,
             interruption: None,
-            hurried: false,
+            kill_now: false,
             abandoned: false,
         };
-        keeper.listen(&keeper.relay, RELAY, EventFlags::IN)?;
-        keeper.listen(&keeper.child_signals, CHILD_ENDED, EventFlags::IN)?;
-        Ok(keeper)
+        supervisor.listen(&supervisor.relay, RELAY, EventFlags::IN)?;
+        supervisor.listen(&supervisor.child_signals, CHILD_ENDED, EventFlags::IN)?;
+        Ok(supervisor)
     }
 
     fn listen(&self, source: impl AsFd, token: u64, flags: EventFlags) -> Result<(), Errno> {
@@ -114,39 +114,39 @@ impl Keeper {
             let started = spawner.spawn(rank, self.pmi.connect()?)?;
             self.running.insert(started.pid, rank);
             self.programs.push(Program::default());
-            self.fates.push(Fate::default());
+            self.states.push(RankState::default());
             stdouts.push(started.stdout);
             stderrs.push(started.stderr);
             self.listen(self.pmi.socket(rank), rank as u64, EventFlags::IN)?;
-            self.obey_guard();
-            if self.is_called_off() {
+            self.serve_guard();
+            if self.is_cancelled() {
                 break;
             }
         }
         Ok(())
     }
 
-    fn is_called_off(&self) -> bool {
+    fn is_cancelled(&self) -> bool {
         self.interruption.is_some() || self.abandoned
     }
 
-    /// Serves the ranks until all have ended, one has failed, or the job is called off.
+    /// Serves the ranks until all have ended, one has failed, or the job is cancelled.
     fn watch(&mut self) -> Result<(), Failure> {
         let mut failed_at = None;
-        while !self.is_called_off() {
-            let deadline = match blame::judge(&self.fates, |rank| self.pmi.awaits(rank)) {
+        while !self.is_cancelled() {
+            let deadline = match root_cause::find(&self.states, |rank| self.pmi.awaits(rank)) {
                 None if self.running.is_empty() => break,
                 None => None,
-                Some(verdict) => {
-                    let wait = if verdict.is_settled { RELAY_DELAY } else { PATIENCE };
+                Some(cause) => {
+                    let wait = if cause.is_final { RELAY_DELAY } else { EXIT_WAIT };
                     let deadline = *failed_at.get_or_insert_with(Instant::now) + wait;
                     if Instant::now() >= deadline {
-                        return Err(verdict.failure);
+                        return Err(cause.failure);
                     }
                     Some(deadline)
                 }
             };
-            self.turn(deadline)?;
+            self.poll(deadline)?;
         }
         Ok(())
     }
@@ -158,7 +158,7 @@ impl Keeper {
         } else if !self.abandoned {
             if !failed {
                 // A rank may have left a filter behind that still writes its output.
-                self.linger(PATIENCE)?;
+                self.linger(EXIT_WAIT)?;
             }
             self.signal_all(Signal::TERM, None);
             self.linger(TERMINATION)?;
@@ -171,55 +171,56 @@ impl Keeper {
     /// Gives the job's processes some time to end.
     fn linger(&mut self, limit: Duration) -> Result<(), Failure> {
         let deadline = Instant::now() + limit;
-        while processes::has_children() && !self.hurried && Instant::now() < deadline {
-            self.turn(Some(deadline))?;
+        while processes::has_children() && !self.kill_now && Instant::now() < deadline {
+            self.poll(Some(deadline))?;
         }
         Ok(())
     }
 
-    /// Waits for something to happen, and deals with all that has.
-    fn turn(&mut self, deadline: Option<Instant>) -> Result<(), Failure> {
+    /// One pass of the event loop: waits for an event, and handles all that are ready.
+    fn poll(&mut self, deadline: Option<Instant>) -> Result<(), Failure> {
         let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
-        let mut events = Vec::with_capacity(2 * self.fates.len() + 2);
+        let mut events = Vec::with_capacity(2 * self.states.len() + 2);
         match epoll::wait(&self.events, spare_capacity(&mut events), timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
-        self.now.turn += 1;
+        self.now.pass += 1;
         for event in events {
             match event.data.u64() {
-                RELAY => self.obey_guard(),
+                RELAY => self.serve_guard(),
                 CHILD_ENDED => self.reap(),
-                WRAPPED_PROGRAM_ENDED => self.someone_left = true,
+                WRAPPED_PROGRAM_ENDED => self.rank_left = true,
                 rank => self.serve(rank as usize),
             }
         }
-        if self.someone_left {
-            self.find_the_dying();
-            self.someone_left = false;
+        if self.rank_left {
+            self.find_exiting();
+            self.rank_left = false;
         }
-        for (rank, farewell) in self.leaving.drain(..) {
-            self.pmi.release(rank, &farewell);
+        for (rank, departure) in self.leaving.drain(..) {
+            self.pmi.release(rank, &departure);
         }
         Ok(())
     }
 
-    fn obey_guard(&mut self) {
+    fn serve_guard(&mut self) {
         while !self.abandoned
-            && let Some(order) = self.relay.next_order()
+            && let Some(request) = self.relay.next_request()
         {
-            match order {
-                // It asks for hang reports. It harms no wrapper, and a wrapper would not pass it on.
-                Order::Notify(Signal::URG) => self.signal_all(Signal::URG, None),
-                Order::Notify(signal) => self.signal_ranks(signal),
-                Order::Interrupt { signal, from_keyboard } if self.interruption.is_none() => {
+            match request {
+                // SIGURG asks for hang reports. It harms no wrapper, and a wrapper would not pass
+                // it on.
+                Request::Notify(Signal::URG) => self.signal_all(Signal::URG, None),
+                Request::Notify(signal) => self.signal_ranks(signal),
+                Request::Interrupt { signal, from_keyboard } if self.interruption.is_none() => {
                     self.signal_all(signal, from_keyboard.then_some(self.guard_group));
-                    self.interruption = Some(blame::interrupted(signal.as_raw()));
+                    self.interruption = Some(root_cause::interrupted(signal.as_raw()));
                 }
-                // Only a person repeats a signal to mean it: `timeout` sends each one twice.
-                Order::Interrupt { from_keyboard, .. } => self.hurried |= from_keyboard,
-                Order::Abandon => (self.abandoned, self.hurried) = (true, true),
+                // Only a repeat from the keyboard kills at once: `timeout` sends each signal twice.
+                Request::Interrupt { from_keyboard, .. } => self.kill_now |= from_keyboard,
+                Request::Abandon => (self.abandoned, self.kill_now) = (true, true),
             }
         }
     }
@@ -249,10 +250,10 @@ impl Keeper {
             let Some(&rank) = self.running.get(&pid) else {
                 continue;
             };
-            // Its last words may not have been read yet.
+            // The rank's last PMI requests may not have been read yet.
             self.serve(rank);
             self.running.remove(&pid);
-            self.fates[rank].exit = Some(match end.terminating_signal() {
+            self.states[rank].exit = Some(match end.terminating_signal() {
                 Some(signal) => Exit::Signal(signal),
                 None => Exit::Code(end.exit_status().unwrap_or(1) as u8),
             });
@@ -261,28 +262,28 @@ impl Keeper {
     }
 
     fn serve(&mut self, rank: usize) {
-        for news in self.pmi.serve(rank) {
-            let fate = &mut self.fates[rank];
-            let has_failed = !matches!(fate.farewell, None | Some(Farewell::Finished));
-            match news {
-                News::Joined(_) if has_failed => {}
-                News::Joined(pid) => {
-                    (fate.joined, fate.farewell) = (true, None);
-                    fate.left = fate.left.filter(|_| fate.exit.is_some());
+        for event in self.pmi.serve(rank) {
+            let state = &mut self.states[rank];
+            let has_failed = !matches!(state.departure, None | Some(Departure::Finished));
+            match event {
+                Event::Joined(_) if has_failed => {}
+                Event::Joined(pid) => {
+                    (state.joined, state.departure) = (true, None);
+                    state.left = state.left.filter(|_| state.exit.is_some());
                     let wrapped = pid.filter(|pid| !self.running.contains_key(pid));
                     let _watch = wrapped.and_then(|pid| self.watch_wrapped(pid));
                     self.programs[rank] = Program { pid, _watch };
                 }
-                News::Leaving(farewell) => {
+                Event::Leaving(departure) => {
                     if !has_failed {
-                        fate.farewell = Some(farewell.clone());
+                        state.departure = Some(departure.clone());
                     }
-                    self.leaving.push((rank, farewell));
+                    self.leaving.push((rank, departure));
                     self.note_departure(rank);
                 }
-                News::Disconnected => {
-                    fate.disconnected = true;
-                    // It is gone from the set if we have seen this before.
+                Event::Disconnected => {
+                    state.disconnected = true;
+                    // This fails if the socket was removed before.
                     let _ = epoll::delete(&self.events, self.pmi.socket(rank));
                     self.note_departure(rank);
                 }
@@ -298,18 +299,19 @@ impl Keeper {
     }
 
     fn note_departure(&mut self, rank: usize) {
-        if self.fates[rank].left.is_none() {
+        if self.states[rank].left.is_none() {
             self.now.step += 1;
-            self.fates[rank].left = Some(self.now);
-            self.someone_left = true;
+            self.states[rank].left = Some(self.now);
+            self.rank_left = true;
         }
     }
 
-    /// Peers may hear of a death before we do. So when a rank leaves, we look for its reason.
-    fn find_the_dying(&mut self) {
-        for rank in 0..self.fates.len() {
-            let (fate, pid) = (&self.fates[rank], self.programs[rank].pid);
-            if fate.is_member() && fate.left.is_none() && pid.is_some_and(processes::is_dying) {
+    /// Finds ranks that are exiting. Peers may notice a death before we do, so when a rank leaves,
+    /// the root cause may be another rank whose exit has not been reported yet.
+    fn find_exiting(&mut self) {
+        for rank in 0..self.states.len() {
+            let (state, pid) = (&self.states[rank], self.programs[rank].pid);
+            if state.is_member() && state.left.is_none() && pid.is_some_and(processes::is_exiting) {
                 self.note_departure(rank);
                 self.serve(rank);
             }

@@ -1,20 +1,17 @@
 //! The client side of PMI-1, the start-up protocol of `ringbell run`, Hydra and `srun --mpi=pmi2`:
-//! lines of `key=value` words on an inherited socket.
+//! lines of `key=value` fields on an inherited socket.
 //!
 //! Slurm takes each read of up to 1,024 bytes for one command. So a command goes in one write, and
 //! only after the answer to the last.
-
-mod socket;
 
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use super::{ABORT_PATIENCE, Protocol, announce_abort, too_late};
+use super::{ABORT_TIMEOUT, Gathered, Protocol, announce_abort, too_late};
 use crate::base::Variables;
-pub(super) use socket::inherit;
 
-/// With the rest of its command, a piece of a value fits Slurm's read.
+/// Values are sent in pieces of this size, so that each command fits one of Slurm's reads.
 const LONGEST_PIECE: usize = 512;
 /// Ends the last piece of a value.
 const LAST: &str = ".";
@@ -27,7 +24,7 @@ pub(super) struct Pmi {
     store: String,
     piece: usize,
     /// How long the other ranks may take to start.
-    patience: Option<Duration>,
+    start_timeout: Option<Duration>,
     finalized: bool,
 }
 
@@ -37,17 +34,17 @@ impl Pmi {
         rank: usize,
         variables: &Variables,
     ) -> Result<Self, String> {
-        let (socket, patience) = (BufReader::new(socket), Some(variables.start_timeout()));
+        let (socket, start_timeout) = (BufReader::new(socket), Some(variables.start_timeout()));
         let mut pmi =
-            Self { socket, rank, store: String::new(), piece: 0, patience, finalized: false };
-        pmi.ask_within(patience, "cmd=init pmi_version=1 pmi_subversion=1", "cmd")?;
+            Self { socket, rank, store: String::new(), piece: 0, start_timeout, finalized: false };
+        pmi.ask_within(start_timeout, "cmd=init pmi_version=1 pmi_subversion=1", "cmd")?;
         // The limit counts a terminating zero.
         let room = pmi.ask("cmd=get_maxes", "vallen_max")?.parse().unwrap_or(0_usize);
         pmi.piece = room.saturating_sub(1).clamp(1, LONGEST_PIECE);
         pmi.store = pmi.ask("cmd=get_my_kvsname", "kvsname")?;
         if pmi.is_ours() {
-            // It knows when a rank will never come, and a rank may be under a debugger.
-            pmi.patience = variables.start_timeout;
+            // `ringbell run` knows when a rank will never join, and a rank may be under a debugger.
+            pmi.start_timeout = variables.start_timeout;
         }
         Ok(pmi)
     }
@@ -56,7 +53,7 @@ impl Pmi {
         self.store.starts_with("ringbell-")
     }
 
-    /// It names the store `JOB.STEP`.
+    /// Slurm names the store `JOB.STEP`.
     fn is_slurm(&self) -> bool {
         let is_number = |text: &str| text.parse::<u64>().is_ok();
         self.store.split_once('.').is_some_and(|(job, step)| is_number(job) && is_number(step))
@@ -66,7 +63,7 @@ impl Pmi {
         self.ask_within(None, command, wanted)
     }
 
-    /// Sends a command, and returns one word of the answer.
+    /// Sends a command, and returns one field of the answer.
     fn ask_within(
         &mut self,
         limit: Option<Duration>,
@@ -88,10 +85,10 @@ impl Pmi {
                 );
             }
         }
-        let word = |key| {
-            answer.split_whitespace().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
+        let field = |key| {
+            answer.split_whitespace().find_map(|field| field.strip_prefix(key)?.strip_prefix('='))
         };
-        let value = word(wanted).filter(|_| word("rc").is_none_or(|code| code == "0"));
+        let value = field(wanted).filter(|_| field("rc").is_none_or(|code| code == "0"));
         let name = command.split(' ').next().unwrap_or_default();
         value
             .map(str::to_owned)
@@ -100,14 +97,14 @@ impl Pmi {
 }
 
 impl Protocol for Pmi {
-    fn share(&mut self, round: u8, bytes: &[u8]) -> Result<(), String> {
+    fn share(&mut self, round: u8, bytes: &[u8]) -> Result<Gathered, String> {
         let text = hex::encode(bytes) + LAST;
         for (index, piece) in text.as_bytes().chunks(self.piece).enumerate() {
             let (key, piece) = (key(round, self.rank, index), String::from_utf8_lossy(piece));
             self.ask(&format!("cmd=put kvsname={} key={key} value={piece}", self.store), "cmd")?;
         }
-        let passed = self.ask_within(self.patience, "cmd=barrier_in", "cmd");
-        passed.map(drop).inspect_err(|reason| self.end_failed_job(reason))
+        let passed = self.ask_within(self.start_timeout, "cmd=barrier_in", "cmd");
+        passed.map(|_| Gathered::new()).inspect_err(|reason| self.end_failed_job(reason))
     }
 
     fn read(&mut self, round: u8, rank: usize) -> Result<Vec<u8>, String> {
@@ -137,8 +134,8 @@ impl Protocol for Pmi {
         }
     }
 
-    /// Waits a moment for the launcher to take note, so that it blames this rank and not the peers
-    /// that fail because of it.
+    /// Waits a moment for the launcher to take note, so that it reports this rank as the root
+    /// cause, and not the peers that fail because of it.
     fn abort(&mut self, status: i32, reason: &str) -> bool {
         let mut command = format!("cmd=abort exitcode={status}");
         if self.is_ours() {
@@ -146,7 +143,7 @@ impl Protocol for Pmi {
         } else {
             announce_abort(self.rank, reason);
         }
-        let _ = self.ask_within(Some(ABORT_PATIENCE), &command, "cmd");
+        let _ = self.ask_within(Some(ABORT_TIMEOUT), &command, "cmd");
         true
     }
 }
@@ -156,14 +153,14 @@ fn key(round: u8, rank: usize, piece: usize) -> String {
 }
 
 fn escape(reason: &str) -> String {
-    let mut word = String::new();
+    let mut escaped = String::new();
     for letter in reason.chars() {
         match letter {
-            _ if word.len() > LONGEST_REASON => break,
-            ' ' => word.push('_'),
-            '!'..='~' if !"_%=".contains(letter) => word.push(letter),
-            _ => word.extend(letter.to_string().bytes().map(|byte| format!("%{byte:02X}"))),
+            _ if escaped.len() > LONGEST_REASON => break,
+            ' ' => escaped.push('_'),
+            '!'..='~' if !"_%=".contains(letter) => escaped.push(letter),
+            _ => escaped.extend(letter.to_string().bytes().map(|byte| format!("%{byte:02X}"))),
         }
     }
-    word
+    escaped
 }

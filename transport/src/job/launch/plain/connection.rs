@@ -50,15 +50,15 @@ impl Message {
 
 /// Makes the connection fail once the other machine has been silent for `timeout`. The kernel
 /// answers for a rank that is only slow.
-pub(super) fn watch(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
+pub(super) fn configure(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
     crate::os::keep_from_children(stream);
     stream.set_nodelay(true)?;
     // A little longer, so that the rank's calls return their errors before it is ended.
     crate::connect::keep_alive(stream, timeout * 5 / 4)
 }
 
-/// It leaves out the address, which may be translated on its way, and the version, so that a rank
-/// of another one is told so.
+/// The handshake with rank 0. It does not sign the address, which NAT may change, nor the version,
+/// so that a rank of another version gets a proper error.
 pub(super) fn handshake(secret: Secret) -> Handshake {
     Handshake::about("start-up", secret)
 }

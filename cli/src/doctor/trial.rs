@@ -3,18 +3,15 @@
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
-use crate::Endpoint;
-use crate::base::{LinkChoice, LinkKind, Settings};
+use ringbell_transport::Endpoint;
 
-/// One goes through the ring, and one by rendezvous.
+/// An eager message, and one that goes by rendezvous.
 const LENGTHS: [usize; 2] = [8, 256 << 10];
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
-/// A rank that is stuck is left behind.
-pub(super) fn run(settings: &Settings, link: LinkKind) -> Result<(), String> {
-    let settings =
-        Settings { link: LinkChoice::Only(link), ranks_per_machine: None, ..settings.clone() };
-    let ranks = Endpoint::local_job_with(2, settings).map_err(|error| error.to_string())?;
+/// Echoes messages between the two ranks. The thread of a rank that hangs is left running.
+pub(super) fn run(job: ringbell_transport::Result<Vec<Endpoint>>) -> Result<(), String> {
+    let ranks = job.map_err(|error| error.to_string())?;
     let (report, outcomes) = channel();
     for rank in ranks {
         let report = report.clone();
@@ -23,11 +20,12 @@ pub(super) fn run(settings: &Settings, link: LinkKind) -> Result<(), String> {
             // Before the rank is dropped, so that the cause comes ahead of its effects.
             let _ = report.send(outcome);
         };
-        crate::os::spawn("ringbell-trial", echo)
+        std::thread::Builder::new()
+            .spawn(echo)
             .map_err(|error| format!("cannot start a thread: {error}"))?;
     }
     (0..2).try_for_each(|_| {
-        outcomes.recv_timeout(PATIENCE).map_err(|_| format!("nothing arrived in {PATIENCE:?}"))?
+        outcomes.recv_timeout(TIMEOUT).map_err(|_| format!("nothing arrived in {TIMEOUT:?}"))?
     })
 }
 

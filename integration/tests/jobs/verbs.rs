@@ -1,15 +1,12 @@
-//! Tests on a real device. Run them under `ci/rxe`.
-
+//! The layer over libibverbs, on a real device. Run these under `ci/rxe`.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ringbell_transport::verbs::*;
 use rustix::process::{Resource, Rlimit, setrlimit};
-
-use super::*;
-use crate::os::in_child;
 
 /// Lives in a read-only segment of the executable.
 static TEXT: [u8; 26] = *b"abcdefghijklmnopqrstuvwxyz";
@@ -33,6 +30,22 @@ fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
         assert!(Instant::now() < deadline, "nothing happened");
         std::thread::sleep(Duration::from_millis(1));
     }
+}
+
+/// Runs `check` in a forked child, and fails unless it returns true.
+fn in_child(check: impl FnOnce() -> bool) {
+    let mut status = -1;
+    // SAFETY: the child runs `check` and exits. The C library keeps its allocator usable there.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::alarm(120);
+            let passed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(check));
+            libc::_exit(i32::from(!passed.unwrap_or(false)));
+        }
+        libc::waitpid(child, &mut status, 0);
+    }
+    assert_eq!(status, 0);
 }
 
 /// Two connected queue pairs, and memory that the first writes to through the second.
@@ -90,7 +103,7 @@ impl Loopback {
 #[test]
 fn a_missing_device_is_an_error_on_any_machine() {
     let choice = Choice { device: Some("absent".into()), ..Choice::default() };
-    let error = Device::open(&choice).unwrap_err();
+    let error = Device::open(&choice).err().unwrap();
     let remedies = ["install rdma-core", "ibv_devinfo", "RINGBELL_DEVICE=absent"];
     assert!(remedies.iter().any(|text| error.contains(text)), "{error}");
 }
@@ -145,7 +158,7 @@ fn one_piece_no_inline_data_and_a_traffic_class_work() {
 fn a_partition_is_looked_up_in_the_port() {
     let asking = |index| Choice { pkey_index: Some(index), ..Choice::default() };
     assert_eq!(Loopback::new(&asking(0)).write_text(0), Ok(1));
-    let error = Device::open(&asking(u16::MAX)).unwrap_err();
+    let error = Device::open(&asking(u16::MAX)).err().unwrap();
     assert!(error.contains("RINGBELL_PKEY_INDEX=65535") && error.contains("index 0 ("), "{error}");
 }
 

@@ -1,36 +1,34 @@
-//! From facts to problems, each with its command. Nothing here touches the machine.
+//! Turns facts into problems, each with a command that fixes it. Nothing here touches the machine.
 
-use super::facts::{Facts, Reach, Wiring};
-use crate::verbs::Port;
+use ringbell_transport::verbs::{Gid, Port};
+
+use super::facts::{Availability, Facts, SysfsPort};
 
 const FULL_MTU: u16 = 4096;
 /// With less, large jobs get smaller rings, and long messages are copied.
 const AMPLE_LOCKED_MEMORY: u64 = 1 << 30;
 const LIFT_LIMIT: &str = "echo '* - memlock unlimited' | sudo tee /etc/security/limits.d/rdma.conf";
-const LOOK_CLOSER: &str = "RINGBELL_LOG=debug ringbell doctor";
+const DEBUG_COMMAND: &str = "RINGBELL_LOG=debug ringbell doctor";
 
 /// Something that keeps jobs from running, or from running well.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Problem {
-    /// A job would fail, or would leave an adapter unused. Otherwise this is advice.
-    pub is_fault: bool,
-    /// What is wrong.
-    pub text: String,
-    /// The shell command that mends it, or where none can, that tells more.
-    pub fix: String,
+pub(super) struct Problem {
+    /// Whether a job would fail or leave an adapter unused. Otherwise the problem is only advice.
+    pub(super) is_fault: bool,
+    pub(super) text: String,
+    /// The shell command that fixes the problem or, where none can, tells more about it.
+    pub(super) fix: String,
 }
 
 fn problem(is_fault: bool, text: impl Into<String>, fix: impl Into<String>) -> Problem {
     Problem { is_fault, text: text.into(), fix: fix.into() }
 }
 
-fn quote(word: &str) -> String {
-    shlex::try_quote(word).unwrap_or_default().into()
+fn quote(text: &str) -> String {
+    shlex::try_quote(text).unwrap_or_default().into()
 }
 
 impl Problem {
-    /// The message begins with the variable.
+    /// A wrong variable, whose name begins `message`.
     pub(super) fn in_settings(message: String) -> Self {
         let fix = format!("unset {}", quote(message.split(' ').next().unwrap_or_default()));
         problem(true, message, fix)
@@ -41,7 +39,7 @@ impl Problem {
     }
 
     pub(super) fn in_trial(link: &str, cause: &str) -> Self {
-        problem(true, format!("a transfer on {link} failed: {cause}"), LOOK_CLOSER)
+        problem(true, format!("a transfer on {link} failed: {cause}"), DEBUG_COMMAND)
     }
 }
 
@@ -53,7 +51,8 @@ pub(super) fn find(facts: &Facts) -> Vec<Problem> {
             (Ok(ports), None) => problems.extend(no_choice(facts, ports)),
             (Ok(_), Some(port)) => problems.extend(shortcomings(facts, port)),
         }
-        problems.extend(locked_memory(facts).filter(|_| facts.reach != Reach::NoAdapter));
+        problems
+            .extend(locked_memory(facts).filter(|_| facts.availability != Availability::NoAdapter));
     }
     if facts.ptrace_scope == 2 {
         let text =
@@ -64,83 +63,85 @@ pub(super) fn find(facts: &Facts) -> Vec<Problem> {
 }
 
 fn no_ports(facts: &Facts, cause: &str) -> Problem {
-    let (text, fix) = match facts.reach {
-        Reach::NoAdapter if facts.wanted == Some(true) => (
+    let (text, fix) = match facts.availability {
+        Availability::NoAdapter if facts.wanted == Some(true) => (
             "RINGBELL_LINK asks for verbs, but this machine has no RDMA adapter",
             "unset RINGBELL_LINK",
         ),
-        Reach::NoAdapter => {
+        Availability::NoAdapter => {
             return problem(
                 false,
                 "this machine has no RDMA adapter; soft-RoCE on an INTERFACE makes one, for tests",
                 "sudo modprobe rdma_rxe && sudo rdma link add rxe0 type rxe netdev INTERFACE",
             );
         }
-        Reach::NoDriver => ("the adapter's RDMA driver is not loaded", "sudo modprobe mlx5_ib"),
-        Reach::NoUserInterface => {
+        Availability::NoDriver => {
+            ("the adapter's RDMA driver is not loaded", "sudo modprobe mlx5_ib")
+        }
+        Availability::NoUserInterface => {
             ("the kernel does not offer its RDMA devices to programs", "sudo modprobe ib_uverbs")
         }
-        Reach::NoDeviceFiles => (
+        Availability::NoDeviceFiles => (
             "the kernel has an RDMA device, but /dev/infiniband is missing, as in a container",
             "docker run --device /dev/infiniband --ulimit memlock=-1 --network host IMAGE",
         ),
-        Reach::Forbidden => {
+        Availability::Forbidden => {
             ("this user may not open the RDMA devices", "sudo chmod a+rw /dev/infiniband/uverbs*")
         }
-        Reach::Accessible if facts.red_hat => (cause, "sudo dnf install libibverbs"),
-        Reach::Accessible => (cause, "sudo apt-get install libibverbs1 ibverbs-providers"),
+        Availability::Accessible if facts.red_hat => (cause, "sudo dnf install libibverbs"),
+        Availability::Accessible => (cause, "sudo apt-get install libibverbs1 ibverbs-providers"),
     };
     problem(true, text, fix)
 }
 
-/// There are ports, and a job could use none.
+/// The problems of a machine that has ports, none of which a job could use.
 fn no_choice(facts: &Facts, ports: &[Port]) -> Vec<Problem> {
     let cause = facts.usable.clone().err().unwrap_or_default();
     if ports.iter().any(|port| port.active && !port.gids.is_empty()) {
         return vec![match facts.narrowing.join(" ") {
-            none if none.is_empty() => problem(true, cause, LOOK_CLOSER),
+            none if none.is_empty() => problem(true, cause, DEBUG_COMMAND),
             variables => problem(true, cause, format!("unset {variables}")),
         }];
     }
-    let mend = |(port, wiring): (&Port, &Wiring)| match &wiring.interface {
-        _ if port.active => no_address(true, wiring),
+    let remedy = |(port, sysfs): (&Port, &SysfsPort)| match &sysfs.interface {
+        _ if port.active => no_address(true, sysfs),
         Some(interface) => problem(
             true,
-            format!("{} is down: so is {interface}, or it has no cable", name(wiring)),
+            format!("{} is down: so is {interface}, or it has no cable", name(sysfs)),
             format!("sudo ip link set dev {} up", quote(interface)),
         ),
-        None if wiring.unmanaged => problem(
+        None if sysfs.unmanaged => problem(
             true,
             format!(
                 "{} waits for a subnet manager, which one machine or switch must run",
-                name(wiring)
+                name(sysfs)
             ),
             "sudo systemctl start opensm",
         ),
         None => problem(
             true,
-            format!("{} is down: check its cable and the switch", name(wiring)),
+            format!("{} is down: check its cable and the switch", name(sysfs)),
             format!("ibstat {} {}", quote(&port.device), port.number),
         ),
     };
-    ports.iter().zip(&facts.wiring).map(mend).collect()
+    ports.iter().zip(&facts.sysfs).map(remedy).collect()
 }
 
 fn shortcomings(facts: &Facts, port: &Port) -> Vec<Problem> {
-    let is_chosen = |wiring: &&Wiring| wiring.device == port.device && wiring.number == port.number;
-    let Some(wiring @ Wiring { interface: Some(interface), .. }) =
-        facts.wiring.iter().find(is_chosen)
+    let is_chosen = |sysfs: &&SysfsPort| sysfs.device == port.device && sysfs.number == port.number;
+    let Some(sysfs @ SysfsPort { interface: Some(interface), .. }) =
+        facts.sysfs.iter().find(is_chosen)
     else {
         return Vec::new();
     };
     let mut problems = Vec::new();
-    if !port.gids.iter().any(|gid| gid.merit().1) {
-        problems.push(no_address(false, wiring));
+    if !port.gids.iter().any(Gid::is_routable) {
+        problems.push(no_address(false, sysfs));
     }
     if port.mtu < FULL_MTU {
         let text = format!(
             "{} has an MTU of {}; {FULL_MTU} is faster, if all machines and switches allow it",
-            name(wiring),
+            name(sysfs),
             port.mtu
         );
         problems.push(problem(
@@ -152,9 +153,9 @@ fn shortcomings(facts: &Facts, port: &Port) -> Vec<Problem> {
     problems
 }
 
-fn no_address(is_fault: bool, wiring: &Wiring) -> Problem {
-    let interface = quote(wiring.interface.as_deref().unwrap_or("INTERFACE"));
-    let text = format!("{} has no GID that reaches beyond its own link", name(wiring));
+fn no_address(is_fault: bool, sysfs: &SysfsPort) -> Problem {
+    let interface = quote(sysfs.interface.as_deref().unwrap_or("INTERFACE"));
+    let text = format!("{} has no GID that reaches beyond its own link", name(sysfs));
     problem(is_fault, text, format!("sudo ip address add ADDRESS/PREFIX dev {interface}"))
 }
 
@@ -172,23 +173,39 @@ fn locked_memory(facts: &Facts) -> Option<Problem> {
     })
 }
 
-fn name(wiring: &Wiring) -> String {
-    format!("{} port {}", wiring.device, wiring.number)
+fn name(sysfs: &SysfsPort) -> String {
+    format!("{} port {}", sysfs.device, sysfs.number)
 }
 
 #[cfg(test)]
 mod tests {
+    use ringbell_transport::verbs::Fabric;
+
     use super::*;
-    use crate::verbs::Fabric;
+
+    fn roce_port(address: &str) -> Port {
+        Port {
+            device: "a".into(),
+            number: 1,
+            active: true,
+            software: false,
+            rate: 100_000,
+            mtu: 4096,
+            max_message: 1 << 30,
+            lid: 0,
+            needs_gid: false,
+            gids: vec![Gid { index: 0, address: address.parse().unwrap(), fabric: Fabric::RoceV2 }],
+        }
+    }
 
     /// The problems of a healthy RoCE machine after a change.
     fn after(change: impl FnOnce(&mut Facts)) -> Vec<(bool, String)> {
-        let port = Port::example("a", &[("192.0.2.1", Fabric::RoceV2)]);
+        let port = roce_port("::ffff:192.0.2.1");
         let interface = Some("e;0".into());
         let mut facts = Facts {
-            reach: Reach::Accessible,
+            availability: Availability::Accessible,
             ports: Ok(vec![port.clone()]),
-            wiring: vec![Wiring { device: "a".into(), number: 1, interface, unmanaged: false }],
+            sysfs: vec![SysfsPort { device: "a".into(), number: 1, interface, unmanaged: false }],
             chosen: Some(port),
             usable: Ok(()),
             wanted: None,
@@ -219,28 +236,28 @@ mod tests {
     #[test]
     fn each_problem_has_its_command() {
         assert_eq!(after(|_| {}), []);
-        for (reach, is_fault, fix) in [
-            (Reach::NoAdapter, false, "rdma link add"),
-            (Reach::NoDriver, true, "modprobe mlx5_ib"),
-            (Reach::NoUserInterface, true, "modprobe ib_uverbs"),
-            (Reach::NoDeviceFiles, true, "--device /dev/infiniband"),
-            (Reach::Forbidden, true, "chmod"),
-            (Reach::Accessible, true, "ibverbs-providers"),
+        for (availability, is_fault, fix) in [
+            (Availability::NoAdapter, false, "rdma link add"),
+            (Availability::NoDriver, true, "modprobe mlx5_ib"),
+            (Availability::NoUserInterface, true, "modprobe ib_uverbs"),
+            (Availability::NoDeviceFiles, true, "--device /dev/infiniband"),
+            (Availability::Forbidden, true, "chmod"),
+            (Availability::Accessible, true, "ibverbs-providers"),
         ] {
-            check(is_fault, fix, |facts| (facts.reach, facts.ports) = (reach, Err("none".into())));
+            check(is_fault, fix, |facts| {
+                (facts.availability, facts.ports) = (availability, Err("none".into()))
+            });
         }
         check(true, "ip link set dev 'e;0' up", take_down);
         check(true, "opensm", |facts| {
             take_down(facts);
-            (facts.wiring[0].interface, facts.wiring[0].unmanaged) = (None, true);
+            (facts.sysfs[0].interface, facts.sysfs[0].unmanaged) = (None, true);
         });
         check(true, "unset RINGBELL_PORT", |facts| {
             (facts.chosen, facts.narrowing) = (None, vec!["RINGBELL_PORT"])
         });
         check(false, "mtu 4200", |facts| facts.chosen.as_mut().unwrap().mtu = 1024);
-        check(false, "ip address add", |facts| {
-            facts.chosen = Some(Port::example("a", &[("fe80::1", Fabric::RoceV2)]))
-        });
+        check(false, "ip address add", |facts| facts.chosen = Some(roce_port("fe80::1")));
         check(false, "ulimit -l unlimited", |facts| facts.locked_memory = Some(8 << 20));
         check(true, "limits.d", |facts| {
             (facts.locked_memory, facts.locks_enough) = (Some(64 << 10), false);

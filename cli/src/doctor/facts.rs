@@ -1,22 +1,22 @@
-//! What libibverbs and the kernel say. Where the first sees no device, the second tells why.
+//! The state of this machine's RDMA. Where libibverbs sees no device, sysfs tells why.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use ringbell_transport::Probe;
+use ringbell_transport::verbs::{self, Port};
 use rustix::fs::{Access, access};
 use rustix::process::{Resource, getrlimit};
-
-use crate::base::{LinkChoice, LinkKind, Settings};
-use crate::memory::locked_memory_limit;
-use crate::verbs::{self, Device, Port};
 
 const DEVICES: &str = "/sys/class/infiniband";
 const MELLANOX: &str = "0x15b3";
 const NETWORK_CLASS: &str = "0x02";
+const PORT_VARIABLES: [&str; 4] =
+    ["RINGBELL_DEVICE", "RINGBELL_PORT", "RINGBELL_GID_INDEX", "RINGBELL_PKEY_INDEX"];
 
-/// How far an adapter is from being within reach of this process.
+/// The first thing that keeps this process from an adapter, if any.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Reach {
+pub(super) enum Availability {
     NoAdapter,
     NoDriver,
     NoUserInterface,
@@ -27,19 +27,19 @@ pub(super) enum Reach {
 
 /// The kernel's view of a port.
 #[derive(Clone, Debug)]
-pub(super) struct Wiring {
+pub(super) struct SysfsPort {
     pub(super) device: String,
     pub(super) number: u8,
     /// On RoCE, the network interface that carries it.
     pub(super) interface: Option<String>,
-    /// On InfiniBand, it has a link and waits for the subnet manager.
+    /// On InfiniBand, whether the port has a link and waits for the subnet manager.
     pub(super) unmanaged: bool,
 }
 
 pub(super) struct Facts {
-    pub(super) reach: Reach,
+    pub(super) availability: Availability,
     pub(super) ports: Result<Vec<Port>, String>,
-    pub(super) wiring: Vec<Wiring>,
+    pub(super) sysfs: Vec<SysfsPort>,
     pub(super) chosen: Option<Port>,
     /// Whether a job could use RDMA, or why not.
     pub(super) usable: Result<(), String>,
@@ -55,37 +55,26 @@ pub(super) struct Facts {
 }
 
 impl Facts {
-    /// A cause without its remedy, for which a problem has a better one.
+    /// Strips the remedy from an error, since each problem comes with a better one.
     pub(super) fn summarise(&self, cause: &str) -> String {
-        match self.reach {
-            Reach::NoAdapter => "this machine has no RDMA adapter".into(),
+        match self.availability {
+            Availability::NoAdapter => "this machine has no RDMA adapter".into(),
             _ => cause.split("; ").next().unwrap_or_default().into(),
         }
     }
 
-    pub(super) fn gather(settings: &Settings) -> Self {
-        let (choice, device) = (&settings.device, Device::open(&settings.device));
-        let ports = verbs::ports();
-        let (locked, limit) = (locked_memory_limit(), getrlimit(Resource::Memlock));
-        let narrowing = [
-            choice.device.is_some().then_some("RINGBELL_DEVICE"),
-            choice.port.is_some().then_some("RINGBELL_PORT"),
-            choice.gid_index.is_some().then_some("RINGBELL_GID_INDEX"),
-            choice.pkey_index.is_some().then_some("RINGBELL_PKEY_INDEX"),
-        ];
+    pub(super) fn gather(probe: &Probe) -> Self {
+        let (ports, limit) = (verbs::ports(), getrlimit(Resource::Memlock));
         Self {
-            reach: reach(),
-            wiring: ports.iter().flatten().map(wiring).collect(),
+            availability: availability(),
+            sysfs: ports.iter().flatten().map(sysfs).collect(),
             ports,
-            chosen: device.as_ref().ok().map(|device| device.port().clone()),
-            usable: device.and(locked.clone()).map(drop),
-            wanted: match settings.link {
-                LinkChoice::Best => None,
-                LinkChoice::Only(link) | LinkChoice::Between(link) => Some(link == LinkKind::Verbs),
-            },
-            narrowing: narrowing.into_iter().flatten().collect(),
-            locked_memory: limit.current.filter(|_| locked != Ok(usize::MAX)),
-            locks_enough: locked.is_ok(),
+            chosen: probe.port.clone().ok(),
+            usable: probe.rdma(),
+            wanted: probe.wants_rdma,
+            narrowing: PORT_VARIABLES.into_iter().filter(|name| is_set(probe, name)).collect(),
+            locked_memory: limit.current.filter(|_| probe.locked_memory != Ok(usize::MAX)),
+            locks_enough: probe.locked_memory.is_ok(),
             may_raise_locked_memory: limit.maximum.is_none(),
             ptrace_scope: read("/proc/sys/kernel/yama/ptrace_scope").parse().unwrap_or(0),
             red_hat: Path::new("/etc/redhat-release").exists(),
@@ -93,7 +82,13 @@ impl Facts {
     }
 }
 
-fn reach() -> Reach {
+/// Whether a variable is in effect. None is if one of them is wrong.
+pub(super) fn is_set(probe: &Probe, variable: &str) -> bool {
+    let value = std::env::var_os(variable).unwrap_or_default();
+    probe.settings_error.is_none() && !value.to_string_lossy().trim().is_empty()
+}
+
+fn availability() -> Availability {
     let is_verbs = |path: &PathBuf| name(path).starts_with("uverbs");
     let is_adapter = |pci: PathBuf| {
         read(pci.join("vendor")) == MELLANOX && read(pci.join("class")).starts_with(NETWORK_CLASS)
@@ -101,22 +96,22 @@ fn reach() -> Reach {
     let files: Vec<_> = entries("/dev/infiniband").filter(is_verbs).collect();
     if entries(DEVICES).next().is_none() {
         if entries("/sys/bus/pci/devices").any(is_adapter) {
-            Reach::NoDriver
+            Availability::NoDriver
         } else {
-            Reach::NoAdapter
+            Availability::NoAdapter
         }
     } else if !entries("/sys/class/infiniband_verbs").any(|path| is_verbs(&path)) {
-        Reach::NoUserInterface
+        Availability::NoUserInterface
     } else if files.is_empty() {
-        Reach::NoDeviceFiles
+        Availability::NoDeviceFiles
     } else if files.iter().all(|file| access(file, Access::READ_OK | Access::WRITE_OK).is_err()) {
-        Reach::Forbidden
+        Availability::Forbidden
     } else {
-        Reach::Accessible
+        Availability::Accessible
     }
 }
 
-fn wiring(port: &Port) -> Wiring {
+fn sysfs(port: &Port) -> SysfsPort {
     let device = Path::new(DEVICES).join(&port.device);
     let folder = device.join("ports").join(port.number.to_string());
     let ethernet = read(folder.join("link_layer")) == "Ethernet";
@@ -124,7 +119,7 @@ fn wiring(port: &Port) -> Wiring {
     let names = [read(folder.join("gid_attrs/ndevs/0")), read(device.join("parent"))];
     let mut names =
         names.into_iter().chain(entries(device.join("device/net")).map(|path| name(&path)));
-    Wiring {
+    SysfsPort {
         device: port.device.clone(),
         number: port.number,
         interface: names.find(|name| ethernet && !name.is_empty()),
@@ -132,7 +127,7 @@ fn wiring(port: &Port) -> Wiring {
     }
 }
 
-/// Empty if there is no such file.
+/// The file's text, which is empty if there is no such file.
 fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap_or_default().trim().into()
 }

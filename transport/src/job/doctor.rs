@@ -1,0 +1,56 @@
+//! The facts for `ringbell doctor` that only the transport can find out.
+
+use crate::base::{LinkChoice, LinkKind, Settings};
+use crate::memory::locked_memory_limit;
+use crate::verbs::{Device, Port};
+use crate::{Endpoint, Forecast};
+
+/// What a rank would find if it started in this process.
+pub struct Probe {
+    /// The `RINGBELL_` variables, or the defaults if one is wrong.
+    pub settings: Settings,
+    /// What is wrong with a variable. It begins with the variable's name.
+    pub settings_error: Option<String>,
+    /// Whether `RINGBELL_LINK` demands RDMA or rules it out.
+    pub wants_rdma: Option<bool>,
+    /// The port that a job would use, with only the GIDs that it would use.
+    pub port: Result<Port, String>,
+    /// The bytes that a rank may register, or why they are too few.
+    pub locked_memory: Result<usize, String>,
+}
+
+impl Probe {
+    /// Reads the variables, and opens the RDMA device that they choose.
+    pub fn run() -> Self {
+        let settings = Settings::from_environment();
+        let settings_error = settings.as_ref().err().map(ToString::to_string);
+        let settings = settings.unwrap_or_default();
+        let wants_rdma = match settings.link {
+            LinkChoice::Best => None,
+            LinkChoice::Only(link) | LinkChoice::Between(link) => Some(link == LinkKind::Verbs),
+        };
+        let port = Device::open(&settings.device).map(|device| device.port().clone());
+        Self { settings, settings_error, wants_rdma, port, locked_memory: locked_memory_limit() }
+    }
+
+    /// Whether a job could use RDMA, or why not.
+    pub fn rdma(&self) -> Result<(), String> {
+        self.port.clone().and(self.locked_memory.clone()).map(drop)
+    }
+
+    /// For each usable link of the forecast, its name and a job of two ranks in this process.
+    pub fn local_jobs(
+        &self,
+        forecast: &Forecast,
+    ) -> impl Iterator<Item = (&'static str, crate::Result<Vec<Endpoint>>)> {
+        let links = [LinkKind::Shm, LinkKind::Verbs, LinkKind::Tcp]
+            .into_iter()
+            .filter(|link| forecast.inside == link.name() || forecast.between == Ok(link.name()))
+            .filter(|&link| link != LinkKind::Verbs || self.rdma().is_ok());
+        links.map(|kind| {
+            let link = LinkChoice::Only(kind);
+            let settings = Settings { link, ranks_per_machine: None, ..self.settings.clone() };
+            (kind.name(), Endpoint::local_job_with(2, settings))
+        })
+    }
+}
