@@ -23,6 +23,7 @@ mod copy;
 mod datatype;
 mod element;
 mod error;
+mod external32;
 mod plain;
 mod reduce;
 mod shape;
@@ -40,5 +41,6 @@ pub use ringbell_derive::Datatype;
 pub use {
     buffer::RawBuffer,
     datatype::{Constructor, Deal, ElementType},
+    external32::External32,
     shape::{Piece, Pieces},
 };
