@@ -36,7 +36,7 @@ fn start(comm: Handle<Comm>, newcomm: Out<Handle<Comm>>, request: Out<Handle<Req
     let (active, duplicate) = comm.start_dup()?;
     newcomm.set(comm.child(Communicator::clone(&comm)));
     if let Err(error) = annotation::inherit(&comm, newcomm) {
-        comm.endpoint().lock().detach(active, None);
+        comm.endpoint().detach(active, None);
         return Err(error);
     }
     let awaited = Awaited(Mutex::new(Some((duplicate, Suspended::new(newcomm.get())))));

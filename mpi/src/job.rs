@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use ringbell_collectives::Communicator;
-use ringbell_transport::{Endpoint, begin_abort, exit_now};
+use ringbell_transport::{Endpoint, Worker, begin_abort, exit_now};
 
 use crate::abi::*;
 use crate::comm::{Comm, MPI_COMM_SELF, MPI_COMM_WORLD};
@@ -73,7 +73,7 @@ fn start(thread_level: c_int) -> Result {
     }
     streams::line_buffer_stdout();
     let endpoint = Arc::new(Endpoint::join()?);
-    endpoint.lock().allow_unreceived_sends();
+    endpoint.with(Worker::allow_unreceived_sends);
     if thread_level == MPI_THREAD_MULTIPLE {
         endpoint.expect_threads();
     }

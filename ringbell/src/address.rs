@@ -31,7 +31,7 @@ impl Tags for Any {}
 pub(crate) use sealed::Senders;
 
 mod sealed {
-    use super::Any;
+    use super::{Any, Destination};
 
     #[derive(Clone, Copy, Debug)]
     pub enum Senders {
@@ -55,17 +55,10 @@ mod sealed {
         fn to_senders(self) -> Senders;
     }
 
-    impl ToSenders for usize {
+    impl<R: Destination> ToSenders for R {
         #[inline]
         fn to_senders(self) -> Senders {
-            Senders::One(self)
-        }
-    }
-
-    impl ToSenders for Option<usize> {
-        #[inline]
-        fn to_senders(self) -> Senders {
-            self.map_or(Senders::Nobody, Senders::One)
+            self.to_rank().map_or(Senders::Nobody, Senders::One)
         }
     }
 

@@ -9,6 +9,7 @@ use ringbell_typecache::RawBuffer;
 
 use crate::address::Senders;
 use crate::buffer::Content;
+use crate::ticket::Ticket;
 use crate::{
     Communicator, Datatype, Destination, Error, ErrorKind, LayoutError, Plain, Result, Scope,
 };
@@ -155,12 +156,14 @@ impl<'scope> Scope<'scope, '_> {
             let from = communicator.pattern(Senders::One(from), Some(part.tag))?;
             let content = Content::of_halo_part::<T>(&part.layout);
             // SAFETY: the array is borrowed mutably for the scope, and no other part overlaps this.
-            unsafe { self.start_recv(&halo.locate(part, array)?, content, from) }?;
+            let receive =
+                unsafe { Ticket::recv(communicator, &halo.locate(part, array)?, content, from) }?;
+            self.ledger.add(receive);
         }
         for part in halo.sends.iter().filter(|part| part.peer.is_some()) {
             let to = part.envelope::<T>(communicator)?;
             // SAFETY: the array is borrowed for the scope, and no received part overlaps this.
-            unsafe { self.start_send(&halo.locate(part, array)?, to) }?;
+            self.ledger.add(unsafe { Ticket::send(communicator, &halo.locate(part, array)?, to) }?);
         }
         Ok(())
     }

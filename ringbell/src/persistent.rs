@@ -101,8 +101,7 @@ impl<B: Owned> Persistent<B> {
 
     /// As [`Request::cancel`](crate::Request::cancel). After a wait, it can be started again.
     pub fn cancel(&self) -> bool {
-        let cancel = |ticket: &Ticket| ticket.cancel(&mut self.communicator.endpoint().lock());
-        self.ticket.as_ref().is_some_and(cancel)
+        self.ticket.as_ref().is_some_and(|ticket| ticket.cancel(&self.communicator))
     }
 
     /// The items of the buffers. It is an error between a start and its wait.

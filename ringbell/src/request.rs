@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::{fmt, ptr};
 
-use ringbell_transport::FutureState;
+use ringbell_transport::{AnyOf, FutureState};
 
 use crate::ticket::{Parked, Ticket};
 use crate::{Communicator, Failed, Operation, Owned, Result, Status};
@@ -18,9 +18,10 @@ const SPENT: &str = "this request has handed its buffers back already: start a n
 /// cancel, as a timeout or `select!` does. Give those `&mut request` to keep the operation going.
 ///
 /// Dropping it waits for no peer. A receive is cancelled, and a message that it has matched goes to
-/// the next receive. Anything else goes on unseen, and its buffers are freed when it is done. A rank
-/// that finishes still delivers a dropped send, but leaves a collective operation, which then fails
-/// on the ranks that wait for it.
+/// the next receive. A message that was too long for the dropped receive fails the next one too.
+/// Anything else goes on in the background, and its buffers are freed when it is done. A rank that
+/// finishes still delivers a dropped send, but leaves a collective operation, which then fails on
+/// the ranks that wait for it.
 #[must_use = "dropping a request cancels a receive, and hides any error"]
 pub struct Request<B: Owned> {
     communicator: Communicator,
@@ -80,7 +81,7 @@ impl<B: Owned> Request<B> {
     /// Cancels a receive that no message has matched yet, and tells whether it did. If so,
     /// [`wait`](Self::wait) returns at once with [`Status::cancelled`] set.
     pub fn cancel(&self) -> bool {
-        self.flight.is_some() && self.ticket().cancel(&mut self.communicator.endpoint().lock())
+        self.flight.is_some() && self.ticket().cancel(&self.communicator)
     }
 
     /// Waits until one of `requests` is done, and returns its index. `None` if there are none.
@@ -95,9 +96,11 @@ impl<B: Owned> Request<B> {
             "these requests belong to different ranks"
         );
         Some(endpoint.wait_until(|worker| {
-            let tickets = || requests.iter().map(Request::ticket);
-            let done = tickets().position(|ticket| ticket.is_done(worker));
-            done.or_else(|| tickets().all(|ticket| ticket.is_unmatchable(worker)).then_some(0))
+            match AnyOf::test(worker, requests.iter().map(|it| Some(it.ticket().request()))) {
+                AnyOf::Done(index) => Some(index),
+                AnyOf::Unmatchable(_) => Some(0),
+                AnyOf::Pending | AnyOf::Inactive => None,
+            }
         }))
     }
 

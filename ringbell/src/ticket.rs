@@ -30,6 +30,19 @@ impl Ticket {
         Ticket { request, receive: None }
     }
 
+    /// For a receive into `buffer` that has been started.
+    ///
+    /// # Safety
+    /// As for [`Ticket::recv`].
+    #[inline]
+    pub(crate) unsafe fn of_receive(
+        request: transport::Request,
+        buffer: &RawBuffer,
+        content: Content,
+    ) -> Ticket {
+        Ticket { request, receive: Some(Receive { content, buffer: buffer.clone() }) }
+    }
+
     /// # Safety
     /// The memory of `data` stays valid and unchanged until the ticket is done.
     #[inline]
@@ -37,13 +50,12 @@ impl Ticket {
         communicator: &Communicator,
         data: &RawBuffer,
         to: Option<Envelope>,
-        mode: Mode,
     ) -> Result<Ticket> {
         let Some(to) = to else {
             return Ok(Ticket::new(transport::Request::DONE));
         };
         // SAFETY: the caller's promise.
-        Ok(Ticket::new(unsafe { communicator.endpoint().lock().start_send(data, to, mode) }?))
+        Ok(Ticket::new(unsafe { communicator.endpoint().start_send(data, to, Mode::Standard) }?))
     }
 
     /// # Safety
@@ -60,8 +72,10 @@ impl Ticket {
             return Ok(Ticket::new(transport::Request::DONE));
         };
         // SAFETY: the caller's promise.
-        let request = unsafe { communicator.endpoint().lock().start_recv(buffer, from) }?;
-        Ok(Ticket { request, receive: Some(Receive { content, buffer: buffer.clone() }) })
+        unsafe {
+            let request = communicator.endpoint().start_recv(buffer, from)?;
+            Ok(Ticket::of_receive(request, buffer, content))
+        }
     }
 
     /// Whether it was done when it started, and so needs no wait.
@@ -71,25 +85,24 @@ impl Ticket {
     }
 
     #[inline]
-    pub(crate) fn is_done(&self, worker: &Worker) -> bool {
-        self.is_immediate() || worker.is_done(&self.request)
+    pub(crate) fn request(&self) -> &transport::Request {
+        &self.request
     }
 
-    /// Whether it is a receive from a rank that has finished. Waiting for it fails at once.
-    pub(crate) fn is_unmatchable(&self, worker: &Worker) -> bool {
-        self.receive.is_some() && worker.is_unmatchable(&self.request)
+    fn is_done(&self, communicator: &Communicator) -> bool {
+        self.is_immediate() || communicator.endpoint().with(|worker| worker.is_done(&self.request))
     }
 
-    /// Whether this transfer is done. If it was not, all move on by one turn first.
+    /// Whether a wait would return at once. Unless the operation is done, makes a progress pass first.
     pub(crate) fn poll(&self, communicator: &Communicator) -> bool {
-        let over = |worker: &mut Worker| self.is_done(worker) || self.is_unmatchable(worker);
-        let endpoint = communicator.endpoint();
-        let was_done = self.is_immediate() || self.is_done(&endpoint.lock());
-        was_done || endpoint.poll(|worker| over(worker).then_some(())).is_some()
+        let test = |worker: &mut Worker| {
+            (worker.is_done(&self.request) || worker.is_unmatchable(&self.request)).then_some(())
+        };
+        self.is_done(communicator) || communicator.endpoint().poll(test).is_some()
     }
 
-    pub(crate) fn cancel(&self, worker: &mut Worker) -> bool {
-        self.receive.is_some() && worker.cancel(&self.request)
+    pub(crate) fn cancel(&self, communicator: &Communicator) -> bool {
+        self.receive.is_some() && communicator.endpoint().cancel(&self.request)
     }
 
     #[inline]
@@ -118,9 +131,7 @@ impl Ticket {
         status: transport::Status,
         communicator: &Communicator,
     ) -> Result<Status> {
-        let Some(Receive { content, .. }) = receive else { return Ok(Status::default()) };
-        content.check(status, communicator)?;
-        Ok(Status::of_receive(status, communicator))
+        receive.map_or(Ok(Status::default()), |it| it.content.accept(status, communicator))
     }
 
     /// Gives the operation up. A receive is cancelled, or its message goes back to the unexpected
@@ -135,22 +146,24 @@ impl Ticket {
         if communicator.endpoint().is_stranded() {
             return std::mem::forget(owner);
         }
-        // The lock comes first: if taking it panics, the buffers must leak.
-        let mut worker = communicator.endpoint().lock();
-        self.cancel(&mut worker);
-        if !self.is_done(&worker) {
-            return self.detach(&mut worker, Some(Box::new(owner())));
-        }
-        if !self.is_immediate() {
-            self.detach(&mut worker, None);
-        }
-        drop(worker);
-        drop(owner());
+        // `owner` is called only inside `with` or after it: if entering panics, the buffers must leak.
+        let unneeded = communicator.endpoint().with(|worker| {
+            if self.receive.is_some() {
+                worker.cancel(&self.request);
+            }
+            if worker.is_done(&self.request) {
+                self.detach(worker, None);
+                return Some(owner);
+            }
+            self.detach(worker, Some(Box::new(owner())));
+            None
+        });
+        drop(unneeded.map(|owner| owner()));
     }
 
     /// As `release`, for borrowed buffers, which must be free again when this returns.
     pub(crate) fn release_when_done(self, communicator: &Communicator) {
-        if self.is_done(&communicator.endpoint().lock()) {
+        if self.is_done(communicator) {
             return self.release(communicator, || ());
         }
         // The cause of giving up is the error to report.

@@ -50,6 +50,7 @@ pub use endpoint::Endpoint;
 #[doc(hidden)]
 pub use {
     base::{COLLECTIVE_CONTEXT, Envelope, Mode, Pattern, Settings, Span, host_name, pause_point},
+    endpoint::{AnyOf, Transfer},
     job::doctor::Probe,
     job::launch::is_launched,
     job::startup::Forecast,

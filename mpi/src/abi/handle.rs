@@ -136,13 +136,13 @@ impl<T: Kind, V> Slots<T, V> {
 
     #[inline(always)]
     pub(crate) fn get(&mut self, handle: Handle<T>) -> Result<&mut V> {
-        self.find(handle).ok_or_else(|| handle.invalid())
+        let slot = self.slots.get_mut(handle.index()).filter(|slot| slot.handle == handle);
+        slot.and_then(|slot| slot.value.as_mut()).ok_or_else(|| handle.invalid())
     }
 
     #[inline(always)]
-    pub(crate) fn find(&mut self, handle: Handle<T>) -> Option<&mut V> {
-        let slot = self.slots.get_mut(handle.index()).filter(|slot| slot.handle == handle)?;
-        slot.value.as_mut()
+    pub(crate) fn find(&self, handle: Handle<T>) -> Option<&V> {
+        self.slots.get(handle.index()).filter(|slot| slot.handle == handle)?.value.as_ref()
     }
 
     /// The handle of the value in a slot.

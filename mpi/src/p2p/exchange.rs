@@ -1,6 +1,6 @@
 //! A send and a receive in one call.
 
-use ringbell_transport::{self as transport, Mode};
+use ringbell_transport::{self as transport, Error};
 use ringbell_typecache::RawBuffer;
 
 use super::{Destination, Source, packed_copy};
@@ -44,29 +44,21 @@ impl Exchange {
     }
 
     /// Gives the send and the receive. After an error neither uses its buffer.
+    #[inline(always)]
     fn start(&self) -> Result<(transport::Request, transport::Request)> {
-        let endpoint = self.comm.endpoint();
-        let receive = self.from.start(endpoint, &self.incoming)?;
-        match self.to.start(endpoint, &self.outgoing, Mode::Standard) {
-            Ok(send) => Ok((send, receive)),
-            Err(error) => {
-                endpoint.lock().cancel(&receive);
-                // The send's failure is the one to report.
-                let _ = endpoint.wait(receive);
-                Err(error)
-            }
-        }
+        let (send, receive) = ((&self.outgoing, self.to.0), (&self.incoming, self.from.0));
+        // SAFETY: the program's promise, and a copy lives as long as its send.
+        Ok(unsafe { self.comm.endpoint().start_send_recv(send, receive, self.drain()) }?)
+    }
+
+    /// Waits for the receive after the send has failed. The send's error is the one to report.
+    fn drain(&self) -> impl FnOnce(transport::Request, &Error) {
+        |receive, _| drop(self.comm.endpoint().wait(receive))
     }
 
     fn run(self, status: StatusOut) -> Result {
         let report = status.one();
-        let (send, receive) = self.start()?;
-        let endpoint = self.comm.endpoint();
-        let sent = endpoint.wait(send);
-        if sent.is_err() {
-            endpoint.lock().cancel(&receive);
-        }
-        let outcome = sent.and(endpoint.wait(receive));
+        let outcome = self.comm.endpoint().wait_send_recv(self.start()?, self.drain());
         if self.from.0.is_some() {
             return report.received(&self.comm, outcome);
         }

@@ -70,7 +70,7 @@ impl Destination {
             return Ok(transport::Request::DONE);
         };
         // SAFETY: the program's promise.
-        Ok(unsafe { endpoint.lock().start_send(buffer, to, mode) }?)
+        Ok(unsafe { endpoint.start_send(buffer, to, mode) }?)
     }
 }
 
@@ -110,7 +110,7 @@ impl Source {
             return Ok(transport::Request::DONE);
         };
         // SAFETY: the program's promise.
-        Ok(unsafe { endpoint.lock().start_recv(buffer, from) }?)
+        Ok(unsafe { endpoint.start_recv(buffer, from) }?)
     }
 
     #[inline(always)]

@@ -43,14 +43,11 @@ fn search<T>(
     patience: Patience,
     comm: &Comm,
     from: Pattern,
-    look: impl Fn(&mut Worker, Pattern) -> transport::Result<Option<T>>,
+    probe: impl Fn(&mut Worker, Pattern) -> transport::Result<Option<T>>,
 ) -> Result<Option<T>> {
-    patience.attempt(comm.endpoint(), |worker| {
-        let found = look(worker, from)?;
-        if let (None, Wait, Some(rank)) = (&found, patience, from.rank) {
-            worker.check(rank)?;
-        }
-        Ok(found)
+    Ok(match patience {
+        Wait => Some(comm.endpoint().wait_for_message(from, probe)?),
+        _ => comm.endpoint().poll(|worker| probe(worker, from).transpose()).transpose()?,
     })
 }
 
@@ -97,7 +94,8 @@ fn start_receive(buffer: &RawBuffer, message: Out<Handle<Message>>) -> Result<Ha
     } else {
         let Message { comm, claimed } = MESSAGES.lock().remove(message.get())?;
         // SAFETY: the program's promise.
-        let started = unsafe { comm.endpoint().lock().start_recv_claimed(buffer, claimed) };
+        let started =
+            comm.endpoint().with(|worker| unsafe { worker.start_recv_claimed(buffer, claimed) });
         Request::started(comm, Role::Receive, started)
     };
     message.set(MPI_MESSAGE_NULL);

@@ -2,7 +2,7 @@
 
 use std::mem::ManuallyDrop;
 
-use ringbell_transport::{self as transport, Endpoint, Mode};
+use ringbell_transport::{Mode, Transfer};
 use ringbell_typecache::RawBuffer;
 
 use super::{Destination, Source};
@@ -33,14 +33,10 @@ macro_rules! borrow_buffer {
 
 /// A persistent request. It keeps no registration: between two starts, the program may free its
 /// buffer or put other pages there.
-fn persistent(
-    comm: Ref<Comm>,
-    role: Role,
-    buffer: RawBuffer,
-    start: impl Fn(&Endpoint, &RawBuffer) -> Result<transport::Request> + Send + 'static,
-) -> Result<Handle<Request>> {
+fn persistent(comm: Ref<Comm>, role: Role, transfer: Transfer) -> Result<Handle<Request>> {
     let endpoint = &job::running()?.endpoint;
-    Ok(Request::persistent(comm, role, move || start(endpoint, &buffer)))
+    // SAFETY: the program's promise.
+    Ok(Request::persistent(comm, role, move || Ok(unsafe { endpoint.start_transfer(&transfer) }?)))
 }
 
 macro_rules! sends {
@@ -75,24 +71,11 @@ macro_rules! sends {
                 let comm = comm.get()?;
                 let to = Destination::new(&comm, dest, tag)?;
                 let buffer = datatype.buffer(buf, count.count()?)?;
-                request.set(persistent_send(comm, buffer, to, Mode::$mode)?);
+                request.set(persistent(comm, Role::Send, Transfer::Send(buffer, to.0, Mode::$mode))?);
                 Ok(())
             }
         }
     )*};
-}
-
-fn persistent_send(
-    comm: Ref<Comm>,
-    buffer: RawBuffer,
-    to: Destination,
-    mode: Mode,
-) -> Result<Handle<Request>> {
-    persistent(comm, Role::Send, buffer, move |endpoint, buffer| to.start(endpoint, buffer, mode))
-}
-
-fn persistent_receive(comm: Ref<Comm>, buffer: RawBuffer, from: Source) -> Result<Handle<Request>> {
-    persistent(comm, from.role(), buffer, move |endpoint, buffer| from.start(endpoint, buffer))
 }
 
 sends! {
@@ -146,7 +129,7 @@ export_counted!(
         let comm = comm.get()?;
         let from = Source::new(&comm, source, tag)?;
         let buffer = datatype.buffer(buf, count.count()?)?;
-        request.set(persistent_receive(comm, buffer, from)?);
+        request.set(persistent(comm, from.role(), Transfer::Recv(buffer, from.0))?);
         Ok(())
     }
 );

@@ -3,13 +3,22 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use ringbell_transport::{self as transport, Worker};
+use ringbell_transport::{self as transport, AnyOf, Worker};
 
-use super::{Epilogue, Extra, MPI_REQUEST_NULL, Patience, REQUESTS, Request, Role, SENT};
+use super::{Epilogue, Extra, MPI_REQUEST_NULL, REQUESTS, Request, Role, SENT};
 use crate::abi::*;
 use crate::error::Result;
 use crate::job;
 use crate::status::{Report, Status};
+
+/// The one difference between a wait and a test, or a probe and its immediate form.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Patience {
+    Wait,
+    Test,
+    /// A test that frees no request, as `MPI_Request_get_status` is.
+    Look,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stage {
@@ -38,23 +47,27 @@ impl Ending {
     }
 }
 
-/// The engine and the table of requests, both locked.
+/// What a wait condition works on: the worker, and the locked table of requests.
 pub(super) struct Requests<'a> {
     worker: &'a mut Worker,
     slots: &'a mut Slots<Request>,
 }
 
 impl Requests<'_> {
-    /// As [`Patience::attempt`].
+    /// Makes progress until `ready` gives something. A test makes one progress pass only.
     #[inline(always)]
     pub(super) fn attempt<T>(
         patience: Patience,
         mut ready: impl FnMut(&mut Requests) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        patience.attempt(&job::running()?.endpoint, |worker| {
-            let slots = &mut *REQUESTS.lock();
-            ready(&mut Requests { worker, slots })
-        })
+        let endpoint = &job::running()?.endpoint;
+        let ready = |worker: &mut Worker| {
+            ready(&mut Requests { worker, slots: &mut REQUESTS.lock() }).transpose()
+        };
+        match patience {
+            Patience::Wait => endpoint.wait_until(ready).map(Some),
+            Patience::Test | Patience::Look => endpoint.poll(ready).transpose(),
+        }
     }
 
     /// With `Patience::Wait`, the caller cannot go on without this very request, so a receive
@@ -79,10 +92,17 @@ impl Requests<'_> {
         Ok(if done { Stage::Done } else { Stage::Pending })
     }
 
-    /// Is it a receive from a rank that has finalised?
-    pub(super) fn is_unmatchable(&mut self, handle: Handle<Request>) -> bool {
-        let active = (self.slots.get(handle).ok()).and_then(|request| request.active.as_ref());
-        active.is_some_and(|active| self.worker.is_unmatchable(active))
+    /// Tests a list. An invalid handle counts as done, so that the caller goes on to refuse it.
+    #[inline]
+    pub(super) fn test_any(&self, list: &[Cell<Handle<Request>>]) -> AnyOf {
+        let awaited = |handle: &Cell<_>| {
+            let Some(request) = self.slots.find(handle.get()) else {
+                return (handle.get() != MPI_REQUEST_NULL).then_some(&transport::Request::DONE);
+            };
+            let active = request.active.as_ref()?;
+            request.send_half().filter(|_| self.worker.is_done(active)).or(Some(active))
+        };
+        AnyOf::test(self.worker, list.iter().map(awaited))
     }
 
     /// Collects a plain send or receive that has succeeded, and returns whether it was one. This

@@ -102,7 +102,7 @@ export!(
             freed: false.into(),
             task: OnceLock::new(),
         });
-        let active = comm.endpoint().lock().spawn(Box::new(Completion(general.clone())));
+        let active = comm.endpoint().spawn(Box::new(Completion(general.clone())));
         request.set(Request::register(
             comm,
             Role::Other,
@@ -113,17 +113,22 @@ export!(
     }
 
     fn MPI_Grequest_complete(request: Handle<Request>) -> Result {
-        let mut worker = job::running()?.endpoint.lock();
-        let mut requests = REQUESTS.lock();
-        let Some(general) = requests.get(request)?.general().filter(|it| !it.is_complete()) else {
-            return fail!(MPI_ERR_REQUEST, "pass a request from MPI_Grequest_start, and only once");
-        };
-        general.complete.store(true, Release);
-        let freed = general.freed.load(Acquire);
-        general.task.get().inspect(|&&task| worker.wake_task(task));
-        drop(requests);
-        worker.progress();
-        drop(worker);
+        let endpoint = &job::running()?.endpoint;
+        let freed = endpoint.with(|worker| {
+            let mut requests = REQUESTS.lock();
+            let general = requests.get(request)?.general().filter(|it| !it.is_complete());
+            let Some(general) = general else {
+                return fail!(
+                    MPI_ERR_REQUEST,
+                    "pass a request from MPI_Grequest_start, and only once"
+                );
+            };
+            general.complete.store(true, Release);
+            general.task.get().inspect(|&&task| worker.wake_task(task));
+            Ok(general.freed.load(Acquire))
+        })?;
+        // One progress pass ends the task, and so completes the request.
+        endpoint.poll(|_| Some(()));
         if freed { super::free(&request.into()) } else { Ok(()) }
     }
 );

@@ -1,11 +1,10 @@
 //! Requests: their handles, and starting, cancelling and freeing them.
 //!
-//! The table's lock may be taken inside the engine's, never the other way round.
+//! A wait condition may lock the table of requests, so never call the endpoint with that locked.
 
 mod completion;
 mod general;
 mod partitioned;
-mod patience;
 mod wait;
 
 use std::cell::Cell;
@@ -21,11 +20,11 @@ use crate::errhandler::Recipient;
 use crate::error::{Result, fail};
 use crate::job;
 use crate::status::Report;
+pub(crate) use completion::Patience;
 use general::General;
 #[cfg(test)]
 pub(crate) use general::{CancelFunction, FreeFunction, QueryFunction};
 use partitioned::Parts;
-pub(crate) use patience::Patience;
 pub(crate) use wait::wait;
 
 constants! { Handle<Request> as Handle::from_bits: MPI_REQUEST_NULL = 0x180 }
@@ -207,7 +206,7 @@ impl Request {
 }
 
 fn start(handle: Handle<Request>) -> Result {
-    // Starting locks the engine, so the starter leaves the table meanwhile.
+    // Starting calls the endpoint, so the function that does it is taken out of the table meanwhile.
     let extra = {
         let mut requests = REQUESTS.lock();
         let request = requests.get(handle)?;
@@ -230,25 +229,22 @@ fn start(handle: Handle<Request>) -> Result {
 }
 
 fn cancel(handle: Handle<Request>) -> Result {
-    let mut worker = job::running()?.endpoint.lock();
-    let mut requests = REQUESTS.lock();
-    let request = requests.get(handle)?;
-    if let Some(general) = request.general() {
-        drop((requests, worker));
-        return general.cancel();
-    }
-    match (&request.active, request.role) {
-        (None, _) => request.misused("the request is not active; cancel it after MPI_Start"),
-        (_, Role::Other) => {
-            request.misused("only plain sends and receives can be cancelled; wait for it")
+    let general = job::running()?.endpoint.with(|worker| {
+        let mut requests = REQUESTS.lock();
+        let request = requests.get(handle)?;
+        let general = request.general();
+        match (&request.active, request.role) {
+            (None, _) => request.misused("the request is not active; cancel it after MPI_Start")?,
+            (_, Role::Other) if general.is_none() => {
+                request.misused("only plain sends and receives can be cancelled; wait for it")?
+            }
+            (Some(receive), Role::Receive) => _ = worker.cancel(receive),
+            // The standard lets a cancellation fail, and the operation end as usual.
+            _ => {}
         }
-        (Some(receive), Role::Receive) => {
-            worker.cancel(receive);
-            Ok(())
-        }
-        // The standard lets a cancellation fail, and the operation end as usual.
-        _ => Ok(()),
-    }
+        Result::Ok(general)
+    })?;
+    general.map_or(Ok(()), |general| general.cancel())
 }
 
 /// An operation that is under way goes on alone. A valid handle becomes null even if a callback fails.
@@ -263,10 +259,10 @@ fn free(handle: &Cell<Handle<Request>>) -> Result {
     let Request { comm, active, extra, .. } = requests.remove(handle)?;
     drop(requests);
     if let Some(active) = active {
-        endpoint.lock().detach(active, Some(Box::new(comm)));
+        endpoint.detach(active, Some(Box::new(comm)));
     }
     match extra.map(|extra| *extra) {
-        Some(Extra::Send(send, copy)) => endpoint.lock().detach(send, Some(Box::new(copy))),
+        Some(Extra::Send(send, copy)) => endpoint.detach(send, Some(Box::new(copy))),
         Some(Extra::General(general)) => general.free()?,
         _ => {}
     }

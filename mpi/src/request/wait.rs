@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 
+use ringbell_transport::AnyOf;
+
 use super::Patience::{self, Look, Test, Wait};
 use super::Request;
 use super::completion::{Ending, Requests, Stage};
@@ -126,31 +128,24 @@ fn done_among(
     mut found: impl FnMut(&mut Requests, usize) -> Result,
 ) -> Result<Option<usize>> {
     Requests::attempt(patience, |requests| {
-        let (mut done, mut pending, mut hopeless) = (0, None, patience == Wait);
-        for (index, handle) in list.iter().enumerate() {
-            match requests.stage(handle.get(), Test)? {
-                Stage::Idle => {}
-                Stage::Pending => {
-                    pending = Some(handle.get());
-                    hopeless = hopeless && requests.is_unmatchable(handle.get());
+        let (mut done, mut next) = (0, 0);
+        while done < limit {
+            match requests.test_any(&list[next..]) {
+                AnyOf::Done(offset) => {
+                    // This refuses an invalid handle.
+                    requests.stage(list[next + offset].get(), Test)?;
+                    found(requests, next + offset)?;
+                    (done, next) = (done + 1, next + offset + 1);
                 }
-                Stage::Done => {
-                    found(requests, index)?;
-                    done += 1;
-                    if done == limit {
-                        break;
-                    }
+                state if done > 0 || state == AnyOf::Inactive => break,
+                // The receive fails now, and is collected after the next progress pass.
+                AnyOf::Unmatchable(last) if patience == Wait => {
+                    return requests.stage(list[last].get(), Wait).map(|_| None);
                 }
+                _ => return Ok(None),
             }
         }
-        let (0, Some(pending)) = (done, pending) else {
-            return Ok(Some(done));
-        };
-        if hopeless {
-            // It fails now, and the next turn finds it.
-            requests.stage(pending, Wait)?;
-        }
-        Ok(None)
+        Ok(Some(done))
     })
 }
 

@@ -48,6 +48,13 @@ impl Content {
         Err(self.refusal(message, communicator))
     }
 
+    /// Checks a received message, and gives its status.
+    #[inline]
+    pub fn accept(self, message: Status, communicator: &Communicator) -> Result<crate::Status> {
+        self.check(message, communicator)?;
+        Ok(crate::Status::of_receive(message, communicator))
+    }
+
     /// An empty message has no elements that could differ.
     #[inline]
     fn has_type_of(self, message: Status) -> bool {

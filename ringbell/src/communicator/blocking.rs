@@ -1,9 +1,11 @@
 //! The everyday calls, which return when their buffers are free again.
 #![allow(unsafe_code)]
 
-use ringbell_transport::Mode;
+use ringbell_transport::{self as transport, Mode};
 
 use crate::op::Reduction;
+use crate::scope::Ledger;
+use crate::ticket::Ticket;
 use crate::{
     Communicator, Destination, ElementType, InPlace, Operation, Origin, Plain, Result, Source,
     Status, Tags, Target,
@@ -57,8 +59,7 @@ impl Communicator {
         };
         // SAFETY: the buffer is borrowed mutably until the receive is over.
         let status = unsafe { self.endpoint().recv_raw(&buffer, pattern) }?;
-        content.check(status, self)?;
-        Ok(Status::of_receive(status, self))
+        content.accept(status, self)
     }
 
     /// Sends `data` and receives into `buffer` at once, so that ranks in a ring cannot deadlock.
@@ -74,14 +75,18 @@ impl Communicator {
         let (sent, content) = (data.content().element_type, buffer.content());
         let (data, envelope) = (data.raw()?, self.envelope(to.to_rank(), tag, sent)?);
         let (buffer, pattern) = (buffer.raw_mut()?, self.pattern(from.to_senders(), Some(tag))?);
-        self.scope(|scope| {
-            // SAFETY: both buffers are borrowed for longer than the scope.
-            let (receive, send) = unsafe {
-                (scope.start_recv(&buffer, content, pattern)?, scope.start_send(&data, envelope)?)
-            };
-            scope.wait(send)?;
-            scope.wait(receive)
-        })
+        // The receive of a failed send ends as those of a failed scope do.
+        let give_up = |receive, error: &transport::Error| {
+            let ledger = Ledger::new(self);
+            // SAFETY: the buffer is borrowed until `give_up_after` has returned.
+            ledger.add(unsafe { Ticket::of_receive(receive, &buffer, content) });
+            ledger.give_up_after(&error.clone().into());
+        };
+        let (endpoint, send, receive) = (self.endpoint(), (&data, envelope), (&buffer, pattern));
+        // SAFETY: both buffers are borrowed until the wait, or `give_up`, has returned.
+        let started = unsafe { endpoint.start_send_recv(send, receive, give_up) }?;
+        let status = endpoint.wait_send_recv(started, give_up)?;
+        pattern.map_or(Ok(Status::default()), |_| content.accept(status, self))
     }
 
     /// Returns once every rank has called it.

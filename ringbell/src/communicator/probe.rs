@@ -4,14 +4,11 @@
 use std::fmt;
 use std::ptr::NonNull;
 
-use ringbell_transport::{self as transport, Pattern, Worker};
+use ringbell_transport::{self as transport, Worker};
 use ringbell_typecache::RawBuffer;
 
 use crate::buffer::Content;
 use crate::{Communicator, Origin, Plain, Result, Status, Tags, Target};
-
-/// Searches the messages that have arrived.
-type Look<T> = fn(&mut Worker, Pattern) -> Result<Option<T>, transport::Error>;
 
 impl Communicator {
     /// Waits for a matching message and describes it, without receiving it.
@@ -21,7 +18,7 @@ impl Communicator {
         let Some(pattern) = self.pattern(from.to_senders(), tag.to_tag())? else {
             return Ok(Status::default());
         };
-        Ok(Status::of_receive(self.look_until(pattern, Worker::probe)?, self))
+        Ok(Status::of_receive(self.endpoint().wait_for_message(pattern, Worker::probe)?, self))
     }
 
     /// As [`probe`](Self::probe), but `None` if no such message has arrived.
@@ -29,16 +26,16 @@ impl Communicator {
         let Some(pattern) = self.pattern(from.to_senders(), tag.to_tag())? else {
             return Ok(Some(Status::default()));
         };
-        let found = self.look_once(pattern, Worker::probe)?;
-        Ok(found.map(|status| Status::of_receive(status, self)))
+        let found = self.endpoint().poll(|worker| worker.probe(pattern).transpose());
+        Ok(found.transpose()?.map(|status| Status::of_receive(status, self)))
     }
 
     /// Waits for a matching message and sets it aside, where no other receive can match it. This is
     /// MPI's matched probe.
     pub fn claim(&self, from: impl Origin, tag: impl Tags) -> Result<Message<'_>> {
         let pattern = self.pattern(from.to_senders(), tag.to_tag())?;
-        let claimed = pattern.map(|pattern| self.look_until(pattern, Worker::claim)).transpose()?;
-        Ok(Message { communicator: self, claimed, received: false })
+        let claimed = pattern.map(|from| self.endpoint().wait_for_message(from, Worker::claim));
+        Ok(Message { communicator: self, claimed: claimed.transpose()?, received: false })
     }
 
     /// As [`claim`](Self::claim), but `None` if no such message has arrived.
@@ -47,7 +44,8 @@ impl Communicator {
         let Some(pattern) = self.pattern(from.to_senders(), tag.to_tag())? else {
             return Ok(Some(message(None)));
         };
-        Ok(self.look_once(pattern, Worker::claim)?.map(|claimed| message(Some(claimed))))
+        let found = self.endpoint().poll(|worker| worker.claim(pattern).transpose());
+        Ok(found.transpose()?.map(|claimed| message(Some(claimed))))
     }
 
     /// As [`recv`](Self::recv), but `None` if no matching message has begun to arrive. If one has,
@@ -61,18 +59,6 @@ impl Communicator {
         // A bad buffer must not cost the message.
         buffer.raw_mut()?;
         self.try_claim(from, tag)?.map(|mut message| message.recv(buffer)).transpose()
-    }
-
-    fn look_until<T>(&self, pattern: Pattern, look: Look<T>) -> Result<T> {
-        Ok(self.endpoint().wait_until(|worker| match look(worker, pattern) {
-            // A rank that has finished will send no more.
-            Ok(None) => pattern.rank.and_then(|rank| worker.check(rank).err()).map(Err),
-            found => found.transpose(),
-        })?)
-    }
-
-    fn look_once<T>(&self, pattern: Pattern, look: Look<T>) -> Result<Option<T>> {
-        Ok(self.endpoint().poll(|worker| look(worker, pattern).transpose()).transpose()?)
     }
 }
 
@@ -112,7 +98,8 @@ impl Message<'_> {
         };
         let endpoint = self.communicator.endpoint();
         // SAFETY: the buffer is borrowed mutably until the wait below is over.
-        let request = unsafe { endpoint.lock().start_recv_claimed(&buffer, claimed) };
+        let request =
+            endpoint.with(|worker| unsafe { worker.start_recv_claimed(&buffer, claimed) });
         Ok(Status::of_receive(endpoint.wait(request)?, self.communicator))
     }
 }
@@ -124,10 +111,11 @@ impl Drop for Message<'_> {
             return;
         };
         let nothing = RawBuffer::contiguous(NonNull::dangling().as_ptr(), 0);
-        let mut worker = self.communicator.endpoint().lock();
-        // SAFETY: the buffer has no bytes.
-        let request = unsafe { worker.start_recv_claimed(&nothing, claimed) };
-        worker.detach(request, None);
+        self.communicator.endpoint().with(|worker| {
+            // SAFETY: the buffer has no bytes.
+            let request = unsafe { worker.start_recv_claimed(&nothing, claimed) };
+            worker.detach(request, None);
+        });
     }
 }
 

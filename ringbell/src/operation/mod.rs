@@ -7,8 +7,7 @@ mod collective;
 use std::fmt;
 
 use ringbell_collectives as collectives;
-use ringbell_transport::{Envelope, Mode, Pattern, PinGuard};
-use ringbell_typecache::RawBuffer;
+use ringbell_transport::{Mode, PinGuard, Transfer};
 
 use call::Collective;
 
@@ -235,13 +234,16 @@ impl Action {
 
     unsafe fn prepare(&self, communicator: &Communicator, places: &Places) -> Result<Prepared> {
         let raw = |place: &Option<Place>| Place::single(place.as_ref())?.raw();
+        let content = places.content;
         Ok(match *self {
             Action::Send { to, tag, mode } => {
-                let of = places.content.element_type;
-                Prepared::Send(raw(&places.send)?, communicator.envelope(to, tag, of)?, mode)
+                let data = raw(&places.send)?;
+                let to = communicator.envelope(to, tag, content.element_type)?;
+                Prepared::Transfer(Transfer::Send(data, to, mode), content)
             }
             Action::Recv { from, tag } => {
-                Prepared::Recv(raw(&places.recv)?, places.content, communicator.pattern(from, tag)?)
+                let receive = Transfer::Recv(raw(&places.recv)?, communicator.pattern(from, tag)?);
+                Prepared::Transfer(receive, content)
             }
             Action::Collective(ref collective, algorithm) => {
                 // SAFETY: the caller's promise, and the call lies within `places`.
@@ -258,8 +260,7 @@ type Held = (Prepared, Vec<PinGuard>);
 
 /// An operation that has been checked, and only has to be started.
 pub(crate) enum Prepared {
-    Send(RawBuffer, Option<Envelope>, Mode),
-    Recv(RawBuffer, Content, Option<Pattern>),
+    Transfer(Transfer, Content),
     Collective(collectives::Persistent),
 }
 
@@ -270,13 +271,16 @@ impl Prepared {
     pub(crate) unsafe fn start(&self, communicator: &Communicator) -> Result<Ticket> {
         // SAFETY: the caller's promise.
         unsafe {
-            match self {
-                Prepared::Send(data, to, mode) => Ticket::send(communicator, data, *to, *mode),
-                Prepared::Recv(buffer, content, from) => {
-                    Ticket::recv(communicator, buffer, *content, *from)
+            let request = match self {
+                Prepared::Transfer(it, _) => communicator.endpoint().start_transfer(it)?,
+                Prepared::Collective(collective) => collective.start()?,
+            };
+            Ok(match self {
+                Prepared::Transfer(Transfer::Recv(buffer, Some(_)), content) => {
+                    Ticket::of_receive(request, buffer, *content)
                 }
-                Prepared::Collective(collective) => Ok(Ticket::new(collective.start()?)),
-            }
+                _ => Ticket::new(request),
+            })
         }
     }
 }

@@ -1,7 +1,6 @@
 //! The operations that a scope has under way, and how it gets their buffers back come what may.
 
 use std::cell::{Cell, RefCell};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
@@ -28,7 +27,7 @@ enum Slot {
     Free { next: u32 },
 }
 
-pub(super) struct Ledger<'a> {
+pub(crate) struct Ledger<'a> {
     pub(super) communicator: &'a Communicator,
     slots: RefCell<SmallVec<[Slot; INLINE]>>,
     /// The head of the list of free slots, which ends in an index past them all.
@@ -37,12 +36,12 @@ pub(super) struct Ledger<'a> {
 
 impl<'a> Ledger<'a> {
     #[inline]
-    pub(super) fn new(communicator: &'a Communicator) -> Ledger<'a> {
+    pub(crate) fn new(communicator: &'a Communicator) -> Ledger<'a> {
         Ledger { communicator, slots: RefCell::default(), free: Cell::new(u32::MAX) }
     }
 
     #[inline]
-    pub(super) fn add(&self, ticket: Ticket) -> Entry {
+    pub(crate) fn add(&self, ticket: Ticket) -> Entry {
         if ticket.is_immediate() {
             return Entry::DONE;
         }
@@ -82,7 +81,7 @@ impl<'a> Ledger<'a> {
 
     pub(super) fn cancel(&self, entry: &Entry) -> bool {
         match self.slots.borrow().get(entry.0 as usize) {
-            Some(Slot::Taken(ticket)) => ticket.cancel(&mut self.communicator.endpoint().lock()),
+            Some(Slot::Taken(ticket)) => ticket.cancel(self.communicator),
             _ => false,
         }
     }
@@ -104,7 +103,7 @@ impl<'a> Ledger<'a> {
     }
 
     #[cold]
-    pub(super) fn give_up_after(&self, error: &Error) {
+    pub(crate) fn give_up_after(&self, error: &Error) {
         self.give_up(GRACE, || format!("a scope failed with transfers under way: {error}"));
     }
 
@@ -120,20 +119,16 @@ impl<'a> Ledger<'a> {
         };
         let endpoint = self.communicator.endpoint();
         for ticket in tickets() {
-            ticket.cancel(&mut endpoint.lock());
+            ticket.cancel(self.communicator);
         }
         let deadline = Instant::now() + grace;
-        let finishes = |ticket: &Ticket| loop {
-            let mut worker = endpoint.lock();
-            let busy = worker.progress();
-            let done = ticket.is_done(&worker);
-            drop(worker);
-            if done || Instant::now() >= deadline {
-                break done;
-            }
-            if !busy {
-                thread::sleep(Duration::from_micros(100));
-            }
+        let finishes = |ticket: &Ticket| {
+            // Even with no grace, each operation gets one progress pass.
+            endpoint.poll(|_| Some(()));
+            endpoint.wait_until(|worker| {
+                let done = worker.is_done(ticket.request());
+                (done || Instant::now() >= deadline).then_some(done)
+            })
         };
         if !tickets().all(finishes) {
             testing::note_abandonment();

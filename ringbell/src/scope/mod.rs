@@ -8,12 +8,9 @@ mod ledger;
 use std::fmt;
 use std::marker::PhantomData;
 
-use ringbell_transport::{Envelope, Mode, Pattern};
-use ringbell_typecache::RawBuffer;
+use ledger::Entry;
+pub(crate) use ledger::Ledger;
 
-use ledger::{Entry, Ledger};
-
-use crate::buffer::Content;
 use crate::ticket::{Parked, Ticket};
 use crate::{
     Borrowed, Communicator, Destination, Operation, Origin, Plain, Result, Source, Status, Tags,
@@ -25,7 +22,7 @@ use crate::{
 /// The lifetimes are those of [`std::thread::Scope`]: `'scope` is the time in which operations can
 /// be under way, and `'env` that of whatever they borrow.
 pub struct Scope<'scope, 'env: 'scope> {
-    ledger: &'scope Ledger<'scope>,
+    pub(crate) ledger: &'scope Ledger<'scope>,
     /// Invariant, or a short borrow could pass for one of `'scope`.
     scope: PhantomData<&'scope mut &'scope ()>,
     env: PhantomData<&'env mut &'env ()>,
@@ -79,7 +76,9 @@ impl<'scope> Scope<'scope, '_> {
         let envelope =
             self.communicator().envelope(to.to_rank(), tag, data.content().element_type)?;
         // SAFETY: the data is borrowed for the whole scope.
-        self.begin(data, |data| unsafe { self.start_send(&data.raw()?, envelope) })
+        self.begin(data, |data| unsafe {
+            Ticket::send(self.communicator(), &data.raw()?, envelope)
+        })
     }
 
     /// Starts to receive into `buffer`, which is a mutable reference or a [`View`](crate::View) of
@@ -95,7 +94,7 @@ impl<'scope> Scope<'scope, '_> {
         let content = buffer.content();
         // SAFETY: the buffer is borrowed for the whole scope, and parked until the receive is done.
         self.begin(buffer, |buffer| unsafe {
-            self.start_recv(&buffer.raw_mut()?, content, pattern)
+            Ticket::recv(self.communicator(), &buffer.raw_mut()?, content, pattern)
         })
     }
 
@@ -109,60 +108,23 @@ impl<'scope> Scope<'scope, '_> {
         Ok(Pending { ledger: self.ledger, entry: self.ledger.add(ticket), buffers: Some(buffers) })
     }
 
-    #[inline]
-    fn begin<B: Borrowed>(
-        &self,
-        buffers: B,
-        start: impl FnOnce(&mut B) -> Result<Entry>,
-    ) -> Result<Pending<'scope, B>> {
-        let mut pending = Pending { ledger: self.ledger, entry: Entry::DONE, buffers: None };
-        // SAFETY: nothing has started yet.
-        pending.entry = start(unsafe { pending.buffers.insert(Parked::new(buffers)).get() })?;
-        Ok(pending)
-    }
-
     /// Waits for the ticket that `start` gives, before the scope ends or hands `buffers` back.
-    pub(crate) fn adopt<B: Borrowed>(
+    #[inline]
+    pub(crate) fn begin<B: Borrowed>(
         &self,
         buffers: B,
         start: impl FnOnce(&mut B) -> Result<Ticket>,
     ) -> Result<Pending<'scope, B>> {
-        self.begin(buffers, |buffers| Ok(self.ledger.add(start(buffers)?)))
+        let mut pending = Pending { ledger: self.ledger, entry: Entry::DONE, buffers: None };
+        // SAFETY: nothing has started yet.
+        let buffers = unsafe { pending.buffers.insert(Parked::new(buffers)).get() };
+        pending.entry = self.ledger.add(start(buffers)?);
+        Ok(pending)
     }
 
     #[inline]
     pub(crate) fn communicator(&self) -> &'scope Communicator {
         self.ledger.communicator
-    }
-
-    /// # Safety
-    /// The memory of `data` stays valid and unchanged until the scope ends or the entry is done.
-    #[inline]
-    pub(crate) unsafe fn start_send(
-        &self,
-        data: &RawBuffer,
-        to: Option<Envelope>,
-    ) -> Result<Entry> {
-        // SAFETY: the caller's promise.
-        Ok(self.ledger.add(unsafe { Ticket::send(self.communicator(), data, to, Mode::Standard) }?))
-    }
-
-    /// # Safety
-    /// The memory of `buffer` stays valid and unused until the scope ends or waits for the entry.
-    #[inline]
-    pub(crate) unsafe fn start_recv(
-        &self,
-        buffer: &RawBuffer,
-        content: Content,
-        from: Option<Pattern>,
-    ) -> Result<Entry> {
-        // SAFETY: the caller's promise.
-        Ok(self.ledger.add(unsafe { Ticket::recv(self.communicator(), buffer, content, from) }?))
-    }
-
-    #[inline]
-    pub(crate) fn wait(&self, entry: Entry) -> Result<Status> {
-        self.ledger.wait(entry)
     }
 }
 

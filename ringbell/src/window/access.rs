@@ -169,6 +169,6 @@ impl<'scope> Scope<'scope, '_> {
             ptr::eq(self.communicator().endpoint(), window.communicator.endpoint()),
             "the window and the scope belong to different ranks"
         );
-        self.adopt(buffers, |buffers| window.ticket(rank, |rank| issue(buffers, rank)))
+        self.begin(buffers, |buffers| window.ticket(rank, |rank| issue(buffers, rank)))
     }
 }

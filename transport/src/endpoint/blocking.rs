@@ -79,3 +79,53 @@ impl Endpoint {
         self.wait(request)
     }
 }
+
+#[doc(hidden)]
+impl Endpoint {
+    /// Starts a persistent send or receive.
+    ///
+    /// # Safety
+    /// As for [`Endpoint::start_send`] or [`Endpoint::start_recv`].
+    #[inline(always)]
+    pub unsafe fn start_transfer(&self, transfer: &super::Transfer) -> Result<Request> {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            match transfer {
+                super::Transfer::Send(data, Some(to), mode) => self.start_send(data, *to, *mode),
+                super::Transfer::Recv(buffer, Some(from)) => self.start_recv(buffer, *from),
+                _ => Ok(Request::DONE),
+            }
+        }
+    }
+
+    /// Posts a receive, then starts a send, and gives the send and the receive. `None` is the null
+    /// rank. If the send fails, the receive is cancelled and goes to `on_send_error`, which must
+    /// complete it: it may have matched a message already.
+    ///
+    /// # Safety
+    /// As for [`Endpoint::start_send`] and [`Endpoint::start_recv`].
+    #[inline(always)]
+    pub unsafe fn start_send_recv(
+        &self,
+        (data, to): (&RawBuffer, Option<Envelope>),
+        (buffer, from): (&RawBuffer, Option<Pattern>),
+        on_send_error: impl FnOnce(Request, &crate::Error),
+    ) -> Result<(Request, Request)> {
+        // SAFETY: passed on to the caller, who cannot unwind while the receive is posted.
+        let (send, receive) = self.with(|worker| unsafe {
+            let receive = from.map_or(Ok(Request::DONE), |from| worker.start_recv(buffer, from))?;
+            let posted = crate::memory::AbortOnUnwind;
+            let send =
+                to.map_or(Ok(Request::DONE), |to| worker.start_send(data, to, Mode::Standard));
+            posted.disarm();
+            Result::Ok((send.inspect_err(|_| _ = worker.cancel(&receive)), receive))
+        })?;
+        match send {
+            Ok(send) => Ok((send, receive)),
+            Err(error) => {
+                on_send_error(receive, &error);
+                Err(error)
+            }
+        }
+    }
+}

@@ -1,11 +1,13 @@
 //! A rank's place in its job: joining, waiting and leaving.
 
 mod blocking;
+mod point_to_point;
 mod poll;
 mod requests;
 
 #[cfg(test)]
 pub(crate) use blocking::PLAIN;
+pub use point_to_point::{AnyOf, Transfer};
 
 use std::ops::DerefMut;
 use std::sync::atomic::{AtomicBool, Ordering};
