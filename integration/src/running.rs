@@ -112,14 +112,6 @@ impl Running {
     /// Waits for the end, and checks that it is as expected and that no process is left.
     #[track_caller]
     pub fn finish(mut self) -> Outcome {
-        let outcome = self.end();
-        self.expectation.check(&outcome);
-        outcome
-    }
-
-    /// Waits for the end, and checks only that no process is left.
-    #[track_caller]
-    fn end(&mut self) -> Outcome {
         let mut end = None;
         self.wait_until("the job to end", |job| {
             end = job.launcher.try_wait().expect("it is our child");
@@ -133,6 +125,7 @@ impl Running {
         }
         let left = self.processes();
         assert!(left.is_empty(), "left behind: {left:?}\n{outcome}");
+        self.expectation.check(&outcome);
         outcome
     }
 

@@ -165,73 +165,6 @@ export!(
         Ok(())
     }
 
-    fn MPI_Group_union(
-        group1: Handle<Group>,
-        group2: Handle<Group>,
-        newgroup: Out<Handle<Group>>,
-    ) -> Result {
-        newgroup.set(handle_of(group1.get()?.union(&*group2.get()?)));
-        Ok(())
-    }
-
-    fn MPI_Group_intersection(
-        group1: Handle<Group>,
-        group2: Handle<Group>,
-        newgroup: Out<Handle<Group>>,
-    ) -> Result {
-        newgroup.set(handle_of(group1.get()?.intersection(&*group2.get()?)));
-        Ok(())
-    }
-
-    fn MPI_Group_difference(
-        group1: Handle<Group>,
-        group2: Handle<Group>,
-        newgroup: Out<Handle<Group>>,
-    ) -> Result {
-        newgroup.set(handle_of(group1.get()?.difference(&*group2.get()?)));
-        Ok(())
-    }
-
-    fn MPI_Group_incl(
-        group: Handle<Group>,
-        n: c_int,
-        members: Array<c_int>,
-        newgroup: Out<Handle<Group>>,
-    ) -> Result {
-        newgroup.set(handle_of(group.get()?.include(&ranks(n, members)?)?));
-        Ok(())
-    }
-
-    fn MPI_Group_excl(
-        group: Handle<Group>,
-        n: c_int,
-        members: Array<c_int>,
-        newgroup: Out<Handle<Group>>,
-    ) -> Result {
-        newgroup.set(handle_of(group.get()?.exclude(&ranks(n, members)?)?));
-        Ok(())
-    }
-
-    fn MPI_Group_range_incl(
-        group: Handle<Group>,
-        n: c_int,
-        ranges: ArrayMut<[c_int; 3]>,
-        newgroup: Out<Handle<Group>>,
-    ) -> Result {
-        newgroup.set(handle_of(group.get()?.include_ranges(&rank_ranges(n, ranges)?)?));
-        Ok(())
-    }
-
-    fn MPI_Group_range_excl(
-        group: Handle<Group>,
-        n: c_int,
-        ranges: ArrayMut<[c_int; 3]>,
-        newgroup: Out<Handle<Group>>,
-    ) -> Result {
-        newgroup.set(handle_of(group.get()?.exclude_ranges(&rank_ranges(n, ranges)?)?));
-        Ok(())
-    }
-
     fn MPI_Group_free(group: Out<Handle<Group>>) -> Result {
         // Constructors give this handle, and programs free whatever they were given.
         if group.get() == MPI_GROUP_EMPTY {
@@ -241,5 +174,45 @@ export!(
         group.free()
     }
 );
+
+macro_rules! set_operations {
+    ($($name:ident: $method:ident;)*) => {$(
+        export! {
+            fn $name(
+                group1: Handle<Group>, group2: Handle<Group>, newgroup: Out<Handle<Group>>,
+            ) -> Result {
+                newgroup.set(handle_of(group1.get()?.$method(&*group2.get()?)));
+                Ok(())
+            }
+        }
+    )*};
+}
+
+set_operations! {
+    MPI_Group_union: union;
+    MPI_Group_intersection: intersection;
+    MPI_Group_difference: difference;
+}
+
+/// `$read` turns the `n` items of `$list` into what `$method` takes.
+macro_rules! subsets {
+    ($($name:ident($list:ident: $type:ty): $read:ident, $method:ident;)*) => {$(
+        export! {
+            fn $name(
+                group: Handle<Group>, n: c_int, $list: $type, newgroup: Out<Handle<Group>>,
+            ) -> Result {
+                newgroup.set(handle_of(group.get()?.$method(&$read(n, $list)?)?));
+                Ok(())
+            }
+        }
+    )*};
+}
+
+subsets! {
+    MPI_Group_incl(members: Array<c_int>): ranks, include;
+    MPI_Group_excl(members: Array<c_int>): ranks, exclude;
+    MPI_Group_range_incl(ranges: ArrayMut<[c_int; 3]>): rank_ranges, include_ranges;
+    MPI_Group_range_excl(ranges: ArrayMut<[c_int; 3]>): rank_ranges, exclude_ranges;
+}
 
 conversion_functions!(Group, "MPI_Group");

@@ -173,11 +173,8 @@ export!(
     }
 
     fn MPI_Comm_iflush_buffer(comm: Handle<Comm>, request: Out<Handle<Request>>) -> Result {
-        request.set(Request::started(
-            comm.get()?,
-            Role::Send,
-            comm.get()?.attachment.start_flush()?,
-        ));
+        let comm = comm.get()?;
+        request.set(Request::started(comm.clone(), Role::Send, comm.attachment.start_flush()?));
         Ok(())
     }
 );

@@ -103,12 +103,8 @@ export!(
             task: OnceLock::new(),
         });
         let active = comm.endpoint().spawn(Box::new(Completion(general.clone())));
-        request.set(Request::register(
-            comm,
-            Role::Other,
-            Some(active),
-            Some(Extra::General(general)),
-        ));
+        let extra = Some(Extra::General(general));
+        request.set(Request::register(comm, Role::Other, Some(active), extra));
         Ok(())
     }
 

@@ -123,12 +123,8 @@ impl Request {
         active: transport::Request,
         datatype: Option<Kept<Type>>,
     ) -> Handle<Self> {
-        Self::register(
-            comm,
-            Role::Other,
-            Some(active),
-            datatype.map(|_kept| Extra::Datatype { _kept }),
-        )
+        let extra = datatype.map(|_kept| Extra::Datatype { _kept });
+        Self::register(comm, Role::Other, Some(active), extra)
     }
 
     /// An access to a window, whose handler is `recipient`.

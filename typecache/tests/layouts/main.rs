@@ -2,10 +2,13 @@
 
 mod decoding;
 mod derive;
+mod distributed;
+mod elements;
 mod limits;
 mod model;
 mod overlap;
 mod properties;
+mod reductions;
 mod standard;
 mod wire;
 
