@@ -48,10 +48,10 @@ def ringbell(ranks: int, rxe: bool, build: Path | None) -> list[str]:
     return ["env", *settings, f"{prefix}/bin/ringbell", "run", "-n", str(ranks), program]
 
 
-def open_mpi(variant: str, ranks: int, crowded: bool) -> list[str]:
+def open_mpi(variant: str, ranks: int, oversubscribed: bool) -> list[str]:
     prefix = install_peer("openmpi", "openmpi>=5", "ucx", "ucc")
     flags = f"--allow-run-as-root {OPEN_MPI_FLAGS[variant]} -n {ranks}"
-    if crowded:
+    if oversubscribed:
         flags += " --oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
     return [f"{prefix}/bin/mpirun", *flags.split(), compile_for(prefix, "-lmpi")]
 
@@ -63,17 +63,17 @@ def mpich(ranks: int) -> list[str]:
     return ["env", "UCX_TLS=self,sm", f"{prefix}/bin/mpiexec", *flags.split(), program]
 
 
-def is_crowded(ranks: int) -> bool:
+def is_oversubscribed(ranks: int) -> bool:
     return ranks > len(os.sched_getaffinity(0))
 
 
 def prepare(ranks: int, rxe: bool, build: Path | None) -> dict[str, list[str]]:
     """Returns the command that runs mpibench on each library, ringbell's first."""
-    crowded = is_crowded(ranks)
+    oversubscribed = is_oversubscribed(ranks)
     commands = {"ringbell": ringbell(ranks, rxe, build)}
     for variant in ["openmpi-verbs"] if rxe else ["openmpi", "openmpi-ucx"]:
-        commands[variant] = open_mpi(variant, ranks, crowded)
-    # MPICH spins without yielding, so a crowded run of it takes minutes.
-    if not (rxe or crowded):
+        commands[variant] = open_mpi(variant, ranks, oversubscribed)
+    # MPICH spins without yielding, so an oversubscribed run of it takes minutes.
+    if not (rxe or oversubscribed):
         commands["mpich"] = mpich(ranks)
     return commands

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from table import Row, Table
 
 # How many more rounds may be run for each that is wanted, while the cores are placed otherwise.
-PATIENCE = 20
+SPARE_ROUNDS = 20
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Rounds:
         return self.crossing is None or self.crossing / 2 < crossing < self.crossing * 2
 
     def top_up(self, cases: list[str], wanted: int) -> None:
-        spare = PATIENCE * wanted
+        spare = SPARE_ROUNDS * wanted
         while short := [c for c in cases if min(map(len, self.samples[c].values())) < wanted]:
             if not spare:
                 raise ValueError(

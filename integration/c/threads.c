@@ -94,7 +94,7 @@ static void create(int thread, int round) {
     int got = -1;
     MPI_Sendrecv(&thread, 1, MPI_INT, next, 0, &got, 1, MPI_INT, MPI_ANY_SOURCE, 0, made, MPI_STATUS_IGNORE);
     CHECK(got == thread);
-    /* Enough of them for a board in shared memory. */
+    /* Enough of them for a shared segment. */
     for (int i = 0; i < (round % 10 ? 1 : 12); i++) reduce(made, thread, 2);
     MPI_Comm_free(&made);
 }

@@ -6,7 +6,7 @@
 //! ```
 //!
 //! The two have exchanged messages with every other rank before they are timed. The jobs take
-//! turns, since the speed of a machine drifts. It fails if the crowd costs more than a fifth.
+//! turns, since the speed of a machine drifts. It fails if the idle ranks cost more than a fifth.
 
 use std::process::{Command, ExitCode};
 use std::time::Instant;
@@ -14,7 +14,7 @@ use std::time::Instant;
 use ringbell::{Any, Communicator, Result};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-const CROWD: usize = 64;
+const MANY: usize = 64;
 const JOBS: usize = 15;
 const BATCHES: usize = 31;
 const TRIPS: usize = 2000;
@@ -91,8 +91,8 @@ fn main() -> Result<ExitCode> {
     if std::env::args().nth(1).is_some() {
         return rank().map(|()| ExitCode::SUCCESS);
     }
-    let pairs: Vec<_> = (0..JOBS).map(|_| [job(2), job(CROWD)]).collect();
-    println!("{:<14}{:>10}{:>10}{:>8}", "receive", "2 ranks", format!("{CROWD} ranks"), "ratio");
+    let pairs: Vec<_> = (0..JOBS).map(|_| [job(2), job(MANY)]).collect();
+    println!("{:<14}{:>10}{:>10}{:>8}", "receive", "2 ranks", format!("{MANY} ranks"), "ratio");
     let mut worst: f64 = 0.0;
     for (way, name) in WAYS.iter().enumerate() {
         let [few, many] =

@@ -65,7 +65,7 @@ impl Running {
         kill_process(self.pid(), signal).expect("the launcher is not reaped yet");
     }
 
-    /// Lets go the ranks that [await](crate::await_event) this event.
+    /// Releases the ranks that [await](crate::await_event) this event.
     pub fn announce(&self, event: &str) {
         fs::write(self.scratch.path().join(event), "").expect("the folder is writable");
     }

@@ -16,11 +16,11 @@ struct Added {
 static ADDED: Mutex<BTreeMap<c_int, Added>> = Mutex::new(BTreeMap::new());
 
 thread_local! {
-    /// This thread's latest error, in which `MPI_Error_string` finds the particulars.
+    /// This thread's latest error, in which `MPI_Error_string` finds the details.
     static LATEST: RefCell<Option<(c_int, String)>> = const { RefCell::new(None) };
 }
 
-/// Words an error of `function`, and keeps that for `MPI_Error_string`.
+/// Formats the message of an error of `function`, and keeps that for `MPI_Error_string`.
 pub(crate) fn remember(code: c_int, function: &str, message: &str) -> String {
     let name = describe_class(code).map_or("an error of the program's", |(name, _)| name);
     let text = format!("{function} failed with {name}: {message}");
@@ -43,9 +43,9 @@ pub(crate) fn last_class() -> c_int {
     added.values().map(|added| added.class).fold(MPI_ERR_LASTCODE, c_int::max)
 }
 
-fn with_added<T>(code: c_int, look: impl FnOnce(&mut Added) -> T) -> Result<T> {
+fn with_added<T>(code: c_int, access: impl FnOnce(&mut Added) -> T) -> Result<T> {
     match ADDED.lock().unwrap().get_mut(&code) {
-        Some(added) => Ok(look(added)),
+        Some(added) => Ok(access(added)),
         None if describe_class(code).is_some() => {
             fail!(MPI_ERR_ARG, "error {code} is predefined; pass one that the program has added")
         }

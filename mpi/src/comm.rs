@@ -5,7 +5,7 @@ use std::ops::Deref;
 use ringbell_collectives::{Communicator, Likeness};
 
 use crate::abi::*;
-use crate::annotation::{self, Annotated, Notes};
+use crate::attribute::{self, Attributes, HasAttributes};
 use crate::errhandler::{FindRecipient, Handled, Handler, Recipient};
 use crate::error::{Result, fail};
 use crate::info::{Info, MEMORY_KINDS};
@@ -29,7 +29,7 @@ pub(crate) struct Comm {
     pub(crate) communicator: Communicator,
     pub(crate) attachment: Attachment,
     handler: Handler,
-    notes: Notes,
+    attributes: Attributes,
 }
 
 impl Kind for Comm {
@@ -64,9 +64,9 @@ impl Handled for Comm {
     }
 }
 
-impl Annotated for Comm {
-    fn notes(&self) -> &Notes {
-        &self.notes
+impl HasAttributes for Comm {
+    fn attributes(&self) -> &Attributes {
+        &self.attributes
     }
 
     fn default_name(handle: Handle<Self>) -> &'static str {
@@ -89,8 +89,8 @@ impl Deref for Comm {
 
 impl Comm {
     pub(crate) fn new(communicator: Communicator) -> Self {
-        let (attachment, handler, notes) = Default::default();
-        Self { communicator, attachment, handler, notes }
+        let (attachment, handler, attributes) = Default::default();
+        Self { communicator, attachment, handler, attributes }
     }
 
     /// A handle for a communicator made from this one, whose error handler it inherits.
@@ -205,7 +205,7 @@ export!(
 
     fn MPI_Comm_free(comm: Out<Handle<Comm>>) -> Result {
         let recipient = Recipient::of(&comm.get().get()?);
-        annotation::free(comm).map_err(|error| error.sent_to(recipient))
+        attribute::free(comm).map_err(|error| error.sent_to(recipient))
     }
 
     fn MPI_Comm_disconnect(comm: Out<Handle<Comm>>) -> Result {
@@ -214,12 +214,12 @@ export!(
             if !comm.get().is_predefined() {
                 comm.get().get()?.barrier()?;
             }
-            annotation::free(comm)
+            attribute::free(comm)
         };
         disconnect().map_err(|error| error.sent_to(recipient))
     }
 );
 
-annotation_functions!(Comm, "MPI_Comm");
+attribute_functions!(Comm, "MPI_Comm");
 errhandler_functions!(Comm, "MPI_Comm");
 conversion_functions!(Comm, "MPI_Comm");

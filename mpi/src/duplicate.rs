@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use ringbell_collectives::{Communicator, Duplicate};
 
 use crate::abi::*;
-use crate::annotation;
+use crate::attribute;
 use crate::comm::Comm;
 use crate::error::Result;
 use crate::info::Info;
@@ -15,7 +15,7 @@ use crate::status::Report;
 fn duplicate(comm: Handle<Comm>, newcomm: Out<Handle<Comm>>) -> Result {
     let comm = comm.get()?;
     newcomm.set(comm.child(comm.dup()?));
-    annotation::inherit(&comm, newcomm)
+    attribute::inherit(&comm, newcomm)
 }
 
 /// A duplicate whose handle the program has, but may not use before its request is complete.
@@ -35,7 +35,7 @@ fn start(comm: Handle<Comm>, newcomm: Out<Handle<Comm>>, request: Out<Handle<Req
     let comm = comm.get()?;
     let (active, duplicate) = comm.start_dup()?;
     newcomm.set(comm.child(Communicator::clone(&comm)));
-    if let Err(error) = annotation::inherit(&comm, newcomm) {
+    if let Err(error) = attribute::inherit(&comm, newcomm) {
         comm.endpoint().detach(active, None);
         return Err(error);
     }

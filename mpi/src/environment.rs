@@ -31,9 +31,9 @@ pub(crate) fn attribute(key: c_int) -> Option<BufferMut> {
         MPI_UNIVERSE_SIZE => narrow(job::running().ok()?.endpoint.size()),
         _ => return None,
     };
-    let place = &VALUES[(key - MPI_TAG_UB) as usize];
-    place.store(value, Relaxed);
-    Some(place.as_ptr().cast())
+    let slot = &VALUES[(key - MPI_TAG_UB) as usize];
+    slot.store(value, Relaxed);
+    Some(slot.as_ptr().cast())
 }
 
 /// The bytes of a `LOGICAL`, which is 1 or 0.

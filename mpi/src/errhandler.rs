@@ -131,7 +131,7 @@ pub(crate) trait Handled: Object {
     fn handler(&self) -> &Handler;
 }
 
-/// From the bits of a handle.
+/// Finds an object's handler from the bits of its handle.
 pub(crate) type FindRecipient = fn(usize) -> Option<Recipient>;
 /// A handle of any kind that has a handler.
 pub(crate) type Subject = (FindRecipient, usize);
@@ -178,7 +178,7 @@ impl Recipient {
         }
     }
 
-    /// Hands over an error of the program's own.
+    /// Calls the handler with an error that the program has raised.
     pub(crate) fn call(self, code: c_int) {
         self.notify(code, &format!("the program raised {}", code::summary(code)));
     }

@@ -60,7 +60,7 @@ impl Error {
         &self.0.message
     }
 
-    /// Whose handler hears of it, when the function has no communicator to tell.
+    /// The object whose handler gets the error, where the function's arguments do not say.
     pub(crate) fn recipient(&self) -> Option<Recipient> {
         self.0.recipient
     }

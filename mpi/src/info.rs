@@ -141,11 +141,11 @@ export!(
     fn MPI_Info_delete(info: Handle<Info>, key: Text) -> Result {
         let (info, key) = (info.get()?, checked_key(&key)?);
         let mut pairs = info.pairs();
-        let Some(place) = pairs.iter().position(|(known, _)| known == key) else {
+        let Some(index) = pairs.iter().position(|(known, _)| known == key) else {
             let key = String::from_utf8_lossy(key);
             return fail!(MPI_ERR_INFO_NOKEY, "there is no key {key:?}; delete only what was set");
         };
-        pairs.remove(place);
+        pairs.remove(index);
         Ok(())
     }
 

@@ -11,7 +11,7 @@ use ringbell_transport::{Endpoint, Worker, begin_abort, exit_now};
 use crate::abi::*;
 use crate::comm::{Comm, MPI_COMM_SELF, MPI_COMM_WORLD};
 use crate::error::{Error, Result, fail};
-use crate::{annotation, streams};
+use crate::{attribute, streams};
 
 pub(crate) struct Job {
     pub(crate) endpoint: Arc<Endpoint>,
@@ -56,7 +56,7 @@ pub(crate) fn abort(status: c_int, reason: &str, lost_peer: bool) -> ! {
     // The job must end even if nobody reads this.
     let _ = io::stderr().write_all(line.as_bytes());
     streams::flush_all();
-    // A rank that has lost a peer leaves the blame to that peer.
+    // A rank that has lost a peer does not abort the job, so that the peer is reported as the root cause.
     if let Ok(job) = running()
         && job.endpoint.size() > 1
         && !lost_peer
@@ -113,7 +113,7 @@ export!(
     fn MPI_Finalize() -> Result {
         // Libraries clean up in these attributes' callbacks, and may still communicate.
         for comm in [MPI_COMM_SELF, MPI_COMM_WORLD] {
-            annotation::delete_all(&comm.get()?)?;
+            attribute::delete_all(&comm.get()?)?;
         }
         streams::flush_standard();
         crate::window::close_all();

@@ -9,7 +9,7 @@
 #[macro_use]
 mod abi;
 #[macro_use]
-mod annotation;
+mod attribute;
 #[macro_use]
 mod conversion;
 #[macro_use]

@@ -11,10 +11,10 @@ use crate::error::{Result, fail};
 use crate::info::Info;
 use crate::job;
 
-/// What `malloc` gives.
+/// The alignment that `malloc` gives.
 const ALIGNMENT: usize = 16;
 
-/// What keeps each address that the program was given.
+/// The allocations, by the address that the program was given.
 static BLOCKS: Mutex<BTreeMap<usize, Memory>> = Mutex::new(BTreeMap::new());
 
 fn alignment(info: Handle<Info>) -> Result<usize> {

@@ -103,8 +103,8 @@ impl Report<'_> {
         }
     }
 
-    /// For a null request, or one at rest. This alone sets the error field too.
-    pub(crate) fn set_idle(self) {
+    /// For a null request, or an inactive one. This alone sets the error field too.
+    pub(crate) fn set_inactive(self) {
         self.0.inspect(|cell| cell.set(Status::EMPTY));
     }
 

@@ -41,11 +41,11 @@ fn main() -> Result<()> {
         ranks.allreduce(&mut residual, Max)?;
         std::mem::swap(&mut field, &mut next);
 
-        let settled = residual[0] < TOLERANCE;
-        if settled || step == steps || step % steps.div_ceil(5) == 0 {
+        let converged = residual[0] < TOLERANCE;
+        if converged || step == steps || step % steps.div_ceil(5) == 0 {
             report(format!("step {step} residual {:e}", residual[0]));
         }
-        if settled {
+        if converged {
             break;
         }
     }

@@ -1,4 +1,4 @@
-//! The one error type, and what the crates below say in its terms.
+//! The one error type, and the conversions from the errors of the crates below.
 
 use std::fmt;
 

@@ -9,7 +9,7 @@ use ringbell_typecache::RawBuffer;
 
 use crate::address::Senders;
 use crate::buffer::Content;
-use crate::ticket::Ticket;
+use crate::raw_request::RawRequest;
 use crate::{
     Communicator, Datatype, Destination, Error, ErrorKind, LayoutError, Plain, Result, Scope,
 };
@@ -156,14 +156,16 @@ impl<'scope> Scope<'scope, '_> {
             let from = communicator.pattern(Senders::One(from), Some(part.tag))?;
             let content = Content::of_halo_part::<T>(&part.layout);
             // SAFETY: the array is borrowed mutably for the scope, and no other part overlaps this.
-            let receive =
-                unsafe { Ticket::recv(communicator, &halo.locate(part, array)?, content, from) }?;
-            self.ledger.add(receive);
+            let receive = unsafe {
+                RawRequest::recv(communicator, &halo.locate(part, array)?, content, from)
+            }?;
+            self.requests.add(receive);
         }
         for part in halo.sends.iter().filter(|part| part.peer.is_some()) {
             let to = part.envelope::<T>(communicator)?;
             // SAFETY: the array is borrowed for the scope, and no received part overlaps this.
-            self.ledger.add(unsafe { Ticket::send(communicator, &halo.locate(part, array)?, to) }?);
+            self.requests
+                .add(unsafe { RawRequest::send(communicator, &halo.locate(part, array)?, to) }?);
         }
         Ok(())
     }

@@ -29,11 +29,11 @@ mod halo;
 pub mod op;
 mod operation;
 mod persistent;
+mod raw_request;
 mod request;
 mod scope;
 mod status;
 pub mod testing;
-mod ticket;
 mod window;
 
 #[doc = include_str!("../docs/guide.md")]

@@ -7,7 +7,7 @@ use std::{fmt, mem};
 use ringbell_transport::{FutureState, PinGuard};
 
 use crate::operation::Prepared;
-use crate::ticket::{Parked, Ticket};
+use crate::raw_request::{InFlight, RawRequest};
 use crate::{Communicator, Error, ErrorKind, Failed, Operation, Owned, Result, Status};
 
 /// An operation that can be started again and again on the same buffers `B`, from
@@ -18,11 +18,11 @@ pub struct Persistent<B: Owned> {
     communicator: Communicator,
     prepared: Prepared,
     /// Released before the buffers are: a registration must not outlive its memory.
-    holds: Vec<PinGuard>,
+    pins: Vec<PinGuard>,
     /// `None` only while the operation is being consumed.
-    buffers: Option<Parked<B>>,
-    ticket: Option<Ticket>,
-    /// Stays set if a wait unwinds and loses the ticket, so that the buffers leak.
+    buffers: Option<InFlight<B>>,
+    raw: Option<RawRequest>,
+    /// Stays set if a wait unwinds and loses the raw request, so that the buffers leak.
     in_use: bool,
 }
 
@@ -49,14 +49,14 @@ impl Communicator {
     /// # Ok::<(), ringbell::Error>(())
     /// ```
     pub fn persist<B: Owned>(&self, operation: Operation<B>) -> Result<Persistent<B>, Failed<B>> {
-        // SAFETY: the buffers stay parked, and are lent only as items, until the holds are dropped.
-        let ((prepared, holds), buffers) = unsafe { operation.prepare(self) }?;
+        // SAFETY: the buffers stay in place, and are borrowed only as items, until `pins` is dropped.
+        let ((prepared, pins), buffers) = unsafe { operation.prepare(self) }?;
         Ok(Persistent {
             communicator: self.clone(),
             prepared,
-            holds,
+            pins,
             buffers: Some(buffers),
-            ticket: None,
+            raw: None,
             in_use: false,
         })
     }
@@ -66,18 +66,18 @@ impl<B: Owned> Persistent<B> {
     /// Starts the operation. It is an error unless the last start has been waited for.
     pub fn start(&mut self) -> Result<()> {
         self.refuse_in_use()?;
-        // SAFETY: nothing lends or frees the buffers while `in_use` is set.
-        self.ticket = Some(unsafe { self.prepared.start(&self.communicator) }?);
+        // SAFETY: nothing borrows or frees the buffers while `in_use` is set.
+        self.raw = Some(unsafe { self.prepared.start(&self.communicator) }?);
         self.in_use = true;
         Ok(())
     }
 
     /// Waits for the last start. With none under way, it returns at once.
     pub fn wait(&mut self) -> Result<Status> {
-        let Some(ticket) = self.ticket.take() else {
+        let Some(raw) = self.raw.take() else {
             return Ok(Status::default());
         };
-        let outcome = ticket.wait(&self.communicator);
+        let outcome = raw.wait(&self.communicator);
         self.in_use = false;
         outcome
     }
@@ -85,23 +85,23 @@ impl<B: Owned> Persistent<B> {
     /// As [`wait`](Self::wait), but a future. If that is dropped, the operation goes on, and can be
     /// waited for again.
     pub async fn done(&mut self) -> Result<Status> {
-        let Persistent { communicator, ticket: Some(ticket), .. } = self else {
+        let Persistent { communicator, raw: Some(raw), .. } = self else {
             return Ok(Status::default());
         };
-        let mut watch = FutureState::default();
-        let outcome = poll_fn(|task| ticket.watch(communicator, &mut watch, task)).await;
-        (self.ticket, self.in_use) = (None, false);
+        let mut future_state = FutureState::default();
+        let outcome = poll_fn(|task| raw.poll_future(communicator, &mut future_state, task)).await;
+        (self.raw, self.in_use) = (None, false);
         outcome
     }
 
-    /// Moves the rank's transfers on, and tells whether [`wait`](Self::wait) would return at once.
+    /// Makes progress, and tells whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
-        self.ticket.as_ref().is_none_or(|ticket| ticket.poll(&self.communicator))
+        self.raw.as_ref().is_none_or(|raw| raw.poll(&self.communicator))
     }
 
     /// As [`Request::cancel`](crate::Request::cancel). After a wait, it can be started again.
     pub fn cancel(&self) -> bool {
-        self.ticket.as_ref().is_some_and(|ticket| ticket.cancel(&self.communicator))
+        self.raw.as_ref().is_some_and(|raw| raw.cancel(&self.communicator))
     }
 
     /// The items of the buffers. It is an error between a start and its wait.
@@ -116,7 +116,7 @@ impl<B: Owned> Persistent<B> {
     pub fn into_buffers(mut self) -> Result<B, Failed<B>> {
         let outcome = self.wait();
         assert!(!self.in_use, "a wait panicked, so the buffers may still be in use");
-        self.holds.clear();
+        self.pins.clear();
         // SAFETY: no start is under way.
         let buffers = unsafe { self.buffers.take().expect("an operation is consumed once").take() };
         match outcome {
@@ -140,11 +140,11 @@ impl<B: Owned> Drop for Persistent<B> {
         let Some(buffers) = self.buffers.take() else {
             return;
         };
-        let holds = mem::take(&mut self.holds);
+        let pins = mem::take(&mut self.pins);
         // SAFETY: the buffers are `Owned`, and are dropped below only once no start is under way.
-        let owner = || (holds, unsafe { buffers.take() });
-        match self.ticket.take() {
-            Some(ticket) => ticket.release(&self.communicator, owner),
+        let owner = || (pins, unsafe { buffers.take() });
+        match self.raw.take() {
+            Some(raw) => raw.release(&self.communicator, owner),
             None if self.in_use => mem::forget(owner),
             None => drop(owner()),
         }

@@ -7,10 +7,10 @@ use std::{fmt, ptr};
 
 use ringbell_transport::{AnyOf, FutureState};
 
-use crate::ticket::{Parked, Ticket};
+use crate::raw_request::{InFlight, RawRequest};
 use crate::{Communicator, Failed, Operation, Owned, Result, Status};
 
-const SPENT: &str = "this request has handed its buffers back already: start a new one";
+const CONSUMED: &str = "this request has handed its buffers back already: start a new one";
 
 /// An operation under way that owns its buffers `B`, from [`Communicator::start`].
 ///
@@ -25,9 +25,9 @@ const SPENT: &str = "this request has handed its buffers back already: start a n
 #[must_use = "dropping a request cancels a receive, and hides any error"]
 pub struct Request<B: Owned> {
     communicator: Communicator,
-    watch: FutureState,
+    future_state: FutureState,
     /// `None` once the buffers were handed back.
-    flight: Option<(Ticket, Parked<B>)>,
+    active: Option<(RawRequest, InFlight<B>)>,
 }
 
 impl Communicator {
@@ -47,18 +47,21 @@ impl Communicator {
     /// # Ok::<(), ringbell::Error>(())
     /// ```
     pub fn start<B: Owned>(&self, operation: Operation<B>) -> Result<Request<B>, Failed<B>> {
-        // SAFETY: the request keeps the buffers parked until the ticket is done, or leaks them.
-        let flight = unsafe { operation.start(self) }?;
-        Ok(Request::new(self, flight))
+        // SAFETY: the request keeps the buffers in flight until it is done, or leaks them.
+        let active = unsafe { operation.start(self) }?;
+        Ok(Request::new(self, active))
     }
 }
 
 impl<B: Owned> Request<B> {
-    pub(crate) fn new(communicator: &Communicator, flight: (Ticket, Parked<B>)) -> Request<B> {
+    pub(crate) fn new(
+        communicator: &Communicator,
+        active: (RawRequest, InFlight<B>),
+    ) -> Request<B> {
         Request {
             communicator: communicator.clone(),
-            watch: FutureState::default(),
-            flight: Some(flight),
+            future_state: FutureState::default(),
+            active: Some(active),
         }
     }
 
@@ -67,21 +70,21 @@ impl<B: Owned> Request<B> {
     /// # Panics
     /// If it has been awaited to its end.
     pub fn wait(mut self) -> Result<(B, Status), Failed<B>> {
-        let (ticket, buffers) = self.flight.take().expect(SPENT);
-        let outcome = ticket.wait(&self.communicator);
-        // SAFETY: the ticket is done.
+        let (raw, buffers) = self.active.take().expect(CONSUMED);
+        let outcome = raw.wait(&self.communicator);
+        // SAFETY: the raw request is done.
         hand_back(unsafe { buffers.take() }, outcome)
     }
 
-    /// Moves the rank's transfers on, and tells whether [`wait`](Self::wait) would return at once.
+    /// Makes progress, and tells whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
-        self.flight.as_ref().is_none_or(|(ticket, _)| ticket.poll(&self.communicator))
+        self.active.as_ref().is_none_or(|(raw, _)| raw.poll(&self.communicator))
     }
 
     /// Cancels a receive that no message has matched yet, and tells whether it did. If so,
     /// [`wait`](Self::wait) returns at once with [`Status::cancelled`] set.
     pub fn cancel(&self) -> bool {
-        self.flight.is_some() && self.ticket().cancel(&self.communicator)
+        self.active.is_some() && self.raw().cancel(&self.communicator)
     }
 
     /// Waits until one of `requests` is done, and returns its index. `None` if there are none.
@@ -96,7 +99,7 @@ impl<B: Owned> Request<B> {
             "these requests belong to different ranks"
         );
         Some(endpoint.wait_until(|worker| {
-            match AnyOf::test(worker, requests.iter().map(|it| Some(it.ticket().request()))) {
+            match AnyOf::test(worker, requests.iter().map(|it| Some(it.raw().request()))) {
                 AnyOf::Done(index) => Some(index),
                 AnyOf::Unmatchable(_) => Some(0),
                 AnyOf::Pending | AnyOf::Inactive => None,
@@ -104,8 +107,8 @@ impl<B: Owned> Request<B> {
         }))
     }
 
-    fn ticket(&self) -> &Ticket {
-        &self.flight.as_ref().expect(SPENT).0
+    fn raw(&self) -> &RawRequest {
+        &self.active.as_ref().expect(CONSUMED).0
     }
 }
 
@@ -124,19 +127,23 @@ impl<B: Owned> Future for Request<B> {
     type Output = Result<(B, Status), Failed<B>>;
 
     fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
-        let Request { communicator, watch, flight } = self.get_mut();
-        let outcome = ready!(flight.as_mut().expect(SPENT).0.watch(communicator, watch, task));
-        let (_, buffers) = flight.take().expect(SPENT);
-        // SAFETY: the ticket is done.
+        let Request { communicator, future_state, active } = self.get_mut();
+        let outcome = ready!(active.as_mut().expect(CONSUMED).0.poll_future(
+            communicator,
+            future_state,
+            task
+        ));
+        let (_, buffers) = active.take().expect(CONSUMED);
+        // SAFETY: the raw request is done.
         Poll::Ready(hand_back(unsafe { buffers.take() }, outcome))
     }
 }
 
 impl<B: Owned> Drop for Request<B> {
     fn drop(&mut self) {
-        if let Some((ticket, buffers)) = self.flight.take() {
-            // SAFETY: the buffers are `Owned`, and `release` keeps them until the ticket is done.
-            ticket.release(&self.communicator, || unsafe { buffers.take() });
+        if let Some((raw, buffers)) = self.active.take() {
+            // SAFETY: the buffers are `Owned`, and `release` keeps them until the raw request is done.
+            raw.release(&self.communicator, || unsafe { buffers.take() });
         }
     }
 }

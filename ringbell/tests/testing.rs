@@ -29,7 +29,7 @@ fn an_error_fails_the_test() {
 /// The peers fail, and panic too, while the culprit is still unwinding.
 #[test]
 #[should_panic(expected = "rank 1 panicked: the first cause")]
-fn the_first_panic_is_blamed() {
+fn the_first_panic_is_the_root_cause() {
     struct SlowDrop;
     impl Drop for SlowDrop {
         fn drop(&mut self) {

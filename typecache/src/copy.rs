@@ -26,7 +26,7 @@ const RECORD_BATCH: usize = 64;
 /// Copies this close together share cache lines, so they are best taken side by side.
 const CLOSE: usize = 32;
 
-/// A place in the user's memory, and the matching one in the packed stream.
+/// An address in the user's memory, and the matching one in the packed stream.
 #[derive(Clone, Copy)]
 struct Cursor {
     user: *mut u8,
@@ -46,7 +46,7 @@ impl Cursor {
     }
 }
 
-/// A loop: how often it turns, and how far each side moves in a turn.
+/// A loop: its number of iterations, and how far each side moves in one.
 #[derive(Clone, Copy)]
 struct Steps {
     count: usize,
@@ -61,8 +61,8 @@ impl Steps {
     }
 
     #[inline(always)]
-    fn at(self, start: Cursor, turn: usize) -> Cursor {
-        start.moved(turn as isize * self.user, turn * self.packed)
+    fn at(self, start: Cursor, index: usize) -> Cursor {
+        start.moved(index as isize * self.user, index * self.packed)
     }
 }
 

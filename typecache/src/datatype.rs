@@ -21,7 +21,7 @@ use crate::error::{stepped, sum, total};
 use crate::{Element, Error, cache};
 
 pub use constructor::{Constructor, Order};
-pub use distributed::Deal;
+pub use distributed::BlockCyclic;
 pub use element_type::ElementType;
 pub(crate) use entry::{Entry, Link};
 

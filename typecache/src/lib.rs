@@ -40,7 +40,7 @@ pub use ringbell_derive::Datatype;
 #[doc(hidden)]
 pub use {
     buffer::RawBuffer,
-    datatype::{Constructor, Deal, ElementType},
+    datatype::{BlockCyclic, Constructor, ElementType},
     external32::External32,
     shape::{Piece, Pieces},
 };

@@ -64,8 +64,8 @@ CASE(bad_collectives, "errors/collectives", 1) {
     FAILS(MPI_ERR_COMM, MPI_Comm_free(&comm));
 }
 
-static MPI_Comm blamed;
-static void note(MPI_Comm *comm, int *code, ...) { blamed = *comm, data[0] = *code; }
+static MPI_Comm recipient;
+static void note(MPI_Comm *comm, int *code, ...) { recipient = *comm, data[0] = *code; }
 
 /* A handler belongs to one communicator, is inherited by those made from it, and hears which one failed. */
 CASE(handlers, "errors/handlers", 1) {
@@ -83,10 +83,10 @@ CASE(handlers, "errors/handlers", 1) {
     MPI_Errhandler_free(&made), MPI_Errhandler_free(&found);
     MPI_Send(data, 1, MPI_INT, size, 0, child);
     MPI_Error_class(data[0], &class);
-    CHECK(class == MPI_ERR_RANK && blamed == child && made == MPI_ERRHANDLER_NULL);
+    CHECK(class == MPI_ERR_RANK && recipient == child && made == MPI_ERRHANDLER_NULL);
     CHECK(MPI_Comm_call_errhandler(child, MPI_ERR_OTHER) == MPI_SUCCESS && data[0] == MPI_ERR_OTHER);
     MPI_Error_string(MPI_Send(data, 1, MPI_INT, size, 0, parent), text, &length);
-    CHECK(blamed == child && length == (int)strlen(text) && strstr(text, "rank"));
+    CHECK(recipient == child && length == (int)strlen(text) && strstr(text, "rank"));
     MPI_Comm_free(&parent), MPI_Comm_free(&child);
 }
 

@@ -28,7 +28,7 @@ CASE(tickets, "rma/tickets", 1) {
         char taken[MAX_RANKS * EACH] = {0};
         MPI_Win_lock_all(0, window.win);
         *(long *)window.memory = 0;
-        settle(window.win);
+        flush_and_sync(window.win);
         for (int i = 0; i < EACH; i++) {
             MPI_Fetch_and_op(&one, mine + i, MPI_LONG, 0, item(&window, 0, 0), MPI_SUM, window.win);
             MPI_Win_flush(0, window.win);
@@ -50,9 +50,9 @@ CASE(one_winner, "rma/compare-and-swap-has-one-winner", 1) {
         int winners;
         MPI_Win_lock_all(0, window.win);
         memory[1] = nobody;
-        settle(window.win);
+        flush_and_sync(window.win);
         MPI_Compare_and_swap(&mine, &nobody, &before, MPI_SHORT, 0, item(&window, 0, 1), window.win);
-        settle(window.win);
+        flush_and_sync(window.win);
         MPI_Get(&after, 1, MPI_SHORT, 0, item(&window, 0, 1), 1, MPI_SHORT, window.win);
         MPI_Win_unlock_all(window.win);
         CHECK(is_blank(memory, sizeof *memory) && (before == nobody ? after == mine : after == before));
@@ -149,7 +149,7 @@ CASE(null_target, "rma/null-rank-and-empty-transfers", 1) {
     MPI_Compare_and_swap(&one, &one, &got, MPI_INT, MPI_PROC_NULL, 0, window.win);
     MPI_Rget(&got, 1, MPI_INT, MPI_PROC_NULL, 0, 1, MPI_INT, window.win, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
-    settle(window.win);
+    flush_and_sync(window.win);
     CHECK(got == -1 && is_blank(window.memory, sizeof(int)));
     MPI_Win_unlock_all(window.win);
     close_window(&window);

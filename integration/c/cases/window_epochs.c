@@ -131,7 +131,7 @@ CASE(signals, "rma/put-with-signal", 1) {
         uint64_t *words = window.memory, seen = 0;
         MPI_Win_lock_all(0, window.win);
         words[0] = words[1] = 0;
-        settle(window.win);
+        flush_and_sync(window.win);
         for (uint64_t round = 1; round <= 4; round++) {
             fill(out, BYTES, 10 * round + rank);
             MPIX_Put_signal(out, BYTES, MPI_BYTE, next, item(&window, next, DATA), BYTES, MPI_BYTE,

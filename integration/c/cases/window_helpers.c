@@ -30,7 +30,7 @@ MPI_Aint item(const struct window *window, int target, size_t index) {
     return window->flavour == DYNAMIC ? window->addresses[target] + index * window->unit : index;
 }
 
-void settle(MPI_Win win) {
+void flush_and_sync(MPI_Win win) {
     MPI_Win_flush_all(win);
     MPI_Win_sync(win);
     MPI_Barrier(WORLD);

@@ -55,14 +55,14 @@ CASE(window_as_object, "rma/attributes-name-group-info", 1) {
     CHECK(deleted == 111);
 }
 
-static MPI_Win blamed;
+static MPI_Win recipient;
 static int heard;
 
-static void on_window_error(MPI_Win *win, int *code, ...) { blamed = *win, MPI_Error_class(*code, &heard); }
+static void on_window_error(MPI_Win *win, int *code, ...) { recipient = *win, MPI_Error_class(*code, &heard); }
 
 /* The call must return an error of this class, and tell the handler of `win` and no other. */
 #define REFUSED(class, call) \
-    (heard = MPI_SUCCESS, blamed = MPI_WIN_NULL, check((call) != MPI_SUCCESS && heard == (class) && blamed == win, #call " raises " #class, __FILE__, __LINE__))
+    (heard = MPI_SUCCESS, recipient = MPI_WIN_NULL, check((call) != MPI_SUCCESS && heard == (class) && recipient == win, #call " raises " #class, __FILE__, __LINE__))
 
 static struct window watched_window(enum flavour flavour) {
     struct window window = open_window(flavour, 4, sizeof(int));
@@ -95,7 +95,7 @@ CASE(outside, "guard-rma/outside-the-window", 1) {
         OUTSIDE(MPI_Put(data, 1, MPI_INT, next, (MPI_Aint)1 << 62, 1, MPI_INT, win));
         OUTSIDE(MPI_Put(data, 1, MPI_INT, next, INTPTR_MAX, 1, MPI_INT, win));
         REFUSED(MPI_ERR_DISP, MPI_Put(data, 1, MPI_INT, next, -1, 1, MPI_INT, win));
-        settle(win);
+        flush_and_sync(win);
         CHECK(is_blank(window.memory, 4 * sizeof(int)));
         MPI_Win_unlock_all(win);
         close_window(&window);
@@ -152,7 +152,7 @@ CASE(bad_window_arguments, "guard-rma/arguments", 1) {
     REFUSED(MPI_ERR_OP, MPI_Accumulate(data, 1, MPI_INT, next, 0, 1, MPI_INT, own, win));
     REFUSED(MPI_ERR_OP, MPI_Accumulate(data, 1, MPI_FLOAT, next, 0, 1, MPI_FLOAT, MPI_BXOR, win));
     REFUSED(MPI_ERR_RMA_FLAVOR, MPI_Win_attach(win, data, sizeof data));
-    settle(win);
+    flush_and_sync(win);
     CHECK(is_blank(window.memory, sizeof data));
     MPI_Win_unlock_all(win);
     MPI_Win_call_errhandler(win, MPI_ERR_OTHER);

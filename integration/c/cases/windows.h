@@ -21,7 +21,7 @@ void close_window(struct window *window);
 /* The displacement of an item of a rank's part. */
 MPI_Aint item(const struct window *window, int target, size_t index);
 /* Inside an epoch of MPI_Win_lock_all, lets every rank see what all have done. */
-void settle(MPI_Win win);
+void flush_and_sync(MPI_Win win);
 MPI_Group group_of(int count, const int ranks[]);
 
 #endif

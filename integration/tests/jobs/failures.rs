@@ -1,4 +1,4 @@
-//! A rank fails while its peers wait for it. They fail too, but the blame is its own.
+//! A rank fails while its peers wait for it. They fail too, but it is the root cause.
 
 use std::process::{abort, exit};
 use std::thread::sleep;
@@ -13,7 +13,7 @@ on_every_link!(
     the_first_cause_is_named_behind_a_wrapper,
     ranks_that_compute_and_ignore_sigterm_end_within_two_seconds,
     a_rank_that_never_joins_is_not_waited_for,
-    a_rank_that_waits_for_one_that_succeeded_is_the_one_to_blame,
+    a_rank_that_waits_for_one_that_succeeded_is_the_root_cause,
 );
 
 /// How rank 2 fails, the job's status, and the launcher's words for it.
@@ -114,7 +114,7 @@ fn a_rank_that_never_joins_is_not_waited_for(link: Link) {
     job.run(|_| ringbell::init().unwrap().barrier().unwrap());
 }
 
-fn a_rank_that_waits_for_one_that_succeeded_is_the_one_to_blame(link: Link) {
+fn a_rank_that_waits_for_one_that_succeeded_is_the_root_cause(link: Link) {
     let outcome = link.job(2).fails_with(101).run(|_| {
         let world = ringbell::init().unwrap();
         if world.rank() == 1 {

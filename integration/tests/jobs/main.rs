@@ -1,9 +1,9 @@
 //! Tests of whole jobs. They share one executable, since linking is slow.
 
 mod bench;
+mod diagnostics;
 mod environment;
 mod failures;
-mod insight;
 mod installed;
 mod kills;
 mod launcher;

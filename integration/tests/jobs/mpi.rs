@@ -16,8 +16,8 @@ on_every_link!(
     an_abort_ends_the_job_with_its_code,
     a_fatal_error_names_function_rank_cause_and_remedy,
     a_fatal_error_does_not_wait_for_other_requests,
-    a_rank_that_skips_finalize_is_blamed,
-    a_killed_rank_is_blamed_and_its_lines_are_kept,
+    a_rank_that_skips_finalize_is_the_root_cause,
+    a_killed_rank_is_the_root_cause_and_its_lines_are_kept,
     waiting_for_a_finalised_rank_is_an_error,
 );
 
@@ -100,12 +100,12 @@ fn a_fatal_error_does_not_wait_for_other_requests(link: Link) {
     story(link, "truncated", 15).assert_stderr("MPI_Waitall failed with MPI_ERR_TRUNCATE");
 }
 
-fn a_rank_that_skips_finalize_is_blamed(link: Link) {
+fn a_rank_that_skips_finalize_is_the_root_cause(link: Link) {
     let job = link.job(3).arg("unfinished").fails_with(1);
     job.says("rank 1 exited with status 0 without finishing").run_c("lifetime");
 }
 
-fn a_killed_rank_is_blamed_and_its_lines_are_kept(link: Link) {
+fn a_killed_rank_is_the_root_cause_and_its_lines_are_kept(link: Link) {
     story(link, "killed", 137).assert_stdout("last line").assert_stderr("rank 1 was killed");
 }
 

@@ -21,7 +21,7 @@ pub(crate) trait Argument: Copy {
         Ok(())
     }
 
-    /// The object whose error handler hears of a failure.
+    /// The object whose error handler gets a failure.
     #[inline(always)]
     fn subject(self) -> Option<Subject> {
         None

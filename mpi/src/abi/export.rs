@@ -96,7 +96,7 @@ macro_rules! constants {
 
         #[cfg(test)]
         inventory::submit!($crate::abi::header::Constants {
-            place: (file!(), line!()),
+            location: (file!(), line!()),
             declare: <$type as $crate::abi::header::Declare>::declare,
             values: &[$((stringify!($name), $value)),*],
         });

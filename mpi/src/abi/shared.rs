@@ -26,9 +26,9 @@ struct Entry<T> {
     object: NonNull<T>,
     /// Copies of the handle that the program has yet to free.
     handles: usize,
-    /// Those, and the [`Kept`] ones. The handle is valid while there is any.
+    /// `handles`, and the [`Kept`] ones. The handle is valid while there is any.
     holders: usize,
-    /// Those, and the `Ref`s.
+    /// `holders`, and the `Ref`s.
     uses: usize,
 }
 
@@ -65,7 +65,7 @@ impl<T: Object> Table<T> {
     }
 
     /// Undoes [`Table::hold`].
-    fn let_go(&self, handle: Handle<T>, handles: usize) -> Result {
+    fn unhold(&self, handle: Handle<T>, handles: usize) -> Result {
         let mut slots = self.0.lock();
         let entry = slots.get(handle)?;
         entry.handles = entry.handles.checked_sub(handles).ok_or_else(|| handle.invalid())?;
@@ -129,7 +129,7 @@ impl<T: Object> Out<Handle<T>> {
             let name = T::NAME;
             return fail!(T::CLASS, "this {name} is predefined; free only your own");
         }
-        T::table().let_go(handle, 1)?;
+        T::table().unhold(handle, 1)?;
         self.set(T::NULL);
         Ok(())
     }
@@ -213,7 +213,7 @@ impl<T: Object> Kept<T> {
 
 impl<T: Object> Drop for Kept<T> {
     fn drop(&mut self) {
-        drop(T::table().let_go(self.0, 0));
+        drop(T::table().unhold(self.0, 0));
     }
 }
 

@@ -77,7 +77,7 @@ struct Launch {
 }
 
 impl Launch {
-    /// Has `call` check its arguments and run.
+    /// Runs `call`. A collective that it refuses still takes its sequence number, as on other ranks.
     #[inline(always)]
     fn with(handle: Handle<Comm>, form: Form, call: impl FnOnce(Self) -> Result) -> Result {
         let comm = handle.get()?;

@@ -137,7 +137,7 @@ export_counted!(
         let count = count.count()?;
         datatype.of_items(count)?.base(inbuf, count)?;
         let reduction = Reduction::new((inbuf, inoutbuf), count, count, datatype, op)?;
-        // SAFETY: the program lends both buffers.
+        // SAFETY: both buffers are valid for the call.
         Ok(unsafe { reduction.operands().reduce_locally() }?)
     }
 );

@@ -48,7 +48,7 @@ fn fortran_kind(
     if let Some(&(_, handle)) = made.iter().find(|(known, _)| *known == contents) {
         return Ok(handle);
     }
-    let origin = Origin::Noted(contents.clone().into());
+    let origin = Origin::Stored(contents.clone().into());
     let handle = Handle::new(Type::element(element, origin));
     made.push((contents, handle));
     Ok(handle)

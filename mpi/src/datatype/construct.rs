@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{Origin, Type};
 use crate::abi::*;
-use crate::annotation;
+use crate::attribute;
 use crate::error::{Result, fail};
 
 constants! { c_int:
@@ -200,7 +200,7 @@ export!(
         let committed = oldtype.get()?.committed.load(Relaxed);
         derive(oldtype, newtype, Origin::of::<c_int>(), &|inner| Ok(Datatype::dup(inner)?))?;
         newtype.get().get()?.committed.store(committed, Relaxed);
-        annotation::inherit(&oldtype.get()?, newtype)
+        attribute::inherit(&oldtype.get()?, newtype)
     }
 
     fn MPI_Type_commit(datatype: Out<Handle<Type>>) -> Result {
@@ -209,6 +209,6 @@ export!(
     }
 
     fn MPI_Type_free(datatype: Out<Handle<Type>>) -> Result {
-        annotation::free(datatype)
+        attribute::free(datatype)
     }
 );

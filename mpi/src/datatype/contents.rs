@@ -32,7 +32,7 @@ pub(super) enum Origin {
     /// In its layout. `large` if a `_c` function made it.
     Layout { large: bool },
     /// Here, for a constructor that layouts do not remember.
-    Noted(Box<Contents>),
+    Stored(Box<Contents>),
 }
 
 impl Origin {
@@ -88,7 +88,7 @@ impl Contents {
         use Constructor::*;
         let new = match datatype.origin {
             Origin::Layout { large } => move |combiner| Self::new(combiner, large),
-            Origin::Noted(ref contents) => return Self::clone(contents),
+            Origin::Stored(ref contents) => return Self::clone(contents),
         };
         match datatype.constructor() {
             Predefined(_) => new(MPI_COMBINER_NAMED),
@@ -196,9 +196,9 @@ export!(
     ) -> Result {
         let datatype = datatype.get()?;
         let contents = Contents::of(&datatype);
-        let places = [num_integers, num_addresses, num_large_counts, num_datatypes];
-        for (place, length) in places.into_iter().zip(contents.lengths(&datatype)) {
-            place.set(narrow(length));
+        let outputs = [num_integers, num_addresses, num_large_counts, num_datatypes];
+        for (output, length) in outputs.into_iter().zip(contents.lengths(&datatype)) {
+            output.set(narrow(length));
         }
         combiner.set(contents.combiner);
         Ok(())

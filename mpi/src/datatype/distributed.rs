@@ -1,7 +1,7 @@
 //! `MPI_Type_create_darray`: one rank's part of an array on a grid of ranks.
 
 use ringbell_collectives::Grid;
-use ringbell_typecache::{Datatype, Deal};
+use ringbell_typecache::{BlockCyclic, Datatype};
 
 use super::Type;
 use super::construct::{derive, order_of};
@@ -17,7 +17,7 @@ constants! { c_int:
     MPI_DISTRIBUTE_DFLT_DARG = 19,
 }
 
-/// Every distribution deals blocks in turn; they differ in the block's length.
+/// The block's length. Every distribution is block-cyclic, and differs only in that.
 fn block(length: usize, ranks: usize, distribution: c_int, argument: c_int) -> Result<usize> {
     let least = length.div_ceil(ranks).max(1);
     match (distribution, argument) {
@@ -35,7 +35,12 @@ fn block(length: usize, ranks: usize, distribution: c_int, argument: c_int) -> R
 }
 
 /// `numbers` are the distributions, their arguments and the grid's lengths.
-fn deals(size: c_int, rank: c_int, lengths: &[usize], numbers: [&[c_int]; 3]) -> Result<Vec<Deal>> {
+fn axes(
+    size: c_int,
+    rank: c_int,
+    lengths: &[usize],
+    numbers: [&[c_int]; 3],
+) -> Result<Vec<BlockCyclic>> {
     let [distributions, arguments, grid] = numbers;
     let grid = grid.iter().map(|ranks| ranks.unsigned(MPI_ERR_ARG, "number of ranks"));
     let grid = Grid::new(&grid.collect::<Result<Vec<_>>>()?, &vec![false; lengths.len()])?;
@@ -46,17 +51,17 @@ fn deals(size: c_int, rank: c_int, lengths: &[usize], numbers: [&[c_int]; 3]) ->
             grid.size()
         );
     }
-    let places = grid.coords(group::rank(rank)?)?;
-    let deal = |(dim, &length): (usize, &usize)| {
-        let (ranks, place) = (grid.dims()[dim], places[dim]);
-        Ok(Deal {
+    let coordinates = grid.coords(group::rank(rank)?)?;
+    let axis = |(dim, &length): (usize, &usize)| {
+        let (ranks, coordinate) = (grid.dims()[dim], coordinates[dim]);
+        Ok(BlockCyclic {
             length,
             ranks,
-            place,
+            coordinate,
             block: block(length, ranks, distributions[dim], arguments[dim])?,
         })
     };
-    lengths.iter().enumerate().map(deal).collect()
+    lengths.iter().enumerate().map(axis).collect()
 }
 
 export_counted!(
@@ -79,14 +84,14 @@ export_counted!(
         let lengths: Vec<_> =
             gsizes.map(dims, |length| length.unsigned(MPI_ERR_ARG, "array's size"))?;
         let numbers = [distribs.slice(dims)?, dargs.slice(dims)?, psizes.slice(dims)?];
-        let deals = deals(size, rank, &lengths, numbers)?;
+        let axes = axes(size, rank, &lengths, numbers)?;
         let contents = Contents::new(MPI_COMBINER_DARRAY, Count::LARGE)
             .integers(&[size, rank, ndims])
             .counts(&lengths)
             .integers(&numbers.concat())
             .integers(&[order]);
-        derive(oldtype, newtype, Origin::Noted(contents.into()), &|inner| {
-            Ok(Datatype::distributed(&deals, order_of(order)?, inner)?)
+        derive(oldtype, newtype, Origin::Stored(contents.into()), &|inner| {
+            Ok(Datatype::distributed(&axes, order_of(order)?, inner)?)
         })
     }
 );

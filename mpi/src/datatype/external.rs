@@ -51,7 +51,7 @@ export_counted!(
         let (sequence, bytes) = check(datarep, incount, datatype)?;
         let data = datatype.buffer(inbuf, incount.count()?)?;
         let packed = advance(outbuf, outsize, position, bytes)?;
-        // SAFETY: the program lends both buffers, and the packed one has the room.
+        // SAFETY: both buffers are valid for the call, and the packed one has the room.
         unsafe { sequence.pack(&data, packed) };
         Ok(())
     }
@@ -68,7 +68,7 @@ export_counted!(
         let (sequence, bytes) = check(datarep, outcount, datatype)?;
         let data = datatype.buffer(outbuf, outcount.count()?)?;
         let packed = advance(inbuf, insize, position, bytes)?;
-        // SAFETY: the program lends both buffers, and the packed one has the bytes.
+        // SAFETY: both buffers are valid for the call, and the packed one has the bytes.
         unsafe { sequence.unpack(packed, &data) };
         Ok(())
     }

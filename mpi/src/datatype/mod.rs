@@ -16,7 +16,7 @@ use ringbell_typecache::{Datatype, Element, RawBuffer};
 use smallvec::SmallVec;
 
 use crate::abi::*;
-use crate::annotation::{Annotated, Notes};
+use crate::attribute::{Attributes, HasAttributes};
 use crate::error::{Result, fail};
 use contents::Origin;
 pub(crate) use predefined::{MPI_2INT, MPI_BYTE, MPI_DATATYPE_NULL, MPI_INT};
@@ -24,11 +24,11 @@ pub(crate) use predefined::{MPI_2INT, MPI_BYTE, MPI_DATATYPE_NULL, MPI_INT};
 pub(crate) struct Type {
     layout: Datatype,
     committed: AtomicBool,
-    /// The constructor's datatype arguments. The layout cannot give them back, for it does not
+    /// The constructor's datatype arguments. The layout cannot give them back, since it does not
     /// tell `MPI_INT` from `MPI_INT32_T`.
     parts: SmallVec<[Ref<Type>; 1]>,
     origin: Origin,
-    notes: Notes,
+    attributes: Attributes,
 }
 
 impl Kind for Type {
@@ -49,9 +49,9 @@ impl Object for Type {
     }
 }
 
-impl Annotated for Type {
-    fn notes(&self) -> &Notes {
-        &self.notes
+impl HasAttributes for Type {
+    fn attributes(&self) -> &Attributes {
+        &self.attributes
     }
 
     fn default_name(handle: Handle<Self>) -> &'static str {
@@ -66,7 +66,7 @@ impl Annotated for Type {
     }
 }
 
-annotation_functions!(Type, "MPI_Type");
+attribute_functions!(Type, "MPI_Type");
 conversion_functions!(Type, "MPI_Type");
 
 impl Deref for Type {
@@ -79,7 +79,7 @@ impl Deref for Type {
 
 impl Type {
     fn new(layout: Datatype, parts: SmallVec<[Ref<Type>; 1]>, origin: Origin) -> Self {
-        Self { layout, committed: false.into(), parts, origin, notes: Notes::default() }
+        Self { layout, committed: false.into(), parts, origin, attributes: Attributes::default() }
     }
 
     fn element(element: Element, origin: Origin) -> Self {
@@ -135,7 +135,7 @@ impl Handle<Type> {
         Ok(RawBuffer::new(base, count, &datatype)?)
     }
 
-    /// The length of `count` items at `address`, if it is plain at a glance that they are one run.
+    /// The length of `count` items at `address`, if they are one run of a predefined type.
     #[inline(always)]
     pub(crate) fn dense_bytes(self, address: Buffer, count: usize) -> Option<usize> {
         let size = predefined::dense_size(self)?;

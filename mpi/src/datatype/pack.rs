@@ -39,7 +39,7 @@ export_counted!(
         comm.get()?;
         let data = datatype.buffer(inbuf, incount.count()?)?;
         let packed = advance(outbuf, outsize, position, data.len())?;
-        // SAFETY: the program lends both buffers, and the packed one has the room.
+        // SAFETY: both buffers are valid for the call, and the packed one has the room.
         unsafe { data.pack(0, packed, data.len()) };
         Ok(())
     }
@@ -56,7 +56,7 @@ export_counted!(
         comm.get()?;
         let data = datatype.buffer(outbuf, outcount.count()?)?;
         let packed = advance(inbuf, insize, position, data.len())?;
-        // SAFETY: the program lends both buffers, and the packed one has the bytes.
+        // SAFETY: both buffers are valid for the call, and the packed one has the bytes.
         unsafe { data.unpack(0, packed, data.len()) };
         Ok(())
     }

@@ -9,7 +9,7 @@ use crate::comm::{Comm, MPI_COMM_SELF};
 use crate::conversion::Numbered;
 use crate::datatype::Type;
 use crate::error::Result;
-use crate::request::Patience::{self, Test, Wait};
+use crate::request::WaitMode::{self, Test, Wait};
 use crate::request::{self, Request, Role};
 use crate::status::{Status, StatusOut};
 
@@ -40,19 +40,19 @@ impl Numbered for Message {
 conversion_functions!(Message, "MPI_Message");
 
 fn search<T>(
-    patience: Patience,
+    mode: WaitMode,
     comm: &Comm,
     from: Pattern,
     probe: impl Fn(&mut Worker, Pattern) -> transport::Result<Option<T>>,
 ) -> Result<Option<T>> {
-    Ok(match patience {
+    Ok(match mode {
         Wait => Some(comm.endpoint().wait_for_message(from, probe)?),
         _ => comm.endpoint().poll(|worker| probe(worker, from).transpose()).transpose()?,
     })
 }
 
 fn probe(
-    patience: Patience,
+    mode: WaitMode,
     source: c_int,
     tag: c_int,
     comm: Handle<Comm>,
@@ -61,7 +61,7 @@ fn probe(
     let comm = comm.get()?;
     let found = match Source::new(&comm, source, tag)?.0 {
         Some(from) => {
-            search(patience, &comm, from, Worker::probe)?.map(|found| Status::of(&comm, &found))
+            search(mode, &comm, from, Worker::probe)?.map(|found| Status::of(&comm, &found))
         }
         None => Some(Status::NO_PROC),
     };
@@ -70,7 +70,7 @@ fn probe(
 
 /// Gives `MPI_MESSAGE_NULL` if there is no such message yet.
 fn claim(
-    patience: Patience,
+    mode: WaitMode,
     source: c_int,
     tag: c_int,
     comm: Handle<Comm>,
@@ -81,7 +81,7 @@ fn claim(
         status.one().set(|| Status::NO_PROC);
         return Ok(MPI_MESSAGE_NO_PROC);
     };
-    let Some(claimed) = search(patience, &comm, from, Worker::claim)? else {
+    let Some(claimed) = search(mode, &comm, from, Worker::claim)? else {
         return Ok(MPI_MESSAGE_NULL);
     };
     status.one().set(|| Status::of(&comm, &claimed.status()));

@@ -1,4 +1,4 @@
-//! Finding out whether a request is over, and collecting its result.
+//! Finding out whether a request is complete, and collecting its result.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -13,28 +13,28 @@ use crate::status::{Report, Status};
 
 /// The one difference between a wait and a test, or a probe and its immediate form.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Patience {
+pub(crate) enum WaitMode {
     Wait,
     Test,
     /// A test that frees no request, as `MPI_Request_get_status` is.
-    Look,
+    Peek,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stage {
-    /// The null request, or a persistent one at rest.
-    Idle,
+    /// The null request, or an inactive persistent one.
+    Inactive,
     Pending,
     Done,
 }
 
 /// How a request ended, as far as that can be known while locks are held.
-pub(super) enum Ending {
+pub(super) enum Completion {
     Known(Result),
     Later { epilogue: Arc<dyn Epilogue>, last: bool },
 }
 
-impl Ending {
+impl Completion {
     pub(super) const SUCCESS: Self = Self::Known(Ok(()));
 
     /// No lock may be held.
@@ -57,36 +57,36 @@ impl Requests<'_> {
     /// Makes progress until `ready` gives something. A test makes one progress pass only.
     #[inline(always)]
     pub(super) fn attempt<T>(
-        patience: Patience,
+        mode: WaitMode,
         mut ready: impl FnMut(&mut Requests) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         let endpoint = &job::running()?.endpoint;
         let ready = |worker: &mut Worker| {
             ready(&mut Requests { worker, slots: &mut REQUESTS.lock() }).transpose()
         };
-        match patience {
-            Patience::Wait => endpoint.wait_until(ready).map(Some),
-            Patience::Test | Patience::Look => endpoint.poll(ready).transpose(),
+        match mode {
+            WaitMode::Wait => endpoint.wait_until(ready).map(Some),
+            WaitMode::Test | WaitMode::Peek => endpoint.poll(ready).transpose(),
         }
     }
 
-    /// With `Patience::Wait`, the caller cannot go on without this very request, so a receive
+    /// With `WaitMode::Wait`, the caller cannot go on without this very request, so a receive
     /// from a rank that has finalised fails now.
     #[inline(always)]
-    pub(super) fn stage(&mut self, handle: Handle<Request>, patience: Patience) -> Result<Stage> {
+    pub(super) fn stage(&mut self, handle: Handle<Request>, mode: WaitMode) -> Result<Stage> {
         if handle == SENT {
             return Ok(Stage::Done);
         }
         if handle == MPI_REQUEST_NULL {
-            return Ok(Stage::Idle);
+            return Ok(Stage::Inactive);
         }
         let request = self.slots.get(handle)?;
         let Some(active) = &request.active else {
-            return Ok(Stage::Idle);
+            return Ok(Stage::Inactive);
         };
-        let done = match patience {
-            Patience::Wait => self.worker.test(active),
-            Patience::Test | Patience::Look => self.worker.is_done(active),
+        let done = match mode {
+            WaitMode::Wait => self.worker.test(active),
+            WaitMode::Test | WaitMode::Peek => self.worker.is_done(active),
         };
         let done = done && (request.send_half()).is_none_or(|send| self.worker.is_done(send));
         Ok(if done { Stage::Done } else { Stage::Pending })
@@ -136,25 +136,25 @@ impl Requests<'_> {
         true
     }
 
-    /// Reports on a request that is not pending. Except for a look, frees it or puts it to rest.
+    /// Reports on a request that is not pending. Except for a peek, frees it or makes it inactive.
     #[inline(never)]
     pub(super) fn collect(
         &mut self,
-        patience: Patience,
+        mode: WaitMode,
         handle: &Cell<Handle<Request>>,
         report: Report,
-    ) -> Ending {
-        let last = patience != Patience::Look;
-        if matches!(self.stage(handle.get(), Patience::Look), Ok(Stage::Idle)) {
-            report.set_idle();
-            return Ending::SUCCESS;
+    ) -> Completion {
+        let last = mode != WaitMode::Peek;
+        if matches!(self.stage(handle.get(), WaitMode::Peek), Ok(Stage::Inactive)) {
+            report.set_inactive();
+            return Completion::SUCCESS;
         }
         let epilogue = self.slots.find(handle.get()).and_then(|request| request.epilogue());
         let result =
             if last { self.take(handle, report) } else { self.inspect(handle.get(), report) };
         match (result, epilogue) {
-            (Ok(()), Some(epilogue)) => Ending::Later { epilogue, last },
-            (result, _) => Ending::Known(result),
+            (Ok(()), Some(epilogue)) => Completion::Later { epilogue, last },
+            (result, _) => Completion::Known(result),
         }
     }
 

@@ -47,7 +47,7 @@ impl General {
         })
     }
 
-    /// Notes that the program has freed it, and gives whether it must stay to be completed.
+    /// Records that the program has freed the request. True if its entry must stay until it completes.
     pub(super) fn outlives_handle(&self) -> bool {
         self.freed.store(true, Release);
         !self.is_complete()
@@ -71,9 +71,9 @@ impl Epilogue for General {
     }
 }
 
-struct Completion(Arc<General>);
+struct AwaitComplete(Arc<General>);
 
-impl Task for Completion {
+impl Task for AwaitComplete {
     fn advance(&mut self, worker: &mut Worker) -> Option<transport::Result<()>> {
         self.0.task.get_or_init(|| worker.current_task().expect("this is a task"));
         self.0.is_complete().then_some(Ok(()))
@@ -102,7 +102,7 @@ export!(
             freed: false.into(),
             task: OnceLock::new(),
         });
-        let active = comm.endpoint().spawn(Box::new(Completion(general.clone())));
+        let active = comm.endpoint().spawn(Box::new(AwaitComplete(general.clone())));
         let extra = Some(Extra::General(general));
         request.set(Request::register(comm, Role::Other, Some(active), extra));
         Ok(())

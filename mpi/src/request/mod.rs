@@ -20,7 +20,7 @@ use crate::errhandler::Recipient;
 use crate::error::{Result, fail};
 use crate::job;
 use crate::status::Report;
-pub(crate) use completion::Patience;
+pub(crate) use completion::WaitMode;
 use general::General;
 #[cfg(test)]
 pub(crate) use general::{CancelFunction, FreeFunction, QueryFunction};
@@ -29,16 +29,16 @@ pub(crate) use wait::wait;
 
 constants! { Handle<Request> as Handle::from_bits: MPI_REQUEST_NULL = 0x180 }
 
-/// Stands for every send that was over when it started, so that those need no entry.
+/// The one handle of all sends that completed at once, so that those need no entry.
 const SENT: Handle<Request> = Handle::from_bits(0x181);
 
 static REQUESTS: BiasedLock<Slots<Request>> = BiasedLock::new(Slots::new());
 
 pub(crate) struct Request {
-    /// Also keeps the communicator's context from being reused.
+    /// The reference also keeps the communicator's context from being reused.
     comm: Ref<Comm>,
     role: Role,
-    /// None while a persistent request is at rest.
+    /// None while a persistent request is inactive.
     active: Option<transport::Request>,
     extra: Option<Box<Extra>>,
 }
@@ -62,7 +62,7 @@ enum Extra {
     Datatype {
         _kept: Kept<Type>,
     },
-    /// The handler of an access's window.
+    /// For a one-sided access: the error handler of its window.
     Window(Recipient),
     General(Arc<General>),
     Epilogue(Arc<dyn Epilogue>),
@@ -70,7 +70,7 @@ enum Extra {
 
 /// What is left to do for a request that has succeeded, once no lock is held.
 pub(crate) trait Epilogue: Send + Sync {
-    /// It runs again later, unless this is the `last` time.
+    /// `last` is false for `MPI_Request_get_status`, after which this runs again.
     fn run(&self, report: Report, last: bool) -> Result;
 }
 
@@ -108,7 +108,7 @@ impl Request {
         Self::register(comm, role, Some(active), None)
     }
 
-    /// One request for a receive and a send. `copy` lives until the send is over.
+    /// One request for a receive and a send. `copy` lives until the send is complete.
     pub(crate) fn exchange(
         comm: Ref<Comm>,
         role: Role,
@@ -243,7 +243,7 @@ fn cancel(handle: Handle<Request>) -> Result {
     general.map_or(Ok(()), |general| general.cancel())
 }
 
-/// An operation that is under way goes on alone. A valid handle becomes null even if a callback fails.
+/// Detaches an active operation. A valid handle becomes null even if a callback fails.
 fn free(handle: &Cell<Handle<Request>>) -> Result {
     let endpoint = &job::running()?.endpoint;
     let mut requests = REQUESTS.lock();

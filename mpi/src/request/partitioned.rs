@@ -7,7 +7,7 @@ use ringbell_collectives::Partitioned;
 use ringbell_transport as transport;
 
 use super::completion::{Requests, Stage};
-use super::{Extra, MPI_REQUEST_NULL, Patience, REQUESTS, Request, Role};
+use super::{Extra, MPI_REQUEST_NULL, REQUESTS, Request, Role, WaitMode};
 use crate::abi::*;
 use crate::comm::Comm;
 use crate::datatype::Type;
@@ -27,7 +27,7 @@ pub(super) struct Parts {
 }
 
 impl Parts {
-    /// Once a round is over.
+    /// The status of the last start, once that is complete.
     pub(super) fn status(&self, comm: &Comm) -> Status {
         self.message.as_ref().map_or(Status::NO_PROC, |message| {
             Status::of(comm, &transport::Status::new(self.peer, self.tag, message.bytes_moved()))
@@ -59,7 +59,7 @@ fn init(
     }
     let parts = Parts { message: message.clone(), count: parts, sends, peer, tag };
     let start = move || match &message {
-        // SAFETY: only a request at rest is started, and the program leaves the buffer to us.
+        // SAFETY: only an inactive request is started, and the program leaves the buffer to us.
         Some(message) => Ok(unsafe { message.start() }),
         None => Ok(transport::Request::DONE),
     };
@@ -138,9 +138,9 @@ export!(
         if request != MPI_REQUEST_NULL {
             with_parts(request, false, |parts| parts.check(partition).map(drop))?;
         }
-        let arrived = Requests::attempt(Patience::Look, |requests| {
-            let over = requests.stage(request, Patience::Look)? != Stage::Pending;
-            Ok(over.then(|| requests.inspect(request, Report::IGNORED)))
+        let arrived = Requests::attempt(WaitMode::Peek, |requests| {
+            let done = requests.stage(request, WaitMode::Peek)? != Stage::Pending;
+            Ok(done.then(|| requests.inspect(request, Report::IGNORED)))
         })?;
         flag.set(arrived.is_some().into());
         arrived.unwrap_or(Ok(()))

@@ -4,9 +4,9 @@ use std::cell::Cell;
 
 use ringbell_transport::AnyOf;
 
-use super::Patience::{self, Look, Test, Wait};
 use super::Request;
-use super::completion::{Ending, Requests, Stage};
+use super::WaitMode::{self, Peek, Test, Wait};
+use super::completion::{Completion, Requests, Stage};
 use crate::abi::*;
 use crate::errhandler::Recipient;
 use crate::error::{Error, Result};
@@ -14,18 +14,18 @@ use crate::status::{Report, StatusOut};
 
 type List<'a> = &'a [Cell<Handle<Request>>];
 
-/// How the requests ended that one call completes.
+/// The results of the requests that one call completes.
 #[derive(Default)]
-struct Endings {
+struct Completions {
     failure: Option<Error>,
     /// Each with the index of its status.
-    unfinished: Vec<(usize, Ending)>,
+    unfinished: Vec<(usize, Completion)>,
 }
 
-impl Endings {
-    fn note(&mut self, ending: Ending, statuses: StatusOut, index: usize) -> Result {
-        match ending {
-            Ending::Known(result) => self.record(result, statuses.at(index)),
+impl Completions {
+    fn add(&mut self, completion: Completion, statuses: StatusOut, index: usize) -> Result {
+        match completion {
+            Completion::Known(result) => self.record(result, statuses.at(index)),
             later => {
                 self.unfinished.push((index, later));
                 Ok(())
@@ -33,7 +33,7 @@ impl Endings {
         }
     }
 
-    /// Puts a request's result in its status. A fatal one ends the call, lest it wait for others.
+    /// Puts a request's result in its status. A fatal error ends the call without more waiting.
     fn record(&mut self, result: Result, report: Report) -> Result {
         report.set_error(result.as_ref().map_or_else(Error::class, |()| MPI_SUCCESS));
         match result {
@@ -59,31 +59,27 @@ impl Endings {
 
     #[cold]
     fn finish_slowly(mut self, statuses: StatusOut) -> Result {
-        for (index, ending) in std::mem::take(&mut self.unfinished) {
+        for (index, completion) in std::mem::take(&mut self.unfinished) {
             let report = statuses.at(index);
             let result =
-                ending.finish(report).map_err(|error| error.sent_to(Recipient::fallback()));
+                completion.finish(report).map_err(|error| error.sent_to(Recipient::fallback()));
             self.record(result, report)?;
         }
         self.failure.map_or(Ok(()), |error| Err(error.in_status()))
     }
 }
 
-/// Gives what the request ended with, if it has ended.
+/// Gives the request's result, if it is complete.
 #[inline(always)]
-fn one(
-    patience: Patience,
-    handle: &Cell<Handle<Request>>,
-    report: Report,
-) -> Result<Option<Result>> {
-    let ending = Requests::attempt(patience, |requests| {
-        if patience != Look && requests.collect_success(handle, report) {
-            return Ok(Some(Ending::SUCCESS));
+fn one(mode: WaitMode, handle: &Cell<Handle<Request>>, report: Report) -> Result<Option<Result>> {
+    let completion = Requests::attempt(mode, |requests| {
+        if mode != Peek && requests.collect_success(handle, report) {
+            return Ok(Some(Completion::SUCCESS));
         }
-        let over = requests.stage(handle.get(), patience)? != Stage::Pending;
-        Ok(over.then(|| requests.collect(patience, handle, report)))
+        let done = requests.stage(handle.get(), mode)? != Stage::Pending;
+        Ok(done.then(|| requests.collect(mode, handle, report)))
     })?;
-    Ok(ending.map(|ending| ending.finish(report)))
+    Ok(completion.map(|completion| completion.finish(report)))
 }
 
 pub(crate) fn wait(handle: &Cell<Handle<Request>>, report: Report) -> Result {
@@ -93,10 +89,10 @@ pub(crate) fn wait(handle: &Cell<Handle<Request>>, report: Report) -> Result {
 /// A wait collects the requests in order, and never looks at one again, so it takes linear time.
 /// A test collects all or none.
 #[inline(always)]
-fn all(patience: Patience, list: List, statuses: StatusOut) -> Result<Option<Result>> {
-    let (mut next, mut endings) = (0, Endings::default());
-    let over = Requests::attempt(patience, |requests| {
-        if patience != Wait {
+fn all(mode: WaitMode, list: List, statuses: StatusOut) -> Result<Option<Result>> {
+    let (mut next, mut completions) = (0, Completions::default());
+    let done = Requests::attempt(mode, |requests| {
+        if mode != Wait {
             for handle in list {
                 if requests.stage(handle.get(), Test)? == Stage::Pending {
                     return Ok(None);
@@ -105,29 +101,29 @@ fn all(patience: Patience, list: List, statuses: StatusOut) -> Result<Option<Res
         }
         while let Some(handle) = list.get(next) {
             let report = statuses.at(next);
-            if patience != Look && requests.collect_success(handle, report) {
+            if mode != Peek && requests.collect_success(handle, report) {
                 report.set_error(MPI_SUCCESS);
-            } else if requests.stage(handle.get(), patience)? == Stage::Pending {
+            } else if requests.stage(handle.get(), mode)? == Stage::Pending {
                 return Ok(None);
             } else {
-                endings.note(requests.collect(patience, handle, report), statuses, next)?;
+                completions.add(requests.collect(mode, handle, report), statuses, next)?;
             }
             next += 1;
         }
         Ok(Some(()))
     })?;
-    Ok(over.map(|()| endings.finish(statuses)))
+    Ok(done.map(|()| completions.finish(statuses)))
 }
 
 /// Calls `found` with the index of each request that is done, for at most `limit` of them.
-/// Gives how many, which is 0 only if all are idle.
+/// Gives how many, which is 0 only if all are inactive.
 fn done_among(
-    patience: Patience,
+    mode: WaitMode,
     list: List,
     limit: usize,
     mut found: impl FnMut(&mut Requests, usize) -> Result,
 ) -> Result<Option<usize>> {
-    Requests::attempt(patience, |requests| {
+    Requests::attempt(mode, |requests| {
         let (mut done, mut next) = (0, 0);
         while done < limit {
             match requests.test_any(&list[next..]) {
@@ -139,7 +135,7 @@ fn done_among(
                 }
                 state if done > 0 || state == AnyOf::Inactive => break,
                 // The receive fails now, and is collected after the next progress pass.
-                AnyOf::Unmatchable(last) if patience == Wait => {
+                AnyOf::Unmatchable(last) if mode == Wait => {
                     return requests.stage(list[last].get(), Wait).map(|_| None);
                 }
                 _ => return Ok(None),
@@ -149,48 +145,43 @@ fn done_among(
     })
 }
 
-fn any(
-    patience: Patience,
-    list: List,
-    index: Out<c_int>,
-    report: Report,
-) -> Result<Option<Result>> {
-    let mut ending = Ending::SUCCESS;
+fn any(mode: WaitMode, list: List, index: Out<c_int>, report: Report) -> Result<Option<Result>> {
+    let mut completion = Completion::SUCCESS;
     index.set(MPI_UNDEFINED);
-    let done = done_among(patience, list, 1, |requests, found| {
+    let done = done_among(mode, list, 1, |requests, found| {
         index.set(narrow(found));
-        ending = requests.collect(patience, &list[found], report);
+        completion = requests.collect(mode, &list[found], report);
         Ok(())
     })?;
     if done == Some(0) {
-        report.set_idle();
+        report.set_inactive();
     }
-    Ok(done.map(|_| ending.finish(report)))
+    Ok(done.map(|_| completion.finish(report)))
 }
 
 fn some(
-    patience: Patience,
+    mode: WaitMode,
     list: List,
     outcount: Out<c_int>,
     indices: ArrayMut<c_int>,
     statuses: StatusOut,
 ) -> Result {
-    let mut places = indices.slice(list.len())?.iter().enumerate();
-    let mut endings = Endings::default();
-    let done = done_among(patience, list, list.len(), |requests, found| {
-        let (place, index) = places.next().expect("each request has a place");
+    let mut slots = indices.slice(list.len())?.iter().enumerate();
+    let mut completions = Completions::default();
+    let done = done_among(mode, list, list.len(), |requests, found| {
+        let (slot, index) = slots.next().expect("each request has a slot");
         index.set(narrow(found));
-        endings.note(requests.collect(patience, &list[found], statuses.at(place)), statuses, place)
+        completions.add(requests.collect(mode, &list[found], statuses.at(slot)), statuses, slot)
     })?;
     outcount.set(match done {
         None => 0,
         Some(0) => MPI_UNDEFINED,
         Some(done) => narrow(done),
     });
-    endings.finish(statuses)
+    completions.finish(statuses)
 }
 
-/// For a look, which changes none of them.
+/// Copies of the handles, for a peek, which changes none of them.
 fn copies(count: c_int, requests: Array<Handle<Request>>) -> Result<Vec<Cell<Handle<Request>>>> {
     requests.map(count.count()?, |request| Ok(request.into()))
 }
@@ -271,7 +262,7 @@ export!(
         flag: Out<c_int>,
         status: StatusOut,
     ) -> Result {
-        flagged(flag, one(Look, &request.into(), status.one())?)
+        flagged(flag, one(Peek, &request.into(), status.one())?)
     }
 
     fn MPI_Request_get_status_all(
@@ -280,7 +271,7 @@ export!(
         flag: Out<c_int>,
         statuses: StatusOut,
     ) -> Result {
-        flagged(flag, all(Look, &copies(count, requests)?, statuses)?)
+        flagged(flag, all(Peek, &copies(count, requests)?, statuses)?)
     }
 
     fn MPI_Request_get_status_any(
@@ -290,7 +281,7 @@ export!(
         flag: Out<c_int>,
         status: StatusOut,
     ) -> Result {
-        flagged(flag, any(Look, &copies(count, requests)?, index, status.one())?)
+        flagged(flag, any(Peek, &copies(count, requests)?, index, status.one())?)
     }
 
     fn MPI_Request_get_status_some(
@@ -300,6 +291,6 @@ export!(
         indices: ArrayMut<c_int>,
         statuses: StatusOut,
     ) -> Result {
-        some(Look, &copies(incount, requests)?, outcount, indices, statuses)
+        some(Peek, &copies(incount, requests)?, outcount, indices, statuses)
     }
 );

@@ -18,7 +18,7 @@ use crate::request::Request;
 #[derive(Clone, Copy)]
 pub(super) struct Local<C>(pub(super) Buffer, pub(super) C, pub(super) Handle<Type>);
 
-/// A place in a window: its rank, displacement, count and datatype.
+/// A remote buffer: its rank, displacement, count and datatype.
 #[derive(Clone, Copy)]
 pub(super) struct Remote<C>(
     pub(super) c_int,
@@ -35,7 +35,7 @@ impl<C: Integer> Local<C> {
         access(Data { base: datatype.base(address, count)?, count, datatype: &datatype })
     }
 
-    /// The length in bytes, if both sides are plainly the same run.
+    /// The length in bytes, if both sides are one run of the same predefined type.
     #[inline(always)]
     fn mirrors(self, Remote(_, _, count, datatype): Remote<C>) -> Option<usize> {
         let alike = self.2 == datatype && self.1.signed() == count.signed();

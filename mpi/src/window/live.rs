@@ -1,4 +1,4 @@
-//! The windows that the program has yet to free, and a way to them that takes no lock.
+//! The windows that the program has yet to free, and a cache that finds them with no lock.
 
 use std::ptr;
 use std::sync::Mutex;
@@ -11,10 +11,10 @@ use super::Win;
 use crate::abi::*;
 use crate::error::Result;
 
-/// In the order of their making.
+/// The windows, in the order in which they were created.
 static LIVE: Mutex<Vec<Ref<Win>>> = Mutex::new(Vec::new());
 
-/// Changed only under the lock of `LIVE`. A window whose place is taken has no shortcut.
+/// A direct-mapped cache of `LIVE`, changed only under its lock. A window that collides is left out.
 static SHORTCUTS: [Shortcut; 64] = [const { Shortcut::vacant() }; 64];
 
 struct Shortcut {

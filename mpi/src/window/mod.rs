@@ -1,4 +1,4 @@
-//! Windows: making and freeing them, and what they tell of themselves.
+//! Windows: making and freeing them, and their attributes and hints.
 //!
 //! The standard binds the program to keep a window's memory until the window is freed, and to leave
 //! an access's buffers to us until it has been completed. Those promises are the reason for the
@@ -17,7 +17,7 @@ use ringbell_collectives as collectives;
 use ringbell_rma::{Storage, Window};
 
 use crate::abi::*;
-use crate::annotation::{self, Annotated, CopyFunction, DeleteFunction, Notes};
+use crate::attribute::{self, Attributes, CopyFunction, DeleteFunction, HasAttributes};
 use crate::comm::Comm;
 use crate::errhandler::{self, FindRecipient, Handled, Handler, Recipient};
 use crate::error::{Error, Result, fail};
@@ -54,7 +54,7 @@ pub(crate) struct Win {
     unit: c_int,
     flavour: c_int,
     noncontiguous: bool,
-    notes: Notes,
+    attributes: Attributes,
     handler: Handler,
 }
 
@@ -82,9 +82,9 @@ impl Handled for Win {
     }
 }
 
-impl Annotated for Win {
-    fn notes(&self) -> &Notes {
-        &self.notes
+impl HasAttributes for Win {
+    fn attributes(&self) -> &Attributes {
+        &self.attributes
     }
 
     fn predefined_attribute(&self, key: c_int) -> Option<BufferMut> {
@@ -100,7 +100,7 @@ impl Annotated for Win {
     }
 }
 
-annotation_functions!(Win, "MPI_Win");
+attribute_functions!(Win, "MPI_Win");
 errhandler_functions!(Win, "MPI_Win");
 conversion_functions!(Win, "MPI_Win");
 
@@ -178,7 +178,7 @@ fn create(
         unit: narrow(unit),
         flavour,
         noncontiguous,
-        notes: Notes::default(),
+        attributes: Attributes::default(),
         handler: Handler::default(),
     })?);
     Ok(base.cast())
@@ -274,7 +274,7 @@ export!(
         // The attributes' callbacks need the window open, and must not run if it is to stay.
         let prepare = || -> Result {
             object.check_may_close()?;
-            annotation::delete_all(&object)
+            attribute::delete_all(&object)
         };
         prepare().map_err(|error| error.sent_to(Recipient::of(&object)))?;
         // The window goes even if a rank is missing. Its handler must run while it is there.

@@ -12,7 +12,7 @@ use crate::{Communicator, Error, ErrorKind, Plain, Result};
 /// The least alignment of the transport's memory.
 const PAGE: usize = 4096;
 
-/// A slice in the memory that travels fastest, from [`Communicator::allocate`].
+/// A slice in the memory that is fastest to transfer, from [`Communicator::allocate`].
 pub struct Buffer<T> {
     memory: Memory,
     len: usize,
@@ -22,7 +22,7 @@ pub struct Buffer<T> {
 impl Communicator {
     /// Allocates `len` zeroed items for long messages.
     ///
-    /// On verbs the memory is registered once, not for each transfer. Ranks on the same machine map
+    /// Over RDMA the memory is registered once, not for each transfer. Ranks on the same machine map
     /// it and copy with no system call. It takes whole pages and a few system calls, so allocate
     /// once and keep the buffer. It serves every communicator, and may outlive them. A forked child
     /// shares the pages of a long buffer with its parent, and must leave them alone.

@@ -3,17 +3,17 @@
 
 use ndarray::{Array, ArrayBase, ArrayView, ArrayViewMut, Dimension, RawData};
 
-use super::{Borrowed, Owned, Place, Read, Sealed, Write};
+use super::{Borrowed, BufferRef, Owned, Read, Sealed, Write};
 use crate::{Datatype, LayoutError, Plain, Result};
 
 /// `first` is the array's pointer. ndarray keeps every index within the allocation, and those of a
 /// mutable array apart.
-fn place<T: Plain, S: RawData<Elem = T>, D: Dimension>(
+fn buffer_ref<T: Plain, S: RawData<Elem = T>, D: Dimension>(
     array: &ArrayBase<S, D>,
     first: *mut T,
-) -> Result<Option<Place>> {
+) -> Result<Option<BufferRef>> {
     if array.is_standard_layout() {
-        return Ok(Some(Place::of_slice(first, array.len())));
+        return Ok(Some(BufferRef::of_slice(first, array.len())));
     }
     let bytes = |stride: isize| {
         stride.checked_mul(size_of::<T>().cast_signed()).ok_or(LayoutError::Overflow)
@@ -33,7 +33,7 @@ fn place<T: Plain, S: RawData<Elem = T>, D: Dimension>(
             }
         }
     }
-    Ok(Some(Place { count, datatype, laid_out: true, ..Place::of_slice(first, 0) }))
+    Ok(Some(BufferRef { count, datatype, laid_out: true, ..BufferRef::of_slice(first, 0) }))
 }
 
 macro_rules! readable {
@@ -41,8 +41,8 @@ macro_rules! readable {
         impl<T, D> Sealed for $array {}
 
         impl<T: Plain, D: Dimension> Read<T> for $array {
-            fn place(&self) -> Result<Option<Place>> {
-                place(self, self.as_ptr().cast_mut())
+            fn buffer_ref(&self) -> Result<Option<BufferRef>> {
+                buffer_ref(self, self.as_ptr().cast_mut())
             }
         }
     )*};
@@ -51,9 +51,9 @@ macro_rules! readable {
 macro_rules! writable {
     ($($array:ty),*) => {$(
         impl<T: Plain, D: Dimension> Write<T> for $array {
-            fn place_mut(&mut self) -> Result<Option<Place>> {
+            fn buffer_mut(&mut self) -> Result<Option<BufferRef>> {
                 let first = self.as_mut_ptr();
-                place(self, first)
+                buffer_ref(self, first)
             }
         }
     )*};

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use ringbell_typecache::RawBuffer;
 
-use super::{Borrowed, Owned, Place, Read, Sealed, Source, Write};
+use super::{Borrowed, BufferRef, Owned, Read, Sealed, Source, Write};
 use crate::{Datatype, Error, ErrorKind, Plain, Result};
 
 /// A buffer cut into one block for each rank or neighbour, for the collective operations that MPI
@@ -94,15 +94,19 @@ impl Division {
         self.starts.iter().zip(&self.counts).map(|(&start, &count)| start..start + count)
     }
 
-    fn laid_out<T: Plain>(&self, storage: &Place) -> impl Iterator<Item = Result<RawBuffer>> {
+    fn laid_out<T: Plain>(&self, storage: &BufferRef) -> impl Iterator<Item = Result<RawBuffer>> {
         self.starts.iter().zip(&self.layouts).map(move |(&origin, layout)| {
-            let (start, len) = Place::slice::<T>(Some(storage))?;
+            let (start, len) = BufferRef::slice::<T>(Some(storage))?;
             Ok(RawBuffer::within(start, len, origin, 1, layout)?)
         })
     }
 
     /// Checks that the blocks lie within `storage`, and, for `writing`, that they are disjoint.
-    fn apply<T: Plain>(self: &Arc<Self>, storage: Option<Place>, writing: bool) -> Result<Place> {
+    fn apply<T: Plain>(
+        self: &Arc<Self>,
+        storage: Option<BufferRef>,
+        writing: bool,
+    ) -> Result<BufferRef> {
         let storage = match storage {
             Some(storage) if storage.blocks.is_none() => storage,
             _ => {
@@ -120,10 +124,10 @@ impl Division {
         if writing && !*self.disjoint.get_or_init(|| self.is_disjoint::<T>(&storage)) {
             return Err(refusal("the blocks to receive overlap: give each its own items"));
         }
-        Ok(Place { blocks: Some(Arc::clone(self)), ..storage })
+        Ok(BufferRef { blocks: Some(Arc::clone(self)), ..storage })
     }
 
-    fn is_disjoint<T: Plain>(&self, storage: &Place) -> bool {
+    fn is_disjoint<T: Plain>(&self, storage: &BufferRef) -> bool {
         if self.layouts.is_empty() {
             let mut ranges: Vec<_> = self.ranges().filter(|range| !range.is_empty()).collect();
             ranges.sort_unstable_by_key(|range| range.start);
@@ -157,14 +161,14 @@ impl<S> DerefMut for Blocks<S> {
 impl<T: Plain, S: Read<T>> Read<T> for Blocks<S> {
     const UNEVEN: bool = true;
 
-    fn place(&self) -> Result<Option<Place>> {
-        self.division.apply::<T>(self.storage.place()?, false).map(Some)
+    fn buffer_ref(&self) -> Result<Option<BufferRef>> {
+        self.division.apply::<T>(self.storage.buffer_ref()?, false).map(Some)
     }
 }
 
 impl<T: Plain, S: Write<T>> Write<T> for Blocks<S> {
-    fn place_mut(&mut self) -> Result<Option<Place>> {
-        self.division.apply::<T>(self.storage.place_mut()?, true).map(Some)
+    fn buffer_mut(&mut self) -> Result<Option<BufferRef>> {
+        self.division.apply::<T>(self.storage.buffer_mut()?, true).map(Some)
     }
 }
 

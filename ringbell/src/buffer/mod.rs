@@ -4,16 +4,16 @@ mod allocated;
 #[cfg(feature = "ndarray")]
 mod arrays;
 mod blocks;
+mod buffer_ref;
 mod content;
-mod place;
 mod slices;
 mod view;
 
 pub use allocated::Buffer;
 pub use blocks::Blocks;
 pub(crate) use blocks::Division;
+pub(crate) use buffer_ref::{BufferRef, Read, Sealed, Write};
 pub(crate) use content::Content;
-pub(crate) use place::{Place, Read, Sealed, Write};
 pub use view::View;
 
 use crate::{Plain, Result};
@@ -81,14 +81,14 @@ pub struct InPlace;
 
 impl<T: Plain> Read<T> for InPlace {
     #[inline]
-    fn place(&self) -> Result<Option<Place>> {
+    fn buffer_ref(&self) -> Result<Option<BufferRef>> {
         Ok(None)
     }
 }
 
 impl<T: Plain> Write<T> for InPlace {
     #[inline]
-    fn place_mut(&mut self) -> Result<Option<Place>> {
+    fn buffer_mut(&mut self) -> Result<Option<BufferRef>> {
         Ok(None)
     }
 }

@@ -2,16 +2,16 @@
 
 use ringbell_typecache::RawBuffer;
 
-use super::{Borrowed, Buffer, Content, Owned, Place, Read, Sealed, Write};
+use super::{Borrowed, Buffer, BufferRef, Content, Owned, Read, Sealed, Write};
 use crate::{Plain, Result};
 
-/// Takes each type's own `as_ptr`: for the owners, that pointer outlives the slices lent later.
+/// Takes each type's own `as_ptr`: for the owners, that pointer outlives the slices borrowed later.
 macro_rules! contiguous {
     ($storage:ty $(, const $length:ident)?) => {
         impl<T: Plain $(, const $length: usize)?> Read<T> for $storage {
             #[inline]
-            fn place(&self) -> Result<Option<Place>> {
-                Ok(Some(Place::of_slice(self.as_ptr().cast_mut(), self.len())))
+            fn buffer_ref(&self) -> Result<Option<BufferRef>> {
+                Ok(Some(BufferRef::of_slice(self.as_ptr().cast_mut(), self.len())))
             }
 
             #[inline]
@@ -22,9 +22,9 @@ macro_rules! contiguous {
 
         impl<T: Plain $(, const $length: usize)?> Write<T> for $storage {
             #[inline]
-            fn place_mut(&mut self) -> Result<Option<Place>> {
+            fn buffer_mut(&mut self) -> Result<Option<BufferRef>> {
                 let len = self.len();
-                Ok(Some(Place::of_slice(self.as_mut_ptr(), len)))
+                Ok(Some(BufferRef::of_slice(self.as_mut_ptr(), len)))
             }
 
             #[inline]
@@ -68,8 +68,8 @@ macro_rules! reference {
             const UNEVEN: bool = S::UNEVEN;
 
             #[inline]
-            fn place(&self) -> Result<Option<Place>> {
-                S::place(self)
+            fn buffer_ref(&self) -> Result<Option<BufferRef>> {
+                S::buffer_ref(self)
             }
 
             #[inline]
@@ -90,8 +90,8 @@ reference!(&mut S);
 
 impl<T: Plain, S: Write<T> + ?Sized> Write<T> for &mut S {
     #[inline]
-    fn place_mut(&mut self) -> Result<Option<Place>> {
-        S::place_mut(self)
+    fn buffer_mut(&mut self) -> Result<Option<BufferRef>> {
+        S::buffer_mut(self)
     }
 
     #[inline]

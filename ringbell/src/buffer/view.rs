@@ -2,7 +2,7 @@
 
 use ringbell_typecache::RawBuffer;
 
-use super::{Borrowed, Content, Owned, Place, Read, Sealed, Write};
+use super::{Borrowed, BufferRef, Content, Owned, Read, Sealed, Write};
 use crate::{Datatype, LayoutError, Plain, Result};
 
 /// The items of a slice that a layout picks, as a buffer.
@@ -55,15 +55,15 @@ impl<S> View<S> {
         self.storage
     }
 
-    fn checked_raw<T: Plain>(&self, storage: Option<&Place>) -> Result<RawBuffer> {
-        let (start, len) = Place::slice::<T>(storage)?;
+    fn checked_raw<T: Plain>(&self, storage: Option<&BufferRef>) -> Result<RawBuffer> {
+        let (start, len) = BufferRef::slice::<T>(storage)?;
         Ok(RawBuffer::within(start, len, self.origin, self.count, &self.layout)?)
     }
 
-    fn checked_place<T: Plain>(&self, storage: Option<&Place>) -> Result<Place> {
+    fn checked_ref<T: Plain>(&self, storage: Option<&BufferRef>) -> Result<BufferRef> {
         self.checked_raw::<T>(storage)?;
-        let (start, _) = Place::slice::<T>(storage)?;
-        Ok(Place {
+        let (start, _) = BufferRef::slice::<T>(storage)?;
+        Ok(BufferRef {
             base: start.wrapping_add(self.origin).cast(),
             count: self.count,
             datatype: self.layout.clone(),
@@ -82,8 +82,8 @@ impl<S> View<S> {
 }
 
 impl<T: Plain, S: Read<T>> Read<T> for View<S> {
-    fn place(&self) -> Result<Option<Place>> {
-        self.checked_place::<T>(self.storage.place()?.as_ref()).map(Some)
+    fn buffer_ref(&self) -> Result<Option<BufferRef>> {
+        self.checked_ref::<T>(self.storage.buffer_ref()?.as_ref()).map(Some)
     }
 
     fn content(&self) -> Content {
@@ -91,20 +91,20 @@ impl<T: Plain, S: Read<T>> Read<T> for View<S> {
     }
 
     fn raw(&self) -> Result<RawBuffer> {
-        self.checked_raw::<T>(self.storage.place()?.as_ref())
+        self.checked_raw::<T>(self.storage.buffer_ref()?.as_ref())
     }
 }
 
 impl<T: Plain, S: Write<T>> Write<T> for View<S> {
-    fn place_mut(&mut self) -> Result<Option<Place>> {
-        let storage = self.storage.place_mut()?;
-        let place = self.checked_place::<T>(storage.as_ref())?;
+    fn buffer_mut(&mut self) -> Result<Option<BufferRef>> {
+        let storage = self.storage.buffer_mut()?;
+        let buffer = self.checked_ref::<T>(storage.as_ref())?;
         self.refuse_overlap()?;
-        Ok(Some(place))
+        Ok(Some(buffer))
     }
 
     fn raw_mut(&mut self) -> Result<RawBuffer> {
-        let storage = self.storage.place_mut()?;
+        let storage = self.storage.buffer_mut()?;
         let raw = self.checked_raw::<T>(storage.as_ref())?;
         self.refuse_overlap()?;
         Ok(raw)

@@ -4,8 +4,8 @@
 use ringbell_transport::{self as transport, Mode};
 
 use crate::op::Reduction;
-use crate::scope::Ledger;
-use crate::ticket::Ticket;
+use crate::raw_request::RawRequest;
+use crate::scope::RequestSet;
 use crate::{
     Communicator, Destination, ElementType, InPlace, Operation, Origin, Plain, Result, Source,
     Status, Tags, Target,
@@ -77,10 +77,10 @@ impl Communicator {
         let (buffer, pattern) = (buffer.raw_mut()?, self.pattern(from.to_senders(), Some(tag))?);
         // The receive of a failed send ends as those of a failed scope do.
         let give_up = |receive, error: &transport::Error| {
-            let ledger = Ledger::new(self);
+            let requests = RequestSet::new(self);
             // SAFETY: the buffer is borrowed until `give_up_after` has returned.
-            ledger.add(unsafe { Ticket::of_receive(receive, &buffer, content) });
-            ledger.give_up_after(&error.clone().into());
+            requests.add(unsafe { RawRequest::of_receive(receive, &buffer, content) });
+            requests.give_up_after(&error.clone().into());
         };
         let (endpoint, send, receive) = (self.endpoint(), (&data, envelope), (&buffer, pattern));
         // SAFETY: both buffers are borrowed until the wait, or `give_up`, has returned.

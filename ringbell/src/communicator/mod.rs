@@ -1,4 +1,4 @@
-//! The handle through which a rank talks, and the rank's life.
+//! The communicator, and joining and leaving the job.
 
 mod blocking;
 mod derive;
@@ -28,7 +28,7 @@ pub fn init() -> Result<Communicator> {
 ///
 /// `allgather(mine, all)` must fill `all` with the `mine` of every rank, in the order of ranks; those
 /// are equally long. It is called a few times, on this thread, before this returns. What it carries
-/// admits a caller to the job, so keep it from others.
+/// lets a process connect to the job, so keep it from others.
 ///
 /// When a rank dies or aborts, calls that depend on it fail; ending the others is up to you.
 ///

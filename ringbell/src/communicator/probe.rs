@@ -1,4 +1,4 @@
-//! Looking at a message before receiving it.
+//! Probes and matched probes.
 #![allow(unsafe_code)]
 
 use std::fmt;

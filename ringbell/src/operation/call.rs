@@ -5,8 +5,8 @@ use std::ptr;
 
 use ringbell_collectives::{self as collectives, Blocks, Call, Data, Operands, Reducer, UserOp};
 
-use super::Places;
-use crate::buffer::Place;
+use super::BufferRefs;
+use crate::buffer::BufferRef;
 use crate::op::Combiner;
 use crate::{Communicator, Error, ErrorKind, Result};
 
@@ -38,16 +38,16 @@ impl Collective {
         }
     }
 
-    /// Hands `then` a call that writes only within `places.recv`, and reads only within `places`.
+    /// Hands `then` a call that writes only within `refs.recv`, and reads only within `refs`.
     #[inline]
     pub(super) fn describe<R>(
         &self,
         communicator: &Communicator,
-        places: &Places,
+        refs: &BufferRefs,
         then: impl FnOnce(&Call) -> collectives::Result<R>,
     ) -> Result<R> {
         let (rank, size) = (communicator.rank(), communicator.size());
-        let (send, recv) = (places.send.as_ref(), places.recv.as_ref());
+        let (send, recv) = (refs.send.as_ref(), refs.recv.as_ref());
         let mut spare = None;
         let call = match *self {
             Collective::Barrier => Call::Barrier,
@@ -56,7 +56,7 @@ impl Collective {
                 Call::Reduce { operands: operands(send, recv, op, &mut spare)?, root }
             }
             Collective::Reduce { ref op, root } => {
-                let input = Place::single(send.or(recv))?;
+                let input = BufferRef::single(send.or(recv))?;
                 let operands = operands_of(input, Some(input), ptr::null_mut(), op, &mut spare);
                 Call::Reduce { operands, root }
             }
@@ -68,7 +68,7 @@ impl Collective {
                 let (count, counts) = shares(send.unwrap_or(output), size)?;
                 if let Some(input) = send {
                     let own = counts.map_or(count, |counts| counts[rank]);
-                    check_alike(input, own, Place::single(recv)?)?;
+                    check_alike(input, own, BufferRef::single(recv)?)?;
                 }
                 let operands = operands_of(output, send, output.base, op, &mut spare);
                 Call::ReduceScatter { operands: Operands { count, ..operands }, counts }
@@ -113,8 +113,9 @@ impl Collective {
 
 /// Blocks with a layout each are left out: those for different ranks may differ.
 #[inline]
-fn check_same_elements(send: &Place, recv: &Place) -> Result<()> {
-    let uniform = |place: &Place| place.blocks.as_ref().is_none_or(|cut| cut.layouts.is_empty());
+fn check_same_elements(send: &BufferRef, recv: &BufferRef) -> Result<()> {
+    let uniform =
+        |buffer: &BufferRef| buffer.blocks.as_ref().is_none_or(|cut| cut.layouts.is_empty());
     if (send.laid_out || recv.laid_out) && uniform(send) && uniform(recv) {
         return send.check_same_elements(recv.element_type);
     }
@@ -125,32 +126,32 @@ fn refusal(reason: String) -> Error {
     Error::new(ErrorKind::Buffer, reason)
 }
 
-fn present(place: Option<&Place>) -> Result<&Place> {
-    place.map_or_else(|| Place::single(None), Ok)
+fn present(buffer: Option<&BufferRef>) -> Result<&BufferRef> {
+    buffer.map_or_else(|| BufferRef::single(None), Ok)
 }
 
 #[inline]
-fn data(place: Option<&Place>) -> Result<Data<'_>> {
-    let Place { base, count, datatype, .. } = Place::single(place)?;
+fn data(buffer: Option<&BufferRef>) -> Result<Data<'_>> {
+    let BufferRef { base, count, datatype, .. } = BufferRef::single(buffer)?;
     Ok(Data { base: *base, count: *count, datatype })
 }
 
-fn optional_data(place: Option<&Place>) -> Result<Option<Data<'_>>> {
-    place.map(|_| data(place)).transpose()
+fn optional_data(buffer: Option<&BufferRef>) -> Result<Option<Data<'_>>> {
+    buffer.map(|_| data(buffer)).transpose()
 }
 
-fn blocks(place: Option<&Place>, peers: usize) -> Result<Blocks<'_>> {
-    let place = present(place)?;
-    let (base, datatype) = (place.base, &place.datatype);
-    let Some(division) = &place.blocks else {
-        if !place.count.is_multiple_of(peers) {
+fn blocks(buffer: Option<&BufferRef>, peers: usize) -> Result<Blocks<'_>> {
+    let buffer = present(buffer)?;
+    let (base, datatype) = (buffer.base, &buffer.datatype);
+    let Some(division) = &buffer.blocks else {
+        if !buffer.count.is_multiple_of(peers) {
             return Err(refusal(format!(
                 "a buffer of {} items cannot be cut into {peers} equal blocks: change its length, \
                  or pass it as `Blocks`",
-                place.count
+                buffer.count
             )));
         }
-        let count = place.count.checked_div(peers).unwrap_or(0);
+        let count = buffer.count.checked_div(peers).unwrap_or(0);
         return Ok(Blocks::Even(Data { base, count, datatype }));
     };
     let (counts, displacements) = (&division.counts, &division.displacements);
@@ -165,7 +166,7 @@ fn blocks(place: Option<&Place>, peers: usize) -> Result<Blocks<'_>> {
 }
 
 /// The length of every block of a reduce-scatter's input, or else of each.
-fn shares(input: &Place, ranks: usize) -> Result<(usize, Option<&[usize]>)> {
+fn shares(input: &BufferRef, ranks: usize) -> Result<(usize, Option<&[usize]>)> {
     let consecutive = input.blocks.as_ref().is_none_or(|division| division.is_consecutive());
     match blocks(Some(input), ranks)? {
         Blocks::Even(block) => Ok((block.count, None)),
@@ -178,7 +179,7 @@ fn shares(input: &Place, ranks: usize) -> Result<(usize, Option<&[usize]>)> {
 
 /// Checks that `count` items of `input` combine into exactly `output`.
 #[inline]
-fn check_alike(input: &Place, count: usize, output: &Place) -> Result<()> {
+fn check_alike(input: &BufferRef, count: usize, output: &BufferRef) -> Result<()> {
     if (input.laid_out || output.laid_out) && !input.datatype.is_laid_out_as(&output.datatype) {
         return Err(refusal("the two buffers of a reduction must have the same layout".into()));
     }
@@ -191,14 +192,14 @@ fn check_alike(input: &Place, count: usize, output: &Place) -> Result<()> {
 
 #[inline]
 fn operands<'a>(
-    send: Option<&Place>,
-    recv: Option<&'a Place>,
+    send: Option<&BufferRef>,
+    recv: Option<&'a BufferRef>,
     op: &'a Combiner,
     spare: &'a mut Option<UserOp>,
 ) -> Result<Operands<'a>> {
-    let output = Place::single(recv)?;
+    let output = BufferRef::single(recv)?;
     if send.is_some() {
-        let input = Place::single(send)?;
+        let input = BufferRef::single(send)?;
         check_alike(input, input.count, output)?;
     }
     Ok(operands_of(output, send, output.base, op, spare))
@@ -207,8 +208,8 @@ fn operands<'a>(
 /// `spare` keeps a function that had to be made for the layout of `shape`.
 #[inline]
 fn operands_of<'a>(
-    shape: &'a Place,
-    send: Option<&Place>,
+    shape: &'a BufferRef,
+    send: Option<&BufferRef>,
     recv: *mut u8,
     op: &'a Combiner,
     spare: &'a mut Option<UserOp>,
@@ -220,6 +221,6 @@ fn operands_of<'a>(
         }
         Combiner::Custom(function) => Reducer::User { op: function.on_slices(), token: 0 },
     };
-    let send = send.map(|place| place.base.cast_const());
+    let send = send.map(|buffer| buffer.base.cast_const());
     Operands { send, recv, count: shape.count, datatype: &shape.datatype, op }
 }

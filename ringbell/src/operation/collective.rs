@@ -1,7 +1,7 @@
 //! The collective operations, as users describe them.
 
 use super::call::Collective;
-use super::{Action, Operation, Places};
+use super::{Action, BufferRefs, Operation};
 use crate::op::Reduction;
 use crate::{Algorithm, Plain, Source, Target};
 
@@ -13,9 +13,9 @@ impl From<Collective> for Action {
 }
 
 impl Operation<()> {
-    /// Is done on no rank before every rank has begun it.
+    /// Completes once all ranks have entered the barrier.
     pub fn barrier() -> Self {
-        let locate = |_: &mut (), _| Ok(Places::default());
+        let locate = |_: &mut (), _| Ok(BufferRefs::default());
         Operation { buffers: (), locate, action: Collective::Barrier.into() }
     }
 }
@@ -28,7 +28,7 @@ impl<B> Operation<B> {
         B: Target<T>,
     {
         let action = Collective::Broadcast { root }.into();
-        Operation { buffers: data, locate: Places::of_target, action }
+        Operation { buffers: data, locate: BufferRefs::of_target, action }
     }
 }
 
@@ -48,7 +48,7 @@ impl<S, R> Operation<(S, R)> {
         S: Source<T>,
         R: Target<T>,
     {
-        Operation { buffers: (send, recv), locate: Places::of_pair, action: collective.into() }
+        Operation { buffers: (send, recv), locate: BufferRefs::of_pair, action: collective.into() }
     }
 
     /// Combines all ranks' `send` item by item, into the root's `recv`. Any rank may be in place.
@@ -59,7 +59,7 @@ impl<S, R> Operation<(S, R)> {
     {
         let op = op.combiner();
         Operation {
-            locate: Places::towards_root,
+            locate: BufferRefs::towards_root,
             ..Self::between(send, recv, Collective::Reduce { op, root })
         }
     }
@@ -109,7 +109,7 @@ impl<S, R> Operation<(S, R)> {
         R: Target<T>,
     {
         let gather = Collective::Gather { root, varying: R::UNEVEN };
-        Operation { locate: Places::towards_root, ..Self::between(send, recv, gather) }
+        Operation { locate: BufferRefs::towards_root, ..Self::between(send, recv, gather) }
     }
 
     /// Copies each block of the root's `send` into that rank's `recv`. The root may pass `InPlace`
@@ -120,7 +120,7 @@ impl<S, R> Operation<(S, R)> {
         R: Target<T>,
     {
         let scatter = Collective::Scatter { root, varying: S::UNEVEN };
-        Operation { locate: Places::away_from_root, ..Self::between(send, recv, scatter) }
+        Operation { locate: BufferRefs::away_from_root, ..Self::between(send, recv, scatter) }
     }
 
     /// Copies each rank's `send` into its block of every `recv`.
@@ -143,7 +143,7 @@ impl<S, R> Operation<(S, R)> {
 
     /// Copies each neighbour's `send` into its block of `recv`. Never in place.
     ///
-    /// On a grid the neighbours are the lower and the upper one of each dimension in turn, and the
+    /// On a grid the neighbours are the lower and the upper one of each dimension in order, and the
     /// block of a missing one is left alone. On a graph they are its sources.
     pub fn neighbour_allgather<T: Plain>(send: S, recv: R) -> Self
     where

@@ -12,8 +12,8 @@ use ringbell_transport::{Mode, PinGuard, Transfer};
 use call::Collective;
 
 use crate::address::Senders;
-use crate::buffer::{Content, Place};
-use crate::ticket::{Parked, Ticket};
+use crate::buffer::{BufferRef, Content};
+use crate::raw_request::{InFlight, RawRequest};
 use crate::{
     Algorithm, Borrowed, Communicator, Destination, Failed, Origin, Owned, Plain, Result, Source,
     Status, Tags, Target,
@@ -33,7 +33,7 @@ use crate::{
 pub struct Operation<B> {
     buffers: B,
     /// Called only once the buffers are where they will stay, with `Action::is_root`.
-    locate: fn(&mut B, bool) -> Result<Places>,
+    locate: fn(&mut B, bool) -> Result<BufferRefs>,
     action: Action,
 }
 
@@ -43,47 +43,51 @@ enum Action {
     Collective(Collective, Algorithm),
 }
 
-/// What an operation only reads, and what it may write.
+/// The buffer that an operation only reads, and the one that it may write.
 #[derive(Default)]
-struct Places {
-    send: Option<Place>,
-    recv: Option<Place>,
-    /// That of a send's or a receive's one buffer.
+struct BufferRefs {
+    send: Option<BufferRef>,
+    recv: Option<BufferRef>,
+    /// For a send or a receive: what its one buffer holds.
     content: Content,
 }
 
-impl Places {
-    fn of_source<T: Plain>(send: &mut impl Source<T>, _: bool) -> Result<Places> {
-        Ok(Places { send: send.place()?, recv: None, content: send.content() })
+impl BufferRefs {
+    fn of_source<T: Plain>(send: &mut impl Source<T>, _: bool) -> Result<BufferRefs> {
+        Ok(BufferRefs { send: send.buffer_ref()?, recv: None, content: send.content() })
     }
 
-    fn of_target<T: Plain>(recv: &mut impl Target<T>, _: bool) -> Result<Places> {
-        Ok(Places { send: None, recv: recv.place_mut()?, content: recv.content() })
+    fn of_target<T: Plain>(recv: &mut impl Target<T>, _: bool) -> Result<BufferRefs> {
+        Ok(BufferRefs { send: None, recv: recv.buffer_mut()?, content: recv.content() })
     }
 
     fn of_pair<T: Plain>(
         (send, recv): &mut (impl Source<T>, impl Target<T>),
         _: bool,
-    ) -> Result<Places> {
-        Ok(Places { send: send.place()?, recv: recv.place_mut()?, ..Places::default() })
+    ) -> Result<BufferRefs> {
+        Ok(BufferRefs {
+            send: send.buffer_ref()?,
+            recv: recv.buffer_mut()?,
+            ..BufferRefs::default()
+        })
     }
 
     /// Away from the root, `recv` matters only if it holds the input.
     fn towards_root<T: Plain>(
         (send, recv): &mut (impl Source<T>, impl Target<T>),
         is_root: bool,
-    ) -> Result<Places> {
-        let send = send.place()?;
-        let recv = if is_root || send.is_none() { recv.place_mut()? } else { None };
-        Ok(Places { send, recv, ..Places::default() })
+    ) -> Result<BufferRefs> {
+        let send = send.buffer_ref()?;
+        let recv = if is_root || send.is_none() { recv.buffer_mut()? } else { None };
+        Ok(BufferRefs { send, recv, ..BufferRefs::default() })
     }
 
     fn away_from_root<T: Plain>(
         (send, recv): &mut (impl Source<T>, impl Target<T>),
         is_root: bool,
-    ) -> Result<Places> {
-        let send = if is_root { send.place()? } else { None };
-        Ok(Places { send, recv: recv.place_mut()?, ..Places::default() })
+    ) -> Result<BufferRefs> {
+        let send = if is_root { send.buffer_ref()? } else { None };
+        Ok(BufferRefs { send, recv: recv.buffer_mut()?, ..BufferRefs::default() })
     }
 }
 
@@ -94,7 +98,7 @@ impl<B> Operation<B> {
         B: Source<T>,
     {
         let action = Action::Send { to: to.to_rank(), tag, mode: Mode::Standard };
-        Operation { buffers: data, locate: Places::of_source, action }
+        Operation { buffers: data, locate: BufferRefs::of_source, action }
     }
 
     /// A send that is done only once a receive has matched it.
@@ -103,7 +107,7 @@ impl<B> Operation<B> {
         B: Source<T>,
     {
         let action = Action::Send { to: to.to_rank(), tag, mode: Mode::Synchronous };
-        Operation { buffers: data, locate: Places::of_source, action }
+        Operation { buffers: data, locate: BufferRefs::of_source, action }
     }
 
     /// As [`Communicator::recv`].
@@ -112,7 +116,7 @@ impl<B> Operation<B> {
         B: Target<T>,
     {
         let action = Action::Recv { from: from.to_senders(), tag: tag.to_tag() };
-        Operation { buffers: buffer, locate: Places::of_target, action }
+        Operation { buffers: buffer, locate: BufferRefs::of_target, action }
     }
 
     /// Names the algorithm of a collective operation, which must be the same on every rank. Sends
@@ -125,42 +129,43 @@ impl<B> Operation<B> {
     }
 
     /// # Safety
-    /// `B` is `Owned` or `Borrowed`, and its memory stays valid and parked until the ticket is done.
+    /// `B` is `Owned` or `Borrowed`, and its memory stays valid and in flight until the raw request is done.
     pub(crate) unsafe fn start(
         self,
         communicator: &Communicator,
-    ) -> Result<(Ticket, Parked<B>), Failed<B>> {
+    ) -> Result<(RawRequest, InFlight<B>), Failed<B>> {
         // SAFETY: the caller's promise.
-        self.park(communicator, |action, places| unsafe { action.start(communicator, places) })
+        self.begin(communicator, |action, refs| unsafe { action.start(communicator, refs) })
     }
 
     /// # Safety
-    /// The buffers' memory stays where it is until the holds are dropped.
+    /// The buffers' memory stays where it is until the pin guards are dropped.
     pub(crate) unsafe fn prepare(
         self,
         communicator: &Communicator,
-    ) -> Result<(Held, Parked<B>), Failed<B>>
+    ) -> Result<(Pinned, InFlight<B>), Failed<B>>
     where
         B: Owned,
     {
-        self.park(communicator, |action, places| {
+        self.begin(communicator, |action, refs| {
             // SAFETY: the caller's promise.
-            let hold = |place: &Place| Ok(unsafe { communicator.endpoint().hold(&place.raw()?) });
-            let holds = places.send.iter().chain(&places.recv).map(hold).collect::<Result<_>>()?;
+            let pin =
+                |buffer: &BufferRef| Ok(unsafe { communicator.endpoint().hold(&buffer.raw()?) });
+            let pins = refs.send.iter().chain(&refs.recv).map(pin).collect::<Result<_>>()?;
             // SAFETY: the caller's promise.
-            Ok((unsafe { action.prepare(communicator, places) }?, holds))
+            Ok((unsafe { action.prepare(communicator, refs) }?, pins))
         })
     }
 
-    /// If `begin` fails, it must have left the buffers alone.
-    fn park<R>(
+    /// Puts the buffers in flight and calls `begin`, which must leave them unused if it fails.
+    fn begin<R>(
         self,
         communicator: &Communicator,
-        begin: impl FnOnce(&Action, &Places) -> Result<R>,
-    ) -> Result<(R, Parked<B>), Failed<B>> {
+        begin: impl FnOnce(&Action, &BufferRefs) -> Result<R>,
+    ) -> Result<(R, InFlight<B>), Failed<B>> {
         let Operation { buffers, locate, action } = self;
         let is_root = action.is_root(communicator);
-        Parked::begin(buffers, |buffers| {
+        InFlight::begin(buffers, |buffers| {
             action.counted(communicator, || begin(&action, &locate(buffers, is_root)?))
         })
     }
@@ -178,14 +183,14 @@ impl Communicator {
     pub fn run<B: Borrowed>(&self, operation: Operation<B>) -> Result<Status> {
         let Operation { mut buffers, locate, action } = operation;
         action.counted(self, || {
-            let places = locate(&mut buffers, action.is_root(self))?;
+            let refs = locate(&mut buffers, action.is_root(self))?;
             // SAFETY: the buffers are borrowed until this returns.
-            unsafe { action.run(self, &places) }
+            unsafe { action.run(self, &refs) }
         })
     }
 }
 
-/// In each unsafe method, the memory of `places` must stay valid until the operation is done, and be
+/// In each unsafe method, the memory of `refs` must stay valid until the operation is done, and be
 /// left to it.
 impl Action {
     #[inline]
@@ -193,7 +198,7 @@ impl Action {
         matches!(self, Action::Collective(collective, _) if collective.root() == Some(communicator.rank()))
     }
 
-    /// Sees to it that a collective counts as a call even if `begin` refuses it.
+    /// Runs `begin`. A collective that it refuses still takes its sequence number, as on other ranks.
     #[inline(always)]
     fn counted<R>(
         &self,
@@ -208,46 +213,46 @@ impl Action {
         })
     }
 
-    unsafe fn run(&self, communicator: &Communicator, places: &Places) -> Result<Status> {
+    unsafe fn run(&self, communicator: &Communicator, refs: &BufferRefs) -> Result<Status> {
         let Action::Collective(collective, algorithm) = self else {
             // SAFETY: the caller's promise.
-            return unsafe { self.start(communicator, places) }?.wait(communicator);
+            return unsafe { self.start(communicator, refs) }?.wait(communicator);
         };
-        // SAFETY: the caller's promise, and the call lies within `places`.
-        collective.describe(communicator, places, |call| unsafe {
+        // SAFETY: the caller's promise, and the call lies within `refs`.
+        collective.describe(communicator, refs, |call| unsafe {
             communicator.inner().run(call, *algorithm)
         })?;
         Ok(Status::default())
     }
 
-    unsafe fn start(&self, communicator: &Communicator, places: &Places) -> Result<Ticket> {
+    unsafe fn start(&self, communicator: &Communicator, refs: &BufferRefs) -> Result<RawRequest> {
         let Action::Collective(collective, algorithm) = self else {
             // SAFETY: the caller's promise.
-            return unsafe { self.prepare(communicator, places)?.start(communicator) };
+            return unsafe { self.prepare(communicator, refs)?.start(communicator) };
         };
-        // SAFETY: the caller's promise, and the call lies within `places`.
-        let request = collective.describe(communicator, places, |call| unsafe {
+        // SAFETY: the caller's promise, and the call lies within `refs`.
+        let request = collective.describe(communicator, refs, |call| unsafe {
             communicator.inner().start(call, *algorithm)
         })?;
-        Ok(Ticket::new(request))
+        Ok(RawRequest::new(request))
     }
 
-    unsafe fn prepare(&self, communicator: &Communicator, places: &Places) -> Result<Prepared> {
-        let raw = |place: &Option<Place>| Place::single(place.as_ref())?.raw();
-        let content = places.content;
+    unsafe fn prepare(&self, communicator: &Communicator, refs: &BufferRefs) -> Result<Prepared> {
+        let raw = |buffer: &Option<BufferRef>| BufferRef::single(buffer.as_ref())?.raw();
+        let content = refs.content;
         Ok(match *self {
             Action::Send { to, tag, mode } => {
-                let data = raw(&places.send)?;
+                let data = raw(&refs.send)?;
                 let to = communicator.envelope(to, tag, content.element_type)?;
                 Prepared::Transfer(Transfer::Send(data, to, mode), content)
             }
             Action::Recv { from, tag } => {
-                let receive = Transfer::Recv(raw(&places.recv)?, communicator.pattern(from, tag)?);
+                let receive = Transfer::Recv(raw(&refs.recv)?, communicator.pattern(from, tag)?);
                 Prepared::Transfer(receive, content)
             }
             Action::Collective(ref collective, algorithm) => {
-                // SAFETY: the caller's promise, and the call lies within `places`.
-                Prepared::Collective(collective.describe(communicator, places, |call| unsafe {
+                // SAFETY: the caller's promise, and the call lies within `refs`.
+                Prepared::Collective(collective.describe(communicator, refs, |call| unsafe {
                     communicator.inner().prepare(call, algorithm)
                 })?)
             }
@@ -256,7 +261,7 @@ impl Action {
 }
 
 /// A prepared operation, and what keeps its memory registered.
-type Held = (Prepared, Vec<PinGuard>);
+type Pinned = (Prepared, Vec<PinGuard>);
 
 /// An operation that has been checked, and only has to be started.
 pub(crate) enum Prepared {
@@ -266,9 +271,9 @@ pub(crate) enum Prepared {
 
 impl Prepared {
     /// # Safety
-    /// The memory that it was prepared on stays valid, and is left to it, until the ticket is done.
+    /// The memory that it was prepared on stays valid, and is left to it, until the raw request is done.
     #[inline]
-    pub(crate) unsafe fn start(&self, communicator: &Communicator) -> Result<Ticket> {
+    pub(crate) unsafe fn start(&self, communicator: &Communicator) -> Result<RawRequest> {
         // SAFETY: the caller's promise.
         unsafe {
             let request = match self {
@@ -277,9 +282,9 @@ impl Prepared {
             };
             Ok(match self {
                 Prepared::Transfer(Transfer::Recv(buffer, Some(_)), content) => {
-                    Ticket::of_receive(request, buffer, *content)
+                    RawRequest::of_receive(request, buffer, *content)
                 }
-                _ => Ticket::new(request),
+                _ => RawRequest::new(request),
             })
         }
     }

@@ -1,17 +1,17 @@
 //! Non-blocking operations that borrow their buffers.
 //!
-//! The scope, which safe code cannot forget, holds the ticket of each. A [`Pending`] only names one.
+//! The scope, which safe code cannot forget, holds each raw request. A [`Pending`] only names one.
 #![allow(unsafe_code)]
 
-mod ledger;
+mod request_set;
 
 use std::fmt;
 use std::marker::PhantomData;
 
-use ledger::Entry;
-pub(crate) use ledger::Ledger;
+use request_set::Entry;
+pub(crate) use request_set::RequestSet;
 
-use crate::ticket::{Parked, Ticket};
+use crate::raw_request::{InFlight, RawRequest};
 use crate::{
     Borrowed, Communicator, Destination, Operation, Origin, Plain, Result, Source, Status, Tags,
     Target,
@@ -22,8 +22,8 @@ use crate::{
 /// The lifetimes are those of [`std::thread::Scope`]: `'scope` is the time in which operations can
 /// be under way, and `'env` that of whatever they borrow.
 pub struct Scope<'scope, 'env: 'scope> {
-    pub(crate) ledger: &'scope Ledger<'scope>,
-    /// Invariant, or a short borrow could pass for one of `'scope`.
+    pub(crate) requests: &'scope RequestSet<'scope>,
+    /// Invariant, so that a shorter borrow cannot be taken for one of `'scope`.
     scope: PhantomData<&'scope mut &'scope ()>,
     env: PhantomData<&'env mut &'env ()>,
 }
@@ -54,11 +54,11 @@ impl Communicator {
         &self,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
     ) -> Result<R> {
-        let ledger = Ledger::new(self);
-        let scope = Scope { ledger: &ledger, scope: PhantomData, env: PhantomData };
-        let outcome = body(&scope).and_then(|value| ledger.wait_for_all().map(|()| value));
+        let requests = RequestSet::new(self);
+        let scope = Scope { requests: &requests, scope: PhantomData, env: PhantomData };
+        let outcome = body(&scope).and_then(|value| requests.wait_for_all().map(|()| value));
         if let Err(error) = &outcome {
-            ledger.give_up_after(error);
+            requests.give_up_after(error);
         }
         outcome
     }
@@ -77,7 +77,7 @@ impl<'scope> Scope<'scope, '_> {
             self.communicator().envelope(to.to_rank(), tag, data.content().element_type)?;
         // SAFETY: the data is borrowed for the whole scope.
         self.begin(data, |data| unsafe {
-            Ticket::send(self.communicator(), &data.raw()?, envelope)
+            RawRequest::send(self.communicator(), &data.raw()?, envelope)
         })
     }
 
@@ -92,9 +92,9 @@ impl<'scope> Scope<'scope, '_> {
     ) -> Result<Pending<'scope, B>> {
         let pattern = self.communicator().pattern(from.to_senders(), tag.to_tag())?;
         let content = buffer.content();
-        // SAFETY: the buffer is borrowed for the whole scope, and parked until the receive is done.
+        // SAFETY: the buffer is borrowed for the whole scope, and in flight until the receive is done.
         self.begin(buffer, |buffer| unsafe {
-            Ticket::recv(self.communicator(), &buffer.raw_mut()?, content, pattern)
+            RawRequest::recv(self.communicator(), &buffer.raw_mut()?, content, pattern)
         })
     }
 
@@ -103,28 +103,32 @@ impl<'scope> Scope<'scope, '_> {
         &self,
         operation: Operation<B>,
     ) -> Result<Pending<'scope, B>> {
-        // SAFETY: the buffers are borrowed for the whole scope, and parked until the ticket is done.
-        let (ticket, buffers) = unsafe { operation.start(self.communicator()) }?;
-        Ok(Pending { ledger: self.ledger, entry: self.ledger.add(ticket), buffers: Some(buffers) })
+        // SAFETY: the buffers are borrowed for the whole scope, and in flight until it is done.
+        let (raw, buffers) = unsafe { operation.start(self.communicator()) }?;
+        Ok(Pending {
+            requests: self.requests,
+            entry: self.requests.add(raw),
+            buffers: Some(buffers),
+        })
     }
 
-    /// Waits for the ticket that `start` gives, before the scope ends or hands `buffers` back.
+    /// Waits for the raw request that `start` gives, before the scope ends or hands `buffers` back.
     #[inline]
     pub(crate) fn begin<B: Borrowed>(
         &self,
         buffers: B,
-        start: impl FnOnce(&mut B) -> Result<Ticket>,
+        start: impl FnOnce(&mut B) -> Result<RawRequest>,
     ) -> Result<Pending<'scope, B>> {
-        let mut pending = Pending { ledger: self.ledger, entry: Entry::DONE, buffers: None };
+        let mut pending = Pending { requests: self.requests, entry: Entry::DONE, buffers: None };
         // SAFETY: nothing has started yet.
-        let buffers = unsafe { pending.buffers.insert(Parked::new(buffers)).get() };
-        pending.entry = self.ledger.add(start(buffers)?);
+        let buffers = unsafe { pending.buffers.insert(InFlight::new(buffers)).get() };
+        pending.entry = self.requests.add(start(buffers)?);
         Ok(pending)
     }
 
     #[inline]
     pub(crate) fn communicator(&self) -> &'scope Communicator {
-        self.ledger.communicator
+        self.requests.communicator
     }
 }
 
@@ -136,29 +140,29 @@ impl fmt::Debug for Scope<'_, '_> {
 
 /// An operation under way in a [`Scope`]. Dropping it leaves the wait to the end of the scope.
 pub struct Pending<'scope, B: Borrowed> {
-    ledger: &'scope Ledger<'scope>,
+    requests: &'scope RequestSet<'scope>,
     entry: Entry,
     /// `None` only while it is being made or consumed.
-    buffers: Option<Parked<B>>,
+    buffers: Option<InFlight<B>>,
 }
 
 impl<B: Borrowed> Pending<'_, B> {
     /// Waits for the operation, and hands its buffers back for use in the rest of the scope.
     #[inline]
     pub fn wait(mut self) -> Result<(B, Status)> {
-        let status = self.ledger.wait(std::mem::replace(&mut self.entry, Entry::DONE))?;
+        let status = self.requests.wait(std::mem::replace(&mut self.entry, Entry::DONE))?;
         // SAFETY: the operation is done.
         Ok((unsafe { self.buffers.take().expect("it is consumed once").take() }, status))
     }
 
-    /// Moves the rank's transfers on, and tells whether [`wait`](Self::wait) would return at once.
+    /// Makes progress, and tells whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
-        self.ledger.poll(&self.entry)
+        self.requests.poll(&self.entry)
     }
 
     /// As [`Request::cancel`](crate::Request::cancel).
     pub fn cancel(&self) -> bool {
-        self.ledger.cancel(&self.entry)
+        self.requests.cancel(&self.entry)
     }
 }
 

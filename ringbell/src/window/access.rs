@@ -6,15 +6,15 @@ use ringbell_collectives::Data;
 use ringbell_transport as transport;
 
 use super::{Position, Window};
-use crate::buffer::Place;
-use crate::ticket::{Parked, Ticket};
+use crate::buffer::BufferRef;
+use crate::raw_request::{InFlight, RawRequest};
 use crate::{
     Borrowed, Destination, Failed, Owned, Pending, Plain, Request, Result, Scope, Source, Target,
 };
 
 #[inline]
-pub(super) fn data_at(place: &Place) -> Data<'_> {
-    Data { base: place.base, count: place.count, datatype: &place.datatype }
+pub(super) fn data_at(buffer: &BufferRef) -> Data<'_> {
+    Data { base: buffer.base, count: buffer.count, datatype: &buffer.datatype }
 }
 
 impl<T: Plain, M> Window<T, M> {
@@ -50,7 +50,7 @@ impl<T: Plain, M> Window<T, M> {
         to: impl Destination,
         at: impl Position,
     ) -> Result<Request<B>, Failed<B>> {
-        // SAFETY: the request keeps the buffer parked until its ticket is done, or leaks it.
+        // SAFETY: the request keeps the buffer in flight until it is done, or leaks it.
         self.request(data, to, |data, rank| unsafe { self.issue_put(data, rank, at) })
     }
 
@@ -74,10 +74,10 @@ impl<T: Plain, M> Window<T, M> {
         rank: usize,
         at: impl Position,
     ) -> Result<()> {
-        let place = data.place()?;
-        let place = Place::single(place.as_ref())?;
+        let buffer = data.buffer_ref()?;
+        let buffer = BufferRef::single(buffer.as_ref())?;
         // SAFETY: the caller's promise.
-        self.aim(place, rank, at, |target| unsafe { self.inner.put(data_at(place), target) })
+        self.aim(buffer, rank, at, |target| unsafe { self.inner.put(data_at(buffer), target) })
     }
 
     /// # Safety
@@ -89,10 +89,10 @@ impl<T: Plain, M> Window<T, M> {
         rank: usize,
         at: impl Position,
     ) -> Result<()> {
-        let place = buffer.place_mut()?;
-        let place = Place::single(place.as_ref())?;
+        let buffer = buffer.buffer_mut()?;
+        let buffer = BufferRef::single(buffer.as_ref())?;
         // SAFETY: the caller's promise.
-        self.aim(place, rank, at, |target| unsafe { self.inner.get(data_at(place), target) })
+        self.aim(buffer, rank, at, |target| unsafe { self.inner.get(data_at(buffer), target) })
     }
 
     /// Issues an access, and releases its buffers whatever the outcome.
@@ -108,16 +108,18 @@ impl<T: Plain, M> Window<T, M> {
         issued.and_then(|()| Ok(released?))
     }
 
-    /// Issues an access. Its buffers are released when the ticket is done, or with the error.
-    fn ticket(
+    /// Issues an access. Its buffers are released when the raw request is done, or with the error.
+    fn issue_request(
         &self,
         rank: impl Destination,
         issue: impl FnOnce(usize) -> Result<()>,
-    ) -> Result<Ticket> {
-        let Some(rank) = rank.to_rank() else { return Ok(Ticket::new(transport::Request::DONE)) };
+    ) -> Result<RawRequest> {
+        let Some(rank) = rank.to_rank() else {
+            return Ok(RawRequest::new(transport::Request::DONE));
+        };
         let started = issue(rank).and_then(|()| Ok(self.inner.completion(rank)?));
         // The first error is the one to report.
-        started.map(Ticket::new).inspect_err(|_| drop(self.inner.release(rank)))
+        started.map(RawRequest::new).inspect_err(|_| drop(self.inner.release(rank)))
     }
 
     fn request<B: Owned>(
@@ -126,8 +128,8 @@ impl<T: Plain, M> Window<T, M> {
         rank: impl Destination,
         issue: impl FnOnce(&mut B, usize) -> Result<()>,
     ) -> Result<Request<B>, Failed<B>> {
-        let begin = |buffers: &mut B| self.ticket(rank, |rank| issue(buffers, rank));
-        Ok(Request::new(&self.communicator, Parked::begin(buffers, begin)?))
+        let begin = |buffers: &mut B| self.issue_request(rank, |rank| issue(buffers, rank));
+        Ok(Request::new(&self.communicator, InFlight::begin(buffers, begin)?))
     }
 }
 
@@ -154,7 +156,7 @@ impl<'scope> Scope<'scope, '_> {
         from: impl Destination,
         at: impl Position,
     ) -> Result<Pending<'scope, B>> {
-        // SAFETY: the buffer is borrowed for the whole scope, and parked until the get is done.
+        // SAFETY: the buffer is borrowed for the whole scope, and in flight until the get is done.
         self.access(window, buffer, from, |into, rank| unsafe { window.issue_get(into, rank, at) })
     }
 
@@ -169,6 +171,6 @@ impl<'scope> Scope<'scope, '_> {
             ptr::eq(self.communicator().endpoint(), window.communicator.endpoint()),
             "the window and the scope belong to different ranks"
         );
-        self.begin(buffers, |buffers| window.ticket(rank, |rank| issue(buffers, rank)))
+        self.begin(buffers, |buffers| window.issue_request(rank, |rank| issue(buffers, rank)))
     }
 }

@@ -7,7 +7,7 @@ use ringbell_typecache as typecache;
 
 use super::access::data_at;
 use super::{Position, Window};
-use crate::buffer::Place;
+use crate::buffer::BufferRef;
 use crate::op::*;
 use crate::{Destination, Error, ErrorKind, Plain, Result, Source, Target};
 
@@ -82,8 +82,8 @@ impl<T: Plain, M> Window<T, M> {
         at: impl Position,
         _update: U,
     ) -> Result<()> {
-        let place = data.place()?;
-        self.update(Place::single(place.as_ref())?, None, to, at, U::UPDATE)
+        let buffer = data.buffer_ref()?;
+        self.update(BufferRef::single(buffer.as_ref())?, None, to, at, U::UPDATE)
     }
 
     /// As [`accumulate`](Self::accumulate), and fills `before` with what the items were.
@@ -96,9 +96,9 @@ impl<T: Plain, M> Window<T, M> {
         at: impl Position,
         _update: U,
     ) -> Result<()> {
-        let (data, before) = (data.place()?, before.place_mut()?);
-        let before = Place::single(before.as_ref())?;
-        self.update(Place::single(data.as_ref())?, Some(before), to, at, U::UPDATE)
+        let (data, before) = (data.buffer_ref()?, before.buffer_mut()?);
+        let before = BufferRef::single(before.as_ref())?;
+        self.update(BufferRef::single(data.as_ref())?, Some(before), to, at, U::UPDATE)
     }
 
     /// Combines `value` into one item of `rank`, and returns what that was.
@@ -106,15 +106,15 @@ impl<T: Plain, M> Window<T, M> {
     /// ```
     /// use ringbell::op::Sum;
     ///
-    /// let mut tickets = ringbell::testing::run(3, |world| {
+    /// let mut counts = ringbell::testing::run(3, |world| {
     ///     let counter = world.window::<u64>(1)?;
     ///     let lock = counter.lock_all()?;
-    ///     let ticket = counter.fetch_and_op(1, 0, 0, Sum)?;
+    ///     let before = counter.fetch_and_op(1, 0, 0, Sum)?;
     ///     lock.unlock()?;
-    ///     counter.free().map(|()| ticket)
+    ///     counter.free().map(|()| before)
     /// });
-    /// tickets.sort();
-    /// assert_eq!(tickets, [0, 1, 2]);
+    /// counts.sort();
+    /// assert_eq!(counts, [0, 1, 2]);
     /// ```
     #[inline]
     pub fn fetch_and_op<U: Update<T>>(
@@ -131,7 +131,7 @@ impl<T: Plain, M> Window<T, M> {
             self.inner.try_fetch_and_op(operand, result, element, rank, index, U::UPDATE)
         });
         if done {
-            // Nothing is lent, but a loop of these must move messages and notice a death.
+            // No buffer is in flight, but a loop of these must progress and notice a dead peer.
             self.inner.release(rank)?;
         } else {
             self.get_accumulate(&[value], &mut before, rank, index, update)?;
@@ -160,8 +160,8 @@ impl<T: Plain, M> Window<T, M> {
     #[inline]
     fn update(
         &self,
-        data: &Place,
-        before: Option<&Place>,
+        data: &BufferRef,
+        before: Option<&BufferRef>,
         to: impl Destination,
         at: impl Position,
         update: rma::Update,
@@ -209,16 +209,16 @@ impl<T: Plain, M> Window<T, M> {
         signal: Signal,
     ) -> Result<()> {
         const { Self::HOLDS_SIGNALS };
-        let place = data.place()?;
-        let place = Place::single(place.as_ref())?;
+        let buffer = data.buffer_ref()?;
+        let buffer = BufferRef::single(buffer.as_ref())?;
         let signal = match signal {
             Signal::Set(value) => rma::Signal::Set(value),
             Signal::Add(value) => rma::Signal::Add(value),
         };
         self.blocking(to, |rank| {
             // SAFETY: `data` is borrowed until it is released.
-            self.aim(place, rank, at, |target| unsafe {
-                self.inner.put_signal(data_at(place), target, signal_at, signal)
+            self.aim(buffer, rank, at, |target| unsafe {
+                self.inner.put_signal(data_at(buffer), target, signal_at, signal)
             })
         })
     }

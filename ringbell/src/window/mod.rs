@@ -18,7 +18,7 @@ pub use epoch::Lock;
 pub use part::Part;
 pub use region::{Position, Region};
 
-use crate::buffer::Place;
+use crate::buffer::BufferRef;
 use crate::op::Max;
 use crate::{Communicator, Error, ErrorKind, Failed, Owned, Plain, Result, Target, testing};
 
@@ -54,7 +54,7 @@ pub struct Window<T, M = ()> {
     items: PhantomData<T>,
 }
 
-/// Tells a test that this rank failed before the ranks that its window cut off.
+/// Dropped with a window that was not freed. It marks this rank as the root cause in a test.
 struct Unfreed;
 
 impl Drop for Unfreed {
@@ -86,7 +86,7 @@ impl Communicator {
         &self,
         mut memory: M,
     ) -> Result<Window<T, M>, Failed<M>> {
-        match memory.place_mut().and_then(|place| Place::slice::<T>(place.as_ref())) {
+        match memory.buffer_mut().and_then(|buffer| BufferRef::slice::<T>(buffer.as_ref())) {
             Ok((start, len)) => {
                 let storage = Storage::Borrowed { base: start.cast(), bytes: len * size_of::<T>() };
                 // SAFETY: the items of an `Owned` buffer stay where they are when it moves.
@@ -106,7 +106,7 @@ impl<T: Plain, M> Window<T, M> {
         memory: M,
     ) -> Result<Self, Failed<M>> {
         let shared = matches!(storage, Storage::Shared { .. });
-        let made = agree_on_items::<T>(communicator).and_then(|()| {
+        let made = check_item_type::<T>(communicator).and_then(|()| {
             // SAFETY: the caller's promise, and `inner` is dropped before `memory`.
             Ok(unsafe { rma::Window::new(communicator.inner(), storage, size_of::<T>()) }?)
         });
@@ -138,7 +138,7 @@ impl<T: Plain, M> Window<T, M> {
 }
 
 /// A rank that took another's padding for data would read bytes that were never written.
-fn agree_on_items<T: Plain>(communicator: &Communicator) -> Result<()> {
+fn check_item_type<T: Plain>(communicator: &Communicator) -> Result<()> {
     let item = RawBuffer::of_slice::<T>(std::ptr::null_mut(), 1);
     let pieces = item.pieces(0..item.len()).flat_map(|piece| [piece.address, piece.len]);
     let pieces: Vec<_> = pieces.map(|number| number as u64).collect();
@@ -150,7 +150,7 @@ fn agree_on_items<T: Plain>(communicator: &Communicator) -> Result<()> {
     Ok(())
 }
 
-/// Whether all ranks give these words. All get the same answer.
+/// Whether all ranks give these numbers. All get the same answer.
 fn is_common(communicator: &Communicator, words: &[u64]) -> Result<bool> {
     let ours: Vec<_> = words.iter().flat_map(|&word| [word, !word]).collect();
     let mut highest = ours.clone();

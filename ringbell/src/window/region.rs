@@ -7,7 +7,7 @@ use ringbell_rma as rma;
 use ringbell_typecache::RawBuffer;
 
 use super::Window;
-use crate::buffer::{Content, Place};
+use crate::buffer::{BufferRef, Content};
 use crate::{Datatype, Error, ErrorKind, LayoutError, Plain, Result};
 
 /// The items of a window that a layout picks: what a [`View`](crate::View) is to a slice.
@@ -77,11 +77,11 @@ impl sealed::Locates for Region<'_> {
 }
 
 impl<T: Plain, M> Window<T, M> {
-    /// Hands `access` the items of `rank` that `at` names for a buffer that lies at `place`.
+    /// Hands `access` the items of `rank` that `at` names for `buffer`.
     #[inline]
     pub(super) fn aim(
         &self,
-        place: &Place,
+        buffer: &BufferRef,
         rank: usize,
         at: impl Position,
         access: impl FnOnce(rma::Target) -> collectives::Result<()>,
@@ -90,11 +90,11 @@ impl<T: Plain, M> Window<T, M> {
         let (displacement, layout) = at.parts();
         let (count, datatype) = match layout {
             Some(layout) => layout,
-            None if place.laid_out => (whole_items(place, &item)?, &item),
-            None => (place.count, &item),
+            None if buffer.laid_out => (whole_items(buffer, &item)?, &item),
+            None => (buffer.count, &item),
         };
         if layout.is_some() {
-            // It only does sums with the address. The window itself reports what is outside it.
+            // It only computes with the address. The window itself reports what is outside it.
             let (start, len) = (ptr::dangling_mut::<T>(), self.len_of(rank)?);
             if let Err(error @ (LayoutError::Padding { .. } | LayoutError::Elements { .. })) =
                 RawBuffer::within(start, len, displacement, count, datatype)
@@ -102,15 +102,15 @@ impl<T: Plain, M> Window<T, M> {
                 return Err(error.into());
             }
         }
-        if place.laid_out || layout.is_some() {
-            place.check_same_elements(Content::of_layout::<T>(datatype).element_type)?;
+        if buffer.laid_out || layout.is_some() {
+            buffer.check_same_elements(Content::of_layout::<T>(datatype).element_type)?;
         }
         Ok(access(rma::Target { rank, displacement, count, datatype })?)
     }
 }
 
-fn whole_items(place: &Place, item: &Datatype) -> Result<usize> {
-    let bytes = place.raw()?.len();
+fn whole_items(buffer: &BufferRef, item: &Datatype) -> Result<usize> {
+    let bytes = buffer.raw()?.len();
     if !bytes.is_multiple_of(item.size()) {
         let reason =
             "this view picks parts of items: name their places in the window by a `Region`";

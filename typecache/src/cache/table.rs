@@ -32,7 +32,7 @@ struct Slot {
     entry: Arc<Entry>,
     released: bool,
     queued: bool,
-    /// It was asked for since it joined the queue, which earns it another turn there.
+    /// Whether it was looked up since it joined the queue. Eviction then gives it a second chance.
     wanted: bool,
 }
 

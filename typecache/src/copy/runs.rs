@@ -11,15 +11,15 @@ const LONG: usize = 64 << 10;
 #[inline(always)]
 pub(super) unsafe fn strided<const PACK: bool>(start: Cursor, steps: Steps, len: usize) {
     // SAFETY: the caller's promise.
-    unsafe { each::<PACK>(steps.count, len, |turn| steps.at(start, turn)) }
+    unsafe { each::<PACK>(steps.count, len, |index| steps.at(start, index)) }
 }
 
 #[inline(always)]
 pub(super) unsafe fn listed<const PACK: bool>(start: Cursor, offsets: &[isize], len: usize) {
     // SAFETY: the caller's promise; `each` stays below the count.
     unsafe {
-        each::<PACK>(offsets.len(), len, |turn| {
-            start.moved(*offsets.get_unchecked(turn), turn * len)
+        each::<PACK>(offsets.len(), len, |index| {
+            start.moved(*offsets.get_unchecked(index), index * len)
         })
     }
 }
@@ -39,17 +39,17 @@ pub(super) unsafe fn any<const PACK: bool>(run: Cursor, len: usize) {
 }
 
 #[inline(always)]
-unsafe fn each<const PACK: bool>(count: usize, len: usize, place: impl Fn(usize) -> Cursor) {
-    // Short runs go four to a turn, or the loop would cost as much as the moves.
+unsafe fn each<const PACK: bool>(count: usize, len: usize, cursor_at: impl Fn(usize) -> Cursor) {
+    // Short runs go four to an iteration, or the loop would cost as much as the moves.
     macro_rules! all {
         ($copy:ident::<$bytes:literal>) => {{
             for four in 0..count / 4 {
-                for turn in 0..4 {
-                    $copy::<PACK, $bytes>(place(4 * four + turn), len);
+                for index in 0..4 {
+                    $copy::<PACK, $bytes>(cursor_at(4 * four + index), len);
                 }
             }
-            for turn in count / 4 * 4..count {
-                $copy::<PACK, $bytes>(place(turn), len);
+            for index in count / 4 * 4..count {
+                $copy::<PACK, $bytes>(cursor_at(index), len);
             }
         }};
     }
@@ -68,11 +68,11 @@ unsafe fn each<const PACK: bool>(count: usize, len: usize, place: impl Fn(usize)
             32 => all!(exact::<32>),
             33..=64 => all!(both_ends::<32>),
             65..LONG => {
-                for turn in 0..count {
-                    lines::<PACK>(place(turn), len);
+                for index in 0..count {
+                    lines::<PACK>(cursor_at(index), len);
                 }
             }
-            _ => (0..count).for_each(|turn| library::<PACK>(place(turn), len)),
+            _ => (0..count).for_each(|index| library::<PACK>(cursor_at(index), len)),
         }
     }
 }

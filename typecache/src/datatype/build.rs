@@ -135,10 +135,10 @@ impl Geometry {
         one_for_each("starts", starts.len(), "sizes", sizes.len())?;
         let mut geometry = Geometry::block(1, inner)?;
         let (mut stride, mut corner) = (inner.extent, 0);
-        for turn in 0..sizes.len() {
+        for step in 0..sizes.len() {
             let axis = match order {
-                Order::C => sizes.len() - 1 - turn,
-                Order::Fortran => turn,
+                Order::C => sizes.len() - 1 - step,
+                Order::Fortran => step,
             };
             let (size, subsize, start) = (sizes[axis], subsizes[axis], starts[axis]);
             if start.checked_add(subsize).is_none_or(|end| end > size) {

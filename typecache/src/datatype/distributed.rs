@@ -1,28 +1,28 @@
-//! One rank's part of an array that is dealt out in blocks.
+//! One rank's part of an array with a block-cyclic distribution.
 
 use super::{Datatype, Order};
 use crate::Error;
 use crate::error::{fit, stepped};
 
-/// One dimension of an array, whose blocks go to `ranks` ranks in turn.
+/// One dimension of an array, whose blocks go to `ranks` ranks round-robin.
 #[derive(Clone, Copy, Debug)]
-pub struct Deal {
+pub struct BlockCyclic {
     /// The items along the dimension.
     pub length: usize,
     /// The items of a block, at least one. The last block may have fewer.
     pub block: usize,
     /// How many ranks share the dimension, at least one.
     pub ranks: usize,
-    /// Which of those this one is.
-    pub place: usize,
+    /// This rank's index among those.
+    pub coordinate: usize,
 }
 
-impl Deal {
+impl BlockCyclic {
     /// This rank's items of one line, with the extent of the whole line.
     fn line(self, item: &Datatype) -> Result<Datatype, Error> {
         let length = self.length as i128;
         let block = (self.block as i128).min(length.max(1));
-        let (first, stride) = (block * self.place as i128, block * self.ranks as i128);
+        let (first, stride) = (block * self.coordinate as i128, block * self.ranks as i128);
         let whole_blocks = (length - first + stride - block).max(0) / stride;
         let last = (first + whole_blocks * stride).min(length);
         let bytes = |items: i128| stepped(fit(items.min(length))?, item.extent());
@@ -39,11 +39,15 @@ impl Deal {
 impl Datatype {
     /// This rank's items of an array. Its extent is the whole array.
     #[doc(hidden)]
-    pub fn distributed(deals: &[Deal], order: Order, inner: &Datatype) -> Result<Datatype, Error> {
-        let widen = |item: Datatype, deal: &Deal| deal.line(&item);
+    pub fn distributed(
+        axes: &[BlockCyclic],
+        order: Order,
+        inner: &Datatype,
+    ) -> Result<Datatype, Error> {
+        let widen = |item: Datatype, axis: &BlockCyclic| axis.line(&item);
         match order {
-            Order::C => deals.iter().try_rfold(inner.clone(), widen),
-            Order::Fortran => deals.iter().try_fold(inner.clone(), widen),
+            Order::C => axes.iter().try_rfold(inner.clone(), widen),
+            Order::Fortran => axes.iter().try_fold(inner.clone(), widen),
         }
     }
 }

@@ -17,7 +17,7 @@ pub(crate) struct Footprint<'a> {
     loops: SmallVec<[Loop; 4]>,
     /// A run or a list, and not empty.
     core: &'a Shape,
-    /// A loop stands still.
+    /// A loop has a stride of 0.
     repeats_itself: bool,
 }
 
@@ -46,7 +46,7 @@ impl<'a> Footprint<'a> {
             footprint.add_loop(node.form.count, node.form.stride);
             footprint.core = &node.form.inner;
         }
-        footprint.loops.sort_unstable_by_key(|turns| Reverse(turns.stride));
+        footprint.loops.sort_unstable_by_key(|level| Reverse(level.stride));
         footprint
     }
 
@@ -94,7 +94,7 @@ impl<'a> Footprint<'a> {
 }
 
 impl Loop {
-    /// The offset of its last turn.
+    /// The offset of its last iteration.
     fn last(&self) -> i128 {
         (self.count - 1) * self.stride
     }

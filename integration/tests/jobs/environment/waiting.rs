@@ -119,12 +119,12 @@ fn waiting_for_a_dead_rank_is_an_error(link: Link) {
         let outcome = link.job(2).arg(how).fails_with(137).run(|_| {
             let world = ringbell::init().unwrap();
             world.barrier().unwrap();
-            let keeper = getppid().unwrap();
+            let supervisor = getppid().unwrap();
             if world.rank() == 1 {
                 await_event("past the barrier");
                 sleep(Duration::from_millis(100));
                 // Else the launcher would end rank 0 before it could show what it noticed.
-                kill_process(keeper, Signal::STOP).unwrap();
+                kill_process(supervisor, Signal::STOP).unwrap();
                 kill_process(getpid(), Signal::KILL).unwrap();
             }
             announce("past the barrier");
@@ -132,7 +132,7 @@ fn waiting_for_a_dead_rank_is_an_error(link: Link) {
             if let Err(error) = &result {
                 println!("{:?}: {error}", error.kind());
             }
-            kill_process(keeper, Signal::CONT).unwrap();
+            kill_process(supervisor, Signal::CONT).unwrap();
         });
         outcome.assert_stdout("Peer: ").assert_stdout("rank 1");
     }

@@ -115,7 +115,7 @@ impl Trial {
     fn judge(&self, outcomes: &[Outcome]) {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let all = outcomes.iter().map(Outcome::to_string).collect::<String>();
-        let mut blames_the_victim = false;
+        let mut names_the_victim = false;
         for (rank, outcome) in outcomes.iter().enumerate() {
             // Rank 0 of a plain job ends a rank that is slow to act on its error.
             let ended = self.plain && outcome.stderr.contains("ends with its job");
@@ -128,10 +128,10 @@ impl Trial {
             };
             assert!(sound, "rank {rank} in {self:?}\n{all}");
             let said = format!("{}{}", outcome.stdout, outcome.stderr);
-            blames_the_victim |=
+            names_the_victim |=
                 rank != self.victim && said.contains(&format!("rank {} ", self.victim));
         }
-        assert!(blames_the_victim, "{self:?}\n{all}");
+        assert!(names_the_victim, "{self:?}\n{all}");
     }
 }
 

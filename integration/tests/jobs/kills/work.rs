@@ -139,7 +139,7 @@ impl<'a> Round<'a> {
         }
     }
 
-    /// A part has room for a neighbour's items, room for those of a lock's holder, and a signal.
+    /// A part has room for the previous rank's items, room for those of a lock's holder, and a signal.
     fn epochs<M>(&self, window: Window<u64, M>, len: usize) -> Result<()> {
         let (mut room, world) = (vec![0; len], self.world);
         window.fence()?;
@@ -175,7 +175,7 @@ impl<'a> Round<'a> {
         window.free().map(drop)
     }
 
-    /// Enough calls on a new one that its ranks set up their board.
+    /// Enough calls on a new one that its ranks set up their shared segment.
     fn communicators(&mut self) -> Result<()> {
         let parity = self.world.rank() % 2;
         let half = self.world.split(Some(parity as i64), 0)?.unwrap();

@@ -71,7 +71,7 @@ fn ctrl_c_reaches_each_rank_once_and_a_second_one_kills() {
 }
 
 #[test]
-fn ranks_that_die_of_ctrl_c_are_not_blamed() {
+fn ranks_that_die_of_ctrl_c_are_not_the_root_cause() {
     let (job, mut keyboard) = on_terminal(job(3).fails_with(130));
     let mut running = job.start_script("echo ready; exec sleep 99");
     running.wait_for_stdout("ready", 3);

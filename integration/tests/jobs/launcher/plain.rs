@@ -94,10 +94,10 @@ fn the_deadline_names_who_is_missing() {
     let outcome = hasty(2).run_program(HEAT);
     outcome.assert_stderr(&format!("rank 2 did not reach rank 0 at {}", plain.root));
 
-    let patient = plain.rank(2).fails_with(1).start_program(HEAT);
+    let waiting = plain.rank(2).fails_with(1).start_program(HEAT);
     let missing = "ranks 1, 3-5 did not join within 3s";
     hasty(0).env("RINGBELL_START_TIMEOUT", "3").says(missing).run_program(HEAT);
-    patient.finish().assert_stderr(missing);
+    waiting.finish().assert_stderr(missing);
 }
 
 #[test]

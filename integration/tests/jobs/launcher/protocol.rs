@@ -1,4 +1,4 @@
-//! The PMI-1 server and its blame, with ranks that speak the protocol themselves and so control
+//! The PMI-1 server and root causes, with ranks that speak the protocol themselves and so control
 //! the order of events.
 
 use std::env;
@@ -108,7 +108,7 @@ fn an_abort_gives_its_status_and_reason() {
 }
 
 #[test]
-fn a_rank_that_exits_before_joining_is_blamed() {
+fn a_rank_that_exits_before_joining_is_the_root_cause() {
     for (code, late_rank) in [(0, 0), (0, 1), (5, 0), (5, 1)] {
         let job = job(3).args([code, late_rank]).fails_with(code.max(1));
         job.says(&format!("rank 1 exited with status {code} before joining")).run(|_| {
@@ -148,7 +148,7 @@ fn a_death_is_seen_behind_a_wrapper_that_lingers() {
 }
 
 #[test]
-fn the_rank_that_left_first_is_blamed_though_it_exits_last() {
+fn the_rank_that_left_first_is_the_root_cause_though_it_exits_last() {
     for farewell in ["finalize", "abort exitcode=9"] {
         let outcome = job(3).arg(farewell).fails_with(9).run(|_| {
             let mut client = Client::join();

@@ -16,10 +16,10 @@ fn start_stubborn(job: Job) -> Running {
     running
 }
 
-fn keeper(running: &Running) -> Pid {
+fn supervisor(running: &Running) -> Pid {
     let name = |pid: &Pid| fs::read_to_string(format!("/proc/{}/comm", pid.as_raw_pid()));
-    let is_keeper = |pid: &Pid| name(pid).is_ok_and(|name| name == "job-keeper\n");
-    running.processes().into_iter().find(is_keeper).unwrap()
+    let is_supervisor = |pid: &Pid| name(pid).is_ok_and(|name| name == "job-keeper\n");
+    running.processes().into_iter().find(is_supervisor).unwrap()
 }
 
 #[test]
@@ -88,9 +88,9 @@ fn nothing_outlives_a_killed_process_group() {
 }
 
 #[test]
-fn nothing_outlives_a_killed_keeper() {
+fn nothing_outlives_a_killed_supervisor() {
     let running = start_stubborn(job(2).fails_with(137));
-    kill_process(keeper(&running), Signal::KILL).unwrap();
+    kill_process(supervisor(&running), Signal::KILL).unwrap();
     running.finish().assert_stderr("keeper was killed");
 }
 
@@ -99,7 +99,7 @@ fn ranks_do_not_outlive_both_of_them() {
     let mut running = job(2).fails_with(137).start_script("echo ready; exec sleep 99");
     running.wait_for_stdout("ready", 2);
     running.signal(Signal::STOP);
-    kill_process(keeper(&running), Signal::KILL).unwrap();
+    kill_process(supervisor(&running), Signal::KILL).unwrap();
     running.signal(Signal::KILL);
     running.finish();
 }

@@ -116,7 +116,7 @@ fn ranks_that_fit_are_bound_apart() {
 }
 
 #[test]
-fn ranks_stay_unbound_when_crowded_or_asked_to() {
+fn ranks_stay_unbound_when_oversubscribed_or_asked_to() {
     let ours = own_processors();
     for job in [job(ours.len() + 1).bound(), job(1)] {
         assert_eq!(BTreeSet::from_iter(processors_of_ranks(job)), [ours.clone()].into());

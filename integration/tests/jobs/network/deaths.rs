@@ -1,4 +1,4 @@
-//! Word of a death reaches ranks that never talked to the dead one, under no launcher at all.
+//! The notification of a death reaches ranks that never talked to the dead one, under no launcher at all.
 
 use std::sync::{Barrier, Mutex};
 use std::thread;

@@ -96,7 +96,7 @@ fn a_stranger_at_a_peer_s_address_is_not_taken_for_it_and_can_pass_nothing_on() 
         let own = |subnet| listeners().into_iter().find(|at| at.to_string().starts_with(subnet));
         match world.rank() {
             0 => {}
-            // If it finished, rank 0 would call rank 2 to watch it, and so learn the way.
+            // If it finished, rank 0 would connect to rank 2 to monitor it, and so learn its address.
             1 => return drop(await_post("relayed")),
             _ => {
                 post("taken", &own("198.51.100.").unwrap().to_string());

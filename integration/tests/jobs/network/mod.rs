@@ -52,9 +52,9 @@ fn exercise_machines(world: &Communicator, machine: impl Fn(usize) -> usize) -> 
     exercise(world, Link::Tcp)?;
     let (rank, size) = (world.rank(), world.size());
     let here = world.split_by_machine()?;
-    let neighbours = (0..size).filter(|&other| machine(other) == machine(rank));
-    let expected: u64 = neighbours.map(|other| 1 << other).sum();
-    // Often enough for the ranks of a machine to open their board.
+    let local_ranks = (0..size).filter(|&other| machine(other) == machine(rank));
+    let expected: u64 = local_ranks.map(|other| 1 << other).sum();
+    // Often enough for the ranks of a machine to set up their shared segment.
     for root in (0..size).cycle().take(12) {
         let (mut members, mut all, mut word) = ([1_u64 << rank], [1_u64 << rank], [rank as u64]);
         here.allreduce(&mut members, op::Sum)?;

@@ -37,7 +37,7 @@ fn assert_dropped(mut stranger: Box<dyn Stream>) {
     assert_eq!(stranger.read(&mut [0; 64]).unwrap_or(0), 0);
 }
 
-/// Rank 0 plays more strangers than rank 2 has descriptors, and then calls it for the first time.
+/// Rank 0 plays more strangers than rank 2 has descriptors, and then connects to it.
 fn strangers_are_dropped_hear_nothing_and_disturb_nothing(link: Link) {
     link.job(3).run(|link| {
         let world = ringbell::init().unwrap();

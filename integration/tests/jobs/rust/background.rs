@@ -119,7 +119,7 @@ fn a_forked_child_drops_its_copy_of_the_rank(link: Link) {
         let sum = world.start(Operation::reduce(InPlace, vec![1], &hold, 0)).unwrap();
         if world.rank() == 0 {
             announce("started");
-            // The progress thread now has the engine, and the child has no such thread.
+            // The progress thread now holds the endpoint's lock, and the child has no such thread.
             assert_eq!(inside.recv().unwrap().as_deref(), Some("ringbell-moving"));
             // SAFETY: the C library's allocator works after a fork, and the child ends at once.
             let child = unsafe { libc::fork() };

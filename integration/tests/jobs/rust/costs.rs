@@ -14,7 +14,7 @@ on_every_link!(
     small_messages_allocate_nothing,
     small_collectives_build_and_allocate_nothing,
     a_small_message_is_one_work_request,
-    a_burst_shares_posts_and_its_end_needs_no_further_call,
+    coalesced_sends_share_posts_and_the_last_needs_no_further_call,
     kept_memory_is_registered_once,
 );
 
@@ -190,7 +190,7 @@ fn a_small_message_is_one_work_request(link: Link) {
     });
 }
 
-fn a_burst_shares_posts_and_its_end_needs_no_further_call(link: Link) {
+fn coalesced_sends_share_posts_and_the_last_needs_no_further_call(link: Link) {
     // Fewer than a queue pair holds, so that no send waits for room.
     const MESSAGES: u64 = 200;
     let body: fn(Link) = |_| {

@@ -53,7 +53,7 @@ fn heat_is_the_serial_loop(link: Link) {
     for &ranks in link.pick(&[1, 2, 3, 4, 5, 6, 7, 8][..], &[2, 4]) {
         check(link.job(ranks), &small);
     }
-    // Faces long enough for a rendezvous; uneven cuts; fewer cells than ranks, which settle early.
+    // Faces long enough for a rendezvous; uneven cuts; fewer cells than ranks, which converge early.
     let shapes = [(2, [3, 150, 301], 3), (8, [7, 5, 3], 20), (5, [2, 1, 9], 200)];
     for (ranks, cells, steps) in shapes {
         check(link.job(ranks).args(cells).arg(steps), &serial(cells, steps));

@@ -205,12 +205,12 @@ fn a_peer_that_goes_wakes_its_futures(link: Link) {
     for dies in [false, true] {
         let job = link.job(2).arg(dies);
         let outcome = if dies { job.fails_with(137) } else { job }.run(|_| {
-            let (world, keeper) = (ringbell::init().unwrap(), getppid().unwrap());
+            let (world, supervisor) = (ringbell::init().unwrap(), getppid().unwrap());
             if world.rank() == 1 {
                 world.recv(&mut [0], 0, 0).unwrap();
                 if argument(0) {
                     // Else the launcher would end rank 0 before it could show what it noticed.
-                    kill_process(keeper, Signal::STOP).unwrap();
+                    kill_process(supervisor, Signal::STOP).unwrap();
                     kill_process(getpid(), Signal::KILL).unwrap();
                 }
                 return;
@@ -229,7 +229,7 @@ fn a_peer_that_goes_wakes_its_futures(link: Link) {
                 world.send(&[0], 1, 0).unwrap();
             });
             println!("all were woken");
-            kill_process(keeper, Signal::CONT).unwrap();
+            kill_process(supervisor, Signal::CONT).unwrap();
         });
         outcome.assert_stdout("all were woken");
     }

@@ -59,9 +59,9 @@ fn every_length_arrives(link: Link) {
                 let room = lengths.iter().max().unwrap() + 32;
                 let (mut heap_out, mut heap_in) = (vec![0; room], vec![0; room]);
                 let (mut ours_out, mut ours_in) = (world.allocate(room)?, world.allocate(room)?);
-                for (turn, len) in lengths.into_iter().enumerate() {
+                for (round, len) in lengths.into_iter().enumerate() {
                     swap(world, &mut heap_out, &mut heap_in, len)?;
-                    match turn % 3 {
+                    match round % 3 {
                         0 => swap(world, &mut ours_out, &mut ours_in, len)?,
                         1 => swap(world, &mut ours_out, &mut heap_in, len)?,
                         _ => swap(world, &mut heap_out, &mut ours_in, len)?,

@@ -20,7 +20,7 @@ pub(crate) struct Function {
 
 pub(crate) struct Constants {
     /// File and line, which order the groups in the header.
-    pub(crate) place: (&'static str, u32),
+    pub(crate) location: (&'static str, u32),
     pub(crate) declare: Declaration,
     pub(crate) values: &'static [(&'static str, i64)],
 }
@@ -65,7 +65,7 @@ pub(crate) fn functions() -> Vec<&'static Function> {
 
 fn constants() -> Vec<&'static Constants> {
     let mut groups: Vec<_> = inventory::iter::<Constants>().collect();
-    groups.sort_by_key(|group| group.place);
+    groups.sort_by_key(|group| group.location);
     groups
 }
 

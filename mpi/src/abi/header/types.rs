@@ -1,7 +1,7 @@
 //! How C spells each of our types, and the header's definitions of those.
 
 use crate::abi::*;
-use crate::annotation::{CopyFunction, DeleteFunction};
+use crate::attribute::{CopyFunction, DeleteFunction};
 use crate::errhandler::HandlerFunction;
 use crate::op::UserFunction;
 use crate::request::{CancelFunction, FreeFunction, QueryFunction};

@@ -55,7 +55,7 @@ struct Trial<'a> {
 /// Carries out `Operation::$name` as the trial says, and checks what `$recv` then holds.
 macro_rules! check {
     ($trial:expr, $name:ident($send:expr, $recv:expr $(, $more:expr)*) == $expected:expr) => {{
-        use $crate::rust::collectives::{Form, Holds};
+        use $crate::rust::collectives::{Form, IntoItems};
         let (trial, send, mut recv) = ($trial, $send, $recv);
         let (world, algorithm) = (trial.world, trial.algorithm);
         let outcome = match trial.form {
@@ -69,29 +69,29 @@ macro_rules! check {
             }
             _ => trial.own(ringbell::Operation::$name(send, recv $(, $more)*)).map(|(_, recv)| recv),
         };
-        trial.judge(stringify!($name($send, $recv)), outcome.map(Holds::into_items), $expected)?;
+        trial.judge(stringify!($name($send, $recv)), outcome.map(IntoItems::into_items), $expected)?;
     }};
 }
 use check;
 
 /// A receive buffer, in whatever wrapping.
-trait Holds {
+trait IntoItems {
     fn into_items(self) -> Vec<u64>;
 }
 
-impl Holds for Vec<u64> {
+impl IntoItems for Vec<u64> {
     fn into_items(self) -> Vec<u64> {
         self
     }
 }
 
-impl<S: Holds> Holds for ringbell::Blocks<S> {
+impl<S: IntoItems> IntoItems for ringbell::Blocks<S> {
     fn into_items(self) -> Vec<u64> {
         self.into_inner().into_items()
     }
 }
 
-impl<S: Holds> Holds for ringbell::View<S> {
+impl<S: IntoItems> IntoItems for ringbell::View<S> {
     fn into_items(self) -> Vec<u64> {
         self.into_inner().into_items()
     }

@@ -5,20 +5,20 @@ use ringbell::{Communicator, Complex, Operation, Result, Signal, Window};
 use ringbell_integration::{Link, on_every_link};
 
 use super::super::as_rank;
-use super::{jobs, settle, with_each_window};
+use super::{flush_and_sync, jobs, with_each_window};
 
 on_every_link!(no_update_of_one_word_is_lost, a_signal_never_overtakes_its_data);
 
-/// Ranks that map the word are far quicker, so they go on until the slowest has had its turns.
+/// Ranks that map the word are far quicker, so they go on until the slowest has had its rounds.
 fn until_all_have_had(
-    turns: usize,
+    rounds: usize,
     world: &Communicator,
-    mut turn: impl FnMut(usize) -> Result<()>,
+    mut round: impl FnMut(usize) -> Result<()>,
 ) -> Result<usize> {
-    (0..turns).try_for_each(&mut turn)?;
-    let (others, mut taken) = (world.start(Operation::barrier())?, turns);
+    (0..rounds).try_for_each(&mut round)?;
+    let (others, mut taken) = (world.start(Operation::barrier())?, rounds);
     while !others.is_done() {
-        turn(taken)?;
+        round(taken)?;
         taken += 1;
     }
     others.wait()?;
@@ -28,12 +28,12 @@ fn until_all_have_had(
 }
 
 /// Every way of adding 1 at once. The tickets that they draw must be 0, 1, 2 and so on.
-fn count_in_turns<M>(world: &Communicator, window: Window<u64, M>, turns: usize) -> Result<()> {
+fn count_in_rounds<M>(world: &Communicator, window: Window<u64, M>, rounds: usize) -> Result<()> {
     let lock = window.lock_all()?;
     let mut sums = [0_u64; 2];
-    let total = until_all_have_had(turns, world, |turn| {
+    let total = until_all_have_had(rounds, world, |round| {
         let mut ticket = [0];
-        match turn % 3 {
+        match round % 3 {
             0 => ticket[0] = window.fetch_and_op(1, 0, 0, Sum)?,
             1 => window.get_accumulate(&[1], &mut ticket, 0, 0, Sum)?,
             _ => {
@@ -50,7 +50,7 @@ fn count_in_turns<M>(world: &Communicator, window: Window<u64, M>, turns: usize)
         sums[0] += ticket[0];
         window.accumulate(&[1], 0, 2, Sum)
     })? as u64;
-    settle(world, &window)?;
+    flush_and_sync(world, &window)?;
     world.allreduce(&mut sums, Sum)?;
     let mut words = [0; 3];
     window.get(&mut words, 0, 0)?;
@@ -64,16 +64,16 @@ fn count_in_turns<M>(world: &Communicator, window: Window<u64, M>, turns: usize)
 fn add_wide_items<M>(
     world: &Communicator,
     window: Window<Complex<f64>, M>,
-    turns: usize,
+    rounds: usize,
 ) -> Result<()> {
     let lock = window.lock_all()?;
-    let total = until_all_have_had(turns, world, |turn| {
-        let mark = (turn * world.size() + world.rank()) as f64;
+    let total = until_all_have_had(rounds, world, |round| {
+        let mark = (round * world.size() + world.rank()) as f64;
         let before = window.fetch_and_op(Complex::new(mark, -mark), 0, 1, Replace)?;
         assert_eq!(before.re, -before.im);
         window.accumulate(&[Complex::new(1.0, 2.0)], 0, 0, Sum)
     })? as f64;
-    settle(world, &window)?;
+    flush_and_sync(world, &window)?;
     assert_eq!(
         window.fetch_and_op(Complex::default(), 0, 0, NoOp)?,
         Complex::new(total, 2.0 * total)
@@ -86,9 +86,9 @@ fn no_update_of_one_word_is_lost(link: Link) {
     for job in jobs(link, 4) {
         job.run(|link| {
             as_rank(|world| {
-                let turns = link.pick(300, 15);
-                with_each_window!(world, u64, 3, count_in_turns, turns)?;
-                with_each_window!(world, Complex<f64>, 2, add_wide_items, turns)
+                let rounds = link.pick(300, 15);
+                with_each_window!(world, u64, 3, count_in_rounds, rounds)?;
+                with_each_window!(world, Complex<f64>, 2, add_wide_items, rounds)
             })
         });
     }

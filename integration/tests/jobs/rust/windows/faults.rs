@@ -8,7 +8,7 @@ use ringbell_integration::{Link, announce, argument, await_event, on_every_link}
 use rustix::process::{self, getpid, kill_process};
 
 use super::super::{as_rank, assert_fails};
-use super::{jobs, settle, with_each_window};
+use super::{flush_and_sync, jobs, with_each_window};
 
 on_every_link!(
     an_access_outside_the_window_fails_at_its_origin,
@@ -38,7 +38,7 @@ fn reach_outside<M>(world: &Communicator, window: Window<u64, M>) -> Result<()> 
         assert_eq!(window.start_get(vec![5], rank, len).unwrap_err().buffers, [5]);
     }
     outside(window.wait_until(window.local().len(), 1..).map(drop));
-    settle(world, &window)?;
+    flush_and_sync(world, &window)?;
     assert_eq!(window.local().to_vec(), vec![0; 4 * world.rank()]);
     lock.unlock()?;
     window.free().map(drop)
@@ -161,19 +161,19 @@ fn outlive_a_lock_holder(_: Link) {
         }
         world.barrier()?;
         announce(&format!("{rank}-begun"));
-        let blames_it = |result| assert_fails(result, ErrorKind::Peer, "rank 1");
+        let names_rank_1 = |result| assert_fails(result, ErrorKind::Peer, "rank 1");
         let count =
             |target| window.lock(target).and_then(|_lock| window.fetch_and_op(1, target, 0, Sum));
         match rank {
-            3 => blames_it(window.post(&[1]).and_then(|()| window.wait())),
-            _ => blames_it(count(2 - rank).map(drop)),
+            3 => names_rank_1(window.post(&[1]).and_then(|()| window.wait())),
+            _ => names_rank_1(count(2 - rank).map(drop)),
         }
-        blames_it(count(0).map(drop));
+        names_rank_1(count(0).map(drop));
         // A failure ends a wait that names no rank, too.
         if argument::<String>(0) != "finish" {
-            blames_it(window.wait_until(0, 1..).map(drop));
+            names_rank_1(window.wait_until(0, 1..).map(drop));
         }
-        blames_it(window.start(&[1]));
+        names_rank_1(window.start(&[1]));
         println!("rank {rank} goes on");
         announce(&format!("{rank}-ended"));
         all_have("ended");
@@ -182,7 +182,7 @@ fn outlive_a_lock_holder(_: Link) {
 }
 
 fn nobody_waits_for_a_rank_that_is_gone(link: Link) {
-    // While rank 1's wrapper lingers, the launcher gives the others all its patience.
+    // While rank 1's wrapper lingers, the launcher gives the others its whole grace period.
     let linger = r#""$@" && exit; [ $PMI_RANK = 1 ] || exit 1
         for rank in 0 2 3; do until [ -e "$INTEGRATION_SCRATCH/$rank-ended" ]; do sleep 0.02; done; done"#;
     let ways = if link == Link::Verbs { &["kill"][..] } else { &["kill", "drop", "finish"] };

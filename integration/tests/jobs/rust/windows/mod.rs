@@ -31,7 +31,7 @@ macro_rules! with_each_window {
 use with_each_window;
 
 /// Ends the accesses of all ranks under `lock_all`, and shows each rank what they left.
-fn settle<T: Plain, M>(world: &Communicator, window: &Window<T, M>) -> Result<()> {
+fn flush_and_sync<T: Plain, M>(world: &Communicator, window: &Window<T, M>) -> Result<()> {
     window.flush_all()?;
     window.sync().unwrap();
     world.barrier()?;

@@ -8,7 +8,7 @@ use ringbell::{Communicator, Datatype, Plain, Region, Result, View, Window};
 use ringbell_integration::{Link, on_every_link};
 
 use super::super::as_rank;
-use super::{jobs, settle, with_each_window};
+use super::{flush_and_sync, jobs, with_each_window};
 
 on_every_link!(every_access_in_every_epoch_does_what_the_model_does);
 
@@ -229,7 +229,7 @@ fn in_epoch<M>(
         _ => {
             let lock = window.lock_all()?;
             all.into_iter().try_for_each(visit)?;
-            settle(world, window)?;
+            flush_and_sync(world, window)?;
             lock.unlock()
         }
     }

@@ -1,11 +1,11 @@
-//! The operations that a scope has under way, and how it gets their buffers back come what may.
+//! The requests that a scope has under way, and how it frees their buffers after an error or a panic.
 
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use crate::ticket::Ticket;
+use crate::raw_request::RawRequest;
 use crate::{Communicator, Error, ErrorKind, Result, Status, testing};
 
 /// How long operations may go on after an error. Waiting for ever could hang: their peers may have
@@ -15,7 +15,7 @@ const GRACE: Duration = Duration::from_secs(5);
 /// A scope allocates only with more operations than this under way at once.
 const INLINE: usize = 128;
 
-/// The right to wait for one operation of a ledger.
+/// The index of one request of a set. Waiting for the request consumes it.
 pub(crate) struct Entry(u32);
 
 impl Entry {
@@ -23,26 +23,26 @@ impl Entry {
 }
 
 enum Slot {
-    Taken(Ticket),
+    Taken(RawRequest),
     Free { next: u32 },
 }
 
-pub(crate) struct Ledger<'a> {
+pub(crate) struct RequestSet<'a> {
     pub(super) communicator: &'a Communicator,
     slots: RefCell<SmallVec<[Slot; INLINE]>>,
     /// The head of the list of free slots, which ends in an index past them all.
     free: Cell<u32>,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> RequestSet<'a> {
     #[inline]
-    pub(crate) fn new(communicator: &'a Communicator) -> Ledger<'a> {
-        Ledger { communicator, slots: RefCell::default(), free: Cell::new(u32::MAX) }
+    pub(crate) fn new(communicator: &'a Communicator) -> RequestSet<'a> {
+        RequestSet { communicator, slots: RefCell::default(), free: Cell::new(u32::MAX) }
     }
 
     #[inline]
-    pub(crate) fn add(&self, ticket: Ticket) -> Entry {
-        if ticket.is_immediate() {
+    pub(crate) fn add(&self, raw: RawRequest) -> Entry {
+        if raw.is_immediate() {
             return Entry::DONE;
         }
         let mut slots = self.slots.borrow_mut();
@@ -51,10 +51,10 @@ impl<'a> Ledger<'a> {
             && let Slot::Free { next } = *slot
         {
             self.free.set(next);
-            *slot = Slot::Taken(ticket);
+            *slot = Slot::Taken(raw);
             return Entry(index);
         }
-        slots.push(Slot::Taken(ticket));
+        slots.push(Slot::Taken(raw));
         // The transport numbers its requests in 32 bits too.
         Entry(slots.len() as u32 - 1)
     }
@@ -67,21 +67,21 @@ impl<'a> Ledger<'a> {
         };
         let next = self.free.replace(entry.0);
         match std::mem::replace(slot, Slot::Free { next }) {
-            Slot::Taken(ticket) => ticket.wait(self.communicator),
+            Slot::Taken(raw) => raw.wait(self.communicator),
             Slot::Free { .. } => unreachable!("the slot was taken"),
         }
     }
 
     pub(super) fn poll(&self, entry: &Entry) -> bool {
         match self.slots.borrow().get(entry.0 as usize) {
-            Some(Slot::Taken(ticket)) => ticket.poll(self.communicator),
+            Some(Slot::Taken(raw)) => raw.poll(self.communicator),
             _ => true,
         }
     }
 
     pub(super) fn cancel(&self, entry: &Entry) -> bool {
         match self.slots.borrow().get(entry.0 as usize) {
-            Some(Slot::Taken(ticket)) => ticket.cancel(self.communicator),
+            Some(Slot::Taken(raw)) => raw.cancel(self.communicator),
             _ => false,
         }
     }
@@ -111,38 +111,38 @@ impl<'a> Ledger<'a> {
     #[cold]
     fn give_up(&self, grace: Duration, reason: impl FnOnce() -> String) {
         let mut slots = self.slots.borrow_mut();
-        let tickets = || {
+        let requests = || {
             slots.iter().filter_map(|slot| match slot {
-                Slot::Taken(ticket) => Some(ticket),
+                Slot::Taken(raw) => Some(raw),
                 Slot::Free { .. } => None,
             })
         };
         let endpoint = self.communicator.endpoint();
-        for ticket in tickets() {
-            ticket.cancel(self.communicator);
+        for raw in requests() {
+            raw.cancel(self.communicator);
         }
         let deadline = Instant::now() + grace;
-        let finishes = |ticket: &Ticket| {
+        let finishes = |raw: &RawRequest| {
             // Even with no grace, each operation gets one progress pass.
             endpoint.poll(|_| Some(()));
             endpoint.wait_until(|worker| {
-                let done = worker.is_done(ticket.request());
+                let done = worker.is_done(raw.request());
                 (done || Instant::now() >= deadline).then_some(done)
             })
         };
-        if !tickets().all(finishes) {
+        if !requests().all(finishes) {
             testing::note_abandonment();
             endpoint.abandon(&reason());
         }
         for slot in slots.drain(..) {
-            if let Slot::Taken(ticket) = slot {
-                ticket.release_when_done(self.communicator);
+            if let Slot::Taken(raw) = slot {
+                raw.release_when_done(self.communicator);
             }
         }
     }
 }
 
-impl Drop for Ledger<'_> {
+impl Drop for RequestSet<'_> {
     /// Slots remain only if the scope is unwinding.
     #[inline]
     fn drop(&mut self) {

@@ -1,4 +1,4 @@
-//! What every non-blocking form keeps of an operation under way: its request and its buffers.
+//! What every non-blocking form keeps of a started operation: its raw request and its buffers.
 #![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
@@ -11,55 +11,57 @@ use crate::buffer::Content;
 use crate::{Communicator, Failed, Result, Status};
 
 /// A started operation. Its buffers are in use until it is done.
-pub(crate) struct Ticket {
+pub(crate) struct RawRequest {
     request: transport::Request,
-    /// `None` for any other operation.
+    /// `None` unless the operation is a receive.
     receive: Option<Receive>,
 }
 
 struct Receive {
     content: Content,
-    /// Where its message is, should that have to go back.
+    /// Kept so that a dropped receive can put its message back in the unexpected queue.
     buffer: RawBuffer,
 }
 
-impl Ticket {
+impl RawRequest {
     /// For a request that has no envelope to report.
     #[inline]
-    pub(crate) fn new(request: transport::Request) -> Ticket {
-        Ticket { request, receive: None }
+    pub(crate) fn new(request: transport::Request) -> RawRequest {
+        RawRequest { request, receive: None }
     }
 
     /// For a receive into `buffer` that has been started.
     ///
     /// # Safety
-    /// As for [`Ticket::recv`].
+    /// As for [`RawRequest::recv`].
     #[inline]
     pub(crate) unsafe fn of_receive(
         request: transport::Request,
         buffer: &RawBuffer,
         content: Content,
-    ) -> Ticket {
-        Ticket { request, receive: Some(Receive { content, buffer: buffer.clone() }) }
+    ) -> RawRequest {
+        RawRequest { request, receive: Some(Receive { content, buffer: buffer.clone() }) }
     }
 
     /// # Safety
-    /// The memory of `data` stays valid and unchanged until the ticket is done.
+    /// The memory of `data` stays valid and unchanged until the raw request is done.
     #[inline]
     pub(crate) unsafe fn send(
         communicator: &Communicator,
         data: &RawBuffer,
         to: Option<Envelope>,
-    ) -> Result<Ticket> {
+    ) -> Result<RawRequest> {
         let Some(to) = to else {
-            return Ok(Ticket::new(transport::Request::DONE));
+            return Ok(RawRequest::new(transport::Request::DONE));
         };
         // SAFETY: the caller's promise.
-        Ok(Ticket::new(unsafe { communicator.endpoint().start_send(data, to, Mode::Standard) }?))
+        Ok(RawRequest::new(unsafe {
+            communicator.endpoint().start_send(data, to, Mode::Standard)
+        }?))
     }
 
     /// # Safety
-    /// The memory of `buffer` stays valid, and nothing else uses it, until the ticket is done
+    /// The memory of `buffer` stays valid, and nothing else uses it, until the raw request is done
     /// and has been waited for or released.
     #[inline]
     pub(crate) unsafe fn recv(
@@ -67,14 +69,14 @@ impl Ticket {
         buffer: &RawBuffer,
         content: Content,
         from: Option<Pattern>,
-    ) -> Result<Ticket> {
+    ) -> Result<RawRequest> {
         let Some(from) = from else {
-            return Ok(Ticket::new(transport::Request::DONE));
+            return Ok(RawRequest::new(transport::Request::DONE));
         };
         // SAFETY: the caller's promise.
         unsafe {
             let request = communicator.endpoint().start_recv(buffer, from)?;
-            Ok(Ticket::of_receive(request, buffer, content))
+            Ok(RawRequest::of_receive(request, buffer, content))
         }
     }
 
@@ -114,14 +116,14 @@ impl Ticket {
         Self::report(self.receive.as_ref(), status, communicator)
     }
 
-    /// As `wait`, for a future. Once this is ready, the ticket is spent.
-    pub(crate) fn watch(
+    /// As `wait`, for a future. Once this is ready, the raw request is consumed.
+    pub(crate) fn poll_future(
         &mut self,
         communicator: &Communicator,
-        watch: &mut FutureState,
+        future_state: &mut FutureState,
         task: &mut Context<'_>,
     ) -> Poll<Result<Status>> {
-        let outcome = watch.poll(communicator.endpoint(), &mut self.request, task)?;
+        let outcome = future_state.poll(communicator.endpoint(), &mut self.request, task)?;
         outcome.map(|status| Self::report(self.receive.as_ref(), status, communicator))
     }
 
@@ -135,7 +137,7 @@ impl Ticket {
     }
 
     /// Gives the operation up. A receive is cancelled, or its message goes back to the unexpected
-    /// queue; anything else goes on alone. Whatever `owner` returns is dropped once it is done.
+    /// queue; anything else is detached. Whatever `owner` returns is dropped once it is done.
     ///
     /// `owner` must keep the buffers, which nothing else has used since the start.
     pub(crate) fn release<O: Send + 'static>(
@@ -166,13 +168,13 @@ impl Ticket {
         if self.is_done(communicator) {
             return self.release(communicator, || ());
         }
-        // The cause of giving up is the error to report.
+        // The caller reports the error that made it give up, not this one.
         let _ = self.wait(communicator);
     }
 
     fn detach(self, worker: &mut Worker, owner: Option<Box<dyn Send>>) {
         match self.receive {
-            // SAFETY: the buffer has been left to the receive until now, as `Ticket::recv` demands,
+            // SAFETY: the buffer has been left to the receive until now, as `RawRequest::recv` demands,
             // and `owner` keeps it unless the request is done.
             Some(Receive { buffer, .. }) => unsafe {
                 worker.requeue_receive(self.request, &buffer, owner)
@@ -184,22 +186,22 @@ impl Ticket {
 
 /// Buffers that an operation may be using. Unlike a plain field, these can move without the
 /// compiler taking their references to be unique, and they leak unless they are taken back.
-pub(crate) struct Parked<B>(MaybeUninit<B>);
+pub(crate) struct InFlight<B>(MaybeUninit<B>);
 
-impl<B> Parked<B> {
+impl<B> InFlight<B> {
     #[inline]
-    pub(crate) fn new(buffers: B) -> Parked<B> {
-        Parked(MaybeUninit::new(buffers))
+    pub(crate) fn new(buffers: B) -> InFlight<B> {
+        InFlight(MaybeUninit::new(buffers))
     }
 
-    /// Parks `buffers` and lends them to `begin`. They come back with its error, so if it fails, it
-    /// must leave no operation using them.
+    /// Wraps `buffers` and passes them to `begin`. They are returned with its error, so if it fails,
+    /// it must leave no operation using them.
     #[inline]
     pub(crate) fn begin<R>(
         buffers: B,
         begin: impl FnOnce(&mut B) -> Result<R>,
-    ) -> Result<(R, Parked<B>), Failed<B>> {
-        let mut buffers = Parked::new(buffers);
+    ) -> Result<(R, InFlight<B>), Failed<B>> {
+        let mut buffers = InFlight::new(buffers);
         // SAFETY: nothing has started yet.
         match begin(unsafe { buffers.get() }) {
             Ok(begun) => Ok((begun, buffers)),

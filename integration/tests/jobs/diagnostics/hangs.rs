@@ -36,7 +36,7 @@ impl Stalled {
     }
 
     /// Asks for reports until a rank says this. Each shows one moment, at which the ranks may not
-    /// all have settled in their waits.
+    /// all are blocked in their waits.
     #[track_caller]
     fn will_say(&mut self, rank: usize, parts: &[&str]) {
         let mut next_signal = Instant::now();
@@ -100,7 +100,7 @@ fn a_signal_asks_every_rank(link: Link) {
 /// Rank 3 is late for a collective of the kind that the argument names.
 fn late_for_a_collective(_: Link) {
     let world = ringbell::init().unwrap();
-    // Enough to open the board, where there is one.
+    // Enough to set up the shared segment, where there is one.
     (0..20).for_each(|_| world.barrier().unwrap());
     if world.rank() == 3 {
         compute();

@@ -1,4 +1,4 @@
-//! How a buffer tells where its data is. Users cannot name these traits, so every implementation is
+//! Buffer references: where the data is. Users cannot name these traits, so every implementation is
 //! in this folder, and the crate's `unsafe` code relies on what they promise.
 
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use crate::{Datatype, ElementType, Error, ErrorKind, Plain, Result};
 
 /// `count` copies of `datatype` at `base`. They lie within their buffer and touch no padding. If
 /// they came from [`Write`], no two of their bytes coincide. The same holds for `blocks`.
-pub struct Place {
+pub struct BufferRef {
     pub base: *mut u8,
     pub count: usize,
     pub datatype: Datatype,
@@ -20,10 +20,10 @@ pub struct Place {
     pub blocks: Option<Arc<Division>>,
 }
 
-impl Place {
+impl BufferRef {
     #[inline]
-    pub fn of_slice<T: Plain>(start: *mut T, len: usize) -> Place {
-        Place {
+    pub fn of_slice<T: Plain>(start: *mut T, len: usize) -> BufferRef {
+        BufferRef {
             base: start.cast(),
             count: len,
             datatype: T::datatype(),
@@ -33,12 +33,12 @@ impl Place {
         }
     }
 
-    /// The start and length of the plain slice that `place` must be.
+    /// The start and length of the plain slice that `buffer` must be.
     #[inline]
-    pub fn slice<T: Plain>(place: Option<&Place>) -> Result<(*mut T, usize)> {
-        match place {
-            Some(place) if !place.laid_out && place.blocks.is_none() => {
-                Ok((place.base.cast(), place.count))
+    pub fn slice<T: Plain>(buffer: Option<&BufferRef>) -> Result<(*mut T, usize)> {
+        match buffer {
+            Some(buffer) if !buffer.laid_out && buffer.blocks.is_none() => {
+                Ok((buffer.base.cast(), buffer.count))
             }
             _ => Err(Error::new(
                 ErrorKind::Buffer,
@@ -47,18 +47,18 @@ impl Place {
         }
     }
 
-    /// `place`, which must be the data of one message.
+    /// `buffer`, which must be the data of one message.
     #[inline]
-    pub fn single(place: Option<&Place>) -> Result<&Place> {
-        let fault = match place {
-            Some(place) if place.blocks.is_none() => return Ok(place),
+    pub fn single(buffer: Option<&BufferRef>) -> Result<&BufferRef> {
+        let fault = match buffer {
+            Some(buffer) if buffer.blocks.is_none() => return Ok(buffer),
             Some(_) => "this buffer has no block for each rank: pass it whole, not as `Blocks`",
             None => "`InPlace` cannot stand for this buffer: pass the buffer itself",
         };
         Err(Error::new(ErrorKind::Buffer, fault))
     }
 
-    /// Checks that data can move between this place and one of `theirs`. Two layouts over the same
+    /// Checks that data can move between this buffer and one of `theirs`. Two layouts over the same
     /// type of struct may pick different fields.
     pub fn check_same_elements(&self, theirs: ElementType) -> Result<()> {
         let ours = self.element_type;
@@ -85,7 +85,7 @@ pub trait Read<T: Plain> {
     const UNEVEN: bool = false;
 
     /// `None` for `InPlace`.
-    fn place(&self) -> Result<Option<Place>>;
+    fn buffer_ref(&self) -> Result<Option<BufferRef>>;
 
     #[inline]
     fn content(&self) -> Content {
@@ -94,17 +94,17 @@ pub trait Read<T: Plain> {
 
     #[inline]
     fn raw(&self) -> Result<RawBuffer> {
-        Place::single(self.place()?.as_ref())?.raw()
+        BufferRef::single(self.buffer_ref()?.as_ref())?.raw()
     }
 }
 
 /// As [`Read`], for memory that may also be written.
 pub trait Write<T: Plain>: Read<T> {
-    fn place_mut(&mut self) -> Result<Option<Place>>;
+    fn buffer_mut(&mut self) -> Result<Option<BufferRef>>;
 
     #[inline]
     fn raw_mut(&mut self) -> Result<RawBuffer> {
-        Place::single(self.place_mut()?.as_ref())?.raw()
+        BufferRef::single(self.buffer_mut()?.as_ref())?.raw()
     }
 }
 
