@@ -15,7 +15,7 @@ pub(crate) type Result<T = ()> = std::result::Result<T, Error>;
 #[derive(Debug)]
 pub(crate) struct Error(Box<Details>);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Details {
     class: c_int,
     message: String,
@@ -36,14 +36,7 @@ pub(crate) use fail;
 impl Error {
     #[cold]
     pub(crate) fn new(class: c_int, message: impl Display) -> Self {
-        let message = message.to_string();
-        Self(Box::new(Details {
-            class,
-            message,
-            recipient: None,
-            in_status: false,
-            exception: None,
-        }))
+        Self(Box::new(Details { class, message: message.to_string(), ..Details::default() }))
     }
 
     #[cold]

@@ -56,7 +56,7 @@ pub(crate) fn abort(status: c_int, reason: &str, lost_peer: bool) -> ! {
     // The job must end even if nobody reads this.
     let _ = io::stderr().write_all(line.as_bytes());
     streams::flush_all();
-    // A rank that has lost a peer does not abort the job, so that the peer is reported as the root cause.
+    // A rank that has lost a peer only exits, so that the peer is reported as the root cause.
     if let Ok(job) = running()
         && job.endpoint.size() > 1
         && !lost_peer

@@ -12,7 +12,7 @@ use crate::{Communicator, Failed, Result, Status};
 
 /// A started operation. Its buffers are in use until it is done.
 pub(crate) struct RawRequest {
-    request: transport::Request,
+    pub(crate) request: transport::Request,
     /// `None` unless the operation is a receive.
     receive: Option<Receive>,
 }
@@ -51,13 +51,9 @@ impl RawRequest {
         data: &RawBuffer,
         to: Option<Envelope>,
     ) -> Result<RawRequest> {
-        let Some(to) = to else {
-            return Ok(RawRequest::new(transport::Request::DONE));
-        };
         // SAFETY: the caller's promise.
-        Ok(RawRequest::new(unsafe {
-            communicator.endpoint().start_send(data, to, Mode::Standard)
-        }?))
+        let start = |to| unsafe { communicator.endpoint().start_send(data, to, Mode::Standard) };
+        Ok(RawRequest::new(to.map_or(Ok(transport::Request::DONE), start)?))
     }
 
     /// # Safety
@@ -80,22 +76,12 @@ impl RawRequest {
         }
     }
 
-    /// Whether it was done when it started, and so needs no wait.
-    #[inline]
-    pub(crate) fn is_immediate(&self) -> bool {
-        self.request.is_immediate()
-    }
-
-    #[inline]
-    pub(crate) fn request(&self) -> &transport::Request {
-        &self.request
-    }
-
     fn is_done(&self, communicator: &Communicator) -> bool {
-        self.is_immediate() || communicator.endpoint().with(|worker| worker.is_done(&self.request))
+        let request = &self.request;
+        request.is_immediate() || communicator.endpoint().with(|worker| worker.is_done(request))
     }
 
-    /// Whether a wait would return at once. Unless the operation is done, makes a progress pass first.
+    /// Whether a wait would return at once. Makes a progress pass unless it is done already.
     pub(crate) fn poll(&self, communicator: &Communicator) -> bool {
         let test = |worker: &mut Worker| {
             (worker.is_done(&self.request) || worker.is_unmatchable(&self.request)).then_some(())
@@ -109,9 +95,6 @@ impl RawRequest {
 
     #[inline]
     pub(crate) fn wait(self, communicator: &Communicator) -> Result<Status> {
-        if self.is_immediate() {
-            return Ok(Status::default());
-        }
         let status = communicator.endpoint().wait(self.request)?;
         Self::report(self.receive.as_ref(), status, communicator)
     }
@@ -148,7 +131,7 @@ impl RawRequest {
         if communicator.endpoint().is_stranded() {
             return std::mem::forget(owner);
         }
-        // `owner` is called only inside `with` or after it: if entering panics, the buffers must leak.
+        // `owner` is not called before `with`: if that panics, the buffers must leak.
         let unneeded = communicator.endpoint().with(|worker| {
             if self.receive.is_some() {
                 worker.cancel(&self.request);
@@ -174,7 +157,7 @@ impl RawRequest {
 
     fn detach(self, worker: &mut Worker, owner: Option<Box<dyn Send>>) {
         match self.receive {
-            // SAFETY: the buffer has been left to the receive until now, as `RawRequest::recv` demands,
+            // SAFETY: the buffer has been left to the receive until now, as `recv` demands,
             // and `owner` keeps it unless the request is done.
             Some(Receive { buffer, .. }) => unsafe {
                 worker.requeue_receive(self.request, &buffer, owner)

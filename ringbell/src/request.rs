@@ -99,7 +99,7 @@ impl<B: Owned> Request<B> {
             "these requests belong to different ranks"
         );
         Some(endpoint.wait_until(|worker| {
-            match AnyOf::test(worker, requests.iter().map(|it| Some(it.raw().request()))) {
+            match AnyOf::test(worker, requests.iter().map(|it| Some(&it.raw().request))) {
                 AnyOf::Done(index) => Some(index),
                 AnyOf::Unmatchable(_) => Some(0),
                 AnyOf::Pending | AnyOf::Inactive => None,
@@ -142,7 +142,7 @@ impl<B: Owned> Future for Request<B> {
 impl<B: Owned> Drop for Request<B> {
     fn drop(&mut self) {
         if let Some((raw, buffers)) = self.active.take() {
-            // SAFETY: the buffers are `Owned`, and `release` keeps them until the raw request is done.
+            // SAFETY: the buffers are `Owned`, and `release` keeps them until the request is done.
             raw.release(&self.communicator, || unsafe { buffers.take() });
         }
     }

@@ -107,8 +107,8 @@ thread_local! {
     static ABANDONED_AT: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
-/// Records now as the time of this thread's failure. A scope or a window that abandons the job makes its peers
-/// fail before the panic or the error that caused it has left the rank's body.
+/// Records now as the time of this thread's failure. A scope or a window that abandons the job
+/// makes its peers fail before the panic or the error that caused it has left the rank's body.
 pub(crate) fn note_abandonment() {
     ABANDONED_AT.set(ABANDONED_AT.get().or(Some(Instant::now())));
 }

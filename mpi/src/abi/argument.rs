@@ -28,10 +28,6 @@ pub(crate) trait Argument: Copy {
     }
 }
 
-impl Argument for c_int {}
-impl Argument for LargeCount {}
-impl Argument for Aint {}
-
 /// `int`, `MPI_Count` or `MPI_Aint`.
 pub(crate) trait Integer: Copy + Display {
     /// Is it what the `_c` functions count in?
@@ -59,23 +55,19 @@ pub(crate) trait Integer: Copy + Display {
     }
 }
 
-impl Integer for c_int {
-    fn signed(self) -> isize {
-        self as isize
-    }
+macro_rules! integers {
+    ($($type:ty),*) => {$(
+        impl Argument for $type {}
+
+        impl Integer for $type {
+            fn signed(self) -> isize {
+                self as isize
+            }
+        }
+    )*};
 }
 
-impl Integer for LargeCount {
-    fn signed(self) -> isize {
-        self as isize
-    }
-}
-
-impl Integer for Aint {
-    fn signed(self) -> isize {
-        self
-    }
-}
+integers!(c_int, LargeCount, Aint);
 
 /// A size, rank or index for C: `MPI_UNDEFINED` if it does not fit, as the standard asks.
 pub(crate) fn narrow<T: TryFrom<usize> + From<i16>>(number: usize) -> T {

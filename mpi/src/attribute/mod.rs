@@ -66,7 +66,7 @@ impl Attributes {
     /// The attribute stays if its callback fails.
     fn delete(&self, handle: usize, Attribute { key, value }: Attribute) -> Result {
         let is_it = |attribute: &Attribute| attribute.key.number == key.number;
-        // The attribute is removed first, so that a callback which frees the object does not meet it again.
+        // Remove it first, so that a callback which frees the object does not delete it again.
         let index = self.write().list.iter().position(is_it);
         self.write().list.retain(|attribute| !is_it(attribute));
         key.delete(handle, value).inspect_err(|_| {

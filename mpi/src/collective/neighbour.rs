@@ -17,15 +17,13 @@ collectives! {
         let (sources, destinations) = launch.comm.degrees()?;
         let send = Even::among(destinations, sendbuf, sendcount, sendtype)?;
         let recv = Even::among(sources, recvbuf, recvcount, recvtype)?;
-        let (send, recv) = (send.data(), recv.blocks());
-        launch.run(&Call::NeighbourAllgather { send, recv })
+        launch.run(&Call::NeighbourAllgather { send: send.data(), recv: recv.blocks() })
     }
     fn MPI_Neighbor_alltoall, MPI_Ineighbor_alltoall {
         let (sources, destinations) = launch.comm.degrees()?;
         let send = Even::among(destinations, sendbuf, sendcount, sendtype)?;
         let recv = Even::among(sources, recvbuf, recvcount, recvtype)?;
-        let (send, recv) = (send.blocks(), recv.blocks());
-        launch.run(&Call::NeighbourAlltoall { send, recv })
+        launch.run(&Call::NeighbourAlltoall { send: send.blocks(), recv: recv.blocks() })
     }
 
     taking(
@@ -37,8 +35,7 @@ collectives! {
         let (sources, destinations) = launch.comm.degrees()?;
         let send = Even::among(destinations, sendbuf, sendcount, sendtype)?;
         let recv = Uneven::varying(sources, recvbuf, recvcounts, displs, recvtype)?;
-        let (send, recv) = (send.data(), recv.blocks());
-        launch.run(&Call::NeighbourAllgather { send, recv })
+        launch.run(&Call::NeighbourAllgather { send: send.data(), recv: recv.blocks() })
     }
 
     taking(
@@ -50,8 +47,7 @@ collectives! {
         let (sources, destinations) = launch.comm.degrees()?;
         let send = Uneven::varying(destinations, sendbuf, sendcounts, sdispls, sendtype)?;
         let recv = Uneven::varying(sources, recvbuf, recvcounts, rdispls, recvtype)?;
-        let (send, recv) = (send.blocks(), recv.blocks());
-        launch.run(&Call::NeighbourAlltoall { send, recv })
+        launch.run(&Call::NeighbourAlltoall { send: send.blocks(), recv: recv.blocks() })
     }
 
     taking(
@@ -63,7 +59,6 @@ collectives! {
         let (sources, destinations) = launch.comm.degrees()?;
         let send = Uneven::typed(destinations, sendbuf, sendcounts, sdispls, sendtypes)?;
         let recv = Uneven::typed(sources, recvbuf, recvcounts, rdispls, recvtypes)?;
-        let (send, recv) = (send.blocks(), recv.blocks());
-        launch.run(&Call::NeighbourAlltoall { send, recv })
+        launch.run(&Call::NeighbourAlltoall { send: send.blocks(), recv: recv.blocks() })
     }
 }

@@ -17,7 +17,7 @@ struct Exchange {
     to: Destination,
     incoming: RawBuffer,
     from: Source,
-    /// What `outgoing` sends, when the receive overwrites the original.
+    /// For the replacing forms: the packed copy that `outgoing` points to.
     copy: Vec<u8>,
 }
 

@@ -1,4 +1,4 @@
-//! Point-to-point messages: a call's arguments, checked and turned into the transport's.
+//! Point-to-point messages: a call's arguments, checked and converted to the transport's.
 //!
 //! The standard binds the program to leave a buffer to us until its operation has been completed.
 //! That promise is the reason for the `unsafe` blocks here.

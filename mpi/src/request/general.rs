@@ -47,7 +47,7 @@ impl General {
         })
     }
 
-    /// Records that the program has freed the request. True if its entry must stay until it completes.
+    /// Marks the request as freed by the program. True if its entry must stay until it completes.
     pub(super) fn outlives_handle(&self) -> bool {
         self.freed.store(true, Release);
         !self.is_complete()

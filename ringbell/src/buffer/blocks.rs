@@ -140,7 +140,7 @@ impl Division {
     }
 }
 
-fn refusal(reason: impl Into<String>) -> Error {
+pub(crate) fn refusal(reason: impl Into<String>) -> Error {
     Error::new(ErrorKind::Buffer, reason.into())
 }
 

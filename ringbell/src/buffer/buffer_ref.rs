@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ringbell_typecache::RawBuffer;
 
-use super::{Content, Division};
+use super::{Content, Division, refusal};
 use crate::{Datatype, ElementType, Error, ErrorKind, Plain, Result};
 
 /// `count` copies of `datatype` at `base`. They lie within their buffer and touch no padding. If
@@ -40,8 +40,7 @@ impl BufferRef {
             Some(buffer) if !buffer.laid_out && buffer.blocks.is_none() => {
                 Ok((buffer.base.cast(), buffer.count))
             }
-            _ => Err(Error::new(
-                ErrorKind::Buffer,
+            _ => Err(refusal(
                 "a layout or a window needs a plain slice: pass one, and nest datatypes, not views",
             )),
         }
@@ -55,7 +54,7 @@ impl BufferRef {
             Some(_) => "this buffer has no block for each rank: pass it whole, not as `Blocks`",
             None => "`InPlace` cannot stand for this buffer: pass the buffer itself",
         };
-        Err(Error::new(ErrorKind::Buffer, fault))
+        Err(refusal(fault))
     }
 
     /// Checks that data can move between this buffer and one of `theirs`. Two layouts over the same

@@ -11,7 +11,7 @@ mod view;
 
 pub use allocated::Buffer;
 pub use blocks::Blocks;
-pub(crate) use blocks::Division;
+pub(crate) use blocks::{Division, refusal};
 pub(crate) use buffer_ref::{BufferRef, Read, Sealed, Write};
 pub(crate) use content::Content;
 pub use view::View;

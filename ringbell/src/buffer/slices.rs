@@ -41,23 +41,20 @@ contiguous!([T; N], const N);
 contiguous!(Vec<T>);
 contiguous!(Buffer<T>);
 
-impl<T> Sealed for Vec<T> {}
-impl<T: Plain> Owned for Vec<T> {
-    type Items<'a> = &'a mut [T];
+macro_rules! owner {
+    ($($storage:ident),*) => {$(
+        impl<T> Sealed for $storage<T> {}
+        impl<T: Plain> Owned for $storage<T> {
+            type Items<'a> = &'a mut [T];
 
-    fn items(&mut self) -> &mut [T] {
-        self
-    }
+            fn items(&mut self) -> &mut [T] {
+                self
+            }
+        }
+    )*};
 }
 
-impl<T> Sealed for Buffer<T> {}
-impl<T: Plain> Owned for Buffer<T> {
-    type Items<'a> = &'a mut [T];
-
-    fn items(&mut self) -> &mut [T] {
-        self
-    }
-}
+owner!(Vec, Buffer);
 
 macro_rules! reference {
     ($reference:ty) => {

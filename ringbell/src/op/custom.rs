@@ -109,7 +109,7 @@ impl Function {
 }
 
 /// The last owner of a user's function may be the transport, in the middle of some other call's
-/// wait. That wait must not unwind while its buffer is in flight, whatever the function's `Drop` does.
+/// wait. That wait has a buffer in flight, so it must not unwind whatever this `Drop` does.
 struct Contained<F>(Option<F>);
 
 impl<F> Contained<F> {

@@ -6,9 +6,9 @@ use std::ptr;
 use ringbell_collectives::{self as collectives, Blocks, Call, Data, Operands, Reducer, UserOp};
 
 use super::BufferRefs;
-use crate::buffer::BufferRef;
+use crate::buffer::{BufferRef, refusal};
 use crate::op::Combiner;
-use crate::{Communicator, Error, ErrorKind, Result};
+use crate::{Communicator, Result};
 
 pub(super) enum Collective {
     Barrier,
@@ -122,10 +122,6 @@ fn check_same_elements(send: &BufferRef, recv: &BufferRef) -> Result<()> {
     Ok(())
 }
 
-fn refusal(reason: String) -> Error {
-    Error::new(ErrorKind::Buffer, reason)
-}
-
 fn present(buffer: Option<&BufferRef>) -> Result<&BufferRef> {
     buffer.map_or_else(|| BufferRef::single(None), Ok)
 }
@@ -171,9 +167,7 @@ fn shares(input: &BufferRef, ranks: usize) -> Result<(usize, Option<&[usize]>)> 
     match blocks(Some(input), ranks)? {
         Blocks::Even(block) => Ok((block.count, None)),
         Blocks::Varying { counts, .. } if consecutive => Ok((0, Some(counts))),
-        _ => {
-            Err(refusal("the blocks of a reduce-scatter have no gaps: use `Blocks::counts`".into()))
-        }
+        _ => Err(refusal("the blocks of a reduce-scatter have no gaps: use `Blocks::counts`")),
     }
 }
 
@@ -181,7 +175,7 @@ fn shares(input: &BufferRef, ranks: usize) -> Result<(usize, Option<&[usize]>)> 
 #[inline]
 fn check_alike(input: &BufferRef, count: usize, output: &BufferRef) -> Result<()> {
     if (input.laid_out || output.laid_out) && !input.datatype.is_laid_out_as(&output.datatype) {
-        return Err(refusal("the two buffers of a reduction must have the same layout".into()));
+        return Err(refusal("the two buffers of a reduction must have the same layout"));
     }
     if count != output.count {
         let room = output.count;

@@ -57,11 +57,8 @@ impl<S, R> Operation<(S, R)> {
         S: Source<T>,
         R: Target<T>,
     {
-        let op = op.combiner();
-        Operation {
-            locate: BufferRefs::towards_root,
-            ..Self::between(send, recv, Collective::Reduce { op, root })
-        }
+        let reduce = Collective::Reduce { op: op.combiner(), root };
+        Operation { locate: BufferRefs::towards_root, ..Self::between(send, recv, reduce) }
     }
 
     /// Combines all ranks' `send` item by item, into the same bits in every `recv`.

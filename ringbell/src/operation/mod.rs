@@ -129,7 +129,7 @@ impl<B> Operation<B> {
     }
 
     /// # Safety
-    /// `B` is `Owned` or `Borrowed`, and its memory stays valid and in flight until the raw request is done.
+    /// `B` is `Owned` or `Borrowed`, and stays valid and in flight until the request is done.
     pub(crate) unsafe fn start(
         self,
         communicator: &Communicator,
@@ -271,7 +271,7 @@ pub(crate) enum Prepared {
 
 impl Prepared {
     /// # Safety
-    /// The memory that it was prepared on stays valid, and is left to it, until the raw request is done.
+    /// The memory that it was prepared on stays valid, and is left to it, until the request is done.
     #[inline]
     pub(crate) unsafe fn start(&self, communicator: &Communicator) -> Result<RawRequest> {
         // SAFETY: the caller's promise.

@@ -92,7 +92,7 @@ impl<'scope> Scope<'scope, '_> {
     ) -> Result<Pending<'scope, B>> {
         let pattern = self.communicator().pattern(from.to_senders(), tag.to_tag())?;
         let content = buffer.content();
-        // SAFETY: the buffer is borrowed for the whole scope, and in flight until the receive is done.
+        // SAFETY: the buffer is borrowed for the whole scope, and in flight until it is filled.
         self.begin(buffer, |buffer| unsafe {
             RawRequest::recv(self.communicator(), &buffer.raw_mut()?, content, pattern)
         })
@@ -157,12 +157,12 @@ impl<B: Borrowed> Pending<'_, B> {
 
     /// Makes progress, and tells whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
-        self.requests.poll(&self.entry)
+        self.requests.with(&self.entry, RawRequest::poll).unwrap_or(true)
     }
 
     /// As [`Request::cancel`](crate::Request::cancel).
     pub fn cancel(&self) -> bool {
-        self.requests.cancel(&self.entry)
+        self.requests.with(&self.entry, RawRequest::cancel).unwrap_or(false)
     }
 }
 

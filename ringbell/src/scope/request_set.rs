@@ -1,4 +1,4 @@
-//! The requests that a scope has under way, and how it frees their buffers after an error or a panic.
+//! The requests that a scope has under way, and how they end after an error or a panic.
 
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
@@ -27,6 +27,12 @@ enum Slot {
     Free { next: u32 },
 }
 
+impl Slot {
+    fn request(&self) -> Option<&RawRequest> {
+        if let Slot::Taken(raw) = self { Some(raw) } else { None }
+    }
+}
+
 pub(crate) struct RequestSet<'a> {
     pub(super) communicator: &'a Communicator,
     slots: RefCell<SmallVec<[Slot; INLINE]>>,
@@ -42,7 +48,7 @@ impl<'a> RequestSet<'a> {
 
     #[inline]
     pub(crate) fn add(&self, raw: RawRequest) -> Entry {
-        if raw.is_immediate() {
+        if raw.request.is_immediate() {
             return Entry::DONE;
         }
         let mut slots = self.slots.borrow_mut();
@@ -72,18 +78,13 @@ impl<'a> RequestSet<'a> {
         }
     }
 
-    pub(super) fn poll(&self, entry: &Entry) -> bool {
-        match self.slots.borrow().get(entry.0 as usize) {
-            Some(Slot::Taken(raw)) => raw.poll(self.communicator),
-            _ => true,
-        }
-    }
-
-    pub(super) fn cancel(&self, entry: &Entry) -> bool {
-        match self.slots.borrow().get(entry.0 as usize) {
-            Some(Slot::Taken(raw)) => raw.cancel(self.communicator),
-            _ => false,
-        }
+    /// Calls `act` on a request, unless that completed at once.
+    pub(super) fn with<T>(
+        &self,
+        entry: &Entry,
+        act: fn(&RawRequest, &Communicator) -> T,
+    ) -> Option<T> {
+        Some(act(self.slots.borrow().get(entry.0 as usize)?.request()?, self.communicator))
     }
 
     /// Returns the first error. Operations remain only after one that may keep them from finishing.
@@ -111,12 +112,7 @@ impl<'a> RequestSet<'a> {
     #[cold]
     fn give_up(&self, grace: Duration, reason: impl FnOnce() -> String) {
         let mut slots = self.slots.borrow_mut();
-        let requests = || {
-            slots.iter().filter_map(|slot| match slot {
-                Slot::Taken(raw) => Some(raw),
-                Slot::Free { .. } => None,
-            })
-        };
+        let requests = || slots.iter().filter_map(Slot::request);
         let endpoint = self.communicator.endpoint();
         for raw in requests() {
             raw.cancel(self.communicator);
@@ -126,7 +122,7 @@ impl<'a> RequestSet<'a> {
             // Even with no grace, each operation gets one progress pass.
             endpoint.poll(|_| Some(()));
             endpoint.wait_until(|worker| {
-                let done = worker.is_done(raw.request());
+                let done = worker.is_done(&raw.request);
                 (done || Instant::now() >= deadline).then_some(done)
             })
         };

@@ -14,55 +14,26 @@ pub enum Order {
     Fortran,
 }
 
+/// Lists are borrowed for a look-up, and owned once they are in the cache.
+type Counts<'a> = Cow<'a, [usize]>;
+type Offsets<'a> = Cow<'a, [isize]>;
+
 /// A call of one of `Datatype`'s constructors, without its datatype arguments.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "each field is the argument of that name")]
 pub enum Constructor<'a> {
     Predefined(Element),
     Dup,
-    Contiguous {
-        count: usize,
-    },
-    Vector {
-        count: usize,
-        block: usize,
-        stride: isize,
-    },
-    Hvector {
-        count: usize,
-        block: usize,
-        stride: isize,
-    },
-    IndexedBlock {
-        block: usize,
-        displacements: Cow<'a, [isize]>,
-    },
-    HindexedBlock {
-        block: usize,
-        displacements: Cow<'a, [isize]>,
-    },
-    Indexed {
-        blocks: Cow<'a, [usize]>,
-        displacements: Cow<'a, [isize]>,
-    },
-    Hindexed {
-        blocks: Cow<'a, [usize]>,
-        displacements: Cow<'a, [isize]>,
-    },
-    Structure {
-        blocks: Cow<'a, [usize]>,
-        displacements: Cow<'a, [isize]>,
-    },
-    Subarray {
-        sizes: Cow<'a, [usize]>,
-        subsizes: Cow<'a, [usize]>,
-        starts: Cow<'a, [usize]>,
-        order: Order,
-    },
-    Resized {
-        lower_bound: isize,
-        extent: isize,
-    },
+    Contiguous { count: usize },
+    Vector { count: usize, block: usize, stride: isize },
+    Hvector { count: usize, block: usize, stride: isize },
+    IndexedBlock { block: usize, displacements: Offsets<'a> },
+    HindexedBlock { block: usize, displacements: Offsets<'a> },
+    Indexed { blocks: Counts<'a>, displacements: Offsets<'a> },
+    Hindexed { blocks: Counts<'a>, displacements: Offsets<'a> },
+    Structure { blocks: Counts<'a>, displacements: Offsets<'a> },
+    Subarray { sizes: Counts<'a>, subsizes: Counts<'a>, starts: Counts<'a>, order: Order },
+    Resized { lower_bound: isize, extent: isize },
 }
 
 /// Rebuilds each variant from its numbers, as they are, and from owned copies of its lists.

@@ -89,7 +89,7 @@ impl Entry {
         let Geometry { plan, bounds } = Geometry::new(&constructor, &parts)?;
         let (lower_bound, extent) = bounds.lower_bound_and_extent()?;
         let (low, high) = bounds.data.unwrap_or_default();
-        let plan = plan.settled()?;
+        let plan = plan.canonical()?;
         Ok(Entry {
             element: sole_element(&constructor, &parts),
             signature: Signature::new(&constructor, &parts, plan.shape.size()),

@@ -60,7 +60,7 @@ rule!(Product for Complex<T> where T, |x, y| {
 });
 
 /// Picks both ways round, which maps to vector instructions. The two picks differ only for zeros
-/// of opposite sign, and `merge` settles that sign.
+/// of opposite sign, and `merge` decides that sign.
 #[inline(always)]
 fn extreme<T: Float>(
     a: T,

@@ -35,7 +35,7 @@ impl Placed {
     }
 
     /// The final form, once nothing more is added.
-    pub fn settled(self) -> Result<Placed, Error> {
+    pub fn canonical(self) -> Result<Placed, Error> {
         let pieces = self.shape.measure().pieces;
         if matches!(self.shape, Shape::Run(_)) || pieces > REBUILT_PIECES {
             return Ok(self);

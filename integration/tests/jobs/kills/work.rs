@@ -139,7 +139,7 @@ impl<'a> Round<'a> {
         }
     }
 
-    /// A part has room for the previous rank's items, room for those of a lock's holder, and a signal.
+    /// A part has room for a peer's items, room for those of a lock's holder, and a signal.
     fn epochs<M>(&self, window: Window<u64, M>, len: usize) -> Result<()> {
         let (mut room, world) = (vec![0; len], self.world);
         window.fence()?;

@@ -1,4 +1,4 @@
-//! The notification of a death reaches ranks that never talked to the dead one, under no launcher at all.
+//! Ranks that never talked to a dead one are notified of its death, under no launcher at all.
 
 use std::sync::{Barrier, Mutex};
 use std::thread;

@@ -104,6 +104,8 @@ fn waiting_for_a_finished_rank_is_an_error(link: Link) {
             let mut requests = vec![world.start(Operation::recv(vec![0], 1, 1))?];
             assert_eq!(Request::wait_any(&requests), Some(0));
             assert_fails(requests.remove(0).wait(), ErrorKind::Peer, "rank 1");
+            // The failed send puts back the message that its receive has matched.
+            assert_fails(world.send_recv(&[4], 1, &mut [0], 1, 0), ErrorKind::Peer, "rank 1");
             world.recv(&mut got, 1, 0)?;
             assert_eq!(got, [3]);
             assert_fails(world.barrier(), ErrorKind::Peer, "rank 1");
