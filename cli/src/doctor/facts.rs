@@ -40,15 +40,10 @@ pub(super) struct Facts {
     pub(super) availability: Availability,
     pub(super) ports: Result<Vec<Port>, String>,
     pub(super) sysfs: Vec<SysfsPort>,
-    pub(super) chosen: Option<Port>,
-    /// Whether a job could use RDMA, or why not.
-    pub(super) usable: Result<(), String>,
-    /// Whether the user insists on RDMA, or has ruled it out.
-    pub(super) wanted: Option<bool>,
+    pub(super) probe: Probe,
     /// The variables that narrow the choice of port.
     pub(super) narrowing: Vec<&'static str>,
     pub(super) locked_memory: Option<u64>,
-    pub(super) locks_enough: bool,
     pub(super) may_raise_locked_memory: bool,
     pub(super) ptrace_scope: u8,
     pub(super) red_hat: bool,
@@ -63,21 +58,19 @@ impl Facts {
         }
     }
 
-    pub(super) fn gather(probe: &Probe) -> Self {
+    pub(super) fn gather() -> Self {
+        let probe = Probe::run();
         let (ports, limit) = (verbs::ports(), getrlimit(Resource::Memlock));
         Self {
             availability: availability(),
             sysfs: ports.iter().flatten().map(sysfs).collect(),
             ports,
-            chosen: probe.port.clone().ok(),
-            usable: probe.rdma(),
-            wanted: probe.wants_rdma,
-            narrowing: PORT_VARIABLES.into_iter().filter(|name| is_set(probe, name)).collect(),
+            narrowing: PORT_VARIABLES.into_iter().filter(|name| is_set(&probe, name)).collect(),
             locked_memory: limit.current.filter(|_| probe.locked_memory != Ok(usize::MAX)),
-            locks_enough: probe.locked_memory.is_ok(),
             may_raise_locked_memory: limit.maximum.is_none(),
             ptrace_scope: read("/proc/sys/kernel/yama/ptrace_scope").parse().unwrap_or(0),
             red_hat: Path::new("/etc/redhat-release").exists(),
+            probe,
         }
     }
 }

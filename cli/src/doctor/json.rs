@@ -7,14 +7,14 @@ use super::{Diagnosis, Facts};
 
 pub(super) fn render(diagnosis: &Diagnosis, host: &str, healthy: bool) -> Value {
     let Diagnosis { facts, forecast, trials, problems } = diagnosis;
-    let Facts { ports, chosen, locked_memory, .. } = facts;
+    let Facts { ports, probe, locked_memory, .. } = facts;
     let interfaces = forecast.interfaces.iter().flatten();
     json!({
         "host": host,
         "version": env!("CARGO_PKG_VERSION"),
         "healthy": healthy,
         "ports": Value::from_iter(ports.iter().flatten().map(port)),
-        "chosen_port": chosen.as_ref().map(port),
+        "chosen_port": probe.port.as_ref().ok().map(port),
         "locked_memory_bytes": locked_memory,
         "interfaces": Value::from_iter(interfaces.map(|(name, address)| json!({ "name": name, "address": address }))),
         "links": { "inside": forecast.inside, "between": forecast.between.as_ref().ok(), "why": forecast.why },

@@ -9,7 +9,7 @@ mod trial;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use ringbell_transport::{Forecast, Probe};
+use ringbell_transport::Forecast;
 
 use facts::Facts;
 use problems::Problem;
@@ -33,8 +33,8 @@ struct Diagnosis {
 impl Diagnosis {
     /// Examines this machine, under the `RINGBELL_` variables of this process.
     fn make() -> Self {
-        let probe = Probe::run();
-        let facts = Facts::gather(&probe);
+        let facts = Facts::gather();
+        let probe = &facts.probe;
         let rdma = probe.rdma().map_err(|cause| facts.summarise(&cause));
         let forecast = Forecast::new(&probe.settings, rdma);
         let trials: Vec<_> =
@@ -43,7 +43,7 @@ impl Diagnosis {
         let mut problems = Vec::from_iter(probe.settings_error.clone().map(Problem::in_settings));
         problems.extend(problems::find(&facts));
         if let Err(cause) = &forecast.interfaces {
-            let asked_for = facts::is_set(&probe, "RINGBELL_INTERFACE");
+            let asked_for = facts::is_set(probe, "RINGBELL_INTERFACE");
             problems.push(Problem::in_interfaces(cause.clone(), asked_for));
         }
         // A fault that is known already explains a failed transfer.

@@ -45,11 +45,11 @@ impl Problem {
 
 pub(super) fn find(facts: &Facts) -> Vec<Problem> {
     let mut problems = Vec::new();
-    if facts.wanted != Some(false) {
-        match (&facts.ports, &facts.chosen) {
+    if facts.probe.wants_rdma != Some(false) {
+        match (&facts.ports, &facts.probe.port) {
             (Err(cause), _) => problems.push(no_ports(facts, &facts.summarise(cause))),
-            (Ok(ports), None) => problems.extend(no_choice(facts, ports)),
-            (Ok(_), Some(port)) => problems.extend(shortcomings(facts, port)),
+            (Ok(ports), Err(cause)) => problems.extend(no_choice(facts, ports, cause)),
+            (Ok(_), Ok(port)) => problems.extend(shortcomings(facts, port)),
         }
         problems
             .extend(locked_memory(facts).filter(|_| facts.availability != Availability::NoAdapter));
@@ -64,7 +64,7 @@ pub(super) fn find(facts: &Facts) -> Vec<Problem> {
 
 fn no_ports(facts: &Facts, cause: &str) -> Problem {
     let (text, fix) = match facts.availability {
-        Availability::NoAdapter if facts.wanted == Some(true) => (
+        Availability::NoAdapter if facts.probe.wants_rdma == Some(true) => (
             "RINGBELL_LINK asks for verbs, but this machine has no RDMA adapter",
             "unset RINGBELL_LINK",
         ),
@@ -95,8 +95,7 @@ fn no_ports(facts: &Facts, cause: &str) -> Problem {
 }
 
 /// The problems of a machine that has ports, none of which a job could use.
-fn no_choice(facts: &Facts, ports: &[Port]) -> Vec<Problem> {
-    let cause = facts.usable.clone().err().unwrap_or_default();
+fn no_choice(facts: &Facts, ports: &[Port], cause: &str) -> Vec<Problem> {
     if ports.iter().any(|port| port.active && !port.gids.is_empty()) {
         return vec![match facts.narrowing.join(" ") {
             none if none.is_empty() => problem(true, cause, DEBUG_COMMAND),
@@ -161,15 +160,13 @@ fn no_address(is_fault: bool, sysfs: &SysfsPort) -> Problem {
 
 fn locked_memory(facts: &Facts) -> Option<Problem> {
     let kib = facts.locked_memory.filter(|&bytes| bytes < AMPLE_LOCKED_MEMORY)? >> 10;
-    let effect = if facts.locks_enough {
-        "slows large jobs and long messages"
-    } else {
-        "is too low for RDMA"
-    };
+    let is_fault = facts.probe.locked_memory.is_err();
+    let effect =
+        if is_fault { "is too low for RDMA" } else { "slows large jobs and long messages" };
     let text = format!("the limit of {kib} KiB on locked memory {effect}");
     Some(match facts.may_raise_locked_memory {
-        true => problem(!facts.locks_enough, text, "ulimit -l unlimited"),
-        false => problem(!facts.locks_enough, text + "; log in again after the fix", LIFT_LIMIT),
+        true => problem(is_fault, text, "ulimit -l unlimited"),
+        false => problem(is_fault, text + "; log in again after the fix", LIFT_LIMIT),
     })
 }
 
@@ -179,7 +176,7 @@ fn name(sysfs: &SysfsPort) -> String {
 
 #[cfg(test)]
 mod tests {
-    use ringbell_transport::verbs::Fabric;
+    use ringbell_transport::{Probe, verbs::Fabric};
 
     use super::*;
 
@@ -206,12 +203,15 @@ mod tests {
             availability: Availability::Accessible,
             ports: Ok(vec![port.clone()]),
             sysfs: vec![SysfsPort { device: "a".into(), number: 1, interface, unmanaged: false }],
-            chosen: Some(port),
-            usable: Ok(()),
-            wanted: None,
+            probe: Probe {
+                settings: Default::default(),
+                settings_error: None,
+                wants_rdma: None,
+                port: Ok(port),
+                locked_memory: Ok(usize::MAX),
+            },
             narrowing: Vec::new(),
             locked_memory: None,
-            locks_enough: true,
             may_raise_locked_memory: true,
             ptrace_scope: 1,
             red_hat: false,
@@ -221,7 +221,7 @@ mod tests {
     }
 
     fn take_down(facts: &mut Facts) {
-        (facts.chosen, facts.ports.as_mut().unwrap()[0].active) = (None, false);
+        (facts.probe.port, facts.ports.as_mut().unwrap()[0].active) = (Err("down".into()), false);
     }
 
     #[track_caller]
@@ -254,13 +254,13 @@ mod tests {
             (facts.sysfs[0].interface, facts.sysfs[0].unmanaged) = (None, true);
         });
         check(true, "unset RINGBELL_PORT", |facts| {
-            (facts.chosen, facts.narrowing) = (None, vec!["RINGBELL_PORT"])
+            (facts.probe.port, facts.narrowing) = (Err("none".into()), vec!["RINGBELL_PORT"])
         });
-        check(false, "mtu 4200", |facts| facts.chosen.as_mut().unwrap().mtu = 1024);
-        check(false, "ip address add", |facts| facts.chosen = Some(roce_port("fe80::1")));
+        check(false, "mtu 4200", |facts| facts.probe.port.as_mut().unwrap().mtu = 1024);
+        check(false, "ip address add", |facts| facts.probe.port = Ok(roce_port("fe80::1")));
         check(false, "ulimit -l unlimited", |facts| facts.locked_memory = Some(8 << 20));
         check(true, "limits.d", |facts| {
-            (facts.locked_memory, facts.locks_enough) = (Some(64 << 10), false);
+            (facts.locked_memory, facts.probe.locked_memory) = (Some(64 << 10), Err("low".into()));
             facts.may_raise_locked_memory = false;
         });
         check(false, "ptrace_scope=1", |facts| facts.ptrace_scope = 2);
@@ -270,7 +270,7 @@ mod tests {
     fn rdma_that_is_ruled_out_has_no_problems() {
         let found = after(|facts| {
             take_down(facts);
-            facts.wanted = Some(false);
+            facts.probe.wants_rdma = Some(false);
         });
         assert_eq!(found, []);
     }

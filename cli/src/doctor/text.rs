@@ -6,7 +6,7 @@ use super::{Diagnosis, Facts};
 
 pub(super) fn render(diagnosis: &Diagnosis, host: &str) -> String {
     let Diagnosis { facts, forecast, trials, problems } = diagnosis;
-    let Facts { ports, chosen, locked_memory, .. } = facts;
+    let Facts { ports, probe, locked_memory, .. } = facts;
     let mut lines =
         vec![format!("ringbell {} on {host}", env!("CARGO_PKG_VERSION")), String::new()];
     let mut section = |mut title: &str, rows: Vec<String>| {
@@ -15,7 +15,7 @@ pub(super) fn render(diagnosis: &Diagnosis, host: &str) -> String {
         }
     };
 
-    let ports = ports.iter().flatten().flat_map(|port| describe(port, chosen.as_ref()));
+    let ports = ports.iter().flatten().flat_map(|port| describe(port, probe.port.as_ref().ok()));
     section("RDMA ports", or_none(ports.collect()));
     let locked = locked_memory.map(|bytes| format!("{} KiB", bytes >> 10));
     section("Locked memory", vec![locked.unwrap_or("unlimited".into())]);

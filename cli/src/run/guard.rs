@@ -1,5 +1,6 @@
-//! The process that the user sees. It forks the supervisor, relays signals to it, and cleans up if the
-//! supervisor is killed. When the guard is killed, the relay closes and the supervisor cleans up.
+//! The process that the user sees. It forks the supervisor, relays signals to it, and cleans up if
+//! the supervisor is killed. When the guard is killed, the relay closes and the supervisor cleans
+//! up.
 #![allow(unsafe_code)]
 
 use std::io::{self, Read, Write};

@@ -22,7 +22,7 @@ mod supervisor;
 
 use std::ffi::OsString;
 use std::fmt;
-use std::io::{self, Write};
+use std::io;
 use std::time::Duration;
 
 use crate::parse_seconds;
@@ -76,7 +76,6 @@ pub(crate) fn run(options: &Options) -> u8 {
 }
 
 /// Why a job did not succeed.
-#[derive(Debug, PartialEq)]
 struct Failure {
     status: u8,
     message: String,
@@ -90,8 +89,7 @@ impl Failure {
 
     /// Prints the message, and returns the status.
     fn report(self) -> u8 {
-        // With stderr gone, the status is all that can be told.
-        let _ = writeln!(io::stderr(), "{self}");
+        crate::say(&self.to_string());
         self.status
     }
 }

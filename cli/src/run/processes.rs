@@ -1,7 +1,7 @@
 //! Finding and ending the processes below this one.
 //!
-//! The guard and the supervisor adopt orphans, so a process stays their descendant even if it starts
-//! a session of its own and its parent exits.
+//! The guard and the supervisor adopt orphans, so a process stays their descendant even if it calls
+//! `setsid` and its parent exits.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -50,8 +50,8 @@ pub(super) fn adopt_orphans() -> rustix::io::Result<()> {
 
 /// Whether any child is left, running or not yet reaped.
 pub(super) fn has_children() -> bool {
-    let look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    process::waitid(WaitId::All, look).is_ok()
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    process::waitid(WaitId::All, options).is_ok()
 }
 
 /// Whether a process has ended, or has begun to.

@@ -80,7 +80,7 @@ impl Loopback {
             id,
             sges,
             address: (span(&self.target).start + offset) as u64,
-            key: self.region.remote_key(),
+            key: self.region.remote_key,
             inline: false,
             signalled: true,
         }
@@ -96,7 +96,7 @@ impl Loopback {
     fn write_text(&mut self, offset: usize) -> Result<u64> {
         let source = self.source(&TEXT);
         let write = self.write(1, 0..1, offset);
-        self.run(&[write], &[sge(&TEXT, source.local_key())])
+        self.run(&[write], &[sge(&TEXT, source.local_key)])
     }
 }
 
@@ -116,10 +116,10 @@ fn a_chain_gathers_inlines_and_signals_only_where_asked() {
     let regions = [pair.source(&TEXT), pair.source(long)];
     let inline = vec![b'i'; pair.writer.limits().max_inline];
     let sges = [
-        sge(&TEXT[23..], regions[0].local_key()),
-        sge(&TEXT[..3], regions[0].local_key()),
+        sge(&TEXT[23..], regions[0].local_key),
+        sge(&TEXT[..3], regions[0].local_key),
         sge(&inline, 0),
-        sge(long, regions[1].local_key()),
+        sge(long, regions[1].local_key),
     ];
     let mut writes = [pair.write(1, 0..2, 1), pair.write(2, 2..3, 8), pair.write(3, 3..4, 1000)];
     (writes[0].signalled, writes[1].signalled) = (false, false);
@@ -194,7 +194,7 @@ fn a_write_to_a_dropped_queue_pair_fails_and_writes_nothing() {
 fn an_overrun_completion_queue_is_a_labelled_fault() {
     let mut pair = Loopback::new(&Choice::default());
     let source = pair.source(&TEXT);
-    let (writes, sges) = ([pair.write(1, 0..1, 0)], [sge(&TEXT, source.local_key())]);
+    let (writes, sges) = ([pair.write(1, 0..1, 0)], [sge(&TEXT, source.local_key)]);
     let fault = eventually(|| {
         // SAFETY: the source outlives the writes. Soft-RoCE frees queue entries without a poll.
         _ = unsafe { pair.writer.post(&writes, &sges) };

@@ -16,7 +16,7 @@ pub(crate) const RING_SIZES: RangeInclusive<usize> = 16 << 10..=64 << 20;
 /// A rank number must leave room for the wildcard in 32 bits, and C counts in `int`.
 pub(crate) const MOST_RANKS: usize = i32::MAX as usize;
 
-/// What the user asked for. Whatever is `None` is chosen for them.
+/// The configuration of the RDMA device. Whatever is `None` is chosen automatically.
 #[derive(Clone, Debug, Default)]
 pub struct Choice {
     /// `RINGBELL_DEVICE`.
@@ -37,9 +37,9 @@ pub struct Choice {
     pub max_inline: Option<usize>,
 }
 
-/// The values of the `RINGBELL_` variables of the same names.
+/// The configuration of start-up: the `RINGBELL_` variables of the same names.
 #[derive(Clone, Default)]
-pub(crate) struct Variables {
+pub(crate) struct LaunchConfig {
     pub(crate) rank: Option<usize>,
     pub(crate) size: Option<usize>,
     pub(crate) root: Option<String>,
@@ -48,7 +48,7 @@ pub(crate) struct Variables {
 }
 
 /// Leaves out the secret.
-impl fmt::Debug for Variables {
+impl fmt::Debug for LaunchConfig {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         (self.rank, self.size, &self.root, self.start_timeout).fmt(formatter)
     }
@@ -113,7 +113,7 @@ pub struct Settings {
     pub(crate) interface: Option<String>,
     pub(crate) peer_timeout: Duration,
     pub(crate) device: Choice,
-    pub(crate) launch: Variables,
+    pub(crate) launch: LaunchConfig,
     pub(crate) soft_nice: i32,
     pub(crate) progress_thread: bool,
     pub(crate) huge_pages: bool,
@@ -149,7 +149,7 @@ impl Default for Settings {
             interface: None,
             peer_timeout: Duration::from_secs(30),
             device: Choice::default(),
-            launch: Variables::default(),
+            launch: LaunchConfig::default(),
             soft_nice: 0,
             progress_thread: false,
             huge_pages: true,
@@ -172,7 +172,7 @@ impl Default for Settings {
     }
 }
 
-/// On failure, what was expected.
+/// A parsed value, or a description of what was expected.
 type Parsed<T> = std::result::Result<T, String>;
 type Setter = fn(&mut Settings, &str) -> Parsed<()>;
 
@@ -254,7 +254,8 @@ impl Settings {
     }
 }
 
-/// Other names are not ours to judge: module systems set `RINGBELL_HOME`, `RINGBELL_LIB` and more.
+/// Fails for a name that looks like a misspelt setting. Other names are allowed: module systems set
+/// `RINGBELL_HOME`, `RINGBELL_LIB` and more.
 fn refuse_near_miss(name: &str) -> Result<()> {
     let distance = |known| strsim::damerau_levenshtein(known, &name.to_uppercase());
     // Two edits turn a short name into another word, such as `ROOT` into `HOST`.
@@ -268,13 +269,13 @@ fn refuse_near_miss(name: &str) -> Result<()> {
     }
 }
 
-/// For a setting that takes a value, or a word that turns it off.
+/// Parses a setting that takes either a value or a switch that turns it off.
 fn unless_off<T>(text: &str, parse: impl FnOnce(&str) -> Parsed<T>) -> Parsed<Option<T>> {
     let is_off = switch(text) == Ok(false) || text.eq_ignore_ascii_case("none");
     (!is_off).then(|| parse(text)).transpose()
 }
 
-/// `usual` in place of a word that only turns the setting on.
+/// Returns `usual` if `text` is only a switch that turns the setting on.
 fn if_on<'a>(text: &'a str, usual: &'a str) -> &'a str {
     if switch(text) == Ok(true) { usual } else { text }
 }
@@ -293,7 +294,7 @@ fn link(text: &str) -> Parsed<LinkChoice> {
     }
 }
 
-/// The kernel asks after a machine once a second at most, and must be able to ask twice.
+/// TCP sends a keep-alive once a second at most, and two must fit in the timeout.
 fn peer_timeout(text: &str) -> Parsed<Duration> {
     let timeout = seconds(text).ok().filter(|time| (5..=1_000_000).contains(&time.as_secs()));
     timeout.ok_or_else(|| "a number of seconds from 5 to 1000000".into())

@@ -67,7 +67,7 @@ impl Registrar for Device {
     ) -> Result<Registration, String> {
         // SAFETY: passed on to the caller.
         let region = unsafe { Device::register(&self, span, access)? };
-        let (local_key, remote_key) = (region.local_key(), region.remote_key());
+        let (local_key, remote_key) = (region.local_key, region.remote_key);
         Ok(Registration { local_key, remote_key, _owner: Box::new(region) })
     }
 }

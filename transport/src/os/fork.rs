@@ -101,30 +101,13 @@ pub(crate) fn in_child(check: impl FnOnce() -> bool) {
 
 #[cfg(test)]
 mod tests {
-    use std::io::{Read, Write};
-    use std::time::Duration;
-
     use super::*;
 
     #[test]
     fn a_child_keeps_the_programs_sockets_and_not_ours() {
-        let (ours, mut peer) = UnixStream::pair().unwrap();
-        let (mut parent, mut child) = UnixStream::pair().unwrap();
+        let (ours, theirs) = UnixStream::pair().unwrap();
         keep_from_children(&ours);
-        // SAFETY: the child makes system calls alone.
-        let process = unsafe { libc::fork() };
-        if process == 0 {
-            let status = child.read_exact(&mut [0]).is_err().into();
-            // SAFETY: it has no preconditions.
-            unsafe { libc::_exit(status) };
-        }
-        drop(ours);
-        peer.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        let ended = peer.read(&mut [0]);
-        parent.write_all(b".").unwrap();
-        let mut status = -1;
-        // SAFETY: the status is ours to write.
-        unsafe { libc::waitpid(process, &mut status, 0) };
-        assert_eq!((ended.unwrap(), status), (0, 0));
+        in_child(|| inode(ours.as_raw_fd()).is_none() && inode(theirs.as_raw_fd()).is_some());
+        assert!(inode(ours.as_raw_fd()).is_some());
     }
 }

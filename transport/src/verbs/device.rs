@@ -10,7 +10,7 @@ use std::{fmt, io};
 
 use rustix::process::{Resource, getrlimit};
 
-use super::library::{Adapter, Handle, Library};
+use super::library::{Adapter, Handle};
 use super::survey::survey;
 use super::sys::{ibv_access_flags, ibv_async_event, ibv_event_type::*};
 use super::{Choice, Limits, Port, QueuePair, Result, sys};
@@ -94,10 +94,6 @@ impl Device {
         // SAFETY: the context is live, and keeps this descriptor open.
         unsafe { BorrowedFd::borrow_raw((*self.adapter.context.as_ptr()).async_fd) }
     }
-
-    pub(super) fn library(&self) -> &'static Library {
-        self.adapter.library
-    }
 }
 
 impl fmt::Display for Device {
@@ -119,25 +115,13 @@ pub enum Access {
 
 /// An `ibv_mr`. The device can access the memory until this is dropped.
 pub struct MemoryRegion {
-    local_key: u32,
-    remote_key: u32,
+    /// The `lkey`, for an [`Sge`](super::Sge).
+    pub local_key: u32,
+    /// The `rkey`, for a peer's [`Write`](super::Write).
+    pub remote_key: u32,
     // Dropped in this order.
     _region: Handle<sys::ibv_mr>,
     _device: Arc<Device>,
-}
-
-impl MemoryRegion {
-    /// The `lkey`, for an [`Sge`](super::Sge).
-    #[inline]
-    pub fn local_key(&self) -> u32 {
-        self.local_key
-    }
-
-    /// The `rkey`, for a peer's [`Write`](super::Write).
-    #[inline]
-    pub fn remote_key(&self) -> u32 {
-        self.remote_key
-    }
 }
 
 impl Device {
@@ -158,7 +142,7 @@ impl Device {
             Access::Target => write,
             Access::Window => write | ibv_access_flags::IBV_ACCESS_REMOTE_READ.0,
         };
-        let (library, domain) = (self.library(), self.domain.as_ptr());
+        let (library, domain) = (self.adapter.library, self.domain.as_ptr());
         let (start, bytes) = (span.start as *mut c_void, span.len());
         // SAFETY: the kernel checks the addresses, and the region keeps the domain alive.
         let region = unsafe {
@@ -204,7 +188,7 @@ pub struct Fault {
 impl Device {
     /// The next fault, without blocking. Harmless events before it are acknowledged and skipped.
     pub fn next_fault(&self) -> Option<Fault> {
-        let (library, context) = (self.library(), self.adapter.context.as_ptr());
+        let (library, context) = (self.adapter.library, self.adapter.context.as_ptr());
         loop {
             let mut event = MaybeUninit::<ibv_async_event>::zeroed();
             // SAFETY: the context is live. The object that an event names cannot be destroyed until

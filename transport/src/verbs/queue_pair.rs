@@ -108,7 +108,7 @@ impl QueuePair {
     }
 
     fn create(device: &Arc<Device>, label: usize, psn: u32, limits: Limits) -> io::Result<Self> {
-        let (library, context) = (device.library(), device.adapter.context.as_ptr());
+        let (library, context) = (device.adapter.library, device.adapter.context.as_ptr());
         let label = ptr::without_provenance_mut(label);
         // After a failure every work request completes, signalled or not.
         let entries = limits.depth as c_int;
@@ -224,7 +224,7 @@ impl QueuePair {
             | Mask::IBV_QP_RETRY_CNT.0
             | Mask::IBV_QP_RNR_RETRY.0
             | Mask::IBV_QP_MAX_QP_RD_ATOMIC.0;
-        let modify = self.device.library().ibv_modify_qp;
+        let modify = self.device.adapter.library.ibv_modify_qp;
         for (state, fields) in [
             (ibv_qp_state::IBV_QPS_INIT, local),
             (ibv_qp_state::IBV_QPS_RTR, receiving),
@@ -320,7 +320,7 @@ impl QueuePair {
             ibv_wc_status::IBV_WC_WR_FLUSH_ERR => "; the connection had already failed",
             _ => "",
         };
-        let name_of = self.device.library().ibv_wc_status_str;
+        let name_of = self.device.adapter.library.ibv_wc_status_str;
         // SAFETY: the function returns a static string for any value.
         let status = unsafe { CStr::from_ptr(name_of(failed.status)) }.to_string_lossy();
         format!(

@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use super::{ABORT_TIMEOUT, Gathered, Protocol, announce_abort, too_late};
-use crate::base::Variables;
+use crate::base::LaunchConfig;
 
 /// Values are sent in pieces of this size, so that each command fits one of Slurm's reads.
 const LONGEST_PIECE: usize = 512;
@@ -32,7 +32,7 @@ impl Pmi {
     pub(super) fn connect(
         socket: UnixStream,
         rank: usize,
-        variables: &Variables,
+        variables: &LaunchConfig,
     ) -> Result<Self, String> {
         let (socket, start_timeout) = (BufReader::new(socket), Some(variables.start_timeout()));
         let mut pmi =

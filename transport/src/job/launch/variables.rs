@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::time::Duration;
 
-use crate::base::Variables;
+use crate::base::LaunchConfig;
 use crate::connect::Secret;
 
 const START_TIMEOUT: Duration = Duration::from_secs(600);
@@ -20,41 +20,31 @@ pub(super) struct Plan {
     pub(super) peer_timeout: Duration,
 }
 
-impl Variables {
+impl LaunchConfig {
     pub(super) fn start_timeout(&self) -> Duration {
         self.start_timeout.unwrap_or(START_TIMEOUT)
     }
 
     /// Validates the variables. `None` if they do not ask for a job.
     pub(super) fn plan(&self, peer_timeout: Duration) -> Result<Option<Plan>, String> {
-        let (rank, size, root, secret) = match self.clone() {
-            Self { rank: None, size: None, root: None, .. } => return Ok(None),
-            // Module systems and CMake set `RINGBELL_ROOT` to the folder of an installation.
-            Self { rank: None, size: None, root: Some(root), .. }
-                if root.contains('/') || !root.contains(':') =>
-            {
-                return Ok(None);
-            }
-            Self {
-                rank: Some(rank),
-                size: Some(size),
-                root: Some(root),
-                secret: Some(secret),
-                ..
-            } => (rank, size, root, secret),
-            Self { rank, size, root, secret, .. } => {
-                let unset = [
-                    rank.is_none().then_some("RINGBELL_RANK"),
-                    size.is_none().then_some("RINGBELL_SIZE"),
-                    root.is_none().then_some("RINGBELL_ROOT"),
-                    secret.is_none().then_some("RINGBELL_SECRET"),
-                ];
-                let unset: Vec<_> = unset.into_iter().flatten().collect();
-                return Err(format!(
-                    "a job with no launcher needs a rank, a size, rank 0's HOST:PORT and a secret: set {}",
-                    unset.join(", ")
-                ));
-            }
+        // Module systems and CMake set `RINGBELL_ROOT` to the folder of an installation.
+        let is_folder = |root: &String| root.contains('/') || !root.contains(':');
+        if self.rank.is_none() && self.size.is_none() && self.root.as_ref().is_none_or(is_folder) {
+            return Ok(None);
+        }
+        let (Some(rank), Some(size), Some(root), Some(secret)) =
+            (self.rank, self.size, self.root.clone(), &self.secret)
+        else {
+            let unset = [
+                self.rank.is_none().then_some("RINGBELL_RANK"),
+                self.size.is_none().then_some("RINGBELL_SIZE"),
+                self.root.is_none().then_some("RINGBELL_ROOT"),
+                self.secret.is_none().then_some("RINGBELL_SECRET"),
+            ];
+            return Err(format!(
+                "a job with no launcher needs a rank, a size, rank 0's HOST:PORT and a secret: set {}",
+                Vec::from_iter(unset.into_iter().flatten()).join(", ")
+            ));
         };
         if rank >= size {
             return Err(format!(
@@ -83,7 +73,7 @@ impl Variables {
             rank,
             size,
             root,
-            secret: Secret::from_word(&secret),
+            secret: Secret::from_word(secret),
             start_timeout: self.start_timeout(),
             peer_timeout,
         }))

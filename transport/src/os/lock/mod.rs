@@ -13,8 +13,6 @@ macro_rules! constructor {
     ($(#[$doc:meta])* fn $($rest:tt)*) => { $(#[$doc])* pub const fn $($rest)* };
 }
 
-#[cfg(test)]
-mod model;
 mod protocol;
 
 use std::hint::spin_loop;

@@ -1,4 +1,4 @@
-//! The lock itself. It is compiled twice: on the system's primitives, and on loom's in `model`.
+//! The lock itself. `tests/lock_model.rs` also compiles it, on the primitives of loom.
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;

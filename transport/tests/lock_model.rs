@@ -4,8 +4,8 @@ macro_rules! constructor {
     ($(#[$doc:meta])* fn $($rest:tt)*) => { pub fn $($rest)* };
 }
 
-#[path = "protocol.rs"]
-#[allow(dead_code, clippy::duplicate_mod)]
+#[path = "../src/os/lock/protocol.rs"]
+#[allow(dead_code)]
 mod protocol;
 
 use std::sync::Arc;
