@@ -172,7 +172,7 @@ mod tests {
         let mut lines = Lines::new(2);
         lines.feed(0, b"name? ");
         assert!(lines.show_prompt(0));
-        lines.feed(1, b"other\n");
+        lines.feed(1, b"news\n");
         assert_eq!(lines.take(), b"name? ");
         assert_eq!(lines.blocker(), Some(0));
         lines.interrupt();
