@@ -3,87 +3,71 @@
 use crate::{Error, Result};
 use std::{fmt, str::FromStr};
 
-/// How a collective moves its data.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Algorithm {
-    /// Picks by message size, rank count and link.
-    #[default]
-    Tuned,
-    /// A binomial tree in which near ranks hear first.
-    Binomial,
-    /// A binomial tree whose subtrees are runs of ranks.
-    InOrderBinomial,
-    /// A tree with two children to a rank.
-    Binary,
-    /// One chain through all ranks.
-    Pipeline,
-    /// Four chains from the root.
-    Chain,
-    /// Straight to each rank, at most 32 at a time.
-    Linear,
-    /// A tree of radix 4.
-    KNomial,
-    /// Blocks travel round a ring.
-    Ring,
-    /// Ranks exchange with partners 1, 2, 4, … ranks away.
-    RecursiveDoubling,
-    /// Each exchange halves the part of the data that a rank looks after.
-    RecursiveHalving,
-    /// A barrier in which ranks signal 1, 2, 4, … ranks ahead.
-    Dissemination,
-    /// Blocks are bundled, to cross any number of ranks in a logarithmic number of steps.
-    Bruck,
-    /// Each rank exchanges with every other, one at a time.
-    Pairwise,
-    /// Within each machine, and among one leader of each machine.
-    TwoLevel,
-    /// Through memory that all ranks share, with no messages.
-    SharedMemory,
+/// Defines an enum with the list of its variants and a name for each.
+macro_rules! named_enum {
+    ($(#[$meta:meta])* $vis:vis enum $enum:ident {
+        $($(#[$doc:meta])* $variant:ident = $name:literal,)*
+    }) => {
+        $(#[$meta])*
+        $vis enum $enum {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl $enum {
+            /// Every variant, in order.
+            pub const ALL: &[$enum] = &[$(Self::$variant),*];
+
+            pub(crate) fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+named_enum! {
+    /// How a collective moves its data.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    #[non_exhaustive]
+    pub enum Algorithm {
+        /// Picks by message size, rank count and link.
+        #[default]
+        Tuned = "tuned",
+        /// A binomial tree in which near ranks receive first.
+        Binomial = "binomial",
+        /// A binomial tree whose subtrees are runs of ranks.
+        InOrderBinomial = "in-order-binomial",
+        /// A tree with two children to a rank.
+        Binary = "binary",
+        /// One chain through all ranks.
+        Pipeline = "pipeline",
+        /// Four chains from the root.
+        Chain = "chain",
+        /// Straight to each rank, at most 32 at a time.
+        Linear = "linear",
+        /// A tree of radix 4.
+        KNomial = "k-nomial",
+        /// Blocks travel round a ring.
+        Ring = "ring",
+        /// Ranks exchange with partners 1, 2, 4, … ranks away.
+        RecursiveDoubling = "recursive-doubling",
+        /// Each exchange halves the part of the data that a rank looks after.
+        RecursiveHalving = "recursive-halving",
+        /// A barrier in which ranks signal 1, 2, 4, … ranks ahead.
+        Dissemination = "dissemination",
+        /// Blocks are bundled, to cross any number of ranks in a logarithmic number of steps.
+        Bruck = "bruck",
+        /// Each rank exchanges with every other, one at a time.
+        Pairwise = "pairwise",
+        /// Within each machine, and among one leader of each machine.
+        TwoLevel = "two-level",
+        /// Through memory that all ranks share, with no messages.
+        SharedMemory = "shared-memory",
+    }
 }
 
 impl Algorithm {
-    /// Every algorithm.
-    pub const ALL: &[Algorithm] = &[
-        Self::Tuned,
-        Self::Binomial,
-        Self::InOrderBinomial,
-        Self::Binary,
-        Self::Pipeline,
-        Self::Chain,
-        Self::Linear,
-        Self::KNomial,
-        Self::Ring,
-        Self::RecursiveDoubling,
-        Self::RecursiveHalving,
-        Self::Dissemination,
-        Self::Bruck,
-        Self::Pairwise,
-        Self::TwoLevel,
-        Self::SharedMemory,
-    ];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Tuned => "tuned",
-            Self::Binomial => "binomial",
-            Self::InOrderBinomial => "in-order-binomial",
-            Self::Binary => "binary",
-            Self::Pipeline => "pipeline",
-            Self::Chain => "chain",
-            Self::Linear => "linear",
-            Self::KNomial => "k-nomial",
-            Self::Ring => "ring",
-            Self::RecursiveDoubling => "recursive-doubling",
-            Self::RecursiveHalving => "recursive-halving",
-            Self::Dissemination => "dissemination",
-            Self::Bruck => "bruck",
-            Self::Pairwise => "pairwise",
-            Self::TwoLevel => "two-level",
-            Self::SharedMemory => "shared-memory",
-        }
-    }
-
     pub(crate) fn is_tree(self) -> bool {
         use Algorithm::*;
         matches!(self, Binomial | InOrderBinomial | Binary | Pipeline | Chain | Linear | KNomial)
@@ -116,70 +100,33 @@ impl FromStr for Algorithm {
     }
 }
 
-/// The forms with blocks of varying length are apart where they allow fewer algorithms.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Operation {
-    Barrier,
-    Broadcast,
-    Reduce,
-    Allreduce,
-    ReduceScatter,
-    Scan,
-    Exscan,
-    Gather,
-    Gatherv,
-    Scatter,
-    Scatterv,
-    Allgather,
-    Alltoall,
-    Alltoallv,
-    NeighbourAllgather,
-    NeighbourAlltoall,
+named_enum! {
+    /// A collective. A v form is a variant of its own where it allows fewer algorithms.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub(crate) enum Operation {
+        Barrier = "barrier",
+        Broadcast = "broadcast",
+        Reduce = "reduce",
+        Allreduce = "allreduce",
+        ReduceScatter = "reduce-scatter",
+        Scan = "scan",
+        Exscan = "exscan",
+        Gather = "gather",
+        Gatherv = "gatherv",
+        Scatter = "scatter",
+        Scatterv = "scatterv",
+        Allgather = "allgather",
+        Alltoall = "alltoall",
+        Alltoallv = "alltoallv",
+        NeighbourAllgather = "neighbour allgather",
+        NeighbourAlltoall = "neighbour alltoall",
+    }
 }
 
 impl Operation {
-    /// Each at the index `operation as usize`.
-    pub const ALL: [Operation; 16] = {
+    pub fn has_root(self) -> bool {
         use Operation::*;
-        [
-            Barrier,
-            Broadcast,
-            Reduce,
-            Allreduce,
-            ReduceScatter,
-            Scan,
-            Exscan,
-            Gather,
-            Gatherv,
-            Scatter,
-            Scatterv,
-            Allgather,
-            Alltoall,
-            Alltoallv,
-            NeighbourAllgather,
-            NeighbourAlltoall,
-        ]
-    };
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Barrier => "barrier",
-            Self::Broadcast => "broadcast",
-            Self::Reduce => "reduce",
-            Self::Allreduce => "allreduce",
-            Self::ReduceScatter => "reduce-scatter",
-            Self::Scan => "scan",
-            Self::Exscan => "exscan",
-            Self::Gather => "gather",
-            Self::Gatherv => "gatherv",
-            Self::Scatter => "scatter",
-            Self::Scatterv => "scatterv",
-            Self::Allgather => "allgather",
-            Self::Alltoall => "alltoall",
-            Self::Alltoallv => "alltoallv",
-            Self::NeighbourAllgather => "neighbour allgather",
-            Self::NeighbourAlltoall => "neighbour alltoall",
-        }
+        matches!(self, Broadcast | Reduce | Gather | Gatherv | Scatter | Scatterv)
     }
 
     pub fn reduces(self) -> bool {
@@ -214,27 +161,5 @@ impl Operation {
     pub fn lacks(self, algorithm: Algorithm) -> Error {
         let (name, known) = (self.name(), list(|a| self.has(a)));
         Error::Algorithm(format!("{name} has no {algorithm} algorithm; use one of {known}"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn names_parse_as_people_type_them() {
-        for &algorithm in Algorithm::ALL {
-            assert_eq!(algorithm.to_string().parse::<Algorithm>().unwrap(), algorithm);
-        }
-        assert_eq!(" KNomial\t".parse::<Algorithm>().unwrap(), Algorithm::KNomial);
-        let typed = "In_Order binomial".parse::<Algorithm>();
-        assert_eq!(typed.unwrap(), Algorithm::InOrderBinomial);
-    }
-
-    #[test]
-    fn an_unknown_name_lists_the_known_ones() {
-        let message = "spiral".parse::<Algorithm>().unwrap_err().to_string();
-        assert!(message.contains("spiral"));
-        assert!(Algorithm::ALL.iter().all(|a| message.contains(a.name())));
     }
 }

@@ -45,7 +45,7 @@ pub(crate) struct Shape {
 }
 
 /// Where a schedule is to run.
-pub(crate) struct Place<'a> {
+pub(crate) struct Placement<'a> {
     pub size: usize,
     pub rank: usize,
     pub machines: &'a Machines,
@@ -78,7 +78,7 @@ impl Shape {
         shares * self.segments
     }
 
-    pub fn build(&self, place: &Place, trees: &mut Trees) -> Schedule {
+    pub fn build(&self, place: &Placement, trees: &mut Trees) -> Schedule {
         let mut builder = Builder::new(place.size, place.rank, trees);
         let keeps_result = self.operation != Operation::Reduce || place.rank == self.root;
         let vector = Vector {

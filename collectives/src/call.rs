@@ -88,7 +88,7 @@ pub struct UserOp {
 
 impl UserOp {
     /// `function(left, inout, count, token)` sets `inout[i] = left[i] op inout[i]`, on disjoint
-    /// arrays laid out as the call's datatype. It runs inside the engine, so it must not communicate.
+    /// arrays laid out as the call's datatype. It runs during progress, so it must not communicate.
     pub fn new(
         commutative: bool,
         function: impl Fn(*const u8, *mut u8, usize, usize) + Send + Sync + 'static,

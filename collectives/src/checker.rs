@@ -10,7 +10,7 @@ mod tests;
 use crate::{
     Algorithm,
     algorithm::Operation::{self, *},
-    algorithms::{Place, Shape},
+    algorithms::{Placement, Shape},
     choice::is_canonical,
     machines::Machines,
     schedule::{Buffer, Schedule},
@@ -20,22 +20,8 @@ use simulation::{Cost, Simulation, Token, Value};
 
 type Verdict<T> = Result<T, String>;
 
-const OPERATIONS: [Operation; 14] = [
-    Barrier,
-    Broadcast,
-    Reduce,
-    Allreduce,
-    ReduceScatter,
-    Scan,
-    Exscan,
-    Gather,
-    Gatherv,
-    Scatter,
-    Scatterv,
-    Allgather,
-    Alltoall,
-    Alltoallv,
-];
+/// All but the neighbour collectives, which come last.
+const OPERATIONS: &[Operation] = Operation::ALL.split_at(NeighbourAllgather as usize).0;
 
 /// The algorithms of an operation that are schedules of one level.
 fn algorithms(operation: Operation) -> impl Iterator<Item = Algorithm> {
@@ -65,7 +51,7 @@ impl Case<'_> {
     }
 
     fn schedule(&self, rank: usize, trees: &mut Trees) -> Schedule {
-        let place = Place { size: self.size, rank, machines: self.machines, topology: None };
+        let place = Placement { size: self.size, rank, machines: self.machines, topology: None };
         self.shape_of(rank).build(&place, trees)
     }
 

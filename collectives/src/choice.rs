@@ -28,15 +28,15 @@ pub(crate) struct Summary {
     pub in_place: bool,
     /// The reduction does not commute.
     pub ordered: bool,
-    /// As in [`Shape`]. Ranks differ in it, so it has no say in the algorithm.
+    /// As in [`Shape`]. It differs between ranks, so the choice of algorithm must not depend on it.
     pub lopsided: bool,
     /// Blocks are of one length, and a reduction is built in.
     pub regular: bool,
-    /// Of the vector, or of all blocks together; 0 where ranks cannot know it.
+    /// The length of the vector, or of all blocks together; 0 where ranks cannot know it.
     pub bytes: usize,
 }
 
-/// What it needs to know of the communicator.
+/// What the choice needs to know of the communicator.
 pub(crate) struct Chooser<'a> {
     pub size: usize,
     pub machines: &'a Machines,

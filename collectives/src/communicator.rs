@@ -4,17 +4,18 @@ mod calls;
 mod create;
 mod duplicate;
 mod exclusive;
+mod planner;
 
 use crate::{
     Algorithm, CacheCounts, Error, Group, Result, Similarity, Topology,
     context::Context,
-    execute::Seat,
+    execute::RankInfo,
     history::{Histories, History},
 };
-use calls::State;
 use create::Strides;
 pub use duplicate::Duplicate;
 use exclusive::Exclusive;
+use planner::State;
 use ringbell_transport::Endpoint;
 use std::{
     fmt,
@@ -31,7 +32,7 @@ struct Inner {
     state: Exclusive<State>,
     strided: Mutex<Strides>,
     group: Group,
-    seat: Seat,
+    info: RankInfo,
     topology: Option<Topology>,
     context: Context,
     history: Arc<History>,
@@ -78,18 +79,18 @@ impl Communicator {
         Group::set_cache_enabled(endpoint.settings().group_cache);
         let group = Group::strided(0, 1, endpoint.size())?;
         let context = Context::world(endpoint.rank(), endpoint.size());
-        let world = Self::founder(endpoint, group, context, typed)?;
-        world.endpoint().lock().set_contexts(world.0.family.histories.clone());
+        let world = Self::first_of_family(endpoint, group, context, typed)?;
+        world.endpoint().with(|worker| worker.set_contexts(world.0.family.histories.clone()));
         Ok(world)
     }
 
     /// This rank by itself. Call it once for an endpoint; it sends nothing.
     pub fn alone(endpoint: Arc<Endpoint>) -> Result<Communicator> {
         let group = Group::strided(endpoint.rank(), 1, 1)?;
-        Self::founder(endpoint, group, Context::alone(), false)
+        Self::first_of_family(endpoint, group, Context::alone(), false)
     }
 
-    fn founder(
+    fn first_of_family(
         endpoint: Arc<Endpoint>,
         group: Group,
         context: Context,
@@ -102,8 +103,8 @@ impl Communicator {
         Ok(Self::new(endpoint, family, group, context, None, None))
     }
 
-    /// This rank is a member of `group`. With a `borrowed` context and tag, all collectives go as
-    /// messages with those.
+    /// This rank must be a member of `group`. With a `borrowed` context and tag, the communicator
+    /// is a temporary one whose collectives all go as messages with those.
     fn new(
         endpoint: Arc<Endpoint>,
         family: Family,
@@ -123,7 +124,7 @@ impl Communicator {
         Communicator(Arc::new(Inner {
             state: Exclusive::new(State::new(borrowed.map(|it| it.1))),
             strided: Mutex::default(),
-            seat: Seat { size: group.size(), rank, degrees },
+            info: RankInfo { size: group.size(), rank, degrees },
             group,
             topology,
             context,
@@ -142,13 +143,13 @@ impl Communicator {
     /// This rank's number in the communicator.
     #[inline]
     pub fn rank(&self) -> usize {
-        self.0.seat.rank
+        self.0.info.rank
     }
 
     /// The number of its ranks.
     #[inline]
     pub fn size(&self) -> usize {
-        self.0.seat.size
+        self.0.info.size
     }
 
     /// The transport context of its point-to-point messages.
@@ -181,7 +182,7 @@ impl Communicator {
 
     /// The blocks that a neighbour collective receives, and those that it sends.
     pub fn degrees(&self) -> Result<(usize, usize)> {
-        self.0.seat.degrees.ok_or(Error::NoTopology)
+        self.0.info.degrees.ok_or(Error::NoTopology)
     }
 
     /// Compares the members of two communicators.
@@ -194,9 +195,9 @@ impl Communicator {
         }
     }
 
-    /// How well its caches serve. Fails while another thread is in a collective on it.
+    /// The look-ups and hits of its caches. Fails while another thread is in a collective on it.
     pub fn cache_counts(&self) -> Result<CacheCounts> {
-        Ok(self.0.state.enter(self.endpoint())?.cache_counts())
+        Ok(self.0.state.try_lock(self.endpoint())?.cache_counts())
     }
 }
 

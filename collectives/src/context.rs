@@ -56,23 +56,23 @@ impl Context {
         self.id | COLLECTIVE
     }
 
-    /// Where some ranks agree on an id, under the user's tag.
+    /// The context in which the members of a group agree on an id, under the user's tag.
     pub fn for_groups(&self) -> u64 {
         self.id | GROUPS
     }
 
-    /// Where the members of a strided group agree on an id.
+    /// The context in which the members of a strided group agree on an id.
     pub fn for_strides(&self) -> u64 {
         self.id | STRIDES
     }
 }
 
-/// For a point-to-point context, where its partitioned messages pair up, and where they travel.
+/// For a point-to-point context, those of its partitioned messages: for handshakes, and for data.
 pub(crate) fn partitioned(context: u64) -> [u64; 2] {
     PARTITIONED.map(|purpose| context | purpose)
 }
 
-/// What a hang report calls the place of a message with this transport context.
+/// Describes a transport context for the hang report.
 pub(crate) fn describe(context: u64) -> String {
     let communicator = match context >> USE_BITS {
         0 => "the world".into(),

@@ -15,9 +15,9 @@ const SUM: u32 = (1 << SUM_BITS) - 1;
 const REDUCER_SHIFT: u32 = 23;
 const OPERATION_SHIFT: u32 = 27;
 const SET_UP: u32 = 1 << 31;
-/// As an element: one that matches every other.
+/// The element field of a call that matches any element type.
 const ANY_ELEMENT: u32 = 63;
-/// As reducers, after 0 for none and the built-in ones.
+/// The reducer field of users' functions. It is 0 for none, and counts the built-in ones from 1.
 const COMMUTATIVE: u32 = 14;
 const ORDERED: u32 = 15;
 const _: () = assert!(Op::ALL.len() < COMMUTATIVE as usize && Element::ALL.len() < 61);
@@ -26,9 +26,9 @@ const _: () = assert!(Op::ALL.len() < COMMUTATIVE as usize && Element::ALL.len()
 pub(crate) struct Digest(pub u32);
 
 impl Digest {
-    /// Of the messages of the argument check, which finds the differences itself.
+    /// The digest of the argument check's messages, since that finds the differences itself.
     pub const NONE: Digest = Digest(0);
-    /// Of a call that was refused before it sent anything.
+    /// The digest of a call that was refused before it sent anything.
     pub const REFUSED: Digest = Digest(61 << SUM_BITS);
     /// Follows a rank's last call.
     pub const END: Digest = Digest(62 << SUM_BITS);
@@ -64,21 +64,21 @@ impl Digest {
         )
     }
 
-    /// Of the messages that open a shared segment during this call. They are not the call's data, and
-    /// leave it to the segment to compare lengths and roots.
+    /// The digest of the messages that open a shared segment during this call. It leaves out the
+    /// length and the root, which the segment compares.
     pub fn for_set_up(self) -> Digest {
         Digest(self.0 | SET_UP | SUM)
     }
 
-    /// Whether a message with this digest could be of the call with that one.
+    /// Whether a message with this digest can belong to a call with that one.
     pub fn belongs_to(self, call: Digest) -> bool {
         self == Digest::NONE
             || self.matches(call)
             || call.is_call() && self.matches(call.for_set_up())
     }
 
-    /// Whether the call ends on no rank without all others. Then a rank that finishes in its place
-    /// need not complain: the others get an error.
+    /// Whether the call returns only once all ranks have entered it. A rank that finishes instead
+    /// of making such a call need not report it: the other ranks get an error.
     pub fn waits_for_all(self) -> bool {
         use Operation::*;
         self.is_call()
@@ -88,16 +88,11 @@ impl Digest {
             )
     }
 
-    pub fn has_root(self) -> bool {
-        use Operation::*;
-        matches!(self.operation(), Broadcast | Reduce | Gather | Gatherv | Scatter | Scatterv)
-    }
-
-    fn operation(self) -> Operation {
+    pub fn operation(self) -> Operation {
         Operation::ALL[((self.0 & !SET_UP) >> OPERATION_SHIFT) as usize]
     }
 
-    /// What all ranks have in common, also where some pass bytes.
+    /// The bits that all ranks have in common, even if some pass untyped bytes.
     #[inline]
     pub fn without_element(self) -> u32 {
         self.0 | ANY_ELEMENT << SUM_BITS
@@ -144,7 +139,8 @@ impl Digest {
     }
 }
 
-/// Bytes stand for any data, and a pair or a complex number for its two parts.
+/// The element type that ranks must agree on, if any. Bytes may stand for any data, and a pair or a
+/// complex number for its two parts.
 #[inline(always)]
 fn scalar(datatype: &Datatype) -> Option<Element> {
     let is_typed = |element: &Element| !matches!(element, Element::U8 | Element::Byte);
@@ -172,7 +168,7 @@ fn moved<'a>(call: &Call<'a>) -> Option<&'a Datatype> {
 
 /// One rank's part in a call.
 #[derive(Clone, Copy)]
-pub(crate) struct Side {
+pub(crate) struct RankCall {
     pub rank: usize,
     /// None if it is no longer known.
     pub digest: Option<Digest>,
@@ -180,8 +176,13 @@ pub(crate) struct Side {
 
 /// The error for two calls that should have been the same. `root` is that of `mine`, if it has one.
 #[cold]
-pub(crate) fn disagreement(mine: Side, root: Option<usize>, theirs: Side, size: usize) -> Error {
-    let describe = |side: Side, root| {
+pub(crate) fn disagreement(
+    mine: RankCall,
+    root: Option<usize>,
+    theirs: RankCall,
+    size: usize,
+) -> Error {
+    let describe = |side: RankCall, root| {
         let call = side.digest.map(|digest| digest.describe(root));
         format!("rank {} {}", side.rank, call.as_deref().unwrap_or("made another call"))
     };

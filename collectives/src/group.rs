@@ -3,8 +3,6 @@
 mod cache;
 mod members;
 mod select;
-#[cfg(test)]
-mod tests;
 
 use std::sync::Arc;
 

@@ -1,16 +1,15 @@
 //! The last collectives of each communicator, against which a rank checks what its peers did.
 //!
 //! Every call has a sequence number, which is the tag of its messages, and a [`Digest`], which is
-//! their signature. A call finds a difference in the messages that it receives. Where the difference
-//! keeps a message from being received, the history finds it: when a call has stalled or failed, and
-//! when the rank finishes.
+//! their signature. A call finds a difference in the messages that it receives. Where the
+//! difference keeps a message from being received, the history finds it: when a call has stalled or
+//! failed, and when the rank finishes.
 
 use crate::{
-    Error, Group,
-    board::CallLog,
-    context,
-    digest::{Digest, Side, disagreement},
-    enter,
+    Error, Group, context,
+    digest::{Digest, RankCall, disagreement},
+    lock,
+    shared_segment::CallLog,
 };
 use ringbell_transport::{self as transport, COLLECTIVE_CONTEXT, Contexts, Envelope, Worker};
 use std::collections::{BTreeMap, HashSet};
@@ -58,10 +57,11 @@ pub(crate) struct History {
     pub group: Group,
     pub rank: usize,
     pub context: u64,
-    /// That of the last call.
+    /// The sequence number of the last call.
     sequence: AtomicU32,
     calls: [(AtomicU64, AtomicU32); KEPT_CALLS],
-    /// The calls that were refused. The program has been told, so their messages are no news to it.
+    /// The calls that this rank refused. The program got an error, so their messages need no
+    /// report.
     pub refused: Mutex<HashSet<u32>>,
     /// Where the ranks of a shared segment see each other's calls.
     pub log: Mutex<Weak<CallLog>>,
@@ -101,7 +101,7 @@ impl History {
     fn call(&self, sequence: u32) -> Option<(Digest, Option<usize>)> {
         let (call, root) = &self.calls[sequence as usize % KEPT_CALLS];
         let (record, root) = (Record(call.load(Relaxed)), root.load(Relaxed));
-        let root = record.digest().has_root().then_some(root as usize);
+        let root = record.digest().operation().has_root().then_some(root as usize);
         (record.sequence() == sequence && record.digest() != Digest::NONE)
             .then_some((record.digest(), root))
     }
@@ -110,7 +110,8 @@ impl History {
         sequence.wrapping_sub(self.sequence() + 1) % SEQUENCES < SEQUENCES / 2
     }
 
-    /// The error for a call that `peer` made otherwise. `mine` is this rank's, if the caller has it.
+    /// The error for a call in which `peer` differs. `mine` is this rank's digest, if the caller
+    /// has it.
     #[cold]
     pub fn disagreement(
         &self,
@@ -122,8 +123,8 @@ impl History {
         let known = self.call(sequence % SEQUENCES);
         let digest =
             mine.or(known.map(|call| call.0)).or(self.is_to_come(sequence).then_some(Digest::END));
-        let [mine, theirs] =
-            [(self.rank, digest), (peer, Some(theirs))].map(|(rank, digest)| Side { rank, digest });
+        let [mine, theirs] = [(self.rank, digest), (peer, Some(theirs))]
+            .map(|(rank, digest)| RankCall { rank, digest });
         disagreement(mine, known.and_then(|call| call.1), theirs, self.group.size())
     }
 
@@ -132,7 +133,7 @@ impl History {
         self.disagreement(message.tag as u32, None, peer, Digest(message.signature))
     }
 
-    /// This rank's side of the call that a message belongs to, if that is known to differ.
+    /// This rank's digest of the call that a message belongs to, if it is known to differ.
     fn differing(&self, message: &Envelope) -> Option<Digest> {
         let (mine, _) = self.call(message.tag as u32 % SEQUENCES)?;
         // In a context that is borrowed to make a communicator, a tag is no sequence number.
@@ -145,10 +146,10 @@ impl History {
     /// Looks for a disagreement that explains why a call has stalled or failed.
     #[cold]
     pub fn find_disagreement(&self, worker: &Worker, ignored: Option<Digest>) -> Option<Error> {
-        let is_news = |message: &Envelope| {
+        let is_unreported = |message: &Envelope| {
             self.differing(message).is_some_and(|mine| mine != Digest::REFUSED)
         };
-        let unmatched = worker.unmatched_collectives().find(is_news);
+        let unmatched = worker.unmatched_collectives().find(is_unreported);
         let message = unmatched
             .or_else(|| worker.blocked_peers().find(|call| self.differing(call).is_some()));
         message
@@ -156,8 +157,8 @@ impl History {
             .or_else(|| Some(self.log()?.compare(self, |_, theirs| Some(theirs) != ignored)?.1))
     }
 
-    /// Fails the `peers`, by rank in the job, that may wait for a call which has failed here. Returns
-    /// the error, or the disagreement behind it.
+    /// Aborts the connections to the job ranks `peers`, which may be waiting for a call that has
+    /// failed here. Returns the error, or the disagreement behind it.
     #[cold]
     pub fn abort(
         &self,
@@ -166,7 +167,7 @@ impl History {
         error: Error,
     ) -> Error {
         let may_be_explained = matches!(error, Error::Transport(_)) && !worker.knows_failure();
-        // That a peer has finished, the error says already.
+        // If a peer has just finished, the error says so already.
         let error = may_be_explained
             .then(|| self.find_disagreement(worker, Some(Digest::END)))
             .flatten()
@@ -176,7 +177,7 @@ impl History {
     }
 
     fn log(&self) -> Option<Arc<CallLog>> {
-        enter(&self.log).upgrade()
+        lock(&self.log).upgrade()
     }
 }
 
@@ -187,7 +188,7 @@ pub(crate) struct Histories(Mutex<Kept>);
 #[derive(Default)]
 struct Kept {
     all: BTreeMap<u64, Arc<History>>,
-    /// At this many, those of freed communicators are thinned out.
+    /// At this many histories, the oldest of freed communicators are dropped.
     limit: usize,
     /// A disagreement that a history has found before it was thrown away.
     found: Option<Error>,
@@ -195,13 +196,13 @@ struct Kept {
 
 impl Histories {
     pub fn insert(&self, history: Arc<History>) {
-        let Kept { all, limit, found } = &mut *enter(&self.0);
+        let Kept { all, limit, found } = &mut *lock(&self.0);
         if all.len() >= *limit {
             let is_freed = |history: &Arc<History>| Arc::strong_count(history) == 1;
             let surplus =
                 all.values().filter(|it| is_freed(it)).count().saturating_sub(KEPT_HISTORIES);
             for (_, old) in all.extract_if(.., |_, history| is_freed(history)).take(surplus) {
-                *found = found.take().or(enter(&old.found).take());
+                *found = found.take().or(lock(&old.found).take());
             }
             *limit = 2 * all.len() + KEPT_HISTORIES;
         }
@@ -219,20 +220,20 @@ impl Contexts for Histories {
         unmatched: &[Envelope],
         unread: &[Envelope],
     ) -> transport::Result<()> {
-        let Kept { all, found, .. } = &mut *enter(&self.0);
+        let Kept { all, found, .. } = &mut *lock(&self.0);
         let logs = all
             .values()
-            .filter_map(|it| it.log().and_then(|log| log.close(it)).or(enter(&it.found).take()));
+            .filter_map(|it| it.log().and_then(|log| log.close(it)).or(lock(&it.found).take()));
         let logged = logs.reduce(|first, _| first).or(found.take());
-        let is_news = |message: &&Envelope| {
+        let is_unreported = |message: &&Envelope| {
             let history = all.get(&message.context);
             let has_made = history.is_some_and(|it| !it.is_to_come(message.tag as u32));
-            history.is_none_or(|it| !enter(&it.refused).contains(&(message.tag as u32 % SEQUENCES)))
+            history.is_none_or(|it| !lock(&it.refused).contains(&(message.tag as u32 % SEQUENCES)))
                 && (has_made || !Digest(message.signature).waits_for_all())
         };
         let leftover =
-            unmatched.iter().filter(is_news).min_by_key(|message| message.tag).map(|&message| {
-                match all.get(&message.context) {
+            unmatched.iter().filter(is_unreported).min_by_key(|message| message.tag).map(
+                |&message| match all.get(&message.context) {
                     Some(history) => history.disagreement_with(message),
                     None => {
                         let call = Digest(message.signature).describe(None);
@@ -241,9 +242,9 @@ impl Contexts for Histories {
                             message.rank
                         ))
                     }
-                }
-            });
-        let unread = unread.iter().find(is_news).map(|message| {
+                },
+            );
+        let unread = unread.iter().find(is_unreported).map(|message| {
             let call = Digest(message.signature).describe(None);
             Error::disagreement(format_args!(
                 "this rank {call}, but rank {} of the job finished without its part in that",

@@ -3,14 +3,13 @@
 //! A call is checked and bound to its memory; an algorithm is chosen; and the algorithm, a pure
 //! function, gives a schedule of sends, receives, reductions and copies. One executor runs
 //! schedules for the blocking, non-blocking and persistent forms. Blocking calls among the ranks of
-//! one machine go through shared memory instead.
+//! one machine go through a shared segment instead.
 //!
 //! Programs use these operations through the `ringbell` crate.
 
-mod agreement;
 mod algorithm;
 mod algorithms;
-mod board;
+mod argument_check;
 mod cache;
 #[doc(hidden)]
 mod call;
@@ -24,10 +23,10 @@ mod error;
 mod execute;
 mod group;
 mod history;
-mod local;
 mod machines;
 mod partitioned;
 mod schedule;
+mod shared_segment;
 mod topology;
 mod tree;
 
@@ -49,6 +48,6 @@ pub use {
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Locks a mutex, also after a panic under it.
-fn enter<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,11 +1,11 @@
 //! Partitioned messages: a persistent send that leaves, whole, once all its parts are ready.
 //!
-//! Sends and receives pair up in the order in which they were made, not started. So a new send tells
-//! its receiver a number under the program's tag, and its data then travels with that number as tag.
+//! Sends and receives pair up in the order in which they were made, not started. So a new send
+//! first sends a number under the program's tag, and its data then travels with that number as tag.
 
 #![allow(unsafe_code)]
 
-use crate::{Communicator, Error, Result, enter};
+use crate::{Communicator, Error, Result, lock};
 use ringbell_transport::{
     self as transport, Envelope, Mode, Pattern, Request, Task, TaskId, Worker,
 };
@@ -29,22 +29,22 @@ struct End {
     buffer: RawBuffer,
     /// The other end, the context of the data, and the program's tag.
     peer: Envelope,
-    /// The tag of the data, once `introduction` is over.
+    /// The tag of the data, once `handshake` is over.
     number: i32,
     /// The message that carries `number`.
-    introduction: Option<Request>,
+    handshake: Option<Request>,
     transfer: Option<Request>,
     /// For a send: which parts are ready, and how many are not.
     ready: Vec<bool>,
     unready: usize,
-    /// That of the last round, and the bytes that it has moved.
+    /// The task of the last start, and the bytes that it has moved.
     task: Option<TaskId>,
     bytes: usize,
 }
 
 impl SharedEnd {
     fn lock(&self) -> MutexGuard<'_, End> {
-        enter(&self.0)
+        lock(&self.0)
     }
 }
 
@@ -69,12 +69,12 @@ impl End {
         }
     }
 
-    /// Gives whether this round is over.
+    /// Returns whether the transfer of the last start is complete.
     fn advance(&mut self, worker: &mut Worker) -> transport::Result<bool> {
-        if let Some(done) = self.introduction.take_if(|request| worker.test(request)) {
+        if let Some(done) = self.handshake.take_if(|request| worker.test(request)) {
             worker.take(done)?;
         }
-        if self.introduction.is_some() {
+        if self.handshake.is_some() {
             return Ok(false);
         }
         if self.unready > 0 {
@@ -111,7 +111,7 @@ impl Task for SharedEnd {
 }
 
 impl Partitioned {
-    /// A send of so many `parts`, or with none given, a receive. `peer` is a rank of the job.
+    /// Makes a send of that many `parts`, or a receive if there are none. `peer` is a job rank.
     pub fn new(
         communicator: &Communicator,
         buffer: RawBuffer,
@@ -120,42 +120,42 @@ impl Partitioned {
         tag: i32,
     ) -> Result<Partitioned> {
         static NUMBERS: AtomicI32 = AtomicI32::new(0);
-        let [introductions, context] = crate::context::partitioned(communicator.context());
+        let [handshakes, context] = crate::context::partitioned(communicator.context());
         let shared = SharedEnd(Arc::new(Mutex::new(End {
             sends: parts.is_some(),
             buffer,
             peer: Envelope::untyped(context, peer, tag),
             number: NUMBERS.fetch_add(1, Relaxed) & i32::MAX,
-            introduction: None,
+            handshake: None,
             transfer: None,
             ready: vec![true; parts.unwrap_or(0)],
             unready: 0,
             task: None,
             bytes: 0,
         })));
-        {
-            let (mut worker, mut end) = (communicator.endpoint().lock(), shared.lock());
+        communicator.endpoint().with(|worker| {
+            let mut end = shared.lock();
             let number = RawBuffer::of_slice(&raw mut end.number, 1);
-            let to = Envelope { context: introductions, ..end.peer };
+            let to = Envelope { context: handshakes, ..end.peer };
             // SAFETY: the number stays in its `Arc`, which `drop` leaves to this request.
-            end.introduction = Some(unsafe { end.post(&mut worker, &number, to)? });
-        }
+            unsafe { end.post(worker, &number, to) }.map(|request| end.handshake = Some(request))
+        })?;
         Ok(Partitioned { communicator: communicator.clone(), end: shared })
     }
 
     /// # Safety
-    /// The last round is over, and the buffer is lent until this request is done: that of a send
-    /// part by part, as they become ready.
+    /// The last request is done, and the buffer is lent until this one is: that of a send part by
+    /// part, as the parts become ready.
     pub unsafe fn start(&self) -> Request {
         {
             let mut end = self.end.lock();
             end.ready.fill(false);
             (end.unready, end.bytes) = (end.ready.len(), 0);
         }
-        self.communicator.endpoint().lock().spawn(Box::new(self.end.clone()))
+        self.communicator.endpoint().spawn(Box::new(self.end.clone()))
     }
 
-    /// Any thread may call this.
+    /// Marks a part of a send as ready. Any thread may call this.
     pub fn make_ready(&self, part: usize) -> Result<()> {
         let mut end = self.end.lock();
         if end.ready.get_mut(part).is_none_or(|ready| std::mem::replace(ready, true)) {
@@ -166,29 +166,30 @@ impl Partitioned {
         end.unready -= 1;
         if let (0, Some(task)) = (end.unready, end.task) {
             drop(end);
-            let mut worker = self.communicator.endpoint().lock();
-            worker.queue_task(task);
-            worker.progress();
+            self.communicator.endpoint().with(|worker| {
+                worker.queue_task(task);
+                worker.progress();
+            });
         }
         Ok(())
     }
 
-    /// What the last round has sent, or stored in the buffer.
+    /// The bytes that the last start has sent, or stored in the buffer.
     pub fn bytes_moved(&self) -> usize {
         self.end.lock().bytes
     }
 }
 
-/// It locks the engine.
+/// It calls the endpoint, so a task or a wait condition must not drop one.
 impl Drop for Partitioned {
     fn drop(&mut self) {
-        let mut worker = self.communicator.endpoint().lock();
-        // A round that is under way takes the introduction itself.
-        if Arc::strong_count(&self.end.0) == 1 {
-            let introduction = self.end.lock().introduction.take();
-            if let Some(introduction) = introduction {
-                worker.detach(introduction, Some(Box::new(self.end.clone())));
+        self.communicator.endpoint().with(|worker| {
+            // A transfer that is under way takes the handshake itself.
+            let is_idle = Arc::strong_count(&self.end.0) == 1;
+            let handshake = self.end.lock().handshake.take_if(|_| is_idle);
+            if let Some(handshake) = handshake {
+                worker.detach(handshake, Some(Box::new(self.end.clone())));
             }
-        }
+        });
     }
 }

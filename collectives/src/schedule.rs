@@ -1,7 +1,7 @@
 //! What one rank does in a collective: a list of steps that knows nothing of memory or links.
 //!
 //! Steps count data in *units*. A unit is one rank's block, or one part of a vector that was cut
-//! up for the algorithm. How many bytes each holds is settled only when the schedule runs, so one
+//! up for the algorithm. How many bytes each holds is known only when the schedule runs, so one
 //! schedule serves many counts and datatypes.
 
 use crate::{

@@ -38,14 +38,15 @@ impl Topology {
         }
     }
 
-    /// The block to send in this turn, given that receives are posted in the order of their blocks.
+    /// The block of the `index`-th send, given that receives are posted in the order of their
+    /// blocks.
     ///
     /// What a rank sends upwards, its neighbour receives from below. Where both neighbours in a
     /// dimension are one rank, only the order of the two messages tells them apart.
-    pub fn send_block(&self, turn: usize) -> usize {
+    pub fn send_block(&self, index: usize) -> usize {
         match self {
-            Topology::Grid(_) => turn ^ 1,
-            Topology::Graph(_) => turn,
+            Topology::Grid(_) => index ^ 1,
+            Topology::Graph(_) => index,
         }
     }
 }
@@ -102,38 +103,4 @@ fn check_length(what: &'static str, given: usize, needed: usize) -> Result<(), T
 /// `None` if it overflows.
 fn product<'a>(lengths: impl IntoIterator<Item = &'a usize>) -> Option<usize> {
     (lengths.into_iter()).try_fold(1_usize, |product, &length| product.checked_mul(length))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_block_sent_up_is_received_from_below_even_between_the_same_two_ranks() {
-        let grid = Grid::new(&[1, 2, 3, 2], &[true, true, true, false]).unwrap();
-        let size = grid.size();
-        let topology = Topology::Grid(grid);
-        for (from, to) in (0..size * size).map(|pair| (pair / size, pair % size)) {
-            let (destinations, sources) = (topology.destinations(from), topology.sources(to));
-            let sent = (0..8).map(|turn| topology.send_block(turn));
-            let sent = sent.filter(|&block| destinations[block] == Some(to));
-            let received = (0..8).filter(|&block| sources[block] == Some(from));
-            let opposite = |block| [1, 0, 3, 2, 5, 4, 7, 6][block];
-            assert!(sent.map(opposite).eq(received), "from {from} to {to}");
-        }
-    }
-
-    #[test]
-    fn neighbours_come_by_dimension_with_the_lower_first() {
-        let topology = Topology::Grid(Grid::new(&[2, 3], &[false, true]).unwrap());
-        assert_eq!(topology.sources(0), [None, Some(3), Some(2), Some(1)]);
-    }
-
-    #[test]
-    fn a_graph_keeps_the_order_and_the_repeats_of_its_edges() {
-        let topology = Topology::Graph(Graph::new(4, &[3, 0, 3], &[2, 1]).unwrap());
-        assert_eq!(topology.sources(0), [Some(3), Some(0), Some(3)]);
-        assert_eq!(topology.destinations(0), [Some(2), Some(1)]);
-        assert_eq!([0, 1].map(|turn| topology.send_block(turn)), [0, 1]);
-    }
 }

@@ -1,95 +1,102 @@
-//! Puts, gets and atomic updates: their checks, and the way that each takes.
+//! Puts, gets and atomic updates: where callers vouch for their buffers, and which path each takes.
+#![allow(unsafe_code)]
 
 use crate::{
-    Member, Target, Update, Window,
-    control::{Watch, gone_with_lock},
+    Member, Signal, Target, Update, Window,
+    control::{LivenessTimer, abandoned_lock_error},
+    target_state::Mark,
     update::{Action, Effect, Operands, Stage},
+    validate::{buffer, check_fit, check_writable, common_element, plain_length},
 };
 use ringbell_collectives::{Data, Error, Result};
-use ringbell_transport::{Direction, racy_copy_between};
-use ringbell_typecache::{Datatype, Element, RawBuffer};
-use std::{ops::Range, ptr};
+use ringbell_transport::{self as transport, Direction, Started, Worker, racy_copy_between};
+use ringbell_typecache::{Datatype, Element, Op, RawBuffer};
+use std::{ops::Range, ptr, sync::atomic::Ordering::SeqCst};
 
-/// Every piece of the target costs the link a request of its own. So a layout of many short ones is
-/// packed, and scattered by the target.
+/// Each piece of the target costs a remote write or read of its own. So a layout of many short
+/// pieces is packed, and scattered by the target.
 const FEW_PIECES: usize = 64;
 const LONG_PIECE: usize = 256;
-/// Most updates are over within this many looks.
+/// Attempts at a part's update lock before the wait loop takes over. Most updates end sooner.
 const SPINS: usize = 200;
 
-/// An access that has passed its checks.
+/// An access that has passed its checks. Only this module makes one, from buffers that a caller
+/// has vouched for and from bytes that lie in the window. So the code that carries it out is safe.
 pub(crate) struct Access<'a> {
-    pub effect: Effect,
-    pub given: Option<&'a RawBuffer>,
-    pub fetched: Option<&'a RawBuffer>,
-    pub theirs: &'a RawBuffer,
-    /// The packed bytes of `theirs` that it covers.
-    pub bytes: usize,
+    effect: Effect,
+    operand: Option<&'a RawBuffer>,
+    fetched: Option<&'a RawBuffer>,
+    remote: &'a RawBuffer,
+    /// The packed bytes of `remote` that it covers.
+    bytes: usize,
 }
 
-impl Access<'_> {
+impl<'a> Access<'a> {
+    pub fn effect(&self) -> Effect {
+        self.effect
+    }
+
+    pub fn target(&self) -> &RawBuffer {
+        self.remote
+    }
+
+    /// The ranges of packed bytes that one command, or one hold of the update lock, covers.
     pub fn chunks(&self) -> impl Iterator<Item = Range<usize>> {
         let (bytes, chunk) = (self.bytes, self.effect.chunk());
         (0..bytes).step_by(chunk).map(move |start| start..bytes.min(start + chunk))
     }
-}
 
-fn buffer(data: Data) -> Result<RawBuffer> {
-    Ok(RawBuffer::new(data.base, data.count, data.datatype)?)
-}
-
-/// The length of both sides, if they are the same run.
-#[inline(always)]
-fn plain_length(data: &Data, target: &Target) -> Option<usize> {
-    let plain = data.datatype.is_dense() && target.datatype.is_dense();
-    let bytes = data.count.checked_mul(data.datatype.size())?;
-    (plain && target.count.checked_mul(target.datatype.size())? == bytes).then_some(bytes)
-}
-
-fn check_fit(from: (&str, &RawBuffer), to: (&str, &RawBuffer)) -> Result<()> {
-    let ((from, has), (to, takes)) = ((from.0, from.1.len()), (to.0, to.1.len()));
-    if has <= takes {
-        return Ok(());
+    /// Appends the packed operand of a chunk, if the access has an operand.
+    pub fn pack_operand(&self, chunk: Range<usize>, out: &mut Vec<u8>) {
+        if let Some(operand) = self.operand {
+            let (at, len) = (out.len(), self.effect.operand_len(chunk.len()));
+            assert!(chunk.start + len <= operand.len());
+            out.resize(at + len, 0);
+            // SAFETY: the operand can be read during the call, and `out` has the room.
+            unsafe { operand.pack(chunk.start, out[at..].as_mut_ptr(), len) };
+        }
     }
-    Err(Error::Count(format!(
-        "the {from} has {has} bytes and the {to} only {takes}: give both sides the same length"
-    )))
+
+    /// Where the old bytes of a chunk go, if the access fetches them.
+    pub fn result(&self, chunk: Range<usize>) -> Option<ResultBuffer> {
+        self.fetched.map(|buffer| ResultBuffer { buffer: buffer.clone(), chunk })
+    }
+
+    /// Starts a put or a get as a remote write or read. The connection must be open.
+    pub fn start_transfer(&self, to: &Member, worker: &mut Worker) -> transport::Result<Started> {
+        let direction =
+            if self.operand.is_some() { Direction::ToPeer } else { Direction::FromPeer };
+        let local = self.operand.or(self.fetched).expect("a put or a get");
+        // SAFETY: the buffer is lent until it is released, and `remote` lies in the member's part.
+        // A window that is dropped early aborts its connections.
+        unsafe {
+            worker.start_transfer(to.job_rank, direction, local, self.remote, self.bytes, to.key)
+        }
+    }
 }
 
-fn check_writable(count: usize, datatype: &Datatype) -> Result<()> {
-    if datatype.overlaps_itself(count) {
-        let remedy = "names some bytes twice: write through a layout that does not overlap itself";
-        return Err(Error::Buffer(format!("{count} of {datatype} {remedy}")));
+/// A chunk of a caller's buffer that awaits fetched bytes. Its holder drops it before the access
+/// is released.
+pub(crate) struct ResultBuffer {
+    buffer: RawBuffer,
+    chunk: Range<usize>,
+}
+
+impl ResultBuffer {
+    pub fn len(&self) -> usize {
+        self.chunk.len()
     }
-    Ok(())
+
+    pub fn store(self, bytes: &[u8]) {
+        assert!(bytes.len() == self.len() && self.chunk.end <= self.buffer.len());
+        // SAFETY: the buffer is lent until the access is released, and has the room.
+        unsafe { self.buffer.unpack(self.chunk.start, bytes.as_ptr(), bytes.len()) };
+    }
 }
 
 impl Window {
-    /// The bytes of a member's part that a target names, at the addresses of [`Member::address`].
-    pub(crate) fn locate(&self, target: &Target) -> Result<RawBuffer> {
-        let &Target { rank, displacement, count, datatype } = target;
-        let member = self.member(rank)?;
-        let outside = |what: std::fmt::Arguments| {
-            Error::OutsideWindow(format!(
-                "an access at displacement {displacement} {what}, and rank {rank} exposes {} bytes \
-                 in units of {}: keep it inside the window",
-                member.bytes, member.unit
-            ))
-        };
-        let too_far = || outside(format_args!("goes past the end of the address space"));
-        let reach = datatype.reach(count).map_err(|_| too_far())?;
-        if reach.is_empty() {
-            return Ok(RawBuffer::contiguous(ptr::null_mut(), 0));
-        }
-        let offset = displacement.checked_mul(member.unit).ok_or_else(too_far)?;
-        let [start, end] = [reach.start, reach.end].map(|edge| offset as i128 + edge as i128);
-        if start < 0 || end > member.bytes as i128 {
-            return Err(outside(format_args!("touches bytes {start}..{end}")));
-        }
-        let base = ptr::with_exposed_provenance_mut(member.address.wrapping_add(offset));
-        Ok(RawBuffer::new(base, count, datatype)?)
-    }
-
+    /// Copies the origin buffer to the target.
+    ///
     /// # Safety
     /// The origin can be read, and is not written, until it is released.
     #[inline]
@@ -104,6 +111,8 @@ impl Window {
         }
     }
 
+    /// Copies the target into the result buffer.
+    ///
     /// # Safety
     /// The result can be written, and is not otherwise used, until it is released.
     #[inline]
@@ -121,17 +130,17 @@ impl Window {
     /// # Safety
     /// As for `put` or `get`.
     unsafe fn copy(&self, direction: Direction, data: Data, target: Target) -> Result<()> {
-        let (ours, theirs) = (&buffer(data)?, &self.locate(&target)?);
+        let (local, remote) = (&buffer(data)?, &self.locate(&target)?);
         let (access, from, to) = if direction == Direction::ToPeer {
-            check_fit(("origin", ours), ("target", theirs))?;
+            check_fit(("origin", local), ("target", remote))?;
             check_writable(target.count, target.datatype)?;
-            let (effect, bytes) = (Effect::PUT, ours.len());
-            (Access { effect, given: Some(ours), fetched: None, theirs, bytes }, ours, theirs)
+            let (effect, bytes) = (Effect::PUT, local.len());
+            (Access { effect, operand: Some(local), fetched: None, remote, bytes }, local, remote)
         } else {
-            check_fit(("target", theirs), ("origin", ours))?;
+            check_fit(("target", remote), ("origin", local))?;
             check_writable(data.count, data.datatype)?;
-            let (effect, bytes) = (Effect::GET, theirs.len());
-            (Access { effect, given: None, fetched: Some(ours), theirs, bytes }, theirs, ours)
+            let (effect, bytes) = (Effect::GET, remote.len());
+            (Access { effect, operand: None, fetched: Some(local), remote, bytes }, remote, local)
         };
         let member = self.admit(target.rank)?;
         if member.mapped || access.bytes == 0 {
@@ -141,17 +150,50 @@ impl Window {
             return Ok(());
         }
         let direct =
-            !self.dynamic && (theirs.piece_count() <= FEW_PIECES || theirs.gathers(LONG_PIECE));
-        // SAFETY: as above.
-        unsafe {
-            if direct && self.transfer(member, direction, ours, &access)? {
-                return Ok(());
-            }
-            self.delegate(member, &access)
+            !self.dynamic && (remote.piece_count() <= FEW_PIECES || remote.gathers(LONG_PIECE));
+        if direct && self.transfer(member, &access)? {
+            return Ok(());
         }
+        self.delegate(member, &access)
     }
 
-    /// Updates each element of the target atomically, and fetches what it was.
+    /// Puts, and then updates a word of the same target. The word never changes before the data.
+    ///
+    /// # Safety
+    /// As for `put`.
+    pub unsafe fn put_signal(
+        &self,
+        origin: Data,
+        target: Target,
+        signal_at: usize,
+        signal: Signal,
+    ) -> Result<()> {
+        let remote = &self.locate_signal(target.rank, signal_at)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.put(origin, target)? };
+        // The signal may go as a command. Commands keep their order, but may overtake a transfer.
+        // And the target of a dynamic window may refuse the data.
+        let member = &self.members[target.rank];
+        self.await_completion(member, |target| {
+            if self.dynamic { target.issued } else { Mark { commands: 0, ..target.issued } }
+        })?;
+
+        let (update, mut value) = match signal {
+            Signal::Set(value) => (Update::Replace, value),
+            Signal::Add(value) => (Update::Reduce(Op::Sum), value),
+        };
+        let (effect, operand) =
+            (Effect::new(update, Element::U64)?, RawBuffer::of_slice(&raw mut value, 1));
+        let access =
+            Access { effect, operand: Some(&operand), fetched: None, remote, bytes: operand.len() };
+        self.update(member, &access)?;
+        if member.mapped && member.control.is_some_and(|words| words.listeners().load(SeqCst) > 0) {
+            self.endpoint().with(|worker| worker.rouse(member.job_rank));
+        }
+        Ok(())
+    }
+
+    /// Updates each element of the target atomically, and fetches the old values into any result.
     ///
     /// # Safety
     /// The origin can be read during the call. The result is as for `get`.
@@ -166,36 +208,29 @@ impl Window {
         if origin.is_none() && update != Update::Keep {
             return Err(Error::Buffer("this update needs an origin: give one".into()));
         }
-        let theirs = &self.locate(&target)?;
-        let (given, fetched) = (origin.map(buffer).transpose()?, result.map(buffer).transpose()?);
-        let (given, fetched) = (given.as_ref(), fetched.as_ref());
-        if let Some(given) = given {
-            check_fit(("origin", given), ("target", theirs))?;
+        let remote = &self.locate(&target)?;
+        let (operand, fetched) = (origin.map(buffer).transpose()?, result.map(buffer).transpose()?);
+        let (operand, fetched) = (operand.as_ref(), fetched.as_ref());
+        if let Some(operand) = operand {
+            check_fit(("origin", operand), ("target", remote))?;
             check_writable(target.count, target.datatype)?;
         }
         if let Some((result, fetched)) = result.zip(fetched) {
-            check_fit(("target", theirs), ("result", fetched))?;
-            check_fit(("target", theirs), ("origin", given.unwrap_or(theirs)))?;
+            check_fit(("target", remote), ("result", fetched))?;
+            check_fit(("target", remote), ("origin", operand.unwrap_or(remote)))?;
             check_writable(result.count, result.datatype)?;
         }
-        let bytes = given.unwrap_or(theirs).len();
+        let bytes = operand.unwrap_or(remote).len();
         if bytes == 0 {
             return self.admit(target.rank).map(drop);
         }
-        let mut ours = [origin, result].into_iter().flatten();
-        let element = (target.datatype.element())
-            .filter(|&element| ours.all(|data| data.datatype.element() == Some(element)))
-            .ok_or_else(|| {
-                let remedy = "build the layouts of all its sides from one element type";
-                Error::Reduction(format!("an atomic update mixes element types: {remedy}"))
-            })?;
+        let element = common_element(&target, [origin, result])?;
         let access =
-            Access { effect: Effect::new(update, element)?, given, fetched, theirs, bytes };
-        // SAFETY: the caller's promise, and the other side lies in the window.
-        unsafe { self.update(self.admit(target.rank)?, &access) }
+            Access { effect: Effect::new(update, element)?, operand, fetched, remote, bytes };
+        self.update(self.admit(target.rank)?, &access)
     }
 
-    /// Stores `new` if the target has the bytes of `expected`, and fetches what it had.
+    /// Stores `new` if the target equals `expected` to the bit, and fetches the old value.
     ///
     /// # Safety
     /// Each is valid for one element: `result` as for `get`, the others during the call.
@@ -209,70 +244,58 @@ impl Window {
         displacement: usize,
     ) -> Result<()> {
         let (datatype, bytes) = (&Datatype::of(element), element.size());
-        let theirs = &self.locate(&Target { rank, displacement, count: 1, datatype })?;
+        let remote = &self.locate(&Target { rank, displacement, count: 1, datatype })?;
         let one = |base: *const u8| RawBuffer::new(base.cast_mut(), 1, datatype);
         // No element is longer than two long doubles.
         let mut both = [0u8; 2 * 32];
-        let given = RawBuffer::contiguous(both[..2 * bytes].as_mut_ptr(), 2 * bytes);
-        let packed = given.as_contiguous().expect("one run");
+        let operand = RawBuffer::contiguous(both[..2 * bytes].as_mut_ptr(), 2 * bytes);
+        let packed = operand.as_contiguous().expect("one run");
         let (effect, fetched) = (Effect { action: Action::Swap, element }, one(result)?);
-        let access = Access { effect, given: Some(&given), fetched: Some(&fetched), theirs, bytes };
-        // SAFETY: the caller's promise, and the other side lies in the window.
+        let access =
+            Access { effect, operand: Some(&operand), fetched: Some(&fetched), remote, bytes };
+        // SAFETY: the caller's promise, and `both` has room for two elements.
         unsafe {
             one(new)?.pack(0, packed, bytes);
             one(expected)?.pack(0, packed.add(bytes), bytes);
-            self.update(self.admit(rank)?, &access)
         }
+        self.update(self.admit(rank)?, &access)
     }
 
-    /// # Safety
-    /// As for `accumulate`, and `theirs` lies in the member's part.
-    pub(crate) unsafe fn update(&self, member: &Member, access: &Access) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if member.mapped {
-                access.chunks().try_for_each(|chunk| self.update_in_place(member, access, chunk))
-            } else {
-                self.delegate(member, access)
-            }
+    fn update(&self, member: &Member, access: &Access) -> Result<()> {
+        if !member.mapped {
+            return self.delegate(member, access);
         }
+        access.chunks().try_for_each(|chunk| self.update_mapped(member, access, chunk))
     }
 
-    /// # Safety
-    /// As for `update`, and the member's part is mapped.
-    unsafe fn update_in_place(
-        &self,
-        member: &Member,
-        access: &Access,
-        chunk: Range<usize>,
-    ) -> Result<()> {
+    fn update_mapped(&self, member: &Member, access: &Access, chunk: Range<usize>) -> Result<()> {
         let mut stages = [Stage::uninit(); 2];
-        let [given_stage, fetched_stage] = stages.each_mut().map(|s| s.as_mut_ptr().cast::<u8>());
+        let [operand_stage, fetched_stage] = stages.each_mut().map(|s| s.as_mut_ptr().cast::<u8>());
         let packed = |buffer: Option<&RawBuffer>, stage| match buffer.map(RawBuffer::as_contiguous)
         {
             None => ptr::null_mut(),
             Some(None) => stage,
             Some(Some(start)) => start.wrapping_add(chunk.start),
         };
-        let (given, fetched) =
-            (packed(access.given, given_stage), packed(access.fetched, fetched_stage));
-        if let Some(buffer) = access.given.filter(|_| given == given_stage) {
+        let (operand, fetched) =
+            (packed(access.operand, operand_stage), packed(access.fetched, fetched_stage));
+        if let Some(buffer) = access.operand.filter(|_| operand == operand_stage) {
             // SAFETY: the chunk lies in the buffer, and fits the stage.
-            unsafe { buffer.pack(chunk.start, given, chunk.len()) };
+            unsafe { buffer.pack(chunk.start, operand, chunk.len()) };
         }
 
         let control = member.control.as_ref().expect("a mapped part is on this machine");
-        let (pieces, updater) = (access.theirs.pieces(chunk.clone()), self.endpoint().rank());
-        // SAFETY: the caller's promise.
+        let (pieces, updater) = (access.remote.pieces(chunk.clone()), self.endpoint().rank());
+        // SAFETY: the member's part is mapped, and the operands hold the chunk.
         let attempt = || unsafe {
-            access.effect.apply(pieces.clone(), Operands { given, fetched }, (control, updater))
+            access.effect.apply(pieces.clone(), Operands { operand, fetched }, (control, updater))
         };
         if !(0..SPINS).any(|_| attempt().map_err(|_| std::hint::spin_loop()).is_ok()) {
-            let mut watch = Watch::default();
+            let mut timer = LivenessTimer::default();
             self.endpoint().wait_until(|worker| match attempt() {
                 Ok(()) => Some(Ok(())),
-                Err(other) => (watch.is_due() && control.has_lost(other, worker))
-                    .then(|| Err(gone_with_lock(other, worker))),
+                Err(other) => (timer.is_due() && control.is_abandoned_by(other, worker))
+                    .then(|| Err(abandoned_lock_error(other, worker))),
             })?;
         }
 

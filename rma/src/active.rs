@@ -1,20 +1,19 @@
-//! Epochs in which the target takes part: fences, and post, start, complete and wait.
+//! Active-target epochs: fences, and post, start, complete and wait.
 
 use crate::{
     Window,
-    command::{self, CLOSING, COMPLETED, POSTED},
     epoch::{Kind, wrong_epoch},
+    message::{self, CLOSING, COMPLETED, POSTED, Receive},
 };
 use ringbell_collectives::{Error, Group, Result};
-use ringbell_transport::{Envelope, Pattern, Request};
-use ringbell_typecache::RawBuffer;
+use ringbell_transport::{self as transport, Envelope};
 
 const NOT_POSTED: &str = "this rank has not posted; post first";
 
 impl Window {
     /// Completes all accesses, and opens an epoch unless it is the last. Collective.
     pub fn fence(&self, last: bool) -> Result<()> {
-        self.epochs().check_at_rest("fence")?;
+        self.epochs().check_only_fence_open("fence")?;
         let completed = self.end_active_epoch();
         self.communicator.barrier()?;
         if !last {
@@ -23,12 +22,13 @@ impl Window {
         completed
     }
 
-    /// A barrier that no fence can stand in for: after it, nobody touches this rank's memory.
+    /// A barrier with a tag of its own, which a peer's fence cannot match. After it no rank
+    /// accesses this rank's memory.
     pub(crate) fn await_all_closing(&self) -> Result<()> {
         let (rank, size) = (self.communicator.rank(), self.members.len());
         for step in (0..usize::BITS).map(|bit| 1 << bit).take_while(|&step| step < size) {
             self.notify(&[(rank + step) % size], CLOSING)?;
-            self.await_notices(self.expect(&[(rank + size - step) % size], CLOSING)?)?;
+            self.await_notifications(self.expect(&[(rank + size - step) % size], CLOSING)?)?;
         }
         Ok(())
     }
@@ -45,52 +45,51 @@ impl Window {
         group.job_ranks().map(rank_of).collect()
     }
 
-    /// Tells all that it can, and returns the first error.
+    fn envelope(&self, rank: usize, tag: i32) -> Envelope {
+        Envelope::untyped(self.communicator.context(), self.members[rank].job_rank, tag)
+    }
+
+    /// Sends each rank an empty message. It tries all, and returns the first error.
     fn notify(&self, ranks: &[usize], tag: i32) -> Result<()> {
-        let (context, mut worker) = (self.communicator.context(), self.endpoint().lock());
-        let mut outcome = Ok(());
-        for &rank in ranks {
-            let to = Envelope::untyped(context, self.members[rank].job_rank, tag);
-            outcome = outcome.and(command::send(&mut worker, &mut Vec::new(), to));
-        }
-        Ok(outcome?)
-    }
-
-    fn expect(&self, ranks: &[usize], tag: i32) -> Result<Vec<Request>> {
-        let (context, mut worker) = (self.communicator.context(), self.endpoint().lock());
-        let nothing = RawBuffer::contiguous(std::ptr::null_mut(), 0);
-        let mut requests = Vec::with_capacity(ranks.len());
-        for &rank in ranks {
-            let from = Pattern { context, rank: Some(self.members[rank].job_rank), tag: Some(tag) };
-            // SAFETY: the buffer has no bytes.
-            match unsafe { worker.start_recv(&nothing, from) } {
-                Ok(request) => requests.push(request),
-                Err(error) => {
-                    requests
-                        .into_iter()
-                        .for_each(|request| command::give_up(&mut worker, request, None));
-                    return Err(error.into());
-                }
-            }
-        }
-        Ok(requests)
-    }
-
-    /// Fails as soon as one does.
-    fn await_notices(&self, mut requests: Vec<Request>) -> Result<()> {
-        self.endpoint().wait_until(|worker| {
-            worker.name_wait(|| "a window's post, complete or free");
-            while let Some(at) = requests.iter().position(|request| worker.test(request)) {
-                if let Err(error) = worker.take(requests.swap_remove(at)) {
-                    requests.drain(..).for_each(|request| command::give_up(worker, request, None));
-                    return Some(Err(error.into()));
-                }
-            }
-            requests.is_empty().then_some(Ok(()))
+        self.endpoint().with(|worker| {
+            let send = |&rank| message::send(worker, &mut Vec::new(), self.envelope(rank, tag));
+            let errors = ranks.iter().map(send).filter_map(transport::Result::err);
+            errors.reduce(|first, _| first).map_or(Ok(()), |error| Err(error.into()))
         })
     }
 
-    /// Lets these ranks access this one, until `wait`.
+    /// Posts a receive for the notification of each rank.
+    fn expect(&self, ranks: &[usize], tag: i32) -> Result<Vec<Receive>> {
+        let mut receives = Vec::with_capacity(ranks.len());
+        self.endpoint().with(|worker| {
+            for &rank in ranks {
+                match Receive::post(worker, Vec::new(), self.envelope(rank, tag)) {
+                    Ok(receive) => receives.push(receive),
+                    Err(error) => {
+                        receives.into_iter().for_each(|receive| receive.abandon(worker));
+                        return Err(error.into());
+                    }
+                }
+            }
+            Ok(receives)
+        })
+    }
+
+    /// Waits for all notifications, and fails as soon as one of them does.
+    fn await_notifications(&self, mut receives: Vec<Receive>) -> Result<()> {
+        self.endpoint().wait_until(|worker| {
+            worker.name_wait(|| "a window's post, complete or free");
+            while let Some(at) = receives.iter().position(|receive| receive.test(worker)) {
+                if let (_, Err(error)) = receives.swap_remove(at).finish(worker) {
+                    receives.drain(..).for_each(|receive| receive.abandon(worker));
+                    return Some(Err(error.into()));
+                }
+            }
+            receives.is_empty().then_some(Ok(()))
+        })
+    }
+
+    /// Opens an exposure epoch for these origins, until `wait`.
     pub fn post(&self, origins: &Group) -> Result<()> {
         let (ranks, mut epochs) = (self.ranks_of(origins)?, self.epochs());
         epochs.check_not_posted("post")?;
@@ -99,11 +98,11 @@ impl Window {
         Ok(())
     }
 
-    /// Waits until these ranks have posted, and opens them until `complete`.
+    /// Waits until these targets have posted, and opens an access epoch to them until `complete`.
     pub fn start(&self, targets: &Group) -> Result<()> {
         let ranks = self.ranks_of(targets)?;
         self.epochs().check_no_access("start")?;
-        self.await_notices(self.expect(&ranks, POSTED)?)?;
+        self.await_notifications(self.expect(&ranks, POSTED)?)?;
         let mut epochs = self.epochs();
         epochs.check_no_access("start")?;
         ranks.iter().for_each(|&rank| self.members[rank].open(false));
@@ -111,7 +110,7 @@ impl Window {
         Ok(())
     }
 
-    /// Completes the accesses since `start`, and tells their targets.
+    /// Completes the accesses since `start`, and notifies their targets.
     pub fn complete(&self) -> Result<()> {
         if self.epochs().kind != Kind::Started {
             return Err(wrong_epoch("complete", "no epoch was started; start one first"));
@@ -123,19 +122,20 @@ impl Window {
     /// Waits until the origins that `post` named have completed.
     pub fn wait(&self) -> Result<()> {
         let exposure = self.epochs().exposure.take();
-        self.await_notices(exposure.ok_or_else(|| wrong_epoch("wait", NOT_POSTED))?)
+        self.await_notifications(exposure.ok_or_else(|| wrong_epoch("wait", NOT_POSTED))?)
     }
 
-    /// Does what `wait` does and returns true, if that needs no waiting.
+    /// Like `wait`, but returns false where that would block.
     pub fn test(&self) -> Result<bool> {
-        self.look_around();
+        self.make_progress();
         let over = {
             let epochs = self.epochs();
-            let requests =
+            let receives =
                 epochs.exposure.as_ref().ok_or_else(|| wrong_epoch("test", NOT_POSTED))?;
-            let mut worker = self.endpoint().lock();
-            requests.iter().all(|request| worker.test(request))
-                || requests.iter().any(|request| matches!(worker.peek(request), Some(Err(_))))
+            self.endpoint().with(|worker| {
+                receives.iter().all(|receive| receive.test(worker))
+                    || receives.iter().any(|receive| receive.has_failed(worker))
+            })
         };
         if over { self.wait().map(|()| true) } else { Ok(false) }
     }

@@ -2,25 +2,15 @@
 //!
 //! ```text
 //! command: | head | runs of the target … | packed operand … |
-//! reply:   | verdict | packed result … |
+//! reply:   | status | packed result … |
 //! ```
 
 use crate::{
     LockKind, Update,
-    access::Access,
     update::{Action, CHUNK, Effect},
 };
 use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
-use ringbell_transport::{self as transport, Envelope, Mode, Request, Worker};
-use ringbell_typecache::{Element, Op, Piece, RawBuffer};
-use std::ops::Range;
-
-/// The tags on a window's context.
-pub(crate) const COMMAND: i32 = 0;
-pub(crate) const REPLY: i32 = 1;
-pub(crate) const POSTED: i32 = 2;
-pub(crate) const COMPLETED: i32 = 3;
-pub(crate) const CLOSING: i32 = 4;
+use ringbell_typecache::{Element, Op, Piece};
 
 const PUT: u8 = 0;
 const GET: u8 = 1;
@@ -42,12 +32,12 @@ struct Head {
     runs: u32,
 }
 
-/// Pieces of one length at even distances.
+/// Pieces of the target that have one length and one stride.
 #[derive(Clone, Copy, Zeroable, Pod)]
 #[repr(C)]
 struct Run {
     address: usize,
-    /// It wraps where it is negative.
+    /// A negative stride is stored in two's complement.
     stride: usize,
     len: u32,
     count: u32,
@@ -59,7 +49,8 @@ impl Run {
         Piece { address, len: self.len as usize }
     }
 
-    fn absorb(&mut self, piece: Piece) -> bool {
+    /// Appends the piece, if it continues the run.
+    fn extend(&mut self, piece: Piece) -> bool {
         if self.count == 1 {
             self.stride = piece.address.wrapping_sub(self.address);
         }
@@ -70,19 +61,19 @@ impl Run {
 }
 
 pub(crate) enum Command<'a> {
-    Access(Order<'a>),
+    Access(AccessCommand<'a>),
     Lock(LockKind),
     Unlock(LockKind),
 }
 
-/// A chunk of an access, as its target gets it.
-pub(crate) struct Order<'a> {
+/// One chunk of an access, as the target has parsed it.
+pub(crate) struct AccessCommand<'a> {
     pub effect: Effect,
     pub fetches: bool,
-    /// The sum of the pieces: whole elements, and a chunk at most.
+    /// The total length of the pieces: whole elements, and at most `CHUNK`.
     pub bytes: usize,
-    /// As long as the effect needs.
-    pub given: &'a [u8],
+    /// Packed, and as long as the effect needs.
+    pub operand: &'a [u8],
     runs: &'a [u8],
 }
 
@@ -90,7 +81,7 @@ fn runs(bytes: &[u8]) -> impl Iterator<Item = Run> + Clone {
     bytes.chunks_exact(size_of::<Run>()).map(pod_read_unaligned)
 }
 
-impl Order<'_> {
+impl AccessCommand<'_> {
     pub fn pieces(&self) -> impl Iterator<Item = Piece> + Clone {
         runs(self.runs).flat_map(|run| (0..run.count).map(move |index| run.piece(index)))
     }
@@ -102,10 +93,14 @@ pub(crate) fn write_lock(kind: LockKind, acquire: bool, out: &mut Vec<u8>) {
     out.extend_from_slice(bytes_of(&head));
 }
 
-/// # Safety
-/// The access's operand can be read.
-pub(crate) unsafe fn write_access(access: &Access, chunk: Range<usize>, out: &mut Vec<u8>) {
-    let (kind, op) = match access.effect.action {
+/// Writes the head and the runs of an access command. Its packed operand is to follow.
+pub(crate) fn write_access(
+    effect: Effect,
+    fetches: bool,
+    pieces: impl Iterator<Item = Piece>,
+    out: &mut Vec<u8>,
+) {
+    let (kind, op) = match effect.action {
         Action::Put => (PUT, 0),
         Action::Get => (GET, 0),
         Action::Keep => (KEEP, 0),
@@ -113,34 +108,27 @@ pub(crate) unsafe fn write_access(access: &Access, chunk: Range<usize>, out: &mu
         Action::Swap => (SWAP, 0),
         Action::Reduce(op, _) => (REDUCE, op as u8),
     };
-    let (element, flag) = (access.effect.element as u8, access.fetched.is_some().into());
-    let mut head = Head { kind, element, op, flag, runs: 0 };
+    let mut head = Head { kind, element: effect.element as u8, op, flag: fetches.into(), runs: 0 };
     out.resize(size_of::<Head>(), 0);
-    let mut pieces = access.theirs.pieces(chunk.clone()).peekable();
+    let mut pieces = pieces.peekable();
     while let Some(Piece { address, len }) = pieces.next() {
         let mut run = Run { address, stride: 0, len: len as u32, count: 1 };
-        while pieces.next_if(|&piece| run.absorb(piece)).is_some() {}
+        while pieces.next_if(|&piece| run.extend(piece)).is_some() {}
         out.extend_from_slice(bytes_of(&run));
         head.runs += 1;
     }
     out[..size_of::<Head>()].copy_from_slice(bytes_of(&head));
-    if let Some(given) = access.given {
-        let (at, len) = (out.len(), access.effect.given(chunk.len()));
-        out.resize(at + len, 0);
-        // SAFETY: the caller's promise, and there is room.
-        unsafe { given.pack(chunk.start, out[at..].as_mut_ptr(), len) };
-    }
 }
 
-/// None if it is malformed. Its addresses are yet to be checked.
+/// Parses a command, or returns `None` if it is malformed. The caller checks its addresses.
 pub(crate) fn read(message: &[u8]) -> Option<Command<'_>> {
     let (head, rest) = message.split_at_checked(size_of::<Head>())?;
     let head: Head = pod_read_unaligned(head);
     let element = *Element::ALL.get(usize::from(head.element))?;
-    let lock = if head.flag == 1 { LockKind::Exclusive } else { LockKind::Shared };
+    let kind = if head.flag == 1 { LockKind::Exclusive } else { LockKind::Shared };
     let effect = match head.kind {
-        LOCK => return Some(Command::Lock(lock)),
-        UNLOCK => return Some(Command::Unlock(lock)),
+        LOCK => return Some(Command::Lock(kind)),
+        UNLOCK => return Some(Command::Unlock(kind)),
         PUT => Effect::PUT,
         GET => Effect::GET,
         KEEP => Effect { action: Action::Keep, element },
@@ -149,96 +137,72 @@ pub(crate) fn read(message: &[u8]) -> Option<Command<'_>> {
         REDUCE => Effect::new(Update::Reduce(*Op::ALL.get(usize::from(head.op))?), element).ok()?,
         _ => return None,
     };
-    let (listed, given) = rest.split_at_checked(head.runs as usize * size_of::<Run>())?;
+    let (listed, operand) = rest.split_at_checked(head.runs as usize * size_of::<Run>())?;
     let size = effect.element.size();
-    // Only a pair with a gap is ever cut.
+    // Pieces hold whole elements, except for a value and index pair with padding between the two.
     let grain = if size == effect.element.extent() { size } else { 1 };
     let bytes = runs(listed).try_fold(0, |bytes, run| {
         let bytes = bytes + run.len as usize * run.count as usize;
         (run.len > 0 && (run.len as usize).is_multiple_of(grain) && bytes <= CHUNK).then_some(bytes)
     })?;
     let whole = if head.kind == SWAP { bytes == size } else { bytes.is_multiple_of(size) };
-    let order = Order { effect, fetches: head.flag == 1, bytes, given, runs: listed };
-    (whole && given.len() == effect.given(bytes)).then_some(Command::Access(order))
+    let command = AccessCommand { effect, fetches: head.flag == 1, bytes, operand, runs: listed };
+    (whole && operand.len() == effect.operand_len(bytes)).then_some(Command::Access(command))
 }
 
+/// The start of a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum ReplyStatus {
     Done,
+    /// The command names memory that is not exposed.
     Outside,
-    /// This rank of the job went while it held a lock that the command needs.
+    /// This job rank finished or died while it held a lock that the command needs.
     BlockedBy(usize),
 }
 
-impl Verdict {
+impl ReplyStatus {
     pub const BYTES: usize = size_of::<usize>();
 
     pub fn write(self, out: &mut Vec<u8>) {
         let code = match self {
-            Verdict::Done => 0,
-            Verdict::Outside => 1,
-            Verdict::BlockedBy(rank) => rank + 2,
+            ReplyStatus::Done => 0,
+            ReplyStatus::Outside => 1,
+            ReplyStatus::BlockedBy(rank) => rank + 2,
         };
         out.clear();
         out.extend_from_slice(&code.to_le_bytes());
     }
 
-    pub fn read(reply: &[u8]) -> Verdict {
+    pub fn read(reply: &[u8]) -> ReplyStatus {
         match reply.first_chunk().map_or(1, |&code| usize::from_le_bytes(code)) {
-            0 => Verdict::Done,
-            1 => Verdict::Outside,
-            code => Verdict::BlockedBy(code - 2),
+            0 => ReplyStatus::Done,
+            1 => ReplyStatus::Outside,
+            code => ReplyStatus::BlockedBy(code - 2),
         }
     }
-}
-
-/// Sends a message and forgets it. It is left empty, and keeps its room unless the send needs that.
-pub(crate) fn send(
-    worker: &mut Worker,
-    message: &mut Vec<u8>,
-    to: Envelope,
-) -> transport::Result<()> {
-    let buffer = RawBuffer::contiguous(message.as_mut_ptr(), message.len());
-    // SAFETY: a send that is not over at once is given the bytes to keep.
-    let sent = unsafe { worker.start_send(&buffer, to, Mode::Standard) }.map(|request| {
-        if !request.is_immediate() {
-            worker.detach(request, Some(Box::new(std::mem::take(message))));
-        }
-    });
-    message.clear();
-    sent
-}
-
-/// Ends a receive that nobody waits for any more. `owner` keeps its buffer.
-pub(crate) fn give_up(worker: &mut Worker, receive: Request, owner: Option<Box<dyn Send>>) {
-    worker.cancel(&receive);
-    worker.detach(receive, owner);
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use ringbell_typecache::Datatype;
+    use ringbell_typecache::{Datatype, RawBuffer};
 
     fn column_sum() -> (Vec<u8>, Vec<Piece>) {
         let column = Datatype::vector(100, 1, -3, &Datatype::of(Element::F64)).unwrap();
-        let theirs = &RawBuffer::new((1 << 20) as *mut u8, 1, &column).unwrap();
-        let mut operand = [1.0f64; 100];
-        let given = RawBuffer::of_slice(operand.as_mut_ptr(), operand.len());
+        let remote = &RawBuffer::new((1 << 20) as *mut u8, 1, &column).unwrap();
         let effect = Effect::new(Update::Reduce(Op::Sum), Element::F64).unwrap();
-        let access = Access { effect, given: Some(&given), fetched: None, theirs, bytes: 800 };
         let mut message = Vec::new();
-        // SAFETY: the operand is alive.
-        unsafe { write_access(&access, 0..800, &mut message) };
-        (message, theirs.pieces(0..800).collect())
+        write_access(effect, false, remote.pieces(0..800), &mut message);
+        message.extend_from_slice(bytemuck::cast_slice(&[1.0f64; 100]));
+        (message, remote.pieces(0..800).collect())
     }
 
     #[test]
     fn a_strided_target_is_one_run() {
         let (message, pieces) = column_sum();
         assert_eq!(message.len(), size_of::<Head>() + size_of::<Run>() + 800);
-        let Some(Command::Access(order)) = read(&message) else { panic!("it is an access") };
-        assert_eq!(order.pieces().collect::<Vec<_>>(), pieces);
+        let Some(Command::Access(command)) = read(&message) else { panic!("it is an access") };
+        assert_eq!(command.pieces().collect::<Vec<_>>(), pieces);
     }
 
     #[test]
@@ -250,10 +214,10 @@ mod tests {
                 let at = rng.usize(..damaged.len().min(32));
                 damaged[at] = [rng.u8(..), rng.u8(..8)][rng.usize(..2)];
             }
-            if let Some(Command::Access(order)) = read(&damaged) {
-                assert!(order.bytes <= CHUNK);
-                assert_eq!(order.pieces().map(|piece| piece.len).sum::<usize>(), order.bytes);
-                assert_eq!(order.given.len(), order.effect.given(order.bytes));
+            if let Some(Command::Access(command)) = read(&damaged) {
+                assert!(command.bytes <= CHUNK);
+                assert_eq!(command.pieces().map(|piece| piece.len).sum::<usize>(), command.bytes);
+                assert_eq!(command.operand.len(), command.effect.operand_len(command.bytes));
             }
         }
     }

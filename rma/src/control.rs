@@ -1,7 +1,7 @@
-//! The words through which the ranks of a machine, and the service on behalf of all others, take
-//! turns at one rank's part of a window.
+//! The locks of one rank's part, as words in shared memory. The ranks of its machine take them
+//! directly, and its service takes them for all other ranks.
 
-use crate::LockKind;
+use crate::{LockKind, memory::Mapped};
 use ringbell_collectives::Error;
 use ringbell_transport::{self as transport, Worker};
 use std::{
@@ -12,48 +12,46 @@ use std::{
     time::{Duration, Instant},
 };
 
-const WATCH_EVERY: Duration = Duration::from_millis(100);
+const LIVENESS_PERIOD: Duration = Duration::from_millis(100);
 
 const ABSENT: u8 = 0;
 const PRESENT: u8 = 1;
 const WAITING: u8 = 2;
 
+/// Keeps a value on cache lines of its own.
 #[repr(C, align(128))]
-struct Line<T>(T);
+struct Padded<T>(T);
 
-/// A ticket lock for readers and writers: all are served in the order in which they came. The low
-/// half of a count is of exclusive locks, and the high half of shared ones.
+/// A reader-writer ticket lock, which is granted in the order of the requests. The low half of a
+/// count is of exclusive locks, and the high half of shared ones.
 #[repr(C)]
 struct Queue {
     requested: AtomicU64,
     released: AtomicU64,
     waiting: AtomicUsize,
-    /// One more than a rank that went while it was in the queue, which then never moves again.
+    /// 0, or 1 + a job rank that finished or died while it was queued. The queue is then stuck.
     blocked_by: AtomicUsize,
 }
 
 #[repr(C)]
-struct Words {
-    queue: Line<Queue>,
-    /// One more than the rank of the job that is updating elements which have no atomic operation.
-    updater: Line<AtomicUsize>,
-    /// The owner's threads that wait for a signal.
-    listeners: Line<AtomicUsize>,
+pub(crate) struct Words {
+    queue: Padded<Queue>,
+    /// The update lock, for elements that have no atomic instruction: 0, or 1 + the holder's job
+    /// rank.
+    updater: Padded<AtomicUsize>,
+    /// The number of the owner's threads that wait for a signal.
+    listeners: Padded<AtomicUsize>,
 }
 
-/// [`Words`], and then for each rank of the window whether it is in the queue.
+/// The lock words of one part, in the block that the ranks of its machine map.
 #[derive(Clone, Copy)]
 pub(crate) struct Control {
-    words: *const Words,
-    ranks: usize,
+    pub words: Mapped<Words>,
+    /// For each rank of the window: `ABSENT` from the lock's queue, `PRESENT` in it, or `WAITING`.
+    pub presence: Mapped<[AtomicU8]>,
 }
 
-// SAFETY: it points to atomics only.
-unsafe impl Send for Control {}
-// SAFETY: as above.
-unsafe impl Sync for Control {}
-
-/// A place in the queue for a lock.
+/// A request that waits for the lock.
 #[derive(Clone, Copy)]
 pub(crate) struct Ticket {
     pub rank: usize,
@@ -69,49 +67,33 @@ fn weight(kind: LockKind) -> u64 {
 }
 
 impl Control {
+    /// The length of the words and of the presence array after them.
     pub fn bytes(ranks: usize) -> usize {
         (size_of::<Words>() + ranks).next_multiple_of(align_of::<Words>())
     }
 
-    /// # Safety
-    /// So many [`bytes`](Self::bytes) are aligned, were zeroed, serve nothing else, and stay mapped
-    /// while the result is used.
-    pub unsafe fn new(start: *mut u8, ranks: usize) -> Control {
-        Control { words: start.cast(), ranks }
-    }
-
-    fn words(&self) -> &Words {
-        // SAFETY: the promise of `new`.
-        unsafe { &*self.words }
-    }
-
     fn queue(&self) -> &Queue {
-        &self.words().queue.0
-    }
-
-    fn presence(&self) -> &[AtomicU8] {
-        // SAFETY: the promise of `new`.
-        unsafe { std::slice::from_raw_parts(self.words.add(1).cast(), self.ranks) }
+        &self.words.queue.0
     }
 
     pub fn listeners(&self) -> &AtomicUsize {
-        &self.words().listeners.0
+        &self.words.listeners.0
     }
 
-    /// Takes the lock, or else a ticket to [`claim`](Self::claim) it with.
+    /// Takes the lock, or else returns a ticket to [`claim`](Self::claim) it with.
     pub fn request(&self, rank: usize, kind: LockKind) -> Result<(), Ticket> {
-        self.presence()[rank].store(PRESENT, Relaxed);
+        self.presence[rank].store(PRESENT, Relaxed);
         let ahead = self.queue().requested.fetch_add(weight(kind), SeqCst);
         let ticket = Ticket { rank, kind, ahead };
-        if self.is_turn_of(ticket) {
+        if self.is_granted(ticket) {
             return Ok(());
         }
-        self.presence()[rank].store(WAITING, Relaxed);
+        self.presence[rank].store(WAITING, Relaxed);
         self.queue().waiting.fetch_add(1, SeqCst);
         Err(ticket)
     }
 
-    fn is_turn_of(&self, ticket: Ticket) -> bool {
+    fn is_granted(&self, ticket: Ticket) -> bool {
         let released = self.queue().released.load(SeqCst);
         match ticket.kind {
             LockKind::Exclusive => released == ticket.ahead,
@@ -119,71 +101,70 @@ impl Control {
         }
     }
 
-    /// None while the ticket has to wait. The error is the rank that blocks the queue for good.
+    /// Takes the lock if the ticket is next. The error is the job rank that the queue is stuck on.
     pub fn claim(&self, ticket: Ticket) -> Option<Result<(), usize>> {
-        let outcome = if self.is_turn_of(ticket) {
+        let outcome = if self.is_granted(ticket) {
             Ok(())
         } else {
             Err(self.queue().blocked_by.load(Relaxed).checked_sub(1)?)
         };
-        self.presence()[ticket.rank].store(PRESENT, Relaxed);
+        self.presence[ticket.rank].store(PRESENT, Relaxed);
         self.queue().waiting.fetch_sub(1, Relaxed);
         Some(outcome)
     }
 
-    /// Returns the ranks that wait for the lock, which should be woken.
+    /// Releases the lock, and returns the ranks that wait for it, for the caller to wake.
     pub fn release(&self, rank: usize, kind: LockKind) -> impl Iterator<Item = usize> {
         self.queue().released.fetch_add(weight(kind), SeqCst);
-        self.presence()[rank].store(ABSENT, Release);
-        let ranks = if self.queue().waiting.load(SeqCst) > 0 { self.ranks } else { 0 };
+        self.presence[rank].store(ABSENT, Release);
+        let ranks = if self.queue().waiting.load(SeqCst) > 0 { self.presence.len() } else { 0 };
         (0..ranks).filter(|&rank| self.is_waiting(rank))
     }
 
     pub fn holders(&self) -> impl Iterator<Item = usize> {
-        (0..self.ranks).filter(|&rank| self.presence()[rank].load(Relaxed) == PRESENT)
+        (0..self.presence.len()).filter(|&rank| self.presence[rank].load(Relaxed) == PRESENT)
     }
 
     pub fn is_waiting(&self, rank: usize) -> bool {
-        self.presence()[rank].load(Relaxed) == WAITING
+        self.presence[rank].load(Relaxed) == WAITING
     }
 
-    /// Fails all who wait, now or later, if this rank is in the queue and gone.
-    pub fn check_on(&self, rank: usize, job_rank: usize, worker: &mut Worker) {
-        let present = || self.presence()[rank].load(Acquire) != ABSENT;
-        // It may release the lock and finish between the first two.
+    /// Marks the queue as stuck if this rank is in it and has finished or died.
+    pub fn check_alive(&self, rank: usize, job_rank: usize, worker: &mut Worker) {
+        let present = || self.presence[rank].load(Acquire) != ABSENT;
+        // The rank may release the lock and finish between the first two tests.
         if present() && worker.check(job_rank).is_err() && present() {
             self.queue().blocked_by.store(job_rank + 1, Relaxed);
         }
     }
 
-    /// The right to update elements that have no atomic operation, or else the rank that has it.
-    /// Nobody waits for anything while it has that.
-    pub fn try_update(&self, job_rank: usize) -> Result<Updating<'_>, usize> {
-        let updater = &self.words().updater.0;
+    /// Takes the update lock, or else returns its holder. A holder never waits for anything.
+    pub fn try_lock_updates(&self, job_rank: usize) -> Result<UpdateGuard<'_>, usize> {
+        let updater = &self.words.updater.0;
         match updater.load(Relaxed) {
             0 => updater.compare_exchange(0, job_rank + 1, Acquire, Relaxed),
             other => Err(other),
         }
-        .map(|_| Updating(updater))
+        .map(|_| UpdateGuard(updater))
         .map_err(|other| other - 1)
     }
 
-    /// Whether a rank that had the right to update will never give it back.
-    pub fn has_lost(&self, updater: usize, worker: &mut Worker) -> bool {
-        worker.check(updater).is_err() && self.words().updater.0.load(Acquire) == updater + 1
+    /// Whether `updater` has finished or died with the update lock.
+    pub fn is_abandoned_by(&self, updater: usize, worker: &mut Worker) -> bool {
+        worker.check(updater).is_err() && self.words.updater.0.load(Acquire) == updater + 1
     }
 }
 
-pub(crate) struct Updating<'a>(&'a AtomicUsize);
+pub(crate) struct UpdateGuard<'a>(&'a AtomicUsize);
 
-impl Drop for Updating<'_> {
+impl Drop for UpdateGuard<'_> {
     fn drop(&mut self) {
         self.0.store(0, Release);
     }
 }
 
-/// The error of a wait for a lock that this rank of the job took with it.
-pub(crate) fn gone_with_lock(rank: usize, worker: &mut Worker) -> Error {
+/// The error for a lock that this job rank will never release.
+pub(crate) fn abandoned_lock_error(rank: usize, worker: &mut Worker) -> Error {
     match worker.check(rank) {
         Err(closed @ transport::Error::Closed(_)) => closed,
         _ => worker.lost(rank, "it went while it held or awaited a lock on a window"),
@@ -191,15 +172,15 @@ pub(crate) fn gone_with_lock(rank: usize, worker: &mut Worker) -> Error {
     .into()
 }
 
-/// Says when a wait should next make sure that those it waits for are still there. That may open a
-/// channel to each, so short waits never do.
+/// Says when a wait should next check that the ranks it waits for are alive. The check may connect
+/// to each of them, so short waits skip it.
 #[derive(Default)]
-pub(crate) struct Watch(Option<Instant>);
+pub(crate) struct LivenessTimer(Option<Instant>);
 
-impl Watch {
+impl LivenessTimer {
     pub fn is_due(&mut self) -> bool {
         let now = Instant::now();
-        let due = now - *self.0.get_or_insert(now) >= WATCH_EVERY;
+        let due = now - *self.0.get_or_insert(now) >= LIVENESS_PERIOD;
         if due {
             self.0 = Some(now);
         }

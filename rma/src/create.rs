@@ -1,16 +1,13 @@
-//! Making a window. The first rank of each machine allocates one block for all of them there, so
-//! that each maps its neighbours with one call.
+//! Making a window. The first rank of each machine allocates one block for all ranks there, so that
+//! each of them maps all the parts with one call.
 
 use crate::{
-    Common, Member, Storage, Window, client::Client, control::Control, epoch::Gate,
-    service::Service,
+    Common, Member, Storage, Window, client::Client, control::Control, epoch::AccessState,
+    memory::Exposed, service::Service,
 };
 use bytemuck::{Pod, Zeroable};
 use ringbell_collectives::{Communicator, Error, Result};
-use ringbell_transport::{
-    self as transport, MemoryRegion, PinGuard, ProgressGuard, SharedMemory, mark_defined,
-};
-use ringbell_typecache::RawBuffer;
+use ringbell_transport::{self as transport, MemoryRegion, PinGuard, ProgressGuard, SharedMemory};
 use std::sync::{Arc, Mutex, OnceLock};
 
 /// No system has larger pages by default. A gap that nobody touches takes no memory.
@@ -21,10 +18,10 @@ const SHARED: usize = 1;
 const BORROWED: usize = 2;
 const DYNAMIC: usize = 3;
 
-/// What each rank asks for.
+/// The arguments that one rank has given.
 #[derive(Clone, Copy, Zeroable, Pod)]
 #[repr(C)]
-struct Wish {
+struct Configuration {
     kind: usize,
     address: usize,
     bytes: usize,
@@ -33,52 +30,62 @@ struct Wish {
     contiguous: usize,
 }
 
-/// How ranks that do not map a part reach it.
+/// What follows from the configurations of all ranks.
+pub(crate) struct Plan {
+    configs: Vec<Configuration>,
+    /// The ranks on this machine.
+    pub local_ranks: Vec<usize>,
+    /// Whether some accesses go as commands, so that each rank needs a service.
+    pub served: bool,
+    pub spans_machines: bool,
+}
+
+/// What a rank needs to access a part that it does not map.
 #[derive(Clone, Copy, Zeroable, Pod)]
 #[repr(C)]
-struct Entrance {
-    /// 0 or 1.
+struct RemoteRegion {
+    /// 1 if the rank has set up its part, else 0.
     ready: u64,
     address: u64,
-    /// Past `u32` if there is none.
+    /// The remote key, or `u64::MAX` if the part is not registered.
     key: u64,
 }
 
-/// In the order in which they must be dropped.
+/// What a window owns, in the order in which it must be dropped.
 #[derive(Default)]
 pub(crate) struct Resources {
-    moving: Option<ProgressGuard>,
-    exposure: Option<MemoryRegion>,
-    hold: Option<PinGuard>,
-    block: Option<SharedMemory>,
+    pub progress: Option<ProgressGuard>,
+    pub region: Option<MemoryRegion>,
+    pub pin: Option<PinGuard>,
+    pub block: Option<SharedMemory>,
 }
 
 impl Resources {
-    /// For a window that all its ranks have closed.
+    /// Frees the memory at once. All ranks must have closed the window.
     pub fn discard(&mut self) {
-        (self.exposure, self.hold) = (None, None);
+        (self.region, self.pin) = (None, None);
         if let Some(block) = self.block.take() {
             block.discard();
         }
     }
 }
 
-impl Wish {
-    fn new(storage: Storage, unit: usize) -> Wish {
-        let wish = |kind, bytes| Wish { kind, address: 0, bytes, unit, contiguous: 0 };
+impl Configuration {
+    fn new(storage: Storage, unit: usize) -> Configuration {
+        let config = |kind, bytes| Configuration { kind, address: 0, bytes, unit, contiguous: 0 };
         match storage {
-            Storage::Allocated { bytes } => wish(ALLOCATED, bytes),
+            Storage::Allocated { bytes } => config(ALLOCATED, bytes),
             Storage::Shared { bytes, contiguous } => {
-                Wish { contiguous: contiguous.into(), ..wish(SHARED, bytes) }
+                Configuration { contiguous: contiguous.into(), ..config(SHARED, bytes) }
             }
             Storage::Borrowed { base, bytes } => {
-                Wish { address: base.expose_provenance(), ..wish(BORROWED, bytes) }
+                Configuration { address: base.expose_provenance(), ..config(BORROWED, bytes) }
             }
-            Storage::Dynamic => Wish { unit: 1, ..wish(DYNAMIC, usize::MAX) },
+            Storage::Dynamic => Configuration { unit: 1, ..config(DYNAMIC, usize::MAX) },
         }
     }
 
-    fn check(&self, rank: usize, first: &Wish) -> Result<()> {
+    fn check(&self, rank: usize, first: &Configuration) -> Result<()> {
         if self.kind != first.kind {
             let what = format!("ranks 0 and {rank} ask for different kinds of window");
             return Err(Error::Mismatch(format!("{what}: make it with the same call on all")));
@@ -101,98 +108,102 @@ impl Wish {
     }
 }
 
-/// Where in a machine's block each of its ranks has its part, and the block's length. The ranks'
-/// control words come first.
-fn lay_out(wishes: &[Wish], neighbours: &[usize]) -> Option<(Vec<usize>, usize)> {
-    let contiguous = wishes.iter().any(|wish| wish.contiguous == 1);
+/// The offset of each local rank's part in the machine's block, and the block's length. The lock
+/// words of all local ranks come first.
+fn lay_out(configs: &[Configuration], local_ranks: &[usize]) -> Option<(Vec<usize>, usize)> {
+    let contiguous = configs.iter().any(|config| config.contiguous == 1);
     let alignment = if contiguous { 1 } else { PART_ALIGNMENT };
-    let controls = neighbours.len() * Control::bytes(wishes.len());
+    let controls = local_ranks.len() * Control::bytes(configs.len());
     let mut end = controls.next_multiple_of(PART_ALIGNMENT);
-    let mut starts = Vec::with_capacity(neighbours.len());
-    for wish in neighbours.iter().map(|&rank| &wishes[rank]) {
+    let mut starts = Vec::with_capacity(local_ranks.len());
+    for config in local_ranks.iter().map(|&rank| &configs[rank]) {
         let start = end.checked_next_multiple_of(alignment)?;
-        end = start.checked_add(if wish.is_in_block() { wish.bytes } else { 0 })?;
+        end = start.checked_add(if config.is_in_block() { config.bytes } else { 0 })?;
         starts.push(start);
     }
     isize::try_from(end).is_ok().then_some((starts, end))
 }
 
 impl Window {
-    /// Collective. What fails on one rank is an error on all.
-    ///
-    /// # Safety
-    /// Borrowed memory stays valid until the window is dropped.
-    pub unsafe fn new(parent: &Communicator, storage: Storage, unit: usize) -> Result<Window> {
+    /// The first step of [`Window::new`]: the ranks compare their configurations. Collective.
+    pub(crate) fn negotiate(
+        parent: &Communicator,
+        storage: Storage,
+        unit: usize,
+    ) -> Result<(Window, Plan)> {
         let communicator = parent.dup()?;
-        let wishes = communicator.allgather_value(Wish::new(storage, unit))?;
-        wishes.iter().enumerate().try_for_each(|(rank, wish)| wish.check(rank, &wishes[0]))?;
-        let mut window = Window::unopened(communicator, &wishes);
+        let configs = communicator.allgather_value(Configuration::new(storage, unit))?;
+        configs
+            .iter()
+            .enumerate()
+            .try_for_each(|(rank, config)| config.check(rank, &configs[0]))?;
+        let window = Window::unopened(communicator, &configs);
 
         let endpoint = window.endpoint();
         let machine = |rank: usize| endpoint.machine_of(window.members[rank].job_rank);
         let here = endpoint.machine_of(endpoint.rank());
-        let neighbours: Vec<_> = (0..wishes.len()).filter(|&rank| machine(rank) == here).collect();
-        let spans_machines = neighbours.len() < wishes.len();
-        if spans_machines && wishes[0].kind == SHARED {
+        let local_ranks: Vec<_> =
+            (0..configs.len()).filter(|&rank| machine(rank) == here).collect();
+        let spans_machines = local_ranks.len() < configs.len();
+        if spans_machines && configs[0].kind == SHARED {
             return Err(Error::Members(
                 "a shared window needs its ranks on one machine: split the communicator by machine"
                     .into(),
             ));
         }
         let served =
-            spans_machines || window.dynamic || !wishes[0].is_in_block() && wishes.len() > 1;
+            spans_machines || window.dynamic || !configs[0].is_in_block() && configs.len() > 1;
+        Ok((window, Plan { configs, local_ranks, served, spans_machines }))
+    }
 
-        let prepared = window.map_block(&wishes, &neighbours)?.and_then(|()| {
-            // SAFETY: the block is the window's, and the caller vouches for borrowed memory.
-            unsafe { window.open_own_part(served, spans_machines) }
-        });
-        let key = window.resources.exposure.as_ref().map_or(u64::MAX, |open| open.key().into());
-        let address = window.own().address as u64;
-        // From here on, the others may have a window even if this rank gets an error.
-        *window.closed.get_mut() = false;
-        let ready = prepared.is_ok().into();
-        let entrances = window.communicator.allgather_value(Entrance { ready, address, key })?;
-        if let Some(rank) = entrances.iter().position(|entrance| entrance.ready == 0) {
-            *window.closed.get_mut() = true;
+    /// The last step: the ranks exchange their remote regions and start their services. `prepared`
+    /// says how the steps between went on this rank. Collective.
+    pub(crate) fn open(mut self, plan: &Plan, prepared: Result<()>) -> Result<Window> {
+        let key = self.resources.region.as_ref().map_or(u64::MAX, |region| region.key().into());
+        let (ready, address) = (prepared.is_ok().into(), self.own().address as u64);
+        // From here on, other ranks may have a window even if this rank gets an error.
+        *self.closed.get_mut() = false;
+        let regions = self.communicator.allgather_value(RemoteRegion { ready, address, key })?;
+        if let Some(rank) = regions.iter().position(|region| region.ready == 0) {
+            *self.closed.get_mut() = true;
             prepared?;
             return Err(lacks_memory(rank));
         }
-        for (member, entrance) in window.members.iter_mut().zip(entrances) {
+        for (member, region) in self.members.iter_mut().zip(regions) {
             if !member.mapped {
-                member.address = entrance.address as usize;
-                member.key = entrance.key.try_into().ok();
+                (member.address, member.key) =
+                    (region.address as usize, region.key.try_into().ok());
             }
         }
-        if served {
-            let service = Box::new(Service::new(&window));
-            let mut worker = window.endpoint().lock();
-            let request = worker.spawn(service);
-            worker.detach(request, None);
+        if plan.served {
+            let service = self.endpoint().spawn(Box::new(Service::new(&self)));
+            self.endpoint().detach(service, None);
         }
-        Ok(window)
+        Ok(self)
     }
 
-    fn unopened(communicator: Communicator, wishes: &[Wish]) -> Window {
-        let member = |(wish, job_rank): (&Wish, usize)| Member {
-            gate: Gate::default(),
+    fn unopened(communicator: Communicator, configs: &[Configuration]) -> Window {
+        let member = |(config, job_rank): (&Configuration, usize)| Member {
+            access: AccessState::default(),
             mapped: false,
-            address: wish.address,
-            bytes: wish.bytes,
-            unit: wish.unit,
+            address: config.address,
+            bytes: config.bytes,
+            unit: config.unit,
             key: None,
             control: None,
             job_rank,
         };
         Window {
-            members: wishes.iter().zip(communicator.group().job_ranks()).map(member).collect(),
+            members: configs.iter().zip(communicator.group().job_ranks()).map(member).collect(),
             polls: 0.into(),
             stored: false.into(),
-            dynamic: wishes[0].kind == DYNAMIC,
+            dynamic: configs[0].kind == DYNAMIC,
             closed: true.into(),
             epochs: Mutex::default(),
+            locking_all: Mutex::default(),
             common: Arc::new(Common {
                 client: Mutex::new(Client::new(communicator.context())),
-                exposed: Mutex::default(),
+                exposed: Exposed::default(),
                 stopped: false.into(),
                 service: OnceLock::new(),
             }),
@@ -201,13 +212,15 @@ impl Window {
         }
     }
 
-    /// Collective. The inner error is this rank's alone, and the others have yet to hear of it.
-    fn map_block(&mut self, wishes: &[Wish], neighbours: &[usize]) -> Result<Result<()>> {
-        let (endpoint, host) = (self.communicator.endpoint(), neighbours[0]);
-        let layout = lay_out(wishes, neighbours).ok_or_else(Error::overflow);
+    /// Maps this machine's block. Collective. The inner error is local: other ranks do not know of
+    /// it yet.
+    pub(crate) fn map_block(&mut self, plan: &Plan) -> Result<Result<()>> {
+        let Plan { configs, local_ranks, .. } = plan;
+        let (endpoint, host) = (self.communicator.endpoint(), local_ranks[0]);
+        let layout = lay_out(configs, local_ranks).ok_or_else(Error::overflow);
         let hosted = (host == self.communicator.rank()).then(|| -> Result<SharedMemory> {
             let (_, bytes) = layout.as_ref().map_err(Error::clone)?;
-            Ok(endpoint.allocate_shared(*bytes, neighbours.len() - 1)?)
+            Ok(endpoint.allocate_shared(*bytes, local_ranks.len() - 1)?)
         });
         let handle = hosted.iter().flatten().find_map(SharedMemory::handle).unwrap_or_default();
         let handle = self.communicator.allgather_value(handle)?[host];
@@ -216,49 +229,18 @@ impl Window {
             let block = match hosted {
                 Some(memory) => memory?,
                 None if handle == [0; 2] => return Err(lacks_memory(host)),
-                None => endpoint.lock().map(self.members[host].job_rank, handle)?,
+                None => endpoint.map(self.members[host].job_rank, handle)?,
             };
             let block = self.resources.block.insert(block).as_ptr();
-            for (seat, (&rank, start)) in neighbours.iter().zip(starts).enumerate() {
-                let member = &mut self.members[rank];
-                let words = block.wrapping_add(seat * Control::bytes(wishes.len()));
-                // SAFETY: the block is new and lasts as long as the window, whose service stops
-                // when that is dropped.
-                member.control = Some(unsafe { Control::new(words, wishes.len()) });
-                if wishes[rank].is_in_block() {
+            for (&rank, start) in local_ranks.iter().zip(starts) {
+                if configs[rank].is_in_block() {
+                    let member = &mut self.members[rank];
                     (member.mapped, member.address) = (true, block.expose_provenance() + start);
                 }
             }
             Ok(())
         };
         Ok(map())
-    }
-
-    /// # Safety
-    /// This rank's part stays valid until the window is dropped.
-    unsafe fn open_own_part(&mut self, served: bool, spans_machines: bool) -> Result<()> {
-        let endpoint = self.communicator.endpoint();
-        if served && self.members.len() > 1 {
-            self.resources.moving = Some(endpoint.keep_progressing()?);
-        }
-        if self.dynamic {
-            return Ok(());
-        }
-        let own = &mut self.members[self.communicator.rank()];
-        let in_block = std::mem::replace(&mut own.mapped, true);
-        let span = own.address..own.address + own.bytes;
-        crate::enter(&self.common.exposed).insert(span.start, span.end);
-        let part = RawBuffer::contiguous(span.start as *mut u8, span.len());
-        mark_defined(&part, 0..part.len());
-        if spans_machines {
-            // SAFETY: the caller's promise; and the resources are dropped with the window. Only a
-            // part in our own block is held: a program may free its memory before the window.
-            unsafe {
-                self.resources.exposure = endpoint.expose(span);
-                self.resources.hold = in_block.then(|| endpoint.hold(&part));
-            }
-        }
-        Ok(())
     }
 }
 

@@ -1,9 +1,8 @@
-//! Which ranks this one may access now, and on what grounds.
+//! The open epochs, and which targets they let this rank access.
 
-use crate::{LockKind, Member, Window, enter};
+use crate::{LockKind, Member, Window, lock, message::Receive};
 use foldhash::HashMap;
 use ringbell_collectives::{Error, Result};
-use ringbell_transport::Request;
 use std::sync::{
     MutexGuard,
     atomic::{
@@ -18,12 +17,12 @@ const DIRECT: u8 = 2;
 /// Open under a lock.
 const LOCKED: u8 = 4;
 
-/// What the epochs mean for one target, so that an access need not consult them. A fence or a lock
-/// on all ranks opens a gate on first use, and so costs what the ranks in use cost.
+/// Whether one target may be accessed, so that an access need not lock the epochs. A fence, or an
+/// unchecked lock on all ranks, opens it on first use, and so costs nothing for unused targets.
 #[derive(Default)]
-pub(crate) struct Gate(AtomicU8);
+pub(crate) struct AccessState(AtomicU8);
 
-impl Gate {
+impl AccessState {
     pub fn is_open(&self) -> bool {
         self.0.load(Acquire) & OPEN != 0
     }
@@ -49,12 +48,12 @@ impl Gate {
 
 impl Member {
     pub(crate) fn open(&self, locked: bool) {
-        let gate = OPEN | (u8::from(self.mapped) * DIRECT) | (u8::from(locked) * LOCKED);
-        self.gate.0.store(gate, Release);
+        let access = OPEN | (u8::from(self.mapped) * DIRECT) | (u8::from(locked) * LOCKED);
+        self.access.0.store(access, Release);
     }
 }
 
-/// The kind of epoch in which this rank accesses others.
+/// The kind of this rank's access epoch.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Kind {
     /// None, or locks on single ranks.
@@ -62,20 +61,21 @@ pub(crate) enum Kind {
     Single,
     Fence,
     Started,
-    /// What each rank is locked with, if anything.
+    /// Has the kind of lock on each rank, or `None` if the caller knows that no lock conflicts.
     LockAll(Option<LockKind>),
 }
 
-/// Nobody waits for another rank while it has these.
+/// No thread waits for another rank while it has these locked.
 #[derive(Default)]
 pub(crate) struct Epochs {
     pub kind: Kind,
     /// The ranks that a fence or a start has opened.
     pub opened: Vec<usize>,
-    /// The locks that are held or, while the gate is closed, being taken or released.
+    /// The locks that are held or, while the target is not open, being taken or released.
     pub locks: HashMap<usize, Option<LockKind>>,
-    /// While this rank has posted: the receives that say that its origins have completed.
-    pub exposure: Option<Vec<Request>>,
+    /// During an exposure epoch: the receives of the origins' notifications that they have
+    /// completed.
+    pub exposure: Option<Vec<Receive>>,
 }
 
 #[cold]
@@ -84,7 +84,7 @@ pub(crate) fn wrong_epoch(cannot: &str, because: &str) -> Error {
 }
 
 impl Epochs {
-    /// Fails under a start or a lock on all. A fence after which nothing was accessed opened no epoch.
+    /// Fails after `start` or `lock_all`, or after a fence that accesses have followed.
     pub fn check_may_lock(&self, action: &str) -> Result<()> {
         let because = match self.kind {
             Kind::Started => "an epoch that was started is open; complete it first",
@@ -113,7 +113,7 @@ impl Epochs {
     }
 
     /// Fails if any epoch but that of a fence is open.
-    pub fn check_at_rest(&self, action: &str) -> Result<()> {
+    pub fn check_only_fence_open(&self, action: &str) -> Result<()> {
         if self.kind != Kind::Fence {
             self.check_no_access(action)?;
         }
@@ -123,26 +123,29 @@ impl Epochs {
 
 impl Window {
     pub(crate) fn epochs(&self) -> MutexGuard<'_, Epochs> {
-        enter(&self.epochs)
+        lock(&self.epochs)
     }
 
     /// The member, if an epoch allows access to it.
     pub(crate) fn admit(&self, rank: usize) -> Result<&Member> {
         let member = self.member(rank)?;
-        while !member.gate.is_open() {
+        while !member.access.is_open() {
             let mut epochs = self.epochs();
             match epochs.kind {
-                _ if member.gate.is_open() => {}
+                _ if member.access.is_open() => {}
                 Kind::Fence => {
                     epochs.opened.push(rank);
                     member.open(false);
                 }
-                Kind::LockAll(_) if epochs.locks.contains_key(&rank) => {
-                    drop(epochs);
-                    // Another thread is taking the lock.
-                    std::thread::sleep(std::time::Duration::from_micros(50));
+                Kind::LockAll(None) => {
+                    epochs.locks.insert(rank, None);
+                    member.open(true);
                 }
-                Kind::LockAll(kind) => self.acquire(epochs, rank, kind)?,
+                Kind::LockAll(Some(_)) => {
+                    // Another thread is still in `lock_all`.
+                    drop(epochs);
+                    drop(lock(&self.locking_all));
+                }
                 Kind::Single | Kind::Started => {
                     let because = "no epoch is open to it; lock it, fence, or start with it first";
                     return Err(wrong_epoch(&format!("access rank {rank}"), because));
@@ -156,8 +159,8 @@ impl Window {
     pub(crate) fn end_active_epoch(&self) -> Result<()> {
         let mut epochs = self.epochs();
         epochs.kind = Kind::Single;
-        epochs.opened.drain(..).for_each(|rank| self.members[rank].gate.close());
+        epochs.opened.drain(..).for_each(|rank| self.members[rank].access.close());
         drop(epochs);
-        self.settle_all(|line| line.issued)
+        self.await_all_completions(|target| target.issued)
     }
 }

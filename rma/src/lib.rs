@@ -1,9 +1,10 @@
-//! One-sided access to memory that the ranks of a communicator expose.
+//! Windows: one-sided access to memory that the ranks of a communicator expose.
 //!
-//! An access takes the first of three ways that is open. A rank that maps the target's memory loads
-//! and stores it. Otherwise a put or a get goes straight through the link. All else is a `command`,
-//! which the origin's `client` sends to the target's `service`.
-#![allow(unsafe_code, missing_docs)]
+//! An access takes the first of three paths that applies. An origin that maps the target's memory
+//! loads and stores it. Otherwise a put or a get is a remote write or read by the transport. All
+//! else is a `command`, which the origin's `client` sends to the target's `service`.
+//!
+//! Programs use windows through the `ringbell` crate.
 
 mod access;
 mod active;
@@ -12,101 +13,116 @@ mod command;
 mod control;
 mod create;
 mod epoch;
-mod line;
+mod fast_path;
+mod memory;
+mod message;
 mod passive;
-mod quick;
 mod service;
 mod signal;
+mod target_state;
 mod update;
+mod validate;
 
 use client::Client;
 use control::Control;
 use create::Resources;
-use epoch::{Epochs, Gate};
-use ringbell_collectives::{Communicator, Error, Result};
-use ringbell_transport::{self as transport, Endpoint, TaskId, Worker, mark_defined};
-use ringbell_typecache::{Datatype, Op, Piece, RawBuffer};
-use std::{
-    collections::BTreeMap,
-    sync::{
-        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
-        atomic::{AtomicBool, AtomicU8, Ordering::Relaxed},
-    },
+use epoch::{AccessState, Epochs};
+use memory::Exposed;
+use ringbell_collectives::{Communicator, Result};
+use ringbell_transport::{self as transport, Endpoint, TaskId, Worker};
+use ringbell_typecache::{Datatype, Op};
+use std::sync::{
+    Arc, Mutex, MutexGuard, OnceLock, PoisonError,
+    atomic::{AtomicBool, AtomicU8, Ordering::Relaxed},
 };
 
 /// The memory of a window. All ranks give the same kind, of any size.
 #[derive(Clone, Copy, Debug)]
+#[expect(missing_docs, reason = "the variants explain their fields")]
 pub enum Storage {
-    /// Zeroed and page-aligned.
+    /// New memory, zeroed and page-aligned.
     Allocated { bytes: usize },
-    /// Zeroed, and mapped by all ranks. If contiguous, each part starts where the last one ends.
+    /// New, zeroed memory that all ranks map. If contiguous, each part starts where the last ends.
     Shared { bytes: usize, contiguous: bool },
-    /// The user's.
+    /// Memory that the user owns.
     Borrowed { base: *mut u8, bytes: usize },
     /// Whatever is attached later. Displacements are addresses.
     Dynamic,
 }
 
-/// The far side of an access.
+/// The target's side of an access.
 #[derive(Clone, Copy)]
 pub struct Target<'a> {
+    /// In the window's communicator.
     pub rank: usize,
-    /// In the units of that rank.
+    /// In the target's displacement units.
     pub displacement: usize,
+    /// The number of copies of the datatype.
     pub count: usize,
+    /// The layout at the target.
     pub datatype: &'a Datatype,
 }
 
 /// What an atomic access does to each element.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Update {
+    /// Combines it with the operand.
     Reduce(Op),
+    /// Overwrites it, as `MPI_REPLACE`.
     Replace,
+    /// Leaves it alone, as `MPI_NO_OP`.
     Keep,
 }
 
+/// The kind of a passive-target lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LockKind {
+    /// Many origins may hold it at once.
     Shared,
+    /// Excludes every other lock.
     Exclusive,
 }
 
-/// What happens to a signal once the data is there.
+/// How a put updates its signal, once the data has arrived.
 #[derive(Clone, Copy, Debug)]
 pub enum Signal {
+    /// Stores the value.
     Set(u64),
+    /// Adds the value.
     Add(u64),
 }
 
-/// One rank's memory.
+/// One rank's share of a window's memory.
 #[derive(Clone, Copy, Debug)]
 pub struct Part {
-    /// Set if this process can load and store it.
+    /// Its address, if this process maps it.
     pub base: Option<*mut u8>,
+    /// Its length.
     pub bytes: usize,
+    /// The bytes in one unit of displacement.
     pub unit: usize,
 }
 
 /// What this rank knows of a rank of the window.
 struct Member {
-    gate: Gate,
+    access: AccessState,
     mapped: bool,
-    /// In this process if it is mapped, and else in its own.
+    /// Of the rank's part: in this process if the part is mapped, and else in the rank's own.
     address: usize,
     bytes: usize,
     unit: usize,
-    /// Set if RDMA reaches it.
+    /// The remote key of the part, if that is registered.
     key: Option<u32>,
-    /// Set if it is on this machine.
+    /// The part's lock words, if the rank is on this machine.
     control: Option<Control>,
     job_rank: usize,
 }
 
-/// What the window has in common with its tasks. Its mutexes are taken under the engine's lock.
+/// The state that a window shares with its tasks. No thread calls the endpoint while it holds one
+/// of these mutexes, since tasks take them too.
 struct Common {
     client: Mutex<Client>,
-    /// The end of each run of this rank's memory that is open to others, by its start.
-    exposed: Mutex<BTreeMap<usize, usize>>,
+    exposed: Exposed,
     /// Tells the service that the window's memory is gone.
     stopped: AtomicBool,
     service: OnceLock<TaskId>,
@@ -118,34 +134,21 @@ impl Common {
             worker.queue_task(service);
         }
     }
-
-    fn exposes(&self, mut pieces: impl Iterator<Item = Piece>) -> bool {
-        let exposed = enter(&self.exposed);
-        pieces.all(|Piece { mut address, mut len }| {
-            // A piece may go on into the next run, if that follows without a gap.
-            while len > 0 {
-                match exposed.range(..=address).next_back() {
-                    Some((_, &end)) if end > address => {
-                        (address, len) = (end, len.saturating_sub(end - address));
-                    }
-                    _ => return false,
-                }
-            }
-            true
-        })
-    }
 }
 
-/// Memory that each rank of a communicator opens to the others. Any thread may use it.
+/// Memory that each rank of a communicator exposes to the others. Any thread may use it.
 pub struct Window {
     members: Box<[Member]>,
-    /// Counts calls in which a program may be spinning, and wraps.
+    /// Counts the calls that a program may be spinning in, so that every 256th makes progress.
     polls: AtomicU8,
     /// Whether a plain store to mapped memory may have been made since the last flush.
     stored: AtomicBool,
     dynamic: bool,
     closed: AtomicBool,
     epochs: Mutex<Epochs>,
+    /// Held while `lock_all` takes its locks, so that an access by another thread can wait for
+    /// them.
+    locking_all: Mutex<()>,
     common: Arc<Common>,
     resources: Resources,
     communicator: Communicator,
@@ -170,53 +173,19 @@ impl Window {
         &self.members[self.communicator.rank()]
     }
 
+    /// Describes a rank's part.
     pub fn part(&self, rank: usize) -> Result<Part> {
         let &Member { mapped, address, bytes, unit, .. } = self.member(rank)?;
         let base = mapped.then(|| std::ptr::with_exposed_provenance_mut(address));
         Ok(Part { base, bytes: if self.dynamic { 0 } else { bytes }, unit })
     }
 
-    /// Adds memory to a dynamic window.
-    ///
-    /// # Safety
-    /// It stays valid until it is detached or the window is dropped.
-    pub unsafe fn attach(&self, base: *mut u8, bytes: usize) -> Result<()> {
-        self.check_dynamic()?;
-        let start = base.expose_provenance();
-        let end = start.saturating_add(bytes);
-        let _engine = self.endpoint().lock();
-        let mut exposed = enter(&self.common.exposed);
-        let before = exposed.range(..=start.max(end.saturating_sub(1))).next_back();
-        if before.is_some_and(|(&other, &other_end)| other == start || other_end > start) {
-            return Err(Error::Attach(format!(
-                "the {bytes} bytes at {base:p} overlap memory that is attached: detach that first"
-            )));
-        }
-        exposed.insert(start, end);
-        mark_defined(&RawBuffer::contiguous(base, bytes), 0..bytes);
-        Ok(())
-    }
-
-    /// On return no rank touches the memory that was attached at `base`.
-    pub fn detach(&self, base: *mut u8) -> Result<()> {
-        self.check_dynamic()?;
-        let _engine = self.endpoint().lock();
-        enter(&self.common.exposed).remove(&base.addr()).map(drop).ok_or_else(|| {
-            Error::Attach(format!("nothing is attached at {base:p}: give the address that was"))
-        })
-    }
-
-    fn check_dynamic(&self) -> Result<()> {
-        let remedy = "this window's memory is fixed: attach memory to a dynamic window";
-        if self.dynamic { Ok(()) } else { Err(Error::Attach(remedy.into())) }
-    }
-
     /// Fails if an open epoch would make [`close`](Self::close) refuse.
     pub fn check_may_close(&self) -> Result<()> {
-        self.epochs().check_at_rest("free the window")
+        self.epochs().check_only_fence_open("free the window")
     }
 
-    /// Ends all access, and with it the window's memory. Collective.
+    /// Ends all access and gives up the window's memory, as `MPI_Win_free`. Collective.
     pub fn close(&self) -> Result<()> {
         self.check_may_close()?;
         let completed = self.end_active_epoch();
@@ -229,24 +198,22 @@ impl Window {
 
 impl Drop for Window {
     fn drop(&mut self) {
-        let mut worker = self.communicator.endpoint().lock();
-        self.common.stopped.store(true, Relaxed);
-        self.common.queue_service(&mut worker);
         let closed = *self.closed.get_mut();
-        if !closed {
-            // The others may be in our memory, or waiting for our service or our locks.
-            for member in &self.members {
-                worker.abort_connection(
-                    member.job_rank,
-                    "a window was dropped that was not freed by all",
-                );
+        self.endpoint().with(|worker| {
+            self.common.stopped.store(true, Relaxed);
+            self.common.queue_service(worker);
+            if !closed {
+                // Other ranks may be accessing our memory, or waiting for our service or our locks.
+                let reason = "a window was dropped that was not freed by all";
+                for member in &self.members {
+                    worker.abort_connection(member.job_rank, reason);
+                }
             }
-        }
-        enter(&self.common.client).forget(&mut worker);
-        for notice in self.epochs().exposure.take().into_iter().flatten() {
-            command::give_up(&mut worker, notice, None);
-        }
-        drop(worker);
+            lock(&self.common.client).abandon_replies(worker);
+            for notification in self.epochs().exposure.take().into_iter().flatten() {
+                notification.abandon(worker);
+            }
+        });
         if closed {
             self.resources.discard();
         }
@@ -254,6 +221,6 @@ impl Drop for Window {
 }
 
 /// Locks a mutex, also after a panic under it.
-fn enter<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,10 +1,11 @@
-//! Epochs of which the target knows nothing: locks, and the flushes within them.
+//! Passive-target epochs: locks, and the flushes within them.
 
 use crate::{
     LockKind, Member, Window,
-    control::{Control, Ticket, Watch, gone_with_lock},
+    control::{Control, LivenessTimer, Ticket, abandoned_lock_error},
     epoch::{Epochs, Kind, wrong_epoch},
-    line::{Line, Mark},
+    lock,
+    target_state::{Mark, TargetState},
 };
 use ringbell_collectives::Result;
 use std::sync::{
@@ -13,7 +14,7 @@ use std::sync::{
 };
 
 impl Window {
-    /// Opens a rank until `unlock`. With no kind, the caller knows that no other lock conflicts.
+    /// Locks a target until `unlock`. With no kind, the caller knows that no other lock conflicts.
     pub fn lock(&self, rank: usize, kind: Option<LockKind>) -> Result<()> {
         self.member(rank)?;
         let mut epochs = self.epochs();
@@ -25,7 +26,7 @@ impl Window {
         self.acquire(epochs, rank, kind)
     }
 
-    pub(crate) fn acquire(
+    fn acquire(
         &self,
         mut epochs: MutexGuard<Epochs>,
         rank: usize,
@@ -38,9 +39,9 @@ impl Window {
             (None, _) => Ok(()),
             (Some(kind), Some(control)) => control
                 .request(self.communicator.rank(), kind)
-                .or_else(|ticket| self.await_turn(member, control, ticket)),
+                .or_else(|ticket| self.await_grant(member, control, ticket)),
             (Some(kind), None) => (self.delegate_lock(member, kind, true))
-                .and_then(|()| self.settle(member, |line| line.issued)),
+                .and_then(|()| self.await_completion(member, |target| target.issued)),
         };
         match acquired {
             Ok(()) => member.open(true),
@@ -49,24 +50,25 @@ impl Window {
         acquired
     }
 
-    fn await_turn(&self, target: &Member, control: &Control, ticket: Ticket) -> Result<()> {
-        let mut watch = Watch::default();
+    fn await_grant(&self, target: &Member, control: &Control, ticket: Ticket) -> Result<()> {
+        let mut timer = LivenessTimer::default();
         self.endpoint().wait_until(|worker| {
             if let Some(outcome) = control.claim(ticket) {
-                return Some(outcome.map_err(|rank| gone_with_lock(rank, worker)));
+                return Some(outcome.map_err(|rank| abandoned_lock_error(rank, worker)));
             }
             worker.name_wait(|| "a window's lock");
             worker.name_awaited(control.holders().map(|rank| self.members[rank].job_rank));
-            if watch.is_due() {
-                // The target's service watches the ranks of other machines.
+            if timer.is_due() {
+                // The target's service checks on the ranks of other machines.
                 if let Err(error) = worker.check(target.job_rank) {
                     return Some(Err(error.into()));
                 }
-                // Of those here, each that waits watches those up to the next that waits.
+                // The waiters on this machine share the checks: each takes the local ranks up to
+                // the next waiter.
                 let size = self.members.len();
                 for rank in (1..size).map(|step| (ticket.rank + step) % size) {
                     if self.members[rank].control.is_some() {
-                        control.check_on(rank, self.members[rank].job_rank, worker);
+                        control.check_alive(rank, self.members[rank].job_rank, worker);
                         if control.is_waiting(rank) {
                             break;
                         }
@@ -77,54 +79,59 @@ impl Window {
         })
     }
 
-    /// Gives back a lock whose accesses are complete.
-    fn relinquish(&self, member: &Member, kind: Option<LockKind>) -> Result<()> {
+    /// Releases a lock whose accesses are complete.
+    fn release_lock(&self, member: &Member, kind: Option<LockKind>) -> Result<()> {
         match (kind, &member.control) {
             (None, _) => fence(SeqCst),
             (Some(kind), None) => self.delegate_lock(member, kind, false)?,
             (Some(kind), Some(control)) => {
                 for waiter in control.release(self.communicator.rank(), kind) {
                     let waiter = &self.members[waiter];
+                    // For a waiter on another machine, the target's service holds the ticket.
                     let sleeper = if waiter.control.is_some() { waiter } else { member };
-                    self.endpoint().lock().rouse(sleeper.job_rank);
+                    self.endpoint().with(|worker| worker.rouse(sleeper.job_rank));
                 }
             }
         }
         Ok(())
     }
 
-    /// Completes the accesses to a rank, and gives back its lock.
+    /// Completes the accesses to a rank, and releases its lock.
     pub fn unlock(&self, rank: usize) -> Result<()> {
         let member = self.member(rank)?;
         let kind = {
             let epochs = self.epochs();
-            let held = epochs.kind == Kind::Single && member.gate.is_locked();
+            let held = epochs.kind == Kind::Single && member.access.is_locked();
             let Some(&kind) = epochs.locks.get(&rank).filter(|_| held) else {
                 let because = "it has no lock of its own; lock it first";
                 return Err(wrong_epoch(&format!("unlock rank {rank}"), because));
             };
-            member.gate.close();
+            member.access.close();
             kind
         };
-        let completed = self.settle(member, |line| line.issued);
-        let released = self.relinquish(member, kind);
+        let completed = self.await_completion(member, |target| target.issued);
+        let released = self.release_lock(member, kind);
         self.epochs().locks.remove(&rank);
         completed.and(released).and(self.poll(Some(member)))
     }
 
-    /// Takes a shared lock on every rank, unless the caller knows that no other lock conflicts.
-    /// All take them in one order, or two of them and two waiting writers could deadlock.
+    /// Takes a shared lock on every rank, or without `check`, on none: the caller then knows that
+    /// no lock conflicts. All origins lock in rank order, or two of them and two writers could
+    /// deadlock.
     pub fn lock_all(&self, check: bool) -> Result<()> {
+        let kind = check.then_some(LockKind::Shared);
+        let _locking = check.then(|| lock(&self.locking_all));
         {
             let mut epochs = self.epochs();
             epochs.check_no_access("lock all ranks")?;
-            epochs.kind = Kind::LockAll(check.then_some(LockKind::Shared));
+            epochs.kind = Kind::LockAll(kind);
         }
         let ranks = if check { self.members.len() } else { 0 };
-        let locked = (0..ranks).try_for_each(|rank| self.admit(rank).map(drop));
+        let locked = (0..ranks).try_for_each(|rank| self.acquire(self.epochs(), rank, kind));
         locked.inspect_err(|_| drop(self.unlock_all()))
     }
 
+    /// Completes all accesses, and ends the epoch of `lock_all`.
     pub fn unlock_all(&self) -> Result<()> {
         let locks = {
             let mut epochs = self.epochs();
@@ -134,10 +141,10 @@ impl Window {
             epochs.kind = Kind::Single;
             std::mem::take(&mut epochs.locks)
         };
-        locks.keys().for_each(|&rank| self.members[rank].gate.close());
-        let mut outcome = self.settle_all(|line| line.issued);
+        locks.keys().for_each(|&rank| self.members[rank].access.close());
+        let mut outcome = self.await_all_completions(|target| target.issued);
         for (rank, kind) in locks {
-            outcome = outcome.and(self.relinquish(&self.members[rank], kind));
+            outcome = outcome.and(self.release_lock(&self.members[rank], kind));
         }
         outcome.and(self.poll(None))
     }
@@ -145,35 +152,41 @@ impl Window {
     /// Completes the accesses to a rank so far, at their target.
     #[inline]
     pub fn flush(&self, rank: usize) -> Result<()> {
-        if self.try_flush(rank) { Ok(()) } else { self.flush_one(rank, |line| line.issued) }
+        if self.try_flush(rank) { Ok(()) } else { self.flush_one(rank, |target| target.issued) }
     }
 
-    /// Like `release`, under a lock.
+    /// Completes the accesses to a rank so far, at this rank: like `release`, under a lock.
     #[inline]
     pub fn flush_local(&self, rank: usize) -> Result<()> {
-        if self.try_flush(rank) { Ok(()) } else { self.flush_one(rank, |line| line.lent) }
+        if self.try_flush(rank) {
+            Ok(())
+        } else {
+            self.flush_one(rank, |target| target.with_buffers)
+        }
     }
 
+    /// Like `flush`, for every rank.
     pub fn flush_all(&self) -> Result<()> {
-        self.flush_each(|line| line.issued)
+        self.flush_each(|target| target.issued)
     }
 
+    /// Like `flush_local`, for every rank.
     pub fn flush_local_all(&self) -> Result<()> {
-        self.flush_each(|line| line.lent)
+        self.flush_each(|target| target.with_buffers)
     }
 
-    fn flush_one(&self, rank: usize, mark: fn(&Line) -> Mark) -> Result<()> {
+    fn flush_one(&self, rank: usize, mark: fn(&TargetState) -> Mark) -> Result<()> {
         let member = self.member(rank)?;
-        if !member.gate.is_locked() && !matches!(self.epochs().kind, Kind::LockAll(_)) {
+        if !member.access.is_locked() && !matches!(self.epochs().kind, Kind::LockAll(_)) {
             let because = "it is not locked; flush between a lock and its unlock";
             return Err(wrong_epoch(&format!("flush rank {rank}"), because));
         }
-        self.settle(member, mark)?;
+        self.await_completion(member, mark)?;
         fence(SeqCst);
         self.poll(Some(member))
     }
 
-    fn flush_each(&self, mark: fn(&Line) -> Mark) -> Result<()> {
+    fn flush_each(&self, mark: fn(&TargetState) -> Mark) -> Result<()> {
         {
             let epochs = self.epochs();
             if epochs.locks.is_empty() && !matches!(epochs.kind, Kind::LockAll(_)) {
@@ -181,7 +194,7 @@ impl Window {
                 return Err(wrong_epoch("flush", because));
             }
         }
-        self.settle_all(mark)?;
+        self.await_all_completions(mark)?;
         fence(SeqCst);
         self.poll(None)
     }
@@ -192,18 +205,20 @@ impl Window {
         self.poll(None)
     }
 
-    /// Memory outlives its rank, so a program that spins on it would never learn of a death. Every so
-    /// often this fails if the target is gone, or if any rank of the window is known to be dead.
+    /// Every 256th call makes progress, and fails if the target is gone or any rank of the window
+    /// is known to be dead. Mapped memory outlives its rank, so a program that spins on it would
+    /// otherwise never learn of a death.
     #[inline]
     pub(crate) fn poll(&self, target: Option<&Member>) -> Result<()> {
-        if self.count_poll() { Ok(()) } else { self.look_for_deaths(target) }
+        if self.count_poll() { Ok(()) } else { self.check_liveness(target) }
     }
 
     #[cold]
-    fn look_for_deaths(&self, target: Option<&Member>) -> Result<()> {
-        self.look_around();
-        let mut worker = self.endpoint().lock();
-        target.map_or(Ok(()), |target| worker.check(target.job_rank))?;
-        self.check_no_deaths(&worker)
+    fn check_liveness(&self, target: Option<&Member>) -> Result<()> {
+        self.make_progress();
+        self.endpoint().with(|worker| {
+            target.map_or(Ok(()), |target| worker.check(target.job_rank))?;
+            self.check_no_deaths(worker)
+        })
     }
 }

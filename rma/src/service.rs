@@ -3,21 +3,20 @@
 
 use crate::{
     Common, LockKind, Window,
-    command::{self, COMMAND, Command, Order, REPLY, Verdict},
-    control::{Control, Ticket, Watch},
-    enter,
-    update::Operands,
+    command::{self, AccessCommand, Command, ReplyStatus},
+    control::{Control, LivenessTimer, Ticket},
+    lock,
+    message::{self, COMMAND, REPLY, Receive},
 };
 use ringbell_collectives::Group;
-use ringbell_transport::{self as transport, Envelope, Request, Task, Worker};
-use ringbell_typecache::RawBuffer;
+use ringbell_transport::{self as transport, Envelope, Task, Worker};
 use std::sync::{
     Arc,
     atomic::Ordering::{Relaxed, SeqCst},
 };
 
-/// One busy window must not keep all else waiting.
-const COMMANDS_PER_TURN: usize = 64;
+/// The bound keeps one busy window from holding up all else.
+const COMMANDS_PER_PASS: usize = 64;
 
 pub(crate) struct Service {
     common: Arc<Common>,
@@ -25,17 +24,18 @@ pub(crate) struct Service {
     group: Group,
     job_rank: usize,
     control: Control,
-    /// The rank of the job whose command is next, and its receive until that is done.
+    /// The job rank whose command is next, and the receive of that command until it is done.
     origin: Option<usize>,
-    receive: Option<Request>,
+    receive: Option<Receive>,
     message: Vec<u8>,
     reply: Vec<u8>,
-    /// The ranks of other machines in the queue for this part's lock, and those that still wait.
-    guests: usize,
+    /// The number of ranks of other machines that hold or await this part's lock.
+    remote_locks: usize,
+    /// The requests of those that still wait.
     tickets: Vec<Ticket>,
-    lock_watch: Watch,
+    lock_timer: LivenessTimer,
     membership_version: u64,
-    update_watch: Watch,
+    update_timer: LivenessTimer,
 }
 
 impl Task for Service {
@@ -43,12 +43,12 @@ impl Task for Service {
         self.common.service.get_or_init(|| worker.current_task().expect("this is a task"));
         if self.common.stopped.load(Relaxed) {
             if let Some(receive) = self.receive.take() {
-                worker.detach(receive, Some(Box::new(std::mem::take(&mut self.message))));
+                receive.abandon(worker);
             }
             return Some(Ok(()));
         }
-        let served = (0..COMMANDS_PER_TURN).take_while(|_| self.serve(worker).is_some()).count();
-        if served == COMMANDS_PER_TURN {
+        let served = (0..COMMANDS_PER_PASS).take_while(|_| self.serve(worker).is_some()).count();
+        if served == COMMANDS_PER_PASS {
             worker.poll_again();
         }
         if served > 0 {
@@ -57,12 +57,12 @@ impl Task for Service {
                 worker.rouse(self.job_rank);
             }
         }
-        if self.guests > 0 {
-            self.tend_queue(worker);
+        if self.remote_locks > 0 {
+            self.grant_locks(worker);
         }
-        let mut client = enter(&self.common.client);
+        let mut client = lock(&self.common.client);
         client.advance(worker);
-        // A ticket waits for a word in shared memory, and a transfer for the link.
+        // Nothing wakes the task for a lock word in shared memory, or for a transfer's completion.
         if !self.tickets.is_empty() || client.has_transfers() {
             worker.poll_again();
         }
@@ -82,27 +82,27 @@ impl Service {
             receive: None,
             message: Vec::new(),
             reply: Vec::new(),
-            guests: 0,
+            remote_locks: 0,
             tickets: Vec::new(),
-            lock_watch: Watch::default(),
+            lock_timer: LivenessTimer::default(),
             membership_version: 0,
-            update_watch: Watch::default(),
+            update_timer: LivenessTimer::default(),
         }
     }
 
-    /// Gets the next command into `message`, and returns its origin.
+    /// Receives the next command into `message`, and returns its origin.
     fn next_command(&mut self, worker: &mut Worker) -> Option<usize> {
         if self.origin.is_none() {
             let claimed = worker.claim_from_any(self.context, COMMAND)?;
             self.origin = Some(claimed.status().source);
-            self.message.resize(claimed.status().bytes, 0);
-            let room = RawBuffer::contiguous(self.message.as_mut_ptr(), self.message.len());
-            // SAFETY: the bytes are left alone until the receive is done, or are given to it.
-            self.receive = Some(unsafe { worker.start_recv_claimed(&room, claimed) });
+            self.receive =
+                Some(Receive::claimed(worker, std::mem::take(&mut self.message), claimed));
         }
         if self.receive.is_some() {
-            let receive = self.receive.take_if(|receive| worker.test(receive))?;
-            if worker.take(receive).is_err() {
+            let (bytes, outcome) =
+                self.receive.take_if(|receive| receive.test(worker))?.finish(worker);
+            self.message = bytes;
+            if outcome.is_err() {
                 self.origin = None;
                 worker.poll_again();
             }
@@ -110,25 +110,25 @@ impl Service {
         self.origin
     }
 
-    /// None if there is no command, or it has to wait.
+    /// Carries out one command. Returns `None` if there is none, or if it has to wait.
     fn serve(&mut self, worker: &mut Worker) -> Option<()> {
         let origin = self.next_command(worker)?;
         let message = std::mem::take(&mut self.message);
         let done = match (command::read(&message), self.group.rank_of(origin)) {
-            (Some(Command::Access(order)), _) => self.access(&order, origin, worker),
+            (Some(Command::Access(command)), _) => self.access(&command, origin, worker),
             (Some(Command::Lock(kind)), Some(rank)) => {
-                self.guests += 1;
+                self.remote_locks += 1;
                 match self.control.request(rank, kind) {
-                    Ok(()) => self.answer(origin, Verdict::Done, worker),
+                    Ok(()) => self.reply_with(origin, ReplyStatus::Done, worker),
                     Err(ticket) => self.tickets.push(ticket),
                 }
-                // It may have gone since it asked.
-                self.control.check_on(rank, origin, worker);
+                // The origin may have finished or died since it asked.
+                self.control.check_alive(rank, origin, worker);
                 true
             }
-            (Some(Command::Unlock(kind)), Some(rank)) if self.guests > 0 => {
+            (Some(Command::Unlock(kind)), Some(rank)) if self.remote_locks > 0 => {
                 self.unlock(rank, kind, worker);
-                self.answer(origin, Verdict::Done, worker);
+                self.reply_with(origin, ReplyStatus::Done, worker);
                 true
             }
             _ => {
@@ -140,39 +140,29 @@ impl Service {
         done.then(|| self.origin = None)
     }
 
-    fn answer(&mut self, origin: usize, verdict: Verdict, worker: &mut Worker) {
-        verdict.write(&mut self.reply);
+    fn reply_with(&mut self, origin: usize, status: ReplyStatus, worker: &mut Worker) {
+        status.write(&mut self.reply);
         self.send_reply(origin, worker);
     }
 
     fn send_reply(&mut self, origin: usize, worker: &mut Worker) {
         let to = Envelope::untyped(self.context, origin, REPLY);
-        // An origin that is gone needs none.
-        let _ = command::send(worker, &mut self.reply, to);
+        // An origin that is gone needs no reply.
+        let _ = message::send(worker, &mut self.reply, to);
     }
 
-    /// False if a neighbour is updating the part just now.
-    fn access(&mut self, order: &Order, origin: usize, worker: &mut Worker) -> bool {
-        if !self.common.exposes(order.pieces()) {
-            self.answer(origin, Verdict::Outside, worker);
-            return true;
-        }
-        Verdict::Done.write(&mut self.reply);
-        let mut fetched = std::ptr::null_mut();
-        if order.fetches {
-            self.reply.resize(Verdict::BYTES + order.bytes, 0);
-            fetched = self.reply[Verdict::BYTES..].as_mut_ptr();
-        }
-        let operands = Operands { given: order.given.as_ptr(), fetched };
-        // SAFETY: the pieces are exposed, and `read` has checked the lengths.
-        match unsafe {
-            order.effect.apply(order.pieces(), operands, (&self.control, self.job_rank))
-        } {
-            Ok(()) => self.send_reply(origin, worker),
-            Err(other) if self.update_watch.is_due() && self.control.has_lost(other, worker) => {
-                self.answer(origin, Verdict::BlockedBy(other), worker);
+    /// Returns false if another rank of this machine holds the update lock.
+    fn access(&mut self, command: &AccessCommand, origin: usize, worker: &mut Worker) -> bool {
+        ReplyStatus::Done.write(&mut self.reply);
+        match self.common.exposed.apply(command, &mut self.reply, (&self.control, self.job_rank)) {
+            None => self.reply_with(origin, ReplyStatus::Outside, worker),
+            Some(Ok(())) => self.send_reply(origin, worker),
+            Some(Err(other))
+                if self.update_timer.is_due() && self.control.is_abandoned_by(other, worker) =>
+            {
+                self.reply_with(origin, ReplyStatus::BlockedBy(other), worker);
             }
-            Err(_) => {
+            Some(Err(_)) => {
                 worker.mark_progress();
                 worker.poll_again();
                 return false;
@@ -182,7 +172,7 @@ impl Service {
     }
 
     fn unlock(&mut self, rank: usize, kind: LockKind, worker: &mut Worker) {
-        self.guests -= 1;
+        self.remote_locks -= 1;
         for waiter in self.control.release(rank, kind) {
             if !self.tickets.iter().any(|ticket| ticket.rank == waiter) {
                 worker.rouse(self.job_rank_of(waiter));
@@ -194,13 +184,13 @@ impl Service {
         self.group.job_rank(rank).expect("a rank of the window")
     }
 
-    /// Tells the guests whose turn has come, and those for whom it never will.
-    fn tend_queue(&mut self, worker: &mut Worker) {
+    /// Replies to the remote requests that now have the lock, and to those that never will.
+    fn grant_locks(&mut self, worker: &mut Worker) {
         let version = worker.membership_version();
         let anyone_left = std::mem::replace(&mut self.membership_version, version) != version;
-        if anyone_left || self.lock_watch.is_due() {
+        if anyone_left || self.lock_timer.is_due() {
             for (rank, job_rank) in self.group.job_ranks().enumerate() {
-                self.control.check_on(rank, job_rank, worker);
+                self.control.check_alive(rank, job_rank, worker);
             }
         }
         let mut tickets = std::mem::take(&mut self.tickets);
@@ -208,8 +198,8 @@ impl Service {
             let Some(outcome) = self.control.claim(ticket) else {
                 return true;
             };
-            let verdict = outcome.map_or_else(Verdict::BlockedBy, |()| Verdict::Done);
-            self.answer(self.job_rank_of(ticket.rank), verdict, worker);
+            let status = outcome.map_or_else(ReplyStatus::BlockedBy, |()| ReplyStatus::Done);
+            self.reply_with(self.job_rank_of(ticket.rank), status, worker);
             false
         });
         self.tickets = tickets;

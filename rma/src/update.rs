@@ -1,8 +1,9 @@
 //! What an access does to the target's memory, in the process that has it mapped.
 //!
-//! Aligned integers of 4 and 8 bytes are updated by the processor's atomic operations, so a counter
-//! needs no lock. All other elements are updated under the part's lock, by the vector kernels.
-//! Those work on a copy, since a put or a store may race with them and takes no lock.
+//! Aligned integers of 4 and 8 bytes are updated by the processor's atomic instructions, so a
+//! counter needs no lock. All other elements are updated by the reduction kernels, under the part's
+//! update lock. The kernels work on a copy, since a put or a store may race with them.
+#![allow(unsafe_code)]
 
 use crate::{Update, control::Control};
 use ringbell_collectives::{Error, Result};
@@ -14,7 +15,7 @@ use std::{
     sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst},
 };
 
-/// The most bytes that one command, or one hold of a part's lock, covers.
+/// The most bytes that one command, or one hold of the update lock, covers.
 pub(crate) const CHUNK: usize = 16 << 10;
 
 pub(crate) type Stage = MaybeUninit<[u8; CHUNK]>;
@@ -25,28 +26,32 @@ pub(crate) enum Action {
     Get,
     Keep,
     Replace,
-    /// Of one element. The operand is the new value and then the expected one.
+    /// A compare-and-swap of one element. The operand is the new value and then the expected one.
     Swap,
     Reduce(Op, Kernel),
 }
 
+/// An action, and the type of the elements that it applies to.
 #[derive(Clone, Copy)]
 pub(crate) struct Effect {
     pub action: Action,
     pub element: Element,
 }
 
-/// The packed bytes that go to the target, and those that come from it. Either may be null.
+/// The packed bytes that go to the target, and room for the target's old bytes. Either may be null.
 #[derive(Clone, Copy)]
 pub(crate) struct Operands {
-    pub given: *const u8,
+    pub operand: *const u8,
     pub fetched: *mut u8,
 }
 
 impl Operands {
     fn after(self, bytes: usize) -> Operands {
         let skip = if self.fetched.is_null() { 0 } else { bytes };
-        Operands { given: self.given.wrapping_add(bytes), fetched: self.fetched.wrapping_add(skip) }
+        Operands {
+            operand: self.operand.wrapping_add(bytes),
+            fetched: self.fetched.wrapping_add(skip),
+        }
     }
 }
 
@@ -69,21 +74,21 @@ macro_rules! word_update {
             // SAFETY: the caller's promise.
             unsafe {
                 let word = <$atomic>::from_ptr(word.cast());
-                let given = |index| operands.given.cast::<$word>().add(index).read_unaligned();
+                let operand = |index| operands.operand.cast::<$word>().add(index).read_unaligned();
                 let old = match action {
                     Action::Get | Action::Keep => word.load(SeqCst),
-                    Action::Put | Action::Replace => word.swap(given(0), SeqCst),
-                    Action::Reduce(Op::Sum, _) => word.fetch_add(given(0), SeqCst),
+                    Action::Put | Action::Replace => word.swap(operand(0), SeqCst),
+                    Action::Reduce(Op::Sum, _) => word.fetch_add(operand(0), SeqCst),
                     Action::Swap => {
                         let (Ok(old) | Err(old)) =
-                            word.compare_exchange(given(1), given(0), SeqCst, SeqCst);
+                            word.compare_exchange(operand(1), operand(0), SeqCst, SeqCst);
                         old
                     }
                     Action::Reduce(_, kernel) => loop {
                         let old = word.load(SeqCst);
                         let mut new = old;
                         let out = (&raw mut new).cast();
-                        kernel.apply(out, out, operands.given, 1);
+                        kernel.apply(out, out, operands.operand, 1);
                         if word.compare_exchange(old, new, SeqCst, SeqCst).is_ok() {
                             break old;
                         }
@@ -118,7 +123,7 @@ impl Effect {
     }
 
     /// The length of the operand for so many bytes of the target.
-    pub fn given(&self, bytes: usize) -> usize {
+    pub fn operand_len(&self, bytes: usize) -> usize {
         match self.action {
             Action::Get | Action::Keep => 0,
             Action::Swap => 2 * bytes,
@@ -126,7 +131,7 @@ impl Effect {
         }
     }
 
-    /// The most whole elements that a chunk holds, in bytes.
+    /// The length of a full chunk: as many whole elements as fit.
     pub fn chunk(&self) -> usize {
         CHUNK - CHUNK % self.element.size()
     }
@@ -135,8 +140,8 @@ impl Effect {
         word_size(self.element).is_some_and(|size| (piece.address | piece.len) & (size - 1) == 0)
     }
 
-    /// Applies it to a chunk of a part, for a rank of the job. If another is updating the part, this
-    /// does nothing and returns that one.
+    /// Applies the effect to a chunk of a part, on behalf of `job_rank`. If another rank holds the
+    /// update lock, this does nothing and returns that rank.
     ///
     /// # Safety
     /// The pieces are valid, and add up to whole elements. The operands are valid for as many.
@@ -148,7 +153,7 @@ impl Effect {
     ) -> std::result::Result<(), usize> {
         let atomic = !matches!(self.action, Action::Put | Action::Get);
         let locked = atomic && !pieces.clone().all(|piece| self.is_lock_free(piece));
-        let _updating = locked.then(|| control.try_update(job_rank)).transpose()?;
+        let _guard = locked.then(|| control.try_lock_updates(job_rank)).transpose()?;
         // SAFETY: the caller's promise.
         unsafe {
             if self.element.size() != self.element.extent() {
@@ -188,7 +193,7 @@ impl Effect {
     /// # Safety
     /// As for `apply`, with one piece. For a swap or a reduction, nothing else writes the piece.
     unsafe fn apply_to_run(&self, start: *mut u8, bytes: usize, operands: Operands) {
-        let Operands { given, fetched } = operands;
+        let Operands { operand, fetched } = operands;
         // SAFETY: the caller's promise.
         unsafe {
             if !fetched.is_null() {
@@ -197,16 +202,16 @@ impl Effect {
             let view = |start| std::slice::from_raw_parts(start, bytes);
             match self.action {
                 Action::Get | Action::Keep => {}
-                Action::Swap if view(start.cast_const()) != view(given.add(bytes)) => {}
-                Action::Put | Action::Replace | Action::Swap => racy_copy(given, start, bytes),
+                Action::Swap if view(start.cast_const()) != view(operand.add(bytes)) => {}
+                Action::Put | Action::Replace | Action::Swap => racy_copy(operand, start, bytes),
                 Action::Reduce(_, kernel) => {
-                    kernel.apply(start, start, given, bytes / self.element.size());
+                    kernel.apply(start, start, operand, bytes / self.element.size());
                 }
             }
         }
     }
 
-    /// Updates a packed copy of the pieces. That also joins the two pieces of a pair with a gap.
+    /// Updates a packed copy of the pieces, which also joins the two halves of a padded pair.
     ///
     /// # Safety
     /// As for `apply`.
@@ -230,7 +235,7 @@ impl Effect {
         unsafe {
             let bytes = each_piece(|piece, packed, len| racy_copy(piece, packed, len));
             self.apply_to_run(packed, bytes, operands);
-            if self.given(bytes) > 0 {
+            if self.operand_len(bytes) > 0 {
                 each_piece(|piece, packed, len| racy_copy(packed, piece, len));
             }
         }

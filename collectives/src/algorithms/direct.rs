@@ -14,16 +14,16 @@ use crate::{
     tree::MAX_FAN_OUT,
 };
 
-/// Calls `step` for each distance to another rank, and waits after every `window` of them.
+/// Calls `step` for each distance to another rank, and waits after every `batch` of them.
 /// `own` is this rank's own block, which is copied while the first messages are under way.
 fn each_distance(
     b: &mut Builder,
-    window: usize,
+    batch: usize,
     mut own: Option<(Span, Span)>,
     step: impl Fn(&mut Builder, usize),
 ) {
-    for first in (1..b.size.max(2)).step_by(window) {
-        for distance in first..b.size.min(first + window) {
+    for first in (1..b.size.max(2)).step_by(batch) {
+        for distance in first..b.size.min(first + batch) {
             step(b, distance);
         }
         if let Some((from, into)) = own.take() {
@@ -61,16 +61,17 @@ pub(super) fn allgather(b: &mut Builder, shares: Shares) {
     });
 }
 
-pub(super) fn alltoall(b: &mut Builder, window: usize) {
+pub(super) fn alltoall(b: &mut Builder, batch: usize) {
     let own = (Input.unit(b.rank), Output.unit(b.rank));
-    each_distance(b, window, Some(own), |b, distance| {
+    each_distance(b, batch, Some(own), |b, distance| {
         b.send(b.ahead(distance), Input.unit(b.ahead(distance)));
         b.receive(b.behind(distance), Output.unit(b.behind(distance)));
     });
 }
 
 /// Combines the contributions once all have come, so that no round waits for a reduction. A rank
-/// with a `lopsided` block combines each two as soon as it has them, and holds about 2 lg p at most.
+/// with a `lopsided` block combines each two as soon as it has them, and holds about 2 lg p at
+/// most.
 pub(super) fn reduce_scatter(b: &mut Builder, lopsided: bool) {
     b.scratch_like = Output;
     let last = b.size - 1;
@@ -113,7 +114,7 @@ pub(super) fn neighbours(b: &mut Builder, topology: &Topology, one_block: bool) 
         }
     }
     let destinations = topology.destinations(b.rank);
-    for block in (0..destinations.len()).map(|turn| topology.send_block(turn)) {
+    for block in (0..destinations.len()).map(|index| topology.send_block(index)) {
         if let Some(destination) = destinations[block] {
             b.send(destination, Input.unit(if one_block { 0 } else { block }));
         }

@@ -6,7 +6,7 @@
 
 use super::{
     Butterfly, Shares, Vector,
-    butterfly::{take_seats, tell_mate},
+    butterfly::{reduce_pairs, send_to_pairs},
 };
 use crate::schedule::{Buffer, Builder};
 
@@ -22,12 +22,12 @@ pub(super) fn next_buffer(current: Buffer, later_steps: usize) -> Buffer {
 
 pub(super) fn allreduce(b: &mut Builder, vector: Vector) {
     let butterfly = Butterfly::new(b.size, 0);
-    let (seat, levels) = (butterfly.seat(b.rank), butterfly.distances().len());
+    let (vrank, levels) = (butterfly.vrank(b.rank), butterfly.distances().len());
     let whole = |buffer: Buffer| buffer.span(vector.all());
     let home = next_buffer(vector.input, levels);
-    if let Some(mut partial) = take_seats(b, butterfly, Vector { home, ..vector }) {
+    if let Some(mut partial) = reduce_pairs(b, butterfly, Vector { home, ..vector }) {
         for (level, distance) in butterfly.distances().enumerate() {
-            let partner = butterfly.holder(seat ^ distance);
+            let partner = butterfly.real_rank(vrank ^ distance);
             let next = next_buffer(partial, levels - level - 1);
             b.send(partner, whole(partial));
             b.combine(partner, whole(partial), whole(next));
@@ -36,20 +36,20 @@ pub(super) fn allreduce(b: &mut Builder, vector: Vector) {
         }
         b.copy(whole(partial), whole(Buffer::Output));
     }
-    tell_mate(b, butterfly, whole(Buffer::Output));
+    send_to_pairs(b, butterfly, whole(Buffer::Output));
 }
 
 /// Only those exchanges of the butterfly that lead to the root.
 pub(super) fn reduce(b: &mut Builder, root: usize, vector: Vector) {
     let butterfly = Butterfly::new(b.size, root);
-    let Some(partial) = take_seats(b, butterfly, vector) else {
+    let Some(partial) = reduce_pairs(b, butterfly, vector) else {
         return;
     };
-    let seat = butterfly.seat(b.rank);
+    let vrank = butterfly.vrank(b.rank);
     let (mut partial, home) = (partial.span(vector.all()), vector.home.span(vector.all()));
     for distance in butterfly.distances() {
-        let partner = butterfly.holder(seat ^ distance);
-        if (seat ^ butterfly.seat(root)) & distance != 0 {
+        let partner = butterfly.real_rank(vrank ^ distance);
+        if (vrank ^ butterfly.vrank(root)) & distance != 0 {
             b.send(partner, partial);
             return b.wait();
         }
@@ -63,19 +63,19 @@ pub(super) fn reduce(b: &mut Builder, root: usize, vector: Vector) {
 pub(super) fn allgather(b: &mut Builder, shares: Shares) {
     let butterfly = Butterfly::new(b.size, 0);
     let of_ranks = |ranks| Buffer::Output.span(shares(ranks));
-    let (seat, seated) = (butterfly.seat(b.rank), butterfly.holds_seat(b.rank));
+    let (vrank, active) = (butterfly.vrank(b.rank), butterfly.is_active(b.rank));
     match butterfly.mate(b.rank) {
-        Some(mate) if seated => b.receive(mate, of_ranks(mate..mate + 1)),
+        Some(mate) if active => b.receive(mate, of_ranks(mate..mate + 1)),
         Some(mate) => b.send(mate, of_ranks(b.rank..b.rank + 1)),
         None => {}
     }
     b.wait();
-    for distance in butterfly.distances().filter(|_| seated) {
-        let known_to = |seat| of_ranks(butterfly.ranks(Butterfly::block(seat, distance)));
-        let partner = butterfly.holder(seat ^ distance);
-        b.send(partner, known_to(seat));
-        b.receive(partner, known_to(seat ^ distance));
+    for distance in butterfly.distances().filter(|_| active) {
+        let known_to = |vrank| of_ranks(butterfly.ranks(Butterfly::block(vrank, distance)));
+        let partner = butterfly.real_rank(vrank ^ distance);
+        b.send(partner, known_to(vrank));
+        b.receive(partner, known_to(vrank ^ distance));
         b.wait();
     }
-    tell_mate(b, butterfly, of_ranks(0..b.size));
+    send_to_pairs(b, butterfly, of_ranks(0..b.size));
 }

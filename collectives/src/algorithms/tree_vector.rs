@@ -19,7 +19,7 @@ pub(super) fn in_order(tree: Algorithm) -> Algorithm {
     }
 }
 
-/// The first half of a barrier: rank 0 learns that all have come.
+/// The first half of a barrier: rank 0 learns that all ranks have entered.
 pub(super) fn arrive(b: &mut Builder, tree: Algorithm) {
     let tree = b.tree(tree, 0);
     for child in &tree.children {
@@ -31,7 +31,7 @@ pub(super) fn arrive(b: &mut Builder, tree: Algorithm) {
     }
 }
 
-/// The second half: all learn it.
+/// The second half: rank 0 releases all ranks.
 pub(super) fn release(b: &mut Builder, tree: Algorithm) {
     spread(b, tree, 0, 1, |_| Span::NOTHING);
 }

@@ -29,7 +29,7 @@ fn row(operation: &str, algorithm: &str, columns: usize, cost: impl Fn(usize) ->
 
 fn table(columns: usize) -> Vec<String> {
     let mut rows = Vec::new();
-    for operation in OPERATIONS {
+    for &operation in OPERATIONS {
         if matches!(operation, Gatherv | Scatterv | Alltoallv) {
             continue;
         }

@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// Steps of a rank that are held at once. All those of 4,096 ranks would take gigabytes.
-const WINDOW: usize = 8192;
+const BATCH: usize = 8192;
 
 /// What a unit holds.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,7 +48,7 @@ impl Transfer {
 
 #[derive(Default)]
 struct Rank {
-    window: std::vec::IntoIter<Step>,
+    batch: std::vec::IntoIter<Step>,
     loaded: usize,
     total: usize,
     scratch_like_output: bool,
@@ -128,18 +128,18 @@ impl<'a> Simulation<'a> {
                 let [before, now] = &mut rank.heard;
                 before.clone_from(now);
             }
-            if rank.window.len() == 0 && rank.loaded < rank.total {
+            if rank.batch.len() == 0 && rank.loaded < rank.total {
                 let Schedule { mut steps, scratch_units, scratch_like, .. } = schedule(index);
                 rank.total = steps.len();
-                if rank.total > WINDOW {
-                    steps = steps[rank.loaded..rank.total.min(rank.loaded + WINDOW)].to_vec();
+                if rank.total > BATCH {
+                    steps = steps[rank.loaded..rank.total.min(rank.loaded + BATCH)].to_vec();
                 }
                 rank.loaded += steps.len();
-                rank.window = steps.into_iter();
+                rank.batch = steps.into_iter();
                 rank.buffers[2].resize(scratch_units, None);
                 rank.scratch_like_output = scratch_like == Buffer::Output;
             }
-            match rank.window.next() {
+            match rank.batch.next() {
                 None => return Ok(()),
                 Some(Step::Wait) => rank.waiting = true,
                 Some(step) => {

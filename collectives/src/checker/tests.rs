@@ -3,10 +3,6 @@
 use super::*;
 use crate::schedule::Step;
 
-fn has_root(operation: Operation) -> bool {
-    matches!(operation, Broadcast | Reduce | Gather | Gatherv | Scatter | Scatterv)
-}
-
 /// The forms of an algorithm: in place or not, in order or not, whole or in segments,
 /// lopsided or not.
 fn forms(shape: Shape, machines: &Machines) -> Vec<Shape> {
@@ -36,15 +32,15 @@ fn forms(shape: Shape, machines: &Machines) -> Vec<Shape> {
 #[derive(Clone, Copy, PartialEq)]
 enum Forms {
     All,
-    /// One for each size and root, taking turns.
-    InTurn,
+    /// One for each size and root, in rotation.
+    Rotating,
     /// In place, in order and in segments, as far as the algorithm allows.
     Fullest,
 }
 
 fn prove_all(size: usize, roots: &[usize], machines: &Machines, which: Forms) {
     let two_level = machines.count() > 0;
-    for operation in OPERATIONS {
+    for &operation in OPERATIONS {
         if two_level
             && (!operation.has(Algorithm::TwoLevel)
                 || operation == Allgather && !machines.are_runs())
@@ -52,12 +48,12 @@ fn prove_all(size: usize, roots: &[usize], machines: &Machines, which: Forms) {
             continue;
         }
         for algorithm in algorithms(operation) {
-            for &root in if has_root(operation) { roots } else { &[0] } {
+            for &root in if operation.has_root() { roots } else { &[0] } {
                 let mut forms = forms(
                     Shape { root, two_level, ..Shape::plain(operation, algorithm) },
                     machines,
                 );
-                if which == Forms::InTurn && has_root(operation) {
+                if which == Forms::Rotating && operation.has_root() {
                     forms = vec![forms[(size + root) % forms.len()]];
                 }
                 if which == Forms::Fullest {
@@ -84,7 +80,7 @@ fn every_form_holds_at_every_root_up_to_17_ranks() {
 
 #[test]
 fn every_algorithm_holds_at_every_root_up_to_65_ranks() {
-    prove_every_root(18..=65, Forms::InTurn);
+    prove_every_root(18..=65, Forms::Rotating);
 }
 
 #[test]
@@ -108,7 +104,7 @@ fn two_levels_hold_however_ranks_are_placed() {
         let scattered =
             [2, 3, 5].map(|count| Machines::new((0..size).map(|_| random.usize(..count))));
         for machines in in_runs.chain(scattered) {
-            prove_all(size, &Vec::from_iter(0..size), &machines, Forms::InTurn);
+            prove_all(size, &Vec::from_iter(0..size), &machines, Forms::Rotating);
         }
     }
 }

@@ -1,250 +1,119 @@
-//! Takes a call from its description to the executor or to shared memory.
-
+//! The entry points of collectives, where callers vouch for their memory.
 #![allow(unsafe_code)]
 
-use super::{Communicator, Inner};
+use super::{
+    Communicator, Duplicate, Inner,
+    create::DERIVE,
+    planner::{Planner, State},
+};
 use crate::{
-    Algorithm, Blocks, CacheCounts, Call, Data, Persistent, Result,
-    agreement::Agreement,
-    algorithms::{Place, Shape},
-    board::Access,
-    cache::Cache,
-    choice::{Chooser, Summary},
+    Algorithm, Blocks, Call, Data, Error, Persistent, Result,
     digest::Digest,
-    execute::{Job, Pool, Route, Run},
-    history::{Record, SEQUENCES},
-    machines::Machines,
-    schedule::Schedule,
-    tree::Trees,
+    execute::{CollectiveTask, Route, Run},
+    history::Record,
+    shared_segment::SegmentState,
 };
 use bytemuck::Pod;
 use ringbell_transport::Request;
 use ringbell_typecache::{Datatype, Element};
-use std::sync::Arc;
 
-/// The bound on a communicator's cached schedules, in steps: a few megabytes.
-const CACHED_STEPS: usize = 1 << 16;
-
-/// What a communicator keeps between calls.
-pub(super) struct State {
-    board: Access,
-    run: Run,
-    planner: Planner,
-    pool: Option<Arc<Pool>>,
-}
-
-struct Planner {
-    /// Empty until the first call.
-    machines: Machines,
-    trees: Trees,
-    schedules: Cache<Shape, Arc<Schedule>>,
-    fixed_tag: Option<i32>,
-}
-
-impl State {
-    /// With a `fixed_tag`, all calls go as messages with that tag.
-    pub fn new(fixed_tag: Option<i32>) -> State {
-        let planner = Planner {
-            machines: Machines::default(),
-            trees: Trees::default(),
-            schedules: Cache::new(CACHED_STEPS),
-            fixed_tag,
-        };
-        let board = if fixed_tag.is_some() { Access::Closed } else { Access::Wanted };
-        State { board, run: Run::default(), planner, pool: None }
-    }
-
-    pub fn cache_counts(&self) -> CacheCounts {
-        CacheCounts {
-            trees: self.planner.trees.0.count(),
-            schedules: self.planner.schedules.count(),
-        }
-    }
-}
-
-impl Planner {
-    #[inline]
-    fn chooser(&mut self, inner: &Inner) -> Chooser<'_> {
-        if self.machines.count() == 0 {
-            self.machines =
-                Machines::new(inner.group.job_ranks().map(|rank| inner.endpoint.machine_of(rank)));
-        }
-        Chooser {
-            size: inner.seat.size,
-            machines: &self.machines,
-            reproducible: inner.endpoint.settings().reproducible,
-            preferred: inner.family.preferred,
-        }
-    }
-
-    #[inline]
-    fn route<'a>(&self, inner: &'a Inner, call: Record) -> Route<'a> {
-        let tag = self.fixed_tag.unwrap_or(call.sequence() as i32);
-        Route { history: &inner.history, tag, digest: call.digest() }
-    }
-
-    fn load(&mut self, inner: &Inner, run: &mut Run, summary: &Summary, named: Algorithm) {
-        let shape = self.chooser(inner).shape(summary, named);
-        let place = inner.place(&self.machines);
-        let schedule = schedule(&mut self.schedules, &mut self.trees, &place, shape);
-        run.name = summary.operation.name();
-        run.load(schedule, shape.units(place.size, place.machines));
-    }
-
-    /// The comparison of calls, in check mode.
-    #[cold]
-    fn agreement(
-        &mut self,
-        inner: &Inner,
-        call: &Call,
-        named: Algorithm,
-        blocking: bool,
-    ) -> Result<Box<Agreement>> {
-        let place = inner.place(&self.machines);
-        Agreement::new(call, named, blocking, &place, |shape| {
-            schedule(&mut self.schedules, &mut self.trees, &place, shape)
-        })
-    }
-
-    /// Shares two words by messages, in the middle of another call.
-    #[cold]
-    fn tell(&mut self, inner: &Inner, route: Route, words: [u64; 2]) -> Result<Vec<[u64; 2]>> {
-        let (mut all, mut run) = (vec![words; inner.seat.size], Run::default());
-        let summary =
-            run.binding.bind(&sharing(&mut all, &Datatype::of(Element::Byte)), inner.seat)?;
-        // SAFETY: there is a block for each rank.
-        unsafe {
-            self.run(
-                inner,
-                Route { digest: route.digest.for_set_up(), ..route },
-                &mut run,
-                &summary,
-                Algorithm::Tuned,
-            )?
-        };
-        Ok(all)
-    }
-
-    /// Runs a bound call as messages.
-    #[inline(never)]
-    unsafe fn run(
-        &mut self,
-        inner: &Inner,
-        route: Route,
-        run: &mut Run,
-        summary: &Summary,
-        named: Algorithm,
-    ) -> Result<()> {
-        self.load(inner, run, summary, named);
-        // SAFETY: the caller lends the buffers until this returns.
-        unsafe {
-            run.begin();
-            inner.endpoint.wait_until(|worker| {
-                worker.name_wait(|| run.name);
-                run.advance(worker, route)
-            })
-        }
-    }
-}
-
-fn schedule(
-    cache: &mut Cache<Shape, Arc<Schedule>>,
-    trees: &mut Trees,
-    place: &Place,
-    shape: Shape,
-) -> Arc<Schedule> {
-    cache.get(shape, || {
-        let schedule = shape.build(place, trees);
-        let weight = schedule.steps.len() + 1;
-        (Arc::new(schedule), weight)
-    })
-}
+static BYTE: Datatype = Datatype::of(Element::Byte);
 
 impl Inner {
-    fn place<'a>(&'a self, machines: &'a Machines) -> Place<'a> {
-        Place {
-            size: self.seat.size,
-            rank: self.seat.rank,
-            machines,
-            topology: self.topology.as_ref(),
-        }
-    }
-
-    /// Gives a call its sequence number.
-    #[inline(always)]
-    fn record(&self, board: &Access, digest: Digest, root: usize) -> Record {
-        let record = self.history.record(digest, root);
-        if let Access::Open(board) = board {
-            board.log(record);
-        }
-        record
-    }
-
+    /// # Safety
+    /// As for [`Communicator::run`].
     #[inline]
     unsafe fn run(&self, state: &mut State, call: &Call, algorithm: Algorithm) -> Result<()> {
-        let State { board, run, planner, .. } = state;
-        let summary = run.binding.bind(call, self.seat)?;
+        let State { segment, run, planner, .. } = state;
+        let summary = run.binding.bind(call, self.info)?;
         let _span = self.endpoint.span(|| summary.operation.name());
         let chooser = planner.chooser(self);
         let named = chooser.named(&summary, algorithm, true)?;
-        let insists = named == Algorithm::SharedMemory;
-        let shares_memory = (insists || named == Algorithm::Tuned)
-            && self.seat.size > 1
+        let forced = named == Algorithm::SharedMemory;
+        let shares_memory = (forced || named == Algorithm::Tuned)
+            && self.info.size > 1
             && chooser.allows_shared_memory(&summary);
         let digest = Digest::new(call, &summary, named, true, self.family.typed);
-        let record = self.record(board, digest, summary.root);
+        let record = self.record(segment, digest, summary.root);
         if self.endpoint.settings().check {
             let route = planner.route(self, record);
-            let mut agreement = planner.agreement(self, call, named, true)?;
-            agreement.begin();
+            let mut argument_check = planner.argument_check(self, call, named, true)?;
+            argument_check.begin();
             self.endpoint.wait_until(|worker| {
                 worker.name_wait(|| summary.operation.name());
-                agreement.advance(worker, route)
+                argument_check.advance(worker, route)
             })?;
         }
-        if shares_memory && board.is_due(record.sequence(), insists) {
-            *board = Access::Closed;
-            *board = Access::open(&self.endpoint, &self.history, &mut |words| {
-                planner.tell(self, planner.route(self, record), words)
+        if shares_memory && segment.is_due(record.sequence(), forced) {
+            *segment = SegmentState::Closed;
+            *segment = SegmentState::open(&self.endpoint, &self.history, &mut |words| {
+                self.allgather_words(planner, record, words)
             })?;
-            if let Access::Open(board) = board {
-                board.log(record);
+            if let SegmentState::Open(segment) = segment {
+                segment.log(record);
             }
         }
-        // SAFETY: the caller's promise.
-        unsafe {
-            match board {
-                Access::Open(open) if shares_memory => {
-                    let result = open.run(&self.endpoint, &summary, record, &mut run.binding);
-                    result.inspect_err(|_| *board = Access::Closed)
-                }
-                _ => planner.run(self, planner.route(self, record), run, &summary, named),
+        match segment {
+            SegmentState::Open(open) if shares_memory => {
+                // SAFETY: the caller's promise.
+                let result =
+                    unsafe { open.run(&self.endpoint, &summary, record, &mut run.binding) };
+                result.inspect_err(|_| *segment = SegmentState::Closed)
+            }
+            _ => {
+                planner.load(self, run, &summary, named);
+                // SAFETY: the caller's promise.
+                unsafe { self.run_schedule(run, planner.route(self, record)) }
             }
         }
     }
 
-    fn job(&self, call: &Call, algorithm: Algorithm, persistent: bool) -> Result<Box<Job>> {
-        let State { board, planner, pool, .. } = &mut *self.state.enter(&self.endpoint)?;
-        let pool = pool.get_or_insert_default();
-        let new = || Job::new(&self.history, pool);
-        let mut job = pool.take().unwrap_or_else(new);
-        let summary = job.run.binding.bind(call, self.seat)?;
-        let named = planner.chooser(self).named(&summary, algorithm, false)?;
-        if self.endpoint.settings().check {
-            job.agreement = Some(planner.agreement(self, call, named, false)?);
-        }
-        planner.load(self, &mut job.run, &summary, named);
-        job.digest = Digest::new(call, &summary, named, false, self.family.typed);
-        let sequence = self.record(board, job.digest, summary.root).sequence();
-        job.tag = (sequence + if persistent { SEQUENCES } else { 0 }) as i32;
-        Ok(job)
+    /// Runs a bound call as messages.
+    ///
+    /// # Safety
+    /// Its buffers are valid.
+    #[inline(never)]
+    unsafe fn run_schedule(&self, run: &mut Run, route: Route) -> Result<()> {
+        // SAFETY: the caller lends the buffers until this returns.
+        unsafe { run.begin() };
+        self.endpoint.wait_until(|worker| {
+            worker.name_wait(|| run.name);
+            run.advance(worker, route)
+        })
+    }
+
+    /// An allgather of two words by messages, in the middle of the call that has `record`.
+    #[cold]
+    fn allgather_words(
+        &self,
+        planner: &mut Planner,
+        record: Record,
+        own: [u64; 2],
+    ) -> Result<Vec<[u64; 2]>> {
+        let (mut all, mut run) = (vec![own; self.info.size], Run::default());
+        let call = Call::Allgather { send: None, recv: blocks_of(&mut all) };
+        let summary = run.binding.bind(&call, self.info)?;
+        planner.load(self, &mut run, &summary, Algorithm::Tuned);
+        let route = Route { digest: record.digest().for_set_up(), ..planner.route(self, record) };
+        // SAFETY: there is a block for each rank.
+        unsafe { self.run_schedule(&mut run, route)? };
+        Ok(all)
     }
 }
 
-/// An allgather in place, of one value from each rank.
-fn sharing<'a, T: Pod>(all: &mut [T], datatype: &'a Datatype) -> Call<'a> {
-    let first = Data { base: all.as_mut_ptr().cast(), count: size_of::<T>(), datatype };
-    Call::Allgather { send: None, recv: Blocks::Even(first) }
+/// Each item as a block of bytes.
+fn blocks_of<T: Pod>(items: &mut [T]) -> Blocks<'static> {
+    Blocks::Even(Data { base: items.as_mut_ptr().cast(), count: size_of::<T>(), datatype: &BYTE })
+}
+
+/// # Safety
+/// The bound buffers must be valid, and left alone, until the task ends.
+unsafe fn begin(task: &mut CollectiveTask) {
+    if let Some(argument_check) = &mut task.argument_check {
+        argument_check.begin();
+    }
+    // SAFETY: the caller's promise.
+    unsafe { task.run.begin() };
 }
 
 impl Communicator {
@@ -258,29 +127,52 @@ impl Communicator {
     #[doc(hidden)]
     pub fn allgather_value<T: Pod>(&self, own: T) -> Result<Vec<T>> {
         let mut all = vec![own; self.size()];
+        let call = Call::Allgather { send: None, recv: blocks_of(&mut all) };
         // SAFETY: there is a block for each rank, and any bytes are a valid `T`.
-        unsafe { self.run(&sharing(&mut all, &Datatype::of(Element::Byte)), Algorithm::Tuned)? };
+        unsafe { self.run(&call, Algorithm::Tuned)? };
         Ok(all)
     }
 
-    /// The sequence number of the last collective, for [`Self::count_refusal`].
-    #[doc(hidden)]
-    #[inline]
-    pub fn sequence(&self) -> u32 {
-        self.0.history.sequence()
+    /// Sends each rank its list, and joins the lists received in the order of their senders.
+    pub(crate) fn alltoall_lists<T: Pod>(&self, lists: &[Vec<T>]) -> Result<Vec<T>> {
+        let sent_bytes = Vec::from_iter(lists.iter().map(|list| size_of_val(&list[..])));
+        assert_eq!(sent_bytes.len(), self.size());
+        let mut received_bytes = sent_bytes.clone();
+        let call = Call::Alltoall { send: None, recv: blocks_of(&mut received_bytes) };
+        // SAFETY: there is one length for each rank.
+        unsafe { self.run(&call, Algorithm::Tuned)? };
+
+        let mut sent = lists.concat();
+        let mut received =
+            vec![T::zeroed(); received_bytes.iter().sum::<usize>().div_ceil(size_of::<T>())];
+        let start =
+            |next: &mut isize, &bytes| Some(std::mem::replace(next, *next + bytes as isize));
+        let starts =
+            [&sent_bytes, &received_bytes].map(|all| Vec::from_iter(all.iter().scan(0, start)));
+        let blocks = |items: &mut [T], counts, displacements| Blocks::Varying {
+            base: items.as_mut_ptr().cast(),
+            counts,
+            displacements,
+            datatype: &BYTE,
+        };
+        let send = Some(blocks(&mut sent, &sent_bytes, &starts[0]));
+        let call =
+            Call::Alltoall { send, recv: blocks(&mut received, &received_bytes, &starts[1]) };
+        // SAFETY: each array holds its blocks end to end, and any bytes are a valid `T`.
+        unsafe { self.run(&call, Algorithm::Tuned)? };
+        Ok(received)
     }
 
-    /// Call it when a collective has failed, with the [`Self::sequence`] from before. A call that was
-    /// refused counts too: peers may have made it, and their messages must not reach the next.
+    /// Starts a [`dup`](Self::dup). Collective.
     #[doc(hidden)]
-    #[cold]
-    pub fn count_refusal(&self, before: u32) {
-        if let Ok(state) = self.0.state.enter(self.endpoint())
-            && self.sequence() == before
-        {
-            let call = self.0.record(&state.board, Digest::REFUSED, 0);
-            crate::enter(&self.0.history.refused).insert(call.sequence());
-        }
+    pub fn start_dup(&self) -> Result<(Request, Duplicate)> {
+        let mut proposal = vec![self.0.context.propose(), DERIVE];
+        let datatype = &Datatype::of(Element::U64);
+        let data = Data { base: proposal.as_mut_ptr().cast(), count: 2, datatype };
+        let mut task = self.task(&Call::Broadcast { data, root: 0 }, Algorithm::Tuned, false)?;
+        // SAFETY: the proposal is kept with the task, and left alone until that ends.
+        unsafe { begin(&mut task) };
+        Ok(Duplicate::spawn(self, task, proposal))
     }
 
     /// Runs a collective to its end.
@@ -289,22 +181,12 @@ impl Communicator {
     /// The memory that `call` describes must be valid. What is written must overlap nothing else.
     #[doc(hidden)]
     pub unsafe fn run(&self, call: &Call, algorithm: Algorithm) -> Result<()> {
-        let (mut state, before) = (self.0.state.enter(self.endpoint())?, self.sequence());
+        let (mut state, before) = (self.0.state.try_lock(self.endpoint())?, self.sequence());
         // SAFETY: the caller's promise.
         let result = unsafe { self.0.run(&mut state, call, algorithm) };
         state.run.release();
         drop(state);
         result.inspect_err(|_| self.count_refusal(before))
-    }
-
-    pub(super) fn job(
-        &self,
-        call: &Call,
-        algorithm: Algorithm,
-        persistent: bool,
-    ) -> Result<Box<Job>> {
-        let before = self.sequence();
-        self.0.job(call, algorithm, persistent).inspect_err(|_| self.count_refusal(before))
     }
 
     /// Starts a collective.
@@ -313,9 +195,10 @@ impl Communicator {
     /// As for [`Self::run`], until the request is done.
     #[doc(hidden)]
     pub unsafe fn start(&self, call: &Call, algorithm: Algorithm) -> Result<Request> {
-        let job = self.job(call, algorithm, false)?;
+        let mut task = self.task(call, algorithm, false)?;
         // SAFETY: the caller's promise.
-        Ok(unsafe { job.spawn(self.endpoint()) })
+        unsafe { begin(&mut task) };
+        Ok(self.endpoint().spawn(task))
     }
 
     /// Plans a collective, to be started many times. All ranks prepare theirs in the same order.
@@ -324,6 +207,17 @@ impl Communicator {
     /// The memory that `call` describes must stay mapped for as long as the result lives.
     #[doc(hidden)]
     pub unsafe fn prepare(&self, call: &Call, algorithm: Algorithm) -> Result<Persistent> {
-        Ok(Persistent::new(self.job(call, algorithm, true)?, self.endpoint()))
+        Ok(Persistent::new(self.task(call, algorithm, true)?, self.endpoint()))
+    }
+}
+
+impl Persistent {
+    /// # Safety
+    /// The call's buffers must be valid, and left alone, until the request is done.
+    pub unsafe fn start(&self) -> Result<Request> {
+        let mut task = self.pool.take().ok_or(Error::Busy)?;
+        // SAFETY: the caller's promise.
+        unsafe { begin(&mut task) };
+        Ok(self.endpoint.spawn(task))
     }
 }

@@ -1,7 +1,7 @@
 //! Making communicators from communicators.
 
 use super::Communicator;
-use crate::{Error, Graph, Grid, Group, Result, Topology, context::Context, enter};
+use crate::{Error, Graph, Grid, Group, Result, Topology, context::Context, lock};
 use bytemuck::{Pod, Zeroable};
 use foldhash::HashMap;
 use ringbell_transport as transport;
@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 /// Entries are never evicted, since the members could not do so in step.
 const MAX_STRIDED: usize = 1024;
 
-/// What a rank has called, in words that no other data is likely to hold.
+/// Markers for the kind of call, with values that another collective's data is unlikely to have.
 const SPLIT: u64 = u64::from_le_bytes(*b"rb:split");
 pub(super) const DERIVE: u64 = u64::from_le_bytes(*b"rb:deriv");
 
@@ -24,42 +24,43 @@ pub(super) fn another_call(rank: usize, peer: usize) -> Error {
 #[derive(Default)]
 pub(super) struct Strides {
     made: HashMap<Group, Communicator>,
-    turns: HashMap<Group, Arc<Mutex<()>>>,
+    locks: HashMap<Group, Arc<Mutex<()>>>,
 }
 
 impl Strides {
-    /// What a thread holds while it negotiates for `group`, since all would use the same tag.
-    fn turn(&mut self, group: &Group) -> Arc<Mutex<()>> {
-        self.turns.retain(|_, turn| Arc::strong_count(turn) > 1);
-        self.turns.entry(group.clone()).or_default().clone()
+    /// The lock that a thread holds while it negotiates for `group`, since all would use one tag.
+    fn negotiation_lock(&mut self, group: &Group) -> Arc<Mutex<()>> {
+        self.locks.retain(|_, lock| Arc::strong_count(lock) > 1);
+        self.locks.entry(group.clone()).or_default().clone()
     }
 }
 
-/// What each rank brings to the making of a communicator.
+/// What each rank contributes to the allgather that makes a communicator.
 #[derive(Clone, Copy, Zeroable, Pod)]
 #[repr(C)]
-struct Wish {
+struct Proposal {
     /// [`SPLIT`] or [`DERIVE`].
     kind: u64,
     id: u64,
     colour: i64,
     key: i64,
     /// 0 or 1: in a split, whether it has a colour; for a strided group, whether it can be cached.
-    willing: u64,
+    eligible: u64,
 }
 
-impl Wish {
-    const PLAIN: Wish = Wish { kind: DERIVE, id: 0, colour: 0, key: 0, willing: 0 };
+impl Proposal {
+    const PLAIN: Proposal = Proposal { kind: DERIVE, id: 0, colour: 0, key: 0, eligible: 0 };
 }
 
 impl Communicator {
-    /// Agrees on a new id, and returns it with every rank's wish.
-    fn negotiate(&self, wish: Wish) -> Result<(Context, Vec<Wish>)> {
-        let wishes = self.allgather_value(Wish { id: self.0.context.propose(), ..wish })?;
-        if let Some(peer) = wishes.iter().position(|other| other.kind != wish.kind) {
+    /// Agrees on a new id, and returns it with every rank's proposal.
+    fn negotiate(&self, proposal: Proposal) -> Result<(Context, Vec<Proposal>)> {
+        let proposals =
+            self.allgather_value(Proposal { id: self.0.context.propose(), ..proposal })?;
+        if let Some(peer) = proposals.iter().position(|other| other.kind != proposal.kind) {
             return Err(another_call(self.rank(), peer));
         }
-        Ok((self.0.context.derive(wishes[0].id), wishes))
+        Ok((self.0.context.derive(proposals[0].id), proposals))
     }
 
     /// Like `negotiate`, among the members of `group` alone.
@@ -68,21 +69,14 @@ impl Communicator {
         group: &Group,
         context: u64,
         tag: i32,
-        wish: Wish,
-    ) -> Result<(Context, Vec<Wish>)> {
+        proposal: Proposal,
+    ) -> Result<(Context, Vec<Proposal>)> {
         let (endpoint, family) = (self.endpoint().clone(), self.0.family.clone());
-        Self::new(
-            endpoint,
-            family,
-            group.clone(),
-            self.0.context.clone(),
-            None,
-            Some((context, tag)),
-        )
-        .negotiate(wish)
+        let (ids, borrowed) = (self.0.context.clone(), Some((context, tag)));
+        Self::new(endpoint, family, group.clone(), ids, None, borrowed).negotiate(proposal)
     }
 
-    pub(super) fn offspring(
+    pub(super) fn child(
         &self,
         group: Group,
         context: Context,
@@ -93,8 +87,8 @@ impl Communicator {
 
     /// Collective over all ranks, which may name disjoint groups.
     fn derive(&self, group: Group, topology: Option<Topology>) -> Result<Option<Communicator>> {
-        let (context, _) = self.negotiate(Wish::PLAIN)?;
-        Ok(self.is_in(&group).then(|| self.offspring(group, context, topology)))
+        let (context, _) = self.negotiate(Proposal::PLAIN)?;
+        Ok(self.is_in(&group).then(|| self.child(group, context, topology)))
     }
 
     fn derive_whole(&self, topology: Option<Topology>) -> Result<Communicator> {
@@ -121,16 +115,19 @@ impl Communicator {
 
     /// One communicator for each colour, ordered by key and then by rank. Collective.
     pub fn split(&self, colour: Option<i64>, key: i64) -> Result<Option<Communicator>> {
-        let willing = colour.is_some().into();
-        let wish = Wish { kind: SPLIT, colour: colour.unwrap_or(0), key, willing, ..Wish::PLAIN };
-        let (context, wishes) = self.negotiate(wish)?;
+        let eligible = colour.is_some().into();
+        let proposal =
+            Proposal { kind: SPLIT, colour: colour.unwrap_or(0), key, eligible, ..Proposal::PLAIN };
+        let (context, proposals) = self.negotiate(proposal)?;
         if colour.is_none() {
             return Ok(None);
         }
-        let joins = |&rank: &usize| wishes[rank].willing == 1 && wishes[rank].colour == wish.colour;
+        let joins = |&rank: &usize| {
+            proposals[rank].eligible == 1 && proposals[rank].colour == proposal.colour
+        };
         let mut ranks: Vec<usize> = (0..self.size()).filter(joins).collect();
-        ranks.sort_by_key(|&rank| wishes[rank].key);
-        Ok(Some(self.offspring(self.group().include(&ranks)?, context, None)))
+        ranks.sort_by_key(|&rank| proposals[rank].key);
+        Ok(Some(self.child(self.group().include(&ranks)?, context, None)))
     }
 
     /// One communicator for each set of ranks that share memory. A rank with no key joins none.
@@ -157,8 +154,8 @@ impl Communicator {
             return Ok(None);
         }
         let (context, _) =
-            self.negotiate_among(group, self.0.context.for_groups(), tag, Wish::PLAIN)?;
-        Ok(Some(self.offspring(group.clone(), context, None)))
+            self.negotiate_among(group, self.0.context.for_groups(), tag, Proposal::PLAIN)?;
+        Ok(Some(self.child(group.clone(), context, None)))
     }
 
     /// The communicator of ranks `start`, `start + stride`, …, in which only those take part.
@@ -173,25 +170,25 @@ impl Communicator {
         if !self.is_in(&group) {
             return Ok(None);
         }
-        let cache = || enter(&self.0.strided);
+        let cache = || lock(&self.0.strided);
         if let Some(known) = cache().made.get(&group) {
             return Ok(Some(known.clone()));
         }
-        let turn = cache().turn(&group);
-        let _turn = enter(&turn);
-        // The thread whose turn it was may have made it.
+        let negotiation_lock = cache().negotiation_lock(&group);
+        let _negotiating = lock(&negotiation_lock);
+        // The thread that held the lock may have made it.
         if let Some(known) = cache().made.get(&group) {
             return Ok(Some(known.clone()));
         }
         let has_room = self.endpoint().settings().group_cache && cache().made.len() < MAX_STRIDED;
-        let wish = Wish { willing: has_room.into(), ..Wish::PLAIN };
-        // Keeps apart the groups that threads ask for at once.
+        let proposal = Proposal { eligible: has_room.into(), ..Proposal::PLAIN };
+        // The tag is a hash of the members, so that threads can ask for different groups at once.
         let mix = |seed, rank| fastrand::Rng::with_seed(seed ^ rank as u64).u64(..);
         let tag = (group.job_ranks().fold(0, mix) >> 33) as i32;
-        let (context, wishes) =
-            self.negotiate_among(&group, self.0.context.for_strides(), tag, wish)?;
-        let made = self.offspring(group.clone(), context, None);
-        if wishes.iter().all(|wish| wish.willing == 1) {
+        let (context, proposals) =
+            self.negotiate_among(&group, self.0.context.for_strides(), tag, proposal)?;
+        let made = self.child(group.clone(), context, None);
+        if proposals.iter().all(|proposal| proposal.eligible == 1) {
             cache().made.insert(group, made.clone());
         }
         Ok(Some(made))

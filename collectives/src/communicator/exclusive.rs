@@ -1,7 +1,7 @@
-//! Lets one thread at a time into a communicator's collectives, and turns others away.
+//! Lets one thread at a time into a communicator's collectives, and gives any other an error.
 //!
-//! A mutex would do, but its locked instructions wait for the stores that a collective has just made
-//! to shared cache lines. The engine's lock has none while one thread uses it.
+//! A mutex would do, but its locked instructions wait for the stores that a collective has just
+//! made to shared cache lines. `Endpoint::with` needs none while one thread uses the endpoint.
 
 #![allow(unsafe_code)]
 
@@ -28,13 +28,14 @@ impl<T> Exclusive<T> {
 
     /// `endpoint` is the communicator's, and so the same in every call.
     #[inline(always)]
-    pub fn enter(&self, endpoint: &Endpoint) -> Result<Guard<'_, T>> {
-        let _engine = endpoint.lock();
-        if self.busy.load(Ordering::Acquire) {
-            return Err(Error::Busy);
-        }
-        self.busy.store(true, Ordering::Relaxed);
-        Ok(Guard(self))
+    pub fn try_lock(&self, endpoint: &Endpoint) -> Result<Guard<'_, T>> {
+        endpoint.with(|_| {
+            if self.busy.load(Ordering::Acquire) {
+                return Err(Error::Busy);
+            }
+            self.busy.store(true, Ordering::Relaxed);
+            Ok(Guard(self))
+        })
     }
 }
 

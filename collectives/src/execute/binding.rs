@@ -1,6 +1,6 @@
 //! Checks a call's arguments, and ties a schedule's buffers to the call's memory.
 
-use super::{Bytes, function::Function, side::Side};
+use super::{Bytes, function::Function, stream::Stream};
 use crate::{
     Blocks, Call, Data, Error, Operands, Reducer, Result,
     algorithm::Operation,
@@ -12,7 +12,7 @@ use ringbell_typecache::RawBuffer;
 
 /// A rank's place in its communicator.
 #[derive(Clone, Copy)]
-pub(crate) struct Seat {
+pub(crate) struct RankInfo {
     pub size: usize,
     pub rank: usize,
     /// The blocks that a neighbour collective receives and sends.
@@ -21,27 +21,27 @@ pub(crate) struct Seat {
 
 #[derive(Default)]
 pub(crate) struct Binding {
-    pub input: Side,
-    pub output: Side,
+    pub input: Stream,
+    pub output: Stream,
     pub function: Function,
     scratch: Bytes,
     scratch_start: *mut u8,
     scratch_like_output: bool,
     /// The data is a vector, for the schedule to cut up, and not blocks.
     is_vector: bool,
-    reads_output: bool,
-    writes_output: bool,
-    /// A sparse exchange should not open a channel to every rank.
+    pub(super) reads_output: bool,
+    pub(super) writes_output: bool,
+    /// Empty blocks are not sent, so that a sparse exchange does not connect to every rank.
     skips_empty: bool,
     /// What an average divides by.
-    contributors: usize,
+    pub(super) contributors: usize,
 }
 
 impl Binding {
-    /// Touches none of the call's memory.
+    /// Checks the arguments and records the buffers. It touches none of the call's memory.
     #[inline(always)]
-    pub fn bind(&mut self, call: &Call, seat: Seat) -> Result<Summary> {
-        let Seat { size, rank, .. } = seat;
+    pub fn bind(&mut self, call: &Call, info: RankInfo) -> Result<Summary> {
+        let RankInfo { size, rank, .. } = info;
         let (operation, root) = (call.operation(), call.root().unwrap_or(0));
         if root >= size {
             return Err(Error::Root { root, size });
@@ -79,32 +79,18 @@ impl Binding {
                 self.writes_output = self.contributors > 0;
             }
             Call::ReduceScatter { operands, counts } => {
-                self.reduce_scatter(operands, *counts, seat)?;
+                self.reduce_scatter(operands, *counts, info)?;
                 summary.regular &= counts.is_none();
                 summary.lopsided = counts.is_some() && self.output.len / 2 > self.input.len / size;
                 summary.bytes = self.input.len;
             }
             Call::Gather { send, recv, varying, .. } => {
-                rooted(
-                    &mut self.input,
-                    *send,
-                    &mut self.output,
-                    recv,
-                    seat,
-                    *varying,
-                    &mut summary,
-                )?;
+                let (own, all) = ((&mut self.input, *send), (&mut self.output, recv));
+                rooted(own, all, info, *varying, &mut summary)?;
             }
             Call::Scatter { send, recv, varying, .. } => {
-                rooted(
-                    &mut self.output,
-                    *recv,
-                    &mut self.input,
-                    send,
-                    seat,
-                    *varying,
-                    &mut summary,
-                )?;
+                let (own, all) = ((&mut self.output, *recv), (&mut self.input, send));
+                rooted(own, all, info, *varying, &mut summary)?;
             }
             Call::Allgather { send, recv } => {
                 self.output.set_blocks(recv, size)?;
@@ -122,11 +108,11 @@ impl Binding {
                 summary.bytes = if self.skips_empty { 0 } else { self.output.len };
             }
             Call::NeighbourAllgather { send, recv } => {
-                self.output.set_blocks(recv, seat.degrees.ok_or(Error::NoTopology)?.0)?;
+                self.output.set_blocks(recv, info.degrees.ok_or(Error::NoTopology)?.0)?;
                 self.input.set(*send)?;
             }
             Call::NeighbourAlltoall { send, recv } => {
-                let (sources, destinations) = seat.degrees.ok_or(Error::NoTopology)?;
+                let (sources, destinations) = info.degrees.ok_or(Error::NoTopology)?;
                 self.output.set_blocks(recv, sources)?;
                 self.input.set_blocks(send, destinations)?;
             }
@@ -160,18 +146,18 @@ impl Binding {
         &mut self,
         operands: &Operands,
         counts: Option<&[usize]>,
-        seat: Seat,
+        info: RankInfo,
     ) -> Result<()> {
         let send = operands.send.unwrap_or(operands.recv);
         let mut own = operands.count;
         if let Some(counts) = counts {
-            check_list("counts", counts.len(), seat.size)?;
+            check_list("counts", counts.len(), info.size)?;
             let total = counts.iter().try_fold(0, |sum: usize, &count| sum.checked_add(count));
             self.input.set(operands.at(send, total.ok_or_else(Error::overflow)?))?;
             self.input.cut_at(counts, operands.datatype.size());
-            own = counts[seat.rank];
+            own = counts[info.rank];
         } else {
-            self.input.set_blocks(&Blocks::Even(operands.at(send, own)), seat.size)?;
+            self.input.set_blocks(&Blocks::Even(operands.at(send, own)), info.size)?;
         }
         if operands.send.is_none() {
             self.input.stage();
@@ -182,18 +168,18 @@ impl Binding {
     /// Readies the buffers for a schedule that cuts a vector into `units`.
     pub fn lay_out(&mut self, schedule: &Schedule, units: usize) {
         let (item_bytes, reduces) = (self.function.item_bytes(), self.function.is_set());
-        for (side, joins) in
+        for (stream, joins) in
             [&mut self.input, &mut self.output].into_iter().zip(schedule.joins_units)
         {
             if self.is_vector {
-                side.cut(units, item_bytes);
+                stream.cut(units, item_bytes);
             }
-            side.stage_unless(!joins && !reduces);
+            stream.stage_unless(!joins && !reduces);
         }
         // In place, a vector has no input.
         self.scratch_like_output =
             schedule.scratch_like == Buffer::Output || self.is_vector && self.reads_output;
-        let scratch = self.side(Buffer::Scratch).offset(schedule.scratch_units);
+        let scratch = self.stream(Buffer::Scratch).offset(schedule.scratch_units);
         self.scratch_start = self.scratch.reserve(scratch);
     }
 
@@ -204,7 +190,7 @@ impl Binding {
         self.output.stage_unless(false);
     }
 
-    fn side(&self, buffer: Buffer) -> &Side {
+    fn stream(&self, buffer: Buffer) -> &Stream {
         match buffer {
             Buffer::Output => &self.output,
             Buffer::Scratch if self.scratch_like_output => &self.output,
@@ -213,7 +199,7 @@ impl Binding {
     }
 
     pub fn len(&self, span: Span) -> usize {
-        self.side(span.buffer).len_of(span.units())
+        self.stream(span.buffer).len_of(span.units())
     }
 
     pub fn skips(&self, span: Span) -> bool {
@@ -222,55 +208,17 @@ impl Binding {
 
     /// Where a span starts, if its buffer is a stream, as all are in a reduction.
     pub fn start(&self, span: Span) -> *mut u8 {
-        let side = self.side(span.buffer);
-        let start = if span.buffer == Buffer::Scratch { self.scratch_start } else { side.start };
-        start.wrapping_add(side.offset(span.units().start))
+        let stream = self.stream(span.buffer);
+        let start = if span.buffer == Buffer::Scratch { self.scratch_start } else { stream.start };
+        start.wrapping_add(stream.offset(span.units().start))
     }
 
     pub fn buffer(&self, span: Span) -> RawBuffer {
-        match self.side(span.buffer).block(span.units().start) {
+        match self.stream(span.buffer).block(span.units().start) {
             Some(block) if span.buffer != Buffer::Scratch && !span.units().is_empty() => {
                 block.clone()
             }
             _ => RawBuffer::contiguous(self.start(span), self.len(span)),
-        }
-    }
-
-    /// # Safety
-    /// This and the following need the call's memory to be valid, and free of other users.
-    pub unsafe fn copy(&self, from: Span, into: Span) {
-        // SAFETY: the caller's promise; `bind` checked that the lengths are equal.
-        unsafe { self.buffer(into).copy_from(&self.buffer(from), self.len(from)) };
-    }
-
-    pub unsafe fn reduce(&mut self, into: Span, left: *const u8, right: *const u8) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.function.apply(self.start(into), left, right, self.len(into)) }
-    }
-
-    #[inline(always)]
-    pub unsafe fn begin(&self) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.input.pack();
-            if self.reads_output {
-                self.output.pack();
-            }
-        }
-    }
-
-    #[inline(always)]
-    pub unsafe fn finish(&self) {
-        let Side { start, len, .. } = self.output;
-        if !self.writes_output || len == 0 {
-            return;
-        }
-        // SAFETY: the caller's promise.
-        unsafe {
-            if let Some(kernel) = self.function.kernel.filter(|kernel| kernel.needs_finish()) {
-                kernel.finish(start, len / kernel.stride(), self.contributors);
-            }
-            self.output.unpack();
         }
     }
 
@@ -285,15 +233,13 @@ impl Binding {
 
 /// Binds a gather or a scatter: `own` is this rank's block, and `all` are the root's.
 fn rooted(
-    one: &mut Side,
-    own: Option<Data>,
-    many: &mut Side,
-    all: &Option<Blocks>,
-    seat: Seat,
+    (one, own): (&mut Stream, Option<Data>),
+    (many, all): (&mut Stream, &Option<Blocks>),
+    info: RankInfo,
     varying: bool,
     summary: &mut Summary,
 ) -> Result<()> {
-    if seat.rank == summary.root {
+    if info.rank == summary.root {
         let missing = || Error::Buffer("the root needs a buffer with a block for each rank".into());
         let all = all.as_ref().ok_or_else(missing)?;
         if !varying && !all.is_even() {
@@ -301,12 +247,12 @@ fn rooted(
                 "blocks of varying length need the varying form on every rank".into(),
             ));
         }
-        many.set_blocks(all, seat.size)?;
-        summary.in_place = own_block(one, own, many, seat.rank)?;
+        many.set_blocks(all, info.size)?;
+        summary.in_place = own_block(one, own, many, info.rank)?;
         summary.bytes = many.len;
     } else {
         one.set(own.ok_or_else(only_the_root)?)?;
-        summary.bytes = one.len.saturating_mul(seat.size);
+        summary.bytes = one.len.saturating_mul(info.size);
     }
     if varying {
         summary.bytes = 0;
@@ -316,7 +262,7 @@ fn rooted(
 
 /// Binds the block that a rank passes to itself. Returns whether it is in place.
 #[inline]
-fn own_block(one: &mut Side, own: Option<Data>, many: &Side, rank: usize) -> Result<bool> {
+fn own_block(one: &mut Stream, own: Option<Data>, many: &Stream, rank: usize) -> Result<bool> {
     let Some(own) = own else { return Ok(true) };
     one.set(own)?;
     same_length(one.len, many.len_of(rank..rank + 1))?;

@@ -1,9 +1,8 @@
-//! A reduction, built in or the user's, applied to packed streams.
+//! The function of a reduction: a built-in kernel, or the user's.
 
 use super::Bytes;
 use crate::{Error, Operands, Reducer, Result, UserOp};
-use ringbell_transport::Consumer;
-use ringbell_typecache::{Datatype, Element, Kernel, Op, RawBuffer};
+use ringbell_typecache::{Datatype, Element, Kernel, Op};
 use std::{
     ops::Range,
     panic::{AssertUnwindSafe, catch_unwind},
@@ -31,9 +30,9 @@ pub(crate) struct Function {
     pub kernel: Option<Kernel>,
     /// The last built-in reduction, since a program repeats one and looking it up is not free.
     last: Option<(Op, Element, Kernel)>,
-    user: Option<(UserOp, usize, Datatype)>,
-    /// The user's operands, where the streams cannot serve as they are.
-    operands: [Bytes; 2],
+    pub(super) user: Option<(UserOp, usize, Datatype)>,
+    /// Copies of the operands in the user's layout, where the packed streams cannot serve.
+    pub(super) operands: [Bytes; 2],
 }
 
 impl Function {
@@ -86,74 +85,15 @@ impl Function {
         self.kernel
             .filter(|kernel| kernel.stride().is_power_of_two() && kernel.stride() <= CUT_BYTES)
     }
-
-    /// # Safety
-    /// Each stream must be valid for `bytes`. `out` is one of the others, or disjoint from both.
-    pub unsafe fn apply(
-        &mut self,
-        out: *mut u8,
-        left: *const u8,
-        right: *const u8,
-        bytes: usize,
-    ) -> Result<()> {
-        if bytes == 0 {
-            return Ok(());
-        }
-        let count = bytes / self.item_bytes();
-        if let Some(kernel) = self.kernel {
-            // SAFETY: the caller's promise.
-            unsafe { kernel.apply(out, left, right, count) };
-        }
-        let Some((op, token, datatype)) = &self.user else {
-            return Ok(());
-        };
-        let call = |left: *const u8, inout: *mut u8| op.call(left, inout, count, *token);
-        if datatype.is_dense() && left != out {
-            // SAFETY: the caller's promise.
-            unsafe { out.copy_from(right, if right == out { 0 } else { bytes }) };
-            return call(left, out);
-        }
-        let reach = whole_items(datatype, count)?;
-        let low = reach.start & !(Bytes::ALIGNMENT as isize - 1);
-        let mut lay_out = |operand: usize, stream: *const u8| -> Result<_> {
-            let base =
-                self.operands[operand].reserve(reach.end.abs_diff(low)).wrapping_offset(-low);
-            let buffer = RawBuffer::new(base, count, datatype)?;
-            // SAFETY: the layout lies within what was just reserved.
-            unsafe { buffer.unpack(0, stream, bytes) };
-            Ok((base, buffer))
-        };
-        let left = if datatype.is_dense() { left } else { lay_out(0, left)?.0 };
-        let (inout, result) = lay_out(1, right)?;
-        call(left, inout)?;
-        // SAFETY: as above, and the caller's promise.
-        unsafe { result.pack(0, out, bytes) };
-        Ok(())
-    }
 }
 
 /// The displacements that a user's function may touch: it copies whole items, padding and all.
-fn whole_items(datatype: &Datatype, count: usize) -> Result<Range<isize>> {
+pub(super) fn whole_items(datatype: &Datatype, count: usize) -> Result<Range<isize>> {
     let (data, first) = (datatype.reach(count)?, datatype.lower_bound());
     let extents =
         isize::try_from(count).ok().and_then(|count| count.checked_mul(datatype.extent()));
     let last = extents.and_then(|bytes| first.checked_add(bytes)).ok_or_else(Error::overflow)?;
     Ok(data.start.min(first).min(last)..data.end.max(first).max(last))
-}
-
-/// Combines a message straight out of the ring. Kernels commute to the bit, so order is no matter.
-pub(super) struct Combiner {
-    pub kernel: Kernel,
-    pub with: *const u8,
-    pub into: *mut u8,
-}
-
-impl Consumer for Combiner {
-    fn consume(&mut self, at: usize, bytes: &[u8]) {
-        let count = bytes.len() >> self.kernel.stride().trailing_zeros();
-        // SAFETY: the transport delivers no more than the capacity, which is the length of both.
-        unsafe { self.kernel.apply(self.into.add(at), self.with.add(at), bytes.as_ptr(), count) };
-    }
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::Group;
 use super::members::{Members, Strided};
-use crate::enter;
+use crate::lock;
 
 const CAPACITY: usize = 1024;
 
@@ -41,7 +41,7 @@ struct State {
 
 impl Cache {
     pub fn get(&self, key: Strided) -> Group {
-        let state = &mut *enter(&self.0);
+        let state = &mut *lock(&self.0);
         state.stats.lookups += 1;
         if let Some(group) = state.groups.get(&key) {
             state.stats.hits += 1;
@@ -63,12 +63,12 @@ impl Cache {
     }
 
     pub fn stats(&self) -> GroupCacheStats {
-        let state = enter(&self.0);
+        let state = lock(&self.0);
         GroupCacheStats { entries: state.groups.len(), ..state.stats }
     }
 
     pub fn set_enabled(&self, enabled: bool) {
-        let mut state = enter(&self.0);
+        let mut state = lock(&self.0);
         state.disabled = !enabled;
         if !enabled {
             state.groups.clear();

@@ -1,11 +1,7 @@
 //! Making a graph of edges that any rank may name: each is sent to the ranks at its ends.
 
-#![allow(unsafe_code)]
-
-use ringbell_typecache::{Datatype, Element};
-
 use super::{Graph, check_length, check_rank, unless_null};
-use crate::{Algorithm, Blocks, Call, Communicator, Data, Result};
+use crate::{Communicator, Result};
 
 /// What a rank is told of one of its edges: `INCOMING` or `OUTGOING`, the other rank, the weight.
 type End = [u64; 3];
@@ -39,7 +35,7 @@ impl Communicator {
         if let Some(weights) = weights {
             check_length("weights", weights.len(), edges.len())?;
         }
-        let mut told = vec![Vec::new(); self.size()];
+        let mut told = vec![Vec::<End>::new(); self.size()];
         for (edge, &(source, destination)) in edges.iter().enumerate() {
             let weight = weights.map_or(0, |weights| weights[edge].into());
             let ends = [(source, OUTGOING, destination), (destination, INCOMING, source)];
@@ -50,7 +46,7 @@ impl Communicator {
                 }
             }
         }
-        let ends = self.exchange(&told)?;
+        let ends = self.alltoall_lists(&told)?;
         let [(sources, ins), (destinations, outs)] = [INCOMING, OUTGOING].map(|direction| {
             let ends = ends.iter().filter(|end| end[0] == direction);
             ends.map(|&[_, rank, weight]| (rank as usize, weight as u32))
@@ -61,91 +57,5 @@ impl Communicator {
             Some(_) => graph.with_weights(&ins, &outs)?,
             None => graph,
         })
-    }
-
-    /// Sends each rank its list, and joins the lists received in the order of their senders.
-    fn exchange(&self, lists: &[Vec<End>]) -> Result<Vec<End>> {
-        let datatype = &Datatype::contiguous(size_of::<End>(), &Datatype::of(Element::Byte))?;
-        let send_counts: Vec<_> = lists.iter().map(Vec::len).collect();
-        let mut recv_counts = send_counts.clone();
-        let counts = Data {
-            base: recv_counts.as_mut_ptr().cast(),
-            count: size_of::<usize>(),
-            datatype: &Datatype::of(Element::Byte),
-        };
-        let call = Call::Alltoall { send: None, recv: Blocks::Even(counts) };
-        // SAFETY: there is one count for each rank, and the call blocks.
-        unsafe { self.run(&call, Algorithm::Tuned)? };
-
-        let mut sent = lists.concat();
-        let mut received = vec![End::default(); recv_counts.iter().sum()];
-        let call = Call::Alltoall {
-            send: Some(Blocks::Varying {
-                base: sent.as_mut_ptr().cast(),
-                counts: &send_counts,
-                displacements: &starts(&send_counts),
-                datatype,
-            }),
-            recv: Blocks::Varying {
-                base: received.as_mut_ptr().cast(),
-                counts: &recv_counts,
-                displacements: &starts(&recv_counts),
-                datatype,
-            },
-        };
-        // SAFETY: each array holds its blocks end to end, and the call blocks.
-        unsafe { self.run(&call, Algorithm::Tuned)? };
-        Ok(received)
-    }
-}
-
-fn starts(counts: &[usize]) -> Vec<isize> {
-    let start = |next: &mut isize, &count| Some(std::mem::replace(next, *next + count as isize));
-    counts.iter().scan(0, start).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use std::{sync::Arc, thread};
-
-    use ringbell_transport::Endpoint;
-
-    use super::*;
-    use crate::Topology;
-
-    const RANKS: usize = 4;
-
-    /// Source, destination and weight, with repeats and self-edges. Rank 0 names none.
-    fn named_by(rank: usize) -> Vec<(usize, usize, u32)> {
-        let mut rng = fastrand::Rng::with_seed(rank as u64);
-        (0..7 * rank).map(|_| (rng.usize(..RANKS), rng.usize(..RANKS), rng.u32(..))).collect()
-    }
-
-    fn check(world: Communicator) {
-        let rank = world.rank();
-        assert!(world.with_edges(&[(0, RANKS)], None).is_err());
-        assert!(world.with_edges(&[(0, 1)], Some(&[])).is_err());
-
-        let named = named_by(rank).into_iter().map(|(from, to, weight)| ((from, to), weight));
-        let (edges, weights): (Vec<_>, Vec<_>) = named.collect();
-        let made = world.with_edges(&edges, Some(&weights)).unwrap();
-
-        let all = || (0..RANKS).flat_map(named_by);
-        let (sources, ins): (Vec<_>, Vec<_>) =
-            all().filter_map(|(from, to, weight)| (to == rank).then_some((from, weight))).collect();
-        let (destinations, outs): (Vec<_>, Vec<_>) =
-            all().filter_map(|(from, to, weight)| (from == rank).then_some((to, weight))).collect();
-        let want = Graph::new(RANKS, &sources, &destinations).unwrap();
-        let want = Topology::Graph(want.with_weights(&ins, &outs).unwrap());
-        assert_eq!(made.topology(), Some(&want));
-    }
-
-    #[test]
-    fn both_ends_learn_of_each_edge_in_one_order() {
-        thread::scope(|scope| {
-            for endpoint in Endpoint::local_job(RANKS).unwrap() {
-                scope.spawn(|| check(Communicator::world(Arc::new(endpoint)).unwrap()));
-            }
-        });
     }
 }

@@ -28,7 +28,8 @@ impl Graph {
         Ok(Graph::unchecked(sources, destinations))
     }
 
-    /// A neighbour may be [`Graph::NULL_RANK`]. The communicator that takes the graph checks the rest.
+    /// A neighbour may be [`Graph::NULL_RANK`]. The communicator that takes the graph checks the
+    /// rest.
     #[doc(hidden)]
     pub fn unchecked(sources: &[usize], destinations: &[usize]) -> Graph {
         Graph {
@@ -87,24 +88,5 @@ impl Graph {
     pub fn weights(&self) -> Option<(&[u32], &[u32])> {
         let (sources, destinations) = self.weights.as_ref()?;
         Some((sources, destinations))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn edges_lead_to_ranks_and_have_one_weight_each() {
-        let outside = Err(TopologyError::Rank { rank: 3, size: 3 });
-        assert_eq!(Graph::new(3, &[3], &[]), outside);
-        assert_eq!(Graph::new(3, &[], &[0, 3]), outside);
-
-        let graph = Graph::new(3, &[1], &[0, 2]).unwrap();
-        assert_eq!(graph.weights(), None);
-        let error = graph.clone().with_weights(&[7], &[8]).unwrap_err();
-        assert_eq!(error.to_string(), "1 destination weights were given: give 2");
-        let graph = graph.with_weights(&[7], &[8, 9]).unwrap();
-        assert_eq!(graph.weights(), Some((&[7][..], &[8, 9][..])));
     }
 }

@@ -7,10 +7,8 @@ use ringbell_collectives::Blocks;
 /// and schedules in the quietest batch. The transport's queues grow whenever timing takes them to a
 /// new depth, which a single batch might catch.
 fn steady_state(world: &Communicator, calls: &[Call]) -> (u64, u64) {
-    // SAFETY: the buffers outlive the plans, and each run is waited for.
-    let plans = Vec::from_iter(
-        calls.iter().map(|call| unsafe { world.prepare(call, Algorithm::Tuned).unwrap() }),
-    );
+    let plans =
+        Vec::from_iter(calls.iter().map(|call| prepare(world, call, Algorithm::Tuned).unwrap()));
     let batch = || {
         let builds = || {
             let counts = world.cache_counts().unwrap();
@@ -20,8 +18,7 @@ fn steady_state(world: &Communicator, calls: &[Call]) -> (u64, u64) {
         for (call, plan) in calls.iter().zip(&plans).cycle().take(10 * calls.len()) {
             run(world, call).unwrap();
             perform(world, call, Algorithm::Tuned, Form::NonBlocking).unwrap();
-            // SAFETY: as above.
-            world.endpoint().wait(unsafe { plan.start() }.unwrap()).unwrap();
+            world.endpoint().wait(start_plan(plan).unwrap()).unwrap();
         }
         (ALLOCATIONS.get() - before.0, builds() - before.1)
     };

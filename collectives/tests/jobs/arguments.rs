@@ -66,14 +66,11 @@ fn bad_arguments_are_refused_before_anything_is_sent() {
 #[test]
 fn a_persistent_collective_cannot_start_twice_at_once() {
     job(2, |world| {
-        // SAFETY: a barrier has no buffers.
-        unsafe {
-            let plan = world.prepare(&Call::Barrier, Algorithm::Tuned).unwrap();
-            let early = (world.rank() == 0).then(|| plan.start().unwrap());
-            assert!(early.is_none() || matches!(plan.start(), Err(Error::Busy)));
-            world.barrier().unwrap();
-            world.endpoint().wait(early.unwrap_or_else(|| plan.start().unwrap())).unwrap();
-        }
+        let plan = prepare(world, &Call::Barrier, Algorithm::Tuned).unwrap();
+        let early = (world.rank() == 0).then(|| start_plan(&plan).unwrap());
+        assert!(early.is_none() || matches!(start_plan(&plan), Err(Error::Busy)));
+        world.barrier().unwrap();
+        world.endpoint().wait(early.unwrap_or_else(|| start_plan(&plan).unwrap())).unwrap();
     });
 }
 

@@ -1,7 +1,13 @@
 //! Jobs with a thread for each rank, and the raw calls that tests make. `rma/` uses it too.
+//!
+//! Every test describes live buffers of the right lengths, and leaves them alone while they are in
+//! use.
+#![allow(unsafe_code)]
 
 pub use ringbell_collectives::{Algorithm, Call, Communicator, Data, Operands, Reducer, Result};
+use ringbell_collectives::{Partitioned, Persistent, UserOp};
 pub use ringbell_transport::Endpoint;
+use ringbell_transport::Request;
 pub use ringbell_typecache::{Datatype, Element, Op};
 pub use std::sync::{Arc, Mutex};
 use std::{
@@ -54,17 +60,45 @@ pub enum Form {
 
 pub const FORMS: [Form; 3] = [Form::Blocking, Form::NonBlocking, Form::Persistent];
 
-/// The tests' calls describe live buffers of the right lengths.
 pub fn perform(comm: &Communicator, call: &Call, algorithm: Algorithm, form: Form) -> Result<()> {
     let wait = |request| Ok(comm.endpoint().wait(request).map(drop)?);
-    // SAFETY: as said, and each form ends before this returns.
-    unsafe {
-        match form {
-            Form::Blocking => comm.run(call, algorithm),
-            Form::NonBlocking => wait(comm.start(call, algorithm)?),
-            Form::Persistent => wait(comm.prepare(call, algorithm)?.start()?),
-        }
+    match form {
+        // SAFETY: the tests' promise.
+        Form::Blocking => unsafe { comm.run(call, algorithm) },
+        Form::NonBlocking => wait(start(comm, call, algorithm)?),
+        Form::Persistent => wait(start_plan(&prepare(comm, call, algorithm)?)?),
     }
+}
+
+pub fn start(comm: &Communicator, call: &Call, algorithm: Algorithm) -> Result<Request> {
+    // SAFETY: the tests' promise.
+    unsafe { comm.start(call, algorithm) }
+}
+
+pub fn prepare(comm: &Communicator, call: &Call, algorithm: Algorithm) -> Result<Persistent> {
+    // SAFETY: the tests' promise.
+    unsafe { comm.prepare(call, algorithm) }
+}
+
+pub fn start_plan(plan: &Persistent) -> Result<Request> {
+    // SAFETY: the tests' promise.
+    unsafe { plan.start() }
+}
+
+pub fn start_partitioned(end: &Partitioned) -> Request {
+    // SAFETY: the tests' promise.
+    unsafe { end.start() }
+}
+
+/// A user's function that does not commute, on words whose stride is the call's token.
+pub fn ordered_op(function: fn(u64, u64) -> u64) -> UserOp {
+    UserOp::new(false, move |left, inout, count, stride| {
+        let (left, inout) = (left.cast::<u64>(), inout.cast::<u64>());
+        for at in (0..count).map(|index| index * stride) {
+            // SAFETY: both hold `count` items of this layout.
+            unsafe { *inout.add(at) = function(*left.add(at), *inout.add(at)) };
+        }
+    })
 }
 
 pub fn run(comm: &Communicator, call: &Call) -> Result<()> {

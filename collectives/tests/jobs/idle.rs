@@ -16,8 +16,7 @@ fn each_partitioned_message_takes_a_few_steps_however_many_wait() {
         };
         let ends: Vec<_> = items.iter_mut().map(end).collect();
         let steps = task_steps(world, || {
-            // SAFETY: the items are left alone until all requests are done.
-            let requests: Vec<_> = ends.iter().map(|end| unsafe { end.start() }).collect();
+            let requests: Vec<_> = ends.iter().map(start_partitioned).collect();
             ends.iter().filter(|_| sends).for_each(|end| end.make_ready(0).unwrap());
             requests.into_iter().for_each(|request| _ = world.endpoint().wait(request).unwrap());
         });

@@ -1,16 +1,16 @@
 //! Collectives on real endpoints, with a thread for each rank.
 
-#![allow(unsafe_code)]
-
 mod allocations;
 mod arguments;
 mod communicators;
 mod faults;
+mod groups;
 mod harness;
 mod idle;
 mod model;
 mod modes;
 mod operations;
 mod reductions;
+mod topologies;
 
 use harness::*;

@@ -1,7 +1,7 @@
 //! Any collective, on any layout, against what a plain loop over the ranks gives.
 
 use crate::*;
-use ringbell_collectives::{Blocks, UserOp};
+use ringbell_collectives::Blocks;
 
 /// Fills gaps and unused buffers, and must stay there.
 const BLANK: u64 = 0x5a5a_5a5a_5a5a_5a5a;
@@ -71,8 +71,8 @@ impl Array {
     /// Scattered blocks go backwards, with a gap before each.
     fn new(counts: Vec<usize>, stride: usize, scattered: bool) -> Array {
         let (mut starts, mut end) = (vec![0; counts.len()], 0);
-        for turn in 0..counts.len() {
-            let block = if scattered { counts.len() - 1 - turn } else { turn };
+        for index in 0..counts.len() {
+            let block = if scattered { counts.len() - 1 - index } else { index };
             starts[block] = (end + usize::from(scattered)) as isize;
             end = starts[block] as usize + counts[block];
         }
@@ -172,7 +172,7 @@ impl Trial {
         }
 
         let (mut expected, block) = (output.clone(), if scatters { rank } else { 0 });
-        let fold = |ranks: usize, index| {
+        let reduce = |ranks: usize, index| {
             let items = (0..ranks).map(|from| self.item(from, block, index));
             items.reduce(if self.ordered { compose } else { u64::wrapping_add }).unwrap()
         };
@@ -184,11 +184,11 @@ impl Trial {
             Broadcast | Scatter => expected.fill(0, |index| self.item(root, block, index)),
             Gather | Allgather | Alltoall => (0..size)
                 .for_each(|from| expected.fill(from, |index| self.item(from, block, index))),
-            Scan => expected.fill(0, |index| fold(rank + 1, index)),
-            Exscan => expected.fill(0, |index| fold(rank, index)),
+            Scan => expected.fill(0, |index| reduce(rank + 1, index)),
+            Exscan => expected.fill(0, |index| reduce(rank, index)),
             Reduce | Allreduce | ReduceScatter => {
                 expected.counts[0] = self.count(root, rank);
-                expected.fill(0, |index| fold(size, index));
+                expected.fill(0, |index| reduce(size, index));
             }
         }
         [input, output, expected]
@@ -210,13 +210,7 @@ impl Trial {
         let (from, into) =
             (input.memory.as_mut_ptr().cast::<u8>(), output.memory.as_mut_ptr().cast::<u8>());
 
-        let function = UserOp::new(false, |left, inout, count, stride| {
-            for at in (0..count).map(|index| index * stride) {
-                let (left, inout) = (left.cast::<u64>(), inout.cast::<u64>());
-                // SAFETY: both hold `count` items of this layout.
-                unsafe { *inout.add(at) = compose(*left.add(at), *inout.add(at)) };
-            }
-        });
+        let function = ordered_op(compose);
         let op = if self.ordered {
             Reducer::User { op: &function, token: stride }
         } else {

@@ -84,3 +84,20 @@ fn an_unknown_algorithm_in_the_environment_is_refused() {
     let message = Communicator::world(endpoint).unwrap_err().to_string();
     assert!(["RINGBELL_ALGORITHM", "spiral", "k-nomial"].iter().all(|word| message.contains(word)));
 }
+
+#[test]
+fn names_parse_as_people_type_them() {
+    for &algorithm in Algorithm::ALL {
+        assert_eq!(algorithm.to_string().parse::<Algorithm>().unwrap(), algorithm);
+    }
+    assert_eq!(" KNomial\t".parse::<Algorithm>().unwrap(), Algorithm::KNomial);
+    let typed = "In_Order binomial".parse::<Algorithm>();
+    assert_eq!(typed.unwrap(), Algorithm::InOrderBinomial);
+}
+
+#[test]
+fn an_unknown_name_lists_the_known_ones() {
+    let message = "spiral".parse::<Algorithm>().unwrap_err().to_string();
+    assert!(message.contains("spiral"));
+    assert!(Algorithm::ALL.iter().all(|a| message.contains(&a.to_string())));
+}

@@ -48,7 +48,7 @@ fn long_messages_match_the_model() {
 }
 
 #[test]
-fn more_ranks_than_a_linear_window_match_the_model() {
+fn more_ranks_than_a_linear_batch_match_the_model() {
     job(35, |world| try_all(world, &[Algorithm::Tuned, Algorithm::Linear], 2, 40));
 }
 
@@ -90,25 +90,25 @@ fn a_root_that_runs_ahead_overwrites_nothing() {
 
 #[test]
 fn a_rank_that_never_waits_in_shared_memory_still_moves_its_messages() {
-    let first_has_posted = std::sync::Barrier::new(2);
+    let first_has_published = std::sync::Barrier::new(2);
     job(2, |world| {
         warm_up(world);
         let mut items = vec![1u64; 100_000];
         let call = Call::Allreduce(in_place(&mut items, &U64, Op::Sum));
-        // SAFETY: the items outlive the request.
-        let request = unsafe { world.start(&call, Algorithm::Tuned) }.unwrap();
+        let request = start(world, &call, Algorithm::Tuned).unwrap();
         let ended = (0..20_000).any(|_| {
             let mut done = [0];
             if world.rank() == 0 {
-                let mut worker = world.endpoint().lock();
-                worker.progress();
-                done[0] = worker.is_done(&request).into();
+                world.endpoint().with(|worker| {
+                    worker.progress();
+                    done[0] = worker.is_done(&request).into();
+                });
             } else {
-                first_has_posted.wait();
+                first_has_published.wait();
             }
             run(world, &Call::Broadcast { data: data(&mut done), root: 0 }).unwrap();
             if world.rank() == 0 {
-                first_has_posted.wait();
+                first_has_published.wait();
             }
             done == [1]
         });
@@ -146,11 +146,10 @@ fn many_collectives_are_under_way_at_once() {
         let mut items: Vec<_> =
             (0..40).map(|call| vec![(call * world.rank()) as u64; call * 300]).collect();
         let dup = world.dup().unwrap();
-        // SAFETY: the vectors are left alone until all requests are done.
-        let start = |items: &mut Vec<u64>| unsafe {
-            dup.start(&Call::Allreduce(in_place(items, &U64, Op::Sum)), Algorithm::Tuned)
+        let start_sum = |items: &mut Vec<u64>| {
+            start(&dup, &Call::Allreduce(in_place(items, &U64, Op::Sum)), Algorithm::Tuned)
         };
-        let requests: Vec<_> = items.iter_mut().map(start).collect();
+        let requests: Vec<_> = items.iter_mut().map(start_sum).collect();
         warm_up(&dup);
         drop(dup);
         for request in requests.into_iter().rev() {
@@ -165,8 +164,8 @@ fn many_collectives_are_under_way_at_once() {
 #[test]
 fn persistent_collectives_start_in_any_order_and_see_new_data() {
     job(3, |world| {
-        let mut items = [0u64; 4];
-        let [first, second] = [0, 1].map(|at| items.as_mut_ptr().wrapping_add(at));
+        let items = std::cell::Cell::new([0u64; 4]);
+        let [first, second] = [0, 1].map(|at| items.as_ptr().cast::<u64>().wrapping_add(at));
         let pair = &Datatype::vector(2, 1, 2, &U64).unwrap();
         let call = |recv: *mut u64| {
             Call::Allreduce(Operands {
@@ -177,18 +176,15 @@ fn persistent_collectives_start_in_any_order_and_see_new_data() {
                 op: Reducer::Builtin(Op::Sum),
             })
         };
-        // SAFETY: the items are touched only between runs.
-        unsafe {
-            let mut plans =
-                [first, second].map(|items| world.prepare(&call(items), Algorithm::Tuned).unwrap());
-            plans.rotate_left(world.rank() % 2);
-            for round in 0..5 {
-                first.cast::<[u64; 4]>().write([round, 1, 2, 3]);
-                for request in plans.each_ref().map(|plan| plan.start().unwrap()) {
-                    world.endpoint().wait(request).unwrap();
-                }
-                assert_eq!(first.cast::<[u64; 4]>().read(), [3 * round, 3, 6, 9]);
+        let mut plans =
+            [first, second].map(|items| prepare(world, &call(items), Algorithm::Tuned).unwrap());
+        plans.rotate_left(world.rank() % 2);
+        for round in 0..5 {
+            items.set([round, 1, 2, 3]);
+            for request in plans.each_ref().map(|plan| start_plan(plan).unwrap()) {
+                world.endpoint().wait(request).unwrap();
             }
+            assert_eq!(items.get(), [3 * round, 3, 6, 9]);
         }
     });
 }

@@ -18,8 +18,7 @@ pub fn hands_out_each_ticket_once(world: &Communicator, kind: Kind, each: usize)
             let (new, expected) = (guess + 1, guess);
             let [new, old] = [&raw const new, &raw const expected].map(|word| word.cast());
             let (result, at) = ((&raw mut guess).cast(), window.at(0, 16));
-            // SAFETY: the flush releases the result.
-            unsafe { window.compare_and_swap(new, old, result, Element::U64, 0, at) }.unwrap();
+            compare_and_swap(&window, new, old, result, Element::U64, 0, at).unwrap();
             window.flush(0).unwrap();
             if guess == expected {
                 break;
@@ -35,7 +34,7 @@ pub fn hands_out_each_ticket_once(world: &Communicator, kind: Kind, each: usize)
 
 #[test]
 fn atomics_are_atomic_however_each_rank_reaches_the_word() {
-    on_every_way(4, |world, kind| hands_out_each_ticket_once(world, kind, 300));
+    on_every_path(4, |world, kind| hands_out_each_ticket_once(world, kind, 300));
 }
 
 pub fn locks_exclude(world: &Communicator, kind: Kind, each: u64) {
@@ -59,7 +58,7 @@ pub fn locks_exclude(world: &Communicator, kind: Kind, each: u64) {
 
 #[test]
 fn an_exclusive_lock_excludes_writers_and_readers() {
-    on_every_way(4, |world, kind| locks_exclude(world, kind, 100));
+    on_every_path(4, |world, kind| locks_exclude(world, kind, 100));
 }
 
 #[test]
@@ -98,7 +97,7 @@ fn a_fence_does_not_let_another_rank_free_its_memory() {
 
 #[test]
 fn readers_do_not_starve_a_writer() {
-    on_every_way(4, |world, kind| {
+    on_every_path(4, |world, kind| {
         let window = Zeroed::new(world, kind, 8);
         let mut over = false;
         while !over {
@@ -127,8 +126,7 @@ pub fn signals_follow_their_data(world: &Communicator, kind: Kind, rounds: u64) 
             let mut words = vec![round; count];
             let signal = [Signal::Set(round), Signal::Add(1)][round as usize % 2];
             let (target, signal_at) = (window.words(next, 1, count), window.at(next, 0));
-            // SAFETY: the words are released before they are dropped.
-            unsafe { window.put_signal(data(&mut words), target, signal_at, signal) }.unwrap();
+            put_signal(&window, data(&mut words), target, signal_at, signal).unwrap();
             window.release(next).unwrap();
         };
         (me == 0).then(pass_on);
@@ -143,7 +141,7 @@ pub fn signals_follow_their_data(world: &Communicator, kind: Kind, rounds: u64) 
 
 #[test]
 fn a_signal_is_never_seen_before_its_data() {
-    on_every_way(3, |world, kind| signals_follow_their_data(world, kind, 150));
+    on_every_path(3, |world, kind| signals_follow_their_data(world, kind, 150));
 }
 
 /// Rank 0 makes no call while the others count themselves in `done`.
@@ -168,7 +166,7 @@ pub fn needs_no_call_of_the_target(world: &Communicator, kind: Kind, done: &Atom
 
 #[test]
 fn everything_completes_while_the_target_computes() {
-    for (settings, kind) in WAYS {
+    for (settings, kind) in PATHS {
         let done = AtomicUsize::new(0);
         job_with(3, settings, |world| needs_no_call_of_the_target(world, kind, &done));
     }
@@ -176,11 +174,11 @@ fn everything_completes_while_the_target_computes() {
 
 #[test]
 fn threads_share_an_epoch() {
-    on_every_way(3, |world, kind| {
+    on_every_path(3, |world, kind| {
         let window = Zeroed::new(world, kind, 8);
         window.lock_all(true).unwrap();
         let count =
-            || (0..300).for_each(|turn| _ = window.fetch_add(turn % 3, 0, 1, &U64).unwrap());
+            || (0..300).for_each(|round| _ = window.fetch_add(round % 3, 0, 1, &U64).unwrap());
         std::thread::scope(|threads| {
             threads.spawn(count);
             threads.spawn(count);
@@ -201,8 +199,7 @@ fn an_origin_that_never_flushes_is_held_back() {
         let before = backlog();
         for _ in 0..50_000 * world.rank() {
             let (origin, target) = (Some(data(&mut one)), window.words(0, 0, 1));
-            // SAFETY: the operand is free on return.
-            unsafe { window.accumulate(origin, None, target, Update::Reduce(Op::Sum)) }.unwrap();
+            accumulate(&window, origin, None, target, Update::Reduce(Op::Sum)).unwrap();
             assert!(backlog() - before <= 64);
         }
         window.fence(true).unwrap();

@@ -9,8 +9,8 @@ fn survivors_fail(
     before: impl Fn(&Zeroed, usize) + Sync,
     after: impl Fn(&Zeroed) -> Result<()> + Sync,
 ) {
-    let (ready, all_have_heard) = (Barrier::new(4), Barrier::new(3));
-    on_every_way(4, |world, kind| {
+    let (ready, all_have_failed) = (Barrier::new(4), Barrier::new(3));
+    on_every_path(4, |world, kind| {
         let window = Zeroed::new(world, kind, 16);
         before(&window, world.rank());
         ready.wait();
@@ -18,7 +18,7 @@ fn survivors_fail(
             return world.endpoint().abandon("on purpose");
         }
         let result = after(&window);
-        all_have_heard.wait();
+        all_have_failed.wait();
         let Err(Error::Transport(error)) = result else { panic!("{kind:?}: {result:?}") };
         assert!(error.to_string().contains("(host "), "{kind:?}: {error}");
     });
@@ -73,8 +73,7 @@ fn a_window_that_is_dropped_early_is_left_alone() {
     job(2, |world| {
         let mut memory = vec![0u64; 1000];
         let storage = Storage::Borrowed { base: memory.as_mut_ptr().cast(), bytes: 8000 };
-        // SAFETY: the memory outlives the window.
-        let window = unsafe { Window::new(world, storage, 8) }.unwrap();
+        let window = new_window(world, storage, 8).unwrap();
         if world.rank() == 0 {
             window.wait_until(0, |seen| seen > 0).unwrap();
             drop(window);
@@ -85,11 +84,7 @@ fn a_window_that_is_dropped_early_is_left_alone() {
             let target = Target { rank: 0, displacement: 0, count: 1000, datatype: &U64 };
             let mut ones = vec![1; 1000];
             window.lock(0, None).unwrap();
-            // SAFETY: the flush releases the words.
-            while unsafe { window.put(data(&mut ones), target) }
-                .and_then(|()| window.flush(0))
-                .is_ok()
-            {}
+            while put(&window, data(&mut ones), target).and_then(|()| window.flush(0)).is_ok() {}
             dropped.wait();
         }
     });

@@ -4,7 +4,7 @@ use super::*;
 use std::sync::Barrier;
 
 fn make_progress(world: &Communicator, passes: usize) {
-    (0..passes).for_each(|_| _ = world.endpoint().lock().progress());
+    (0..passes).for_each(|_| _ = world.endpoint().with(|worker| worker.progress()));
 }
 
 #[test]
@@ -13,8 +13,7 @@ fn idle_windows_take_no_part_in_progress_even_while_they_are_locked() {
     for settings in [&[][..], &[("LINK", "tcp")]] {
         let steps = job_with(2, settings, |world| {
             let open = |_| {
-                // SAFETY: no memory is borrowed.
-                let window = unsafe { Window::new(world, Storage::Dynamic, 1) }.unwrap();
+                let window = new_window(world, Storage::Dynamic, 1).unwrap();
                 window.lock(1 - world.rank(), Some(LockKind::Shared)).unwrap();
                 window
             };

@@ -106,9 +106,7 @@ impl Step {
             Verb::Update(Update::Reduce(op), _) => {
                 let (kernel, size) = (op.packed_kernel(element).unwrap(), element.size());
                 for (new, old) in new.chunks_mut(size).zip(old.chunks(size)) {
-                    let new = new.as_mut_ptr();
-                    // SAFETY: each is one element.
-                    unsafe { kernel.apply(new, old.as_ptr(), new, 1) };
+                    reduce_element(kernel, old, new);
                 }
             }
         }
@@ -135,14 +133,11 @@ impl Step {
         let (origin, result) = (origin.data(&mut self.given), result.data(&mut self.fetched));
         let displacement = window.at(rank, offset + theirs.origin);
         let target = Target { rank, displacement, count: 1, datatype: &theirs.datatype };
-        // SAFETY: the step outlives its epoch.
-        unsafe {
-            match self.verb {
-                Verb::Put => window.put(origin, target),
-                Verb::Get => window.get(result, target),
-                Verb::Update(update, fetches) => {
-                    window.accumulate(Some(origin), fetches.then_some(result), target, update)
-                }
+        match self.verb {
+            Verb::Put => put(window, origin, target),
+            Verb::Get => get(window, result, target),
+            Verb::Update(update, fetches) => {
+                accumulate(window, Some(origin), fetches.then_some(result), target, update)
             }
         }
     }
@@ -186,8 +181,7 @@ pub fn agrees(world: &Communicator, kind: Kind, seed: u64, rounds: usize) -> Res
         let context = format!("{kind:?}, seed {seed}, round {round}");
         assert!(steps.iter().all(|(_, step)| step.fetched == step.expected), "{context}");
         window.sync().unwrap();
-        // SAFETY: all accesses are complete, and the next follow the barrier.
-        let part = unsafe { std::slice::from_raw_parts(window.base, bytes(me)) };
+        let part = snapshot(window.base, bytes(me));
         assert!(part == model[me], "{context}");
         if round % 4 == 3 {
             window.unlock_all()?;
@@ -200,7 +194,7 @@ pub fn agrees(world: &Communicator, kind: Kind, seed: u64, rounds: usize) -> Res
 #[test]
 fn random_accesses_agree_with_the_model() {
     for (size, seed) in [(1, 0), (3, 10)] {
-        on_every_way(size, |world, kind| agrees(world, kind, seed + kind as u64, 12).unwrap());
+        on_every_path(size, |world, kind| agrees(world, kind, seed + kind as u64, 12).unwrap());
     }
 }
 
@@ -215,8 +209,7 @@ fn shared_parts_follow_one_another_and_keep_their_units() {
     job(4, |world| {
         let (me, bytes) = (world.rank(), |rank: usize| [24, 0, 10, 64][rank]);
         let storage = Storage::Shared { bytes: bytes(me), contiguous: true };
-        // SAFETY: nothing is borrowed.
-        let window = unsafe { Window::new(world, storage, me + 1) }.unwrap();
+        let window = new_window(world, storage, me + 1).unwrap();
         let parts: Vec<_> = (0..4).map(|rank| window.part(rank).unwrap()).collect();
         let start = parts[0].base.unwrap();
         for (rank, part) in parts.iter().enumerate() {
@@ -226,12 +219,10 @@ fn shared_parts_follow_one_another_and_keep_their_units() {
         window.fence(false).unwrap();
         let target = Target { rank: 3, displacement: 2 * me, count: 1, datatype: &U64 };
         let mut word = [me as u64 + 1];
-        // SAFETY: the word outlives the epoch.
-        unsafe { window.put(data(&mut word), target) }.unwrap();
+        put(&window, data(&mut word), target).unwrap();
         window.fence(true).unwrap();
-        // SAFETY: the part has that many, and nobody writes them now.
-        let words = unsafe { parts[3].base.unwrap().cast::<[u64; 5]>().read_unaligned() };
-        assert_eq!(words, [1, 2, 3, 4, 0]);
+        let words = snapshot(parts[3].base.unwrap(), 40);
+        assert_eq!(words, [1, 2, 3, 4, 0].map(u64::to_ne_bytes).concat());
         window.close().unwrap();
     });
 }

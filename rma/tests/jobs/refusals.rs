@@ -11,7 +11,7 @@ macro_rules! refused {
 
 #[test]
 fn an_access_outside_the_window_is_refused() {
-    on_every_way(3, |world, kind| {
+    on_every_path(3, |world, kind| {
         let (window, other) = (Zeroed::new(world, kind, 64), (world.rank() + 1) % 3);
         let backwards = Datatype::vector(2, 1, -1, &U64).unwrap();
         let sparse = Datatype::vector(2, 1, 8, &U64).unwrap();
@@ -27,22 +27,17 @@ fn an_access_outside_the_window_is_refused() {
         let mut words = [1, 1];
         for target in outside {
             let (ours, flush) = (data(&mut words), |()| window.flush(other));
-            // SAFETY: the words outlive the epoch.
-            let results = unsafe {
-                [
-                    window.put(ours, target).and_then(flush),
-                    window.get(ours, target).and_then(flush),
-                    window.accumulate(Some(ours), None, target, Update::Replace).and_then(flush),
-                ]
-            };
+            let results = [
+                put(&window, ours, target).and_then(flush),
+                get(&window, ours, target).and_then(flush),
+                accumulate(&window, Some(ours), None, target, Update::Replace).and_then(flush),
+            ];
             for result in results {
                 refused!(result, Error::OutsideWindow(_));
             }
         }
         let signal_at = window.at(other, 0);
-        // SAFETY: as above.
-        let late =
-            unsafe { window.put_signal(data(&mut words), outside[0], signal_at, Signal::Add(1)) };
+        let late = put_signal(&window, data(&mut words), outside[0], signal_at, Signal::Add(1));
         refused!(late, Error::OutsideWindow(_));
         refused!(window.wait_until(window.at(world.rank(), 64), |_| true), Error::OutsideWindow(_));
         refused!(window.wait_until(window.at(world.rank(), 4), |_| true), Error::Buffer(_));
@@ -61,27 +56,24 @@ fn sides_that_do_not_fit_are_refused() {
         let twice = Datatype::vector(2, 1, 0, &U64).unwrap();
         let floats = (Some(Data { datatype: &F64, ..ours }), Target { datatype: &F64, ..theirs });
         window.fence(false).unwrap();
-        // SAFETY: the words outlive the epoch.
-        unsafe {
-            refused!(window.put(ours, Target { rank: 1, ..theirs }), Error::Transport(_));
-            refused!(window.put(ours, Target { count: 1, ..theirs }), Error::Count(_));
-            refused!(window.get(ours, Target { count: 3, ..theirs }), Error::Count(_));
-            refused!(
-                window.get(ours, Target { count: usize::MAX, ..theirs }),
-                Error::OutsideWindow(_)
-            );
-            refused!(
-                window.put(ours, Target { count: 1, datatype: &twice, ..theirs }),
-                Error::Buffer(_)
-            );
-            let update =
-                |origin, target, op| window.accumulate(origin, None, target, Update::Reduce(op));
-            refused!(update(floats.0, theirs, Op::Sum), Error::Reduction(_));
-            refused!(update(floats.0, floats.1, Op::Average), Error::Reduction(_));
-            refused!(update(floats.0, floats.1, Op::BitOr), Error::UndefinedOp(_));
-            refused!(update(None, theirs, Op::Sum), Error::Buffer(_));
-            refused!(window.attach(ours.base, 16), Error::Attach(_));
-        }
+        refused!(put(&window, ours, Target { rank: 1, ..theirs }), Error::Transport(_));
+        refused!(put(&window, ours, Target { count: 1, ..theirs }), Error::Count(_));
+        refused!(get(&window, ours, Target { count: 3, ..theirs }), Error::Count(_));
+        refused!(
+            get(&window, ours, Target { count: usize::MAX, ..theirs }),
+            Error::OutsideWindow(_)
+        );
+        refused!(
+            put(&window, ours, Target { count: 1, datatype: &twice, ..theirs }),
+            Error::Buffer(_)
+        );
+        let update =
+            |origin, target, op| accumulate(&window, origin, None, target, Update::Reduce(op));
+        refused!(update(floats.0, theirs, Op::Sum), Error::Reduction(_));
+        refused!(update(floats.0, floats.1, Op::Average), Error::Reduction(_));
+        refused!(update(floats.0, floats.1, Op::BitOr), Error::UndefinedOp(_));
+        refused!(update(None, theirs, Op::Sum), Error::Buffer(_));
+        refused!(attach(&window, ours.base, 16), Error::Attach(_));
         window.close().unwrap();
     });
 }
@@ -133,17 +125,16 @@ fn a_call_in_the_wrong_epoch_is_refused() {
 fn attached_memory_may_adjoin_but_not_overlap() {
     job(1, |world| {
         let window = Zeroed::new(world, Kind::Dynamic, 64);
-        // SAFETY: all of it is the window's memory, or is refused.
-        let attach = |at, bytes| unsafe { window.attach(window.base.wrapping_offset(at), bytes) };
+        let attach_at = |at, bytes| attach(&window, window.base.wrapping_offset(at), bytes);
         for (at, bytes) in [(0, 0), (63, 8), (-8, 9), (-8, 100)] {
-            refused!(attach(at, bytes), Error::Attach(_));
+            refused!(attach_at(at, bytes), Error::Attach(_));
         }
         refused!(window.detach(window.base.wrapping_add(8)), Error::Attach(_));
         window.detach(window.base).and_then(|()| window.lock(0, None)).unwrap();
         refused!(window.read(0, 0, 1), Error::OutsideWindow(_));
-        attach(0, 8).and_then(|()| attach(8, 8)).unwrap();
+        attach_at(0, 8).and_then(|()| attach_at(8, 8)).unwrap();
         assert_eq!(window.read(0, 0, 2).unwrap(), [0, 0]);
-        attach(24, 8).unwrap();
+        attach_at(24, 8).unwrap();
         refused!(window.read(0, 0, 4), Error::OutsideWindow(_));
         window.unlock(0).and_then(|()| window.close()).unwrap();
     });
@@ -155,16 +146,13 @@ fn what_one_rank_cannot_make_fails_on_all() {
         let usual = Storage::Allocated { bytes: 8 };
         let make = |storage, unit| {
             let (storage, unit) = if world.rank() == 1 { (storage, unit) } else { (usual, 1) };
-            // SAFETY: nothing is borrowed.
-            unsafe { Window::new(world, storage, unit) }
+            new_window(world, storage, unit)
         };
         refused!(make(usual, 0), Error::Buffer(_));
         refused!(make(Storage::Dynamic, 1), Error::Mismatch(_));
         refused!(make(Storage::Allocated { bytes: 1 << 62 }, 1), Error::Transport(_));
         refused!(make(Storage::Allocated { bytes: usize::MAX }, 1), _);
-        // SAFETY: as above.
-        let shared =
-            unsafe { Window::new(world, Storage::Shared { bytes: 8, contiguous: false }, 1) };
+        let shared = new_window(world, Storage::Shared { bytes: 8, contiguous: false }, 1);
         refused!(shared, Error::Members(_));
         make(Storage::Allocated { bytes: 0 }, 1).unwrap().close().unwrap();
     });

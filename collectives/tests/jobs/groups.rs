@@ -1,8 +1,7 @@
 //! Groups against plain lists.
 
 use fastrand::Rng;
-
-use super::*;
+use ringbell_collectives::{Group, GroupError, RankRange, Similarity};
 
 const JOB: usize = 12;
 

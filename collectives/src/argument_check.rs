@@ -1,20 +1,19 @@
-//! Check mode: before a collective runs, the ranks compare their calls.
+//! The argument check of `RINGBELL_CHECK`: before a collective runs, the ranks compare their calls.
 //!
-//! Every rank tells every other what it called and what will pass between the two. Then all share
-//! their verdicts, so that either all run the collective or all get the same error.
-
-#![allow(unsafe_code)]
+//! In an alltoall, each rank tells each other what it called and what data will pass between the
+//! two. An allgather then shares the verdicts, so that all ranks run the collective or all get one
+//! error.
 
 use crate::{
     Algorithm, Blocks, Call, Data, Error, Reducer, Result, Topology,
-    algorithms::{Place, Shape},
+    algorithms::{Placement, Shape},
     digest::Digest,
-    execute::{Route, Run, Seat},
+    execute::{OwnedRun, RankInfo, Route},
     schedule::Schedule,
 };
 use bytemuck::{Pod, Zeroable};
 use ringbell_transport::Worker;
-use ringbell_typecache::{Datatype, Element};
+use ringbell_typecache::Element;
 use std::{fmt, sync::Arc};
 
 /// Text of a fixed length, padded with zeros.
@@ -82,6 +81,7 @@ struct Claim {
     expects: Amount,
 }
 
+/// The first difference that a rank has found, or zeros.
 type Verdict = Text<320>;
 
 fn describe(call: &Call, algorithm: Algorithm, blocking: bool) -> String {
@@ -153,7 +153,7 @@ fn claim_neighbours(
         }
     }
     let destinations = topology.destinations(rank);
-    for block in (0..destinations.len()).map(|turn| topology.send_block(turn)) {
+    for block in (0..destinations.len()).map(|index| topology.send_block(index)) {
         match (destinations[block], call) {
             (Some(to), Call::NeighbourAllgather { send, .. }) => claims[to].sends.add(*send),
             (Some(to), Call::NeighbourAlltoall { send, .. }) => {
@@ -165,34 +165,26 @@ fn claim_neighbours(
     Ok(())
 }
 
-enum Stage {
-    Claims,
-    Verdicts,
-    Agreed,
-}
-
-pub(crate) struct Agreement {
-    stage: Stage,
+pub(crate) struct ArgumentCheck {
+    /// What this rank tells each rank.
     made: Vec<Claim>,
-    heard: Vec<Claim>,
-    verdicts: Vec<Verdict>,
-    /// The exchanges of claims and of verdicts. They point into the vectors above.
-    runs: [Run; 2],
+    claims: OwnedRun<Claim>,
+    verdicts: OwnedRun<Verdict>,
 }
 
-impl Agreement {
+impl ArgumentCheck {
     /// `call` has passed the checks of its arguments.
     pub fn new(
         call: &Call,
         algorithm: Algorithm,
         blocking: bool,
-        place: &Place,
+        place: &Placement,
         mut schedule: impl FnMut(Shape) -> Arc<Schedule>,
-    ) -> Result<Box<Agreement>> {
-        let Place { size, rank, .. } = *place;
+    ) -> Result<Box<ArgumentCheck>> {
+        let Placement { size, rank, .. } = *place;
         let blank =
             Claim { call: Text::new(&describe(call, algorithm, blocking)), ..Claim::zeroed() };
-        let (mut made, mut heard) = (vec![blank; size], vec![blank; size]);
+        let mut made = vec![blank; size];
         for (peer, claim) in made.iter_mut().enumerate().filter(|&(peer, _)| peer != rank) {
             let [sends, expects] = exchanged(call, rank, peer)?;
             sends.inspect(|&data| claim.sends.add(data));
@@ -201,72 +193,48 @@ impl Agreement {
         if let Some(topology) = place.topology {
             claim_neighbours(&mut made, call, topology, rank)?;
         }
-
-        let mut verdicts = vec![Verdict::zeroed(); size];
-        let datatype = &Datatype::of(Element::Byte);
-        let blocks = |base, count| Blocks::Even(Data { base, count, datatype });
-        let [send, recv] =
-            [&mut made, &mut heard].map(|c| blocks(c.as_mut_ptr().cast(), size_of::<Claim>()));
-        let all = blocks(verdicts.as_mut_ptr().cast(), size_of::<Verdict>());
-        let calls =
-            [Call::Alltoall { send: Some(send), recv }, Call::Allgather { send: None, recv: all }];
-        let mut runs = <[Run; 2]>::default();
-        for (run, call) in runs.iter_mut().zip(&calls) {
-            let summary = run.binding.bind(call, Seat { size, rank, degrees: None })?;
-            let shape = Shape::plain(summary.operation, Algorithm::Bruck);
-            run.load(schedule(Shape { in_place: summary.in_place, ..shape }), 1);
-        }
-        Ok(Box::new(Agreement { stage: Stage::Agreed, made, heard, verdicts, runs }))
+        let info = RankInfo { size, rank, degrees: None };
+        let claims =
+            OwnedRun::new(|recv| Call::Alltoall { send: None, recv }, info, &mut schedule)?;
+        let verdicts = OwnedRun::new(|recv| Call::Allgather { send: None, recv }, info, schedule)?;
+        Ok(Box::new(ArgumentCheck { made, claims, verdicts }))
     }
 
     pub fn begin(&mut self) {
-        self.stage = Stage::Claims;
-        // SAFETY: the buffers are this agreement's own, and are not touched until the run ends.
-        unsafe { self.runs[0].begin() };
+        self.claims.begin(&self.made);
     }
 
-    /// Like [`Run::advance`]; but once the ranks agree it keeps saying so.
+    /// Like `Run::advance`. Once the ranks have agreed, it keeps returning `Ok`.
     pub fn advance(&mut self, worker: &mut Worker, route: Route) -> Option<Result<()>> {
         let route = Route { digest: Digest::NONE, ..route };
-        loop {
-            let run = match self.stage {
-                Stage::Claims => &mut self.runs[0],
-                Stage::Verdicts => &mut self.runs[1],
-                Stage::Agreed => return Some(Ok(())),
+        if self.claims.is_running() {
+            let verdict = match self.claims.advance(worker, route)? {
+                Ok(received) => first_difference(&self.made, received, route.history.rank),
+                Err(error) => return Some(Err(error)),
             };
-            // SAFETY: each stage begins its run.
-            if let Err(error) = unsafe { run.advance(worker, route)? } {
-                return Some(Err(error));
-            }
-            if let Stage::Claims = self.stage {
-                self.verdicts[route.history.rank] =
-                    Text::new(&self.objection(route.history.rank).unwrap_or_default());
-                self.stage = Stage::Verdicts;
-                // SAFETY: as in `begin`.
-                unsafe { self.runs[1].begin() };
-                continue;
-            }
-            self.stage = Stage::Agreed;
-            if let Some(verdict) = self.verdicts.iter().find(|&&v| v != Verdict::zeroed()) {
-                return Some(Err(Error::Mismatch(format!(
-                    "the ranks disagree on a collective: {verdict}"
-                ))));
-            }
+            self.verdicts.begin(&vec![Text::new(&verdict.unwrap_or_default()); self.made.len()]);
         }
+        if !self.verdicts.is_running() {
+            return Some(Ok(()));
+        }
+        Some(self.verdicts.advance(worker, route)?.and_then(|verdicts| {
+            match verdicts.iter().find(|&&verdict| verdict != Verdict::zeroed()) {
+                Some(verdict) => {
+                    Err(Error::Mismatch(format!("the ranks disagree on a collective: {verdict}")))
+                }
+                None => Ok(()),
+            }
+        }))
     }
+}
 
-    fn objection(&self, rank: usize) -> Option<String> {
-        let pairs = || self.made.iter().zip(&self.heard).enumerate();
-        if let Some((peer, (mine, theirs))) = pairs().find(|(_, (m, t))| m.call != t.call) {
-            return Some(format!(
-                "rank {rank} called {}, but rank {peer} called {}",
-                mine.call, theirs.call
-            ));
-        }
-        let (peer, (mine, theirs)) = pairs().find(|(_, (m, t))| !m.expects.matches(&t.sends))?;
-        Some(format!(
-            "in {}, rank {rank} expects {}, but rank {peer} has {}",
-            mine.call, mine.expects, theirs.sends
-        ))
+fn first_difference(made: &[Claim], received: &[Claim], rank: usize) -> Option<String> {
+    let pairs = || made.iter().zip(received).enumerate();
+    if let Some((peer, (mine, theirs))) = pairs().find(|(_, (m, t))| m.call != t.call) {
+        let (mine, theirs) = (mine.call, theirs.call);
+        return Some(format!("rank {rank} called {mine}, but rank {peer} called {theirs}"));
     }
+    let (peer, (mine, theirs)) = pairs().find(|(_, (m, t))| !m.expects.matches(&t.sends))?;
+    let (call, expects, sends) = (mine.call, mine.expects, theirs.sends);
+    Some(format!("in {call}, rank {rank} expects {expects}, but rank {peer} has {sends}"))
 }

@@ -1,8 +1,9 @@
-//! Copying and combining data that lies in another core's cache.
+//! Copying and reducing data that lies in another core's cache.
 //!
 //! Such work is bound by the time that each cache line takes to cross. So it goes in short pieces,
-//! with the lines of the next piece already asked for. That also keeps `memcpy` from using string
-//! instructions, which fetch few lines at a time.
+//! and prefetches the next piece. That also keeps `memcpy` from using string instructions, which
+//! fetch few lines at a time.
+#![allow(unsafe_code)]
 
 use crate::{algorithms::Butterfly, execute::Bytes};
 use ringbell_typecache::Kernel;
@@ -16,7 +17,7 @@ pub(super) const LINE: usize = 64;
 #[derive(Clone, Copy)]
 pub(super) enum Intent {
     Read,
-    /// To write now, or in the next turn.
+    /// To write now, or in the next round.
     Write,
 }
 
@@ -51,7 +52,7 @@ fn in_pieces(bytes: usize, mut work: impl FnMut(Range<usize>, Range<usize>)) {
     }
 }
 
-/// `shared` is `from` or `to`, whichever is on the board.
+/// Copies with prefetching. `shared` is `from` or `to`, whichever is in the shared segment.
 ///
 /// # Safety
 /// Both must be valid for `bytes`, and disjoint.
@@ -74,9 +75,9 @@ pub(super) unsafe fn copy(
     });
 }
 
-/// Combines one operand of each rank, in the canonical order.
-pub(super) struct Fold {
-    /// Set these before [`Fold::apply`].
+/// Reduces one operand of each rank, in the canonical order.
+pub(super) struct Reduction {
+    /// Set these before [`Reduction::apply`].
     pub operands: Vec<*const u8>,
     rank: usize,
     merges: Vec<(usize, usize)>,
@@ -85,14 +86,17 @@ pub(super) struct Fold {
     spare: Bytes,
 }
 
-impl Fold {
-    pub fn new(size: usize, rank: usize) -> Fold {
+// SAFETY: its pointers are set anew in each call, and used only there.
+unsafe impl Send for Reduction {}
+
+impl Reduction {
+    pub fn new(size: usize, rank: usize) -> Reduction {
         let operands = vec![std::ptr::null(); size];
         let merges = Butterfly::new(size, 0).merges().collect();
-        Fold { partial: operands.clone(), operands, rank, merges, spare: Bytes::default() }
+        Reduction { partial: operands.clone(), operands, rank, merges, spare: Bytes::default() }
     }
 
-    /// With an `intent`, prefetches the operands of the other ranks.
+    /// Reduces into `out`. With an `intent`, it prefetches the operands of the other ranks.
     ///
     /// # Safety
     /// All must be valid for `bytes`. `out` is one of the operands, or disjoint from them.

@@ -34,11 +34,11 @@ impl Bytes {
 }
 
 #[derive(Default)]
-pub(crate) struct Side {
-    /// The stream: the user's memory if that is one run, else the stage.
+pub(crate) struct Stream {
+    /// The user's memory if that is contiguous, else the stage.
     pub start: *mut u8,
     pub len: usize,
-    /// The user's blocks, unless they are one run.
+    /// The user's blocks, unless they are contiguous.
     blocks: Vec<RawBuffer>,
     /// Whether the stream is a packed copy. If not, and there are blocks, each is a unit.
     staged: bool,
@@ -46,13 +46,13 @@ pub(crate) struct Side {
     units: usize,
     /// Where units start, if the user gave their lengths. Ends with `len`.
     offsets: Vec<usize>,
-    /// Otherwise each has `unit_bytes`, and the first `longer` have `item_bytes` more.
+    /// Without offsets, each unit has `unit_bytes`, and the first `longer` have `item_bytes` more.
     unit_bytes: usize,
     longer: usize,
     item_bytes: usize,
 }
 
-impl Side {
+impl Stream {
     #[inline(always)]
     pub fn clear(&mut self) {
         if !self.blocks.is_empty() {
@@ -69,7 +69,7 @@ impl Side {
         self.staged = false;
     }
 
-    /// One unit. Like the other setters, it expects a cleared side.
+    /// Binds the data as one unit. Like the other setters, it expects a cleared stream.
     #[inline(always)]
     pub fn set(&mut self, data: Data) -> Result<()> {
         let buffer = RawBuffer::new(data.base, data.count, data.datatype)?;
@@ -81,7 +81,7 @@ impl Side {
         Ok(())
     }
 
-    /// One unit for each block.
+    /// Binds each block as a unit.
     #[inline(always)]
     pub fn set_blocks(&mut self, blocks: &Blocks, count: usize) -> Result<()> {
         match *blocks {
@@ -155,12 +155,12 @@ impl Side {
         self.offset(units.end) - self.offset(units.start)
     }
 
-    /// The user's own layout of a unit, if the stream does not exist.
+    /// The user's own layout of a unit, if the data is neither contiguous nor staged.
     pub fn block(&self, unit: usize) -> Option<&RawBuffer> {
         self.blocks.get(unit).filter(|_| !self.staged)
     }
 
-    /// Stages the data if it is not one run, unless each unit is a block and is used `whole`.
+    /// Stages the data if it is not contiguous, unless each unit is a block and is used `whole`.
     #[inline(always)]
     pub fn stage_unless(&mut self, whole: bool) {
         let serves_as_it_is = self.blocks.is_empty() || whole && self.blocks.len() == self.units;
@@ -169,7 +169,7 @@ impl Side {
         }
     }
 
-    /// Has the collective work on a packed copy.
+    /// Makes the collective work on a packed copy.
     pub fn stage(&mut self) {
         if self.blocks.is_empty() {
             self.blocks.push(RawBuffer::contiguous(self.start, self.len));
@@ -178,30 +178,11 @@ impl Side {
     }
 
     /// The blocks that are staged, each with its place in the stream.
-    fn staged_blocks(&self) -> impl Iterator<Item = (&RawBuffer, *mut u8)> {
+    #[inline]
+    pub fn staged_blocks(&self) -> impl Iterator<Item = (&RawBuffer, *mut u8)> {
         let blocks = if self.staged { &self.blocks[..] } else { &[] };
         blocks.iter().scan(self.start, |next, block| {
             Some((block, std::mem::replace(next, next.wrapping_add(block.len()))))
         })
-    }
-
-    /// # Safety
-    /// The user's memory must be readable.
-    #[inline]
-    pub unsafe fn pack(&self) {
-        for (block, place) in self.staged_blocks() {
-            // SAFETY: the caller's promise; and the stage holds all blocks.
-            unsafe { block.pack(0, place, block.len()) };
-        }
-    }
-
-    /// # Safety
-    /// The user's memory must be writable.
-    #[inline]
-    pub unsafe fn unpack(&self) {
-        for (block, place) in self.staged_blocks() {
-            // SAFETY: the caller's promise; and the stage holds all blocks.
-            unsafe { block.unpack(0, place, block.len()) };
-        }
     }
 }

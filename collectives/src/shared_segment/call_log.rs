@@ -1,64 +1,38 @@
 //! The last calls of every rank of a shared segment, where all can compare them. A rank that only
 //! publishes data reads nothing of its peers, so the data alone would not show every disagreement.
 
-use super::opening::Region;
+use super::layout::Layout;
 use crate::{
     Error,
     digest::Digest,
-    enter,
-    history::{History, KEPT_CALLS, Record},
+    history::{History, Record},
+    lock,
 };
-use std::sync::{
-    Arc,
-    atomic::{
-        AtomicU64,
-        Ordering::{Acquire, Relaxed, Release, SeqCst},
-        fence,
-    },
+use std::sync::atomic::{
+    AtomicU64,
+    Ordering::{Acquire, Relaxed, Release, SeqCst},
+    fence,
 };
 
-#[repr(C, align(128))]
-struct Calls {
-    last: [AtomicU64; KEPT_CALLS],
-    /// A hash of all calls on the segment so far, for those that are too old to be among `last`.
-    hash: AtomicU64,
-}
-
-/// As a hash: the rank has refused a call that its peers may have made.
+/// Replaces the hash of a rank that has refused a call which its peers may have made.
 const UNKNOWN: u64 = u64::MAX;
 
 pub(crate) struct CallLog {
-    region: Region,
-    /// Where the ranks' calls lie in the region.
-    offset: usize,
-    rank: usize,
+    pub(super) layout: Layout,
+    pub(super) rank: usize,
 }
 
 impl CallLog {
-    pub(super) fn bytes(size: usize) -> usize {
-        size * size_of::<Calls>()
-    }
-
-    /// The region has [`CallLog::bytes`] at `offset`, which is aligned.
-    pub(super) fn new(region: Region, offset: usize, rank: usize) -> Arc<CallLog> {
-        Arc::new(CallLog { region, offset, rank })
-    }
-
-    #[inline]
-    fn calls(&self, rank: usize) -> &Calls {
-        // SAFETY: within the region and aligned; all ranks use these bytes only so.
-        unsafe { &*self.region.start().add(self.offset).cast::<Calls>().add(rank) }
-    }
-
     #[inline]
     pub fn record(&self, call: Record) {
-        self.calls(self.rank).last[call.slot()].store(call.0, Relaxed);
+        self.layout.calls(self.rank).last[call.slot()].store(call.0, Relaxed);
     }
 
     /// Adds a call that uses the segment to the hash, and returns the hash of those before it.
     #[inline]
     pub fn add_to_hash(&self, call: Record) -> u32 {
-        let (hash, common) = (&self.calls(self.rank).hash, Digest(call.digest().without_element()));
+        let (hash, common) =
+            (&self.layout.calls(self.rank).hash, Digest(call.digest().without_element()));
         let before = hash.load(Relaxed);
         let mixed =
             (Record::new(call.sequence(), common).0 ^ before).wrapping_mul(0x9E37_79B9_7F4A_7C15);
@@ -76,7 +50,7 @@ impl CallLog {
     ) -> Option<(u32, Error)> {
         let load = |call: &AtomicU64| Record(call.load(Relaxed));
         let pairs = (0..history.group.size()).flat_map(|peer| {
-            let pairs = self.calls(self.rank).last.iter().zip(&self.calls(peer).last);
+            let pairs = self.layout.calls(self.rank).last.iter().zip(&self.layout.calls(peer).last);
             pairs.map(move |(mine, theirs)| (load(mine), peer, load(theirs)))
         });
         let differing = pairs.filter(|(mine, _, theirs)| {
@@ -89,22 +63,23 @@ impl CallLog {
         Some((sequence, history.disagreement(sequence, Some(mine.digest()), peer, theirs.digest())))
     }
 
-    /// Says that this rank makes no more calls. The last rank to do so sees all calls of the others.
+    /// Logs that this rank makes no more calls, and returns any disagreement. The last rank to do
+    /// so sees all calls of the others.
     pub fn close(&self, history: &History) -> Option<Error> {
-        let (end, own) = (history.next(Digest::END), self.calls(self.rank));
-        if !enter(&history.refused).is_empty() {
+        let (end, own) = (history.next(Digest::END), self.layout.calls(self.rank));
+        if !lock(&history.refused).is_empty() {
             own.hash.store(UNKNOWN, Relaxed);
         }
         own.last[end.slot()].store(end.0, Release);
         fence(SeqCst);
-        let is_news = |mine, theirs: Digest| {
+        let is_unreported = |mine, theirs: Digest| {
             ![mine, theirs].contains(&Digest::REFUSED)
                 && !(mine == Digest::END && theirs.waits_for_all())
         };
-        self.compare(history, is_news).map(|(_, error)| error).or_else(|| {
+        self.compare(history, is_unreported).map(|(_, error)| error).or_else(|| {
             let peer = (0..history.group.size()).find(|&peer| {
-                let has_ended = self.calls(peer).last[end.slot()].load(Acquire) == end.0;
-                let hashes = [own, self.calls(peer)].map(|calls| calls.hash.load(Relaxed));
+                let has_ended = self.layout.calls(peer).last[end.slot()].load(Acquire) == end.0;
+                let hashes = [own, self.layout.calls(peer)].map(|calls| calls.hash.load(Relaxed));
                 has_ended && hashes[0] != hashes[1] && !hashes.contains(&UNKNOWN)
             })?;
             Some(Error::earlier_calls(self.rank, peer))

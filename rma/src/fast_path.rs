@@ -1,5 +1,6 @@
 //! The commonest accesses to mapped memory, with no lock and no error value. Each returns false,
-//! having done nothing, where the full form is needed.
+//! having done nothing, where the general path is needed.
+#![allow(unsafe_code)]
 
 use crate::{Update, Window, update::word_size};
 use ringbell_transport::racy_copy;
@@ -14,15 +15,17 @@ use std::{
 };
 
 impl Window {
-    /// Where these bytes of a rank's part are, if they are mapped and an epoch has opened them.
+    /// The address of these bytes of a rank's part, if they are mapped and an epoch allows access.
     #[inline(always)]
-    fn reach(&self, rank: usize, displacement: usize, bytes: usize) -> Option<*mut u8> {
-        let member = self.members.get(rank).filter(|member| member.gate.is_direct())?;
+    fn address_of(&self, rank: usize, displacement: usize, bytes: usize) -> Option<*mut u8> {
+        let member = self.members.get(rank).filter(|member| member.access.is_direct())?;
         let offset = displacement.checked_mul(member.unit)?;
         (offset.checked_add(bytes)? <= member.bytes)
             .then(|| ptr::with_exposed_provenance_mut(member.address + offset))
     }
 
+    /// The fast path of `put`.
+    ///
     /// # Safety
     /// `from` can be read for `bytes`.
     #[inline(always)]
@@ -33,15 +36,17 @@ impl Window {
         rank: usize,
         displacement: usize,
     ) -> bool {
-        let Some(to) = self.reach(rank, displacement, bytes) else {
+        let Some(to) = self.address_of(rank, displacement, bytes) else {
             return false;
         };
-        // SAFETY: the caller's promise, and `reach` has checked the other side.
+        // SAFETY: the caller's promise, and `address_of` has checked the other side.
         unsafe { racy_copy(from, to, bytes) };
         self.note_store();
         true
     }
 
+    /// The fast path of `get`.
+    ///
     /// # Safety
     /// `to` can be written for `bytes`.
     #[inline(always)]
@@ -52,12 +57,14 @@ impl Window {
         rank: usize,
         displacement: usize,
     ) -> bool {
-        // SAFETY: the caller's promise, and `reach` has checked the other side.
-        self.reach(rank, displacement, bytes)
+        // SAFETY: the caller's promise, and `address_of` has checked the other side.
+        self.address_of(rank, displacement, bytes)
             .map(|from| unsafe { racy_copy(from, to, bytes) })
             .is_some()
     }
 
+    /// The fast path of `accumulate`, for one aligned integer.
+    ///
     /// # Safety
     /// `result` is valid for one element, and so is `operand` unless the update keeps the value.
     #[inline(always)]
@@ -72,7 +79,7 @@ impl Window {
     ) -> bool {
         macro_rules! fetch {
             ($atomic:ty, $word:ty) => {{
-                let word = self.reach(rank, displacement, size_of::<$word>());
+                let word = self.address_of(rank, displacement, size_of::<$word>());
                 let Some(word) = word.map(<*mut u8>::cast::<$word>).filter(|w| w.is_aligned())
                 else {
                     return false;
@@ -98,12 +105,14 @@ impl Window {
         true
     }
 
+    /// The fast path of `flush`.
     #[inline(always)]
     pub fn try_flush(&self, rank: usize) -> bool {
-        let done = self.members.get(rank).is_some_and(|member| member.gate.is_direct_and_locked())
-            && self.count_poll();
-        // On x86-64 only a plain store can still be on its way. And stores keep their order, so
-        // whichever thread has cleared the note, it saw the store that came before.
+        let done =
+            self.members.get(rank).is_some_and(|member| member.access.is_direct_and_locked())
+                && self.count_poll();
+        // On x86-64 only a plain store needs the fence. Stores keep their order there, so a thread
+        // that clears `stored` has seen the store that set it.
         if done && (self.stored.load(Relaxed) || !cfg!(target_arch = "x86_64")) {
             self.stored.store(false, Relaxed);
             fence(SeqCst);
@@ -116,16 +125,16 @@ impl Window {
         self.stored.store(true, Release);
     }
 
-    /// False once in 256 calls, and from then on until `look_around`.
+    /// Counts a call. Returns false after 255, and from then on until `make_progress`.
     #[inline(always)]
     pub(crate) fn count_poll(&self) -> bool {
         let polls = self.polls.load(Relaxed).checked_add(1);
         polls.map(|polls| self.polls.store(polls, Relaxed)).is_some()
     }
 
-    /// For a program that spins on the window: messages move, deaths are noticed, and the rank that
-    /// it waits for gets a core.
-    pub(crate) fn look_around(&self) {
+    /// Makes a progress pass for a program that spins on the window. It also yields the core, if
+    /// the rank that the program waits for may need it.
+    pub(crate) fn make_progress(&self) {
         self.polls.store(0, Relaxed);
         self.endpoint().poll(|_| None::<()>);
     }

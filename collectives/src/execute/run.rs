@@ -1,0 +1,297 @@
+//! Carries out the steps of a schedule as sends, receives, reductions and copies.
+#![allow(unsafe_code)]
+
+use super::{Binding, Bytes, RankInfo, memory::Combiner};
+use crate::{
+    Algorithm, Blocks, Call, Data, Error, Result,
+    algorithms::Shape,
+    digest::Digest,
+    history::History,
+    schedule::{Schedule, Span, Step},
+};
+use bytemuck::Pod;
+use ringbell_transport::{self as transport, Envelope, Mode, Pattern, Request, Status, Worker};
+use ringbell_typecache::{Datatype, Element, RawBuffer};
+use std::{ptr::NonNull, sync::Arc};
+
+/// Where the messages of one collective go.
+#[derive(Clone, Copy)]
+pub(crate) struct Route<'a> {
+    pub history: &'a History,
+    pub tag: i32,
+    pub digest: Digest,
+}
+
+impl Route<'_> {
+    fn envelope(&self, peer: u32) -> Envelope {
+        let History { group, context, .. } = self.history;
+        let rank = group.job_rank(peer as usize).expect("schedules name members");
+        Envelope { context: *context, rank, tag: self.tag, signature: self.digest.0 }
+    }
+
+    fn pattern(&self, peer: u32) -> Pattern {
+        let Envelope { context, rank, tag, .. } = self.envelope(peer);
+        Pattern { context, rank: Some(rank), tag: Some(tag) }
+    }
+
+    /// Checks that a message belongs to this call, and has the expected length.
+    #[inline]
+    fn check(&self, peer: u32, message: Status, due: usize) -> Result<()> {
+        let (mine, theirs, peer) = (self.digest, Digest(message.signature), peer as usize);
+        match (message.bytes == due, mine.matches(theirs)) {
+            (true, true) => Ok(()),
+            (false, _) if mine.is_like(theirs) => {
+                Err(Error::wrong_length(peer, message.bytes, self.history.rank, due))
+            }
+            _ => Err(self.history.disagreement(self.tag as u32, Some(mine), peer, theirs)),
+        }
+    }
+}
+
+struct Transfer {
+    request: Request,
+    step: usize,
+}
+
+/// A schedule being carried out on a call's buffers. When it is reused, it allocates nothing.
+#[derive(Default)]
+pub(crate) struct Run {
+    pub binding: Binding,
+    /// The operation's name, for the hang report and the timeline.
+    pub name: &'static str,
+    schedule: Option<Arc<Schedule>>,
+    is_running: bool,
+    next: usize,
+    transfers: Vec<Transfer>,
+    failure: Option<Error>,
+    /// At most one, since a round has at most one `Combine`. On the heap, since the receive points
+    /// to it while the run may move.
+    combiner: Vec<Combiner>,
+    /// Receives an operand that cannot be reduced as it arrives.
+    staging: Bytes,
+}
+
+// SAFETY: its pointers are to its own buffers, and to those that the caller lent to the collective,
+// whichever thread drives it.
+unsafe impl Send for Run {}
+
+impl Run {
+    /// `units` is the number of parts that the schedule cuts a vector into.
+    pub fn load(&mut self, schedule: Arc<Schedule>, units: usize) {
+        self.binding.lay_out(&schedule, units);
+        self.schedule = Some(schedule);
+    }
+
+    /// # Safety
+    /// Until `advance` returns a result, the bound buffers stay valid and otherwise unused, and the
+    /// run is not bound, loaded or released again.
+    pub unsafe fn begin(&mut self) {
+        (self.next, self.is_running) = (0, true);
+        // SAFETY: the caller's promise.
+        unsafe { self.binding.begin() };
+    }
+
+    /// Does what can be done without waiting. Once there is a result, no peer can touch the
+    /// buffers.
+    pub fn advance(&mut self, worker: &mut Worker, route: Route) -> Option<Result<()>> {
+        assert!(self.is_running);
+        if self.failure.is_none() {
+            // SAFETY: the promise made to `begin`.
+            match unsafe { self.proceed(worker, route) } {
+                Ok(done) => {
+                    self.is_running = !done;
+                    return done.then_some(Ok(()));
+                }
+                Err(error) => self.abort(worker, route, error),
+            }
+        }
+        for transfer in std::mem::take(&mut self.transfers) {
+            match worker.test(&transfer.request) {
+                true => drop(worker.take(transfer.request)),
+                false => self.transfers.push(transfer),
+            }
+        }
+        self.is_running = !self.transfers.is_empty();
+        self.failure.take_if(|_| !self.is_running).map(Err)
+    }
+
+    fn steps(&self) -> &[Step] {
+        self.schedule.as_ref().map_or(&[], |schedule| &schedule.steps)
+    }
+
+    /// Aborts the connections to the peers that still depend on this rank. They then fail too, and
+    /// so no rank hangs.
+    #[cold]
+    fn abort(&mut self, worker: &mut Worker, route: Route, error: Error) {
+        let open = self.transfers.iter().filter(|t| !worker.is_done(&t.request));
+        let steps = open.map(|t| t.step).chain(self.next..self.steps().len());
+        let mut peers: Vec<_> = steps.filter_map(|step| self.steps()[step].peer()).collect();
+        peers.sort_unstable();
+        peers.dedup();
+        for transfer in &self.transfers {
+            worker.cancel(&transfer.request);
+        }
+        let peers = peers.into_iter().map(|peer| route.envelope(peer as u32).rank);
+        self.failure = Some(route.history.abort(worker, peers, error));
+    }
+
+    /// Reports a stalled wait to the awaited peers, and looks for a disagreement behind it.
+    #[cold]
+    fn check_stall(&self, worker: &mut Worker, route: Route) -> Result<()> {
+        for peer in self.transfers.iter().filter_map(|transfer| self.steps()[transfer.step].peer())
+        {
+            worker.report_blocked(route.envelope(peer as u32));
+        }
+        route.history.find_disagreement(worker, None).map_or(Ok(()), Err)
+    }
+
+    /// Returns whether the schedule is complete.
+    unsafe fn proceed(&mut self, worker: &mut Worker, route: Route) -> Result<bool> {
+        while let Some(&step) = self.steps().get(self.next) {
+            // SAFETY: the buffers are valid, and the checker proves that no step touches what a
+            // transfer under way is using.
+            unsafe {
+                match step {
+                    Step::Wait if !self.collect(worker, route)? => {
+                        if worker.is_stalled() {
+                            self.check_stall(worker, route)?;
+                        }
+                        return Ok(false);
+                    }
+                    Step::Wait => {}
+                    Step::Copy { from, into } => self.binding.copy(from, into),
+                    Step::Reduce { left, right, into } => {
+                        let [left, right] = [left, right].map(|span| self.binding.start(span));
+                        self.binding.reduce(into, left, right)?;
+                    }
+                    _ => self.start(worker, route, step)?,
+                }
+            }
+            self.next += 1;
+        }
+        // SAFETY: as above.
+        unsafe { self.binding.finish() };
+        Ok(true)
+    }
+
+    unsafe fn start(&mut self, worker: &mut Worker, route: Route, step: Step) -> Result<()> {
+        let binding = &self.binding;
+        // SAFETY: the buffers, the combiner and the staging stay until the request is taken.
+        let request = unsafe {
+            match step {
+                Step::Send { from: span, .. } | Step::Receive { into: span, .. }
+                    if binding.skips(span) =>
+                {
+                    return Ok(());
+                }
+                Step::Send { peer, from } => worker.start_send(
+                    &binding.buffer(from),
+                    route.envelope(peer),
+                    Mode::Standard,
+                )?,
+                Step::Receive { peer, into } => {
+                    worker.start_recv(&binding.buffer(into), route.pattern(peer))?
+                }
+                Step::Combine { peer, with, into, .. } => {
+                    self.start_combine(worker, route.pattern(peer), with, into)?
+                }
+                _ => unreachable!("not a transfer"),
+            }
+        };
+        if !request.is_immediate() {
+            self.transfers.push(Transfer { request, step: self.next });
+        }
+        Ok(())
+    }
+
+    unsafe fn start_combine(
+        &mut self,
+        worker: &mut Worker,
+        from: Pattern,
+        with: Span,
+        into: Span,
+    ) -> transport::Result<Request> {
+        let bytes = self.binding.len(into);
+        let Some(kernel) = self.binding.function.streaming_kernel() else {
+            let staging = RawBuffer::contiguous(self.staging.reserve(bytes), bytes);
+            // SAFETY: the caller's promise.
+            return unsafe { worker.start_recv(&staging, from) };
+        };
+        let [with, into] = [with, into].map(|span| self.binding.start(span));
+        self.combiner.clear();
+        self.combiner.push(Combiner { kernel, with, into });
+        // SAFETY: the caller's promise.
+        unsafe { worker.start_consume(NonNull::from(&mut self.combiner[0]), bytes, from) }
+    }
+
+    /// Takes the transfers that have ended. Returns whether that was all of them.
+    unsafe fn collect(&mut self, worker: &mut Worker, route: Route) -> Result<bool> {
+        let mut index = 0;
+        while let Some(transfer) = self.transfers.get(index) {
+            if !worker.test(&transfer.request) {
+                index += 1;
+                continue;
+            }
+            let Transfer { request, step } = self.transfers.swap_remove(index);
+            let step = self.steps()[step];
+            let message = worker.take_truncated(request)?;
+            if let Step::Receive { peer, into } | Step::Combine { peer, into, .. } = step {
+                route.check(peer, message, self.binding.len(into))?;
+            }
+            if let Step::Combine { with, into, peer_first, .. } = step
+                && self.binding.function.streaming_kernel().is_none()
+            {
+                let (theirs, mine) = (self.staging.start(), self.binding.start(with));
+                let (left, right) = if peer_first { (theirs, mine) } else { (mine, theirs) };
+                // SAFETY: the step's spans are its own until the end of the round.
+                unsafe { self.binding.reduce(into, left, right)? };
+            }
+        }
+        Ok(self.transfers.is_empty())
+    }
+
+    /// Drops the call's datatypes and function, and scratch memory that is too big to keep.
+    #[inline]
+    pub fn release(&mut self) {
+        self.binding.release();
+        self.staging.trim();
+    }
+}
+
+/// An alltoall or an allgather in place, by Bruck's algorithm, on one item of its own for each
+/// rank.
+pub(crate) struct OwnedRun<T> {
+    items: Vec<T>,
+    run: Run,
+}
+
+impl<T: Pod> OwnedRun<T> {
+    pub fn new(
+        call: fn(Blocks) -> Call,
+        info: RankInfo,
+        schedule: impl FnOnce(Shape) -> Arc<Schedule>,
+    ) -> Result<Self> {
+        let (mut items, mut run) = (vec![T::zeroed(); info.size], Run::default());
+        let (base, datatype) = (items.as_mut_ptr().cast(), &Datatype::of(Element::Byte));
+        let first = Data { base, count: size_of::<T>(), datatype };
+        let summary = run.binding.bind(&call(Blocks::Even(first)), info)?;
+        let shape = Shape::plain(summary.operation, Algorithm::Bruck);
+        run.load(schedule(Shape { in_place: summary.in_place, ..shape }), 1);
+        Ok(OwnedRun { items, run })
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.run.is_running
+    }
+
+    pub fn begin(&mut self, items: &[T]) {
+        assert!(!self.is_running());
+        self.items.copy_from_slice(items);
+        // SAFETY: the items are kept with the run, and out of reach until it has a result.
+        unsafe { self.run.begin() };
+    }
+
+    pub fn advance(&mut self, worker: &mut Worker, route: Route) -> Option<Result<&[T]>> {
+        Some(self.run.advance(worker, route)?.map(|()| &self.items[..]))
+    }
+}

@@ -1,0 +1,94 @@
+//! A non-blocking or persistent collective, as a task that moves on in the background.
+
+use super::{Route, Run};
+use crate::{Error, argument_check::ArgumentCheck, digest::Digest, history::History, lock};
+use ringbell_transport::{self as transport, Endpoint, Task, Worker};
+use std::sync::{Arc, Mutex, Weak};
+
+const MAX_IDLE_TASKS: usize = 16;
+
+/// Where finished tasks wait, with their buffers, to be used again.
+#[derive(Default)]
+#[expect(clippy::vec_box, reason = "the transport takes and returns boxes")]
+pub(crate) struct Pool(Mutex<Vec<Box<CollectiveTask>>>);
+
+impl Pool {
+    pub fn take(&self) -> Option<Box<CollectiveTask>> {
+        lock(&self.0).pop()
+    }
+
+    fn put(&self, task: Box<CollectiveTask>) {
+        let mut idle = lock(&self.0);
+        if idle.len() < MAX_IDLE_TASKS {
+            idle.push(task);
+        }
+    }
+}
+
+pub(crate) struct CollectiveTask {
+    pub run: Run,
+    pub tag: i32,
+    pub digest: Digest,
+    /// In check mode, comes before the run.
+    pub argument_check: Option<Box<ArgumentCheck>>,
+    history: Arc<History>,
+    pool: Weak<Pool>,
+    persistent: bool,
+}
+
+impl CollectiveTask {
+    pub fn new(history: &Arc<History>, pool: &Arc<Pool>) -> Box<CollectiveTask> {
+        Box::new(CollectiveTask {
+            run: Run::default(),
+            tag: 0,
+            argument_check: None,
+            digest: Digest::NONE,
+            history: history.clone(),
+            pool: Arc::downgrade(pool),
+            persistent: false,
+        })
+    }
+}
+
+impl Task for CollectiveTask {
+    fn advance(&mut self, worker: &mut Worker) -> Option<transport::Result<()>> {
+        let route = Route { history: &self.history, tag: self.tag, digest: self.digest };
+        let mut result = Ok(());
+        if let Some(argument_check) = &mut self.argument_check {
+            result = argument_check.advance(worker, route)?;
+        }
+        if result.is_ok() {
+            result = self.run.advance(worker, route)?;
+        }
+        Some(result.map_err(Error::into_transport))
+    }
+
+    fn name(&self) -> Option<&'static str> {
+        Some(self.run.name)
+    }
+
+    fn retire(mut self: Box<Self>) {
+        if !self.persistent {
+            self.run.release();
+        }
+        if let Some(pool) = self.pool.upgrade() {
+            pool.put(self);
+        }
+    }
+}
+
+/// A collective that was checked and planned once, to be started many times.
+pub struct Persistent {
+    /// Holds the task, except while it runs.
+    pub(crate) pool: Arc<Pool>,
+    pub(crate) endpoint: Arc<Endpoint>,
+}
+
+impl Persistent {
+    pub(crate) fn new(mut task: Box<CollectiveTask>, endpoint: &Arc<Endpoint>) -> Persistent {
+        let pool = Arc::<Pool>::default();
+        (task.pool, task.persistent) = (Arc::downgrade(&pool), true);
+        pool.put(task);
+        Persistent { pool, endpoint: endpoint.clone() }
+    }
+}

@@ -1,0 +1,224 @@
+//! Collectives whose data goes straight between the ranks' own buffers. For long blocks.
+//!
+//! They take two rounds. In the first, the ranks publish their addresses and then share the copying
+//! and reducing. The second tells each rank that its peers are done with its buffers.
+#![allow(unsafe_code)]
+
+use super::{
+    SharedSegment,
+    exchange::Exchange,
+    reduce::{GRAIN, share},
+    rounds::Rounds,
+};
+use crate::Result;
+use ringbell_transport::{COLLECTIVE_CONTEXT, Endpoint, is_dumpable, mark_defined};
+use ringbell_typecache::{Kernel, RawBuffer};
+use std::ops::Range;
+
+/// The bytes that a rank reads from all peers before it reduces them: enough to hide the cost of
+/// the system calls, and few enough to stay in its cache.
+const BATCH_BYTES: usize = 256 << 10;
+const MIN_READ_BYTES: usize = 64 << 10;
+/// One copy keeps other threads from using the endpoint, so it must not take long.
+const MAX_COPY_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Copy)]
+enum Direction {
+    /// Reads from the peer's input.
+    Pull,
+    /// Writes to the peer's output.
+    Push,
+}
+
+/// What a rank publishes in the first round.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Buffers {
+    input: usize,
+    output: usize,
+    /// The kernel still lets peers copy to and from this rank, and this rank to and from them.
+    is_reachable: bool,
+}
+
+impl Buffers {
+    /// # Safety
+    /// The rank has published its buffers in this round.
+    unsafe fn of(rounds: &Rounds, rank: usize) -> Buffers {
+        // SAFETY: the caller's promise, and a payload is aligned for addresses.
+        unsafe { rounds.payload(rank, size_of::<Buffers>()).cast::<Buffers>().read() }
+    }
+}
+
+/// Connects to the peers, and returns whether the kernel lets this rank read and write them all.
+/// `probes` has the job rank of each peer, and the `Layout::probe_address` that it has sent.
+pub(super) fn reaches_all(endpoint: &Endpoint, probes: &[(usize, usize)]) -> bool {
+    endpoint.wait_until(|worker| {
+        // Asking starts a connection, so all are asked and open at once. One that fails is refused.
+        let opening =
+            probes.iter().filter(|probe| matches!(worker.is_connected(probe.0), Ok(false)));
+        let mut word = [0u8; 8];
+        // SAFETY: the peer has mapped the probe for this purpose, and `word` is as long.
+        (opening.count() == 0).then(|| {
+            probes.iter().all(|&(peer, address)| unsafe {
+                worker.read_peer(peer, address, word.as_mut_ptr(), word.len())
+                    && worker.write_peer(peer, address, word.as_ptr(), word.len())
+            })
+        })
+    })
+}
+
+/// Copies between `local` and this part of a peer's buffer.
+///
+/// # Safety
+/// The peer has published its addresses in this round, and both ends are valid for `part`.
+unsafe fn transfer(
+    rounds: &Rounds,
+    endpoint: &Endpoint,
+    direction: Direction,
+    peer: usize,
+    part: Range<usize>,
+    local: *const u8,
+) -> Result<()> {
+    // SAFETY: the caller's promise.
+    let Buffers { input, output, .. } = unsafe { Buffers::of(rounds, peer) };
+    let rank = rounds.job_rank(peer);
+    for at in part.clone().step_by(MAX_COPY_BYTES) {
+        let (local, len) = (local.wrapping_add(at - part.start), MAX_COPY_BYTES.min(part.end - at));
+        endpoint.with(|worker| {
+            // SAFETY: the caller's promise.
+            let copied = unsafe {
+                match direction {
+                    Direction::Pull => worker.read_peer(rank, input + at, local.cast_mut(), len),
+                    Direction::Push => worker.write_peer(rank, output + at, local, len),
+                }
+            };
+            if copied {
+                return Ok(());
+            }
+            worker.check_in(COLLECTIVE_CONTEXT, rank)?;
+            let cause = "the kernel refused a copy to or from its buffer: it is exiting, a count runs \
+                         past the buffer's end, or it changed its credentials during the call";
+            Err(worker.lost(rank, cause))
+        })?;
+    }
+    Ok(())
+}
+
+impl SharedSegment {
+    /// # Safety
+    /// The buffers must be valid, here and in the other methods.
+    #[inline(never)]
+    pub(super) unsafe fn run_direct(&mut self, endpoint: &Endpoint, x: &Exchange) -> Result<()> {
+        let rank = self.rounds.rank();
+        // The root of a scatter in place has no output.
+        let has_output = x.targets.contains(&rank) && !(x.scatters && x.in_place);
+        let blocks = if x.kernel.is_some() { 1 } else { x.sources.len() };
+        let output = RawBuffer::contiguous(x.output, if has_output { blocks * x.bytes } else { 0 });
+        let is_reachable = endpoint.with(|worker| {
+            if x.sources.contains(&rank) {
+                worker.note_remote_copy(x.input, x.input_offset(x.targets.end - 1) + x.bytes);
+            }
+            if has_output {
+                worker.note_remote_copy(x.output, output.len());
+            }
+            // A process may stop being dumpable at any time, as when it changes its user.
+            is_dumpable()
+                && self.rounds.peers().all(|peer| worker.can_copy(self.rounds.job_rank(peer)))
+        });
+        let (input, output_at) = (x.input.expose_provenance(), x.output.expose_provenance());
+        // SAFETY: a payload is aligned for addresses. Peers publish theirs for the same call.
+        unsafe {
+            self.rounds.publish(endpoint, size_of::<Buffers>(), |slot| {
+                slot.cast::<Buffers>().write(Buffers { input, output: output_at, is_reachable })
+            })?;
+            self.rounds.wait_for_all(endpoint)?;
+            self.direct = is_reachable
+                && self.rounds.peers().all(|peer| Buffers::of(&self.rounds, peer).is_reachable);
+            if !self.direct {
+                self.rounds.finish(endpoint);
+                return self.run_published(endpoint, x);
+            }
+            match x.kernel {
+                Some(kernel) => self.combine(endpoint, x, kernel)?,
+                None => self.copy(endpoint, x)?,
+            }
+        }
+        self.rounds.finish(endpoint);
+        self.rounds.publish(endpoint, 0, |_| {})?;
+        self.rounds.wait_for_all(endpoint)?;
+        self.rounds.finish(endpoint);
+        mark_defined(&output, 0..output.len());
+        Ok(())
+    }
+
+    unsafe fn copy(&self, endpoint: &Endpoint, x: &Exchange) -> Result<()> {
+        let (rounds, rank) = (&self.rounds, self.rounds.rank());
+        // The first bytes of each block are pushed and the rest pulled, so that all ranks have
+        // work.
+        let pushed = match (x.sources.len(), x.targets.len()) {
+            (1, _) if !x.scatters => x.bytes / rounds.size(),
+            (_, 1) => x.bytes,
+            _ => 0,
+        };
+        // SAFETY: these are parts of the blocks that the call names.
+        unsafe {
+            for peer in rounds.peers() {
+                if x.sources.contains(&rank) && x.targets.contains(&peer) {
+                    let (from, to) = (x.input.add(x.input_offset(peer)), x.output_offset(rank));
+                    transfer(rounds, endpoint, Direction::Push, peer, to..to + pushed, from)?;
+                }
+                if x.targets.contains(&rank) && x.sources.contains(&peer) {
+                    let (from, to) =
+                        (x.input_offset(rank), x.output.add(x.output_offset(peer) + pushed));
+                    transfer(
+                        rounds,
+                        endpoint,
+                        Direction::Pull,
+                        peer,
+                        from + pushed..from + x.bytes,
+                        to,
+                    )?;
+                }
+            }
+            if x.targets.contains(&rank) {
+                x.copy_own(rank, 0..x.bytes);
+            }
+        }
+        Ok(())
+    }
+
+    /// The part of the result that this rank computes.
+    fn own_part(&self, x: &Exchange) -> Range<usize> {
+        let (size, rank) = (self.rounds.size(), self.rounds.rank());
+        if x.scatters {
+            return 0..x.bytes;
+        }
+        // A lone target need not send its part anywhere, so it takes two shares.
+        let start = |rank| rank + usize::from(x.targets.len() == 1 && rank > x.targets.start);
+        share(x.bytes, start(rank)..start(rank + 1), start(size))
+    }
+
+    unsafe fn combine(&mut self, endpoint: &Endpoint, x: &Exchange, kernel: Kernel) -> Result<()> {
+        let (own, rounds, rank) = (self.own_part(x), &self.rounds, self.rounds.rank());
+        let chunk = MIN_READ_BYTES.max(BATCH_BYTES / (rounds.size() - 1)) / GRAIN * GRAIN;
+        let spare = self.spare.reserve((rounds.size() - 1) * chunk);
+        for at in own.clone().step_by(chunk) {
+            let (len, from) = (chunk.min(own.end - at), x.input_offset(rank) + at);
+            // SAFETY: only this rank touches this part of anyone's buffers.
+            unsafe {
+                for (index, peer) in rounds.peers().enumerate() {
+                    let operand = spare.add(index * chunk);
+                    self.reduction.operands[peer] = operand;
+                    transfer(rounds, endpoint, Direction::Pull, peer, from..from + len, operand)?;
+                }
+                self.reduction.operands[rank] = x.input.add(from);
+                let result = if x.targets.contains(&rank) { x.output.add(at) } else { spare };
+                self.reduction.apply(kernel, result, len, None);
+                for peer in rounds.peers().filter(|peer| !x.scatters && x.targets.contains(peer)) {
+                    transfer(rounds, endpoint, Direction::Push, peer, at..at + len, result)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

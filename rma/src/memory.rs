@@ -1,0 +1,200 @@
+//! A window's own memory: where callers vouch for it, and the safe views of it that the service,
+//! the locks and the signals use.
+#![allow(unsafe_code)]
+
+use crate::{
+    Storage, Window,
+    command::AccessCommand,
+    control::{Control, Words},
+    create::Plan,
+    lock,
+    update::Operands,
+};
+use ringbell_collectives::{Communicator, Error, Result};
+use ringbell_transport::mark_defined;
+use ringbell_typecache::{Piece, RawBuffer};
+use std::{
+    collections::BTreeMap,
+    ops::Deref,
+    ptr::{self, NonNull},
+    sync::{
+        Mutex, MutexGuard,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+};
+
+/// A reference into a machine's block. Only the window and its service hold any, and the service
+/// stops when the window is dropped.
+pub(crate) struct Mapped<T: ?Sized>(NonNull<T>);
+
+// SAFETY: it is a shared reference.
+unsafe impl<T: ?Sized + Sync> Send for Mapped<T> {}
+// SAFETY: as above.
+unsafe impl<T: ?Sized + Sync> Sync for Mapped<T> {}
+
+impl<T: ?Sized> Copy for Mapped<T> {}
+
+impl<T: ?Sized> Clone for Mapped<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T: ?Sized> Deref for Mapped<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: the block stays mapped while the window lives, and zeroed atomics are valid.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+/// The end of each range, by its start.
+type Ranges = BTreeMap<usize, usize>;
+
+/// The ranges of this rank's memory that other ranks may access.
+#[derive(Default)]
+pub(crate) struct Exposed(Mutex<Ranges>);
+
+impl Exposed {
+    /// If all pieces are exposed, returns a guard that keeps them from being detached.
+    fn hold(&self, mut pieces: impl Iterator<Item = Piece>) -> Option<MutexGuard<'_, Ranges>> {
+        let ranges = lock(&self.0);
+        let is_exposed = |Piece { mut address, mut len }| {
+            // A piece may go on into the next range, if that follows without a gap.
+            while len > 0 {
+                match ranges.range(..=address).next_back() {
+                    Some((_, &end)) if end > address => {
+                        (address, len) = (end, len.saturating_sub(end - address));
+                    }
+                    _ => return false,
+                }
+            }
+            true
+        };
+        pieces.all(is_exposed).then_some(ranges)
+    }
+
+    /// Carries out a command, and appends the bytes that it fetches to `reply`. Returns `None` if
+    /// it names memory that is not exposed. `updater` and the error are as for `Effect::apply`.
+    pub fn apply(
+        &self,
+        command: &AccessCommand,
+        reply: &mut Vec<u8>,
+        updater: (&Control, usize),
+    ) -> Option<std::result::Result<(), usize>> {
+        let _attached = self.hold(command.pieces())?;
+        let mut operands = Operands { operand: command.operand.as_ptr(), fetched: ptr::null_mut() };
+        if command.fetches {
+            let at = reply.len();
+            reply.resize(at + command.bytes, 0);
+            operands.fetched = reply[at..].as_mut_ptr();
+        }
+        // SAFETY: the pieces are exposed, and `command::read` has checked the lengths.
+        Some(unsafe { command.effect.apply(command.pieces(), operands, updater) })
+    }
+}
+
+impl Window {
+    /// Makes a window whose displacements count `unit` bytes on this rank. Collective. What fails
+    /// on one rank is an error on all.
+    ///
+    /// # Safety
+    /// Borrowed memory stays valid until the window is dropped.
+    pub unsafe fn new(parent: &Communicator, storage: Storage, unit: usize) -> Result<Window> {
+        let (mut window, plan) = Window::negotiate(parent, storage, unit)?;
+        let prepared = window.map_block(&plan)?.and_then(|()| {
+            window.find_lock_words(&plan.local_ranks);
+            // SAFETY: the block is the window's, and the caller vouches for borrowed memory.
+            unsafe { window.expose_own_part(&plan) }
+        });
+        window.open(&plan, prepared)
+    }
+
+    /// The block starts with [`Control::bytes`] for each local rank.
+    fn find_lock_words(&mut self, local_ranks: &[usize]) {
+        let block = self.resources.block.as_ref().expect("it is mapped").as_ptr();
+        let size = self.members.len();
+        for (index, &rank) in local_ranks.iter().enumerate() {
+            let words = block.wrapping_add(index * Control::bytes(size)).cast::<Words>();
+            let [words, presence] = [words, words.wrapping_add(1)]
+                .map(|start| NonNull::new(start).expect("a mapping is not at address 0"));
+            let presence = Mapped(NonNull::slice_from_raw_parts(presence.cast(), size));
+            self.members[rank].control = Some(Control { words: Mapped(words), presence });
+        }
+    }
+
+    /// # Safety
+    /// This rank's part stays valid until the window is dropped.
+    unsafe fn expose_own_part(&mut self, plan: &Plan) -> Result<()> {
+        let endpoint = self.communicator.endpoint();
+        if plan.served && self.members.len() > 1 {
+            self.resources.progress = Some(endpoint.keep_progressing()?);
+        }
+        if self.dynamic {
+            return Ok(());
+        }
+        let own = &mut self.members[self.communicator.rank()];
+        let in_block = std::mem::replace(&mut own.mapped, true);
+        let span = own.address..own.address + own.bytes;
+        lock(&self.common.exposed.0).insert(span.start, span.end);
+        let part = RawBuffer::contiguous(span.start as *mut u8, span.len());
+        mark_defined(&part, 0..part.len());
+        if plan.spans_machines {
+            // SAFETY: the caller's promise; and the resources are dropped with the window. Only a
+            // part in our own block is pinned: a program may free its memory before the window.
+            unsafe {
+                self.resources.region = endpoint.expose(span);
+                self.resources.pin = in_block.then(|| endpoint.hold(&part));
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds memory to a dynamic window.
+    ///
+    /// # Safety
+    /// It stays valid until it is detached or the window is dropped.
+    pub unsafe fn attach(&self, base: *mut u8, bytes: usize) -> Result<()> {
+        self.check_dynamic()?;
+        let start = base.expose_provenance();
+        let end = start.saturating_add(bytes);
+        let mut ranges = lock(&self.common.exposed.0);
+        let before = ranges.range(..=start.max(end.saturating_sub(1))).next_back();
+        if before.is_some_and(|(&other, &other_end)| other == start || other_end > start) {
+            return Err(Error::Attach(format!(
+                "the {bytes} bytes at {base:p} overlap memory that is attached: detach that first"
+            )));
+        }
+        ranges.insert(start, end);
+        mark_defined(&RawBuffer::contiguous(base, bytes), 0..bytes);
+        Ok(())
+    }
+
+    /// Removes the memory that was attached at `base`. On return no rank accesses it.
+    pub fn detach(&self, base: *mut u8) -> Result<()> {
+        self.check_dynamic()?;
+        lock(&self.common.exposed.0).remove(&base.addr()).map(drop).ok_or_else(|| {
+            Error::Attach(format!("nothing is attached at {base:p}: give the address that was"))
+        })
+    }
+
+    fn check_dynamic(&self) -> Result<()> {
+        let remedy = "this window's memory is fixed: attach memory to a dynamic window";
+        if self.dynamic { Ok(()) } else { Err(Error::Attach(remedy.into())) }
+    }
+
+    /// Returns a function that loads the signal at this displacement of this rank's own part.
+    pub(crate) fn signal_reader(&self, displacement: usize) -> Result<impl Fn() -> Result<u64>> {
+        let word = self.locate_signal(self.communicator.rank(), displacement)?;
+        let detached =
+            || Error::OutsideWindow("the signal is not attached: attach it first".into());
+        Ok(move || {
+            let hold = || self.common.exposed.hold(word.pieces(0..word.len())).ok_or_else(detached);
+            let _attached = self.dynamic.then(hold).transpose()?;
+            let word = word.as_contiguous().expect("one run");
+            // SAFETY: the word is aligned, and lies in this rank's part.
+            Ok(unsafe { AtomicU64::from_ptr(word.cast()) }.load(SeqCst))
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! What an origin knows of its accesses to one target: which were issued, and which are complete.
+
+use crate::{
+    access::ResultBuffer, command::ReplyStatus, control::abandoned_lock_error, message::Receive,
+};
+use ringbell_collectives::{Error, Result};
+use ringbell_transport::Worker;
+use std::collections::VecDeque;
+
+const MAX_COMMANDS: u64 = 64;
+const MAX_TRANSFERS: u64 = 256;
+
+/// A point in the accesses to one target: the number of a command, and that of a transfer.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Mark {
+    pub commands: u64,
+    pub transfers: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct TargetState {
+    pub issued: Mark,
+    /// The last accesses that use a caller's buffer. Local completion waits for these.
+    pub with_buffers: Mark,
+    pub completed: Mark,
+    /// For each command under way: its reply, and where the fetched bytes go.
+    pub replies: VecDeque<(Receive, Option<ResultBuffer>)>,
+    /// Whether the client lists it as active.
+    pub active: bool,
+    pub error: Option<Error>,
+}
+
+impl TargetState {
+    pub fn has_reached(&self, mark: Mark) -> bool {
+        self.completed.commands >= mark.commands && self.completed.transfers >= mark.transfers
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.issued.commands - self.completed.commands >= MAX_COMMANDS
+            || self.issued.transfers - self.completed.transfers >= MAX_TRANSFERS
+    }
+
+    pub fn add_command(&mut self, reply: Receive, result: Option<ResultBuffer>) {
+        self.issued.commands += 1;
+        if result.is_some() {
+            self.with_buffers.commands = self.issued.commands;
+        }
+        self.replies.push_back((reply, result));
+    }
+
+    pub fn add_transfer(&mut self, number: u64, uses_buffer: bool) {
+        if self.completed.transfers >= self.issued.transfers {
+            // The transport numbers the transfers of all windows. Those in between are not ours.
+            self.completed.transfers = number - 1;
+        }
+        self.issued.transfers = number;
+        if uses_buffer {
+            self.with_buffers.transfers = number;
+        }
+    }
+
+    /// Reports a refused access once, and a failed peer every time.
+    pub fn outcome(&mut self) -> Result<()> {
+        let refusal = self.error.take_if(|error| matches!(error, Error::OutsideWindow(_)));
+        refusal.or_else(|| self.error.clone()).map_or(Ok(()), Err)
+    }
+
+    pub fn advance(&mut self, peer: usize, worker: &mut Worker, spare: &mut Vec<Vec<u8>>) {
+        if self.completed.transfers < self.issued.transfers {
+            let completed = worker.advance_transfers(peer);
+            let completed = completed.map_err(|error| self.error = Some(error.into()));
+            self.completed.transfers = completed.unwrap_or(u64::MAX).min(self.issued.transfers);
+        }
+        while let Some((reply, result)) = self.replies.pop_front_if(|next| next.0.test(worker)) {
+            let (reply, outcome) = reply.finish(worker);
+            match outcome.map(|()| ReplyStatus::read(&reply)) {
+                Ok(ReplyStatus::Done) => {
+                    if let Some(result) = result {
+                        result.store(&reply[ReplyStatus::BYTES..]);
+                    }
+                }
+                Ok(ReplyStatus::Outside) => {
+                    self.error.get_or_insert(Error::OutsideWindow(format!(
+                        "rank {peer} of the job has not attached the memory that an access named: \
+                         attach it first, and give its address as the displacement"
+                    )));
+                }
+                Ok(ReplyStatus::BlockedBy(rank)) => {
+                    self.error = Some(abandoned_lock_error(rank, worker))
+                }
+                Err(error) => self.error = Some(error.into()),
+            }
+            self.completed.commands += 1;
+            if spare.len() < MAX_COMMANDS as usize {
+                spare.push(reply);
+            }
+        }
+    }
+}
