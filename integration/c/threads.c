@@ -1,4 +1,4 @@
-/* MPI_THREAD_MULTIPLE and the progress thread. Usage: threads stress ROUNDS | overlap | late-sender | deserted */
+/* MPI_THREAD_MULTIPLE and the progress thread. Usage: threads stress ROUNDS | overlap | late-sender | no-sender */
 #include <mpi.h>
 #include <pthread.h>
 #include <stdint.h>
@@ -199,23 +199,18 @@ static void late_sender(void) {
     pthread_join(sender, NULL);
 }
 
-static void *listen_in_vain(void *unused) {
+static void no_sender(void) {
     int code = MPI_SUCCESS;
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     listen_to_anybody(&code);
     CHECK(code != MPI_SUCCESS);
-    return unused;
-}
-
-static void deserted(void) {
-    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
-    in_threads(listen_in_vain);
-    listen_in_vain(NULL);
 }
 
 int main(int argc, char **argv) {
-    int provided;
-    MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
-    CHECK(provided == MPI_THREAD_MULTIPLE && argc > 1);
+    CHECK(argc > 1);
+    int provided, required = strcmp(argv[1], "no-sender") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
+    MPI_Init_thread(&argc, &argv, required, &provided);
+    CHECK(provided >= required);
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &size);
     next = (rank + 1) % size, previous = (rank + size - 1) % size;
@@ -227,7 +222,7 @@ int main(int argc, char **argv) {
     void (*story)(void) = !strcmp(argv[1], "stress")        ? stress
                           : !strcmp(argv[1], "overlap")     ? overlap
                           : !strcmp(argv[1], "late-sender") ? late_sender
-                          : !strcmp(argv[1], "deserted")    ? deserted
+                          : !strcmp(argv[1], "no-sender")   ? no_sender
                                                             : NULL;
     CHECK(story != NULL);
     if (rank == 0 || story == stress || story == overlap) story();

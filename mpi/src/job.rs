@@ -74,8 +74,8 @@ fn start(thread_level: c_int) -> Result {
     streams::line_buffer_stdout();
     let endpoint = Arc::new(Endpoint::join()?);
     endpoint.with(Worker::allow_unreceived_sends);
-    if thread_level == MPI_THREAD_MULTIPLE {
-        endpoint.expect_threads();
+    if thread_level != MPI_THREAD_MULTIPLE {
+        endpoint.expect_no_threads();
     }
     // Dropping the endpoint would tell the launcher that all went well.
     std::mem::forget(endpoint.clone());

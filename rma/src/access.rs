@@ -188,7 +188,7 @@ impl Window {
             Access { effect, operand: Some(&operand), fetched: None, remote, bytes: operand.len() };
         self.update(member, &access)?;
         if member.mapped && member.control.is_some_and(|words| words.listeners().load(SeqCst) > 0) {
-            self.endpoint().with(|worker| worker.rouse(member.job_rank));
+            self.endpoint().with(|worker| worker.wake(member.job_rank));
         }
         Ok(())
     }

@@ -89,7 +89,7 @@ impl Window {
                     let waiter = &self.members[waiter];
                     // For a waiter on another machine, the target's service holds the ticket.
                     let sleeper = if waiter.control.is_some() { waiter } else { member };
-                    self.endpoint().with(|worker| worker.rouse(sleeper.job_rank));
+                    self.endpoint().with(|worker| worker.wake(sleeper.job_rank));
                 }
             }
         }

@@ -54,7 +54,7 @@ impl Task for Service {
         if served > 0 {
             worker.mark_progress();
             if self.control.listeners().load(SeqCst) > 0 {
-                worker.rouse(self.job_rank);
+                worker.wake(self.job_rank);
             }
         }
         if self.remote_locks > 0 {
@@ -175,7 +175,7 @@ impl Service {
         self.remote_locks -= 1;
         for waiter in self.control.release(rank, kind) {
             if !self.tickets.iter().any(|ticket| ticket.rank == waiter) {
-                worker.rouse(self.job_rank_of(waiter));
+                worker.wake(self.job_rank_of(waiter));
             }
         }
     }

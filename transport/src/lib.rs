@@ -15,7 +15,7 @@
 //! ```
 #![deny(clippy::print_stderr)]
 
-// The floors. Each uses only those above it.
+// The floors. Each uses only those above it, which `tests/floors.rs` checks.
 mod base;
 
 mod os;
@@ -27,22 +27,31 @@ mod memory;
 
 mod link;
 
+#[forbid(unsafe_code)]
 mod connect;
 
+#[forbid(unsafe_code)]
 mod protocol;
 
+#[forbid(unsafe_code)]
 mod progress;
 
 mod endpoint;
 
+#[forbid(unsafe_code)]
 mod job;
 
 /// What the fuzz targets call.
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzz {
-    pub use crate::connect::fuzz::control;
     pub use crate::protocol::fuzz::frames;
+
+    /// Takes any bytes as a message on a control connection.
+    pub fn control(bytes: &[u8]) -> bool {
+        crate::job::fuzz(bytes);
+        crate::connect::fuzz::control(bytes)
+    }
 }
 
 pub use base::{Counters, Error, Result, Status};
@@ -50,7 +59,8 @@ pub use endpoint::Endpoint;
 #[doc(hidden)]
 pub use {
     base::{COLLECTIVE_CONTEXT, Envelope, Mode, Pattern, Settings, Span, host_name, pause_point},
-    endpoint::{AnyOf, Transfer},
+    connect::Address,
+    endpoint::{AnyOf, MemoryRegion, Persistent},
     job::doctor::Probe,
     job::launch::is_launched,
     job::startup::Forecast,
@@ -58,6 +68,6 @@ pub use {
     memory::{Consumer, Memory, MemoryHandle, PinGuard, SharedMemory},
     memory::{mark_defined, racy_copy, racy_copy_between},
     os::{BiasedLock, begin_abort, exit_now, is_dumpable, thread_builder},
-    progress::{FutureState, ProgressGuard},
-    protocol::{Contexts, MemoryRegion, Message, Request, Task, TaskId, Worker},
+    progress::{Contexts, FutureState, ProgressGuard, Task, Worker},
+    protocol::{Message, Request, TaskId},
 };

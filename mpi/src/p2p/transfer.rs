@@ -2,7 +2,7 @@
 
 use std::mem::ManuallyDrop;
 
-use ringbell_transport::{Mode, Transfer};
+use ringbell_transport::{Mode, Persistent};
 use ringbell_typecache::RawBuffer;
 
 use super::{Destination, Source};
@@ -33,10 +33,12 @@ macro_rules! borrow_buffer {
 
 /// A persistent request. It keeps no registration: between two starts, the program may free its
 /// buffer or put other pages there.
-fn persistent(comm: Ref<Comm>, role: Role, transfer: Transfer) -> Result<Handle<Request>> {
+fn persistent(comm: Ref<Comm>, role: Role, transfer: Persistent) -> Result<Handle<Request>> {
     let endpoint = &job::running()?.endpoint;
     // SAFETY: the program's promise.
-    Ok(Request::persistent(comm, role, move || Ok(unsafe { endpoint.start_transfer(&transfer) }?)))
+    Ok(Request::persistent(comm, role, move || {
+        Ok(unsafe { endpoint.start_persistent(&transfer) }?)
+    }))
 }
 
 macro_rules! sends {
@@ -71,7 +73,7 @@ macro_rules! sends {
                 let comm = comm.get()?;
                 let to = Destination::new(&comm, dest, tag)?;
                 let buffer = datatype.buffer(buf, count.count()?)?;
-                request.set(persistent(comm, Role::Send, Transfer::Send(buffer, to.0, Mode::$mode))?);
+                request.set(persistent(comm, Role::Send, Persistent::Send(buffer, to.0, Mode::$mode))?);
                 Ok(())
             }
         }
@@ -129,7 +131,7 @@ export_counted!(
         let comm = comm.get()?;
         let from = Source::new(&comm, source, tag)?;
         let buffer = datatype.buffer(buf, count.count()?)?;
-        request.set(persistent(comm, from.role(), Transfer::Recv(buffer, from.0))?);
+        request.set(persistent(comm, from.role(), Persistent::Recv(buffer, from.0))?);
         Ok(())
     }
 );

@@ -7,7 +7,7 @@ mod collective;
 use std::fmt;
 
 use ringbell_collectives as collectives;
-use ringbell_transport::{Mode, PinGuard, Transfer};
+use ringbell_transport::{Mode, Persistent, PinGuard};
 
 use call::Collective;
 
@@ -244,10 +244,10 @@ impl Action {
             Action::Send { to, tag, mode } => {
                 let data = raw(&refs.send)?;
                 let to = communicator.envelope(to, tag, content.element_type)?;
-                Prepared::Transfer(Transfer::Send(data, to, mode), content)
+                Prepared::Transfer(Persistent::Send(data, to, mode), content)
             }
             Action::Recv { from, tag } => {
-                let receive = Transfer::Recv(raw(&refs.recv)?, communicator.pattern(from, tag)?);
+                let receive = Persistent::Recv(raw(&refs.recv)?, communicator.pattern(from, tag)?);
                 Prepared::Transfer(receive, content)
             }
             Action::Collective(ref collective, algorithm) => {
@@ -265,7 +265,7 @@ type Pinned = (Prepared, Vec<PinGuard>);
 
 /// An operation that has been checked, and only has to be started.
 pub(crate) enum Prepared {
-    Transfer(Transfer, Content),
+    Transfer(Persistent, Content),
     Collective(collectives::Persistent),
 }
 
@@ -277,11 +277,11 @@ impl Prepared {
         // SAFETY: the caller's promise.
         unsafe {
             let request = match self {
-                Prepared::Transfer(it, _) => communicator.endpoint().start_transfer(it)?,
+                Prepared::Transfer(it, _) => communicator.endpoint().start_persistent(it)?,
                 Prepared::Collective(collective) => collective.start()?,
             };
             Ok(match self {
-                Prepared::Transfer(Transfer::Recv(buffer, Some(_)), content) => {
+                Prepared::Transfer(Persistent::Recv(buffer, Some(_)), content) => {
                     RawRequest::of_receive(request, buffer, *content)
                 }
                 _ => RawRequest::new(request),

@@ -69,47 +69,12 @@ impl Default for DiagnosticsConfig {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
-pub(crate) enum LinkKind {
-    Shm,
-    Verbs,
-    Tcp,
-}
-
-impl LinkKind {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Shm => "shm",
-            Self::Verbs => "verbs",
-            Self::Tcp => "tcp",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum LinkChoice {
-    /// Shared memory inside a machine, else verbs, else tcp.
-    Best,
-    Only(LinkKind),
-    /// This one between machines, and shared memory inside each.
-    Between(LinkKind),
-}
-
-impl std::fmt::Display for LinkChoice {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Best => Ok(()),
-            Self::Only(link) => f.write_str(link.name()),
-            Self::Between(link) => write!(f, "{}+shm", link.name()),
-        }
-    }
-}
-
 /// The values of the `RINGBELL_` variables. `None` leaves the choice to whoever uses it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
-    pub(crate) link: LinkChoice,
+    /// As typed, and unchecked.
+    pub(crate) link: String,
     pub(crate) interface: Option<String>,
     pub(crate) peer_timeout: Duration,
     pub(crate) device: Choice,
@@ -145,7 +110,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            link: LinkChoice::Best,
+            link: String::new(),
             interface: None,
             peer_timeout: Duration::from_secs(30),
             device: Choice::default(),
@@ -181,7 +146,7 @@ const POSITIVE: RangeInclusive<usize> = 1..=u32::MAX as usize;
 
 #[rustfmt::skip]
 const VARIABLES: &[(&str, Setter)] = &[
-    ("LINK", |s, v| link(v).map(|x| s.link = x)),
+    ("LINK", |s, v| { s.link = v.into(); Ok(()) }),
     ("INTERFACE", |s, v| { s.interface = Some(v.into()); Ok(()) }),
     ("PEER_TIMEOUT", |s, v| peer_timeout(v).map(|x| s.peer_timeout = x)),
     ("RANK", |s, v| number(v, 0..=MOST_RANKS).map(|x| s.launch.rank = Some(x))),
@@ -242,11 +207,11 @@ impl Settings {
         Ok(settings)
     }
 
-    /// The settings on which all ranks of a job must agree.
+    /// The settings on which all ranks of a job must agree, apart from the link.
     pub(crate) fn common(&self) -> String {
-        let Self { link, reproducible, check, algorithm, ranks_per_machine, .. } = self;
+        let Self { reproducible, check, algorithm, ranks_per_machine, .. } = self;
         format!(
-            "LINK={link} REPRODUCIBLE={reproducible} CHECK={check} ALGORITHM={} RANKS_PER_MACHINE={}",
+            "REPRODUCIBLE={reproducible} CHECK={check} ALGORITHM={} RANKS_PER_MACHINE={}",
             // Collectives read the name without these.
             algorithm.as_deref().unwrap_or("tuned").replace([' ', '-', '_'], ""),
             ranks_per_machine.map(|ranks| ranks.to_string()).unwrap_or_default(),
@@ -278,20 +243,6 @@ fn unless_off<T>(text: &str, parse: impl FnOnce(&str) -> Parsed<T>) -> Parsed<Op
 /// Returns `usual` if `text` is only a switch that turns the setting on.
 fn if_on<'a>(text: &'a str, usual: &'a str) -> &'a str {
     if switch(text) == Ok(true) { usual } else { text }
-}
-
-fn link(text: &str) -> Parsed<LinkChoice> {
-    let text = text.to_lowercase();
-    let mut names: Vec<_> = text.split(['+', ',']).map(str::trim).collect();
-    names.sort_unstable();
-    match names[..] {
-        ["shm"] => Ok(LinkChoice::Only(LinkKind::Shm)),
-        ["verbs"] => Ok(LinkChoice::Only(LinkKind::Verbs)),
-        ["tcp"] => Ok(LinkChoice::Only(LinkKind::Tcp)),
-        ["shm", "verbs"] => Ok(LinkChoice::Between(LinkKind::Verbs)),
-        ["shm", "tcp"] => Ok(LinkChoice::Between(LinkKind::Tcp)),
-        _ => Err("shm, verbs, tcp, verbs+shm or tcp+shm".into()),
-    }
 }
 
 /// TCP sends a keep-alive once a second at most, and two must fit in the timeout.
@@ -352,11 +303,6 @@ mod tests {
             let settings = parse("RINGBELL_EAGER_LIMIT", value).unwrap();
             assert_eq!(settings.eager_limit, Some(65536), "{value:?}");
         }
-        for (value, link) in
-            [(" VERBS ", "verbs"), ("", ""), ("shm, TCP", "tcp+shm"), ("verbs+shm", "verbs+shm")]
-        {
-            assert_eq!(parse("RINGBELL_LINK", value).unwrap().link.to_string(), link);
-        }
         assert_eq!(parse("RINGBELL_RING_SIZE", "100k").unwrap().ring_size, Some(128 << 10));
         assert!(parse("RINGBELL_CHECK", "On").unwrap().check);
     }
@@ -377,7 +323,6 @@ mod tests {
             ("RINGBELL_LNIK", "shm", "did you mean RINGBELL_LINK?"),
             ("RINGBELL_link", "shm", "did you mean RINGBELL_LINK?"),
             ("RINGBELL_EAGERLIMT", "1k", "did you mean RINGBELL_EAGER_LIMIT?"),
-            ("RINGBELL_LINK", "rdma", "shm, verbs, tcp"),
             ("RINGBELL_PEER_TIMEOUT", "1", "from 5 to"),
             ("RINGBELL_EAGER_LIMIT", "-1", "such as 65536, 64k"),
             ("RINGBELL_RING_SIZE", "1k", "from 16384 to"),

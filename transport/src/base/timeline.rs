@@ -42,8 +42,8 @@ impl Timeline {
         let (file, epoch) = TraceFile::open(path)?;
         let state = State { file: Some(file), events: Vec::new(), numbers: HashMap::new() };
         let timeline = Arc::new(Self { rank, epoch, state: state.into() });
-        let host =
-            crate::host_name().replace(|c: char| !c.is_ascii_graphic() || "\"\\".contains(c), "?");
+        let host = crate::base::host_name()
+            .replace(|c: char| !c.is_ascii_graphic() || "\"\\".contains(c), "?");
         let about = |key, value: Arguments| {
             timeline.record(format_args!(
                 r#""ph":"M","name":"process_{key}","args":{{"{key}":{value}}}"#

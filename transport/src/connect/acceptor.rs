@@ -1,10 +1,9 @@
-//! Where a rank is called. Only callers that prove to be of the job get through.
+//! Accepting control connections. Only peers that pass the handshake get through.
 
 use std::collections::{HashSet, VecDeque};
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
-use std::os::linux::net::SocketAddrExt;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -12,35 +11,19 @@ use rustix::net::{Shutdown, shutdown};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::codec::{self, Message, Purpose};
+use super::Contact;
+use super::address::Name;
+use super::codec::{self, Identity, Message, Purpose};
 use super::handshake::{Handshake, Nonce, Secret, random};
 use super::socket::Socket;
 use crate::os::keep_from_children;
 
-/// Callers that have not knocked yet take at most so many descriptors, for so long. A rank knocks
-/// at once, and calls again if it is turned away.
+/// Bounds on the connections that have not begun the handshake, so that strangers cannot use up our
+/// descriptors. A peer begins at once, and connects again if it is dropped.
 const MOST_SILENT: usize = 32;
 const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 
-/// How to call a rank.
-#[derive(Clone, Debug, Default, bincode::Encode, bincode::Decode)]
-pub(crate) struct Contact {
-    name: [u8; 16],
-    /// Empty unless the job needs TCP.
-    pub(super) addresses: Vec<SocketAddr>,
-}
-
-impl Contact {
-    /// Abstract, so that it goes with its process.
-    pub(super) fn local_address(&self) -> io::Result<std::os::unix::net::SocketAddr> {
-        std::os::unix::net::SocketAddr::from_abstract_name(format!(
-            "ringbell-{}",
-            hex::encode(self.name)
-        ))
-    }
-}
-
-/// Sockets at which calls queue until the service thread starts.
+/// Listening sockets. Connections queue at them until the service thread starts.
 pub(crate) struct Listener {
     pub(crate) contact: Contact,
     local: std::os::unix::net::UnixListener,
@@ -59,7 +42,7 @@ impl Listener {
     /// Also listens at a free port of this address.
     pub(crate) fn bind_to(&mut self, address: IpAddr) -> io::Result<()> {
         let socket = std::net::TcpListener::bind((address, 0))?;
-        // Every rank may call at once.
+        // Every peer may connect at once.
         rustix::net::listen(&socket, i32::MAX)?;
         keep_from_children(&socket);
         socket.set_nonblocking(true)?;
@@ -69,55 +52,65 @@ impl Listener {
     }
 }
 
-/// A rank of the job that has called.
+/// A connection that has passed the handshake, with its `Hello`.
 pub(super) struct Incoming {
-    pub(super) rank: usize,
+    pub(super) identity: Identity,
     pub(super) purpose: Purpose,
-    pub(super) connection: Socket,
+    pub(super) socket: Socket,
 }
 
 pub(super) struct Acceptor {
-    rank: usize,
+    name: Name,
     secret: Secret,
     peer_timeout: Duration,
     local: UnixListener,
     network: Vec<TcpListener>,
-    knocks: JoinSet<io::Result<(Socket, Handshake)>>,
-    /// Those of `knocks`, the oldest first.
+    /// Tasks that wait for the first step of a handshake.
+    unproven: JoinSet<io::Result<(Socket, Handshake)>>,
+    /// The same tasks, the oldest first.
     silent: VecDeque<AbortHandle>,
-    /// No knock counts twice, so that a recorded one holds no descriptor.
-    heard: HashSet<Nonce>,
-    /// These are ranks, and have no deadline: one may be stopped, and would take a hang-up for the
-    /// end of this rank. A greeting ends with its caller's process or machine.
-    greetings: JoinSet<io::Result<Incoming>>,
+    /// Each first step is accepted once, so that replaying one holds no descriptor.
+    nonces: HashSet<Nonce>,
+    /// Tasks that finish a handshake and read the `Hello`. They have no deadline: the peer may be
+    /// stopped, and would take a closed socket for our exit. They end if its process or machine does.
+    proven: JoinSet<io::Result<Incoming>>,
 }
 
 impl Acceptor {
     /// Call it inside the runtime.
     pub(super) fn new(
         listener: Listener,
-        rank: usize,
         secret: Secret,
         peer_timeout: Duration,
     ) -> io::Result<Self> {
         let local = UnixListener::from_std(listener.local)?;
         let network = listener.network.into_iter().map(TcpListener::from_std);
         let network = network.collect::<io::Result<_>>()?;
-        let (knocks, silent, heard, greetings) = Default::default();
-        Ok(Self { rank, secret, peer_timeout, local, network, knocks, silent, heard, greetings })
+        let (unproven, silent, nonces, proven) = Default::default();
+        Ok(Self {
+            name: listener.contact.name,
+            secret,
+            peer_timeout,
+            local,
+            network,
+            unproven,
+            silent,
+            nonces,
+            proven,
+        })
     }
 
-    /// Fails only when the system has no room for another caller. It can be cancelled.
+    /// Fails only when the system has no room for another connection. It can be cancelled.
     pub(super) async fn next(&mut self) -> io::Result<Incoming> {
         loop {
             tokio::select! {
                 biased;
-                Some(greeting) = self.greetings.join_next() => if let Ok(Ok(caller)) = greeting {
-                    return Ok(caller);
+                Some(hello) = self.proven.join_next() => if let Ok(Ok(incoming)) = hello {
+                    return Ok(incoming);
                 },
-                Some(knock) = self.knocks.join_next() => match knock {
-                    Ok(Ok((connection, handshake))) if self.heard.insert(handshake.nonce()) => {
-                        self.greetings.spawn_local(greet(connection, handshake));
+                Some(step) = self.unproven.join_next() => match step {
+                    Ok(Ok((socket, handshake))) if self.nonces.insert(handshake.nonce()) => {
+                        self.proven.spawn_local(read_hello(socket, handshake));
                     }
                     Ok(Err(error)) if error.kind() == ErrorKind::InvalidData => {
                         tracing::debug!("dropped a call from outside the job");
@@ -126,7 +119,7 @@ impl Acceptor {
                 },
                 accepted = accept(&self.local, &self.network, self.peer_timeout) => {
                     self.admit(accepted)?;
-                    // Those who have knocked are heard before more come.
+                    // Pending handshakes go first, so that new connections do not displace them.
                     tokio::task::yield_now().await;
                 }
             }
@@ -134,23 +127,23 @@ impl Acceptor {
     }
 
     fn admit(&mut self, accepted: io::Result<(Socket, Option<SocketAddr>)>) -> io::Result<()> {
-        self.silent.retain(|knock| !knock.is_finished());
+        self.silent.retain(|step| !step.is_finished());
         match accepted {
-            Ok((mut connection, address)) => {
+            Ok((mut socket, address)) => {
                 if self.silent.len() == MOST_SILENT {
-                    self.turn_away_oldest();
+                    self.drop_oldest();
                 }
-                let mut handshake = Handshake::with_rank(self.secret, self.rank, address);
-                self.silent.push_back(self.knocks.spawn_local(async move {
-                    let knock = handshake.verify(&mut connection);
-                    tokio::time::timeout(LONGEST_SILENCE, knock).await??;
-                    Ok((connection, handshake))
+                let mut handshake = Handshake::with_endpoint(self.secret, self.name, address);
+                self.silent.push_back(self.unproven.spawn_local(async move {
+                    let step = handshake.verify(&mut socket);
+                    tokio::time::timeout(LONGEST_SILENCE, step).await??;
+                    Ok((socket, handshake))
                 }));
                 Ok(())
             }
             Err(error) => match error.raw_os_error() {
                 Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM) => {
-                    self.turn_away_oldest().ok_or(error)
+                    self.drop_oldest().ok_or(error)
                 }
                 // The others are failures of that one connection.
                 _ => Ok(()),
@@ -158,8 +151,8 @@ impl Acceptor {
         }
     }
 
-    fn turn_away_oldest(&mut self) -> Option<()> {
-        self.silent.pop_front().map(|knock| knock.abort())
+    fn drop_oldest(&mut self) -> Option<()> {
+        self.silent.pop_front().map(|step| step.abort())
     }
 }
 
@@ -183,16 +176,16 @@ async fn accept(
     .await
 }
 
-async fn greet(mut connection: Socket, handshake: Handshake) -> io::Result<Incoming> {
-    handshake.answer(&mut connection).await?;
-    match connection.receive().await? {
-        Message::Hello(rank, purpose) => Ok(Incoming { rank, purpose, connection }),
+async fn read_hello(mut socket: Socket, handshake: Handshake) -> io::Result<Incoming> {
+    handshake.answer(&mut socket).await?;
+    match socket.receive().await? {
+        Message::Hello(identity, purpose) => Ok(Incoming { identity, purpose, socket }),
         _ => Err(codec::unexpected()),
     }
 }
 
 impl Drop for Acceptor {
-    /// Closing would not do: a forked child may have the sockets too.
+    /// Shuts the sockets down, since a forked child may hold them open.
     fn drop(&mut self) {
         for socket in &self.network {
             let _ = shutdown(socket, Shutdown::Both);
@@ -209,33 +202,34 @@ mod tests {
     use tokio::net::UnixStream;
     use tokio::task::LocalSet;
 
-    use super::super::handshake::Line;
     use super::*;
+    use crate::connect::handshake::Line;
 
     #[tokio::test]
-    async fn a_knock_is_answered_once() {
+    async fn a_first_step_is_answered_once() {
         let (listener, secret) = (Listener::bind().unwrap(), Secret::new().unwrap());
         let address = listener.contact.local_address().unwrap().into();
-        let mut acceptor = Acceptor::new(listener, 0, secret, Duration::from_secs(30)).unwrap();
-        let new_knock = async || {
+        let name = listener.contact.name;
+        let mut acceptor = Acceptor::new(listener, secret, Duration::from_secs(30)).unwrap();
+        let first_step = async || {
             let (near, far) = UnixStream::pair().unwrap();
             let (mut near, mut far) = (Socket::unix(near), Socket::unix(far));
             tokio::select! {
-                _ = Handshake::with_rank(secret, 0, None).call(&mut near) => panic!("nobody answers"),
-                knock = far.receive_step() => knock.unwrap(),
+                _ = Handshake::with_endpoint(secret, name, None).call(&mut near) => panic!("nobody answers"),
+                step = far.receive_step() => step.unwrap(),
             }
         };
-        let (first, second) = (new_knock().await, new_knock().await);
+        let (first, second) = (first_step().await, first_step().await);
         let calls = async {
-            for (knock, is_answered) in [(first, true), (first, false), (second, true)] {
+            for (step, is_answered) in [(first, true), (first, false), (second, true)] {
                 let mut call = Socket::unix(UnixStream::connect_addr(&address).await.unwrap());
-                call.send_step(&knock).await.unwrap();
+                call.send_step(&step).await.unwrap();
                 assert_eq!(call.receive_step().await.is_ok(), is_answered);
             }
         };
         let both = async {
             tokio::select! {
-                _ = acceptor.next() => panic!("no greeting was finished"),
+                _ = acceptor.next() => panic!("no hello was finished"),
                 () = calls => {}
             }
         };

@@ -1,62 +1,55 @@
-//! What service threads say to each other: a length, then `bincode`.
+//! The messages on a control connection. Each is sent as its length, then `bincode`.
 
 use std::io;
 
-use super::Contact;
+use bincode::{Decode, Encode};
+
+use super::Address;
 use crate::link::ConnectInfo;
 
 pub(super) const LONGEST: usize = 4096;
 
-#[derive(Debug, bincode::Encode, bincode::Decode)]
-pub(crate) enum Message {
-    /// The caller's first, with its rank.
-    Hello(usize, Purpose),
-    Welcome(ConnectInfo),
-    Refusal(String),
+#[derive(Debug, Encode, Decode)]
+pub(super) enum Message {
+    /// The first message after the handshake, from the side that connects.
+    Hello(Identity, Purpose),
+    Accept(ConnectInfo),
+    Reject(String),
     Ready,
-    /// The last word on a connection that ends in good order.
+    /// The last message of an endpoint that has finished without an error.
     Finished,
-    /// To the rank before in the chain: watch this one in my place.
-    Leaving(Option<(usize, Contact)>),
-    /// Along the chain.
-    Died(Death),
-    Answer(Vec<u8>),
 }
 
-#[derive(Debug, bincode::Encode, bincode::Decode)]
+#[derive(Debug, Encode, Decode)]
+pub(super) enum Identity {
+    /// To another member.
+    Member(usize),
+    Other(Address),
+}
+
+#[derive(Debug, Encode, Decode)]
 pub(crate) enum Purpose {
-    /// Goes on with `Welcome`, then `Ready`. On `shm` a descriptor follows each offer.
-    Channel(ConnectInfo),
-    /// After a `Ready`, the connection is the tcp link of the channel that is opened next.
+    /// Opens a link, and goes on with `Accept`, then `Ready`. If the link needs the shared
+    /// segments, a descriptor follows each side's connect info.
+    Link(ConnectInfo),
+    /// After a `Ready`, this socket carries the data of the link that is opened next.
     Data,
-    /// After a `Ready`, the caller is the rank before in the chain.
-    Watch,
-    /// Gets an `Answer`.
-    Question,
-}
-
-#[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
-pub(crate) struct Death {
-    pub(super) rank: usize,
-    pub(super) cause: String,
-    pub(super) with_machine: bool,
+    /// For the [`Extension`](super::Extension), with a number that only it understands.
+    Extension(u8),
 }
 
 fn format() -> impl bincode::config::Config {
     bincode::config::standard().with_limit::<LONGEST>()
 }
 
-/// With its length before it.
-pub(super) fn encode(message: &Message) -> io::Result<Vec<u8>> {
-    let body = bincode::encode_to_vec(message, format()).map_err(io::Error::other)?;
-    Ok([&(body.len() as u32).to_le_bytes(), &body[..]].concat())
+pub(crate) fn encode(message: &impl Encode) -> io::Result<Vec<u8>> {
+    bincode::encode_to_vec(message, format()).map_err(io::Error::other)
 }
 
-/// A message without its length.
-pub(crate) fn decode(body: &[u8]) -> io::Result<Message> {
+pub(crate) fn decode<T: Decode<()>>(body: &[u8]) -> io::Result<T> {
     Ok(bincode::decode_from_slice(body, format()).map_err(io::Error::other)?.0)
 }
 
-pub(super) fn unexpected() -> io::Error {
+pub(crate) fn unexpected() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "it broke the control protocol")
 }

@@ -1,48 +1,44 @@
 //! What must hold for any bytes that come as a control message.
 
-use super::codec::{self, Message, Purpose};
-use crate::base::{LinkChoice, LinkKind, Settings};
-use crate::link::ring::{Head, Kind, Note};
-use crate::link::{ConnectInfo, Links, rig};
+use std::sync::Arc;
 
-/// They are refused, or give a message that can be sent on. An offer in it is refused too, or gives
-/// a wire that can be written to. Returns whether it came to that.
-pub fn control(bytes: &[u8]) -> bool {
-    let Ok(message) = codec::decode(bytes) else {
+use super::codec::{self, Message, Purpose};
+use crate::base::Settings;
+use crate::link::ring::{Head, Kind, Params, slots_for};
+use crate::link::{ConnectInfo, Links, Needs, rig};
+
+/// The bytes are refused, or give a message that can be sent on. Connect info in it is refused too,
+/// or gives a connection that can be written to. Returns whether it came to that.
+pub(crate) fn control(bytes: &[u8]) -> bool {
+    let Ok(message) = codec::decode::<Message>(bytes) else {
         return false;
     };
-    let again = codec::encode(&message).expect("it was short enough");
-    assert_eq!(format!("{:?}", codec::decode(&again[4..]).unwrap()), format!("{message:?}"));
+    let again: Message = codec::decode(&codec::encode(&message).unwrap()).unwrap();
+    assert_eq!(format!("{again:?}"), format!("{message:?}"));
     match &message {
-        Message::Hello(_, Purpose::Channel(offer)) | Message::Welcome(offer) => {
-            offer.check().is_ok()
-                && [LinkKind::Shm, LinkKind::Tcp].iter().any(|&link| take(offer, link))
-        }
-        Message::Answer(answer) => {
-            crate::job::diagnostics::Standing::decode(answer);
-            false
+        Message::Hello(_, Purpose::Link(theirs)) | Message::Accept(theirs) => {
+            theirs.check().is_ok() && rig::NEEDS.iter().any(|&needs| connect(theirs, needs))
         }
         _ => false,
     }
 }
 
-fn links(link: LinkKind) -> Links {
-    let (link, ring_size) = (LinkChoice::Only(link), Some(16 << 10));
-    Links::new(Settings { link, ring_size, ..Settings::default() }, 2).unwrap()
+fn links(needs: Needs) -> Arc<Links> {
+    rig::links(Settings { ring_size: Some(16 << 10), ..Settings::default() }, needs, 1)
 }
 
-fn take(offer: &ConnectInfo, link: LinkKind) -> bool {
-    let links = links(link);
+fn connect(theirs: &ConnectInfo, needs: Needs) -> bool {
+    let links = links(needs);
     // It stands for the peer's memory, too.
-    let (half, _) = links.half(1).unwrap();
+    let (local, _) = links.local_side(1, 0).unwrap();
     let ([attachment, _other_end], _) = rig::attachments([&links; 2], true);
-    let Ok(mut wire) = links.connect(half, offer, attachment) else {
+    let Ok(mut connection) = links.connect(local, theirs, attachment) else {
         return false;
     };
-    let longest = wire.rings.theirs().max_body();
-    assert!(wire.has_room(crate::link::ring::slots_for(longest)));
-    wire.push(&Head::new(Kind::Data, Note::default()), false, longest, |body| body.fill(0));
-    wire.flush();
+    let longest = connection.rings.theirs().max_body();
+    assert!(connection.has_room(slots_for(longest)));
+    connection.push(&Head::new(Kind::Data, Params::default()), false, longest, |body| body.fill(0));
+    connection.flush();
     true
 }
 
@@ -51,13 +47,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn damaged_offers_are_refused_or_work() {
+    fn damaged_connect_info_is_refused_or_works() {
         let (mut rng, mut taken) = (fastrand::Rng::with_seed(0), 0);
-        for link in [LinkKind::Shm, LinkKind::Tcp] {
-            let whole = codec::encode(&Message::Welcome(links(link).half(1).unwrap().1)).unwrap();
-            assert!(control(&whole[4..]));
+        for needs in rig::NEEDS {
+            let (_, info) = links(needs).local_side(1, 0).unwrap();
+            let whole = codec::encode(&Message::Accept(info)).unwrap();
+            assert!(control(&whole));
             for _ in 0..1000 {
-                let mut damaged = whole[4..].to_vec();
+                let mut damaged = whole.clone();
                 let at = rng.usize(..damaged.len());
                 damaged[at] = rng.u8(..);
                 taken += usize::from(control(&damaged));

@@ -1,16 +1,18 @@
-//! How two ranks prove to each other that they know the job's secret, without showing it.
+//! The handshake, in which two endpoints prove that they know the secret without revealing it.
 //!
-//! The caller knocks with a random number, the callee answers with one of its own, and the caller
-//! confirms. Each step carries an HMAC of the call's subject and the numbers so far. So a stranger
-//! who calls hears nothing, and a recorded call is of no use.
+//! The side that connects sends a nonce, the other answers with one of its own, and the first
+//! confirms. Each step carries an HMAC of the subject and the nonces so far. So a stranger who
+//! connects learns nothing, and a recorded handshake is of no use.
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 
 use hmac_sha256::HMAC;
 
-use crate::job::startup::VERSION;
+use super::address::Name;
 
+/// Peers must run the same version.
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 const NONCE: usize = 16;
 const PROOF: usize = 32;
 
@@ -31,12 +33,12 @@ impl Secret {
         random().map(Self)
     }
 
-    /// For ranks that have only a word from their user.
+    /// Derives a secret from a password.
     pub(crate) fn from_word(word: &str) -> Self {
         Self([0; 32]).mixed_with(Some(word))
     }
 
-    /// One that cannot be had by listening to the launcher, if the user gave the ranks a word.
+    /// Mixes in the user's password, if any, so that listening to the launcher does not reveal the result.
     pub(crate) fn mixed_with(self, word: Option<&str>) -> Self {
         Self(HMAC::mac(self.0, word.unwrap_or_default()))
     }
@@ -48,7 +50,7 @@ pub(super) fn random<const LEN: usize>() -> io::Result<[u8; LEN]> {
     Ok(bytes)
 }
 
-/// All that has been said on one connection. A wrong proof is [`ErrorKind::InvalidData`].
+/// The transcript of one handshake. A wrong proof is [`ErrorKind::InvalidData`].
 pub(crate) struct Handshake {
     secret: Secret,
     transcript: Vec<u8>,
@@ -59,11 +61,11 @@ impl Handshake {
         Self { secret, transcript: format!("ringbell {subject};").into() }
     }
 
-    /// Whoever is called by mistake gets nothing that is good at another address or rank. `address`
-    /// is `None` inside a machine.
-    pub(super) fn with_rank(secret: Secret, callee: usize, address: Option<SocketAddr>) -> Self {
+    /// Binds the proofs to the acceptor's name and address, so that whoever gets them by mistake
+    /// cannot use them elsewhere. `address` is `None` inside a machine.
+    pub(super) fn with_endpoint(secret: Secret, name: Name, address: Option<SocketAddr>) -> Self {
         let address = address.map(|address| (address.ip(), address.port()));
-        Self::about(&format!("{VERSION} {callee} {address:?}"), secret)
+        Self::about(&format!("{VERSION} {name:?} {address:?}"), secret)
     }
 
     async fn prove(&mut self, line: &mut impl Line) -> io::Result<()> {
@@ -72,7 +74,7 @@ impl Handshake {
         line.send_step(&[&nonce[..], &HMAC::mac(&self.transcript, self.secret.0)].concat()).await
     }
 
-    /// The callee's first step is this alone.
+    /// Receives a step, and checks its proof. The acceptor begins with this.
     pub(crate) async fn verify(&mut self, line: &mut impl Line) -> io::Result<()> {
         let step = line.receive_step().await?;
         let (nonce, proof) = step.split_last_chunk().expect("it ends with the proof");
@@ -84,7 +86,7 @@ impl Handshake {
         }
     }
 
-    /// The random number of the latest step.
+    /// The nonce of the latest step.
     pub(super) fn nonce(&self) -> Nonce {
         *self.transcript.last_chunk().expect("a step has been taken")
     }

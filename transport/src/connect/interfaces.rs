@@ -1,10 +1,10 @@
-//! The addresses at which a rank lets other machines call it.
+//! The addresses at which an endpoint listens for other machines.
 
 use std::net::IpAddr;
 
 use nix::net::if_::InterfaceFlags;
 
-/// Each takes a socket, and a call tries them all.
+/// Each takes a socket, and a connecting peer tries them all.
 const MOST_ADDRESSES: usize = 16;
 
 /// The name of an interface, and one of its addresses.

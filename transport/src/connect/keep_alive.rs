@@ -1,4 +1,4 @@
-//! Noticing that a machine is gone. The kernels do the asking and answering, so a process that is
+//! Noticing that a machine is gone. The kernels send and answer the probes, so a process that is
 //! slow or stopped stays alive, as long as no more is sent to it than its socket holds.
 
 use std::io;
@@ -9,7 +9,7 @@ use rustix::net::sockopt;
 
 use crate::os::tcp_idle_time;
 
-/// How long a machine may be silent. The rest of the timeout is for the word to get round.
+/// How long a machine may be silent. The rest of the timeout is for the failure notice to spread.
 pub(super) fn longest_silence(peer_timeout: Duration) -> Duration {
     Duration::from_secs(peer_timeout.as_secs() * 2 / 3)
 }
@@ -24,10 +24,10 @@ pub(crate) fn keep_alive(socket: impl AsFd, peer_timeout: Duration) -> io::Resul
     Ok(sockopt::set_socket_keepalive(&socket, true)?)
 }
 
-/// The kernel's count starts again when something is sent, which could double the time. This one
+/// The kernel's timeout restarts when something is sent, which could double it. This deadline
 /// runs from the last packet that came.
 pub(super) struct KeepAlive {
-    /// Nobody asked after the other machine while the call waited to be accepted.
+    /// No probes were sent before this, while the connection waited to be accepted.
     since: Instant,
     longest_silence: Duration,
 }
@@ -48,8 +48,8 @@ impl KeepAlive {
 
 #[cfg(test)]
 mod tests {
-    use super::super::socket::Socket;
     use super::*;
+    use crate::connect::socket::Socket;
 
     #[tokio::test]
     async fn a_data_socket_is_probed_but_outlasts_a_slow_reader() {

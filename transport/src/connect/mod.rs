@@ -1,91 +1,94 @@
-//! The control plane: a service thread that opens channels while the application computes, and
-//! notices peers that go. No message passes through it.
+//! The control plane: a service thread that opens connections, many at once, and notices when a
+//! peer goes. It reports to the protocol by events, and no message passes through it.
+//!
+//! `connector.rs` and `acceptor.rs` yield an authenticated socket, the *control connection*.
+//! `exchange.rs` opens a link over it, and keeps it for as long as the link is open.
 
 mod acceptor;
-mod chain;
-mod codec;
+mod address;
+pub(crate) mod codec;
+mod connector;
+mod exchange;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzz;
 mod handshake;
 pub(crate) mod interfaces;
 mod keep_alive;
-mod pairs;
-mod questions;
-mod reach;
 mod service;
 mod socket;
+mod timer;
 
 use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
 use tokio::sync::{mpsc, watch};
 
-use crate::job::startup::Directory;
 use crate::link::{Connection, Links};
-use crate::memory::WakeUp;
-pub(crate) use acceptor::{Contact, Listener};
-pub(crate) use handshake::{Handshake, Line, Secret, Step};
+pub(crate) use acceptor::Listener;
+pub use address::Address;
+pub(crate) use address::{AddressBook, Contact, Directory, Location, kernel_id};
+pub(crate) use connector::{Loss, explain, has_left};
+pub(crate) use handshake::{Handshake, Line, Secret, Step, VERSION};
 pub(crate) use keep_alive::keep_alive;
-pub(crate) use questions::{Answerer, Asker};
-
-const ENDED: &str = "this rank's service thread has ended";
+pub(crate) use service::{Extension, ExtensionCall, Service};
+pub(crate) use socket::Socket;
+use timer::FlushTimer;
 
 #[derive(Clone, Debug)]
-pub(crate) enum Departure {
+pub(crate) enum CloseReason {
     Finished,
-    Died(String),
-}
-
-/// Dropping it hangs up on the peer.
-pub(crate) type Lifeline = watch::Sender<()>;
-
-pub(crate) enum Event {
-    Opened(usize, Box<Connection>, Lifeline),
-    Closed(usize, Departure),
-    /// Word from the chain. It also holds for a rank that was taken to have finished.
-    Died(usize, String),
-    /// This rank can no longer reach its peers.
     Failed(String),
 }
 
-/// What the engine and the service thread share.
+/// Dropping it closes the control connection, which the peer notices.
+pub(crate) type ControlGuard = watch::Sender<()>;
+
+/// What the service thread reports. A number is a peer's id.
+pub(crate) enum Event {
+    Opened(usize, Box<Connection>, ControlGuard),
+    /// The connection has ended, or could not be opened.
+    Closed(usize, CloseReason),
+    /// A third party knows that the peer has died, even if it seemed to have finished.
+    Died(usize, String),
+    /// This endpoint can no longer reach any peer.
+    Fatal(String),
+}
+
+/// What [`Control`] and the service thread share.
 struct Shared {
     links: Arc<Links>,
-    directory: Arc<Directory>,
+    book: Arc<AddressBook>,
     events: Mutex<Vec<Event>>,
     has_events: AtomicBool,
-    /// This rank leaves in good order.
+    /// This endpoint closes without an error.
     finished: AtomicBool,
-    answerer: OnceLock<Answerer>,
+    timer: FlushTimer,
 }
 
 impl Shared {
+    fn events(&self) -> MutexGuard<'_, Vec<Event>> {
+        self.events.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn post(&self, event: Event) {
-        let mut events = self.events.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut events = self.events();
         events.push(event);
         self.has_events.store(true, Release);
         drop(events);
-        WakeUp(&self.links.bell.mapping).ring();
+        self.links.wake_up().ring();
     }
 }
 
-struct Dial {
-    rank: usize,
-    contact: Contact,
-    /// Dropped once an event tells the outcome.
-    _answered: std::sync::mpsc::Sender<()>,
-}
-
 enum Command {
-    Dial(Dial),
-    Follow(usize, Contact, std::sync::mpsc::Sender<Result<(), String>>),
-    Ask(questions::Question),
+    Connect(usize),
+    /// The sender is dropped once the commands before it have looked up their peers.
+    Barrier(std::sync::mpsc::Sender<()>),
 }
 
-/// The engine's end of the control plane. Dropping it hangs up on every peer.
+/// The protocol's handle on the service thread. Dropping it closes every control connection.
 pub(crate) struct Control {
     shared: Arc<Shared>,
     service: Option<(mpsc::UnboundedSender<Command>, JoinHandle<()>)>,
@@ -96,45 +99,32 @@ impl Control {
         listener: Listener,
         secret: Secret,
         links: Arc<Links>,
-        directory: Arc<Directory>,
+        book: Arc<AddressBook>,
+        extension: Option<Extension>,
     ) -> io::Result<Self> {
-        let (events, has_events, finished, answerer) = Default::default();
-        let shared = Arc::new(Shared { links, directory, events, has_events, finished, answerer });
+        let (events, has_events, finished, timer) = Default::default();
+        let shared = Arc::new(Shared { links, book, events, has_events, finished, timer });
         let (commands, queue) = mpsc::unbounded_channel();
-        let thread = service::spawn(listener, secret, shared.clone(), queue)?;
+        let thread = service::spawn(listener, secret, shared.clone(), queue, extension)?;
         Ok(Self { shared, service: Some((commands, thread)) })
     }
 
-    fn command(&self, command: Command) -> Result<(), String> {
-        let sent = self.service.as_ref().and_then(|(commands, _)| commands.send(command).ok());
-        sent.ok_or_else(|| ENDED.into())
-    }
-
-    /// Calls a peer, and waits until an event tells what came of it.
-    pub(crate) fn dial(&self, rank: usize) {
-        let (_answered, answer) = std::sync::mpsc::channel();
-        let dial = |contact| self.command(Command::Dial(Dial { rank, contact, _answered }));
-        match self.shared.directory.contact(rank).and_then(dial) {
-            Ok(()) => _ = answer.recv(),
-            Err(cause) => self.shared.post(Event::Closed(rank, Departure::Died(cause))),
+    fn command(&self, command: Command) {
+        if self.service.as_ref().is_none_or(|(commands, _)| commands.send(command).is_err()) {
+            self.shared.post(Event::Fatal("its service thread has ended".into()));
         }
     }
 
-    /// Joins the chain, as the one before this rank. No rank may finish until all have.
-    pub(crate) fn follow(&self, rank: usize) -> Result<(), String> {
-        let (answer, answered) = std::sync::mpsc::channel();
-        self.command(Command::Follow(rank, self.shared.directory.contact(rank)?, answer))?;
-        answered.recv().unwrap_or_else(|_| Err(ENDED.into()))
+    /// Starts to connect, and returns at once. An `Opened` or a `Closed` event follows.
+    pub(crate) fn connect(&self, peer: usize) {
+        self.command(Command::Connect(peer));
     }
 
-    pub(crate) fn asker(&self) -> Asker {
-        let commands = self.service.as_ref().map(|(commands, _)| commands.downgrade());
-        Asker { commands, directory: self.shared.directory.clone() }
-    }
-
-    /// Says, once, how this rank answers an [`Asker`]. Until then its answer is empty.
-    pub(crate) fn on_question(&self, answerer: Answerer) {
-        let _ = self.shared.answerer.set(answerer);
+    /// The result disconnects once no earlier [`Self::connect`] still needs the [`Directory`].
+    pub(crate) fn lookups_done(&self) -> std::sync::mpsc::Receiver<()> {
+        let (done, receiver) = std::sync::mpsc::channel();
+        self.command(Command::Barrier(done));
+        receiver
     }
 
     #[inline]
@@ -142,18 +132,24 @@ impl Control {
         self.shared.has_events.load(Acquire)
     }
 
-    pub(crate) fn events(&self) -> Vec<Event> {
-        let mut events = self.shared.events.lock().unwrap_or_else(PoisonError::into_inner);
-        self.shared.has_events.store(false, Release);
-        std::mem::take(&mut events)
+    /// Removes the events that `pick` chooses, and returns them in order.
+    pub(crate) fn take_events(&self, pick: impl Fn(&Event) -> bool) -> Vec<Event> {
+        let mut events = self.shared.events();
+        let taken = events.extract_if(.., |event| pick(event)).collect();
+        self.shared.has_events.store(!events.is_empty(), Release);
+        taken
+    }
+
+    pub(crate) fn timer(&self) -> &FlushTimer {
+        &self.shared.timer
     }
 
     #[cfg(test)]
     pub(crate) fn fail(&self, cause: &str) {
-        self.shared.post(Event::Failed(cause.into()));
+        self.shared.post(Event::Fatal(cause.into()));
     }
 
-    /// From now on, hanging up tells a peer that this rank has finished, and not died.
+    /// From now on, closing a control connection tells the peer that we have finished, and not died.
     pub(crate) fn announce_finish(&self) {
         self.shared.finished.store(true, Release);
     }

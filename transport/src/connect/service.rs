@@ -1,8 +1,10 @@
-//! The service thread: it takes commands from the engine, calls from peers, and the device's faults.
+//! The service thread. It handles commands from the protocol, incoming connections, and the RDMA
+//! device's asynchronous errors.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::io;
+use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
@@ -12,24 +14,36 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, LocalSet};
 
 use super::acceptor::{Acceptor, Incoming};
-use super::chain::{Link, Member};
-use super::codec::Purpose;
-use super::pairs::Pair;
-use super::reach::{Route, explain};
-use super::{Command, Contact, Departure, Event, Listener, Secret, Shared};
-use crate::base::LinkKind;
+use super::codec::{Identity, Purpose};
+use super::connector::{Route, explain};
+use super::exchange::Exchange;
+use super::{AddressBook, CloseReason, Command, Contact, Event, Listener, Secret, Shared, Socket};
+use crate::link::Needs;
 
-pub(super) struct Service {
-    pub(super) rank: usize,
+/// A member that has connected for [`Purpose::Extension`], that purpose's number, and the socket.
+pub(crate) type ExtensionCall = (usize, u8, Socket);
+
+/// A task that a floor above runs on the service thread, with control connections of its own. It
+/// must end after [`Service::stopped`], and the thread goes on accepting until it has.
+pub(crate) type Extension = Box<
+    dyn FnOnce(
+            Rc<Service>,
+            mpsc::UnboundedReceiver<ExtensionCall>,
+        ) -> Pin<Box<dyn Future<Output = ()>>>
+        + Send,
+>;
+
+pub(crate) struct Service {
     pub(super) secret: Secret,
     pub(super) contact: Contact,
     pub(super) shared: Arc<Shared>,
-    pub(super) pairs: RefCell<HashMap<usize, Pair>>,
-    /// By machine.
-    pub(super) routes: watch::Sender<HashMap<usize, Route>>,
-    /// Why nothing can go by verbs any more.
-    pub(super) device_fault: OnceCell<String>,
-    chain: mpsc::UnboundedSender<Link>,
+    /// By peer.
+    pub(super) exchanges: RefCell<HashMap<usize, Exchange>>,
+    /// By host.
+    pub(super) routes: watch::Sender<HashMap<u64, Route>>,
+    /// Why the RDMA device no longer works.
+    pub(super) device_failure: OnceCell<String>,
+    extension: mpsc::UnboundedSender<ExtensionCall>,
     stopping: watch::Receiver<()>,
 }
 
@@ -38,89 +52,126 @@ pub(super) fn spawn(
     secret: Secret,
     shared: Arc<Shared>,
     commands: mpsc::UnboundedReceiver<Command>,
+    extend: Option<Extension>,
 ) -> io::Result<JoinHandle<()>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (rank, contact) = (shared.links.rank, listener.contact.clone());
+    let contact = listener.contact.clone();
     let acceptor = {
         let _inside = runtime.enter();
-        Acceptor::new(listener, rank, secret, shared.links.settings.peer_timeout)?
+        Acceptor::new(listener, secret, shared.links.settings.peer_timeout)?
     };
     crate::os::spawn("ringbell", move || {
-        let ((stop, stopping), (chain, links)) = (watch::channel(()), mpsc::unbounded_channel());
-        let (pairs, routes, device_fault) = Default::default();
-        let service =
-            Service { rank, secret, contact, shared, pairs, routes, device_fault, chain, stopping };
-        LocalSet::new().block_on(&runtime, Rc::new(service).run(acceptor, commands, links, stop));
+        let ((stop, stopping), (extension, calls)) =
+            (watch::channel(()), mpsc::unbounded_channel());
+        let (exchanges, routes, device_failure) = Default::default();
+        let service = Rc::new(Service {
+            secret,
+            contact,
+            shared,
+            exchanges,
+            routes,
+            device_failure,
+            extension,
+            stopping,
+        });
+        LocalSet::new().block_on(&runtime, async {
+            let extension = match extend {
+                Some(extend) => extend(service.clone(), calls),
+                None => Box::pin(service.stopped()),
+            };
+            let extension = tokio::task::spawn_local(extension);
+            tokio::select! {
+                () = service.run(acceptor, commands, extension, stop) => {}
+                () = service.shared.timer.run() => {}
+            }
+        });
     })
 }
 
 impl Service {
     async fn run(
-        self: Rc<Self>,
+        self: &Rc<Self>,
         mut acceptor: Acceptor,
         mut commands: mpsc::UnboundedReceiver<Command>,
-        links: mpsc::UnboundedReceiver<Link>,
+        mut extension: tokio::task::JoinHandle<()>,
         stop: watch::Sender<()>,
     ) {
-        let mut calls = JoinSet::new();
-        calls.spawn_local(self.clone().watch_device());
-        let mut chain = tokio::task::spawn_local(self.clone().keep_chain(links));
+        let mut tasks = JoinSet::new();
+        tasks.spawn_local(self.clone().watch_device());
         let (mut stop, mut listening) = (Some(stop), true);
         loop {
             tokio::select! {
                 command = commands.recv(), if stop.is_some() => match command {
-                    Some(command) => _ = calls.spawn_local(self.clone().obey(command)),
+                    Some(Command::Connect(peer)) => {
+                        tasks.spawn_local(self.clone().connect(peer, self.book().contact(peer)));
+                    }
+                    Some(Command::Barrier(done)) => drop(done),
                     None => stop = None,
                 },
-                caller = acceptor.next(), if listening => match caller {
-                    Ok(caller) => _ = calls.spawn_local(self.clone().serve(caller)),
+                incoming = acceptor.next(), if listening => match incoming {
+                    Ok(incoming) => _ = tasks.spawn_local(self.clone().serve(incoming)),
                     Err(error) => {
                         listening = false;
-                        self.shared.post(Event::Failed(explain(&error)));
+                        self.shared.post(Event::Fatal(explain(&error)));
                     }
                 },
-                Some(_) = calls.join_next() => {}
-                _ = &mut chain => break,
+                Some(_) = tasks.join_next() => {}
+                _ = &mut extension => break,
             }
         }
         drop((acceptor, stop));
-        while calls.join_next().await.is_some() {}
+        while tasks.join_next().await.is_some() {}
     }
 
-    async fn obey(self: Rc<Self>, command: Command) {
-        match command {
-            Command::Dial(dial) => self.call(dial).await,
-            Command::Follow(rank, contact, answer) => {
-                let link = self.follow(rank, contact).await.map_err(|error| explain(&error));
-                let _ = answer.send(link.map(|link| _ = self.chain.send(link)));
-            }
-            Command::Ask(question) => self.ask(question).await,
-        }
-    }
-
-    async fn serve(self: Rc<Self>, Incoming { rank, purpose, connection }: Incoming) {
+    async fn serve(self: Rc<Self>, Incoming { identity, purpose, socket }: Incoming) {
+        let peer = match identity {
+            Identity::Member(member) if self.is_other_member(member) => member,
+            Identity::Member(_) => return,
+            Identity::Other(_) if matches!(purpose, Purpose::Extension(_)) => return,
+            Identity::Other(address) => self.book().add(&address),
+        };
         match purpose {
-            _ if !self.is_peer(rank) => {}
-            Purpose::Watch => _ = self.chain.send(Link::Before(Member { rank, connection })),
-            _ if self.stopping.has_changed().is_err() => {}
-            Purpose::Channel(offer) => self.answer(rank, offer, connection).await,
-            Purpose::Data => self.keep_data_socket(rank, connection).await,
-            Purpose::Question => self.reply(connection).await,
+            Purpose::Extension(number) => _ = self.extension.send((peer, number, socket)),
+            _ if self.is_stopped() => {}
+            Purpose::Link(theirs) => self.accept(peer, theirs, socket).await,
+            Purpose::Data => self.keep_data_socket(peer, socket).await,
         }
     }
 
-    pub(super) fn is_peer(&self, rank: usize) -> bool {
-        rank < self.shared.links.placement.size && rank != self.rank
+    pub(super) fn book(&self) -> &AddressBook {
+        &self.shared.book
     }
 
-    /// Ends when the engine has gone.
-    pub(super) async fn stopped(&self) {
-        let _ = self.stopping.clone().changed().await;
+    pub(super) fn needs(&self, peer: usize) -> Needs {
+        self.shared.links.needs(self.book().location(peer).machine)
     }
 
-    /// Whether the engine goes in good order.
-    pub(super) fn has_finished(&self) -> bool {
+    pub(crate) fn is_other_member(&self, peer: usize) -> bool {
+        self.book().is_member(peer) && peer != self.book().own_id
+    }
+
+    /// Whether the [`Control`](super::Control) has been dropped.
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.stopping.has_changed().is_err()
+    }
+
+    /// Ends once [`Self::is_stopped`] holds.
+    pub(crate) fn stopped(&self) -> impl Future<Output = ()> + 'static {
+        let mut stopping = self.stopping.clone();
+        async move { _ = stopping.changed().await }
+    }
+
+    /// Whether the endpoint closes without an error.
+    pub(crate) fn has_finished(&self) -> bool {
         self.shared.finished.load(Acquire)
+    }
+
+    /// Ends if the endpoint stops without having finished.
+    pub(crate) async fn abandoned(&self) {
+        self.stopped().await;
+        if self.has_finished() {
+            std::future::pending().await
+        }
     }
 
     async fn watch_device(self: Rc<Self>) {
@@ -130,27 +181,27 @@ impl Service {
         let watch = crate::os::on_readable(device.event_fd(), || {
             while let Some(fault) = device.next_fault() {
                 match fault.label {
-                    Some(rank) => {
-                        self.shared.post(Event::Closed(rank, Departure::Died(fault.cause)))
+                    Some(peer) => {
+                        self.shared.post(Event::Closed(peer, CloseReason::Failed(fault.cause)))
                     }
-                    None => self.lose_device(&fault.cause),
+                    None => self.on_device_failed(&fault.cause),
                 }
             }
         });
         tokio::select! {
             () = self.stopped() => {}
-            Err(error) = watch => self.shared.post(Event::Failed(explain(&error))),
+            Err(error) = watch => self.shared.post(Event::Fatal(explain(&error))),
         }
     }
 
-    /// Every rank that only the device reaches is lost. Those on this machine are not.
-    fn lose_device(&self, cause: &str) {
-        let placement = &self.shared.links.placement;
-        let cause = format!("on {}, {cause}", placement.host(self.rank));
-        let _ = self.device_fault.set(cause.clone());
-        for rank in (0..placement.size).filter(|&rank| self.is_peer(rank)) {
-            if self.link_to(rank) == LinkKind::Verbs {
-                self.settle(rank, Event::Closed(rank, Departure::Died(cause.clone())));
+    /// Fails every peer whose link needs the device.
+    fn on_device_failed(&self, cause: &str) {
+        let book = self.book();
+        let cause = format!("on {}, {cause}", book.host_name(book.own_id));
+        let _ = self.device_failure.set(cause.clone());
+        for peer in (0..book.len()).filter(|&peer| peer != book.own_id && book.knows(peer)) {
+            if self.needs(peer) == Needs::Device {
+                self.report(peer, Event::Closed(peer, CloseReason::Failed(cause.clone())));
             }
         }
     }

@@ -1,10 +1,11 @@
-//! A connection between two service threads, inside a machine or between machines.
+//! The socket of a control connection, inside a machine or between machines.
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
+use bincode::{Decode, Encode};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, Shutdown, recv, recvmsg, send, sendmsg, shutdown, sockopt,
@@ -13,7 +14,7 @@ use tokio::io::Interest;
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 
-use super::codec::{self, LONGEST, Message};
+use super::codec::{self, LONGEST};
 use super::handshake::{Line, Step};
 use super::keep_alive::KeepAlive;
 use crate::link::unacknowledged;
@@ -21,11 +22,11 @@ use crate::os::keep_from_children;
 
 enum Stream {
     Unix(UnixStream),
-    Tcp(TcpStream, KeepAlive),
+    Network(TcpStream, KeepAlive),
 }
 
 /// It never reads ahead, so a descriptor or a link's records can follow a message.
-pub(super) struct Socket {
+pub(crate) struct Socket {
     socket: Stream,
     /// The start of what is being received, kept here so that receiving can be cancelled.
     unfinished: Vec<u8>,
@@ -41,13 +42,13 @@ impl Socket {
         keep_from_children(&stream);
         stream.set_nodelay(true)?;
         let keep_alive = KeepAlive::begin(&stream, peer_timeout)?;
-        Ok(Self { socket: Stream::Tcp(stream, keep_alive), unfinished: Vec::new() })
+        Ok(Self { socket: Stream::Network(stream, keep_alive), unfinished: Vec::new() })
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {
         match &self.socket {
             Stream::Unix(stream) => stream.as_fd(),
-            Stream::Tcp(stream, _) => stream.as_fd(),
+            Stream::Network(stream, _) => stream.as_fd(),
         }
     }
 
@@ -63,7 +64,7 @@ impl Socket {
         }
         match &self.socket {
             Stream::Unix(stream) => stream.async_io(interest, attempt).await,
-            Stream::Tcp(stream, keep_alive) => loop {
+            Stream::Network(stream, keep_alive) => loop {
                 let left = keep_alive.time_left(stream.as_fd())?;
                 if let Ok(outcome) = timeout(left, stream.async_io(interest, &mut attempt)).await {
                     return outcome;
@@ -92,11 +93,12 @@ impl Socket {
         Ok(())
     }
 
-    pub(super) async fn send(&self, message: &Message) -> io::Result<()> {
-        self.write(&codec::encode(message)?).await
+    pub(crate) async fn send(&self, message: &impl Encode) -> io::Result<()> {
+        let body = codec::encode(message)?;
+        self.write(&[&(body.len() as u32).to_le_bytes(), &body[..]].concat()).await
     }
 
-    pub(super) async fn receive(&mut self) -> io::Result<Message> {
+    pub(crate) async fn receive<T: Decode<()>>(&mut self) -> io::Result<T> {
         const PREFIX: usize = size_of::<u32>();
         self.read_up_to(PREFIX).await?;
         let len = u32::from_le_bytes(*self.unfinished.first_chunk().expect("read")) as usize;
@@ -105,14 +107,6 @@ impl Socket {
         }
         self.read_up_to(PREFIX + len).await?;
         codec::decode(&std::mem::take(&mut self.unfinished)[PREFIX..])
-    }
-
-    pub(super) async fn receive_ready(&mut self) -> io::Result<()> {
-        match self.receive().await? {
-            Message::Ready => Ok(()),
-            Message::Refusal(cause) => Err(io::Error::other(cause)),
-            _ => Err(codec::unexpected()),
-        }
     }
 
     pub(super) async fn send_descriptor(&self, file: BorrowedFd<'_>) -> io::Result<()> {
@@ -126,7 +120,7 @@ impl Socket {
         self.when(Interest::WRITABLE, call).await
     }
 
-    /// With the number of the process that sent it.
+    /// Also returns the id of the process that sent it.
     pub(super) async fn receive_descriptor(&self) -> io::Result<(OwnedFd, i32)> {
         let Stream::Unix(stream) = &self.socket else {
             return Err(codec::unexpected());
@@ -149,9 +143,9 @@ impl Socket {
         Ok((file, stream.peer_cred()?.pid().unwrap_or_default()))
     }
 
-    /// The socket, for a tcp link. A slow reader may keep that full for any time.
+    /// Gives the socket to a link. It gets no timeout, since a slow reader may keep it full for long.
     pub(super) fn into_data_socket(self) -> io::Result<OwnedFd> {
-        let Stream::Tcp(stream, _) = self.socket else {
+        let Stream::Network(stream, _) = self.socket else {
             return Err(codec::unexpected());
         };
         // These probes only keep a firewall from forgetting the connection.
@@ -162,18 +156,18 @@ impl Socket {
         Ok(stream.into_std()?.into())
     }
 
-    /// Hangs up once the last word has arrived: a reset would keep it from being sent again.
-    pub(super) async fn part(mut self, last_word: &Message) {
-        const LOOK_AGAIN: Duration = Duration::from_millis(5);
-        let mut open = self.send(last_word).await.is_ok() && matches!(self.socket, Stream::Tcp(..));
+    /// Sends a last message, and closes once that has arrived. A reset would stop its retransmission.
+    pub(crate) async fn close_with(mut self, last: &impl Encode) {
+        const POLL_EVERY: Duration = Duration::from_millis(5);
+        let mut open = self.send(last).await.is_ok() && matches!(self.socket, Stream::Network(..));
         while open && unacknowledged(self.descriptor()) > 0 {
-            open = !matches!(timeout(LOOK_AGAIN, self.receive()).await, Ok(Err(_)));
+            open = !matches!(timeout(POLL_EVERY, self.receive::<()>()).await, Ok(Err(_)));
         }
-        self.hang_up();
+        self.close();
     }
 
-    /// Closing would not do: a forked child may have the socket too.
-    pub(super) fn hang_up(self) {
+    /// Shuts the socket down, since a forked child may hold it open.
+    pub(crate) fn close(self) {
         let _ = shutdown(self.descriptor(), Shutdown::Both);
     }
 }

@@ -1,121 +1,76 @@
-//! A rank's place in its job: joining, waiting and leaving.
+//! The public API, which is also all that the other crates use.
+//!
+//! [`Endpoint`] has the calls that may wait. [`Worker`] has those that do not, for tasks and for the
+//! conditions of waits (`worker.rs`). Both take raw buffers in `raw.rs`.
 
-mod blocking;
+mod close;
+mod memory;
+mod peers;
 mod point_to_point;
-mod poll;
-mod requests;
-
+mod raw;
 #[cfg(test)]
-pub(crate) use blocking::PLAIN;
-pub use point_to_point::{AnyOf, Transfer};
+mod tests;
+mod worker;
 
-use std::ops::DerefMut;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+use std::time::Duration;
 
 use ringbell_typecache::cache;
 
-use crate::base::{Counters, Error, Result, Settings, Status, enable_pauses, notify, pause_point};
-use crate::job::diagnostics::{Diagnostics, Mailbox};
-use crate::job::launch::{Bootstrap, Launcher};
-use crate::job::startup::Member;
-use crate::link::Links;
-use crate::memory::{AbortOnUnwind, WakeUp};
-use crate::os::{BiasedLock, can_bias};
-use crate::progress::{
-    AdaptiveSpinning, Background, Backoff, GRACE_IN_TESTS, Timer, WaitPolicy, make_way_for,
-    suspect_desertion,
-};
-use crate::protocol::{Request, Worker};
+pub(crate) use close::Job;
+pub use memory::MemoryRegion;
+pub use point_to_point::{AnyOf, Persistent};
 
-/// The status of a Rust program that panics.
-const PANICKED: i32 = 101;
+use crate::base::{Counters, Result, Settings, Span, Status, Timeline, enable_pauses};
+use crate::connect::{Address, AddressBook, Control};
+use crate::link::Links;
+use crate::progress::{FutureState, Progress, ProgressGuard, Task, Worker};
+use crate::protocol::{Engine, Request};
 
 /// One rank of a job. Any thread may use it. Dropping it finishes the rank.
 pub struct Endpoint {
-    pub(crate) engine: Arc<BiasedLock<Worker>>,
-    pub(crate) background: Arc<Background>,
-    pub(crate) links: Arc<Links>,
-    pub(crate) diagnostics: Diagnostics,
-    launcher: Arc<Launcher>,
+    pub(crate) progress: Progress,
+    pub(crate) book: Arc<AddressBook>,
+    /// None outside a job.
+    pub(crate) job: Option<Box<dyn Job>>,
+    /// None inside a job.
+    address: Option<Address>,
+    timeline: Option<Arc<Timeline>>,
+    /// Copied from `book`, to save a load on every call.
     rank: usize,
     size: usize,
-    pub(crate) policy: WaitPolicy,
-    room: AdaptiveSpinning,
     process: u32,
-    /// Keeps a second thread from returning, and exiting, while the first still hangs up.
-    leaving: Mutex<()>,
+    /// Keeps a second thread from returning, and exiting, while the first is still closing.
+    closing: Mutex<()>,
 }
 
 impl Endpoint {
-    /// Joins the job that a launcher started. With no launcher, this is a job of one rank.
-    pub fn join() -> Result<Self> {
-        static JOINED: AtomicBool = AtomicBool::new(false);
-        can_bias();
-        let settings = Settings::from_environment()?;
-        if JOINED.swap(true, Ordering::Relaxed) {
-            return Err(Error::Start(
-                "a process joins once: keep the first result, and share it".into(),
-            ));
-        }
-        let launcher = Launcher::find(&settings).map_err(Error::Start)?;
-        Self::join_through(Bootstrap::new(launcher), settings)
-    }
-
-    pub(crate) fn join_through(launcher: Bootstrap, settings: Settings) -> Result<Self> {
-        settings.diagnostics.prepare(Some(launcher.rank))?;
-        let member = Member::join(&launcher, settings).map_err(Error::Start)?;
-        let endpoint = Self::new(member, Arc::clone(&launcher))?;
-        make_way_for(endpoint.links.device().map(Arc::as_ref), endpoint.settings().soft_nice);
-        endpoint.with_progress_thread()
-    }
-
-    /// Makes a whole job inside this process, with a rank for each of as many threads.
-    pub fn local_job(ranks: usize) -> Result<Vec<Self>> {
-        Self::local_job_with(ranks, Settings::from_environment()?)
-    }
-
-    pub(crate) fn local_job_with(ranks: usize, settings: Settings) -> Result<Vec<Self>> {
-        settings.diagnostics.prepare(None)?;
-        let members = Member::local_job(ranks, &settings).map_err(Error::Start)?;
-        let rank = |member| {
-            let endpoint = Self::new(member, Arc::new(Launcher::alone()))?;
-            endpoint.engine.visit().set_grace(GRACE_IN_TESTS);
-            endpoint.with_progress_thread()
-        };
-        members.into_iter().map(rank).collect()
-    }
-
-    fn new(Member { links, control }: Member, launcher: Arc<Launcher>) -> Result<Self> {
-        let (rank, size) = (links.rank, links.placement.size);
-        let settings = &links.settings;
+    pub(crate) fn new(
+        links: Arc<Links>,
+        book: Arc<AddressBook>,
+        control: Option<Control>,
+        oversubscribed: bool,
+        timeline: Option<Arc<Timeline>>,
+    ) -> Self {
+        let (rank, size, settings) = (book.own_id, book.members, &links.settings);
         settings.test_pauses.inspect(|&seed| enable_pauses(seed, rank));
         if !settings.type_cache {
             cache::set_enabled(false);
         }
-        if let Some(bytes) = settings.type_cache_bytes {
-            cache::set_capacity(bytes);
+        settings.type_cache_bytes.map(cache::set_capacity);
+        let engine = Engine::new(links.clone(), book.clone(), control, timeline.clone());
+        let progress = Progress::new(engine, links, oversubscribed, size > 1);
+        let (process, closing) = (std::process::id(), Mutex::new(()));
+        Self { progress, book, job: None, address: None, timeline, rank, size, process, closing }
+    }
+
+    /// Starts the progress thread for good, if the settings ask for that.
+    pub(crate) fn with_progress_thread(self) -> Result<Self> {
+        if self.settings().progress_thread {
+            self.progress.run_thread_always()?;
         }
-        let oversubscribed = links.placement.is_oversubscribed(rank, settings.cores);
-        let policy = WaitPolicy::new(oversubscribed, links.device().map(Arc::as_ref));
-        let mailbox = Mailbox::new(control.as_ref());
-        let engine = Worker::new(rank, size, links.clone(), control);
-        let mut endpoint = Self {
-            diagnostics: Diagnostics::default(),
-            engine: Arc::new(BiasedLock::new(engine)),
-            background: Background::new(links.clone()),
-            links,
-            launcher,
-            rank,
-            size,
-            policy,
-            room: AdaptiveSpinning::default(),
-            process: std::process::id(),
-            leaving: Mutex::new(()),
-        };
-        endpoint.engine.visit().allow_bursts(Timer::new(&endpoint.engine));
-        endpoint.diagnostics = Diagnostics::start(&endpoint, mailbox)?;
-        Ok(endpoint)
+        Ok(self)
     }
 
     /// This rank's number, from 0.
@@ -132,36 +87,7 @@ impl Endpoint {
 
     /// What this rank has done so far.
     pub fn counters(&self) -> Counters {
-        self.lock().counters()
-    }
-
-    /// Leaves the job, once every message of this rank is with its receiver or unwanted. It does
-    /// not wait for the other ranks to finish; one that waits for this rank afterwards gets an error.
-    /// It fails if a peer has died, since messages to that one may be lost, and if the ranks turn out
-    /// to have disagreed on a collective.
-    pub fn finish(&self) -> Result<()> {
-        let first = self.lock().begin_to_finish();
-        if first && self.settings().type_report {
-            for layout in cache::retained() {
-                notify(&format!("rank {} still holds {layout}", self.rank));
-            }
-        }
-        let told = if first { self.launcher.finalize() } else { Ok(()) };
-        pause_point();
-        let leaving = self.leaving.lock();
-        let (flushed, control) = self.wait_until(|engine| {
-            engine.name_wait(|| "finish");
-            engine.has_flushed().then(|| engine.finish())
-        });
-        pause_point();
-        drop((control, leaving));
-        pause_point();
-        self.background.stop();
-        self.diagnostics.flush();
-        let close = || told.and_then(|()| self.launcher.close()).map_err(Error::Closed);
-        let closed = flushed.and_then(|()| close());
-        self.diagnostics.stop();
-        closed
+        self.with(|worker| Counters { task_steps: worker.task_steps, ..worker.engine.counters() })
     }
 }
 
@@ -170,121 +96,94 @@ impl Endpoint {
 impl Endpoint {
     #[inline]
     pub fn settings(&self) -> &Settings {
-        &self.links.settings
+        &self.progress.links.settings
     }
 
     /// Whether this machine's ranks outnumber its cores.
     #[inline]
     pub fn oversubscribed(&self) -> bool {
-        self.policy.oversubscribed
+        self.progress.policy.oversubscribed
     }
 
-    /// Equal for ranks that share memory.
-    pub fn machine_of(&self, rank: usize) -> usize {
-        self.links.placement.machine(rank)
+    /// Shows in the timeline, if there is one, until the result is dropped.
+    #[inline(always)]
+    pub fn span(&self, name: impl FnOnce() -> &'static str) -> Option<Span<'_>> {
+        self.timeline.as_deref().map(|timeline| timeline.span(name()))
     }
 
-    /// Ends the whole job.
-    pub fn abort(&self, status: i32, reason: &str) -> ! {
-        let status = crate::begin_abort(status);
-        self.diagnostics.flush();
-        if !self.launcher.abort(status, reason) {
-            notify(&format!("rank {} aborted: {reason}", self.rank));
-        }
-        std::process::exit(status)
-    }
-
-    /// Fails every pending and later call. On return no peer can touch this rank's buffers.
-    pub fn abandon(&self, reason: &str) {
-        self.diagnostics.flush();
-        if std::thread::panicking() {
-            self.launcher.abort(PANICKED, "panicked");
-        }
-        self.lock().abandon(reason);
-    }
-
-    /// Panics if this thread has the engine already.
-    #[inline]
-    pub fn lock(&self) -> impl DerefMut<Target = Worker> {
-        self.engine.lock()
-    }
-
-    /// Whether this is a forked child, whose parent's other thread had the engine and so has it for
-    /// ever here.
+    /// Whether this is a forked child in which every call would block for ever, because another
+    /// thread of the parent was in a call at the fork.
     #[inline]
     pub fn is_stranded(&self) -> bool {
-        self.engine.is_in_use() && self.process != std::process::id()
+        self.progress.worker.is_in_use() && self.process != std::process::id()
     }
 
+    /// Says that no thread calls while another waits. A wildcard receive then fails as soon as it
+    /// has stalled and all other ranks have finished.
+    pub fn expect_no_threads(&self) {
+        self.with(|worker| worker.grace = Duration::ZERO);
+    }
+
+    /// Runs `steps` while no task, wait condition or other thread uses this endpoint. They must not
+    /// block, and calling the endpoint from them panics.
     #[inline(always)]
-    pub(crate) fn wait_policy(&self) -> WaitPolicy {
-        self.policy.given(self.room.is_found()).among(self.engine.is_shared())
+    pub fn with<T>(&self, steps: impl FnOnce(&mut Worker) -> T) -> T {
+        steps(&mut self.progress.worker.lock())
     }
 
+    /// Makes progress until `ready` gives a value. That is asked first, and after every pass.
     #[inline]
-    fn bell(&self) -> WakeUp<'_> {
-        WakeUp(&self.links.bell.mapping)
+    pub fn wait_until<T>(&self, ready: impl FnMut(&mut Worker) -> Option<T>) -> T {
+        self.progress.wait_until(ready)
     }
 
-    /// Moves everything on until `ready` gives a value. That is asked first, and after every turn.
-    #[inline]
-    pub fn wait_until<T>(&self, mut ready: impl FnMut(&mut Worker) -> Option<T>) -> T {
-        let mut backoff = Backoff::default();
-        let mut engine = self.lock();
-        let (mut busy, mut watched) = (true, engine.begin_wait());
-        loop {
-            if let Some(value) = ready(&mut engine) {
-                if watched {
-                    engine.end_wait();
-                }
-                return value;
-            }
-            drop(engine);
-            if busy {
-                backoff = Backoff::default();
-            } else {
-                backoff.pause(self.wait_policy(), &self.room, self.bell());
-            }
-            engine = self.lock();
-            let turn = AbortOnUnwind;
-            busy = if backoff.is_long() { engine.sweep() } else { engine.spin() };
-            if !busy && let Some(waited) = backoff.suspect() {
-                engine.on_stall();
-                suspect_desertion(&self.engine, &mut engine, self.bell(), waited);
-            }
-            turn.disarm();
-            if backoff.is_drowsy() {
-                engine.go_on_waiting();
-                watched = true;
-            }
-        }
+    /// Makes one progress pass, and then calls `look`.
+    #[inline(always)]
+    pub fn poll<T>(&self, look: impl FnOnce(&mut Worker) -> Option<T>) -> Option<T> {
+        self.progress.poll(look)
     }
 
+    /// Waits until the request is done, and frees it.
     #[inline]
     pub fn wait(&self, request: Request) -> Result<Status> {
         if request.is_immediate() {
             return Ok(Status::default());
         }
-        self.wait_until(|engine| engine.test(&request).then_some(()));
-        self.lock().take(request)
+        self.wait_until(|worker| worker.test(&request).then_some(()));
+        self.with(|worker| worker.take(request))
+    }
+
+    /// Has the progress thread work while the result lives. Fails if the system refuses a thread.
+    /// A task may call this.
+    pub fn keep_progressing(&self) -> Result<ProgressGuard> {
+        self.progress.guard()
+    }
+
+    /// See [`Worker::spawn`].
+    pub fn spawn(&self, task: Box<dyn Task>) -> Request {
+        self.with(|worker| worker.spawn(task))
+    }
+
+    /// See [`Worker::cancel`].
+    pub fn cancel(&self, request: &Request) -> bool {
+        self.with(|worker| worker.cancel(request))
+    }
+
+    /// See [`Worker::detach`].
+    pub fn detach(&self, request: Request, owner: Option<Box<dyn Send>>) {
+        self.with(|worker| worker.detach(request, owner))
     }
 }
 
-impl Drop for Endpoint {
-    fn drop(&mut self) {
-        if self.process != std::process::id() {
-            // A forked child shares the rings and sockets, and must leave them to the rank.
-            std::mem::forget((self.engine.clone(), self.background.clone()));
-        } else if std::thread::panicking() {
-            self.abandon("it panicked");
-            self.background.stop();
-            self.diagnostics.stop();
-        } else if let Err(disagreement @ Error::Task(_)) = self.finish() {
-            // Nobody gets the error, and results are wrong: the job must not pass for a success.
-            notify(&format!("rank {}: {disagreement}", self.rank));
-            if crate::is_launched() {
-                crate::os::fail_at_exit();
-            }
-        }
+impl FutureState {
+    /// Takes the request once it is done or unmatchable, and leaves [`Request::DONE`]. Until then,
+    /// arranges that `task` is woken.
+    pub fn poll(
+        &mut self,
+        endpoint: &Endpoint,
+        request: &mut Request,
+        task: &mut Context<'_>,
+    ) -> Poll<Result<Status>> {
+        endpoint.progress.poll_future(self, request, task)
     }
 }

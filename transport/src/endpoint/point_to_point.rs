@@ -4,11 +4,12 @@ use ringbell_typecache::RawBuffer;
 
 use crate::base::{Envelope, Error, Mode, Pattern, Result, Status};
 use crate::endpoint::Endpoint;
-use crate::protocol::{Request, Worker};
+use crate::progress::Worker;
+use crate::protocol::Request;
 
-/// A send or a receive that [`Endpoint::start_transfer`] can start any number of times. `None` is
+/// A send or a receive that [`Endpoint::start_persistent`] can start any number of times. `None` is
 /// the null rank, with which it completes at once.
-pub enum Transfer {
+pub enum Persistent {
     /// Sends the buffer.
     Send(RawBuffer, Option<Envelope>, Mode),
     /// Receives into the buffer.

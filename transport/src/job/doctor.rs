@@ -1,9 +1,11 @@
 //! The facts for `ringbell doctor` that only the transport can find out.
 
-use crate::base::{LinkChoice, LinkKind, Settings};
+use super::startup::Forecast;
+use crate::base::Settings;
+use crate::endpoint::Endpoint;
+use crate::link::{LinkChoice, LinkKind};
 use crate::memory::locked_memory_limit;
 use crate::verbs::{Device, Port};
-use crate::{Endpoint, Forecast};
 
 /// What a rank would find if it started in this process.
 pub struct Probe {
@@ -22,10 +24,10 @@ pub struct Probe {
 impl Probe {
     /// Reads the variables, and opens the RDMA device that they choose.
     pub fn run() -> Self {
-        let settings = Settings::from_environment();
+        let settings = super::join::settings();
         let settings_error = settings.as_ref().err().map(ToString::to_string);
         let settings = settings.unwrap_or_default();
-        let wants_rdma = match settings.link {
+        let wants_rdma = match LinkChoice::of(&settings).unwrap_or(LinkChoice::Best) {
             LinkChoice::Best => None,
             LinkChoice::Only(link) | LinkChoice::Between(link) => Some(link == LinkKind::Verbs),
         };
@@ -42,13 +44,13 @@ impl Probe {
     pub fn local_jobs(
         &self,
         forecast: &Forecast,
-    ) -> impl Iterator<Item = (&'static str, crate::Result<Vec<Endpoint>>)> {
-        let links = [LinkKind::Shm, LinkKind::Verbs, LinkKind::Tcp]
+    ) -> impl Iterator<Item = (&'static str, crate::base::Result<Vec<Endpoint>>)> {
+        let links = LinkKind::ALL
             .into_iter()
             .filter(|link| forecast.inside == link.name() || forecast.between == Ok(link.name()))
             .filter(|&link| link != LinkKind::Verbs || self.rdma().is_ok());
         links.map(|kind| {
-            let link = LinkChoice::Only(kind);
+            let link = kind.name().into();
             let settings = Settings { link, ranks_per_machine: None, ..self.settings.clone() };
             (kind.name(), Endpoint::local_job_with(2, settings))
         })

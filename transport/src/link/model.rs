@@ -1,4 +1,4 @@
-//! An RDMA fabric in one thread, for tests: seeded, and as unkind as verbs allows.
+//! An RDMA fabric in one thread, for tests: seeded, and with every reordering that verbs allows.
 //!
 //! It delays writes and reads, lands their bytes in any order, lets later ones overtake, reads
 //! a source as late as it can, and panics where hardware would refuse.
@@ -8,15 +8,15 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::nic;
-use super::open::rdma_wire;
+use super::open::rdma_connection;
+use super::rdma;
 use super::{Connection, Direction, Thresholds};
 use crate::link::ring::Shape;
 use crate::memory::{Registrar, Registration, RegistrationCache};
 use crate::verbs::{Access, Limits, Sge, Write};
 
 /// Bytes that land together.
-struct Shred {
+struct Packet {
     local: usize,
     /// None if the write was inline, and `local` counts into its copy.
     local_key: Option<u32>,
@@ -28,7 +28,7 @@ struct InFlight {
     direction: Direction,
     write: Write,
     inline: Vec<u8>,
-    shreds: Vec<Shred>,
+    packets: Vec<Packet>,
 }
 
 #[derive(Default)]
@@ -44,13 +44,13 @@ struct Pair {
 struct State {
     rng: fastrand::Rng,
     limits: Limits,
-    /// Of a hundred registrations of users' memory, how many fail.
+    /// The percentage of registrations that fail.
     refusals: u8,
     regions: BTreeMap<u32, (Range<usize>, Access)>,
     keys: u32,
     /// The keys of windows that are gone. A peer may use one late, and that fails its connection.
     withdrawn: BTreeSet<u32>,
-    /// The two ends of a connection are neighbours: 0 and 1, 2 and 3.
+    /// The two ends of a connection are adjacent: 0 and 1, 2 and 3.
     pairs: Vec<Pair>,
 }
 
@@ -65,30 +65,30 @@ impl State {
         let overtaking = self.pairs[end].in_flight.len().min(3);
         let flight = &mut self.pairs[end].in_flight[self.rng.usize(..overtaking)];
         let (direction, remote_key) = (flight.direction, flight.write.key);
-        if !flight.shreds.is_empty() && self.withdrawn.contains(&remote_key) {
+        if !flight.packets.is_empty() && self.withdrawn.contains(&remote_key) {
             self.pairs[end].broken = true;
             return;
         }
-        let Some(shred) = flight.shreds.pop() else {
+        let Some(packet) = flight.packets.pop() else {
             return;
         };
-        let local = match shred.local_key {
-            Some(_) => shred.local as *mut u8,
-            None => flight.inline[shred.local..].as_mut_ptr(),
+        let local = match packet.local_key {
+            Some(_) => packet.local as *mut u8,
+            None => flight.inline[packet.local..].as_mut_ptr(),
         };
-        let ([ours, theirs], remote) = (needs(direction), shred.remote as *mut u8);
+        let ([ours, theirs], remote) = (needs(direction), packet.remote as *mut u8);
         assert!(
-            shred.local_key.is_none_or(|key| self.allows(key, shred.local, shred.len, ours)),
+            packet.local_key.is_none_or(|key| self.allows(key, packet.local, packet.len, ours)),
             "a buffer was deregistered before its work request completed"
         );
         assert!(
-            self.allows(remote_key, shred.remote, shred.len, theirs),
+            self.allows(remote_key, packet.remote, packet.len, theirs),
             "an access outside its region"
         );
         let (from, to) =
             if direction == Direction::ToPeer { (local, remote) } else { (remote, local) };
         // SAFETY: both sides are registered, and so valid.
-        unsafe { std::ptr::copy_nonoverlapping(from, to, shred.len) };
+        unsafe { std::ptr::copy_nonoverlapping(from, to, packet.len) };
     }
 }
 
@@ -122,32 +122,32 @@ impl Nic {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn pins(
+    pub(crate) fn registration_cache(
         &self,
         links: &super::Links,
         locked_memory: usize,
     ) -> Arc<RegistrationCache> {
-        RegistrationCache::new(Arc::new(self.clone()), links.holds.clone(), locked_memory)
+        RegistrationCache::new(Arc::new(self.clone()), links.pinned.clone(), locked_memory)
     }
 
     /// The two ends of a new connection.
     pub(crate) fn connect(
         &self,
-        pins: [&Arc<RegistrationCache>; 2],
+        caches: [&Arc<RegistrationCache>; 2],
         shapes: [Shape; 2],
         thresholds: Thresholds,
     ) -> [Connection; 2] {
         let mut rings =
-            [0, 1].map(|end| pins[end].allocate(shapes[end].bytes(), Access::Target).ok());
+            [0, 1].map(|end| caches[end].allocate(shapes[end].bytes(), Access::Target).ok());
         let remotes = [1, 0].map(|other| rings[other].as_ref().unwrap().remote());
         [0, 1].map(|end| {
             let queue = Queue { nic: self.clone(), end: self.state().pairs.len() };
             self.state().pairs.push(Pair::default());
             let (ring, shapes) = (rings[end].take().unwrap(), [shapes[end], shapes[1 - end]]);
             let thresholds = thresholds.adjusted(&Default::default(), &shapes[1]);
-            rdma_wire(
-                nic::Queue::Model(queue),
-                pins[end].clone(),
+            rdma_connection(
+                rdma::Queue::Model(queue),
+                caches[end].clone(),
                 ring,
                 remotes[end],
                 shapes,
@@ -166,7 +166,7 @@ impl Nic {
     }
 
     /// Cuts every cable, in the middle of whatever is on it.
-    pub(crate) fn break_down(&self) {
+    pub(crate) fn cut_links(&self) {
         self.state().pairs.iter_mut().for_each(|pair| pair.broken = true);
     }
 
@@ -184,7 +184,7 @@ impl Nic {
                 }
                 let pair = &mut state.pairs[end];
                 while let Some(landed) =
-                    pair.in_flight.pop_front_if(|flight| flight.shreds.is_empty())
+                    pair.in_flight.pop_front_if(|flight| flight.packets.is_empty())
                 {
                     pair.completions.extend(landed.write.signalled.then_some(landed.write.id));
                 }
@@ -239,7 +239,23 @@ impl Queue {
         (self.limits().depth / 16).max(1)
     }
 
-    pub(super) fn post(
+    /// # Safety
+    /// The local memory stays valid until the requests complete or the queue is dropped.
+    pub(super) unsafe fn post(&mut self, writes: &[Write], sges: &[Sge]) -> Result<(), String> {
+        self.enqueue(Direction::ToPeer, writes, sges)
+    }
+
+    /// # Safety
+    /// As for [`Self::post`].
+    pub(super) unsafe fn post_reads(
+        &mut self,
+        reads: &[Write],
+        sges: &[Sge],
+    ) -> Result<(), String> {
+        self.enqueue(Direction::FromPeer, reads, sges)
+    }
+
+    fn enqueue(
         &mut self,
         direction: Direction,
         writes: &[Write],
@@ -264,7 +280,7 @@ impl Queue {
                 direction,
                 write: write.clone(),
                 inline: Vec::new(),
-                shreds: Vec::new(),
+                packets: Vec::new(),
             };
             let mut to = write.address as usize;
             for sge in sges {
@@ -278,7 +294,7 @@ impl Queue {
                 }
                 while left > 0 {
                     let len = left.min(state.rng.usize(1..=total / 2 + 1));
-                    flight.shreds.push(Shred {
+                    flight.packets.push(Packet {
                         local: from,
                         local_key: (!write.inline).then_some(sge.key),
                         remote: to,
@@ -287,7 +303,7 @@ impl Queue {
                     (from, to, left) = (from + len, to + len, left - len);
                 }
             }
-            state.rng.shuffle(&mut flight.shreds);
+            state.rng.shuffle(&mut flight.packets);
             let pair = &mut state.pairs[self.end];
             pair.in_flight.push_back(flight);
             pair.entries.push_back(write.id);

@@ -1,4 +1,4 @@
-//! Making a wire: each rank sets up its half and offers it to the other.
+//! Opening a connection: each endpoint sets up its local side, and sends the other its connect info.
 #![allow(unsafe_code)]
 
 use std::ops::RangeInclusive;
@@ -6,15 +6,16 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::nic::Queue;
-use super::rdma::RemoteRing;
-use super::tcp::Sockets;
-use super::{Connection, Link, RdmaLink, ShmLink, TcpLink, Thresholds};
-use crate::base::{LinkKind, RING_SIZES, Settings};
-use crate::job::startup::Placement;
-use crate::link::ring::{Mapped, Rings, SLOT, Shape};
+use super::coalescing::Coalescing;
+use super::connection::Link;
+use super::rdma::{Queue, RdmaLink, RemoteRing};
+use super::ring::{Mapped, Rings, SLOT, Shape};
+use super::shm::ShmLink;
+use super::tcp::{Sockets, TcpLink};
+use super::{Connection, LinkKind, LinkPlan, Thresholds};
+use crate::base::{RING_SIZES, Settings};
 use crate::memory::{
-    Block, Mapping, MemoryHandle, Pinned, PinnedSpans, RegistrationCache, Segment,
+    Block, Mapping, MemoryHandle, Pinned, PinnedSpans, RegistrationCache, Segment, WakeUp,
     locked_memory_limit,
 };
 use crate::verbs::{Access, Address, Device};
@@ -23,41 +24,43 @@ const QUEUE_DEPTHS: RangeInclusive<usize> = 16..=256;
 /// The locked memory that an adapter may take for each entry of a send queue. Soft-RoCE takes none.
 const QUEUE_ENTRY: usize = 1 << 10;
 const LARGEST_RING: usize = 256 << 10;
-/// What a rank's rings on one link may add up to, should it talk to every other.
+/// The total size of an endpoint's rings on one link, if it connects to every expected peer.
 const ALL_RINGS: usize = 16 << 20;
+
+const OTHER_LINK: &str = "it uses another link: give all ranks the same RINGBELL_LINK";
 
 const SHM: Thresholds = Thresholds {
     eager: 64 << 10,
     fragments: [4 << 10, 16 << 10],
-    direct: 32 << 10,
+    zero_copy: 32 << 10,
     piece: 64 << 10,
 };
 const RDMA: Thresholds =
-    Thresholds { eager: 32 << 10, fragments: [32 << 10; 2], direct: 16 << 10, piece: 2 << 10 };
+    Thresholds { eager: 32 << 10, fragments: [32 << 10; 2], zero_copy: 16 << 10, piece: 2 << 10 };
 const TCP: Thresholds =
-    Thresholds { eager: 64 << 10, fragments: [32 << 10; 2], direct: 64 << 10, piece: 1 << 10 };
+    Thresholds { eager: 64 << 10, fragments: [32 << 10; 2], zero_copy: 64 << 10, piece: 1 << 10 };
 
-/// What the peer needs to know of a half.
+/// What the peer needs to know of a [`LocalSide`].
 #[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
 pub(crate) struct ConnectInfo {
     shape: Shape,
-    reach: RingAddress,
+    address: RingAddress,
 }
 
 #[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
 enum RingAddress {
-    Shm { ring: MemoryHandle, bell: MemoryHandle },
+    Shm { ring: MemoryHandle, wake_up: MemoryHandle },
     Verbs { ring: RemoteRing, queue: Address },
     Tcp,
 }
 
 impl ConnectInfo {
-    /// Refuses one that no rank would make.
+    /// Refuses info that no correct peer would send.
     pub(crate) fn check(&self) -> Result<(), String> {
         let slots = self.shape.slots;
         let sound = slots.is_power_of_two()
             && (16..=RING_SIZES.end() / SLOT).contains(&slots)
-            && match self.reach {
+            && match self.address {
                 RingAddress::Shm { ring: [_, len], .. } => len >= self.shape.bytes() as u64,
                 RingAddress::Verbs { .. } | RingAddress::Tcp => true,
             };
@@ -65,7 +68,7 @@ impl ConnectInfo {
     }
 }
 
-/// One rank's side of a wire: the ring into which it receives.
+/// Our side of a connection that is being opened: the ring into which we receive.
 pub(crate) struct LocalSide {
     shape: Shape,
     parts: Parts,
@@ -77,31 +80,41 @@ enum Parts {
     Tcp(Mapping, Arc<Sockets>),
 }
 
-/// What a link needs beside the peer's offer.
+/// What the control connection has to supply for a link, beside the connect info.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Needs {
+    /// The two exchange descriptors of their shared segments.
+    Segment,
+    /// Nothing, but the link fails with the device.
+    Device,
+    /// A second, authenticated socket.
+    Socket,
+}
+
+/// The answer to [`Needs`].
 pub(crate) enum Attachment {
-    Neighbour(Neighbour),
+    Process(PeerProcess),
     None,
-    /// With the peer's rank.
+    /// With the peer's id.
     Socket(usize, OwnedFd),
 }
 
-/// What the control connection tells of a peer on this machine.
-pub(crate) struct Neighbour {
+/// A peer on this machine.
+pub(crate) struct PeerProcess {
     pub(crate) process: i32,
     pub(crate) segment: OwnedFd,
-    /// Set once it has hung up, and so touches no memory of ours.
+    /// Set once its control connection has closed, after which it touches no memory of ours.
     pub(crate) gone: Arc<AtomicBool>,
 }
 
-/// A rank's means of making wires.
+/// What all connections of an endpoint share.
 pub(crate) struct Links {
     pub(crate) segment: Arc<Segment>,
-    pub(crate) bell: Block,
-    pub(crate) holds: Arc<PinnedSpans>,
+    pub(crate) pinned: Arc<PinnedSpans>,
     pub(crate) settings: Settings,
-    pub(crate) rank: usize,
-    pub(crate) placement: Placement,
-    verbs: Option<(Arc<Device>, Arc<RegistrationCache>)>,
+    futex: Block,
+    plan: LinkPlan,
+    cache: Option<Arc<RegistrationCache>>,
     sockets: Option<Arc<Sockets>>,
     /// The size of a ring, by [`LinkKind`].
     ring_bytes: [usize; 3],
@@ -109,75 +122,95 @@ pub(crate) struct Links {
 }
 
 impl Links {
-    /// For an engine that is given its wires.
-    #[cfg(any(test, feature = "fuzzing"))]
-    pub(crate) fn new(settings: Settings, ranks: usize) -> Result<Self, String> {
-        Self::for_rank(0, Placement::on_this_host(ranks, &settings), settings, None)
-    }
-
-    /// There is a device if the job uses verbs.
-    pub(crate) fn for_rank(
-        rank: usize,
-        placement: Placement,
-        settings: Settings,
-        device: Option<Arc<Device>>,
-    ) -> Result<Self, String> {
+    pub(crate) fn new(settings: Settings, plan: LinkPlan) -> Result<Self, String> {
         let segment = Segment::new().map_err(no_shared_memory)?;
-        let bell = segment.allocate(size_of::<u32>()).map_err(no_shared_memory)?;
-        let holds = Arc::<PinnedSpans>::default();
-        let (mut verbs, mut limit) = (None, usize::MAX);
-        if let Some(device) = device {
+        let futex = segment.allocate(size_of::<u32>()).map_err(no_shared_memory)?;
+        let pinned = Arc::<PinnedSpans>::default();
+        let (mut cache, mut limit) = (None, usize::MAX);
+        if let Some(device) = &plan.device {
             tracing::info!(%device, "chosen");
             limit = locked_memory_limit()?;
-            verbs = Some((device.clone(), RegistrationCache::new(device, holds.clone(), limit)));
+            cache = Some(RegistrationCache::new(device.clone(), pinned.clone(), limit));
         }
-        let sockets = || Sockets::new(Mapping::shared(segment.file(), bell.handle)?);
-        let sockets = placement.uses(LinkKind::Tcp).then(sockets).transpose().map_err(no_tcp)?;
-        let budgets = [
-            (LinkKind::Shm, ALL_RINGS),
-            // Under half the limit, over a ring and its staging copy, each with slack.
-            (LinkKind::Verbs, ALL_RINGS.min(limit / 5)),
-            (LinkKind::Tcp, ALL_RINGS),
-        ];
-        let ring_bytes = budgets.map(|(link, budget)| {
-            let share = budget / placement.peers_by(rank, link).max(1);
-            let share = share.clamp(*RING_SIZES.start(), LARGEST_RING);
+        let peers = |kind: LinkKind| plan.peers[kind as usize];
+        let sockets = || Sockets::new(Mapping::shared(segment.file(), futex.handle)?);
+        let sockets = (peers(LinkKind::Tcp) > 0).then(sockets).transpose().map_err(no_tcp)?;
+        let ring_bytes = LinkKind::ALL.map(|kind| {
+            // RDMA pins each ring, its staging copy and their slack, within half the limit.
+            let budget = if kind == LinkKind::Verbs { ALL_RINGS.min(limit / 5) } else { ALL_RINGS };
+            let share = (budget / peers(kind).max(1)).clamp(*RING_SIZES.start(), LARGEST_RING);
             settings.ring_size.unwrap_or(1 << share.ilog2())
         });
-        let queue_depth = queue_depth(limit, placement.peers_by(rank, LinkKind::Verbs));
-        Ok(Self {
-            segment,
-            bell,
-            holds,
-            settings,
-            rank,
-            placement,
-            verbs,
-            sockets,
-            ring_bytes,
-            queue_depth,
-        })
+        let queue_depth = queue_depth(limit, peers(LinkKind::Verbs));
+        Ok(Self { segment, pinned, settings, futex, plan, cache, sockets, ring_bytes, queue_depth })
     }
 
-    pub(crate) fn sockets(&self) -> Option<&Sockets> {
-        self.sockets.as_deref()
+    /// The futex on which this endpoint's threads sleep.
+    #[inline]
+    pub(crate) fn wake_up(&self) -> WakeUp<'_> {
+        WakeUp(&self.futex.mapping)
     }
 
-    pub(crate) fn pins(&self) -> Option<&RegistrationCache> {
-        self.verbs.as_ref().map(|(_, pins)| &**pins)
+    /// Whether every link wakes a sleeper when a frame arrives. An RDMA write does not.
+    pub(crate) fn wakes_sleepers(&self) -> bool {
+        self.plan.device.is_none()
     }
 
-    pub(crate) fn device(&self) -> Option<&Arc<Device>> {
-        self.verbs.as_ref().map(|(device, _)| device)
+    /// Whether a link works in kernel threads, which compete with the application for cores.
+    pub(crate) fn needs_cores(&self) -> bool {
+        self.device().is_some_and(Device::is_software)
     }
 
-    pub(crate) fn half(&self, peer: usize) -> Result<(LocalSide, ConnectInfo), String> {
+    /// Calls `fill` for each [stream](Connection::is_stream) that may have bytes, and returns
+    /// whether any had. If none had, the next bytes wake a sleeper. `only` is the peer of the only
+    /// stream, if there is just one: reading it costs no more than asking.
+    #[inline(never)]
+    pub(crate) fn poll_streams(
+        &self,
+        only: Option<usize>,
+        mut fill: impl FnMut(usize) -> bool,
+    ) -> bool {
+        let Some(sockets) = &self.sockets else { return false };
+        let mut any = false;
+        match only {
+            Some(peer) => any = fill(peer),
+            None => sockets.each_readable(|peer| any |= fill(peer)),
+        }
+        if !any {
+            sockets.wake_on_arrival();
+        }
+        any
+    }
+
+    pub(crate) fn registration_cache(&self) -> Option<&RegistrationCache> {
+        self.cache.as_deref()
+    }
+
+    pub(crate) fn device(&self) -> Option<&Device> {
+        self.plan.device.as_deref()
+    }
+
+    fn kind(&self, machine: u64) -> LinkKind {
+        self.plan.kinds[usize::from(machine != self.plan.machine)]
+    }
+
+    /// What a connection to a peer on that machine needs.
+    pub(crate) fn needs(&self, machine: u64) -> Needs {
+        [Needs::Segment, Needs::Device, Needs::Socket][self.kind(machine) as usize]
+    }
+
+    /// Sets up our side of a connection to a peer on that machine.
+    pub(crate) fn local_side(
+        &self,
+        peer: usize,
+        machine: u64,
+    ) -> Result<(LocalSide, ConnectInfo), String> {
         let key = getrandom::u64().map_err(|error| format!("no random numbers: {error}"))?;
-        let link = self.placement.link(self.rank, peer);
+        let link = self.kind(machine);
         let mut shape = Shape { slots: self.ring_bytes[link as usize] / SLOT, key, origin: 0 };
-        let (parts, reach) = match link {
+        let (parts, address) = match link {
             LinkKind::Tcp => {
-                let sockets = self.sockets.clone().expect("the job uses tcp");
+                let sockets = self.sockets.clone().ok_or(OTHER_LINK)?;
                 (
                     Parts::Tcp(Mapping::private(shape.bytes()).map_err(no_tcp)?, sockets),
                     RingAddress::Tcp,
@@ -185,91 +218,107 @@ impl Links {
             }
             LinkKind::Shm => {
                 let ring = self.segment.allocate(shape.bytes()).map_err(no_shared_memory)?;
-                let reach = RingAddress::Shm { ring: ring.handle, bell: self.bell.handle };
-                (Parts::Shm(ring), reach)
+                let address = RingAddress::Shm { ring: ring.handle, wake_up: self.futex.handle };
+                (Parts::Shm(ring), address)
             }
             LinkKind::Verbs => {
-                let (device, pins) = self.verbs.as_ref().expect("the job uses verbs");
+                let device = self.plan.device.as_ref();
+                let (device, cache) = device.zip(self.cache.as_ref()).ok_or(OTHER_LINK)?;
                 let queue = device.queue_pair(peer, self.queue_depth)?;
                 // All of a ring may go in one write.
                 shape.slots = shape.slots.min(1 << (queue.limits().max_message / SLOT).ilog2());
-                let ring = pins.allocate(shape.bytes(), Access::Target)?;
-                let reach = RingAddress::Verbs { ring: ring.remote(), queue: queue.address() };
-                (Parts::Verbs(ring, queue, pins.clone()), reach)
+                let ring = cache.allocate(shape.bytes(), Access::Target)?;
+                let address = RingAddress::Verbs { ring: ring.remote(), queue: queue.address() };
+                (Parts::Verbs(ring, queue, cache.clone()), address)
             }
         };
-        Ok((LocalSide { shape, parts }, ConnectInfo { shape, reach }))
+        Ok((LocalSide { shape, parts }, ConnectInfo { shape, address }))
     }
 
+    /// Completes a connection, once the peer's connect info has come.
     pub(crate) fn connect(
         &self,
-        half: LocalSide,
-        offer: &ConnectInfo,
+        local: LocalSide,
+        theirs: &ConnectInfo,
         attachment: Attachment,
     ) -> Result<Connection, String> {
-        offer.check()?;
-        let shapes = [half.shape, offer.shape];
-        match (half.parts, &offer.reach, attachment) {
-            (Parts::Shm(inbound), RingAddress::Shm { ring, bell }, Attachment::Neighbour(peer)) => {
+        theirs.check()?;
+        let shapes = [local.shape, theirs.shape];
+        match (local.parts, &theirs.address, attachment) {
+            (
+                Parts::Shm(inbound),
+                RingAddress::Shm { ring, wake_up },
+                Attachment::Process(peer),
+            ) => {
                 let map =
                     |block| Mapping::foreign(peer.segment.as_fd(), block).map_err(no_shared_memory);
-                let (outbound, bell) = (map(*ring)?, map(*bell)?);
-                // SAFETY: the link, which lives in the same wire, keeps both mappings.
+                let (outbound, wake_up) = (map(*ring)?, map(*wake_up)?);
+                // SAFETY: the link, which lives in the same connection, keeps both mappings.
                 let rings = unsafe { rings([&inbound.mapping, &outbound], shapes, false) };
-                let link = Link::Shm(ShmLink::new(inbound, outbound, bell, peer));
+                let link = Link::Shm(ShmLink::new(inbound, outbound, wake_up, peer));
                 Ok(Connection {
                     rings,
                     link,
-                    thresholds: SHM.adjusted(&self.settings, &offer.shape),
+                    thresholds: SHM.adjusted(&self.settings, &theirs.shape),
+                    coalescing: None,
                 })
             }
             (
-                Parts::Verbs(inbound, mut queue, pins),
-                RingAddress::Verbs { ring, queue: address },
+                Parts::Verbs(inbound, mut queue, cache),
+                RingAddress::Verbs { ring, queue: remote },
                 _,
             ) => {
-                queue.connect(address)?;
-                rdma_wire(
+                queue.connect(remote)?;
+                let connection = rdma_connection(
                     Queue::Verbs(queue),
-                    pins,
+                    cache,
                     inbound,
                     *ring,
                     shapes,
-                    RDMA.adjusted(&self.settings, &offer.shape),
-                )
+                    RDMA.adjusted(&self.settings, &theirs.shape),
+                )?;
+                Ok(Connection {
+                    coalescing: self.needs_cores().then(Coalescing::default),
+                    ..connection
+                })
             }
             (Parts::Tcp(inbound, sockets), RingAddress::Tcp, Attachment::Socket(peer, socket)) => {
-                let staging = Mapping::private(offer.shape.bytes()).map_err(no_tcp)?;
-                // SAFETY: the link, which lives in the same wire, keeps both mappings.
+                let staging = Mapping::private(theirs.shape.bytes()).map_err(no_tcp)?;
+                // SAFETY: the link, which lives in the same connection, keeps both mappings.
                 let rings = unsafe { rings([&inbound, &staging], shapes, false) };
                 let link = TcpLink::new(peer, socket, sockets, inbound, staging).map_err(no_tcp)?;
-                let thresholds = TCP.adjusted(&self.settings, &offer.shape);
-                Ok(Connection { rings, link: Link::Tcp(Box::new(link)), thresholds })
+                let thresholds = TCP.adjusted(&self.settings, &theirs.shape);
+                Ok(Connection {
+                    rings,
+                    link: Link::Tcp(Box::new(link)),
+                    thresholds,
+                    coalescing: Some(Coalescing::default()),
+                })
             }
-            _ => Err("it uses another link: give all ranks the same RINGBELL_LINK".into()),
+            _ => Err(OTHER_LINK.into()),
         }
     }
 }
 
-/// The queues share the twentieth of the limit on locked memory that rings and buffers leave.
+/// The depth of each send queue. Together they take a twentieth of the locked-memory limit.
 fn queue_depth(limit: usize, peers: usize) -> usize {
     let entries = limit / 20 / QUEUE_ENTRY / peers.max(1);
     1 << entries.clamp(*QUEUE_DEPTHS.start(), *QUEUE_DEPTHS.end()).ilog2()
 }
 
-pub(super) fn rdma_wire(
+pub(super) fn rdma_connection(
     queue: Queue,
-    pins: Arc<RegistrationCache>,
+    cache: Arc<RegistrationCache>,
     inbound: Pinned,
     remote: RemoteRing,
     shapes: [Shape; 2],
     thresholds: Thresholds,
 ) -> Result<Connection, String> {
-    let staging = pins.allocate(shapes[1].bytes(), Access::Source)?;
-    // SAFETY: the link, which lives in the same wire, keeps both mappings.
+    let staging = cache.allocate(shapes[1].bytes(), Access::Source)?;
+    // SAFETY: the link, which lives in the same connection, keeps both mappings.
     let rings = unsafe { rings([&inbound.mapping, &staging.mapping], shapes, true) };
-    let link = RdmaLink::new(queue, pins, inbound, staging, remote, shapes[1].slots);
-    Ok(Connection { rings, link: Link::Rdma(Box::new(link)), thresholds })
+    let link = RdmaLink::new(queue, cache, inbound, staging, remote, shapes[1].slots);
+    Ok(Connection { rings, link: Link::Rdma(Box::new(link)), thresholds, coalescing: None })
 }
 
 /// # Safety
@@ -288,12 +337,12 @@ impl Pinned {
 }
 
 impl Thresholds {
-    /// With the user's choices, and within what the peer's ring holds.
+    /// Applies the user's settings, and the limits that the peer's ring sets.
     pub(super) fn adjusted(self, settings: &Settings, ring: &Shape) -> Self {
         Self {
             eager: settings.eager_limit.unwrap_or(self.eager).min(ring.slots * SLOT / 4),
             fragments: self.fragments.map(|bytes| bytes.min(ring.max_body())),
-            direct: self.direct,
+            zero_copy: self.zero_copy,
             piece: settings.gather_min.unwrap_or(self.piece),
         }
     }

@@ -1,13 +1,13 @@
-//! How a rank tells its peer where a buffer lies.
+//! The description of a buffer that an RTS or a CTS carries: its address and its layout.
 
 use ringbell_typecache::RawBuffer;
 
 use crate::memory::SharedBlock;
 
-/// A buffer of the peer's.
+/// A buffer in the peer's address space.
 pub(crate) struct RemoteBuffer {
     pub(super) buffer: RawBuffer,
-    /// Set if it came from the peer's allocator.
+    /// Set if it lies in the peer's shared segment, so that it can be mapped.
     pub(super) block: Option<SharedBlock>,
 }
 
@@ -28,7 +28,7 @@ impl RemoteBuffer {
         Some(&space[..len])
     }
 
-    /// An empty description stands for no place.
+    /// An empty description stands for no buffer.
     pub(crate) fn decode(bytes: &[u8]) -> Result<Option<Self>, String> {
         let Some((start, rest)) = bytes.split_at_checked(size_of::<SharedBlock>()) else {
             return Ok(None);
@@ -39,7 +39,7 @@ impl RemoteBuffer {
         Ok(Some(Self { buffer, block: (block.address != 0).then_some(block) }))
     }
 
-    /// Whether it has so many bytes, and lies within its block.
+    /// Whether it has at least `bytes`, and lies within its block.
     pub(crate) fn holds(&self, bytes: usize) -> bool {
         let span = || self.buffer.span(0..self.buffer.len());
         let covers = |SharedBlock { address, handle: [_, len] }| {

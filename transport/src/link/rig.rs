@@ -1,19 +1,36 @@
-//! Wires with no control plane, for tests and the fuzzer.
+//! Connections with no control plane, for tests and the fuzzer.
+#![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::os::unix::net::UnixStream;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::{Attachment, Connection, Links, Neighbour};
+use ringbell_typecache::RawBuffer;
 
-/// For each end of a wire on `shm` or `tcp`. On `shm` neither knows the other's process, so they
-/// copy only between blocks that they map. On `tcp`, the stream is a copy of the second end's.
+use super::{Attachment, Connection, LinkKind, LinkPlan, Links, Needs, PeerProcess};
+use crate::base::Settings;
+use crate::memory::{BufferRef, Consumer, Region, RegistrationCache};
+
+/// The links that work without a device.
+pub(crate) const NEEDS: [Needs; 2] = [Needs::Segment, Needs::Socket];
+
+/// For an endpoint with this many peers, all on the link that has these needs.
+pub(crate) fn links(settings: Settings, needs: Needs, peers: usize) -> Arc<Links> {
+    let kinds = [if needs == Needs::Socket { LinkKind::Tcp } else { LinkKind::Shm }; 2];
+    let peers = LinkKind::ALL.map(|kind| if kind == kinds[0] { peers } else { 0 });
+    Arc::new(Links::new(settings, LinkPlan { machine: 0, kinds, peers, device: None }).unwrap())
+}
+
+/// The attachment for each end. On `shm` neither knows the other's process, so they copy only
+/// between mapped blocks. On `tcp`, the stream is a duplicate of the second end's socket.
 pub(crate) fn attachments(links: [&Links; 2], gone: bool) -> ([Attachment; 2], Option<UnixStream>) {
-    if links[0].sockets().is_none() {
-        let neighbour = |other: &Links| {
+    if links[0].needs(0) == Needs::Segment {
+        let process = |other: &Links| {
             let segment = other.segment.file().try_clone_to_owned().unwrap();
-            Attachment::Neighbour(Neighbour { process: 0, segment, gone: Arc::new(gone.into()) })
+            Attachment::Process(PeerProcess { process: 0, segment, gone: Arc::new(gone.into()) })
         };
-        return ([links[1], links[0]].map(neighbour), None);
+        return ([links[1], links[0]].map(process), None);
     }
     let ends: [_; 2] = UnixStream::pair().unwrap().into();
     let copy = ends[1].try_clone().unwrap();
@@ -24,11 +41,30 @@ pub(crate) fn attachments(links: [&Links; 2], gone: bool) -> ([Attachment; 2], O
     (ends.map(socket), Some(copy))
 }
 
-/// Each end takes itself for rank 0 and the other for rank 1.
-pub(crate) fn wires(links: [&Links; 2]) -> ([Connection; 2], Option<UnixStream>) {
-    let [(first, to_second), (second, to_first)] = links.map(|links| links.half(1).unwrap());
+/// Both ends of a connection. Each knows the other as peer 1.
+pub(crate) fn connections(links: [&Links; 2]) -> ([Connection; 2], Option<UnixStream>) {
+    let [(first, to_second), (second, to_first)] = links.map(|it| it.local_side(1, 0).unwrap());
     let ([near, far], stream) = attachments(links, false);
-    let wires =
+    let ends =
         [links[0].connect(first, &to_first, near), links[1].connect(second, &to_second, far)];
-    (wires.map(Result::unwrap), stream)
+    (ends.map(Result::unwrap), stream)
+}
+
+pub(crate) fn lend(buffer: &RawBuffer) -> BufferRef<'_> {
+    // SAFETY: the tests keep their buffers until the requests are done, or the engine is dropped.
+    unsafe { BufferRef::new(buffer) }
+}
+
+pub(crate) fn lend_consumer<'a>(
+    consumer: &'a NonNull<dyn Consumer>,
+    capacity: &'a RawBuffer,
+) -> BufferRef<'a> {
+    // SAFETY: the fuzzer keeps its consumers, and leaves them alone, until the requests are done.
+    unsafe { BufferRef::consumer(consumer, capacity) }
+}
+
+#[cfg_attr(not(test), allow(dead_code, reason = "the fuzzer has no windows"))]
+pub(crate) fn expose(cache: &RegistrationCache, span: Range<usize>) -> Region {
+    // SAFETY: the tests drop the region before its memory.
+    unsafe { cache.expose(span) }.unwrap()
 }

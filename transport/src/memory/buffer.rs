@@ -217,6 +217,15 @@ impl Default for InFlightBuffer {
 }
 
 impl InFlightBuffer {
+    /// A new buffer, and its owner. Keep the owner until the buffer's last request is done.
+    pub(crate) fn owned(len: usize) -> (Self, Box<dyn Send>) {
+        let mut bytes = vec![0; len];
+        (
+            Self { buffer: RawBuffer::contiguous(bytes.as_mut_ptr(), len), consumer: None },
+            Box::new(bytes),
+        )
+    }
+
     /// Stores a reference in an empty `self`, which has nothing to drop.
     #[inline(always)]
     pub(crate) fn keep(&mut self, source: BufferRef) {

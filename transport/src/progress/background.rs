@@ -1,30 +1,28 @@
-//! The progress thread, which turns the engine whenever the application does not.
+//! The life of the progress thread, which makes progress passes whenever the application does not.
 //!
-//! It starts with the first [`ProgressGuard`], rests while there is none, and ends when the rank finishes.
-//! Users' code that the engine calls may run on it: reduction operators, the destructors of
-//! detached buffers, and wakers.
+//! It starts with the first [`ProgressGuard`], is parked while there is none, and ends when the
+//! endpoint closes. Users' code can run on it: reduction operators, the destructors of detached
+//! buffers, and wakers.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::Waker;
 use std::thread::{JoinHandle, Thread};
 
-use super::thread;
+use super::{Progress, thread};
 use crate::base::{Error, Result};
-use crate::endpoint::Endpoint;
 use crate::link::Links;
-use crate::memory::WakeUp;
 
-/// What a rank and its progress thread share. The thread keeps no [`Endpoint`] alive, so that the
-/// application's last drop still finishes the rank.
-pub(crate) struct Background {
+/// What an endpoint and its progress thread share. The thread keeps no endpoint alive, so that the
+/// application's last drop still closes it.
+pub(super) struct Background {
     pub(super) links: Arc<Links>,
     pub(super) guards: AtomicUsize,
     stopped: AtomicBool,
-    /// To be woken after the next turn, outside the engine's lock.
+    /// To be woken after the next pass, outside the worker's lock.
     pub(super) due: Mutex<Vec<Waker>>,
-    pub(super) thread: OnceLock<Thread>,
+    thread: OnceLock<Thread>,
     handle: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -33,48 +31,30 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Background {
-    pub(crate) fn new(links: Arc<Links>) -> Arc<Self> {
-        Arc::new(Self {
-            links,
-            guards: AtomicUsize::new(0),
-            stopped: AtomicBool::new(false),
-            due: Mutex::default(),
-            thread: OnceLock::new(),
-            handle: Mutex::default(),
-        })
+    pub(super) fn new(links: Arc<Links>) -> Arc<Self> {
+        let (guards, stopped, due, thread, handle) = Default::default();
+        Arc::new(Self { links, guards, stopped, due, thread, handle })
     }
 
-    /// Makes the thread look, whether it naps or sleeps.
-    pub(super) fn rouse(&self) {
+    /// Wakes the thread, whether it is parked or asleep on the futex.
+    pub(super) fn wake(&self) {
         self.thread.get().inspect(|thread| thread.unpark());
-        let bell = WakeUp(&self.links.bell.mapping);
         // Unlike a peer, we can afford the fence with which no sleeper is missed.
-        std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-        bell.ring();
+        fence(SeqCst);
+        self.links.wake_up().ring();
     }
 
     pub(super) fn is_stopped(&self) -> bool {
         self.stopped.load(Acquire)
     }
 
-    /// Ends the thread for good, and waits for that unless this is the thread.
-    pub(crate) fn stop(&self) {
-        let handle = {
-            let mut handle = lock(&self.handle);
-            self.stopped.store(true, Release);
-            handle.take()
-        };
-        if let Some(handle) = handle {
-            self.rouse();
-            if handle.thread().id() != std::thread::current().id() {
-                let _ = handle.join();
-            }
-        }
+    pub(super) fn is_running(&self) -> bool {
+        !self.is_stopped() && self.thread.get().is_some()
     }
 }
 
-/// While one of these lives, the rank's transfers and tasks move on with no call from the
-/// application. It may be dropped anywhere, also under the engine's lock.
+/// While one of these lives, the endpoint's transfers and tasks move on with no call from the
+/// application. It may be dropped anywhere, also inside a task.
 #[must_use]
 pub struct ProgressGuard(pub(super) Arc<Background>);
 
@@ -84,19 +64,9 @@ impl Drop for ProgressGuard {
     }
 }
 
-#[doc(hidden)]
-impl Endpoint {
-    /// Keeps the rank moving to its end, if the settings ask for that.
-    pub(crate) fn with_progress_thread(self) -> Result<Self> {
-        if self.settings().progress_thread {
-            let _started = self.keep_progressing()?;
-            self.background.guards.fetch_add(1, AcqRel);
-        }
-        Ok(self)
-    }
-
-    /// Fails only if the system refuses a thread. Does not take the engine's lock.
-    pub fn keep_progressing(&self) -> Result<ProgressGuard> {
+impl Progress {
+    /// Fails only if the system refuses a thread. Does not take the worker's lock.
+    pub(crate) fn guard(&self) -> Result<ProgressGuard> {
         let background = &self.background;
         if background.thread.get().is_none() {
             let mut handle = lock(&background.handle);
@@ -111,8 +81,28 @@ impl Endpoint {
             }
         }
         if background.guards.fetch_add(1, AcqRel) == 0 {
-            background.rouse();
+            background.wake();
         }
         Ok(ProgressGuard(background.clone()))
+    }
+
+    /// Keeps the thread working until [`Self::stop_thread`].
+    pub(crate) fn run_thread_always(&self) -> Result<()> {
+        self.guard().map(|_started| _ = self.background.guards.fetch_add(1, AcqRel))
+    }
+
+    /// Ends the thread for good, and waits for that unless this is the thread.
+    pub(crate) fn stop_thread(&self) {
+        let handle = {
+            let mut handle = lock(&self.background.handle);
+            self.background.stopped.store(true, Release);
+            handle.take()
+        };
+        if let Some(handle) = handle {
+            self.background.wake();
+            if handle.thread().id() != std::thread::current().id() {
+                let _ = handle.join();
+            }
+        }
     }
 }

@@ -1,42 +1,42 @@
-//! Waiting for a request as a future does: by leaving a waker.
+//! Awaiting a request as a future does: by leaving a waker.
 //!
-//! A poll neither turns the engine nor waits for its lock, since one turn can be a long copy. The
-//! progress thread does the turning, and calls the wakers.
+//! A poll neither makes a progress pass nor waits for the lock, since one pass can be a long copy.
+//! The progress thread makes the passes, and calls the wakers.
 
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
-use super::{ProgressGuard, lock};
+use super::background::lock;
+use super::{Progress, ProgressGuard};
 use crate::base::{Result, Status};
-use crate::endpoint::Endpoint;
 use crate::protocol::Request;
 
-/// Empty once the alarm has gone off.
+/// Empty once the waker has been handed to the progress thread.
 type Slot = Arc<Mutex<Option<Waker>>>;
 
-/// Goes off when it is dropped, which the engine does once it is worth polling again.
-pub(crate) struct WakerSlot {
+/// The request's end of a [`Slot`]. The engine drops it once the future is worth polling again.
+struct WakerSlot {
     slot: Slot,
-    moving: ProgressGuard,
+    guard: ProgressGuard,
 }
 
 impl Drop for WakerSlot {
     fn drop(&mut self) {
-        // A waker is users' code, which must not run under the engine's lock.
+        // A waker is users' code, which must not run under the worker's lock.
         let waker = lock(&self.slot).take();
         if let Some(waker) = waker {
-            lock(&self.moving.0.due).push(waker);
-            self.moving.0.rouse();
+            lock(&self.guard.0.due).push(waker);
+            self.guard.0.wake();
         }
     }
 }
 
-/// What a future keeps between its polls. Dropping it lets go of the waker.
+/// What a future keeps between its polls. Dropping it drops the waker.
 #[derive(Default)]
 pub struct FutureState(Option<Slot>);
 
 impl FutureState {
-    /// Puts `waker` in the place of the last, unless the alarm has gone off.
+    /// Replaces the last waker. False if that has been used already.
     fn renew(&self, waker: &Waker) -> bool {
         let Some(slot) = &self.0 else {
             return false;
@@ -47,50 +47,54 @@ impl FutureState {
         drop(slot);
         old.is_some()
     }
-
-    /// Takes the request once it is done or forsaken, and leaves [`Request::DONE`]. Until then,
-    /// sees to it that the task is woken.
-    pub fn poll(
-        &mut self,
-        endpoint: &Endpoint,
-        request: &mut Request,
-        task: &mut Context<'_>,
-    ) -> Poll<Result<Status>> {
-        if request.is_immediate() {
-            return Poll::Ready(Ok(Status::default()));
-        }
-        if self.renew(task.waker()) {
-            return Poll::Pending;
-        }
-        let mut engine = endpoint.engine.try_visit();
-        if let Some(engine) = &mut engine {
-            engine.hurry();
-            if engine.test(request) {
-                return Poll::Ready(engine.take(std::mem::replace(request, Request::DONE)));
-            }
-        }
-        let slot = Arc::new(Mutex::new(Some(task.waker().clone())));
-        self.0 = Some(slot.clone());
-        match (endpoint.keep_progressing().map(|moving| WakerSlot { slot, moving }), &mut engine) {
-            (Ok(alarm), Some(engine)) => engine.set_alarm(request, alarm),
-            // It goes off at once, and so the task is woken after the turn that is under way.
-            (alarm, _) => drop(alarm),
-        }
-        drop(engine);
-        endpoint.background.rouse();
-        if endpoint.background.is_stopped() || endpoint.background.thread.get().is_none() {
-            // With no thread, the polls themselves must get to the end.
-            drop(FutureState(self.0.take()));
-            endpoint.engine.visit().sweep();
-            task.waker().wake_by_ref();
-        }
-        Poll::Pending
-    }
 }
 
 impl Drop for FutureState {
     fn drop(&mut self) {
         let waker = self.0.as_ref().and_then(|slot| lock(slot).take());
         drop(waker);
+    }
+}
+
+impl Progress {
+    pub(crate) fn poll_future(
+        &self,
+        state: &mut FutureState,
+        request: &mut Request,
+        task: &mut Context<'_>,
+    ) -> Poll<Result<Status>> {
+        if request.is_immediate() {
+            return Poll::Ready(Ok(Status::default()));
+        }
+        if state.renew(task.waker()) {
+            return Poll::Pending;
+        }
+        let mut worker = self.worker.try_visit();
+        if let Some(worker) = &mut worker
+            && worker.engine.test(request)
+        {
+            let done = std::mem::replace(request, Request::DONE);
+            return Poll::Ready(worker.engine.requests_mut().take(done));
+        }
+        let slot = Arc::new(Mutex::new(Some(task.waker().clone())));
+        state.0 = Some(slot.clone());
+        match (self.guard().map(|guard| WakerSlot { slot, guard }), &mut worker) {
+            (Ok(slot), Some(worker)) => {
+                worker.engine.requests_mut().set_future(request, Box::new(slot));
+                // The thread that polled before is now going to sleep in its executor.
+                worker.was_polled();
+            }
+            // The task is then woken after the pass that holds the lock.
+            (slot, _) => drop(slot),
+        }
+        drop(worker);
+        self.background.wake();
+        if !self.background.is_running() {
+            // With no thread, the polls themselves must make progress.
+            drop(FutureState(state.0.take()));
+            self.worker.visit().full_pass();
+            task.waker().wake_by_ref();
+        }
+        Poll::Pending
     }
 }

@@ -1,14 +1,134 @@
-//! The one wait loop, the progress thread, and futures.
+//! Progress: the one wait loop, tasks, the progress thread, and futures.
+//!
+//! A *progress pass* (`worker.rs`) polls the protocol once, and runs the tasks that are ready.
 
 mod background;
 mod backoff;
-mod census;
 mod future;
 mod spinning;
-#[cfg(test)]
-mod tests;
+mod tasks;
 mod thread;
-mod timer;
+mod waits;
+mod worker;
 
-pub use {background::*, future::*};
-pub(crate) use {backoff::*, census::*, spinning::*, thread::THREAD_NAME, timer::*};
+use std::sync::Arc;
+
+use crate::link::Links;
+use crate::memory::AbortOnUnwind;
+use crate::os::BiasedLock;
+use crate::protocol::Engine;
+use background::Background;
+pub use background::ProgressGuard;
+use backoff::{Backoff, WaitPolicy};
+pub use future::FutureState;
+use spinning::AdaptiveSpinning;
+pub use tasks::Task;
+pub use worker::{Contexts, Worker};
+
+/// The worker behind its lock, and the means of waiting for it.
+pub(crate) struct Progress {
+    pub(crate) worker: Arc<BiasedLock<Worker>>,
+    pub(crate) links: Arc<Links>,
+    pub(crate) policy: WaitPolicy,
+    /// The parent process may be a launcher that has bound this one to a core.
+    has_launcher: bool,
+    background: Arc<Background>,
+    spinning: AdaptiveSpinning,
+}
+
+impl Progress {
+    /// `oversubscribed`: this machine's ranks outnumber its cores.
+    pub(crate) fn new(
+        engine: Engine,
+        links: Arc<Links>,
+        oversubscribed: bool,
+        has_launcher: bool,
+    ) -> Self {
+        let worker = Arc::new(BiasedLock::new(Worker::new(engine)));
+        // Weak, and never the last reference: the service thread ends before the worker is dropped.
+        let weak = Arc::downgrade(&worker);
+        if let Some(control) = worker.visit().engine.control() {
+            control.timer().on_expiry(move || {
+                let flush = |it: Arc<BiasedLock<Worker>>| {
+                    it.try_visit().map(|mut it| it.engine.flush_queued())
+                };
+                weak.upgrade().is_none_or(|worker| flush(worker).is_some())
+            });
+        }
+        let (policy, background) =
+            (WaitPolicy::new(oversubscribed, &links), Background::new(links.clone()));
+        Self {
+            worker,
+            links,
+            policy,
+            has_launcher,
+            background,
+            spinning: AdaptiveSpinning::default(),
+        }
+    }
+
+    /// The policy for a wait that begins now.
+    #[inline(always)]
+    pub(crate) fn current_policy(&self) -> WaitPolicy {
+        self.policy.adjusted(self.spinning.has_core(), self.worker.is_shared())
+    }
+
+    /// The wait loop. Makes progress passes until `ready` gives a value. That is asked first, and
+    /// after every pass. The lock is free between passes.
+    #[inline]
+    pub(crate) fn wait_until<T>(&self, mut ready: impl FnMut(&mut Worker) -> Option<T>) -> T {
+        let (mut backoff, mut worker) = (Backoff::default(), self.worker.lock());
+        let (mut busy, mut is_recorded) = (true, worker.begin_wait());
+        loop {
+            if let Some(value) = ready(&mut worker) {
+                if is_recorded {
+                    worker.end_wait();
+                }
+                return value;
+            }
+            drop(worker);
+            if busy {
+                backoff = Backoff::default();
+            } else {
+                backoff.pause(self.current_policy(), &self.spinning, self.links.wake_up());
+            }
+            worker = self.worker.lock();
+            let guard = AbortOnUnwind;
+            busy = if backoff.is_spinning() { worker.spinning_pass() } else { worker.full_pass() };
+            if !busy && let Some(waited) = backoff.stalled_for() {
+                worker.on_stall();
+                // A second thread could still send this endpoint a message.
+                if !self.worker.is_shared()
+                    && worker.engine.is_last_member()
+                    && waited > worker.grace
+                {
+                    worker.engine.fail_wildcards();
+                }
+            }
+            guard.disarm();
+            if backoff.is_about_to_sleep() {
+                worker.record_wait();
+                is_recorded = true;
+            }
+        }
+    }
+
+    /// One progress pass, and then `look`.
+    #[inline(always)]
+    pub(crate) fn poll<T>(&self, look: impl FnOnce(&mut Worker) -> Option<T>) -> Option<T> {
+        let mut worker = self.worker.lock();
+        let busy = worker.pass();
+        let found = look(&mut worker);
+        drop(worker);
+        // Programs poll in a loop, and the rank that they await may need this core.
+        if found.is_none() && !busy && self.policy.oversubscribed {
+            std::thread::yield_now();
+        }
+        found
+    }
+
+    /// For a forked child, which shares the rings and sockets with its parent: nothing is dropped.
+    pub(crate) fn leak(&self) {
+        std::mem::forget((self.worker.clone(), self.background.clone()));
+    }
+}

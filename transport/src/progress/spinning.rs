@@ -1,12 +1,14 @@
-//! Where ranks outnumber cores, a waiting rank yields at once. But most of them may be asleep: a rank
-//! whose yields find no taker has its core to itself, and spins again until that is in vain.
+//! Adaptive spinning. Where ranks outnumber cores, a waiting rank yields at once. But most ranks may
+//! be asleep: one whose yields cause no context switch has a core to itself. It spins again, until a
+//! wait outlasts the spinning.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-/// How many yields in a row must come straight back. It doubles whenever the room does not last.
-const PROOF: [u32; 2] = [32, 4096];
+/// The least and the most yields in a row that must return without a context switch. The number
+/// doubles whenever the core turns out to be free for less than `LASTING`.
+const QUIET_YIELDS: [u32; 2] = [32, 4096];
 const LASTING: Duration = Duration::from_micros(500);
 
 /// Only a hint, so threads may race for it.
@@ -20,13 +22,13 @@ pub(crate) struct AdaptiveSpinning {
 #[derive(Default)]
 struct Record {
     switches: i64,
-    proof: u32,
+    quiet_yields: u32,
     found_at: Option<Instant>,
 }
 
 impl AdaptiveSpinning {
     #[inline]
-    pub(crate) fn is_found(&self) -> bool {
+    pub(crate) fn has_core(&self) -> bool {
         self.found.load(Relaxed)
     }
 
@@ -36,23 +38,23 @@ impl AdaptiveSpinning {
     }
 
     fn count(&self, first: bool, now: Instant, switches: impl FnOnce() -> i64) {
-        let (to_go, in_vain) = (self.yields_to_go.load(Relaxed), first && self.is_found());
-        if to_go > 0 && !in_vain {
+        let (to_go, spun_too_long) = (self.yields_to_go.load(Relaxed), first && self.has_core());
+        if to_go > 0 && !spun_too_long {
             return self.yields_to_go.store(to_go - 1, Relaxed);
         }
         let Ok(mut record) = self.record.try_lock() else {
             return;
         };
         let switches = switches();
-        let found = std::mem::replace(&mut record.switches, switches) == switches && !in_vain;
-        if in_vain {
+        let found = std::mem::replace(&mut record.switches, switches) == switches && !spun_too_long;
+        if spun_too_long {
             let brief = record.found_at.is_some_and(|at| now - at < LASTING);
-            record.proof = if brief { 2 * record.proof } else { 0 };
+            record.quiet_yields = if brief { 2 * record.quiet_yields } else { 0 };
         }
-        record.proof = record.proof.clamp(PROOF[0], PROOF[1]);
+        record.quiet_yields = record.quiet_yields.clamp(QUIET_YIELDS[0], QUIET_YIELDS[1]);
         record.found_at = found.then_some(now);
         self.found.store(found, Relaxed);
-        self.yields_to_go.store(record.proof, Relaxed);
+        self.yields_to_go.store(record.quiet_yields, Relaxed);
     }
 }
 
@@ -61,16 +63,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn room_takes_yields_with_no_switch_and_more_of_them_after_each_false_hope() {
-        let (room, mut now) = (AdaptiveSpinning::default(), Instant::now());
+    fn spinning_needs_yields_with_no_switch_and_more_after_each_wrong_guess() {
+        let (spinning, mut now) = (AdaptiveSpinning::default(), Instant::now());
         for switches in 1..1000 {
-            room.count(true, now, || switches);
-            assert!(!room.is_found());
+            spinning.count(true, now, || switches);
+            assert!(!spinning.has_core());
         }
         let yields_until_found = |now| {
             let found = (1..).find(|_| {
-                room.count(true, now, || 1000);
-                room.is_found()
+                spinning.count(true, now, || 1000);
+                spinning.has_core()
             });
             found.unwrap()
         };

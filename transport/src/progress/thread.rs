@@ -1,4 +1,4 @@
-//! When the progress thread turns the engine, and how it passes the time between.
+//! When the progress thread makes a pass, and how it spends the time between passes.
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -9,55 +9,53 @@ use std::time::{Duration, Instant};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use super::{Background, lock};
-use crate::endpoint::Endpoint;
-use crate::memory::{AbortOnUnwind, WakeUp};
+use super::background::lock;
+use super::backoff::{STALLED_AFTER, Sleeper};
+use super::{Background, Progress, WaitPolicy, Worker};
+use crate::memory::AbortOnUnwind;
 use crate::os::BiasedLock;
-use crate::progress::{SUSPECT_AFTER, Sleeper, WaitPolicy, suspect_desertion};
-use crate::protocol::Worker;
 
-pub(crate) const THREAD_NAME: &str = "ringbell-moving";
 /// Users' reduction operators expect as much as a main thread has.
 const STACK_BYTES: usize = 8 << 20;
-/// How long after work the thread looks for more. It never yields: that would hand its core to the
-/// application for a whole time slice, while no peer can wake it.
+/// How long the thread polls for more work after it has done some. It never yields: that would give
+/// its core to the application for a whole time slice, during which no peer can wake it.
 const SPIN_FOR: Duration = Duration::from_micros(20);
-/// While the application polls, the thread naps where peers do not wake it, which would cost them a
-/// system call a message. So the longest nap is how late it can be in taking over.
-const NAPS: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(1)];
-/// A thread that is always found in the engine may be one that never turns it.
+/// While the application polls, the thread is parked for between these times. It does not sleep on
+/// the futex, which would cost peers a system call a message. So it takes over this late at most.
+const PARK_FOR: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(1)];
+/// An application thread can hold the lock without making progress, so do not count on it for long.
 const DEFERRALS_IN_A_ROW: u32 = 8;
 
-enum Turn {
+/// The outcome of an attempt at a pass.
+enum Pass {
+    /// There is no [`ProgressGuard`](super::ProgressGuard).
     Unwanted,
-    /// The application is at work in the engine.
-    Attended,
+    /// The application is making progress by itself.
+    Needless,
     Busy {
         woke: bool,
     },
-    Quiet,
+    Idle,
 }
 
 struct ProgressThread {
     background: Arc<Background>,
-    engine: Arc<BiasedLock<Worker>>,
+    worker: Arc<BiasedLock<Worker>>,
     policy: WaitPolicy,
     deferrals: u32,
 }
 
-pub(super) fn spawn(endpoint: &Endpoint) -> io::Result<JoinHandle<()>> {
-    let worker = ProgressThread {
-        background: endpoint.background.clone(),
-        engine: endpoint.engine.clone(),
-        policy: endpoint.policy,
-        deferrals: 0,
-    };
-    let launched = endpoint.size() > 1;
-    crate::os::spawn_with_stack(THREAD_NAME, STACK_BYTES, move || {
-        if launched {
+pub(super) fn spawn(progress: &Progress) -> io::Result<JoinHandle<()>> {
+    let (background, worker) = (progress.background.clone(), progress.worker.clone());
+    let (thread, unbinds) = (
+        ProgressThread { background, worker, policy: progress.policy, deferrals: 0 },
+        progress.has_launcher,
+    );
+    crate::os::spawn_with_stack("ringbell-moving", STACK_BYTES, move || {
+        if unbinds {
             leave_the_binding();
         }
-        worker.run()
+        thread.run()
     })
 }
 
@@ -73,76 +71,72 @@ fn leave_the_binding() {
 
 impl ProgressThread {
     fn run(mut self) {
-        let links = self.background.links.clone();
         let (mut sleeper, mut worked) = (Sleeper::default(), Instant::now());
-        let (mut nap, mut spins) = (NAPS[0], false);
+        let (mut park_for, mut spins) = (PARK_FOR[0], false);
         while !self.background.is_stopped() {
-            match self.turn() {
-                Turn::Unwanted => thread::park(),
-                Turn::Attended => {
-                    thread::park_timeout(nap);
-                    nap = (2 * nap).min(NAPS[1]);
+            match self.try_pass() {
+                Pass::Unwanted => thread::park(),
+                Pass::Needless => {
+                    thread::park_timeout(park_for);
+                    park_for = (2 * park_for).min(PARK_FOR[1]);
                 }
-                // Whoever was woken may need this core.
-                Turn::Busy { woke } => {
-                    (nap, spins) = (NAPS[0], !woke && !self.policy.oversubscribed)
+                // A thread that was woken may need this core.
+                Pass::Busy { woke } => {
+                    (park_for, spins) = (PARK_FOR[0], !woke && !self.policy.oversubscribed)
                 }
-                Turn::Quiet => {
-                    let quiet = worked.elapsed();
-                    (nap, spins) = (NAPS[0], spins && quiet < SPIN_FOR);
+                Pass::Idle => {
+                    let idle = worked.elapsed();
+                    (park_for, spins) = (PARK_FOR[0], spins && idle < SPIN_FOR);
                     if spins {
                         std::hint::spin_loop();
-                    } else {
-                        let bell = WakeUp(&links.bell.mapping);
-                        if quiet > SUSPECT_AFTER && sleeper.is_about_to_sleep() {
-                            self.on_stall(bell);
-                        }
-                        sleeper.doze(quiet, self.policy, bell);
+                        continue;
                     }
+                    if idle > STALLED_AFTER && sleeper.is_about_to_sleep() {
+                        self.on_stall();
+                    }
+                    sleeper.arm_or_sleep(idle, self.policy, self.background.links.wake_up());
                     continue;
                 }
             }
             (sleeper, worked) = (Sleeper::default(), Instant::now());
         }
-        self.engine.visit().alert_all();
+        self.worker.visit().engine.requests_mut().wake_futures(|_| true);
         self.wake_the_due();
     }
 
-    fn turn(&mut self) -> Turn {
+    fn try_pass(&mut self) -> Pass {
         if lock(&self.background.due).is_empty() {
             if self.background.guards.load(Acquire) == 0 {
-                return Turn::Unwanted;
+                return Pass::Unwanted;
             }
-            if self.deferrals < DEFERRALS_IN_A_ROW && self.engine.is_in_use() {
+            if self.deferrals < DEFERRALS_IN_A_ROW && self.worker.is_in_use() {
                 self.deferrals += 1;
-                return Turn::Attended;
+                return Pass::Needless;
             }
         }
         self.deferrals = 0;
-        let mut engine = self.engine.visit();
-        let turn = AbortOnUnwind;
-        let attended = engine.was_attended();
-        let busy = engine.sweep_in_background();
-        turn.disarm();
-        drop(engine);
+        let (mut worker, guard) = (self.worker.visit(), AbortOnUnwind);
+        let (was_polled, busy) = (worker.was_polled(), worker.full_pass());
+        worker.waits.background_passes = worker.waits.background_passes.wrapping_add(1);
+        // Our own pass must not count as the application's.
+        worker.was_polled();
+        guard.disarm();
+        drop(worker);
         let woke = self.wake_the_due();
-        match (attended, busy || woke) {
-            (true, _) => Turn::Attended,
-            (_, true) => Turn::Busy { woke },
-            _ => Turn::Quiet,
+        match (was_polled, busy || woke) {
+            (true, _) => Pass::Needless,
+            (_, true) => Pass::Busy { woke },
+            _ => Pass::Idle,
         }
     }
 
-    /// A future does not keep its thread from sending, so no grace ever runs out for it.
-    fn on_stall(&self, bell: WakeUp) {
-        let (mut engine, turn) = (self.engine.visit(), AbortOnUnwind);
-        if engine.has_future() {
-            engine.on_stall();
+    /// Only a future means that the application is waiting. It may be computing otherwise.
+    fn on_stall(&self) {
+        let (mut worker, guard) = (self.worker.visit(), AbortOnUnwind);
+        if worker.engine.requests().has_future() {
+            worker.on_stall();
         }
-        if !engine.awaited_wildcards().is_empty() {
-            suspect_desertion(&self.engine, &mut engine, bell, Duration::ZERO);
-        }
-        turn.disarm();
+        guard.disarm();
     }
 
     /// Returns whether there were any.

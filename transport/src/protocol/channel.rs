@@ -1,70 +1,67 @@
-//! The protocol's state for one peer: taking its frames in turn, and queueing ours when its ring is
-//! full. What each kind of frame means is in `eager` and `rendezvous`.
+//! A channel is the protocol's state for one connected peer. It takes the peer's frames in order,
+//! and queues ours while the peer's ring is full. `eager` and `rendezvous` give frames their meaning.
 
 use std::collections::VecDeque;
 
 use super::Core;
-use super::bursts::Burst;
 use super::eager::Arriving;
 use super::rendezvous::{Inbound, Outbound};
 use super::requests::{Entry, Stage};
 use crate::base::{Envelope, Status};
-use crate::connect::Lifeline;
-use crate::link::ring::{Head, Kind, Note, slots_for};
-use crate::link::{Connection, Links};
+use crate::connect::ControlGuard;
+use crate::link::Connection;
+use crate::link::ring::{Head, Kind, Params, slots_for};
 
 /// One busy peer must not keep the others waiting.
-const FRAMES_PER_TURN: usize = 256;
+const FRAMES_PER_POLL: usize = 256;
 
-/// The text of a fault that ends the channel.
+/// Why a channel has failed.
 pub(super) type Fault = String;
 
-/// Bytes of a request's message that are accounted for once a frame has left.
-pub(super) struct Settles {
+/// Bytes of a request that count as transferred once a control frame has been pushed.
+pub(super) struct Completes {
     pub(super) request: u32,
     pub(super) bytes: usize,
 }
 
 pub(super) enum Queued {
     Send(u32),
-    Notice { head: Head, body: Vec<u8>, settles: Option<Settles> },
+    Control { head: Head, body: Vec<u8>, completes: Option<Completes> },
 }
 
 pub(super) struct Channel {
     /// Dropped first: see [`Connection`].
     pub(super) connection: Connection,
     pub(super) peer: usize,
-    /// What waits for room in the peer's ring, in order.
+    /// The frames and sends that wait for room in the peer's ring, in order.
     pub(super) backlog: VecDeque<Queued>,
-    pub(super) burst: Option<Burst>,
     pub(super) arriving: Arriving,
     pub(super) inbound: Inbound,
     pub(super) outbound: Outbound,
     pub(super) peer_finished: bool,
-    /// The peer has told of a failure, or is being told.
+    /// The peer has sent a `Failure` frame.
     pub(super) peer_knows_failure: bool,
-    /// The last collective in which the peer was blocked on this rank.
+    /// From the peer's last `Blocked` frame.
     pub(super) peer_blocked: Option<Envelope>,
-    /// The context and tag of the last in which this rank was blocked on the peer.
+    /// The context and tag of our last `Blocked` frame.
     pub(super) reported_blocked: Option<(u64, i32)>,
     /// The last collective message to the peer, and the ring's position after it.
     pub(super) last_collective: Option<(Envelope, u64)>,
     said_goodbye: bool,
-    /// Polled on every turn.
-    pub(super) hot: bool,
+    /// It is in [`Peers::active`](super::peers::Peers::active).
+    pub(super) active: bool,
     pub(super) used_lately: bool,
-    pub(super) _lifeline: Option<Lifeline>,
+    /// Dropped after `connection`, so that the service thread still reports a death while that closes.
+    pub(super) _guard: Option<ControlGuard>,
 }
 
 impl Channel {
     pub(super) fn new(
         peer: usize,
         connection: Connection,
-        lifeline: Option<Lifeline>,
-        links: &Links,
+        guard: Option<ControlGuard>,
     ) -> Box<Self> {
         Box::new(Self {
-            burst: Burst::on(&connection.link, links),
             connection,
             peer,
             backlog: VecDeque::new(),
@@ -77,13 +74,13 @@ impl Channel {
             reported_blocked: None,
             last_collective: None,
             said_goodbye: false,
-            hot: false,
+            active: false,
             used_lately: false,
-            _lifeline: lifeline,
+            _guard: guard,
         })
     }
 
-    /// Does what can be done without waiting, and returns whether that was anything.
+    /// Takes frames, sends what is queued, and returns credit. Returns whether it did anything.
     #[inline(always)]
     pub(super) fn poll(&mut self, core: &mut Core) -> Result<bool, Fault> {
         let mut busy = self.connection.rings.has_frame();
@@ -94,16 +91,16 @@ impl Channel {
         }
         if !self.backlog.is_empty() || !self.outbound.is_empty() {
             self.connection.check()?;
-            busy |= self.send_backlog(core) | self.push_transfers(core);
+            busy |= self.send_backlog(core) | self.poll_outbound(core);
         }
         self.connection.return_credit(core.unexpected.congested());
         Ok(busy)
     }
 
-    /// There is at least one.
+    /// At least one frame must have arrived.
     fn take_frames(&mut self, core: &mut Core) -> Result<(), Fault> {
         self.used_lately = true;
-        for _ in 0..FRAMES_PER_TURN {
+        for _ in 0..FRAMES_PER_POLL {
             let awaited = !core.posted.is_empty();
             self.take_frame(core)?;
             // After the last posted receive, the next message is better off in the ring: its own
@@ -133,17 +130,17 @@ impl Channel {
                 self.validate_more(rings.body(frame).len())?;
                 self.arriving.extend(core, rings.body(frame));
             }
-            None => return self.take_rendezvous_frame(core),
+            None => return self.take_control_frame(core),
         }
         self.connection.rings.release(frame);
         Ok(())
     }
 
-    /// The peer has completed every receive that it is ever going to.
+    /// The peer has finished, so it will match no more of our sends.
     pub(super) fn take_goodbye(&mut self, core: &mut Core) {
         core.unread.extend(self.take_unread());
         self.peer_finished = true;
-        core.requests.tasks.wake_all();
+        core.requests.ready.wake_all();
         if !core.requests.involve(self.peer) {
             return;
         }
@@ -154,27 +151,27 @@ impl Channel {
         for send in unreceived {
             core.end_for_finished_peer(send, self.peer);
         }
-        core.requests.alert(|entry| entry.peer == Some(self.peer));
+        core.requests.wake_futures(|entry| entry.peer == Some(self.peer));
     }
 
     pub(super) fn say_goodbye(&mut self, core: &mut Core) {
         if !std::mem::replace(&mut self.said_goodbye, true) {
-            self.notify(core, Head::new(Kind::Goodbye, Note::default()), &[], None);
+            self.send_control(core, Head::new(Kind::Goodbye, Params::default()), &[], None);
         }
     }
 
-    /// Sends a frame that is not a message, now or as soon as there is room.
-    pub(super) fn notify(
+    /// Sends a frame that starts no message, now or as soon as there is room.
+    pub(super) fn send_control(
         &mut self,
         core: &mut Core,
         head: Head,
         body: &[u8],
-        settles: Option<Settles>,
+        completes: Option<Completes>,
     ) {
-        if self.backlog.is_empty() && self.push_notice(core, &head, body, &settles) {
+        if self.backlog.is_empty() && self.push_control(core, &head, body, &completes) {
             self.connection.flush();
         } else {
-            self.queue(core, Queued::Notice { head, body: body.to_vec(), settles });
+            self.queue(core, Queued::Control { head, body: body.to_vec(), completes });
         }
     }
 
@@ -183,31 +180,31 @@ impl Channel {
         self.backlog.push_back(queued);
     }
 
-    pub(super) fn push_notice(
+    pub(super) fn push_control(
         &mut self,
         core: &mut Core,
         head: &Head,
         body: &[u8],
-        settles: &Option<Settles>,
+        completes: &Option<Completes>,
     ) -> bool {
         if !self.connection.has_room(slots_for(body.len())) {
             return false;
         }
         self.connection
             .push(head, core.unexpected.congested(), body.len(), |out| out.copy_from_slice(body));
-        if let Some(Settles { request, bytes }) = *settles {
+        if let Some(Completes { request, bytes }) = *completes {
             core.requests.advance(request, bytes);
         }
         true
     }
 
-    fn send_backlog(&mut self, core: &mut Core) -> bool {
+    pub(super) fn send_backlog(&mut self, core: &mut Core) -> bool {
         let mut sent = false;
         while let Some(next) = self.backlog.pop_front() {
             let pushed = match &next {
                 Queued::Send(send) => self.push_send(core, *send),
-                Queued::Notice { head, body, settles } => {
-                    self.push_notice(core, head, body, settles)
+                Queued::Control { head, body, completes } => {
+                    self.push_control(core, head, body, completes)
                 }
             };
             if !pushed {
@@ -222,14 +219,14 @@ impl Channel {
         sent
     }
 
-    /// Puts a send into the ring, or else its announcement, if there is room.
+    /// Pushes a send as an eager message, or else its RTS. False if the ring has no room.
     pub(super) fn push_send(&mut self, core: &mut Core, send: u32) -> bool {
         let entry = &core.requests[send];
         let Stage::Sending(mode) = entry.stage else { unreachable!("it is queued") };
         let Entry { context, tag, signature, bytes, .. } = *entry;
         let to = Envelope { context, rank: self.peer, tag: tag.unwrap_or(0), signature };
         if !self.goes_eagerly(bytes, mode) {
-            return self.announce(core, send, to, self.suits_eager(bytes, mode));
+            return self.push_rts(core, send, to, self.suits_eager(bytes, mode));
         }
         let pushed = self.push_eager(entry.buffer.get(), to, core.unexpected.congested());
         if pushed {

@@ -1,4 +1,4 @@
-//! Messages that go into the ring unasked.
+//! Eager messages, which are copied into the ring without waiting for a receive.
 //!
 //! One that is longer than a fragment takes several frames in a row, so that the receiver unpacks
 //! one while the sender packs the next.
@@ -7,7 +7,7 @@ use super::Core;
 use super::channel::Channel;
 use super::unexpected::Payload;
 use crate::base::{Envelope, Mode, Status};
-use crate::link::ring::{Head, Kind, Note, SLOT, TINY};
+use crate::link::ring::{Head, Kind, Params, SLOT, TINY};
 use crate::memory::BufferRef;
 use crate::protocol::matching::Key;
 
@@ -17,6 +17,7 @@ impl Channel {
         self.suits_eager(bytes, mode) && !self.connection.rings.peer_congested()
     }
 
+    /// Whether the message would be eager, were the peer not congested.
     #[inline]
     pub(super) fn suits_eager(&self, bytes: usize, mode: Mode) -> bool {
         bytes <= self.connection.thresholds.eager && mode == Mode::Standard
@@ -30,7 +31,7 @@ impl Channel {
         }
         let fits = self.connection.has_room(1);
         if fits {
-            let head = Head::of_message(Kind::Tiny, to, Note::default());
+            let head = Head::of_message(Kind::Tiny, to, Params::default());
             self.connection.push(
                 &head,
                 congested,
@@ -49,7 +50,7 @@ impl Channel {
         if !self.connection.has_room(frames + bytes.div_ceil(SLOT)) {
             return false;
         }
-        let mut head = Head::of_message(Kind::Eager, to, Note { bytes, ..Note::default() });
+        let mut head = Head::of_message(Kind::Eager, to, Params { bytes, ..Params::default() });
         for at in (0..frames).map(|frame| frame * fragment) {
             self.connection.push_part(&head, congested, buffer, at..bytes.min(at + fragment));
             head.kind = Kind::More;
@@ -79,7 +80,7 @@ impl Arriving {
         self.into.is_some()
     }
 
-    /// How much of it has yet to come.
+    /// How many of its bytes have yet to come.
     pub(super) fn missing(&self) -> Option<usize> {
         self.into.map(|_| self.bytes - self.at)
     }
@@ -99,7 +100,7 @@ impl Arriving {
                 core.requests.advance(receive, body.len());
                 Destination::Receive(receive)
             }
-            None => Destination::UnexpectedMessage(keep(core, envelope, status, body)),
+            None => Destination::UnexpectedMessage(keep_unexpected(core, envelope, status, body)),
         };
         if body.len() < status.bytes {
             *self = Self { into: Some(into), at: body.len(), bytes: status.bytes };
@@ -120,14 +121,14 @@ impl Arriving {
         }
     }
 
-    /// A receive has taken the early message, with as much as there was of it.
+    /// A receive has matched the unexpected message, with as much as there was of it.
     pub(super) fn redirect(&mut self, receive: u32) {
         self.into = Some(Destination::Receive(receive));
     }
 }
 
 #[inline(never)]
-fn keep(core: &mut Core, envelope: Key, status: Status, body: &[u8]) -> u32 {
+fn keep_unexpected(core: &mut Core, envelope: Key, status: Status, body: &[u8]) -> u32 {
     let mut bytes = core.unexpected.buffer(status.bytes);
     bytes.extend_from_slice(body);
     core.keep_unexpected(envelope, status, Payload::Bytes(bytes))

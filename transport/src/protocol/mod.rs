@@ -1,74 +1,71 @@
-//! The protocol: one rank's state, and the calls that move it on. Nothing here waits for a peer's
-//! application.
+//! The protocol: peers, requests, matching, eager and rendezvous messages, and remote access.
+//!
+//! [`Engine`] is a state machine. It has no thread and no clock, and never waits for a peer's
+//! application. A message starts in `send.rs` or `receive.rs`, and moves on in `poll.rs`.
 
-mod bursts;
 mod channel;
-mod company;
+mod close;
+mod connect;
 mod eager;
 mod failure;
+mod fast_path;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzz;
-mod leave;
+mod inspect;
 mod matching;
-mod neighbours;
-mod one_sided;
 mod peers;
-mod progress;
-mod raw;
+mod poll;
+mod ready;
 mod receive;
+mod remote;
 mod rendezvous;
 mod requests;
 mod requeue;
 mod send;
-mod shortcut;
 mod stall;
-mod streams;
-mod tasks;
 #[cfg(test)]
 mod tests;
 mod unexpected;
 mod validate;
-mod waits;
 
 use std::sync::Arc;
 
-pub use one_sided::MemoryRegion;
+pub(crate) use inspect::{ClosingPeer, Item};
+pub(crate) use ready::ReadyQueue;
+pub use ready::TaskId;
 pub use receive::Message;
 pub use requests::Request;
-pub use stall::Contexts;
-pub use tasks::{Task, TaskId};
-pub(crate) use waits::{BlockedOn, BlockedOnCell};
 
 use crate::base::{Counters, Envelope, Error, Result, Status, Timeline};
-use crate::connect::Control;
+use crate::connect::{AddressBook, Control};
 use crate::link::Links;
-use crate::memory::{BufferRef, HugePages, WakeUp};
-use crate::protocol::matching::{Key, Posted};
-use company::Company;
-use failure::Failure;
+use crate::memory::{BufferRef, HugePages};
+use failure::FirstFailure;
+use matching::{Key, Posted};
 use peers::Peers;
-use requests::{Requests, Stage};
+pub(crate) use requests::Requests;
+use requests::Stage;
 use unexpected::{Payload, UnexpectedMessage, UnexpectedMessages};
-use waits::Waits;
 
-/// What all channels share.
+/// The state that all channels share. It is apart from [`Peers`] so that a channel can borrow it.
 struct Core {
-    rank: usize,
+    own_id: usize,
     requests: Requests,
     posted: Posted,
     unexpected: UnexpectedMessages,
     huge_pages: HugePages,
     links: Arc<Links>,
+    book: Arc<AddressBook>,
     counters: Counters,
-    /// For the description of a buffer.
+    /// Space for the description of a buffer in an RTS or a CTS.
     scratch: Vec<u8>,
     timeline: Option<Arc<Timeline>>,
-    first_failure: Option<Failure>,
-    /// The peers have yet to be told of it.
-    failure_is_news: bool,
-    /// Collective messages to ranks that had finished.
+    first_failure: Option<FirstFailure>,
+    /// The other members have yet to be told of `first_failure`.
+    failure_is_unsent: bool,
+    /// Collective messages that their receivers had not read when they finished.
     unread: Vec<Envelope>,
-    /// Some if a short send to a rank that has finished succeeds: whether that has been said.
+    /// Set if a short send to a peer that has finished succeeds: whether the user has been warned.
     warned_of_unreceived: Option<bool>,
 }
 
@@ -82,7 +79,7 @@ impl Core {
         buffer
     }
 
-    /// Comes once for each message, in the order in which its sender started them.
+    /// Called once for each message, in the order in which its sender started them.
     #[inline(always)]
     fn note_arrival(&mut self, context: u64, message: Status) {
         self.requests.arrivals += 1;
@@ -91,16 +88,11 @@ impl Core {
         }
     }
 
-    /// Keeps the message that has just arrived, and that no receive has matched.
+    /// Queues the message that has just arrived, and that no receive has matched.
     fn keep_unexpected(&mut self, envelope: Key, status: Status, payload: Payload) -> u32 {
-        let context = envelope.context();
-        self.requests.tasks.on_message(context);
-        self.unexpected.push(UnexpectedMessage {
-            context,
-            status,
-            payload,
-            arrival: self.requests.arrivals,
-        })
+        let (context, arrival) = (envelope.context(), self.requests.arrivals);
+        self.requests.ready.on_message(context);
+        self.unexpected.push(UnexpectedMessage { context, status, payload, arrival })
     }
 
     fn unpost(&mut self, request: u32) {
@@ -110,9 +102,9 @@ impl Core {
         }
     }
 
-    /// Ends a request to which no channel refers any more.
+    /// Fails a request. No channel may refer to it any more.
     fn fail(&mut self, request: u32, error: Error) {
-        // A receive of a requeued message has ended with the receive that first had it.
+        // A receive of a requeued message fails with the receive that first had it, so it may be done.
         if !self.requests[request].is_done() {
             self.unpost(request);
             self.requests.fail(request, error);
@@ -120,84 +112,90 @@ impl Core {
     }
 }
 
-/// A rank's side of the protocol, as [`Endpoint::lock`](crate::Endpoint::lock) lends it.
-pub struct Worker {
-    /// Dropped first, so that no peer can reach a buffer when its owner goes.
+/// One endpoint's side of the protocol.
+pub(crate) struct Engine {
+    /// Dropped first, so that no peer can reach a buffer when its owner is dropped.
     peers: Peers,
     core: Core,
-    /// None in a job of one rank, and after leaving.
+    /// None if there can be no peers, and after closing.
     control: Option<Control>,
-    /// Why this rank starts nothing more.
+    /// Why nothing more may be started.
     closed: Option<Error>,
-    /// The receives that were matched when it began to finish.
+    /// The receives that had matched a message when closing began.
     last_receives: Vec<u32>,
-    /// The first peer that was lost, for which a wildcard receive may be waiting; or why all were.
-    casualty: Option<Error>,
-    /// Work was done outside the rings since the last turn.
-    stirred: bool,
-    /// Until the next turn: this rank is blocked, and all the others have finished.
-    deserted: bool,
-    /// Until the next turn: see [`Worker::is_stalled`].
-    stalled: bool,
-    contexts: Option<Arc<dyn Contexts>>,
-    shortcuts: usize,
-    held: bursts::Held,
-    company: Company,
-    waits: Waits,
+    /// The error about the first member that was lost, which fails every wildcard receive.
+    first_lost: Option<Error>,
+    /// Something has happened outside the rings since the last poll.
+    progressed: bool,
+    /// Until the next poll: nobody is left who could match a wildcard receive.
+    no_senders: bool,
+    /// Receives in a row that have tried the fast path.
+    fast_receives: usize,
+    /// The peers whose last frames wait for a flush, to share it with the next.
+    deferred: Vec<usize>,
+    closing: ClosingPeer,
 }
 
-impl Worker {
+impl Engine {
     pub(crate) fn new(
-        rank: usize,
-        size: usize,
         links: Arc<Links>,
+        book: Arc<AddressBook>,
         control: Option<Control>,
+        timeline: Option<Arc<Timeline>>,
     ) -> Self {
         let core = Core {
-            rank,
-            requests: Requests::new(size),
+            own_id: book.own_id,
+            requests: Requests::default(),
             posted: Posted::default(),
             unexpected: UnexpectedMessages::new(links.settings.unexpected_limit),
             huge_pages: HugePages::new(links.settings.huge_pages),
             links,
+            book,
             counters: Counters::default(),
             scratch: Vec::new(),
-            timeline: None,
+            timeline,
             first_failure: None,
-            failure_is_news: false,
+            failure_is_unsent: false,
             unread: Vec::new(),
             warned_of_unreceived: None,
         };
-        let peers = Peers::new(size);
-        Self {
-            peers,
+        let mut engine = Self {
+            peers: Peers::default(),
             core,
             control,
             closed: None,
             last_receives: Vec::new(),
-            casualty: None,
-            stirred: false,
-            deserted: false,
-            stalled: false,
-            contexts: None,
-            shortcuts: 0,
-            held: bursts::Held::default(),
-            company: Company::default(),
-            waits: Waits::default(),
-        }
+            first_lost: None,
+            progressed: false,
+            no_senders: false,
+            fast_receives: 0,
+            deferred: Vec::new(),
+            closing: ClosingPeer::default(),
+        };
+        engine.add_new_peers();
+        engine
     }
 
-    pub(crate) fn counters(&self) -> Counters {
-        let mut counters = self.core.counters;
-        self.peers.channels().for_each(|channel| counters.add(&channel.connection.counters()));
-        counters
-    }
-
-    /// Refuses what cannot be started.
     #[inline(always)]
-    fn validate(&self, rank: Option<usize>, tag: Option<i32>) -> Result<()> {
+    pub(crate) fn requests(&self) -> &Requests {
+        &self.core.requests
+    }
+
+    #[inline(always)]
+    pub(crate) fn requests_mut(&mut self) -> &mut Requests {
+        &mut self.core.requests
+    }
+
+    #[inline(always)]
+    pub(crate) fn timeline(&self) -> Option<&Timeline> {
+        self.core.timeline.as_deref()
+    }
+
+    /// Refuses an operation with a bad peer or tag, and any operation after closing.
+    #[inline(always)]
+    fn validate(&self, peer: Option<usize>, tag: Option<i32>) -> Result<()> {
         let size = self.peers.len();
-        match (rank, tag, &self.closed) {
+        match (peer, tag, &self.closed) {
             (Some(rank), _, _) if rank >= size => Err(Error::Rank { rank, size }),
             (_, Some(tag), _) if tag < 0 => Err(Error::Tag(tag)),
             (_, _, Some(closed)) => Err(closed.clone()),
@@ -205,66 +203,8 @@ impl Worker {
         }
     }
 
-    /// For what completes, or needs a turn, with no frame from a peer: another thread may be asleep.
-    fn wake_own_threads(&self) {
-        WakeUp(&self.core.links.bell.mapping).ring();
-    }
-
-    /// The result, once the request is done.
-    #[inline]
-    pub fn peek(&self, request: &Request) -> Option<Result<Status>> {
-        if request.is_immediate() {
-            return Some(Ok(Status::default()));
-        }
-        let entry = &self.core.requests[request.0];
-        entry.is_done().then(|| entry.result())
-    }
-
-    /// Whether the request has a result. To block on it, ask [`Worker::test`].
-    #[inline]
-    pub fn is_done(&self, request: &Request) -> bool {
-        request.is_immediate() || self.core.requests[request.0].is_done()
-    }
-
-    /// Frees a request, which must be done.
-    #[inline(always)]
-    pub fn take(&mut self, request: Request) -> Result<Status> {
-        if request.is_immediate() {
-            Ok(Status::default())
-        } else {
-            self.core.requests.take(request.0)
-        }
-    }
-
-    /// Like [`Worker::take`], but a message that was cut short is no error: its status shows that.
-    #[inline(always)]
-    pub fn take_truncated(&mut self, request: Request) -> Result<Status> {
-        let id = request.0;
-        match self.take(request) {
-            Err(Error::Truncated { .. }) => Ok(self.core.requests[id].status()),
-            result => result,
-        }
-    }
-
-    /// Takes the request if it has succeeded. Quicker than asking first.
-    #[inline(always)]
-    pub fn take_success(&mut self, request: &mut Option<Request>) -> Option<Status> {
-        let status = match request.as_ref()? {
-            &Request::DONE => Status::default(),
-            Request(id) => self.core.requests.take_success(*id)?,
-        };
-        *request = None;
-        Some(status)
-    }
-
-    /// Lets a request go on alone. `owner` is dropped once the buffer is no longer needed.
-    pub fn detach(&mut self, request: Request, owner: Option<Box<dyn Send>>) {
-        let owner = owner.unwrap_or_else(|| Box::new(()));
-        if request.is_immediate() {
-            self.core.requests.released_owners.push(owner);
-        } else {
-            self.core.requests.detach(request.0, owner);
-        }
-        self.drop_released_owners();
+    /// Another thread may be asleep in a wait, and no peer wakes it for a change that is made here.
+    pub(crate) fn wake_own_threads(&self) {
+        self.core.links.wake_up().ring();
     }
 }

@@ -2,7 +2,7 @@
 
 use super::requests::{Entry, Stage};
 use super::unexpected::{Payload, UnexpectedMessage};
-use super::{Request, Worker};
+use super::{Engine, Request};
 use crate::base::{Error, Pattern, Result, Status};
 use crate::memory::{AbortOnUnwind, BufferRef};
 use crate::protocol::matching::Key;
@@ -11,7 +11,7 @@ use crate::protocol::matching::Key;
 #[derive(Debug)]
 #[must_use]
 pub struct Message {
-    pub(super) id: u32,
+    id: u32,
     status: Status,
 }
 
@@ -22,9 +22,9 @@ impl Message {
     }
 }
 
-impl Worker {
+impl Engine {
     #[inline(always)]
-    pub(super) fn receive(&mut self, buffer: BufferRef, from: Pattern) -> Result<Request> {
+    pub(crate) fn receive(&mut self, buffer: BufferRef, from: Pattern) -> Result<Request> {
         if !self.can_post_at_once(from)
             && let Some(message) = self.find_unexpected(from.context, from.rank, from.tag, true)?
         {
@@ -48,11 +48,11 @@ impl Worker {
         self.core.unexpected.queue.is_empty()
             && self.closed.is_none()
             && from.tag.is_none_or(|tag| tag >= 0)
-            && from.rank.map_or(self.casualty.is_none(), |rank| self.peers.is_hot(rank))
+            && from.rank.map_or(self.first_lost.is_none(), |rank| self.peers.is_active(rank))
     }
 
-    /// Finds a message that has come, or else makes sure that one can. The pattern comes in parts,
-    /// which stay in registers.
+    /// Finds an unexpected message. If there is none, makes sure that one can come, by connecting to
+    /// the source. The pattern comes in parts, which stay in registers.
     #[inline(never)]
     fn find_unexpected(
         &mut self,
@@ -63,26 +63,31 @@ impl Worker {
     ) -> Result<Option<u32>> {
         self.validate(rank, tag)?;
         if let Some(rank) = rank {
-            self.open(rank);
-            self.peers.warm(rank);
+            self.connect(rank);
+            self.peers.activate(rank);
         }
         let found = self.core.unexpected.queue.find(Key::new(context, rank, tag), remove);
         if found.is_none()
-            && let Some(casualty) = &self.casualty
-            && let Some(error) =
-                self.closed.as_ref().or(rank.map_or(Some(casualty), |rank| self.peers.death(rank)))
+            && let Some(error) = self
+                .closed
+                .as_ref()
+                .or(rank.map_or(self.first_lost.as_ref(), |rank| self.peers.death(rank)))
         {
             return Err(error.clone());
         }
         Ok(found)
     }
 
+    pub(crate) fn receive_claimed(&mut self, buffer: BufferRef, message: Message) -> Request {
+        self.receive_unexpected(buffer, message.id)
+    }
+
     #[inline(never)]
     pub(super) fn receive_unexpected(&mut self, buffer: BufferRef, message: u32) -> Request {
-        let lending = AbortOnUnwind;
+        let guard = AbortOnUnwind;
         let receive = self.core.requests.insert(Stage::Receiving, 0, None, None, Some(buffer));
         self.match_unexpected(receive, message);
-        lending.disarm();
+        guard.disarm();
         Request(receive)
     }
 
@@ -95,7 +100,7 @@ impl Worker {
         core.matched(receive, status);
         let entry = &mut core.requests[receive];
         (entry.context, entry.arrival) = (context, arrival);
-        match (payload, self.peers.warm(status.source)) {
+        match (payload, self.peers.activate(status.source)) {
             (Payload::Bytes(bytes), channel)
                 if bytes.len() == status.bytes || channel.is_some() =>
             {
@@ -107,8 +112,8 @@ impl Worker {
                 core.unexpected.recycle(bytes);
             }
             // After our goodbye, the sender has taken its buffer back.
-            (Payload::Rendezvous(announcement), Some(channel)) if self.closed.is_none() => {
-                channel.accept(core, receive, *announcement);
+            (Payload::Rendezvous(rts), Some(channel)) if self.closed.is_none() => {
+                channel.start_rendezvous(core, receive, *rts);
                 self.wake_own_threads();
             }
             (Payload::Own { send, .. }, _) if self.closed.is_none() => {
@@ -117,49 +122,35 @@ impl Worker {
             (Payload::Requeued(abandoned), _) => core.requests.forward(abandoned, receive),
             _ => {
                 let error = self
-                    .check_in(context, status.source)
+                    .check(context, status.source)
                     .expect_err("the rest of the message is lost");
                 self.core.fail(receive, error);
             }
         }
     }
 
-    fn probe_unexpected(&mut self, from: Pattern, remove: bool) -> Result<Option<u32>> {
-        match self.find_unexpected(from.context, from.rank, from.tag, remove)? {
-            None if self.deserted => Err(self.desertion()),
-            None => {
-                self.waits.note_probe(from);
-                self.core.requests.tasks.await_message(from.context);
-                Ok(None)
-            }
-            found => Ok(found),
+    /// Finds the oldest unexpected message that `from` matches. With `claim`, no other receive can
+    /// match it afterwards.
+    pub(crate) fn probe(&mut self, from: Pattern, claim: bool) -> Result<Option<Message>> {
+        match self.find_unexpected(from.context, from.rank, from.tag, claim)? {
+            None if self.no_senders => Err(self.no_senders_error()),
+            found => Ok(self.found(from.context, found)),
         }
     }
 
-    /// The oldest message that has come and that `from` takes.
-    pub fn probe(&mut self, from: Pattern) -> Result<Option<Status>> {
-        Ok(self.probe_unexpected(from, false)?.map(|id| self.core.unexpected.status(id)))
-    }
-
-    /// Like [`Worker::probe`], but sets the message aside.
-    pub fn claim(&mut self, from: Pattern) -> Result<Option<Message>> {
-        Ok(self
-            .probe_unexpected(from, true)?
-            .map(|id| Message { id, status: self.core.unexpected.status(id) }))
-    }
-
-    /// Like [`Worker::claim`], from any rank, for one who serves them all and waits for none. So a
-    /// death is no error, and a hang report does not mention it.
-    pub fn claim_from_any(&mut self, context: u64, tag: i32) -> Option<Message> {
+    pub(crate) fn claim_from_any(&mut self, context: u64, tag: i32) -> Option<Message> {
         if self.closed.is_some() {
             return None;
         }
-        let Some(id) = self.core.unexpected.queue.find(Key::new(context, None, Some(tag)), true)
-        else {
-            self.core.requests.tasks.await_message(context);
-            return None;
-        };
-        Some(Message { id, status: self.core.unexpected.status(id) })
+        let found = self.core.unexpected.queue.find(Key::new(context, None, Some(tag)), true);
+        self.found(context, found)
+    }
+
+    fn found(&mut self, context: u64, id: Option<u32>) -> Option<Message> {
+        if id.is_none() {
+            self.core.requests.ready.await_message(context);
+        }
+        id.map(|id| Message { id, status: self.core.unexpected.status(id) })
     }
 
     #[inline]
@@ -167,8 +158,7 @@ impl Worker {
         !request.is_immediate() && self.core.requests[request.0].stage == Stage::Posted
     }
 
-    /// Withdraws a receive that no message has matched, and returns whether it was one.
-    pub fn cancel(&mut self, request: &Request) -> bool {
+    pub(crate) fn cancel(&mut self, request: &Request) -> bool {
         let posted = self.is_posted(request);
         if posted {
             self.core.unpost(request.0);
@@ -178,22 +168,20 @@ impl Worker {
         posted
     }
 
-    /// Whether this is a receive that can never be matched, because its source has finished. That
-    /// is no error yet: correct programs cancel such receives.
     #[inline]
-    pub fn is_unmatchable(&self, request: &Request) -> bool {
+    pub(crate) fn is_unmatchable(&self, request: &Request) -> bool {
         let source = || self.core.requests[request.0].peer;
         self.is_posted(request)
-            && source().map_or(self.deserted, |rank| self.peers.has_finished(rank))
+            && source().map_or(self.no_senders, |peer| self.peers.has_finished(peer))
     }
 
-    /// [`Worker::is_done`] for a caller that cannot go on without the request: a forsaken one fails.
+    /// Whether the request is done, after failing it if it is unmatchable.
     #[inline]
-    pub fn test(&mut self, request: &Request) -> bool {
+    pub(crate) fn test(&mut self, request: &Request) -> bool {
         if self.is_unmatchable(request) {
-            self.give_up(request.0);
+            self.fail_unmatchable(request.0);
         }
-        let done = self.is_done(request);
+        let done = self.core.requests.is_done(request);
         if !done {
             self.core.requests.wake_task_when_done(request.0);
         }
@@ -201,16 +189,17 @@ impl Worker {
     }
 
     #[cold]
-    pub(super) fn give_up(&mut self, receive: u32) {
+    fn fail_unmatchable(&mut self, receive: u32) {
         let Entry { peer, context, .. } = self.core.requests[receive];
-        let error = peer.map_or_else(|| self.desertion(), |rank| self.core.finished(rank, context));
+        let error =
+            peer.map_or_else(|| self.no_senders_error(), |it| self.core.finished(it, context));
         self.core.fail(receive, error);
     }
 
-    fn desertion(&self) -> Error {
-        let rank = (self.core.rank + 1) % self.peers.len();
+    fn no_senders_error(&self) -> Error {
+        let next = (self.core.own_id + 1) % self.core.book.members;
         self.core.lost(
-            rank,
+            next,
             "it has finished, as have all the others, so no message can come",
             true,
         )

@@ -1,13 +1,14 @@
-//! The sends and receives that are under way.
+//! The table of requests: sends, receives and tasks that are under way.
 //!
-//! Entries are filled in and read where they lie: see [`BufferRef`] for what moving one would cost.
+//! Entries are filled in and read in place: see [`BufferRef`] for what moving one would cost.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::matching::Key;
 use super::requeue::Abandoned;
-use super::tasks::{TaskId, Tasks};
+use super::{ReadyQueue, TaskId};
 use crate::base::{Error, Mode, Result, Status};
 use crate::memory::{BufferRef, InFlightBuffer};
-use crate::progress::WakerSlot;
-use crate::protocol::matching::Key;
 
 /// An operation that was started. It must go to `take` or `detach` in the end.
 #[derive(Debug, PartialEq, Eq)]
@@ -38,20 +39,20 @@ pub(super) enum Stage {
     Done,
 }
 
-/// What is let go when a request is done.
+/// What happens when a request is done.
 enum OnComplete {
-    /// Nobody will ask for the result. This must live as long as the buffer is lent.
+    /// The request is detached, and is freed. This owner of its buffer is then dropped.
     Owner(Box<dyn Send>),
-    /// A future will.
-    WakerSlot { _set: WakerSlot },
-    /// A task will.
+    /// This is dropped, which wakes the future that awaits the request.
+    Future { _wakes_on_drop: Box<dyn Send> },
+    /// The task is woken.
     Task(TaskId),
-    /// The receive was given up, and this other one has matched its message since.
+    /// The receive was abandoned. Its message is copied to this other one, which has matched it since.
     Forward(u32, Box<Abandoned>),
 }
 
 #[derive(Default)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub(super) buffer: InFlightBuffer,
     pub(super) stage: Stage,
     pub(super) context: u64,
@@ -63,12 +64,12 @@ pub(super) struct Entry {
     pub(super) arrival: u64,
     /// The length of the message.
     pub(super) bytes: usize,
-    /// The part of it that is not yet accounted for.
+    /// How many of those bytes have not been transferred yet.
     missing: usize,
-    /// Of an announced send: the part that its receiver has neither asked for nor taken.
-    unasked: Option<usize>,
+    /// Of a rendezvous send: the bytes that no CTS or ACK has covered yet.
+    ungranted: Option<usize>,
     error: Option<Box<Error>>,
-    heir: Option<OnComplete>,
+    on_complete: Option<OnComplete>,
 }
 
 impl Entry {
@@ -78,8 +79,8 @@ impl Entry {
     }
 
     /// Whether a future waits for it.
-    pub(super) fn has_alarm(&self) -> bool {
-        matches!(self.heir, Some(OnComplete::WakerSlot { .. }))
+    pub(super) fn has_future(&self) -> bool {
+        matches!(self.on_complete, Some(OnComplete::Future { .. }))
     }
 
     #[inline]
@@ -106,33 +107,23 @@ impl Entry {
     }
 }
 
-pub(super) struct Requests {
+#[derive(Default)]
+pub(crate) struct Requests {
     entries: Vec<Entry>,
     unused: Vec<u32>,
-    /// How many entries are not done: in all, and by the rank that they name.
+    /// How many entries are not done: in all, and by the peer that they name.
     pending: usize,
     pending_with: Vec<u32>,
-    /// Their destructors are users' code, which must not run in the middle of ours.
+    /// Owners of buffers that are free. Their destructors are users' code, so they run between steps.
     pub(super) released_owners: Vec<Box<dyn Send>>,
-    /// A future has been polled, so an executor may be waiting for any turn to end.
-    pub(super) hurried: bool,
     /// Counts the messages that have come, so that a requeued one finds its place again.
     pub(super) arrivals: u64,
-    pub(super) tasks: Tasks,
+    pub(crate) ready: ReadyQueue,
 }
 
 impl Requests {
-    pub(super) fn new(ranks: usize) -> Self {
-        Self {
-            entries: Vec::new(),
-            unused: Vec::new(),
-            pending: 0,
-            pending_with: vec![0; ranks],
-            released_owners: Vec::new(),
-            hurried: false,
-            arrivals: 0,
-            tasks: Tasks::default(),
-        }
+    pub(super) fn grow_to(&mut self, peers: usize) {
+        self.pending_with.resize(peers, 0);
     }
 
     #[inline(always)]
@@ -174,27 +165,31 @@ impl Requests {
         self.pending_with[peer] > 0
     }
 
+    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter()
+    }
+
     /// The entries that are not done and that `pick` chooses.
     pub(super) fn select(&self, pick: impl Fn(&Entry) -> bool) -> Vec<u32> {
         let chosen = (0..).zip(&self.entries).filter(|(_, entry)| !entry.is_done() && pick(entry));
         chosen.map(|(id, _)| id).collect()
     }
 
-    /// From now on the receiver accounts for the bytes of this send.
-    pub(super) fn announce(&mut self, send: u32) {
-        self[send].unasked = Some(self[send].bytes);
+    /// The RTS of this send has been pushed.
+    pub(super) fn begin_rendezvous(&mut self, send: u32) {
+        self[send].ungranted = Some(self[send].bytes);
     }
 
-    /// The length and the unasked part of a send that `peer` names, if it has any say over that.
-    pub(super) fn announced(&self, send: u32, peer: usize) -> Option<(usize, usize)> {
+    /// The length and the ungranted bytes of a send, if it is in a rendezvous with `peer`.
+    pub(super) fn rendezvous_send(&self, send: u32, peer: usize) -> Option<(usize, usize)> {
         let entry = self.entries.get(send as usize).filter(|entry| entry.peer == Some(peer))?;
-        Some((entry.bytes, entry.unasked?))
+        Some((entry.bytes, entry.ungranted?))
     }
 
-    /// The receiver has asked for bytes of an announced send, or taken them.
-    pub(super) fn ask(&mut self, send: u32, bytes: usize) {
-        let unasked = &mut self[send].unasked;
-        *unasked = unasked.map(|unasked| unasked - bytes).filter(|&rest| rest > 0);
+    /// A CTS or an ACK has covered so many bytes of a rendezvous send.
+    pub(super) fn grant(&mut self, send: u32, bytes: usize) {
+        let ungranted = &mut self[send].ungranted;
+        *ungranted = ungranted.map(|ungranted| ungranted - bytes).filter(|&rest| rest > 0);
     }
 
     /// Gives a receive its message.
@@ -214,7 +209,10 @@ impl Requests {
     #[inline(always)]
     pub(super) fn deliver(&mut self, id: u32, message: Status, body: &[u8]) -> bool {
         let entry = &mut self.entries[id as usize];
-        if body.len() != message.bytes || body.len() > entry.buffer.len() || entry.heir.is_some() {
+        if body.len() != message.bytes
+            || body.len() > entry.buffer.len()
+            || entry.on_complete.is_some()
+        {
             return false;
         }
         self.pending -= 1;
@@ -229,7 +227,7 @@ impl Requests {
         true
     }
 
-    /// Accounts for bytes of the message, and completes the request with the last of them.
+    /// Counts bytes of the message as transferred, and completes the request with the last of them.
     #[inline(always)]
     pub(super) fn advance(&mut self, id: u32, bytes: usize) {
         let entry = &mut self[id];
@@ -250,12 +248,12 @@ impl Requests {
 
     /// Completes a send whose message nobody will take.
     pub(super) fn drop_send(&mut self, id: u32) {
-        self[id].unasked = None;
+        self[id].ungranted = None;
         self.complete(id, Stage::Done);
     }
 
     pub(super) fn fail(&mut self, id: u32, error: Error) {
-        (self[id].error, self[id].unasked) = (Some(Box::new(error)), None);
+        (self[id].error, self[id].ungranted) = (Some(Box::new(error)), None);
         self.complete(id, Stage::Done);
     }
 
@@ -268,39 +266,40 @@ impl Requests {
         }
         entry.stage = stage;
         entry.buffer = InFlightBuffer::default();
-        if entry.heir.is_some() {
+        if entry.on_complete.is_some() {
             self.release(id);
         }
     }
 
     #[inline(never)]
     fn release(&mut self, id: u32) {
-        match self[id].heir.take() {
+        match self[id].on_complete.take() {
             Some(OnComplete::Owner(owner)) => {
                 self.released_owners.push(owner);
-                self.free(id);
+                let _ = self.take_id(id);
             }
-            Some(OnComplete::Task(task)) => self.tasks.wake(task),
+            Some(OnComplete::Task(task)) => self.ready.wake(task),
             Some(OnComplete::Forward(receive, abandoned)) => abandoned.hand_over(self, receive),
-            Some(OnComplete::WakerSlot { .. }) | None => {}
+            Some(OnComplete::Future { .. }) | None => {}
         }
     }
 
     /// The current task, if there is one, waits for this request, which is not done.
     #[inline]
     pub(super) fn wake_task_when_done(&mut self, id: u32) {
-        if let Some(task) = self.tasks.current
-            && let Some(OnComplete::Task(other)) = self[id].heir.replace(OnComplete::Task(task))
+        if let Some(task) = self.ready.current
+            && let Some(OnComplete::Task(other)) =
+                self[id].on_complete.replace(OnComplete::Task(task))
             && other != task
         {
-            self.tasks.poll_again(other);
+            self.ready.wake_in_next_pass(other);
         }
     }
 
     /// Completes `receive` with the message of an abandoned one, as soon as that has it.
     pub(super) fn forward(&mut self, abandoned: Box<Abandoned>, receive: u32) {
         let first = abandoned.receive;
-        self[first].heir = Some(OnComplete::Forward(receive, abandoned));
+        self[first].on_complete = Some(OnComplete::Forward(receive, abandoned));
         if self[first].is_done() {
             self.release(first);
         }
@@ -308,34 +307,22 @@ impl Requests {
 
     /// Undoes [`Self::forward`], if `receive` still waits for an abandoned one.
     pub(super) fn stop_forwarding(&mut self, receive: u32) -> Option<Box<Abandoned>> {
-        let feeds =
-            |heir: &mut OnComplete| matches!(heir, OnComplete::Forward(to, _) if *to == receive);
-        match self.entries.iter_mut().find_map(|entry| entry.heir.take_if(feeds)) {
+        let feeds = |on_complete: &mut OnComplete| matches!(on_complete, OnComplete::Forward(to, _) if *to == receive);
+        match self.entries.iter_mut().find_map(|entry| entry.on_complete.take_if(feeds)) {
             Some(OnComplete::Forward(_, abandoned)) => Some(abandoned),
             _ => None,
         }
     }
 
-    pub(super) fn set_alarm(&mut self, id: u32, _set: WakerSlot) {
-        self[id].heir = Some(OnComplete::WakerSlot { _set });
-    }
-
-    /// Sets off the alarms of the entries that `pick` chooses, although they are not done.
-    pub(super) fn alert(&mut self, pick: impl Fn(&Entry) -> bool) {
-        for entry in self.entries.iter_mut().filter(|entry| entry.has_alarm() && pick(entry)) {
-            entry.heir = None;
-        }
-    }
-
-    pub(super) fn detach(&mut self, id: u32, owner: Box<dyn Send>) {
-        self[id].heir = Some(OnComplete::Owner(owner));
-        if self[id].is_done() {
-            self.release(id);
+    /// Wakes the futures of the entries that `pick` chooses, although those are not done.
+    pub(crate) fn wake_futures(&mut self, pick: impl Fn(&Entry) -> bool) {
+        for entry in self.entries.iter_mut().filter(|entry| entry.has_future() && pick(entry)) {
+            entry.on_complete = None;
         }
     }
 
     #[inline(always)]
-    pub(super) fn take(&mut self, id: u32) -> Result<Status> {
+    pub(super) fn take_id(&mut self, id: u32) -> Result<Status> {
         assert!(self[id].is_done(), "a request was taken before it was done");
         self.unused.push(id);
         match self[id].error.take() {
@@ -343,21 +330,88 @@ impl Requests {
             Some(error) => Err(*error),
         }
     }
+}
 
-    /// Frees a request if it is done, and neither failed nor was cancelled.
-    #[inline(always)]
-    pub(super) fn take_success(&mut self, id: u32) -> Option<Status> {
-        let entry = &self[id];
-        if entry.stage != Stage::Done || entry.error.is_some() {
-            return None;
+/// For the floors above. [`Worker`](crate::Worker) documents those that it offers.
+impl Requests {
+    #[inline]
+    pub(crate) fn is_done(&self, request: &Request) -> bool {
+        request.is_immediate() || self[request.0].is_done()
+    }
+
+    #[inline]
+    pub(crate) fn peek(&self, request: &Request) -> Option<Result<Status>> {
+        if request.is_immediate() {
+            return Some(Ok(Status::default()));
         }
-        let status = entry.status();
-        self.unused.push(id);
+        self[request.0].is_done().then(|| self[request.0].result())
+    }
+
+    #[inline(always)]
+    pub(crate) fn take(&mut self, request: Request) -> Result<Status> {
+        if request.is_immediate() { Ok(Status::default()) } else { self.take_id(request.0) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn take_truncated(&mut self, request: Request) -> Result<Status> {
+        let id = request.0;
+        match self.take(request) {
+            Err(Error::Truncated { .. }) => Ok(self[id].status()),
+            result => result,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn take_success(&mut self, request: &mut Option<Request>) -> Option<Status> {
+        let status = match *request.as_ref()? {
+            Request::DONE => Status::default(),
+            Request(id) if self[id].stage == Stage::Done && self[id].error.is_none() => {
+                self.unused.push(id);
+                self[id].status()
+            }
+            _ => return None,
+        };
+        *request = None;
         Some(status)
     }
 
-    fn free(&mut self, id: u32) {
-        let _ = self.take(id);
+    pub(crate) fn detach(&mut self, request: Request, owner: Box<dyn Send>) {
+        if request.is_immediate() {
+            return self.released_owners.push(owner);
+        }
+        self[request.0].on_complete = Some(OnComplete::Owner(owner));
+        if self[request.0].is_done() {
+            self.release(request.0);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn drop_released_owners(&mut self) {
+        while let Some(owner) = self.released_owners.pop() {
+            // A panic must not unwind through a caller whose own buffer is still in flight.
+            let _ = catch_unwind(AssertUnwindSafe(|| drop(owner)));
+        }
+    }
+
+    /// `_wakes_on_drop` is dropped when the request, which is not done, is done or may be unmatchable.
+    pub(crate) fn set_future(&mut self, request: &Request, _wakes_on_drop: Box<dyn Send>) {
+        self[request.0].on_complete = Some(OnComplete::Future { _wakes_on_drop });
+    }
+
+    pub(crate) fn has_future(&self) -> bool {
+        self.entries.iter().any(Entry::has_future)
+    }
+
+    /// Returns the request of a new task twice: for the caller, and for [`Self::end_task`].
+    pub(crate) fn begin_task(&mut self) -> [Request; 2] {
+        [self.insert(Stage::Task, 0, None, None, None); 2].map(Request)
+    }
+
+    pub(crate) fn end_task(&mut self, request: Request, result: Result<()>) {
+        match result {
+            Ok(()) => self.complete(request.0, Stage::Done),
+            Err(error) => self.fail(request.0, error),
+        }
     }
 }
 

@@ -1,13 +1,12 @@
-//! Giving up a receive without losing its message.
+//! Abandoning a receive without losing its message, which goes back to the unexpected queue.
 
-use super::raw::owned_buffer;
 use super::requests::{Requests, Stage};
 use super::unexpected::{Payload, UnexpectedMessage};
-use super::{Core, Request, Worker};
+use super::{Core, Engine, Request};
 use crate::base::Error;
 use crate::memory::{BufferRef, InFlightBuffer};
 
-/// A receive that was given up while its message was arriving, or after cutting it short.
+/// A receive that was abandoned while its message was arriving, or after truncating it.
 pub(super) struct Abandoned {
     pub(super) receive: u32,
     buffer: InFlightBuffer,
@@ -17,7 +16,7 @@ pub(super) struct Abandoned {
 impl Abandoned {
     /// Passes the result, now that there is one, to the receive that has matched the message since.
     pub(super) fn hand_over(self, requests: &mut Requests, to: u32) {
-        match requests.take(self.receive) {
+        match requests.take_id(self.receive) {
             // The loss of the sender has failed both.
             _ if requests[to].is_done() => {}
             Ok(status) => {
@@ -31,18 +30,18 @@ impl Abandoned {
 }
 
 impl Core {
-    /// The next receive of the message counts it.
+    /// Takes a message out of the counters, since its next receive counts it again.
     fn uncount_receive(&mut self, bytes: usize) {
         self.counters.messages_received -= 1;
         self.counters.bytes_received -= bytes as u64;
     }
 }
 
-impl Worker {
-    /// Fetches an unexpected message from its sender. It keeps its place in the queue.
+impl Engine {
+    /// Fetches the payload of an unexpected message from its sender. It keeps its place in the queue.
     pub(super) fn buffer_unexpected(&mut self, message: u32) {
         let unexpected = &mut self.core.unexpected;
-        let (buffer, owner) = owned_buffer(unexpected.status(message).bytes);
+        let (buffer, owner) = InFlightBuffer::owned(unexpected.status(message).bytes);
         let waiting = unexpected.replace_payload(message, Payload::Bytes(Vec::new()));
         let waiting = unexpected.insert(waiting);
         let Request(receive) = self.receive_unexpected(buffer.get(), waiting);
@@ -51,7 +50,7 @@ impl Worker {
         self.core.unexpected.replace_payload(message, Payload::Requeued(abandoned));
     }
 
-    pub(super) fn abandon_receive(
+    pub(crate) fn abandon_receive(
         &mut self,
         request: Request,
         buffer: BufferRef,
@@ -59,7 +58,7 @@ impl Worker {
     ) {
         self.cancel(&request);
         if request.is_immediate() {
-            return self.detach(request, Some(owner));
+            return self.core.requests.detach(request, owner);
         }
         let core = &mut self.core;
         let entry = &core.requests[request.0];
@@ -69,13 +68,13 @@ impl Worker {
                 let mut bytes = core.unexpected.buffer(status.bytes);
                 bytes.resize(status.bytes, 0);
                 buffer.pack(0, &mut bytes);
-                core.requests.detach(request.0, owner);
+                core.requests.detach(request, owner);
                 Payload::Bytes(bytes)
             }
             // Otherwise a loop of timeouts would chain up one buffer for each try.
             (Stage::Receiving, _) if let Some(first) = core.requests.stop_forwarding(request.0) => {
                 core.requests.complete(request.0, Stage::Cancelled);
-                core.requests.detach(request.0, owner);
+                core.requests.detach(request, owner);
                 Payload::Requeued(first)
             }
             (Stage::Receiving, _) | (Stage::Done, Err(Error::Truncated { .. })) => {
@@ -84,7 +83,7 @@ impl Worker {
                 abandoned.buffer.keep(buffer);
                 Payload::Requeued(Box::new(abandoned))
             }
-            _ => return self.detach(request, Some(owner)),
+            _ => return self.core.requests.detach(request, owner),
         };
         core.uncount_receive(status.bytes.min(buffer.len()));
         let message =
@@ -98,10 +97,9 @@ impl Worker {
             Some(receive) => self.match_unexpected(receive, message),
             None => {
                 self.core.unexpected.requeue(message);
-                self.core.requests.tasks.on_message(envelope.context());
+                self.core.requests.ready.on_message(envelope.context());
             }
         }
-        self.drop_released_owners();
         self.wake_own_threads();
     }
 }

@@ -1,15 +1,15 @@
 //! Starting a send.
 
 use super::channel::Queued;
+use super::peers::Peer;
 use super::requests::{Entry, Stage};
 use super::unexpected::Payload;
-use super::{Core, Request, Worker};
+use super::{Core, Engine, Request};
 use crate::base::{COLLECTIVE_CONTEXT, Envelope, Mode, Result, Status, notify};
-use crate::link::Link;
 use crate::memory::BufferRef;
 use crate::protocol::matching::Key;
 
-/// A longer message to this very rank waits for its receive, and is then copied once.
+/// A longer message to the endpoint itself waits for its receive, and is then copied once.
 const LONGEST_COPY_TO_SELF: usize = 64 << 10;
 /// The longest send that other MPI libraries complete without a receive.
 const LONGEST_UNRECEIVED: usize = 64 << 10;
@@ -26,13 +26,13 @@ impl Core {
         if drops && self.warned_of_unreceived.replace(true) == Some(false) {
             notify(&format!(
                 "rank {} sent a message to rank {rank}, which has finished: it is dropped, as later ones will be",
-                self.rank
+                self.own_id
             ));
         }
         drops
     }
 
-    /// Ends a request with a peer that has finished.
+    /// Ends a request whose peer has finished.
     pub(super) fn end_for_finished_peer(&mut self, request: u32, peer: usize) {
         let Entry { stage, context, bytes, .. } = self.requests[request];
         match stage {
@@ -44,14 +44,14 @@ impl Core {
     }
 }
 
-impl Worker {
-    /// Has short sends to ranks that have finished succeed, with one warning, as MPI programs expect.
-    pub fn allow_unreceived_sends(&mut self) {
+impl Engine {
+    pub(crate) fn allow_unreceived_sends(&mut self) {
         self.core.warned_of_unreceived = Some(false);
     }
 
+    /// An eager message that fits the ring is done at once, and needs no request.
     #[inline(always)]
-    pub(super) fn send(&mut self, buffer: BufferRef, to: Envelope, mode: Mode) -> Result<Request> {
+    pub(crate) fn send(&mut self, buffer: BufferRef, to: Envelope, mode: Mode) -> Result<Request> {
         self.validate(Some(to.rank), Some(to.tag))?;
         let (has_events, bytes, core) = (self.has_events(), buffer.len(), &mut self.core);
         core.counters.messages_sent += 1;
@@ -67,9 +67,9 @@ impl Worker {
             && channel.push_eager(buffer, to, core.unexpected.congested())
         {
             core.counters.packed_bytes += bytes as u64;
-            match &channel.connection.link {
-                Link::Shm(link) => link.wake(),
-                _ => self.flush_soon(to.rank, bytes),
+            match channel.connection.coalesces() {
+                false => channel.connection.flush(),
+                true => self.flush_or_defer(to.rank, bytes),
             }
             return Ok(Request::DONE);
         }
@@ -84,33 +84,63 @@ impl Worker {
         mode: Mode,
     ) -> Result<Request> {
         self.take_events();
-        if let Err(error) = self.check_in(to.context, to.rank) {
+        if let Err(error) = self.check(to.context, to.rank) {
             let has_finished = self.closed.is_none() && self.peers.has_finished(to.rank);
             let dropped =
                 has_finished && self.core.drops_send(to.context, to.rank, buffer.len(), mode);
             return if dropped { Ok(Request::DONE) } else { Err(error) };
         }
-        let core = &mut self.core;
-        let send = core.requests.insert(
-            Stage::Sending(mode),
-            to.context,
-            Some(to.rank),
-            Some(to.tag),
-            Some(buffer),
-        );
+        let (core, stage) = (&mut self.core, Stage::Sending(mode));
+        let send =
+            core.requests.insert(stage, to.context, Some(to.rank), Some(to.tag), Some(buffer));
         core.requests[send].signature = to.signature;
-        match self.peers.warm(to.rank) {
-            Some(channel) => {
-                if channel.backlog.is_empty() && channel.push_send(core, send) {
-                    channel.connection.flush();
-                } else {
-                    channel.queue(core, Queued::Send(send));
-                }
-                self.wake_own_threads();
+        if let Some(channel) = self.peers.activate(to.rank) {
+            if channel.backlog.is_empty() && channel.push_send(core, send) {
+                channel.connection.flush();
+            } else {
+                channel.queue(core, Queued::Send(send));
             }
-            None => self.send_to_self(send, to, mode),
+        } else if let Peer::Connecting(sends) = self.peers.get(to.rank) {
+            sends.push(send);
+        } else {
+            self.send_to_self(send, to, mode);
         }
+        self.wake_own_threads();
         Ok(Request(send))
+    }
+
+    /// Flushes the eager message that was just pushed, now or together with the next ones.
+    #[inline(never)]
+    fn flush_or_defer(&mut self, peer: usize, bytes: usize) {
+        let activity = self.activity();
+        let Some(channel) = self.peers.channel(peer) else { return };
+        match &self.control {
+            None => channel.connection.flush(),
+            Some(control) if channel.connection.flush_or_defer(activity, bytes) => {
+                control.timer().start();
+                if !self.deferred.contains(&peer) {
+                    self.deferred.push(peer);
+                }
+            }
+            Some(_) => self.flush_deferred(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn flush_deferred(&mut self) {
+        if !self.deferred.is_empty() {
+            self.flush_each_deferred();
+        }
+    }
+
+    #[cold]
+    fn flush_each_deferred(&mut self) {
+        for peer in self.deferred.drain(..) {
+            if let Some(channel) = self.peers.channel(peer) {
+                channel.connection.flush_deferred();
+            }
+        }
+        self.control.iter().for_each(|control| control.timer().stop());
     }
 
     fn send_to_self(&mut self, send: u32, to: Envelope, mode: Mode) {
@@ -131,7 +161,6 @@ impl Worker {
         } else {
             core.keep_unexpected(envelope, status, Payload::Own { send, suits_eager });
         }
-        self.wake_own_threads();
     }
 
     pub(super) fn copy_to_self(&mut self, send: u32, receive: u32) {

@@ -1,4 +1,4 @@
-//! Messages that came before their receive, and the bound on the memory that they take.
+//! The unexpected queue: messages that came before their receive, and the limit on the memory that they take.
 
 use std::time::{Duration, Instant};
 
@@ -18,11 +18,11 @@ const SPARE_BYTES: usize = 4 << 20;
 pub(super) enum Payload {
     /// As much as has come.
     Bytes(Vec<u8>),
-    /// Still with its sender.
+    /// An RTS: the payload is still with its sender.
     Rendezvous(Box<Rts>),
-    /// In a send of this rank's.
+    /// In the buffer of a send to ourselves.
     Own { send: u32, suits_eager: bool },
-    /// In the buffer of a receive that was given up, or on its way there.
+    /// In the buffer of a receive that was abandoned, or on its way there.
     Requeued(Box<Abandoned>),
 }
 
@@ -53,15 +53,16 @@ impl UnexpectedMessage {
 pub(super) struct UnexpectedMessages {
     pub(super) queue: Unexpected,
     messages: Slab<UnexpectedMessage>,
+    /// The bytes that `messages` take.
     held: usize,
     limit: usize,
     /// How often the limit has been raised.
     raises: u32,
-    /// While the rank polls and leaves the limit exceeded: since when, and when it last did.
+    /// While polls find the limit exceeded: the times of the first and of the latest.
     stuck: Option<[Instant; 2]>,
     /// The messages that were taken since then.
     taken: usize,
-    /// Used buffers, so that a steady flow of early messages allocates nothing.
+    /// Used buffers, so that a steady flow of unexpected messages allocates nothing.
     spare: Vec<Vec<u8>>,
     spare_bytes: usize,
 }
@@ -71,7 +72,7 @@ impl UnexpectedMessages {
         Self { limit, ..Self::default() }
     }
 
-    /// Whether senders should keep their payloads until they are asked for.
+    /// Whether the limit is exceeded, so that peers should send by rendezvous only.
     #[inline]
     pub(super) fn congested(&self) -> bool {
         self.held > self.limit
@@ -98,7 +99,7 @@ impl UnexpectedMessages {
     /// The messages that would have been eager but for the limit, and whose senders wait.
     pub(super) fn held_back(&self) -> Vec<u32> {
         let all = self.messages.iter().filter(|(_, message)| match &message.payload {
-            Payload::Rendezvous(announcement) => announcement.suits_eager,
+            Payload::Rendezvous(rts) => rts.suits_eager,
             Payload::Own { suits_eager, .. } => *suits_eager,
             _ => false,
         });

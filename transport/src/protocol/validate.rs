@@ -1,4 +1,4 @@
-//! What a frame must satisfy before the protocol believes it.
+//! What a frame must satisfy before the protocol acts on it.
 //!
 //! Nothing here changes any state, and a frame that fails stays in the ring. So nothing behind it
 //! is ever taken.
@@ -6,7 +6,7 @@
 use super::Core;
 use super::channel::{Channel, Fault, Queued};
 use crate::link::RemoteBuffer;
-use crate::link::ring::{Frame, Kind, Note, SLOT};
+use crate::link::ring::{Frame, Kind, Params, SLOT};
 
 #[cold]
 pub(super) fn corrupt(kind: Kind, flaw: &str) -> Fault {
@@ -36,50 +36,56 @@ impl Channel {
         require(expected, Kind::More, "no message lacks these bytes")
     }
 
-    /// Any other frame. Returns the place that it describes.
+    /// Any other frame. Returns the buffer that it describes.
     pub(super) fn validate(
         &self,
         core: &Core,
         frame: Frame,
-        note: &Note,
+        params: &Params,
     ) -> Result<Option<RemoteBuffer>, Fault> {
         let (kind, body) = (frame.kind, self.connection.rings.body(frame));
-        let place = match kind {
+        let buffer = match kind {
             Kind::Rts | Kind::Cts => RemoteBuffer::decode(body)?,
             _ => None,
         };
-        let holds = |end: usize| place.as_ref().is_none_or(|place| place.holds(end));
-        let send = || core.requests.announced(note.send, self.peer);
-        let window = || self.inbound.lacks(note.window);
+        let holds = |end: usize| buffer.as_ref().is_none_or(|buffer| buffer.holds(end));
+        let send = || core.requests.rendezvous_send(params.send, self.peer);
+        let grant = || self.inbound.missing(params.grant);
         let (sound, flaw) = match kind {
-            Kind::Rts => (holds(note.bytes), "the buffer is shorter than the message"),
+            Kind::Rts => (holds(params.bytes), "the buffer is shorter than the message"),
             Kind::Cts => {
-                let end = note.start.saturating_add(note.bytes);
-                let has = |(bytes, unasked)| (1..=unasked).contains(&note.bytes) && end <= bytes;
+                let end = params.start.saturating_add(params.bytes);
+                let has =
+                    |(bytes, ungranted)| (1..=ungranted).contains(&params.bytes) && end <= bytes;
                 (send().is_some_and(has) && holds(end), "no send has these bytes")
             }
             Kind::Ack => {
-                let has =
-                    |(bytes, unasked)| note.bytes <= unasked && (note.bytes > 0 || bytes == 0);
+                let has = |(bytes, ungranted)| {
+                    params.bytes <= ungranted && (params.bytes > 0 || bytes == 0)
+                };
                 (send().is_some_and(has), "no send has these bytes")
             }
             Kind::Data => (
-                window().is_some_and(|(missing, _)| fits(body.len(), missing)),
-                "no window lacks these bytes",
+                grant().is_some_and(|(missing, _)| fits(body.len(), missing)),
+                "no grant lacks these bytes",
             ),
-            Kind::Fin => (window().is_some_and(|(_, direct)| direct), "no window awaits it"),
+            Kind::Fin => (grant().is_some_and(|(_, is_exposed)| is_exposed), "no grant awaits it"),
             Kind::Goodbye => {
                 (!self.owes_bytes(), "it has asked for bytes that it does not have yet")
             }
-            Kind::Failure => (note.bytes < core.links.placement.size, "there is no such rank"),
+            Kind::Failure => (
+                [self.peer, params.bytes].iter().all(|&it| core.book.is_member(it)),
+                "there is no such rank",
+            ),
             Kind::Blocked => (true, ""),
             _ => (false, "its kind, length or tag is impossible"),
         };
-        require(sound, kind, flaw).map(|()| place)
+        require(sound, kind, flaw).map(|()| buffer)
     }
 
+    /// Whether a CTS of the peer's has not been fully served.
     fn owes_bytes(&self) -> bool {
-        let lands = |queued: &Queued| matches!(queued, Queued::Notice { head, .. } if head.kind == Kind::Fin);
-        !self.outbound.is_empty() || self.backlog.iter().any(lands)
+        let is_fin = |queued: &Queued| matches!(queued, Queued::Control { head, .. } if head.kind == Kind::Fin);
+        !self.outbound.is_empty() || self.backlog.iter().any(is_fin)
     }
 }

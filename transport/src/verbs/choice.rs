@@ -103,8 +103,8 @@ impl Choice {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Fabric::{InfiniBand, RoceV1, RoceV2};
     use super::*;
+    use crate::verbs::Fabric::{InfiniBand, RoceV1, RoceV2};
 
     fn roce(device: &str) -> Port {
         let addresses = ["fe80::1", "2001:db8::1", "192.0.2.1", "169.254.0.1"];

@@ -184,6 +184,22 @@ fn a_stopped_rank_is_named_and_not_taken_for_dead() {
 }
 
 #[test]
+fn a_wildcard_receive_that_only_another_thread_can_match_is_reported() {
+    let mut stalled = Stalled::start(impatient(2), |_| {
+        let world = ringbell::init().unwrap();
+        if world.rank() == 0 {
+            std::thread::scope(|threads| {
+                threads.spawn(|| world.recv(&mut [0_u8], Any, Any).unwrap());
+                compute();
+                world.send(&[0_u8], 0, 0).unwrap();
+            });
+        }
+    });
+    stalled.will_say_unasked(0, &["has pending: a receive from any rank"]);
+    stalled.release();
+}
+
+#[test]
 fn finishing_behind_a_stopped_rank_is_reported() {
     let mut stalled = Stalled::start(impatient(2), |_| {
         let world = ringbell::init().unwrap();

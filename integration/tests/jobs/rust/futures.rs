@@ -222,7 +222,11 @@ fn a_peer_that_goes_wakes_its_futures(link: Link) {
             let [a, b, c, d] = [(); 4].map(|()| mpsc::channel());
             thread::scope(|threads| {
                 threads.spawn(move || await_failure(receive, a.0));
-                threads.spawn(move || await_failure(wildcard, b.0));
+                // After a finish, this rank itself could still send the message.
+                threads.spawn(move || match argument(0) {
+                    true => await_failure(wildcard, b.0),
+                    false => b.0.send(()).unwrap(),
+                });
                 threads.spawn(move || await_failure(send, c.0));
                 threads.spawn(move || await_failure(sum, d.0));
                 [a.1, b.1, c.1, d.1].iter().for_each(|waiting| waiting.recv().unwrap());
@@ -282,7 +286,7 @@ fn a_blocked_thread_and_futures_share_a_rank(link: Link) {
 }
 
 #[test]
-fn a_rank_with_futures_copies_a_huge_message_piece_by_piece() {
+fn a_future_does_not_change_how_long_messages_are_copied() {
     Link::Shm.job(2).run(|_| {
         const HUGE: usize = 16 << 20;
         as_rank(|world| {
@@ -295,7 +299,7 @@ fn a_rank_with_futures_copies_a_huge_message_piece_by_piece() {
             let mut got = vec![0; HUGE];
             world.send_recv(&pattern(peer, HUGE), peer, &mut got, peer, 0)?;
             assert!(got == pattern(world.rank(), HUGE));
-            assert!(world.rank() == 0 || world.counters().packed_bytes >= HUGE as u64);
+            assert!(world.counters().packed_bytes < 1 << 10);
             Ok(())
         })
     });

@@ -13,7 +13,7 @@ on_every_link!(
     threads_talk_at_once,
     each_claimed_message_goes_to_one_thread,
     c_threads_use_everything_at_once,
-    a_wildcard_receive_fails_once_no_thread_can_send,
+    a_wildcard_receive_fails_where_no_second_thread_has_called,
     a_thread_that_has_made_no_call_may_still_send,
 );
 
@@ -104,15 +104,12 @@ fn c_threads_keep_at_it() {
     }
 }
 
-fn a_wildcard_receive_fails_once_no_thread_can_send(link: Link) {
-    link.job(2).arg("deserted").run_c("threads").assert_stdout("ok");
+fn a_wildcard_receive_fails_where_no_second_thread_has_called(link: Link) {
+    link.job(2).arg("no-sender").run_c("threads").assert_stdout("ok");
     link.job(2).run(|_| {
         as_rank(|world| {
             if world.rank() == 0 {
-                in_threads(|_| {
-                    assert_fails(world.probe(Any, Any), ErrorKind::Peer, "as have all the others");
-                    Ok(())
-                })?;
+                assert_fails(world.probe(Any, Any), ErrorKind::Peer, "as have all the others");
             }
             Ok(())
         })

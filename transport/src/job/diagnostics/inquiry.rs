@@ -1,7 +1,8 @@
-//! Who holds a rank up: it asks those that it waits for whom they wait for, and so on.
+//! The search for the rank that delays this one: it asks the ranks that it waits for whom they wait
+//! for, and so on.
 //!
 //! The search goes depth first. Where every wait leads to one late rank, as in a stencil or a
-//! collective, any trail ends there, so it takes few questions however large the job.
+//! collective, any path ends there, so it takes few questions however large the job.
 
 use std::collections::HashSet;
 
@@ -11,18 +12,18 @@ use super::Standing;
 const QUESTIONS: usize = 256;
 /// Once a late rank is found, how many more are spent on finding others.
 const FURTHER_QUESTIONS: usize = 16;
-const CULPRITS: usize = 4;
+const MOST_LATE: usize = 4;
 
 struct Inquiry<F> {
     ask: F,
     size: usize,
     asked: HashSet<usize>,
     /// The ranks from the asker to the one whose answer is being followed.
-    trail: Vec<usize>,
+    path: Vec<usize>,
     questions_left: usize,
     unfinished: bool,
-    culprits: Vec<String>,
-    circle: Option<String>,
+    late: Vec<String>,
+    cycle: Option<String>,
 }
 
 /// Lines that follow "rank 0". `ask` gives `None` for a rank that has left the job.
@@ -36,21 +37,21 @@ pub(super) fn verdict(
         ask,
         size,
         asked: HashSet::from([rank]),
-        trail: Vec::new(),
+        path: Vec::new(),
         questions_left: QUESTIONS,
         unfinished: false,
-        culprits: Vec::new(),
-        circle: None,
+        late: Vec::new(),
+        cycle: None,
     };
     inquiry.follow(rank, own);
-    let line = match inquiry.circle {
-        _ if !inquiry.culprits.is_empty() => return inquiry.culprits,
+    let line = match inquiry.cycle {
+        _ if !inquiry.late.is_empty() => return inquiry.late,
         _ if inquiry.unfinished => {
             format!(
                 "found {QUESTIONS} ranks that wait in turn, and no late one: see the others' reports"
             )
         }
-        Some(circle) => format!("is in a deadlock: each of {circle} waits for the next"),
+        Some(cycle) => format!("is in a deadlock: each of {cycle} waits for the next"),
         None => "is in a deadlock: every rank that it depends on waits too, or has left".into(),
     };
     vec![line]
@@ -58,11 +59,11 @@ pub(super) fn verdict(
 
 impl<F: FnMut(usize) -> Option<Standing>> Inquiry<F> {
     fn follow(&mut self, rank: usize, standing: Standing) {
-        self.trail.push(rank);
+        self.path.push(rank);
         match standing {
             Standing::Late(what) => {
-                let trail = spell(&self.trail);
-                self.culprits.push(format!("is held up by rank {rank} {what} ({trail})"));
+                let path = format_path(&self.path);
+                self.late.push(format!("is held up by rank {rank} {what} ({path})"));
                 self.questions_left = self.questions_left.min(FURTHER_QUESTIONS);
             }
             Standing::Waiting(ranks) if ranks.is_empty() => {
@@ -71,15 +72,15 @@ impl<F: FnMut(usize) -> Option<Standing>> Inquiry<F> {
             }
             Standing::Waiting(ranks) => {
                 for next in ranks {
-                    if let Some(start) = self.trail.iter().position(|&earlier| earlier == next) {
-                        let circle = [&self.trail[start..], &[next]].concat();
-                        self.circle.get_or_insert_with(|| spell(&circle));
+                    if let Some(start) = self.path.iter().position(|&earlier| earlier == next) {
+                        let cycle = [&self.path[start..], &[next]].concat();
+                        self.cycle.get_or_insert_with(|| format_path(&cycle));
                     }
                     self.visit(next);
                 }
             }
         }
-        self.trail.pop();
+        self.path.pop();
     }
 
     /// Returns whether the inquiry goes on.
@@ -87,7 +88,7 @@ impl<F: FnMut(usize) -> Option<Standing>> Inquiry<F> {
         if rank >= self.size || self.asked.contains(&rank) {
             return true;
         }
-        if self.questions_left == 0 || self.culprits.len() == CULPRITS {
+        if self.questions_left == 0 || self.late.len() == MOST_LATE {
             self.unfinished = true;
             return false;
         }
@@ -101,8 +102,8 @@ impl<F: FnMut(usize) -> Option<Standing>> Inquiry<F> {
 }
 
 /// "0 -> 1 -> 2", without the middle of a long one.
-fn spell(trail: &[usize]) -> String {
-    let mut steps: Vec<_> = trail.iter().map(usize::to_string).collect();
+fn format_path(path: &[usize]) -> String {
+    let mut steps: Vec<_> = path.iter().map(usize::to_string).collect();
     if steps.len() > 10 {
         steps.splice(4..steps.len() - 4, ["...".into()]);
     }
@@ -145,7 +146,7 @@ mod tests {
     }
 
     #[test]
-    fn a_circle_is_a_deadlock_only_if_no_late_rank_can_end_it() {
+    fn a_cycle_is_a_deadlock_only_if_no_late_rank_can_end_it() {
         let standing = |rank| waits_for([[1, 2, 1][rank]]);
         assert_eq!(
             inquire(3, standing).0,

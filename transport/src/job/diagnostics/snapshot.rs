@@ -1,28 +1,25 @@
-//! What a rank is about at one moment, and the words for it.
+//! What a rank is doing at one moment, and its description in a hang report.
 
+use std::collections::HashSet;
 use std::fmt::{self, Write};
 use std::time::Instant;
 
-/// How many of a kind a report spells out.
-const LISTED: usize = 8;
+use crate::base::{Pattern, host_name};
+use crate::progress::Worker;
+use crate::protocol::Item;
 
-pub(crate) enum Item {
-    /// With its length once it is matched.
-    Receive(Option<usize>),
-    Send(usize),
-    Probe,
-    Message(usize),
-}
+/// How many of a kind a report lists.
+const LISTED: usize = 8;
 
 /// The first few of a kind, in words.
 #[derive(Default)]
-pub(crate) struct Listing {
+pub(super) struct Listing {
     lines: Vec<String>,
-    pub(crate) count: usize,
+    pub(super) count: usize,
 }
 
 impl Listing {
-    pub(crate) fn add(&mut self, line: impl FnOnce() -> String) {
+    pub(super) fn add(&mut self, line: impl FnOnce() -> String) {
         self.count += 1;
         if self.count <= LISTED {
             self.lines.push(line());
@@ -39,45 +36,79 @@ impl Listing {
     }
 }
 
-impl Item {
-    pub(crate) fn describe(&self, peer: Option<usize>, tag: Option<i32>, place: &str) -> String {
-        let peer = peer.map_or("any rank".into(), |rank| format!("rank {rank}"));
-        let tag = tag.map_or("any tag".into(), |tag| format!("tag {tag}"));
-        let what = match self {
-            Self::Receive(None) => "a receive from".into(),
-            Self::Receive(Some(bytes)) => format!("the rest of {bytes} bytes from"),
-            Self::Send(bytes) => format!("a send of {bytes} bytes to"),
-            Self::Probe => "a probe for a message from".into(),
-            Self::Message(bytes) => format!("a message of {bytes} bytes from"),
-        };
-        format!("{what} {peer} with {tag} in {place}")
-    }
+fn describe(item: Item, Pattern { rank, tag, .. }: Pattern, context: &str) -> String {
+    let peer = rank.map_or("any rank".into(), |rank| format!("rank {rank}"));
+    let tag = tag.map_or("any tag".into(), |tag| format!("tag {tag}"));
+    let what = match item {
+        Item::Receive(None) => "a receive from".into(),
+        Item::Receive(Some(bytes)) => format!("the rest of {bytes} bytes from"),
+        Item::Send(bytes) => format!("a send of {bytes} bytes to"),
+        Item::Probe => "a probe for a message from".into(),
+        Item::Message(bytes) => format!("a message of {bytes} bytes from"),
+    };
+    format!("{what} {peer} with {tag} in {context}")
 }
 
 #[derive(Default)]
-pub(crate) struct Snapshot {
+pub(super) struct Snapshot {
     /// The start of the longest wait in which a thread sleeps.
-    pub(crate) blocked_since: Option<Instant>,
-    pub(crate) has_future: bool,
-    /// It has said farewell to its launcher, which alone knows how to call the others.
-    pub(crate) leaving: bool,
-    /// What the blocked threads are in.
-    pub(crate) operations: Vec<&'static str>,
-    pub(crate) pending: Listing,
-    pub(crate) unmatched: Listing,
+    pub(super) blocked_since: Option<Instant>,
+    pub(super) has_future: bool,
+    /// It has signed off from its launcher, so it can no longer look up other ranks.
+    pub(super) leaving: bool,
+    /// The operations in which threads are blocked.
+    pub(super) operations: Vec<&'static str>,
+    pub(super) pending: Listing,
+    pub(super) unmatched: Listing,
     /// The ranks on which something pending depends, those of blocked threads first.
-    pub(crate) awaited: Vec<usize>,
-    /// Of the engine, by the application's threads.
-    pub(crate) turns: usize,
+    pub(super) awaited: Vec<usize>,
+    /// The progress passes that the application's threads have made.
+    pub(super) passes: usize,
     /// Changes with each message that is sent or received.
-    pub(crate) traffic: u64,
+    pub(super) traffic: u64,
 }
 
 impl Snapshot {
+    pub(super) fn of(worker: &mut Worker) -> Self {
+        let last_probe = worker.waits.last_probe.take();
+        let (waits, engine) = (&worker.waits, &worker.engine);
+        let (blocked, counters) = (&waits.blocked, engine.counters());
+        let line = |item, pattern: Pattern| match &worker.contexts {
+            Some(contexts) => describe(item, pattern, &contexts.describe(pattern.context)),
+            None => describe(item, pattern, &format!("context {}", pattern.context)),
+        };
+        let mut snapshot = Self {
+            blocked_since: blocked.iter().map(|wait| wait.since).chain(waits.closed_at).min(),
+            has_future: engine.requests().has_future(),
+            leaving: engine.is_closed(),
+            operations: blocked.iter().filter_map(|wait| wait.operation).collect(),
+            awaited: blocked.iter().flat_map(|wait| &wait.peers).copied().collect(),
+            passes: engine.polls().wrapping_sub(waits.background_passes),
+            traffic: counters.messages_sent + counters.messages_received,
+            ..Self::default()
+        };
+        snapshot.operations.extend(waits.closed_at.map(|_| "finish"));
+        for name in worker.task_names() {
+            snapshot.pending.add(|| format!("a non-blocking {name}"));
+        }
+        let probes = blocked.iter().filter_map(|wait| wait.probe);
+        let probes = probes.chain(last_probe.filter(|_| blocked.is_empty()));
+        for (item, pattern) in probes.map(|probe| (Item::Probe, probe)).chain(engine.pending()) {
+            snapshot.pending.add(|| line(item, pattern));
+            snapshot.awaited.extend(pattern.rank);
+        }
+        for (item, pattern) in engine.unmatched() {
+            snapshot.unmatched.add(|| line(item, pattern));
+        }
+        let mut seen = HashSet::new();
+        snapshot.awaited.retain(|&rank| seen.insert(rank));
+        snapshot
+    }
+
     /// `waited` is `None` for a rank that is not waiting.
-    pub(super) fn words(&self, rank: usize, waited: Option<f64>) -> String {
+    pub(super) fn describe(&self, rank: usize, waited: Option<f64>) -> String {
         let who = format!("ringbell: rank {rank}");
-        let mut out = format!("{who} (process {} on {}) ", std::process::id(), crate::host_name());
+        let mut out = format!("{who} (process {} on {}) ", std::process::id(), host_name());
         let _ = match waited {
             None => write!(out, "is not waiting in ringbell"),
             Some(seconds) if self.blocked_since.is_some() => {

@@ -3,8 +3,9 @@
 use std::fmt::Display;
 
 use super::{Bootstrap, Gathered, Launcher, NoLauncher};
+use crate::base::Error;
 use crate::base::{MOST_RANKS, Settings};
-use crate::{Endpoint, Error};
+use crate::endpoint::Endpoint;
 
 /// Far more than a rank shares. A greater length comes from an allgather that went wrong.
 const LONGEST_VALUE: u64 = 16 << 20;
@@ -23,7 +24,7 @@ impl Endpoint {
         rank: usize,
         size: usize,
         mut allgather: impl FnMut(&[u8], &mut [u8]) -> Result<(), E>,
-    ) -> crate::Result<Self> {
+    ) -> crate::base::Result<Self> {
         if rank >= size || size > MOST_RANKS {
             return Err(Error::Rank { rank, size });
         }

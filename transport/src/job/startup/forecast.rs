@@ -2,7 +2,8 @@
 
 use std::net::IpAddr;
 
-use crate::base::{LinkChoice, LinkKind, Settings};
+use crate::base::Settings;
+use crate::link::{LinkChoice, LinkKind};
 
 /// The links of a job on machines like this one.
 #[derive(Debug)]
@@ -14,15 +15,16 @@ pub struct Forecast {
     pub between: Result<&'static str, String>,
     /// The reason for the choice.
     pub why: String,
-    /// Where other machines could call, by interface.
+    /// The addresses at which a rank would listen for other machines, by interface.
     pub interfaces: Result<Vec<(String, IpAddr)>, String>,
 }
 
 impl Forecast {
     /// `device` says whether an RDMA port can be used.
     pub fn new(settings: &Settings, device: Result<(), String>) -> Self {
-        let asked = || format!("RINGBELL_LINK is {}", settings.link);
-        let (inside, between, why) = match (settings.link, &device) {
+        let choice = LinkChoice::of(settings).unwrap_or(LinkChoice::Best);
+        let asked = || format!("RINGBELL_LINK is {choice}");
+        let (inside, between, why) = match (choice, &device) {
             (LinkChoice::Only(link), _) => (link, link, asked()),
             (LinkChoice::Between(link), _) => (LinkKind::Shm, link, asked()),
             (LinkChoice::Best, Ok(())) => {

@@ -1,18 +1,17 @@
-//! What each rank says of itself, and the map of the job that rank 0 draws from that.
+//! What each rank publishes about itself, and the map of the job that rank 0 builds from that.
 
 use std::collections::{BTreeSet, HashMap};
 
 use super::placement::Host;
 use crate::base::Settings;
-use crate::connect::{Contact, Secret};
+use crate::connect::{Contact, Secret, kernel_id};
+use crate::link::LinkChoice;
 use crate::os::allowed_cores;
 
 #[derive(bincode::Encode, bincode::Decode)]
-pub(super) struct Card {
+pub(super) struct RankInfo {
     settings: String,
     host: String,
-    /// Ranks can share memory if they reach each other's abstract sockets: under one kernel, in one
-    /// network namespace. Machines restored from one snapshot differ only in their names.
     kernel: String,
     /// The cores that it may run on, as runs, and how many of them its quota lets it use at once.
     cores: Vec<(u16, u16)>,
@@ -28,17 +27,15 @@ pub(super) struct Map {
     pub(super) runs: Vec<(u32, usize)>,
 }
 
-impl Card {
-    pub(super) fn new(settings: &Settings, contact: Contact) -> Self {
-        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        let network = std::fs::read_link("/proc/thread-self/ns/net").unwrap_or_default();
+impl RankInfo {
+    pub(super) fn new(settings: &Settings, link: LinkChoice, contact: Contact) -> Self {
         let usable = std::thread::available_parallelism().map_or(1, usize::from);
         let allowed = allowed_cores().unwrap_or_else(|| (0..usable).collect());
         let runs = allowed.chunk_by(|core, next| core + 1 == *next);
         Self {
-            settings: settings.common(),
-            host: crate::host_name(),
-            kernel: format!("{}{}", boot.trim(), network.display()),
+            settings: format!("LINK={link} {}", settings.common()),
+            host: crate::base::host_name(),
+            kernel: kernel_id(),
             cores: runs.map(|run| (run[0] as u16, run.len() as u16)).collect(),
             quota: (usable < allowed.len()).then_some(usable),
             contact,
@@ -47,13 +44,15 @@ impl Card {
 }
 
 impl Map {
-    /// From the cards of all ranks, in order.
-    pub(super) fn draw(cards: impl Iterator<Item = Result<Card, String>>) -> Result<Self, String> {
+    /// From the infos of all ranks, in order.
+    pub(super) fn build(
+        infos: impl Iterator<Item = Result<RankInfo, String>>,
+    ) -> Result<Self, String> {
         let secret = Secret::new().map_err(|error| format!("no random numbers: {error}"))?;
         let mut map = Self { secret, hosts: Vec::new(), runs: Vec::new() };
         let (mut known, mut agreed) = (HashMap::new(), None);
-        for (rank, card) in cards.enumerate() {
-            let Card { settings, host, kernel, cores, quota, .. } = card?;
+        for (rank, info) in infos.enumerate() {
+            let RankInfo { settings, host, kernel, cores, quota, .. } = info?;
             let first = agreed.get_or_insert_with(|| settings.clone());
             if settings != *first {
                 return Err(format!(
@@ -80,20 +79,20 @@ impl Map {
 mod tests {
     use super::*;
 
-    fn card(host: &str, kernel: &str, core: u16) -> Card {
+    fn info(host: &str, kernel: &str, core: u16) -> RankInfo {
         let (host, kernel, cores) = (host.into(), kernel.into(), vec![(core, 1)]);
-        Card {
+        RankInfo {
             host,
             kernel,
             cores,
             quota: None,
-            ..Card::new(&Settings::default(), Contact::default())
+            ..RankInfo::new(&Settings::default(), LinkChoice::Best, Contact::default())
         }
     }
 
     #[test]
     fn hosts_differ_by_name_or_by_kernel_and_have_the_cores_of_all_their_ranks() {
-        let cards = [
+        let infos = [
             ("a", "1", 0),
             ("a", "1", 1),
             ("b", "1", 0),
@@ -101,8 +100,8 @@ mod tests {
             ("a", "1", 1),
             ("a", "1", 5),
         ];
-        let cards = cards.into_iter().map(|(host, kernel, core)| Ok(card(host, kernel, core)));
-        let map = Map::draw(cards).unwrap();
+        let infos = infos.into_iter().map(|(host, kernel, core)| Ok(info(host, kernel, core)));
+        let map = Map::build(infos).unwrap();
         assert_eq!(map.runs, [(0, 2), (1, 1), (2, 1), (0, 2)]);
         let hosts: Vec<_> = map.hosts.iter().map(|host| (&*host.name, host.cores)).collect();
         assert_eq!(hosts, [("a", 3), ("b", 1), ("a", 1)]);
@@ -110,8 +109,8 @@ mod tests {
 
     #[test]
     fn the_rank_with_other_settings_is_named() {
-        let odd = Card { settings: "CHECK=true".into(), ..card("a", "1", 0) };
-        let error = Map::draw([card("a", "1", 0), odd].into_iter().map(Ok)).err().unwrap();
+        let odd = RankInfo { settings: "CHECK=true".into(), ..info("a", "1", 0) };
+        let error = Map::build([info("a", "1", 0), odd].into_iter().map(Ok)).err().unwrap();
         assert!(error.contains("rank 1 has CHECK=true"), "{error}");
     }
 }

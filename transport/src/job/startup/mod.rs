@@ -1,7 +1,7 @@
-//! What the ranks tell each other through the launcher, so that any can call any other.
+//! What the ranks tell each other through the launcher, so that any can connect to any other.
 //!
-//! Only rank 0 reads what all have said, and shares its conclusion. So start-up takes a number of
-//! reads in proportion to the ranks, and all fail together, with the same words.
+//! Only rank 0 reads what all have published, and shares its conclusion. So start-up takes a number
+//! of reads in proportion to the ranks, and all ranks fail together, with the same error.
 
 mod forecast;
 mod map;
@@ -12,30 +12,31 @@ use std::sync::Arc;
 
 use bincode::{Decode, Encode};
 
-use crate::base::{LinkChoice, LinkKind, Settings};
-use crate::connect::{Contact, Control, Listener, Secret, interfaces};
-use crate::job::launch::{Bootstrap, Launcher};
-use crate::link::Links;
-use crate::memory::locked_memory_limit;
+use super::launch::{Bootstrap, Launcher};
+use super::notices::{Command, Notices};
+use crate::base::Settings;
+use crate::connect::{
+    AddressBook, Contact, Control, Directory, Listener, Location, Secret, VERSION, interfaces,
+};
+use crate::link::{LinkChoice, LinkKind, LinkPlan, Links};
 use crate::verbs::Device;
 pub use forecast::Forecast;
-use map::{Card, Map};
-pub(crate) use placement::Placement;
+use map::{Map, RankInfo};
+use placement::Placement;
 
-pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 const LONGEST_SHARED: usize = 1 << 28;
 
 #[derive(Clone, Copy)]
 enum Round {
-    Cards,
+    Ranks,
     Map,
-    /// This and the next are held only in a job that needs more than shared memory.
+    /// This round and the next are held only in a job that needs more than shared memory.
     Networks,
     Link,
     Chain,
 }
 
-/// What a rank has towards other machines, or why it does not.
+/// A rank's means of reaching other machines, or why it lacks them.
 #[derive(Encode, Decode)]
 struct Network {
     contact: Result<Contact, String>,
@@ -43,57 +44,72 @@ struct Network {
 }
 
 /// Where the contacts of the other ranks are found.
-pub(crate) enum Directory {
-    Cards(Arc<Launcher>),
-    Networks(Arc<Launcher>),
+enum Contacts {
+    Ranks,
+    Networks,
     /// All the ranks are in this process.
-    Local(Vec<Contact>),
+    Local(Arc<[Contact]>),
 }
 
-impl Directory {
-    pub(crate) fn contact(&self, rank: usize) -> Result<Contact, String> {
-        match self {
-            Self::Cards(launcher) => Ok(read::<Card>(launcher, Round::Cards, rank)?.contact),
-            Self::Networks(launcher) => read::<Network>(launcher, Round::Networks, rank)?.contact,
-            Self::Local(contacts) => Ok(contacts[rank].clone()),
-        }
+/// The table from ranks to addresses. A contact is read from the launcher when it is first needed.
+struct RankTable {
+    placement: Placement,
+    launcher: Arc<Launcher>,
+    contacts: Contacts,
+}
+
+impl Directory for RankTable {
+    fn location(&self, rank: usize) -> Location {
+        let (host, machine) = (self.placement.host_number(rank), self.placement.machine(rank));
+        Location { host: host as u64, machine: machine as u64 }
     }
 
-    pub(crate) fn mourn(&self, rank: usize, cause: &str) {
-        if let Self::Cards(launcher) | Self::Networks(launcher) = self {
-            launcher.on_peer_failed(rank, cause);
+    fn host_name(&self, rank: usize) -> String {
+        self.placement.host(rank).into()
+    }
+
+    fn contact(&self, rank: usize) -> Result<Contact, String> {
+        match &self.contacts {
+            Contacts::Ranks => Ok(read::<RankInfo>(&self.launcher, Round::Ranks, rank)?.contact),
+            Contacts::Networks => read::<Network>(&self.launcher, Round::Networks, rank)?.contact,
+            Contacts::Local(contacts) => Ok(contacts[rank].clone()),
         }
     }
 }
 
-/// A rank that can call the others. In a job of one rank there is no control plane.
-pub(crate) struct Member {
-    pub(crate) links: Arc<Links>,
-    pub(crate) control: Option<Control>,
+/// A rank that can connect to the others.
+pub(super) struct Member {
+    pub(super) links: Arc<Links>,
+    pub(super) book: Arc<AddressBook>,
+    /// None in a job of one rank.
+    pub(super) control: Option<Control>,
+    pub(super) notices: Notices,
+    pub(super) oversubscribed: bool,
 }
 
 impl Member {
     /// Collective.
-    pub(crate) fn join(launcher: &Bootstrap, settings: Settings) -> Result<Self, String> {
+    pub(super) fn join(
+        launcher: &Bootstrap,
+        settings: Settings,
+        link: LinkChoice,
+    ) -> Result<Self, String> {
         let mut listener = Listener::bind().map_err(cannot_listen)?;
-        share(launcher, Round::Cards, Card::new(&settings, listener.contact.clone()))?;
+        share(launcher, Round::Ranks, RankInfo::new(&settings, link, listener.contact.clone()))?;
         let map: Map = conclude(launcher, Round::Map, || {
-            Map::draw((0..launcher.size).map(|rank| read(launcher, Round::Cards, rank)))
+            Map::build((0..launcher.size).map(|rank| read(launcher, Round::Ranks, rank)))
         })?;
-        let mut placement = Placement::new(map.hosts, &map.runs, &settings);
-        let (mut directory, mut device) = (Directory::Cards(Arc::clone(launcher)), None);
+        let mut placement = Placement::new(map.hosts, &map.runs, &settings, link);
+        let (mut contacts, mut device) = (Contacts::Ranks, None);
         if placement.uses(LinkKind::Verbs) || placement.uses(LinkKind::Tcp) {
             let opened = open_device(&placement, &settings);
             let contact = listen(&mut listener, &placement, &settings);
-            share(
-                launcher,
-                Round::Networks,
-                Network { contact, device: opened.clone().map(drop) },
-            )?;
+            let network = Network { contact, device: opened.clone().map(drop) };
+            share(launcher, Round::Networks, network)?;
             placement.between =
-                conclude(launcher, Round::Link, || choose_link(launcher, &placement, &settings))?;
+                conclude(launcher, Round::Link, || choose_link(launcher, &placement, link))?;
             device = opened.ok().flatten().filter(|_| placement.uses(LinkKind::Verbs));
-            directory = Directory::Networks(Arc::clone(launcher));
+            contacts = Contacts::Networks;
         } else if let Some(rank) = (0..launcher.size).find(|&rank| !placement.is_same_host(0, rank))
         {
             return Err(format!(
@@ -103,8 +119,8 @@ impl Member {
             ));
         }
         let secret = map.secret.mixed_with(settings.launch.secret.as_deref());
-        let started = Links::for_rank(launcher.rank, placement, settings, device)
-            .and_then(|links| Self::start(links, listener, secret, Arc::new(directory)));
+        let table = RankTable { placement, launcher: Arc::clone(launcher), contacts };
+        let started = Self::start(launcher.rank, table, settings, device, listener, secret);
         Self::last_round(launcher, started)
     }
 
@@ -117,42 +133,58 @@ impl Member {
     }
 
     /// All the ranks of a job inside this process.
-    pub(crate) fn local_job(ranks: usize, settings: &Settings) -> Result<Vec<Self>, String> {
-        let placement = Placement::on_this_host(ranks, settings);
+    pub(super) fn local_job(
+        ranks: usize,
+        settings: &Settings,
+        link: LinkChoice,
+    ) -> Result<Vec<Self>, String> {
+        let placement = Placement::on_this_host(ranks, settings, link);
         let bind = |_| {
             let mut listener = Listener::bind().map_err(cannot_listen)?;
             listen(&mut listener, &placement, settings).map(|contact| (listener, contact))
         };
-        let (listeners, contacts): (Vec<_>, _) = (0..ranks).map(bind).collect::<Result<_, _>>()?;
-        let directory = Arc::new(Directory::Local(contacts));
-        let secret = Secret::new().map_err(cannot_listen)?;
+        let (listeners, contacts): (Vec<_>, Vec<_>) =
+            (0..ranks).map(bind).collect::<Result<_, _>>()?;
+        let (contacts, secret) =
+            (Arc::<[_]>::from(contacts), Secret::new().map_err(cannot_listen)?);
         let start = |(rank, listener)| {
             let device = open_device(&placement, settings)
-                .map_err(|cause| format!("RINGBELL_LINK is {}, but {cause}", settings.link))?;
-            let links = Links::for_rank(rank, placement.clone(), settings.clone(), device)?;
-            Self::start(links, listener, secret, directory.clone())
+                .map_err(|cause| format!("RINGBELL_LINK is {link}, but {cause}"))?;
+            let (launcher, contacts) =
+                (Arc::new(Launcher::alone()), Contacts::Local(contacts.clone()));
+            let table = RankTable { placement: placement.clone(), launcher, contacts };
+            Self::start(rank, table, settings.clone(), device, listener, secret)
         };
         listeners.into_iter().enumerate().map(start).collect()
     }
 
     fn start(
-        links: Links,
+        rank: usize,
+        table: RankTable,
+        settings: Settings,
+        device: Option<Arc<Device>>,
         listener: Listener,
         secret: Secret,
-        directory: Arc<Directory>,
     ) -> Result<Self, String> {
-        let links = Arc::new(links);
-        let start = || Control::start(listener, secret, links.clone(), directory);
-        let control = (links.placement.size > 1).then(start).transpose().map_err(cannot_listen)?;
-        Ok(Self { links, control })
+        let oversubscribed = table.placement.is_oversubscribed(rank, settings.cores);
+        let links = Arc::new(Links::new(settings, table.placement.plan(rank, device))?);
+        let (notices, extension) = Notices::new(table.launcher.clone());
+        let book = Arc::new(AddressBook::new(rank, table.placement.size, table));
+        let start =
+            || Control::start(listener, secret, links.clone(), book.clone(), Some(extension));
+        let control = (book.members > 1).then(start).transpose().map_err(cannot_listen)?;
+        Ok(Self { links, book, control, notices, oversubscribed })
     }
 
-    /// Where a link is missing, both its ends fail, so that the rest hear of a death.
+    /// No rank may finish until all have joined. Where a connection is missing, both its ends fail,
+    /// so that the other ranks get a failure notice.
     fn join_chain(&self, launcher: &Bootstrap) -> Result<(), String> {
-        let (rank, next, placement) = (launcher.rank, launcher.rank + 1, &self.links.placement);
-        let control = self.control.as_ref().filter(|_| next < launcher.size);
-        let followed = control.map_or(Ok(()), |control| control.follow(next)).map_err(|cause| {
-            let (here, there) = (placement.host(rank), placement.host(next));
+        let (rank, next, book) = (launcher.rank, launcher.rank + 1, &self.book);
+        let follow = |contact| self.notices.call(|result| Command::Follow(next, contact, result));
+        let followed =
+            if next < launcher.size { book.contact(next).and_then(follow) } else { Ok(()) };
+        let followed = followed.map_err(|cause| {
+            let (here, there) = (book.host_name(rank), book.host_name(next));
             format!("rank {rank} on {here} cannot reach rank {next} on {there}: {cause}")
         });
         share(launcher, Round::Chain, &followed)?;
@@ -166,9 +198,7 @@ fn cannot_listen(error: std::io::Error) -> String {
 }
 
 fn open_device(placement: &Placement, settings: &Settings) -> Result<Option<Arc<Device>>, String> {
-    let open =
-        || Device::open(&settings.device).and_then(|device| locked_memory_limit().map(|_| device));
-    placement.uses(LinkKind::Verbs).then(open).transpose()
+    placement.uses(LinkKind::Verbs).then(|| LinkPlan::open_device(settings)).transpose()
 }
 
 /// Listens on the network only if the job has other machines, and on loopback only for `tcp`.
@@ -193,7 +223,7 @@ fn listen(
 fn choose_link(
     launcher: &Launcher,
     placement: &Placement,
-    settings: &Settings,
+    link: LinkChoice,
 ) -> Result<LinkKind, String> {
     let mut lack = None;
     for rank in 0..launcher.size {
@@ -202,7 +232,7 @@ fn choose_link(
         contact.map_err(there)?;
         lack = lack.or(device.err().map(there));
     }
-    match (lack, settings.link) {
+    match (lack, link) {
         (None, _) => Ok(placement.between),
         (Some(cause), LinkChoice::Best) => {
             crate::base::notify(&format!(
@@ -215,7 +245,7 @@ fn choose_link(
     }
 }
 
-/// What rank 0 concludes, on all ranks.
+/// Computes a value on rank 0, and returns it on all ranks.
 fn conclude<T: Encode + Decode<()>>(
     launcher: &Bootstrap,
     round: Round,
@@ -266,9 +296,9 @@ mod tests {
 
     #[test]
     fn another_version_is_refused_by_name() {
-        let error = parse::<Card>(b"0.0.1:00", 3).err().unwrap();
+        let error = parse::<RankInfo>(b"0.0.1:00", 3).err().unwrap();
         assert!(error.contains("rank 3 runs ringbell 0.0.1") && error.contains(VERSION), "{error}");
-        let error = parse::<Card>(format!("{VERSION}:x").as_bytes(), 3).err().unwrap();
+        let error = parse::<RankInfo>(format!("{VERSION}:x").as_bytes(), 3).err().unwrap();
         assert!(error.contains("garbled"), "{error}");
     }
 }

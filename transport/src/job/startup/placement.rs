@@ -1,6 +1,10 @@
 //! Which machine each rank is on, and so which link joins any two.
 
-use crate::base::{LinkChoice, LinkKind, Settings};
+use std::sync::Arc;
+
+use crate::base::Settings;
+use crate::link::{LinkChoice, LinkKind, LinkPlan};
+use crate::verbs::Device;
 
 #[derive(Clone, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 pub(super) struct Host {
@@ -16,32 +20,38 @@ pub(crate) struct Placement {
     hosts: Vec<Host>,
     /// By rank. Empty if there is one host.
     host_numbers: Vec<u32>,
-    /// Ranks that differ after a division by this pose as being on different machines.
-    posing: usize,
+    /// `RINGBELL_RANKS_PER_MACHINE`, which makes one host count as several machines.
+    ranks_per_machine: usize,
     inside: LinkKind,
     pub(super) between: LinkKind,
 }
 
 impl Placement {
     /// `runs` are hosts, each with the number of ranks in a row that are on it.
-    pub(super) fn new(hosts: Vec<Host>, runs: &[(u32, usize)], settings: &Settings) -> Self {
+    pub(super) fn new(
+        hosts: Vec<Host>,
+        runs: &[(u32, usize)],
+        settings: &Settings,
+        link: LinkChoice,
+    ) -> Self {
         let size = runs.iter().map(|&(_, ranks)| ranks).sum();
-        let (inside, between) = match settings.link {
-            LinkChoice::Only(link) => (link, link),
-            LinkChoice::Between(link) => (LinkKind::Shm, link),
-            LinkChoice::Best if hosts.len() == 1 => (LinkKind::Shm, LinkKind::Shm),
-            LinkChoice::Best => (LinkKind::Shm, LinkKind::Verbs),
-        };
+        let [inside, between] =
+            link.kinds(if hosts.len() == 1 { LinkKind::Shm } else { LinkKind::Verbs });
         let runs = runs.iter().filter(|_| hosts.len() > 1);
         let host_numbers =
             runs.flat_map(|&(host, ranks)| std::iter::repeat_n(host, ranks)).collect();
-        let posing = settings.ranks_per_machine.unwrap_or(usize::MAX);
-        Self { size, hosts, host_numbers, posing, inside, between }
+        let ranks_per_machine = settings.ranks_per_machine.unwrap_or(usize::MAX);
+        Self { size, hosts, host_numbers, ranks_per_machine, inside, between }
     }
 
-    pub(crate) fn on_this_host(size: usize, settings: &Settings) -> Self {
+    pub(crate) fn on_this_host(size: usize, settings: &Settings, link: LinkChoice) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self::new(vec![Host { name: crate::host_name(), cores }], &[(0, size)], settings)
+        Self::new(
+            vec![Host { name: crate::base::host_name(), cores }],
+            &[(0, size)],
+            settings,
+            link,
+        )
     }
 
     pub(crate) fn host_number(&self, rank: usize) -> usize {
@@ -60,10 +70,12 @@ impl Placement {
         self.hosts.len() > 1
     }
 
-    /// Equal for ranks that talk by shared memory and are not posed apart.
+    /// Equal for ranks that talk by shared memory.
     pub(crate) fn machine(&self, rank: usize) -> usize {
         match self.inside {
-            LinkKind::Shm => rank / self.posing * self.hosts.len() + self.host_number(rank),
+            LinkKind::Shm => {
+                rank / self.ranks_per_machine * self.hosts.len() + self.host_number(rank)
+            }
             _ => rank,
         }
     }
@@ -75,12 +87,16 @@ impl Placement {
     /// Whether the job has a use for this link.
     pub(crate) fn uses(&self, link: LinkKind) -> bool {
         link == self.inside
-            || link == self.between && (self.spans_hosts() || self.size > self.posing)
+            || link == self.between && (self.spans_hosts() || self.size > self.ranks_per_machine)
     }
 
-    /// With how many others a rank would talk by this link.
-    pub(crate) fn peers_by(&self, rank: usize, link: LinkKind) -> usize {
-        (0..self.size).filter(|&peer| peer != rank && self.link(rank, peer) == link).count()
+    pub(super) fn plan(&self, rank: usize, device: Option<Arc<Device>>) -> LinkPlan {
+        let mut peers = [0; 3];
+        for peer in (0..self.size).filter(|&peer| peer != rank) {
+            peers[self.link(rank, peer) as usize] += 1;
+        }
+        let (machine, kinds) = (self.machine(rank) as u64, [self.inside, self.between]);
+        LinkPlan { machine, kinds, peers, device }
     }
 
     /// Whether the ranks on this one's host outnumber its cores.
@@ -98,19 +114,19 @@ mod tests {
     /// Ranks 0, 2 and 3 are on one host, 1 and 4 on another. Each has two cores.
     fn uneven(link: LinkChoice, ranks_per_machine: Option<usize>) -> Placement {
         let hosts = ["a", "b"].map(|name| Host { name: name.into(), cores: 2 });
-        let settings = Settings { link, ranks_per_machine, ..Settings::default() };
-        Placement::new(hosts.into(), &[(0, 1), (1, 1), (0, 2), (1, 1)], &settings)
+        let settings = Settings { ranks_per_machine, ..Settings::default() };
+        Placement::new(hosts.into(), &[(0, 1), (1, 1), (0, 2), (1, 1)], &settings, link)
     }
 
     #[test]
     fn links_follow_the_machines_and_the_choice() {
-        for (choice, posing, from_rank_2) in [
+        for (choice, split, from_rank_2) in [
             (LinkChoice::Best, None, [Shm, Verbs, Shm, Verbs]),
             (LinkChoice::Between(Tcp), None, [Shm, Tcp, Shm, Tcp]),
             (LinkChoice::Between(Tcp), Some(2), [Tcp, Tcp, Shm, Tcp]),
             (LinkChoice::Only(Verbs), None, [Verbs; 4]),
         ] {
-            let placement = uneven(choice, posing);
+            let placement = uneven(choice, split);
             for (peer, link) in [0, 1, 3, 4].into_iter().zip(from_rank_2) {
                 assert_eq!((placement.link(2, peer), placement.link(peer, 2)), (link, link));
                 assert_eq!(placement.machine(2) == placement.machine(peer), link == Shm);
@@ -119,7 +135,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_ranks_of_a_host_crowd_it() {
+    fn only_the_ranks_of_a_host_oversubscribe_it() {
         let placement = uneven(LinkChoice::Only(Tcp), None);
         assert!(placement.is_oversubscribed(0, None) && !placement.is_oversubscribed(1, None));
         assert!(!placement.is_oversubscribed(0, Some(3)));
@@ -127,15 +143,15 @@ mod tests {
     }
 
     #[test]
-    fn one_machine_has_no_use_for_the_network_unless_it_poses() {
+    fn one_machine_has_no_use_for_the_network_unless_it_counts_as_several() {
         for (link, ranks_per_machine, uses_verbs) in [
             (LinkChoice::Best, Some(1), false),
             (LinkChoice::Between(Verbs), None, false),
             (LinkChoice::Between(Verbs), Some(4), false),
             (LinkChoice::Between(Verbs), Some(3), true),
         ] {
-            let settings = Settings { link, ranks_per_machine, ..Settings::default() };
-            assert_eq!(Placement::on_this_host(4, &settings).uses(Verbs), uses_verbs);
+            let settings = Settings { ranks_per_machine, ..Settings::default() };
+            assert_eq!(Placement::on_this_host(4, &settings, link).uses(Verbs), uses_verbs);
         }
     }
 }

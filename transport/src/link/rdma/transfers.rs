@@ -1,7 +1,9 @@
-//! Puts and gets: RDMA writes to and reads from a peer's window, of which the peer knows nothing.
+//! RDMA writes and reads of users' buffers: rendezvous payloads, puts and gets.
 //!
-//! They are numbered from 1 and complete in order. Each is cut into chunks. A long chunk in long
-//! pieces is registered where it lies; any other is copied through a small registered ring.
+//! Transfers are numbered from 1 and complete in order. Each is cut into chunks. A long chunk in
+//! long pieces is registered in place; any other is copied through a registered bounce buffer.
+//! A rendezvous grant is one chunk already. If it cannot be registered it is refused, and goes
+//! through the ring.
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
@@ -10,9 +12,10 @@ use std::sync::Arc;
 
 use ringbell_typecache::RawBuffer;
 
-use super::RdmaLink;
-use crate::link::Direction;
-use crate::memory::{BufferRef, InFlightBuffer, Mapping, Region, mark_defined, runs};
+use super::{Queue, RdmaLink, with_queue};
+use crate::base::Counters;
+use crate::link::{Direction, Started, Transfer};
+use crate::memory::{InFlightBuffer, Mapping, Region, mark_defined, runs};
 use crate::verbs::Access;
 
 /// Up to this length, copying costs less than registering.
@@ -20,28 +23,14 @@ const BOUNCED_CHUNK: usize = 16 << 10;
 const BOUNCE_RING: usize = 4 * BOUNCED_CHUNK;
 const MOST_PINNED_CHUNKS: usize = 8;
 
-/// How a put or a get has begun.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Started {
-    /// The link cannot do it, and the peer has to be asked.
-    Refused,
-    /// It is complete.
-    Done,
-    /// It is complete once [`Worker::advance_transfers`](crate::Worker::advance_transfers) says so.
-    Posted {
-        /// Its place among all transfers to that peer.
-        number: u64,
-        /// False if the bytes of a put have been copied already.
-        uses_buffer: bool,
-    },
-}
-
-struct Transfer {
+struct Pending {
     direction: Direction,
-    ours: InFlightBuffer,
-    /// Whether `ours` is worth registering.
-    pins: bool,
-    theirs: RawBuffer,
+    local: InFlightBuffer,
+    /// Whether the pieces of `local` are long enough to be worth registering.
+    gathers: bool,
+    /// Of a rendezvous grant: the registration of all of it.
+    message_region: Option<Arc<Region>>,
+    remote: RawBuffer,
     key: u32,
     /// The bytes that are in no chunk yet.
     rest: Range<usize>,
@@ -50,7 +39,7 @@ struct Transfer {
 /// Where the device finds our side of a chunk.
 enum Local {
     Pinned(Arc<Region>),
-    /// At this position of the ring.
+    /// At this position of the bounce buffer.
     Bounced(usize),
 }
 
@@ -62,6 +51,7 @@ struct Chunk {
     last: u64,
 }
 
+/// A ring of registered memory for chunks that are copied.
 struct Bounce {
     /// Dropped first.
     region: Region,
@@ -96,72 +86,78 @@ impl Bounce {
 #[derive(Default)]
 pub(super) struct Transfers {
     completed: u64,
-    pending: VecDeque<Transfer>,
-    /// How many of those are all in chunks.
+    pending: VecDeque<Pending>,
+    /// How many of `pending` are wholly cut into chunks.
     cut: usize,
     /// Each with the number of its transfer. Only the last can have bytes to post.
     chunks: VecDeque<(u64, Chunk)>,
-    /// The work requests of the reads in flight. A device takes few, and one too many would hold up
+    /// The work requests of the reads in flight. A device allows few, and one too many would delay
     /// the frames behind it.
     reads: VecDeque<u64>,
     bounce: Option<Bounce>,
 }
 
+/// How the local buffer has to be registered.
+fn access(direction: Direction) -> Access {
+    if direction == Direction::ToPeer { Access::Source } else { Access::Target }
+}
+
 impl RdmaLink {
-    /// `theirs` lies in the window that has this key, and both sides have `bytes`, which is not 0.
-    /// Pieces of `ours` are registered if they have `long_piece` bytes on average.
-    pub(crate) fn start_transfer(
+    /// `key` is the rkey. Local pieces are registered if they have `long_piece` bytes on average.
+    pub(in crate::link) fn start_transfer(
         &mut self,
-        direction: Direction,
-        ours: BufferRef,
-        (theirs, key): (&RawBuffer, u32),
-        bytes: usize,
+        transfer: Transfer,
+        key: u32,
         long_piece: usize,
     ) -> Started {
-        if self.transfers.bounce.is_none() {
+        let Transfer { direction, local, remote, range, is_message, .. } = transfer;
+        let mut message_region = None;
+        if is_message {
+            message_region =
+                self.cache.pin(local, range.clone(), access(direction), &mut self.counters);
+        } else if self.transfers.bounce.is_none() {
             self.transfers.bounce = self.make_bounce();
-            if self.transfers.bounce.is_none() {
-                return Started::Refused;
-            }
         }
-        let mut transfer = Transfer {
+        if message_region.is_none() && (is_message || self.transfers.bounce.is_none()) {
+            return Started::Refused;
+        }
+        let is_short_put =
+            !is_message && direction == Direction::ToPeer && range.len() <= BOUNCED_CHUNK;
+        let (gathers, remote) = (local.gathers(long_piece), remote.buffer.clone());
+        let mut pending = Pending {
             direction,
-            ours: InFlightBuffer::default(),
-            pins: ours.gathers(long_piece),
-            theirs: theirs.clone(),
+            local: InFlightBuffer::default(),
+            gathers,
+            message_region,
+            remote,
             key,
-            rest: 0..bytes,
+            rest: range,
         };
-        transfer.ours.keep(ours);
-        self.transfers.pending.push_back(transfer);
+        pending.local.keep(local);
+        self.transfers.pending.push_back(pending);
         let number = self.transfers.completed + self.transfers.pending.len() as u64;
-        self.advance_transfers();
+        self.poll_transfers();
         let all_cut = self.transfers.cut == self.transfers.pending.len();
-        let copied = direction == Direction::ToPeer && bytes <= BOUNCED_CHUNK && all_cut;
-        Started::Posted { number, uses_buffer: !copied }
+        Started::Posted { number, uses_buffer: !(is_short_put && all_cut) }
     }
 
     fn make_bounce(&self) -> Option<Bounce> {
         let mapping = Mapping::private(BOUNCE_RING).ok()?;
         // SAFETY: `Bounce` drops the region before the mapping.
-        let region = unsafe { self.pins.register(mapping.span(), Access::Target, 4) }?;
+        let region = unsafe { self.cache.register(mapping.span(), Access::Target, 4) }?;
         Some(Bounce { region, mapping, used: 0..0 })
     }
 
-    /// The number of the last transfer that is complete.
-    pub(crate) fn completed_transfers(&self) -> u64 {
-        self.transfers.completed
-    }
-
-    /// Does what can be done without waiting, and returns whether that was anything.
-    pub(crate) fn advance_transfers(&mut self) -> bool {
+    /// See [`Connection::poll_transfers`](crate::link::Connection::poll_transfers).
+    pub(in crate::link) fn poll_transfers(&mut self) -> (bool, u64) {
         let posted = self.posted;
-        self.reap();
+        self.poll_completions();
         let retired = self.retire_chunks();
-        while self.fault.is_none() && self.post_last_chunk() && self.cut_chunk().is_some() {}
-        retired || self.posted > posted
+        while self.failure.is_none() && self.post_last_chunk() && self.cut_chunk().is_some() {}
+        (retired || self.posted > posted, self.transfers.completed)
     }
 
+    /// Releases the chunks whose work requests have completed, and returns whether there were any.
     fn retire_chunks(&mut self) -> bool {
         let (completed, transfers) = (self.completed, &mut self.transfers);
         while transfers.reads.pop_front_if(|read| *read <= completed).is_some() {}
@@ -172,12 +168,12 @@ impl RdmaLink {
             let transfer = &transfers.pending[0];
             if let (Local::Bounced(position), Some(bounce)) = (local, &mut transfers.bounce) {
                 if transfer.direction == Direction::FromPeer {
-                    transfer.ours.get().unpack(range.start, bounce.bytes(position, range.len()));
+                    transfer.local.get().unpack(range.start, bounce.bytes(position, range.len()));
                 }
                 bounce.used.start = position + range.len();
             }
             if transfer.direction == Direction::FromPeer {
-                mark_defined(&transfer.ours.get(), range.clone());
+                mark_defined(&transfer.local.get(), range.clone());
             }
             if range.end == transfer.rest.end {
                 transfers.pending.pop_front();
@@ -188,21 +184,27 @@ impl RdmaLink {
         transfers.chunks.len() < before
     }
 
-    /// None if there is nothing to cut, or no room.
+    /// Cuts the next chunk, and registers or copies it. None if there is none, or no room for it.
     fn cut_chunk(&mut self) -> Option<()> {
         let transfers = &mut self.transfers;
         let transfer = transfers.pending.get_mut(transfers.cut)?;
-        let (ours, rest) = (transfer.ours.get(), transfer.rest.clone());
+        let (buffer, rest) = (transfer.local.get(), transfer.rest.clone());
         let first = |bytes: usize| rest.start..rest.end.min(rest.start + bytes);
         let is_put = transfer.direction == Direction::ToPeer;
 
-        let (mut range, mut region) = (first(self.pins.chunk()), None);
-        if transfer.pins && range.len() > BOUNCED_CHUNK {
+        let (mut range, mut region) = (first(self.cache.chunk()), transfer.message_region.clone());
+        if region.is_some() {
+            range = rest.clone();
+        } else if transfer.gathers && range.len() > BOUNCED_CHUNK {
             if transfers.chunks.len() >= MOST_PINNED_CHUNKS {
                 return None;
             }
-            let access = if is_put { Access::Source } else { Access::Target };
-            region = self.pins.pin(ours, range.clone(), access, &mut self.counters);
+            region = self.cache.pin(
+                buffer,
+                range.clone(),
+                access(transfer.direction),
+                &mut self.counters,
+            );
         }
         let local = if let Some(region) = region {
             Local::Pinned(region)
@@ -211,7 +213,7 @@ impl RdmaLink {
             let bounce = transfers.bounce.as_mut()?;
             let position = bounce.reserve(range.len())?;
             if is_put {
-                ours.pack(range.start, bounce.bytes(position, range.len()));
+                buffer.pack(range.start, bounce.bytes(position, range.len()));
             }
             Local::Bounced(position)
         };
@@ -225,7 +227,7 @@ impl RdmaLink {
         Some(())
     }
 
-    /// Returns whether all of it is posted.
+    /// Posts as much of the newest chunk as the send queue takes, and returns whether that was all.
     fn post_last_chunk(&mut self) -> bool {
         if self.transfers.chunks.back().is_none_or(|(_, chunk)| chunk.unposted.is_empty()) {
             return true;
@@ -238,32 +240,36 @@ impl RdmaLink {
         let (number, chunk) = chunks.back_mut().expect("it has bytes to post");
         let transfer = &pending[(*number - *completed - 1) as usize];
 
-        let (ours, bounced) = (transfer.ours.get(), bounce.as_ref().expect("it was made first"));
+        let buffer = transfer.local.get();
         let copy;
         let (local, region): (&RawBuffer, &Region) = match &chunk.local {
-            Local::Pinned(region) => (&ours, region),
+            Local::Pinned(region) => (&buffer, region),
             Local::Bounced(position) => {
-                // As if the bytes before this chunk lay before it.
+                let bounced = bounce.as_ref().expect("it was made first");
+                // Shifted, so that the chunk has the same offsets here as in the transfer.
                 let start = bounced.at(*position).wrapping_sub(chunk.range.start);
                 copy = RawBuffer::contiguous(start, chunk.range.end);
                 (&copy, &bounced.region)
             }
         };
-        let runs = runs(local, &transfer.theirs, chunk.unposted.clone());
+        let runs = runs(local, &transfer.remote, chunk.unposted.clone());
         let keys = [region.keys.local_key, transfer.key];
         if transfer.direction == Direction::ToPeer {
             chunk.unposted.start += self.chain(runs, keys, self.limits.max_sge, room);
             let short = chunk.range.len() <= self.limits.max_inline;
-            self.writes.iter_mut().for_each(|write| write.inline = short);
-            self.counters.remote_writes += self.writes.len() as u64;
+            self.requests.iter_mut().for_each(|write| write.inline = short);
+            let Counters { data_work_requests, remote_writes, .. } = &mut self.counters;
+            let is_message = transfer.message_region.is_some();
+            *if is_message { data_work_requests } else { remote_writes } +=
+                self.requests.len() as u64;
         } else {
             // Devices scatter a read over fewer pieces than they gather a write from; some over one.
-            let room = room.min(self.queue.max_reads() - reads.len());
+            let room = room.min(with_queue!(&self.queue, queue => queue.max_reads()) - reads.len());
             chunk.unposted.start += self.chain(runs, keys, 1, room);
-            reads.extend(self.writes.iter().map(|read| read.id));
-            self.counters.remote_reads += self.writes.len() as u64;
+            reads.extend(self.requests.iter().map(|read| read.id));
+            self.counters.remote_reads += self.requests.len() as u64;
         }
-        self.post_as(transfer.direction, true);
+        self.post(transfer.direction, true);
         chunk.last = self.posted;
         let all = chunk.unposted.is_empty();
         self.transfers = transfers;

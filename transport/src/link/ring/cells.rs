@@ -86,7 +86,7 @@ impl Cells for Mapped {
     fn read(&self, range: Range<usize>) -> &[u8] {
         let Range { start: first, end } = self.visible;
         assert!(first <= range.start && range.start <= range.end && range.end <= end);
-        // SAFETY: in bounds. A snapshot is ours, and no processor writes a frame between its bell
+        // SAFETY: in bounds. A snapshot is ours, and no processor writes a frame between its doorbell
         // and its credit.
         unsafe { std::slice::from_raw_parts(self.view.add(range.start - first), range.len()) }
     }

@@ -1,19 +1,19 @@
-//! Writes what no peer in good order would, for the fuzzer.
+//! Writes what no correct peer would, for the fuzzer.
 
 use std::sync::atomic::Ordering::Release;
 
 use bytemuck::{bytes_of, pod_read_unaligned};
 
 use super::cells::Cells;
-use super::frame::{BELL, Header};
+use super::frame::{DOORBELL, Header};
 use super::{Kind, Rings, SLOT, checksum};
 
 impl Rings {
-    /// Puts a frame with a valid bell at the read position of our own ring. `head` is its
-    /// header and note. The body is cut or padded to the length that the header gives.
+    /// Puts a frame with a valid doorbell at the read position of our own ring. `head` is its
+    /// header and parameters. The body is cut or padded to the length that the header gives.
     pub(crate) fn forge(&mut self, head: &[u8], body: &[u8]) {
         let mut frame = head.to_vec();
-        frame.resize(SLOT - BELL, 0);
+        frame.resize(SLOT - DOORBELL, 0);
         frame.extend_from_slice(body);
         let mut header: Header = pod_read_unaligned(&frame[..size_of::<Header>()]);
         let body = header.body.min(self.longest_body);
@@ -22,10 +22,14 @@ impl Rings {
             (header.lap, header.body) = (self.ours.lap(self.read), body);
         }
         frame[..size_of::<Header>()].copy_from_slice(bytes_of(&header));
-        frame.resize(Kind::from_byte(header.kind).body_at() - BELL + usize::from(body), 0x5A);
+        frame.resize(Kind::from_byte(header.kind).body_at() - DOORBELL + usize::from(body), 0x5A);
 
-        let (at, bell) = (self.ours.offset(self.read), self.ours.bell(self.read));
-        self.inbound.write(at + BELL..at + BELL + frame.len()).copy_from_slice(&frame);
-        self.inbound.store(at, if self.checksums { checksum(&frame, bell) } else { bell }, Release);
+        let (at, doorbell) = (self.ours.offset(self.read), self.ours.doorbell(self.read));
+        self.inbound.write(at + DOORBELL..at + DOORBELL + frame.len()).copy_from_slice(&frame);
+        self.inbound.store(
+            at,
+            if self.checksums { checksum(&frame, doorbell) } else { doorbell },
+            Release,
+        );
     }
 }

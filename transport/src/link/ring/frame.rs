@@ -1,9 +1,9 @@
-//! The format of a frame.
+//! The format of a frame. The doorbell is the word that the receiver polls.
 //!
 //! ```text
-//! 0        8        32                 64
-//! | bell   | Header | Note             | body, in further slots …
-//! | bell   | Header | the whole of a Tiny message |
+//! 0          8        32            64
+//! | doorbell | Header | Params      | body, in further slots …
+//! | doorbell | Header | Tiny's body |
 //! ```
 
 use bytemuck::{Pod, Zeroable};
@@ -11,31 +11,32 @@ use bytemuck::{Pod, Zeroable};
 use crate::base::Envelope;
 
 pub(crate) const SLOT: usize = 64;
-pub(super) const BELL: usize = 8;
-pub(super) const NOTE_AT: usize = BELL + size_of::<Header>();
+pub(super) const DOORBELL: usize = 8;
+pub(super) const PARAMS_AT: usize = DOORBELL + size_of::<Header>();
 /// The longest message that fits in the doorbell slot.
-pub(crate) const TINY: usize = SLOT - NOTE_AT;
+pub(crate) const TINY: usize = SLOT - PARAMS_AT;
 
-/// What a frame is for, and which fields of its [`Note`] count.
+/// What a frame is for, and which fields of its [`Params`] count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
-    /// Never sent: stands for a header that no peer in good order writes.
+    /// Never sent: stands for a header that no correct peer writes.
     Corrupt,
-    /// A whole message, in the place of the note.
+    /// A whole message, in place of the parameters.
     Tiny,
     /// The start of a message of `bytes`.
     Eager,
     /// More of that message.
     More,
-    /// Send number `send` has `bytes` waiting. A body says that they can go direct. `key` is 1 if
+    /// Ready to send: the sender's request `send` has `bytes`. A body describes its buffer, if that
+    /// suits zero-copy. `key` is 1 if
     /// only the receiver's bound on unexpected messages kept the send from being eager.
     Rts,
-    /// Asks for `bytes` of `send` from `start` on, into `window`. With a body they may be written
-    /// to the place that it describes, under `key`.
+    /// Clear to send: opens `grant` for `bytes` of `send`, from `start`. With a body, the sender
+    /// may write them to the buffer that it describes, using `key`.
     Cts,
-    /// The next bytes of `window`.
+    /// The next bytes of `grant`.
     Data,
-    /// All of `window` has been written direct.
+    /// The sender has written all of `grant` into the receive buffer.
     Fin,
     /// The receiver has read `bytes` of `send` itself, or has no room for them.
     Ack,
@@ -70,7 +71,7 @@ impl Kind {
     /// receiver polls is written last and once.
     #[inline]
     pub(super) fn body_at(self) -> usize {
-        if self == Self::Tiny { NOTE_AT } else { SLOT }
+        if self == Self::Tiny { PARAMS_AT } else { SLOT }
     }
 }
 
@@ -79,24 +80,24 @@ impl Kind {
 pub(super) struct Header {
     pub(super) body: u16,
     pub(super) kind: u8,
-    /// Spares a checksum of last lap's frame on every poll.
+    /// How often the ring has wrapped. It rules out a stale frame without computing its checksum.
     pub(super) lap: u8,
-    /// Slots freed since the last frame, shifted left over the flag "congested".
+    /// Slots freed since the last frame, times 2, plus 1 if the sender is congested.
     pub(super) credit: u32,
     pub(super) context: u64,
     pub(super) tag: i32,
     pub(super) signature: u32,
 }
 
-/// The numbers that a frame carries. See [`Kind`].
+/// The parameters of a frame. See [`Kind`].
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub(crate) struct Note {
+pub(crate) struct Params {
     pub(crate) start: usize,
     pub(crate) bytes: usize,
     pub(crate) key: u64,
     pub(crate) send: u32,
-    pub(crate) window: u32,
+    pub(crate) grant: u32,
 }
 
 /// All of a frame but its body.
@@ -106,24 +107,24 @@ pub(crate) struct Head {
     pub(crate) context: u64,
     pub(crate) tag: i32,
     pub(crate) signature: u32,
-    pub(crate) note: Note,
+    pub(crate) params: Params,
 }
 
 impl Head {
     /// For the kinds that have no envelope.
     #[inline]
-    pub(crate) fn new(kind: Kind, note: Note) -> Self {
-        Self { kind, context: 0, tag: 0, signature: 0, note }
+    pub(crate) fn new(kind: Kind, params: Params) -> Self {
+        Self { kind, context: 0, tag: 0, signature: 0, params }
     }
 
     /// For the first frame of a message.
     #[inline]
-    pub(crate) fn of_message(kind: Kind, to: Envelope, note: Note) -> Self {
-        Self { kind, context: to.context, tag: to.tag, signature: to.signature, note }
+    pub(crate) fn of_message(kind: Kind, to: Envelope, params: Params) -> Self {
+        Self { kind, context: to.context, tag: to.tag, signature: to.signature, params }
     }
 }
 
-/// The slots that a frame with a note and this much body takes.
+/// The slots that a frame with parameters and this much body takes.
 #[inline]
 pub(crate) fn slots_for(body: usize) -> usize {
     1 + body.div_ceil(SLOT)

@@ -1,8 +1,8 @@
-//! The two rings between a pair of ranks, with their doorbells and credits. No I/O.
+//! The two rings of a connection, with their doorbells and credits. No I/O.
 //!
 //! A position counts slots since the start, and wraps at 2^64. A frame that begins near the end of
-//! a ring runs on into slack behind it, so every frame is contiguous; the slots at the ring's start
-//! that it stands for stay unused on that lap.
+//! a ring runs on into spare bytes after it, so every frame is contiguous. It still uses up the
+//! slots at the ring's start that it would have wrapped into.
 
 mod cells;
 #[cfg(any(test, feature = "fuzzing"))]
@@ -20,26 +20,26 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::base::pause_point;
 use cells::Cells;
 pub(crate) use cells::Mapped;
-use frame::{BELL, Header, NOTE_AT};
-pub(crate) use frame::{Head, Kind, Note, SLOT, TINY, slots_for};
+use frame::{DOORBELL, Header, PARAMS_AT};
+pub(crate) use frame::{Head, Kind, Params, SLOT, TINY, slots_for};
 
-/// The credit record, before the slots: a count and its hash, so that a torn one is not believed.
+/// The credit record, before the slots: a count and its hash, so that a torn write is detected.
 pub(crate) const CREDIT: Range<usize> = 0..16;
 /// Two cache lines that the link may use.
 pub(crate) const LINK_WORDS: usize = 128;
 const SLOTS_AT: usize = 256;
 const LONGEST_BODY: usize = 32 << 10;
-/// How many slots after the next are claimed on every frame.
-const CLAIM_NEAR: usize = 3;
-/// How many slots ahead each is first claimed.
-const CLAIM_FAR: usize = 32;
+/// How many slots after the next are prefetched for writing with every frame.
+const PREFETCH_NEAR: usize = 3;
+/// How far ahead each slot is first prefetched.
+const PREFETCH_FAR: usize = 32;
 
 /// What both ends know of one ring. Its receiver chooses it.
 #[derive(Clone, Copy, Debug, bincode::Encode, bincode::Decode)]
 pub(crate) struct Shape {
     /// A power of two.
     pub(crate) slots: usize,
-    /// Random, so that no payload left in the ring looks like a bell.
+    /// Random, so that no payload left in the ring looks like a doorbell.
     pub(crate) key: u64,
     /// The position of the first frame.
     pub(crate) origin: u64,
@@ -67,7 +67,7 @@ impl Shape {
     }
 
     #[inline]
-    fn bell(&self, position: u64) -> u64 {
+    fn doorbell(&self, position: u64) -> u64 {
         self.key.wrapping_add(position)
     }
 
@@ -89,9 +89,9 @@ pub(crate) struct Frame {
     len: usize,
 }
 
-/// One rank's ends of the two rings. `outbound` is the peer's memory, or a copy that a link sends.
+/// Our ends of the two rings. `outbound` is the peer's memory, or a copy that a link sends.
 pub(crate) struct Rings<C = Mapped> {
-    /// Whether a write's bytes may land in any order, so that a bell must be a checksum.
+    /// Whether a write's bytes may land in any order, as on RDMA. Then the doorbell is a checksum.
     checksums: bool,
 
     outbound: C,
@@ -107,7 +107,7 @@ pub(crate) struct Rings<C = Mapped> {
     ours: Shape,
     longest_body: u16,
     read: u64,
-    /// How much of `read` the peer has been told, either way.
+    /// How much of `read` has been returned as credit: in all, and on frames.
     told: u64,
     told_by_frames: u64,
 }
@@ -158,13 +158,13 @@ impl<C: Cells> Rings<C> {
         self.freed_by_frames.wrapping_sub(position) as i64 >= 0
     }
 
-    /// Whether the peer holds too much that nobody has asked for, and wants no more payload.
+    /// Whether the peer's unexpected queue is over its limit, so that it wants no eager messages.
     #[inline]
     pub(crate) fn peer_congested(&self) -> bool {
         self.peer_congested
     }
 
-    /// Up to half a ring of room always comes, once the peer has read what is there.
+    /// A request for up to half a ring succeeds in time, once the peer has read what is there.
     #[inline]
     pub(crate) fn has_room(&mut self, slots: usize) -> bool {
         self.room() >= slots || {
@@ -187,7 +187,7 @@ impl<C: Cells> Rings<C> {
         }
     }
 
-    /// Credits come two ways, so one may be older than what we know.
+    /// Credit comes on frames and in the record, so this value may be out of date.
     #[inline]
     fn accept_credit(&mut self, freed: u64, congested: bool) {
         if self.written.wrapping_sub(freed) <= self.written.wrapping_sub(self.freed) {
@@ -221,19 +221,20 @@ impl<C: Cells> Rings<C> {
             tag: head.tag,
             signature: head.signature,
         };
-        let bytes = self.outbound.write(at + BELL..end);
-        fill(&mut bytes[body_at - BELL..]);
+        let bytes = self.outbound.write(at + DOORBELL..end);
+        fill(&mut bytes[body_at - DOORBELL..]);
         bytes[..size_of::<Header>()].copy_from_slice(bytes_of(&header));
         if head.kind != Kind::Tiny {
-            bytes[NOTE_AT - BELL..][..size_of::<Note>()].copy_from_slice(bytes_of(&head.note));
+            bytes[PARAMS_AT - DOORBELL..][..size_of::<Params>()]
+                .copy_from_slice(bytes_of(&head.params));
         }
-        let bell = self.theirs.bell(self.written);
-        let bell = if self.checksums { checksum(bytes, bell) } else { bell };
+        let doorbell = self.theirs.doorbell(self.written);
+        let doorbell = if self.checksums { checksum(bytes, doorbell) } else { doorbell };
         pause_point();
-        self.outbound.store(at, bell, Release);
+        self.outbound.store(at, doorbell, Release);
         pause_point();
         self.written = self.written.wrapping_add(slots as u64);
-        self.claim_lines(slots);
+        self.prefetch_slots(slots);
         at..end
     }
 
@@ -241,13 +242,13 @@ impl<C: Cells> Rings<C> {
     /// one by one. A reader that is close behind prefetches some back, so the nearest are taken
     /// again, but not the very next, which it may be polling.
     #[inline(always)]
-    fn claim_lines(&self, just_written: usize) {
+    fn prefetch_slots(&self, just_written: usize) {
         let next = self.theirs.offset(self.written);
-        for slot in 1..=CLAIM_NEAR {
+        for slot in 1..=PREFETCH_NEAR {
             self.outbound.prefetch_to_write(next + slot * SLOT);
         }
-        if just_written < CLAIM_FAR {
-            let far = self.theirs.offset(self.written.wrapping_add(CLAIM_FAR as u64));
+        if just_written < PREFETCH_FAR {
+            let far = self.theirs.offset(self.written.wrapping_add(PREFETCH_FAR as u64));
             for slot in 1..just_written + 1 {
                 self.outbound.prefetch_to_write(far.wrapping_sub(slot * SLOT));
             }
@@ -258,10 +259,14 @@ impl<C: Cells> Rings<C> {
     #[inline(always)]
     pub(crate) fn has_frame(&mut self) -> bool {
         let at = self.ours.offset(self.read);
-        let bell = self.inbound.load(at, Acquire);
-        // A body's first line then comes together with its bell, not after it.
+        let doorbell = self.inbound.load(at, Acquire);
+        // A body's first line then comes together with its doorbell, not after it.
         self.inbound.prefetch(at + SLOT);
-        if self.checksums { self.is_whole(at, bell) } else { bell == self.ours.bell(self.read) }
+        if self.checksums {
+            self.is_whole(at, doorbell)
+        } else {
+            doorbell == self.ours.doorbell(self.read)
+        }
     }
 
     /// The frame that `has_frame` has found.
@@ -283,40 +288,40 @@ impl<C: Cells> Rings<C> {
 
     /// Not for a tiny frame.
     #[inline]
-    pub(crate) fn note(&self, frame: Frame) -> Note {
-        let at = frame.at + NOTE_AT;
-        pod_read_unaligned(self.inbound.read(at..at + size_of::<Note>()))
+    pub(crate) fn params(&self, frame: Frame) -> Params {
+        let at = frame.at + PARAMS_AT;
+        pod_read_unaligned(self.inbound.read(at..at + size_of::<Params>()))
     }
 
     /// The length of the eager message that this frame begins, if it does.
     #[inline(always)]
     pub(crate) fn eager_length(&self, frame: Frame) -> Option<usize> {
         match frame.kind {
-            Kind::Tiny => Some(frame.len - NOTE_AT),
-            Kind::Eager => Some(self.note(frame).bytes),
+            Kind::Tiny => Some(frame.len - PARAMS_AT),
+            Kind::Eager => Some(self.params(frame).bytes),
             _ => None,
         }
     }
 
     #[inline]
     fn header(&self, at: usize) -> Header {
-        pod_read_unaligned(self.inbound.read(at + BELL..at + NOTE_AT))
+        pod_read_unaligned(self.inbound.read(at + DOORBELL..at + PARAMS_AT))
     }
 
     /// An adapter may still be writing the frame, so it is checked, and later read, in a copy.
     #[inline(never)]
-    fn is_whole(&mut self, at: usize, bell: u64) -> bool {
-        self.inbound.snapshot(at + BELL..at + NOTE_AT);
+    fn is_whole(&mut self, at: usize, doorbell: u64) -> bool {
+        self.inbound.snapshot(at + DOORBELL..at + PARAMS_AT);
         let header = self.header(at);
-        let unwritten = bell == 0 && header.kind == 0;
+        let unwritten = doorbell == 0 && header.kind == 0;
         if unwritten || header.lap != self.ours.lap(self.read) || header.body > self.longest_body {
             return false;
         }
         let (kind, body) = (Kind::from_byte(header.kind), usize::from(header.body));
-        let frame = at + BELL..at + kind.body_at() + body;
-        // A corrupt frame is read as one with a note, whatever its length.
+        let frame = at + DOORBELL..at + kind.body_at() + body;
+        // A corrupt frame is read as one with parameters, whatever its length.
         self.inbound.snapshot(frame.start..frame.end.max(at + SLOT));
-        checksum(self.inbound.read(frame), self.ours.bell(self.read)) == bell
+        checksum(self.inbound.read(frame), self.ours.doorbell(self.read)) == doorbell
     }
 
     #[inline]
@@ -332,7 +337,7 @@ impl<C: Cells> Rings<C> {
         self.accept_credit(self.freed_by_frames, frame.credit & 1 == 1);
     }
 
-    /// Whether so much has been read that the peer should not wait for a frame to hear of it.
+    /// Whether so much credit is owed that it should not wait for our next frame.
     #[inline]
     pub(crate) fn owes_credit(&self) -> bool {
         self.read.wrapping_sub(self.told) as usize >= self.ours.slots.div_ceil(4)

@@ -78,7 +78,7 @@ fn send(rings: &mut Rings<Watched>, byte: u8) {
     while !rings.has_room(1) {
         loom::thread::yield_now();
     }
-    rings.push(&Head::new(Kind::Tiny, Note::default()), false, 1, |body| body[0] = byte);
+    rings.push(&Head::new(Kind::Tiny, Params::default()), false, 1, |body| body[0] = byte);
 }
 
 fn receive(rings: &mut Rings<Watched>) -> u8 {

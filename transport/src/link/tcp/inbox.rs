@@ -10,10 +10,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use foldhash::HashMap;
 use ringbell_typecache::{Piece, RawBuffer};
 
-use super::{Gather, Label, RECORDS_PER_TURN, WINDOW};
+use super::{GRANT, Gather, Label, RECORDS_PER_POLL};
 use crate::memory::{BufferRef, Mapping};
 
-/// So much is read beyond the record in hand, and then copied: many short frames cost one call.
+/// Bytes read beyond the current record, and then copied, so that many short frames cost one call.
 const READ_AHEAD: usize = 4096;
 const WORD: usize = size_of::<u64>();
 
@@ -22,10 +22,10 @@ pub(crate) struct Inbox {
     /// All of `ring`.
     whole_ring: RawBuffer,
     /// The buffers that the peer may fill, each with the part that no record has claimed yet.
-    windows: HashMap<u32, (RawBuffer, Range<usize>)>,
+    grants: HashMap<u32, (RawBuffer, Range<usize>)>,
     label: [u8; size_of::<Label>()],
     label_len: usize,
-    /// The place of the record in hand, and where the rest of it goes there.
+    /// The destination of the current record, and the range there that is still missing.
     place: u32,
     missing: Range<usize>,
 }
@@ -39,7 +39,7 @@ impl Inbox {
         Self {
             whole_ring: RawBuffer::contiguous(ring.as_ptr(), ring.len()),
             ring,
-            windows: HashMap::default(),
+            grants: HashMap::default(),
             label: Default::default(),
             label_len: 0,
             place: 0,
@@ -47,27 +47,27 @@ impl Inbox {
         }
     }
 
-    /// The buffer's request must not end before the window is closed, or this is dropped.
-    pub(super) fn open_window(&mut self, window: u32, buffer: BufferRef, range: Range<usize>) {
+    /// The buffer's request must not end before the grant is closed, or this is dropped.
+    pub(super) fn open_grant(&mut self, grant: u32, buffer: BufferRef, range: Range<usize>) {
         assert!(range.end <= buffer.len());
-        self.windows.insert(window, (RawBuffer::clone(&buffer), range));
+        self.grants.insert(grant, (RawBuffer::clone(&buffer), range));
     }
 
-    pub(super) fn close_window(&mut self, window: u32) {
-        self.windows.remove(&window);
+    pub(super) fn close_grant(&mut self, grant: u32) {
+        self.grants.remove(&grant);
     }
 
     /// Reads what the socket has, and returns whether that was anything.
     pub(super) fn read(&mut self, socket: BorrowedFd) -> io::Result<bool> {
-        self.flip_unfinished_bell();
+        self.flip_unfinished_doorbell();
         let outcome = self.read_records(socket);
-        self.flip_unfinished_bell();
+        self.flip_unfinished_doorbell();
         outcome
     }
 
-    /// Between reads, the first word of an unfinished record is inverted, so that it rings no bell.
-    fn flip_unfinished_bell(&self) {
-        if !self.missing.is_empty() && self.place & WINDOW == 0 {
+    /// Between reads, the first word of an unfinished record is inverted, so that it is no valid doorbell.
+    fn flip_unfinished_doorbell(&self) {
+        if !self.missing.is_empty() && self.place & GRANT == 0 {
             let word = self.ring.word(self.place as usize);
             word.store(!word.load(Relaxed), Relaxed);
         }
@@ -75,14 +75,14 @@ impl Inbox {
 
     fn read_records(&mut self, socket: BorrowedFd) -> io::Result<bool> {
         let mut ahead = [MaybeUninit::<u8>::uninit(); READ_AHEAD];
-        for round in 0..RECORDS_PER_TURN {
+        for round in 0..RECORDS_PER_POLL {
             let mut list = Gather::new();
             if !self.missing.is_empty() {
                 list.extend(self.target()?.pieces(self.missing.clone()));
             }
             let direct = list.bytes;
             list.push(Piece { address: ahead.as_mut_ptr() as usize, len: READ_AHEAD });
-            // SAFETY: the pieces lie in the ring, in a window, and in `ahead`.
+            // SAFETY: the pieces lie in the ring, in a grant, and in `ahead`.
             let count = unsafe {
                 match direct {
                     0 => libc::recv(socket.as_raw_fd(), ahead.as_mut_ptr().cast(), READ_AHEAD, 0),
@@ -119,7 +119,7 @@ impl Inbox {
                 }
             } else {
                 len = self.missing.len().min(bytes.len());
-                // SAFETY: the ring is ours, and a window's buffer is lent while it is open.
+                // SAFETY: the ring is ours, and a grant's buffer is valid while it is open.
                 unsafe { BufferRef::new(self.target()?) }.unpack(self.missing.start, &bytes[..len]);
                 self.missing.start += len;
             }
@@ -130,10 +130,9 @@ impl Inbox {
 
     fn begin(&mut self, Label { place, len }: Label) -> io::Result<()> {
         let (mut start, len) = (place as usize, len as usize);
-        if place & WINDOW != 0 {
-            let window = self.windows.get_mut(&(place ^ WINDOW));
-            let Some((_, unclaimed)) = window.filter(|(_, unclaimed)| len <= unclaimed.len())
-            else {
+        if place & GRANT != 0 {
+            let grant = self.grants.get_mut(&(place ^ GRANT));
+            let Some((_, unclaimed)) = grant.filter(|(_, unclaimed)| len <= unclaimed.len()) else {
                 return Err(invalid("more than was asked of it"));
             };
             start = unclaimed.start;
@@ -146,11 +145,11 @@ impl Inbox {
     }
 
     fn target(&self) -> io::Result<&RawBuffer> {
-        if self.place & WINDOW == 0 {
+        if self.place & GRANT == 0 {
             return Ok(&self.whole_ring);
         }
-        let window = self.windows.get(&(self.place ^ WINDOW));
-        let open = window.filter(|(_, unclaimed)| unclaimed.start == self.missing.end);
+        let grant = self.grants.get(&(self.place ^ GRANT));
+        let open = grant.filter(|(_, unclaimed)| unclaimed.start == self.missing.end);
         open.map(|(buffer, _)| buffer).ok_or_else(|| invalid("to a buffer that was handed back"))
     }
 }

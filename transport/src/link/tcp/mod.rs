@@ -1,8 +1,8 @@
 //! The link over a TCP connection. It does what an RDMA write does, in order: the stream is a
 //! series of records, each of which goes to a place in the peer's ring or in a receive's buffer.
 //!
-//! Credits and grants reserve that place before a record is sent, so a rank can always read all
-//! that has come, and two ranks that both send cannot block each other.
+//! Credits and grants reserve that place before a record is sent, so each side can always read all
+//! that has come, and two sides that both send cannot block each other.
 
 mod inbox;
 mod outbox;
@@ -10,6 +10,7 @@ mod sockets;
 #[cfg(test)]
 mod tests;
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -19,8 +20,9 @@ use bytemuck::{Pod, Zeroable};
 use ringbell_typecache::Piece;
 
 use crate::link::ring::{CREDIT, SLOT};
-use crate::memory::{BufferRef, Mapping};
-pub(crate) use inbox::Inbox;
+use crate::link::{Started, Transfer};
+use crate::memory::{BufferRef, InFlightBuffer, Mapping};
+use inbox::Inbox;
 use outbox::Outbox;
 pub(crate) use outbox::unacknowledged;
 pub(crate) use sockets::Sockets;
@@ -29,7 +31,7 @@ pub(crate) use sockets::Sockets;
 const LONGEST_BULK: usize = 256 << 10;
 const PIECES_PER_CALL: usize = 256;
 /// One busy peer must not keep the others waiting.
-const RECORDS_PER_TURN: usize = 8;
+const RECORDS_PER_POLL: usize = 8;
 /// When the connection ends, the control plane has this long to say whether the peer finished.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -37,12 +39,12 @@ const GRACE: Duration = Duration::from_secs(2);
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Label {
-    /// An offset in the ring, or [`WINDOW`] plus the number of a window.
+    /// An offset in the ring, or [`GRANT`] plus the number of a grant.
     place: u32,
     len: u32,
 }
 
-const WINDOW: u32 = 1 << 31;
+const GRANT: u32 = 1 << 31;
 
 pub(crate) struct TcpLink {
     inbox: Inbox,
@@ -51,6 +53,10 @@ pub(crate) struct TcpLink {
     staging: Mapping,
     /// Bytes of `staging` that are yet to be sent.
     staged: Range<usize>,
+    /// The writes that are not wholly sent, each with its grant and its unsent bytes.
+    writes: VecDeque<(InFlightBuffer, u32, Range<usize>)>,
+    /// How many writes are complete.
+    written: u64,
     /// When nothing more could be read, and why.
     ended: Option<(Instant, String)>,
 }
@@ -65,10 +71,19 @@ impl TcpLink {
     ) -> std::io::Result<Self> {
         sockets.add(&socket, peer)?;
         let (inbox, outbox) = (Inbox::new(inbound), Outbox::new(socket));
-        Ok(Self { inbox, outbox, sockets, staging, staged: 0..0, ended: None })
+        Ok(Self {
+            inbox,
+            outbox,
+            sockets,
+            staging,
+            staged: 0..0,
+            writes: VecDeque::new(),
+            written: 0,
+            ended: None,
+        })
     }
 
-    /// Notes a frame in `staging`. Frames in a row share a record.
+    /// Marks a frame in `staging` as waiting to be sent. Consecutive frames share a record.
     pub(super) fn stage(&mut self, frame: Range<usize>) {
         if self.staged.end.next_multiple_of(SLOT) != frame.start {
             self.flush();
@@ -93,33 +108,42 @@ impl TcpLink {
         self.outbox.send_ring(&self.staging, bytes, &self.sockets);
     }
 
-    /// Sends the start of `range` into a window of the peer's, for as long as the socket takes it.
-    /// Returns whether any went.
-    pub(crate) fn write(
-        &mut self,
-        buffer: BufferRef,
-        window: u32,
-        range: &mut Range<usize>,
-    ) -> bool {
+    /// Queues a write into one of the peer's grants.
+    pub(super) fn start_write(&mut self, transfer: Transfer, grant: u32) -> Started {
+        let mut buffer = InFlightBuffer::default();
+        buffer.keep(transfer.local);
+        self.writes.push_back((buffer, grant, transfer.range));
+        Started::Posted { number: self.written + self.writes.len() as u64, uses_buffer: true }
+    }
+
+    /// Sends queued writes while the socket takes them. A stream keeps its order, so a write is
+    /// complete as soon as it is sent.
+    pub(super) fn poll_writes(&mut self) -> (bool, u64) {
         self.flush();
-        let before = range.start;
-        for _ in 0..RECORDS_PER_TURN {
-            if range.start == range.end || !self.outbox.is_clear() {
-                break;
+        let mut records = 0;
+        while records < RECORDS_PER_POLL
+            && let Some((buffer, grant, unsent)) = self.writes.front_mut()
+            && self.outbox.is_clear()
+        {
+            let record = unsent.start..unsent.end.min(unsent.start + LONGEST_BULK);
+            unsent.start +=
+                self.outbox.send_bulk(buffer.get(), record, GRANT | *grant, &self.sockets);
+            records += 1;
+            if unsent.start == unsent.end {
+                self.writes.pop_front();
+                self.written += 1;
             }
-            let record = range.start..range.end.min(range.start + LONGEST_BULK);
-            range.start += self.outbox.send_bulk(buffer, record, WINDOW | window, &self.sockets);
         }
-        range.start > before
+        (records > 0, self.written)
     }
 
-    /// Lets the peer fill this part of a buffer, until [`Self::close_window`].
-    pub(crate) fn open_window(&mut self, window: u32, buffer: BufferRef, range: Range<usize>) {
-        self.inbox.open_window(window, buffer, range);
+    /// Lets the peer fill this part of a buffer, until [`Self::close_grant`].
+    pub(crate) fn open_grant(&mut self, grant: u32, buffer: BufferRef, range: Range<usize>) {
+        self.inbox.open_grant(grant, buffer, range);
     }
 
-    pub(crate) fn close_window(&mut self, window: u32) {
-        self.inbox.close_window(window);
+    pub(crate) fn close_grant(&mut self, grant: u32) {
+        self.inbox.close_grant(grant);
     }
 
     /// Moves what has come to its place, and returns whether there was anything.

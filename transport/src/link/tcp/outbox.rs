@@ -1,5 +1,5 @@
 //! Sends records. A record is always accepted: what the socket has no room for is copied, and
-//! follows from another thread, so it arrives however long this rank then computes.
+//! is sent by the I/O thread, so it arrives however long the application then computes.
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
@@ -76,7 +76,7 @@ impl Outbox {
         sockets: &Sockets,
     ) -> usize {
         assert!(part.end <= buffer.len());
-        // SAFETY: within the buffer, which is lent.
+        // SAFETY: within the buffer, which is valid for its transfer.
         unsafe { self.send(place, buffer.pieces(part), sockets) }
     }
 

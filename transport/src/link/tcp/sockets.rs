@@ -1,5 +1,5 @@
-//! All the data sockets of a rank: which have something to read, and a thread, the courier, that
-//! sends what they had no room for and wakes the rank when bytes come during its sleep.
+//! The data sockets of an endpoint: which are readable, and the I/O thread. That thread sends what a
+//! socket had no room for, and wakes the endpoint when bytes arrive while it sleeps.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -17,12 +17,12 @@ use super::Outbox;
 use crate::memory::{Mapping, WakeUp};
 
 const EVENTS_PER_CALL: usize = 64;
-/// The courier's events, beside those that are named by the descriptor of a full socket.
+/// The I/O thread's events, beside those that are named by the descriptor of a full socket.
 const STOP: u64 = u64::MAX;
 const ARRIVAL: u64 = u64::MAX - 1;
 
 pub(crate) struct Sockets {
-    /// An epoll set, by rank.
+    /// An epoll set, by peer.
     readable: OwnedFd,
     io_thread: Arc<IoThread>,
     thread: Option<JoinHandle<()>>,
@@ -33,18 +33,18 @@ struct IoThread {
     stop: OwnedFd,
     full: Mutex<HashMap<u64, Arc<Outbox>>>,
     awaits_arrival: AtomicBool,
-    bell: Mapping,
+    futex: Mapping,
 }
 
 impl Sockets {
-    pub(crate) fn new(bell: Mapping) -> io::Result<Arc<Self>> {
+    pub(crate) fn new(futex: Mapping) -> io::Result<Arc<Self>> {
         let readable = epoll::create(CreateFlags::CLOEXEC)?;
         let events = epoll::create(CreateFlags::CLOEXEC)?;
         let stop = eventfd(0, EventfdFlags::CLOEXEC)?;
         epoll::add(&events, &stop, EventData::new_u64(STOP), EventFlags::IN)?;
         epoll::add(&events, &readable, EventData::new_u64(ARRIVAL), EventFlags::ONESHOT)?;
         let (full, awaits_arrival) = Default::default();
-        let io_thread = Arc::new(IoThread { events, stop, full, awaits_arrival, bell });
+        let io_thread = Arc::new(IoThread { events, stop, full, awaits_arrival, futex });
         let thread = crate::os::spawn("ringbell-tcp", {
             let io_thread = io_thread.clone();
             move || io_thread.run()
@@ -52,15 +52,15 @@ impl Sockets {
         Ok(Arc::new(Self { readable, io_thread, thread: Some(thread) }))
     }
 
-    pub(super) fn add(&self, socket: impl AsFd, rank: usize) -> io::Result<()> {
-        Ok(epoll::add(&self.readable, socket, EventData::new_u64(rank as u64), EventFlags::IN)?)
+    pub(super) fn add(&self, socket: impl AsFd, peer: usize) -> io::Result<()> {
+        Ok(epoll::add(&self.readable, socket, EventData::new_u64(peer as u64), EventFlags::IN)?)
     }
 
     pub(super) fn remove(&self, socket: BorrowedFd) {
         let _ = epoll::delete(&self.readable, socket);
     }
 
-    /// Calls `read` with ranks from which something has come. It takes one system call.
+    /// Calls `read` for each peer whose socket is readable. It takes one system call.
     pub(crate) fn each_readable(&self, mut read: impl FnMut(usize)) {
         let mut space = [MaybeUninit::uninit(); EVENTS_PER_CALL];
         let now = Timespec::default();
@@ -69,10 +69,10 @@ impl Sockets {
         }
     }
 
-    /// If the rank is about to sleep, sees to it that the next bytes to come ring its bell.
-    pub(crate) fn ring_on_arrival(&self) {
+    /// If a thread is about to sleep, arranges that the next bytes to arrive wake it.
+    pub(crate) fn wake_on_arrival(&self) {
         let io_thread = &*self.io_thread;
-        if WakeUp(&io_thread.bell).is_armed() && !io_thread.awaits_arrival.swap(true, SeqCst) {
+        if WakeUp(&io_thread.futex).is_armed() && !io_thread.awaits_arrival.swap(true, SeqCst) {
             let once = EventFlags::IN | EventFlags::ONESHOT;
             // Should this fail, the sleep still ends by its timer.
             let _ =
@@ -116,7 +116,7 @@ impl IoThread {
                     name => self.drain(name),
                 }
             }
-            WakeUp(&self.bell).ring();
+            WakeUp(&self.futex).ring();
         }
     }
 

@@ -1,15 +1,14 @@
 //! The stream of records, cut and corrupted at will.
-#![allow(unsafe_code)]
 
 use std::io::Write;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::Ordering::Relaxed;
 
 use fastrand::Rng;
 use ringbell_typecache::{Datatype, Element, RawBuffer};
 
 use super::*;
+use crate::link::rig::lend;
 
 const RING: usize = 64 << 10;
 
@@ -22,35 +21,33 @@ fn random_bytes(rng: &mut Rng, len: usize) -> Vec<u8> {
 }
 
 #[test]
-fn a_bell_rings_only_once_its_record_is_whole_however_the_stream_is_cut() {
+fn a_doorbell_rings_only_once_its_record_is_whole_however_the_stream_is_cut() {
     let mut rng = Rng::with_seed(1);
     let (mut sender, receiver) = UnixStream::pair().unwrap();
     receiver.set_nonblocking(true).unwrap();
     let ring = Mapping::private(RING).unwrap();
-    let start = ring.as_ptr();
+    let whole = RawBuffer::contiguous(ring.as_ptr(), RING);
+    let read = |at: usize, len: usize| lend(&whole).bytes().unwrap()[at..at + len].to_vec();
     let mut inbox = Inbox::new(ring);
     for lap in 1..300_u64 {
-        // As in a real ring, the stale bell differs from the new one in its first byte alone.
-        let (at, bell) = (SLOT * rng.usize(..2), 0x1234_5678_9abc_0000 + lap);
+        // As in a real ring, the stale doorbell differs from the new one in its first byte alone.
+        let (at, doorbell) = (SLOT * rng.usize(..2), 0x1234_5678_9abc_0000 + lap);
         let len = rng.usize(1..20_000) >> rng.usize(..10);
-        let body = [&bell.to_ne_bytes()[..], &random_bytes(&mut rng, len)].concat();
+        let body = [&doorbell.to_ne_bytes()[..], &random_bytes(&mut rng, len)].concat();
         let mut rest = &record(at as u32, &body)[..];
         while !rest.is_empty() {
             let cut = (rng.usize(1..=rest.len()) >> rng.usize(..14)).max(1);
             sender.write_all(rest.split_off(..cut).unwrap()).unwrap();
             assert!(inbox.read(receiver.as_fd()).unwrap());
-            // SAFETY: aligned, and within the ring.
-            let word = unsafe { std::sync::atomic::AtomicU64::from_ptr(start.add(at).cast()) };
-            assert_eq!(word.load(Relaxed) == bell, rest.is_empty());
+            assert_eq!(read(at, 8) == doorbell.to_ne_bytes(), rest.is_empty());
         }
-        // SAFETY: within the ring.
-        assert_eq!(unsafe { std::slice::from_raw_parts(start.add(at), body.len()) }, body);
+        assert_eq!(read(at, body.len()), body);
         assert!(!inbox.read(receiver.as_fd()).unwrap());
     }
 }
 
 #[test]
-fn records_fill_a_window_of_more_pieces_than_one_call_takes() {
+fn records_fill_a_grant_of_more_pieces_than_one_call_takes() {
     let (rows, mut rng) = (3 * PIECES_PER_CALL, Rng::with_seed(2));
     let (mut memory, message) = (vec![0_u8; rows * 32], random_bytes(&mut rng, rows * 24));
     let layout = Datatype::vector(rows, 24, 32, &Datatype::of(Element::Byte)).unwrap();
@@ -58,10 +55,9 @@ fn records_fill_a_window_of_more_pieces_than_one_call_takes() {
     let (mut sender, receiver) = UnixStream::pair().unwrap();
     receiver.set_nonblocking(true).unwrap();
     let mut inbox = Inbox::new(Mapping::private(RING).unwrap());
-    // SAFETY: the memory outlives the inbox.
-    inbox.open_window(3, unsafe { BufferRef::new(&buffer) }, 0..message.len());
+    inbox.open_grant(3, lend(&buffer), 0..message.len());
     for part in [&message[..5], &message[5..]] {
-        sender.write_all(&record(WINDOW | 3, part)).unwrap();
+        sender.write_all(&record(GRANT | 3, part)).unwrap();
     }
     while inbox.read(receiver.as_fd()).unwrap() {}
     let expected: Vec<u8> = message.chunks(24).flat_map(|row| [row, &[0; 8]].concat()).collect();
@@ -72,18 +68,17 @@ fn records_fill_a_window_of_more_pieces_than_one_call_takes() {
 fn records_with_no_place_are_refused() {
     let mut memory = [0_u8; 16];
     let buffer = RawBuffer::contiguous(memory.as_mut_ptr(), memory.len());
-    let with_window = || {
+    let with_grant = || {
         let mut inbox = Inbox::new(Mapping::private(RING).unwrap());
-        // SAFETY: the memory outlives the inbox.
-        inbox.open_window(0, unsafe { BufferRef::new(&buffer) }, 8..16);
+        inbox.open_grant(0, lend(&buffer), 8..16);
         inbox
     };
-    for (place, len) in [(RING as u32 - 8, 9), (RING as u32, 0), (4, 8), (WINDOW, 9), (!0, 1)] {
-        assert!(with_window().take(&record(place, &vec![1; len])).is_err(), "{place} {len}");
+    for (place, len) in [(RING as u32 - 8, 9), (RING as u32, 0), (4, 8), (GRANT, 9), (!0, 1)] {
+        assert!(with_grant().take(&record(place, &vec![1; len])).is_err(), "{place} {len}");
     }
-    let (mut inbox, stream) = (with_window(), record(WINDOW, &[1; 8]));
+    let (mut inbox, stream) = (with_grant(), record(GRANT, &[1; 8]));
     inbox.take(&stream[..size_of::<Label>()]).unwrap();
-    inbox.close_window(0);
+    inbox.close_grant(0);
     assert!(inbox.take(&stream[size_of::<Label>()..]).is_err());
     assert_eq!(memory, [0; 16]);
 }

@@ -1,24 +1,34 @@
-//! A real engine with requests of its own, and a peer that sends any frames with valid bells.
+//! A real engine with requests of its own, and a peer that sends any frames with valid doorbells.
 //!
 //! Each frame must be taken, or fail the channel. Whichever, nothing outside a buffer is written,
 //! nothing is used after its request is done, and once the peer is gone every request is.
-#![allow(unsafe_code)]
 
 mod buffer;
 mod peer;
 mod script;
 
 use std::ptr::NonNull;
+use std::sync::{Arc, LazyLock};
 
-use super::{Request, Worker};
+use super::{Engine, Request};
 use crate::base::{Envelope, Mode, Pattern};
-use crate::connect::Departure;
-use crate::memory::BufferRef;
+use crate::connect::{Address, AddressBook, CloseReason, Contact};
+use crate::link::Links;
+use crate::link::rig::{lend, lend_consumer};
+use crate::memory::Consumer;
 use buffer::{Guarded, Reduction};
 use peer::Peer;
 use script::Script;
 
 const STEPS: usize = 200;
+
+impl Engine {
+    /// An engine with no control plane, which has to be given its connections.
+    pub(super) fn for_tests(own_id: usize, members: usize, links: Arc<Links>) -> Self {
+        static HERE: LazyLock<Address> = LazyLock::new(|| Address::here(Contact::default()));
+        Self::new(links, Arc::new(AddressBook::new(own_id, members, HERE.clone())), None, None)
+    }
+}
 
 struct Started {
     request: Request,
@@ -27,9 +37,9 @@ struct Started {
     _reduction: Option<Box<Reduction>>,
 }
 
-struct Victim {
+struct Subject {
     /// Dropped before the buffers.
-    engine: Worker,
+    engine: Engine,
     started: Vec<Started>,
     /// Of receives that are done. Those of sends are freed, for a sanitizer to watch over.
     returned: Vec<Guarded>,
@@ -39,34 +49,34 @@ struct Victim {
 pub fn frames(bytes: &[u8]) -> (usize, bool) {
     let script = &mut Script(bytes);
     let (engine, mut peer) = Peer::connect(script);
-    let mut victim = Victim { engine, started: Vec::new(), returned: Vec::new() };
+    let mut subject = Subject { engine, started: Vec::new(), returned: Vec::new() };
     let mut taken = 0;
     for _ in 0..STEPS {
-        if script.0.is_empty() || victim.engine.peers.channel(1).is_none() {
+        if script.0.is_empty() || subject.engine.peers.channel(1).is_none() {
             break;
         }
         match script.below(16) {
-            0..=1 => victim.start(script, true),
-            2..=3 => victim.start(script, false),
-            4 => victim.meddle(script),
+            0..=1 => subject.start(script, true),
+            2..=3 => subject.start(script, false),
+            4 => subject.finish_or_cancel(script),
             5..=6 => peer.drain(),
             7 => peer.record(script),
             _ => {
                 let frame = peer.frame(script);
-                taken += usize::from(victim.take(&frame, script.below(8) == 7));
+                taken += usize::from(subject.take(&frame, script.below(8) == 7));
             }
         }
-        victim.engine.progress();
-        victim.collect();
+        subject.engine.poll(1);
+        subject.collect();
     }
-    let death = victim.engine.peers.death(1).map(ToString::to_string).unwrap_or_default();
-    assert!(peer.misled || !death.contains("bad layout"), "a sound place was refused: {death}");
-    victim.engine.lose(1, Departure::Died("the script has ended".into()));
+    let death = subject.engine.peers.death(1).map(ToString::to_string).unwrap_or_default();
+    assert!(peer.misled || !death.contains("bad layout"), "a sound buffer was refused: {death}");
+    subject.engine.on_closed(1, CloseReason::Failed("the script has ended".into()));
     // A wildcard outlives a peer that has said goodbye.
-    victim.engine.desert();
-    victim.collect();
-    assert!(victim.started.is_empty(), "a request hangs");
-    victim.returned.iter().for_each(Guarded::assert_blank);
+    subject.engine.fail_wildcards();
+    subject.collect();
+    assert!(subject.started.is_empty(), "a request hangs");
+    subject.returned.iter().for_each(Guarded::assert_blank);
     (taken, death.contains("it sent"))
 }
 
@@ -75,56 +85,53 @@ fn pattern(script: &mut Script) -> Pattern {
     Pattern { context: 0, rank: [Some(1), None][script.below(2)], tag }
 }
 
-impl Victim {
+impl Subject {
     fn start(&mut self, script: &mut Script, sends: bool) {
         let (buffer, engine) = (Guarded::new(script.length(), script.flag()), &mut self.engine);
         let (from, way, mut _reduction) = (pattern(script), script.below(4), None);
-        // SAFETY: the buffer and the reduction are kept until the request is done.
-        let request = unsafe {
-            match way {
-                _ if sends => {
-                    let mode = if way < 2 { Mode::Synchronous } else { Mode::Standard };
-                    engine.start_send(&buffer.raw, Envelope::untyped(0, 1, 0), mode)
-                }
-                2 => match engine.claim(from) {
-                    Ok(Some(message)) => Ok(engine.start_recv_claimed(&buffer.raw, message)),
-                    _ => return,
-                },
-                3 => {
-                    let capacity = buffer.raw.len();
-                    let reduction = _reduction.insert(Box::new(Reduction { capacity, next: 0 }));
-                    engine.start_consume(NonNull::from(&mut **reduction), capacity, from)
-                }
-                _ => engine.start_recv(&buffer.raw, from),
+        let request = match way {
+            _ if sends => {
+                let mode = if way < 2 { Mode::Synchronous } else { Mode::Standard };
+                engine.send(lend(&buffer.raw), Envelope::untyped(0, 1, 0), mode)
             }
+            2 => match engine.probe(from, true) {
+                Ok(Some(message)) => Ok(engine.receive_claimed(lend(&buffer.raw), message)),
+                _ => return,
+            },
+            3 => {
+                let capacity = buffer.raw.len();
+                let reduction = _reduction.insert(Box::new(Reduction { capacity, next: 0 }));
+                let consumer: NonNull<dyn Consumer> = NonNull::from(&mut **reduction);
+                let capacity = buffer::layout(std::ptr::null_mut(), capacity, false);
+                engine.receive(lend_consumer(&consumer, &capacity), from)
+            }
+            _ => engine.receive(lend(&buffer.raw), from),
         };
         if let Ok(request) = request {
             self.started.push(Started { request, buffer, sends, _reduction });
         }
     }
 
-    fn meddle(&mut self, script: &mut Script) {
+    fn finish_or_cancel(&mut self, script: &mut Script) {
         match (script.below(8), self.started.last()) {
             (7, _) => _ = self.engine.begin_to_finish(),
-            (_, _) if self.engine.closed.is_some() => _ = self.engine.has_flushed(),
+            (_, _) if self.engine.closed.is_some() => _ = self.engine.has_flushed(drop),
             (_, Some(last)) => _ = self.engine.cancel(&last.request),
             _ => {}
         }
     }
 
     /// Returns whether the channel has survived.
-    fn take(&mut self, [head, body]: &[Vec<u8>; 2], by_shortcut: bool) -> bool {
-        self.engine.peers.warm(1).expect("it is open").connection.rings.forge(head, body);
-        if by_shortcut {
+    fn take(&mut self, [head, body]: &[Vec<u8>; 2], by_fast_path: bool) -> bool {
+        self.engine.peers.activate(1).expect("it is open").connection.rings.forge(head, body);
+        if by_fast_path {
             let mut buffer = Guarded::new(64, false);
             let from = Pattern { context: 0, rank: Some(1), tag: None };
-            // SAFETY: the call is over before the buffer is.
-            let status =
-                self.engine.receive_directly(unsafe { BufferRef::new(&buffer.raw) }, from, 1);
+            let status = self.engine.receive_directly(lend(&buffer.raw), from, 1);
             assert!(status.is_none_or(|status| status.tag >= 0));
             buffer.wipe();
         }
-        self.engine.progress();
+        self.engine.poll(1);
         let mut channel = self.engine.peers.channel(1);
         assert!(
             channel.as_mut().is_none_or(|channel| !channel.connection.rings.has_frame()),
@@ -137,7 +144,7 @@ impl Victim {
         let engine = &mut self.engine;
         let done: Vec<_> = self.started.extract_if(.., |one| engine.test(&one.request)).collect();
         for Started { request, mut buffer, sends, .. } in done {
-            let status = engine.take(request);
+            let status = engine.requests_mut().take(request);
             assert!(!status.is_ok_and(|status| status.bytes > buffer.raw.len() || status.tag < 0));
             if sends {
                 buffer.assert_blank();

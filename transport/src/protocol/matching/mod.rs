@@ -1,4 +1,4 @@
-//! Which receive takes which message: MPI's rules, at a cost that does not grow with the queues.
+//! Tag matching, between the posted and the unexpected queue: MPI's rules, at a cost that does not grow with the queues.
 //!
 //! Both sides keep their newest entries in a plain queue, and hash an entry only when a search has
 //! to pass over it. So traffic that comes in the expected order is never hashed, and no entry is
@@ -48,7 +48,7 @@ impl Key {
         self.context
     }
 
-    /// Which wildcards it has.
+    /// Which wildcards it has, as a number below [`WAYS`].
     #[inline]
     fn way(self) -> usize {
         usize::from(self.tag == ANY) * ANY_TAG + usize::from(self.source == ANY) * ANY_SOURCE

@@ -134,8 +134,8 @@ impl Patterns {
     pub(super) fn pop(&mut self, pattern: Key) -> Option<u32> {
         let (link, oldest) = self.find(pattern);
         let node = *self.nodes.get(oldest as usize)?;
-        if let Some(heir) = self.nodes.get_mut(node.newer as usize) {
-            (heir.older, heir.next_queue) = (node.older, node.next_queue);
+        if let Some(on_complete) = self.nodes.get_mut(node.newer as usize) {
+            (on_complete.older, on_complete.next_queue) = (node.older, node.next_queue);
             self.point(link, node.newer);
         } else {
             self.point(link, node.next_queue);

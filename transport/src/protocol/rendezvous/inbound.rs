@@ -2,24 +2,21 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::Arc;
 
 use slab::Slab;
 
 use super::Rts;
 use crate::base::pause_point;
-use crate::link::ring::{Head, Kind, Note};
-use crate::link::{Direction, Link, RemoteBuffer};
-use crate::memory::{Region, mark_defined};
+use crate::link::ring::{Head, Kind, Params};
+use crate::link::{BulkMethod, Direction, Exposed, RemoteBuffer, Started, Transfer};
+use crate::memory::mark_defined;
 use crate::protocol::Core;
-use crate::protocol::channel::{Channel, Settles};
+use crate::protocol::channel::{Channel, Completes};
 
-/// A `Fin` queues behind the writes of later windows, and the wire idles when they run out.
-const REGISTERED_CHUNKS: usize = 8;
-/// Two ranks that copy at once do not share a cache line, and seldom a page.
-const SHARE_ALIGNMENT: usize = 4096;
+/// Where a copy is split, so that the two sides share no cache line, and seldom a page.
+const SPLIT_ALIGNMENT: usize = 4096;
 
-/// Some bytes of a message, with the two requests between which they go.
+/// A range of a message, with our request and the sender's.
 #[derive(Clone)]
 struct Part {
     receive: u32,
@@ -33,203 +30,171 @@ impl Part {
     }
 }
 
-struct Window {
-    /// What has not come yet.
+/// What a CTS has asked for.
+struct Grant {
+    /// The bytes that have not arrived yet.
     part: Part,
-    /// With the length that the window had.
-    region: Option<(Arc<Region>, usize)>,
-    /// The sender was told where it is, and may write there.
-    direct: bool,
+    /// Set if the sender may write them straight into the buffer, with the grant's whole length.
+    exposed: Option<(Exposed, usize)>,
 }
 
 #[derive(Default)]
 pub(in crate::protocol) struct Inbound {
-    windows: Slab<Window>,
-    /// The bytes of the windows that have a region.
-    registered: usize,
-    /// Matched, and waiting for its turn to be registered.
-    ungranted: VecDeque<Part>,
+    grants: Slab<Grant>,
+    /// The total length of the grants that are exposed.
+    exposed_bytes: usize,
+    /// Matched messages, or their tails, that wait for a grant because enough is exposed already.
+    waiting: VecDeque<Part>,
 }
 
 impl Inbound {
-    /// What a window still lacks, and whether that may be written direct.
-    pub(in crate::protocol) fn lacks(&self, window: u32) -> Option<(usize, bool)> {
-        self.windows.get(window as usize).map(|window| (window.part.range.len(), window.direct))
+    /// The bytes that a grant still lacks, and whether it is exposed.
+    pub(in crate::protocol) fn missing(&self, grant: u32) -> Option<(usize, bool)> {
+        self.grants.get(grant as usize).map(|it| (it.part.range.len(), it.exposed.is_some()))
     }
 
-    pub(super) fn store(&self, core: &mut Core, window: u32, bytes: &[u8]) {
-        let part = &self.windows[window as usize].part;
+    /// Stores the body of a `Data` frame.
+    pub(super) fn unpack(&self, core: &mut Core, grant: u32, bytes: &[u8]) {
+        let part = &self.grants[grant as usize].part;
         core.requests[part.receive].buffer.get().unpack(part.range.start, bytes);
+    }
+
+    /// Frees a grant, and with it its registration.
+    fn remove(&mut self, grant: u32) {
+        self.exposed_bytes -= self.grants.remove(grant as usize).exposed.map_or(0, |(_, len)| len);
     }
 }
 
 impl Channel {
-    /// Sets a message going that a receive has just matched.
-    pub(in crate::protocol) fn accept(&mut self, core: &mut Core, receive: u32, announcement: Rts) {
-        let entry = &core.requests[receive];
+    /// Starts the transfer of a message whose RTS a receive has just matched.
+    pub(in crate::protocol) fn start_rendezvous(
+        &mut self,
+        core: &mut Core,
+        receive: u32,
+        rts: Rts,
+    ) {
+        let (entry, thresholds) = (&core.requests[receive], self.connection.thresholds);
         let (bytes, wanted) = (entry.bytes, entry.bytes.min(entry.buffer.len()));
-        let suits = wanted >= self.connection.thresholds.direct
-            && entry.buffer.direct(self.connection.thresholds.piece).is_some();
-        let part = Part { receive, send: announcement.send, range: 0..wanted };
+        let suits =
+            wanted >= thresholds.zero_copy && entry.buffer.direct(thresholds.piece).is_some();
+        let part = Part { receive, send: rts.send, range: 0..wanted };
         if wanted < bytes || bytes == 0 {
-            self.report_taken(core, &part.with(wanted..bytes));
+            self.send_ack(core, &part.with(wanted..bytes));
         }
-        match (&self.connection.link, announcement.source.filter(|_| suits)) {
+        let source = rts.source.filter(|_| suits);
+        match source.as_ref().map(|source| (self.connection.bulk_method(source), source)) {
             _ if wanted == 0 => {}
-            (Link::Shm(link), Some(source))
-                if link.reaches(&source) && core.has_time_for(wanted) =>
-            {
-                self.copy_together(core, &part, &source)
+            Some((BulkMethod::SenderWrites, _)) => {
+                self.inbound.waiting.push_back(part);
+                self.grant_waiting(core);
             }
-            (Link::Rdma(_), Some(_)) => {
-                self.inbound.ungranted.push_back(part);
-                self.grant_chunks(core);
-            }
-            (Link::Tcp(_), Some(_)) => self.grant_stream(core, part),
-            _ => _ = self.grant(core, part, None, 0, &[]),
+            Some((BulkMethod::BothCopy, source)) => self.copy_together(core, &part, source),
+            Some((BulkMethod::Ring, _)) | None => self.send_cts(core, part, None, &[]),
         }
     }
 
-    fn report_taken(&mut self, core: &mut Core, part: &Part) {
+    fn send_ack(&mut self, core: &mut Core, part: &Part) {
         let bytes = part.range.len();
-        let head = Head::new(Kind::Ack, Note { send: part.send, bytes, ..Note::default() });
-        self.notify(core, head, &[], Some(Settles { request: part.receive, bytes }));
+        let head = Head::new(Kind::Ack, Params { send: part.send, bytes, ..Params::default() });
+        self.send_control(core, head, &[], Some(Completes { request: part.receive, bytes }));
     }
 
-    /// Opens a window. With no `place`, its bytes come through the ring.
-    fn grant(
+    /// Opens a grant. With no `exposed` and no `description`, its bytes come through the ring.
+    fn send_cts(
         &mut self,
         core: &mut Core,
         part: Part,
-        region: Option<Arc<Region>>,
-        key: u64,
-        place: &[u8],
-    ) -> usize {
-        let window = self.inbound.windows.vacant_key();
-        let note = Note {
-            start: part.range.start,
-            bytes: part.range.len(),
-            key,
-            send: part.send,
-            window: window as u32,
-        };
-        let region = region.map(|region| (region, note.bytes));
-        self.inbound.registered += region.as_ref().map_or(0, |region| region.1);
-        self.inbound.windows.insert(Window { part, region, direct: !place.is_empty() });
-        self.notify(core, Head::new(Kind::Cts, note), place, None);
-        window
+        exposed: Option<Exposed>,
+        description: &[u8],
+    ) {
+        let (start, bytes, send) = (part.range.start, part.range.len(), part.send);
+        let key = exposed.as_ref().map_or(0, |exposed| exposed.key);
+        self.inbound.exposed_bytes += exposed.as_ref().map_or(0, |_| bytes);
+        let grant =
+            self.inbound.grants.insert(Grant { part, exposed: exposed.map(|it| (it, bytes)) })
+                as u32;
+        let head = Head::new(Kind::Cts, Params { start, bytes, key, send, grant });
+        self.send_control(core, head, description, None);
     }
 
-    /// Offers the sender half of the copy and does the other. If the sender has not started by
-    /// then, it may be computing: we do its half too.
+    /// Exposes as much of the start of `part` as the link takes at once, and sends a CTS for it.
+    /// Returns the grant, its key and its end; or None, with nothing sent, if zero-copy is impossible.
+    fn grant_zero_copy(&mut self, core: &mut Core, part: &Part) -> Option<(u32, u64, usize)> {
+        self.with_description(core, part.receive, |channel, core, description| {
+            let buffer =
+                core.requests[part.receive].buffer.direct(0).filter(|_| !description.is_empty())?;
+            let grant = channel.inbound.grants.vacant_key() as u32;
+            let exposed = channel.connection.expose(grant, buffer, part.range.clone())?;
+            let (key, end) = (exposed.key, exposed.end);
+            channel.send_cts(core, part.with(part.range.start..end), Some(exposed), description);
+            Some((grant, key, end))
+        })
+    }
+
+    /// Grants the waiting messages chunk by chunk, until enough is exposed.
+    fn grant_waiting(&mut self, core: &mut Core) {
+        while self.inbound.exposed_bytes < self.connection.most_exposed()
+            && let Some(part) = self.inbound.waiting.pop_front()
+        {
+            match self.grant_zero_copy(core, &part) {
+                Some((.., end)) if end < part.range.end => {
+                    self.inbound.waiting.push_front(part.with(end..part.range.end))
+                }
+                Some(_) => {}
+                None => self.send_cts(core, part, None, &[]),
+            }
+        }
+    }
+
+    /// Grants the sender half of the copy, and reads the other half. If the sender has not claimed
+    /// its grant by then, it may be computing, so we read that half too.
     fn copy_together(&mut self, core: &mut Core, part: &Part, source: &RemoteBuffer) {
-        let middle = part.range.end / 2 / SHARE_ALIGNMENT * SHARE_ALIGNMENT;
+        let middle = part.range.end / 2 / SPLIT_ALIGNMENT * SPLIT_ALIGNMENT;
         let (mut ours, mut theirs) = (part.with(0..middle), part.with(middle..part.range.end));
         // Whichever way a buffer travels, the same core copies the same half, and may have it cached.
-        if core.rank > self.peer {
+        if core.own_id > self.peer {
             std::mem::swap(&mut ours, &mut theirs);
         }
-        let offer = self.describe(core, part.receive, |channel, core, place| {
-            let Link::Shm(link) = &mut channel.connection.link else {
-                return None;
-            };
-            let share = (!place.is_empty()).then(|| link.offer_share())?;
-            Some((share, channel.grant(core, theirs.clone(), None, share, place)))
-        });
+        let granted = self.grant_zero_copy(core, &theirs);
         pause_point();
         let has_ours = self.read(core, &ours, source);
         pause_point();
-        // Before any report: once the sender has all of those, it may finish and wipe its claim.
-        let takes_theirs = match (offer, &self.connection.link) {
-            (Some((share, window)), Link::Shm(link)) => {
-                link.take_back(share).then(|| self.inbound.windows.remove(window)).is_some()
-            }
-            _ => true,
-        };
+        // Before any ACK: once the sender has them all, it may finish, which zeroes its claim.
+        let reads_theirs = granted.is_none_or(|(grant, key, _)| {
+            self.connection.withdraw_grant(key).then(|| self.inbound.remove(grant)).is_some()
+        });
         self.report_read(core, ours, has_ours);
         pause_point();
-        if takes_theirs {
+        if reads_theirs {
             let has_theirs = self.read(core, &theirs, source);
             self.report_read(core, theirs, has_theirs);
         }
     }
 
-    fn read(&mut self, core: &Core, part: &Part, source: &RemoteBuffer) -> bool {
-        match (&mut self.connection.link, core.requests[part.receive].buffer.direct(0)) {
-            (Link::Shm(link), Some(buffer)) => {
-                link.copy(Direction::FromPeer, buffer, source, part.range.clone())
-            }
-            _ => false,
-        }
+    fn read(&mut self, core: &Core, part: &Part, remote: &RemoteBuffer) -> bool {
+        let (direction, local) = (Direction::FromPeer, core.requests[part.receive].buffer.get());
+        let range = part.range.clone();
+        let read = Transfer { direction, local, remote, range, key: None, is_message: true };
+        self.connection.start_transfer(read) == Started::Done
     }
 
-    /// What could not be read comes through the ring.
+    /// What could not be read has to come through the ring.
     fn report_read(&mut self, core: &mut Core, part: Part, was_read: bool) {
-        if was_read {
-            self.report_taken(core, &part);
-        } else {
-            self.grant(core, part, None, 0, &[]);
-        }
+        if was_read { self.send_ack(core, &part) } else { self.send_cts(core, part, None, &[]) }
     }
 
-    /// Lets the link read the bytes from its socket straight into the buffer.
-    fn grant_stream(&mut self, core: &mut Core, part: Part) {
-        self.describe(core, part.receive, |channel, core, place| {
-            let window = channel.grant(core, part.clone(), None, 0, place);
-            if let (Link::Tcp(link), false) = (&mut channel.connection.link, place.is_empty()) {
-                link.open_window(
-                    window as u32,
-                    core.requests[part.receive].buffer.get(),
-                    part.range,
-                );
-            }
-        });
-    }
-
-    fn grant_chunks(&mut self, core: &mut Core) {
-        while let Link::Rdma(link) = &self.connection.link
-            && self.inbound.registered < REGISTERED_CHUNKS * link.chunk()
-            && let Some(rest) = self.inbound.ungranted.pop_front()
-        {
-            self.describe(core, rest.receive, |channel, core, place| {
-                channel.grant_chunk(core, rest, place)
-            });
-        }
-    }
-
-    fn grant_chunk(&mut self, core: &mut Core, rest: Part, place: &[u8]) {
-        let buffer = core.requests[rest.receive].buffer.direct(0).filter(|_| !place.is_empty());
-        if let (Link::Rdma(link), Some(buffer)) = (&mut self.connection.link, buffer) {
-            let cut = rest.range.end.min(rest.range.start + link.chunk());
-            if let Some(region) = link.expose(buffer, rest.range.start..cut) {
-                if cut < rest.range.end {
-                    self.inbound.ungranted.push_front(rest.with(cut..rest.range.end));
-                }
-                let key = region.remote_key().into();
-                self.grant(core, rest.with(rest.range.start..cut), Some(region), key, place);
-                return;
-            }
-        }
-        self.grant(core, rest, None, 0, &[]);
-    }
-
-    /// Accounts for bytes that have come into a window: so many, or all that were missing.
-    pub(super) fn fill_window(&mut self, core: &mut Core, window: u32, bytes: Option<usize>) {
-        let part = &mut self.inbound.windows[window as usize].part;
+    /// Counts the bytes of a `Data` frame as received or, for a FIN, all that the grant lacked.
+    pub(super) fn fill_grant(&mut self, core: &mut Core, grant: u32, bytes: Option<usize>) {
+        let part = &mut self.inbound.grants[grant as usize].part;
         if bytes.is_none() {
             mark_defined(&core.requests[part.receive].buffer.get(), part.range.clone());
         }
         let (receive, bytes) = (part.receive, bytes.unwrap_or(part.range.len()));
         part.range.start += bytes;
-        if let Link::Tcp(link) = &mut self.connection.link {
-            link.close_window(window);
-        }
-        if part.range.is_empty()
-            && let Some((region, len)) = self.inbound.windows.remove(window as usize).region
-        {
-            drop(region);
-            self.inbound.registered -= len;
-            self.grant_chunks(core);
+        self.connection.close_grant(grant);
+        if part.range.is_empty() {
+            self.inbound.remove(grant);
+            self.grant_waiting(core);
         }
         core.requests.advance(receive, bytes);
     }

@@ -1,9 +1,17 @@
-//! Messages that wait with their sender until a receive has matched them.
+//! Rendezvous: a long or synchronous message stays with its sender until a receive has matched it.
 //!
-//! The sender announces; the receiver then accounts for every byte. It either reports it `Ack`
-//! (read from the sender's memory, or cut off), or grants a *window* for it. The sender fills a
-//! window by a direct write and a `Fin`, or else by `Data` frames: whatever fails in setting up
-//! a direct copy, on either side, the ring is the way out.
+//! ```text
+//! sender                                     receiver
+//! push_rts     ── RTS ────────────────────►  take_rts, start_rendezvous
+//! take_cts     ◄───────── CTS for a range ── send_cts, after exposing that range
+//!              ── zero-copy write ────────►
+//! send_fin     ── FIN, once that is complete ►  fill_grant
+//! ```
+//!
+//! Each CTS opens a *grant*: a range of the message that the sender may now fill. If either side
+//! cannot set up zero-copy, the sender fills the grant with `Data` frames through the ring, and sends
+//! no FIN. Bytes that the receiver has read by itself, or has no room for, get an ACK and no grant.
+//! Both requests are done once every byte has been covered in one of these ways.
 
 mod inbound;
 mod outbound;
@@ -13,96 +21,99 @@ pub(super) use outbound::Outbound;
 
 use super::Core;
 use super::channel::{Channel, Fault};
+use super::matching::Key;
 use super::unexpected::Payload;
 use crate::base::{Envelope, Status};
-use crate::link::ring::{Frame, Kind, Note};
-use crate::link::{Link, RemoteBuffer};
-use crate::protocol::matching::Key;
+use crate::link::RemoteBuffer;
+use crate::link::ring::{Frame, Kind, Params};
 
-/// A send of the peer's that waits for us.
+/// An RTS that has arrived.
 pub(super) struct Rts {
+    /// The sender's request.
     send: u32,
-    /// Its buffer, if that suits a direct copy.
+    /// The sender's buffer, if that suits zero-copy.
     source: Option<RemoteBuffer>,
-    /// Only our bound on unexpected messages kept it from being eager.
+    /// Only our limit on unexpected messages kept the message from being eager.
     pub(super) suits_eager: bool,
 }
 
 impl Channel {
+    /// Takes any frame that is not a part of an eager message.
     #[inline(never)]
-    pub(super) fn take_rendezvous_frame(&mut self, core: &mut Core) -> Result<(), Fault> {
+    pub(super) fn take_control_frame(&mut self, core: &mut Core) -> Result<(), Fault> {
         let frame = self.connection.rings.frame();
-        let (note, body) = (self.connection.rings.note(frame), self.connection.rings.body(frame));
-        let (body_len, place) = (body.len(), self.validate(core, frame, &note)?);
+        let (params, body) =
+            (self.connection.rings.params(frame), self.connection.rings.body(frame));
+        let (body_len, buffer) = (body.len(), self.validate(core, frame, &params)?);
         if frame.kind == Kind::Data {
-            self.inbound.store(core, note.window, body);
+            self.inbound.unpack(core, params.grant, body);
         }
         let cause = (frame.kind == Kind::Failure).then(|| String::from_utf8_lossy(body).into());
         self.connection.rings.release(frame);
         match frame.kind {
-            Kind::Rts => self.take_announcement(core, frame, &note, place),
-            Kind::Cts => self.take_grant(core, &note, place),
-            Kind::Data => self.fill_window(core, note.window, Some(body_len)),
-            Kind::Fin => self.fill_window(core, note.window, None),
+            Kind::Rts => self.take_rts(core, frame, &params, buffer),
+            Kind::Cts => self.take_cts(core, &params, buffer),
+            Kind::Data => self.fill_grant(core, params.grant, Some(body_len)),
+            Kind::Fin => self.fill_grant(core, params.grant, None),
             Kind::Ack => {
-                core.requests.ask(note.send, note.bytes);
-                core.requests.advance(note.send, note.bytes);
+                core.requests.grant(params.send, params.bytes);
+                core.requests.advance(params.send, params.bytes);
             }
             Kind::Goodbye => self.take_goodbye(core),
-            Kind::Failure => self.take_failure(core, note.bytes, cause.unwrap_or_default()),
+            Kind::Failure => self.take_failure(core, params.bytes, cause.unwrap_or_default()),
             Kind::Blocked => {
                 let Frame { context, tag, signature, .. } = frame;
                 self.peer_blocked = Some(Envelope { context, rank: self.peer, tag, signature });
             }
-            Kind::Tiny | Kind::Eager | Kind::More | Kind::Corrupt => unreachable!("it was vetted"),
+            Kind::Tiny | Kind::Eager | Kind::More | Kind::Corrupt => unreachable!("it is valid"),
         }
         Ok(())
     }
 
-    fn take_announcement(
+    fn take_rts(
         &mut self,
         core: &mut Core,
         frame: Frame,
-        note: &Note,
+        params: &Params,
         source: Option<RemoteBuffer>,
     ) {
-        let announcement = Rts { send: note.send, source, suits_eager: note.key == 1 };
-        let status = Status::new(self.peer, frame.tag, note.bytes).signed(frame.signature);
+        let rts = Rts { send: params.send, source, suits_eager: params.key == 1 };
+        let status = Status::new(self.peer, frame.tag, params.bytes).signed(frame.signature);
         core.note_arrival(frame.context, status);
         let envelope = Key::new(frame.context, Some(self.peer), Some(frame.tag));
         if let Some(receive) = core.posted.take(envelope) {
             core.matched(receive, status);
-            self.accept(core, receive, announcement);
+            self.start_rendezvous(core, receive, rts);
         } else {
-            core.keep_unexpected(envelope, status, Payload::Rendezvous(Box::new(announcement)));
+            core.keep_unexpected(envelope, status, Payload::Rendezvous(Box::new(rts)));
         }
     }
 
-    /// Calls `then` with the description of a request's buffer, which is empty unless a direct
-    /// copy would pay.
-    fn describe<T>(
+    /// Calls `then` with the description of a request's buffer, for the body of an RTS or a CTS. It
+    /// is empty if the buffer does not suit zero-copy, or its layout does not fit a frame.
+    fn with_description<T>(
         &mut self,
         core: &mut Core,
         request: u32,
         then: impl FnOnce(&mut Self, &mut Core, &[u8]) -> T,
     ) -> T {
-        let mut space = std::mem::take(&mut core.scratch);
+        let (mut space, thresholds) =
+            (std::mem::take(&mut core.scratch), self.connection.thresholds);
         space.resize(self.connection.rings.theirs().max_body(), 0);
         let buffer = &core.requests[request].buffer;
-        let direct = buffer
-            .direct(self.connection.thresholds.piece)
-            .filter(|_| buffer.len() >= self.connection.thresholds.direct);
-        let place = direct.and_then(|buffer| {
-            let block = core.links.holds.block_of(&buffer);
+        let suitable =
+            buffer.direct(thresholds.piece).filter(|_| buffer.len() >= thresholds.zero_copy);
+        let description = suitable.and_then(|buffer| {
+            let block = core.links.pinned.block_of(&buffer);
             if block.is_none()
                 && buffer.as_contiguous().is_some()
-                && matches!(self.connection.link, Link::Shm(_))
+                && self.connection.copies_by_kernel()
             {
                 core.huge_pages.note(buffer.span(0..buffer.len()));
             }
             RemoteBuffer::encode(&buffer, block, &mut space)
         });
-        let result = then(self, core, place.unwrap_or_default());
+        let result = then(self, core, description.unwrap_or_default());
         core.scratch = space;
         result
     }

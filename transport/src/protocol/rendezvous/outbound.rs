@@ -4,38 +4,37 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use crate::base::{Envelope, pause_point};
-use crate::link::ring::{Head, Kind, Note, slots_for};
-use crate::link::{BulkWrite, Direction, Link, RemoteBuffer};
+use crate::link::ring::{Head, Kind, Params, slots_for};
+use crate::link::{Direction, RemoteBuffer, Started, Transfer};
 use crate::protocol::Core;
-use crate::protocol::channel::{Channel, Settles};
+use crate::protocol::channel::{Channel, Completes};
 
-/// Bytes of a send that the receiver has asked for.
+/// A range of a send that a CTS has asked for.
 struct Granted {
     send: u32,
-    window: u32,
+    /// The receiver's number for it.
+    grant: u32,
     range: Range<usize>,
 }
 
 #[derive(Default)]
 pub(in crate::protocol) struct Outbound {
+    /// Grants that are being filled with `Data` frames.
     through_ring: VecDeque<Granted>,
-    /// The first `posted` of these are wholly with the device.
-    direct: VecDeque<(Granted, BulkWrite)>,
-    posted: usize,
-    /// Straight into a socket, each with the part that has yet to go.
-    streamed: VecDeque<(Granted, Range<usize>)>,
+    /// Grants that the link is writing, each with the number of its transfer.
+    writing: VecDeque<(Granted, u64)>,
 }
 
 impl Outbound {
     #[inline]
     pub(in crate::protocol) fn is_empty(&self) -> bool {
-        self.through_ring.is_empty() && self.direct.is_empty() && self.streamed.is_empty()
+        self.through_ring.is_empty() && self.writing.is_empty()
     }
 }
 
 impl Channel {
-    /// Pushes the announcement of a send, if there is room.
-    pub(in crate::protocol) fn announce(
+    /// Pushes the RTS of a send. False if the ring has no room.
+    pub(in crate::protocol) fn push_rts(
         &mut self,
         core: &mut Core,
         send: u32,
@@ -43,125 +42,75 @@ impl Channel {
         suits_eager: bool,
     ) -> bool {
         let (bytes, key) = (core.requests[send].bytes, suits_eager.into());
-        let note = Note { bytes, key, send, ..Note::default() };
-        let head = Head::of_message(Kind::Rts, to, note);
-        let pushed = self.describe(core, send, |channel, core, place| {
-            channel.push_notice(core, &head, place, &None)
+        let head =
+            Head::of_message(Kind::Rts, to, Params { bytes, key, send, ..Params::default() });
+        let pushed = self.with_description(core, send, |channel, core, description| {
+            channel.push_control(core, &head, description, &None)
         });
         if pushed {
-            core.requests.announce(send);
+            core.requests.begin_rendezvous(send);
             self.note_sent(to);
         }
         pushed
     }
 
-    pub(super) fn take_grant(
+    /// Starts to fill a grant. `target` is the receive buffer, if the receiver has exposed it.
+    pub(super) fn take_cts(
         &mut self,
         core: &mut Core,
-        note: &Note,
+        params: &Params,
         target: Option<RemoteBuffer>,
     ) {
-        let granted = Granted {
-            send: note.send,
-            window: note.window,
-            range: note.start..note.start + note.bytes,
-        };
+        let Params { start, bytes, key, send, grant } = *params;
         pause_point();
-        if let (Some(_), Link::Shm(link)) = (&target, &self.connection.link)
-            && !(core.has_time_for(note.bytes) && link.claim(note.key))
-        {
+        if target.is_some() && !self.connection.claim_grant(key) {
             return;
         }
-        core.requests.ask(note.send, note.bytes);
-        if let Some(target) = target {
-            let buffer = core.requests[note.send].buffer.get();
-            match &mut self.connection.link {
-                Link::Shm(link) => {
-                    if link.copy(Direction::ToPeer, buffer, &target, granted.range.clone()) {
-                        return self.report_landed(core, &granted);
-                    }
-                }
-                Link::Tcp(_) => {
-                    let unsent = granted.range.clone();
-                    return self.outbound.streamed.push_back((granted, unsent));
-                }
-                Link::Rdma(link) => {
-                    if let Some(write) =
-                        link.prepare(buffer, target, note.key as u32, granted.range.clone())
-                    {
-                        self.outbound.direct.push_back((granted, write));
-                        self.post_writes(core);
-                        return;
-                    }
-                }
-            }
+        core.requests.grant(send, bytes);
+        let granted = Granted { send, grant, range: start..start + bytes };
+        let started = target.as_ref().map_or(Started::Refused, |remote| {
+            self.connection.start_transfer(Transfer {
+                direction: Direction::ToPeer,
+                local: core.requests[send].buffer.get(),
+                remote,
+                range: granted.range.clone(),
+                key: Some(key),
+                is_message: true,
+            })
+        });
+        match started {
+            Started::Done => self.send_fin(core, &granted),
+            Started::Posted { number, .. } => self.outbound.writing.push_back((granted, number)),
+            Started::Refused => self.outbound.through_ring.push_back(granted),
         }
-        self.outbound.through_ring.push_back(granted);
     }
 
-    fn report_landed(&mut self, core: &mut Core, granted: &Granted) {
+    fn send_fin(&mut self, core: &mut Core, granted: &Granted) {
         pause_point();
-        let head = Head::new(Kind::Fin, Note { window: granted.window, ..Note::default() });
-        self.notify(
-            core,
-            head,
-            &[],
-            Some(Settles { request: granted.send, bytes: granted.range.len() }),
-        );
+        let head = Head::new(Kind::Fin, Params { grant: granted.grant, ..Params::default() });
+        let completes = Completes { request: granted.send, bytes: granted.range.len() };
+        self.send_control(core, head, &[], Some(completes));
     }
 
-    /// Moves granted bytes on, and returns whether any did.
-    pub(in crate::protocol) fn push_transfers(&mut self, core: &mut Core) -> bool {
-        self.post_writes(core) | self.finish_writes(core) | self.stream(core) | self.push_data(core)
-    }
-
-    /// A stream keeps its order, so a `Fin` can follow its data at once.
-    fn stream(&mut self, core: &mut Core) -> bool {
-        let (Link::Tcp(link), Some((granted, unsent))) =
-            (&mut self.connection.link, self.outbound.streamed.front_mut())
-        else {
-            return false;
-        };
-        let sent = link.write(core.requests[granted.send].buffer.get(), granted.window, unsent);
-        if let Some((granted, _)) =
-            self.outbound.streamed.pop_front_if(|(_, unsent)| Range::is_empty(unsent))
+    /// Moves the grants on, and returns whether anything happened.
+    pub(in crate::protocol) fn poll_outbound(&mut self, core: &mut Core) -> bool {
+        let (mut busy, completed) = self.connection.poll_transfers();
+        // RDMA writes may land out of order, so a FIN waits for the completion of its data.
+        while let Some((granted, _)) =
+            self.outbound.writing.pop_front_if(|(_, number)| *number <= completed)
         {
-            self.report_landed(core, &granted);
+            self.send_fin(core, &granted);
+            busy = true;
         }
-        sent
+        busy | self.push_data(core)
     }
 
-    fn post_writes(&mut self, core: &Core) -> bool {
-        let Link::Rdma(link) = &mut self.connection.link else {
-            return false;
-        };
-        let before = self.outbound.posted;
-        while let Some((granted, write)) = self.outbound.direct.get_mut(self.outbound.posted)
-            && link.write(core.requests[granted.send].buffer.get(), write)
-        {
-            self.outbound.posted += 1;
-        }
-        self.outbound.posted > before
-    }
-
-    /// Writes may overtake one another, so a `Fin` follows the completion of its data.
-    fn finish_writes(&mut self, core: &mut Core) -> bool {
-        let before = self.outbound.posted;
-        while let Link::Rdma(link) = &self.connection.link
-            && let Some((granted, _)) =
-                self.outbound.direct.pop_front_if(|(_, write)| link.is_complete(write))
-        {
-            self.outbound.posted -= 1;
-            self.report_landed(core, &granted);
-        }
-        self.outbound.posted < before
-    }
-
+    /// Packs granted bytes into `Data` frames, and returns whether it pushed any.
     fn push_data(&mut self, core: &mut Core) -> bool {
-        // A receiver that keeps pace must not keep us from our own rings.
+        // Bounded, or a receiver that keeps pace would keep us from polling our own rings.
         let mut allowance = self.connection.rings.theirs().slots / 4;
         let mut pushed = false;
-        while let Some(Granted { send, window, range }) = self.outbound.through_ring.front_mut() {
+        while let Some(Granted { send, grant, range }) = self.outbound.through_ring.front_mut() {
             let len = range.len().min(self.connection.thresholds.fragment(range.end));
             if allowance == 0
                 || !self.backlog.is_empty()
@@ -169,7 +118,7 @@ impl Channel {
             {
                 break;
             }
-            let head = Head::new(Kind::Data, Note { window: *window, ..Note::default() });
+            let head = Head::new(Kind::Data, Params { grant: *grant, ..Params::default() });
             let buffer = core.requests[*send].buffer.get();
             self.connection.push_part(
                 &head,

@@ -1,6 +1,6 @@
 //! Costs that do not vary with the machine.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use super::*;
 
@@ -49,7 +49,7 @@ fn long_rows_are_gathered_and_not_packed() {
 fn a_registration_is_kept_only_while_its_buffer_is_held() {
     let (source, target) = (Buffer::rows(4, 32 << 10, 32 << 10), Buffer::plain(128 << 10));
     let mut job = Job::new(0, 2, Sizes::USUAL);
-    let hold = job.ranks[0].core.links.holds.hold(source.raw.span(0..source.len()), None);
+    let hold = job.ranks[0].core.links.pinned.hold(source.raw.span(0..source.len()), None);
     let mut registrations_after_three = |source: &Buffer| {
         (0..3).for_each(|_| transfer(&mut job, 0, source, &target));
         job.ranks[0].counters().registrations
@@ -80,18 +80,15 @@ fn payload_that_nobody_asks_for_stays_with_its_sender_past_the_bound() {
 }
 
 #[test]
-fn starting_a_task_costs_the_same_however_many_are_under_way() {
-    static STEPS: AtomicUsize = AtomicUsize::new(0);
-    struct Endless;
-    impl crate::Task for Endless {
-        fn advance(&mut self, _: &mut Worker) -> Option<crate::Result<()>> {
-            STEPS.fetch_add(1, Relaxed);
-            None
+fn the_limit_rises_only_for_a_receiver_that_polls_and_takes_nothing() {
+    let (source, start) = (Buffer::plain(4096), Instant::now());
+    for (gap, millis, is_raised) in [(10, 400, false), (10, 600, true), (600, 6000, false)] {
+        let mut job = Job::new(0, 2, Sizes { unexpected_limit: 0, ..Sizes::USUAL });
+        let _sends = [(); 2].map(|()| job.send(0, 1, 0, &source, Mode::Standard).unwrap());
+        job.run_until(|ranks| ranks[1].is_congested());
+        for now in (0..=millis).step_by(gap) {
+            job.ranks[1].watch_congestion(start + Duration::from_millis(now));
         }
+        assert_eq!(job.ranks[1].is_congested(), !is_raised, "polls {gap} ms apart for {millis} ms");
     }
-    let mut job = Job::new(0, 1, Sizes::USUAL);
-    (0..100).for_each(|_| _ = job.ranks[0].spawn(Box::new(Endless)));
-    assert_eq!(STEPS.load(Relaxed), 100);
-    job.step();
-    assert_eq!(STEPS.load(Relaxed), 100);
 }

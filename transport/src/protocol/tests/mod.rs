@@ -1,9 +1,7 @@
-//! The protocol on the model link. All ranks take turns in one thread, so that a hang is a failure.
-#![allow(unsafe_code)]
+//! The protocol on the model link. All ranks run in one thread, with no clock, so that a hang is a failure.
 
+mod closing;
 mod costs;
-mod holdups;
-mod neighbours;
 mod one_sided;
 mod scale;
 mod traffic;
@@ -13,16 +11,17 @@ use std::sync::Arc;
 use fastrand::Rng;
 use ringbell_typecache::{Datatype, Element, RawBuffer};
 
-use super::{Request, Worker};
+use super::{Engine, Request};
 use crate::base::{Envelope, Mode, Pattern, Settings};
 use crate::link::model::Nic;
+use crate::link::rig::{self, lend};
 use crate::link::ring::Shape;
-use crate::link::{Links, Thresholds};
+use crate::link::{Needs, Thresholds};
 use crate::memory::RegistrationCache;
 use crate::verbs::Limits;
 
 const BLANK: u8 = 0xEE;
-const PATIENCE: usize = 3_000_000;
+const MOST_STEPS: usize = 3_000_000;
 
 /// The sizes of a job on the model.
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +42,7 @@ impl Sizes {
         thresholds: Thresholds {
             eager: 8 << 10,
             fragments: [8 << 10; 2],
-            direct: 8 << 10,
+            zero_copy: 8 << 10,
             piece: 1 << 10,
         },
         locked_memory: usize::MAX,
@@ -51,7 +50,7 @@ impl Sizes {
     };
 
     /// So small that every limit is met all the time.
-    fn cramped(rng: &mut Rng) -> Self {
+    fn tight(rng: &mut Rng) -> Self {
         let slots = 16 << rng.usize(..3);
         let near_end = |end: u64, rng: &mut Rng| end - rng.u64(..200);
         Self {
@@ -66,7 +65,7 @@ impl Sizes {
             thresholds: Thresholds {
                 eager: rng.usize(..1000),
                 fragments: [64, 64 << rng.usize(..3)],
-                direct: 300,
+                zero_copy: 300,
                 piece: 16,
             },
             locked_memory: [usize::MAX, 128 << 10, 32 << 10][rng.usize(..3)],
@@ -76,7 +75,7 @@ impl Sizes {
 }
 
 struct Job {
-    ranks: Vec<Worker>,
+    ranks: Vec<Engine>,
     nic: Nic,
     rng: Rng,
 }
@@ -85,12 +84,12 @@ impl Job {
     fn new(seed: u64, size: usize, sizes: Sizes) -> Self {
         let (nic, mut rng) = (Nic::new(seed, sizes.limits), Rng::with_seed(!seed));
         let settings = Settings { unexpected_limit: sizes.unexpected_limit, ..Settings::default() };
-        let links = |_| Arc::new(Links::new(settings.clone(), size).unwrap());
+        let links = |_| rig::links(settings.clone(), Needs::Segment, size - 1);
         let links: Vec<_> = (0..size).map(links).collect();
-        let pins: Vec<Arc<RegistrationCache>> =
-            links.iter().map(|links| nic.pins(links, sizes.locked_memory)).collect();
+        let caches: Vec<Arc<RegistrationCache>> =
+            links.iter().map(|links| nic.registration_cache(links, sizes.locked_memory)).collect();
         let mut ranks: Vec<_> =
-            (0..size).map(|rank| Worker::new(rank, size, links[rank].clone(), None)).collect();
+            (0..size).map(|rank| Engine::for_tests(rank, size, links[rank].clone())).collect();
         for (low, high) in (0..size).flat_map(|high| (0..high).map(move |low| (low, high))) {
             let shapes = [(); 2].map(|()| Shape {
                 slots: sizes.slots,
@@ -98,9 +97,9 @@ impl Job {
                 origin: sizes.origin,
             });
             let [to_high, to_low] =
-                nic.connect([&pins[low], &pins[high]], shapes, sizes.thresholds);
-            ranks[low].adopt(high, to_high, None);
-            ranks[high].adopt(low, to_low, None);
+                nic.connect([&caches[low], &caches[high]], shapes, sizes.thresholds);
+            ranks[low].on_opened(high, to_high, None);
+            ranks[high].on_opened(low, to_low, None);
         }
         Self { ranks, nic, rng }
     }
@@ -109,11 +108,11 @@ impl Job {
     fn step(&mut self) {
         self.nic.tick();
         let rank = self.rng.usize(..self.ranks.len());
-        self.ranks[rank].progress();
+        self.ranks[rank].poll(1);
     }
 
-    fn run_until(&mut self, mut done: impl FnMut(&mut [Worker]) -> bool) {
-        for _ in 0..PATIENCE {
+    fn run_until(&mut self, mut done: impl FnMut(&mut [Engine]) -> bool) {
+        for _ in 0..MOST_STEPS {
             if done(&mut self.ranks) {
                 return;
             }
@@ -122,9 +121,9 @@ impl Job {
         panic!("the job hangs");
     }
 
-    fn wait(&mut self, rank: usize, request: Request) -> crate::Result<crate::Status> {
+    fn wait(&mut self, rank: usize, request: Request) -> crate::base::Result<crate::base::Status> {
         self.run_until(|ranks| ranks[rank].test(&request));
-        self.ranks[rank].take(request)
+        self.ranks[rank].requests_mut().take(request)
     }
 
     /// The buffer must outlive the request, or the job.
@@ -135,9 +134,8 @@ impl Job {
         tag: i32,
         buffer: &Buffer,
         mode: Mode,
-    ) -> crate::Result<Request> {
-        // SAFETY: the tests keep their buffers.
-        unsafe { self.ranks[from].start_send(&buffer.raw, Envelope::untyped(0, to, tag), mode) }
+    ) -> crate::base::Result<Request> {
+        self.ranks[from].send(lend(&buffer.raw), Envelope::untyped(0, to, tag), mode)
     }
 
     fn receive(
@@ -146,9 +144,8 @@ impl Job {
         from: Option<usize>,
         tag: Option<i32>,
         buffer: &Buffer,
-    ) -> crate::Result<Request> {
-        // SAFETY: the tests keep their buffers.
-        unsafe { self.ranks[rank].start_recv(&buffer.raw, Pattern { context: 0, rank: from, tag }) }
+    ) -> crate::base::Result<Request> {
+        self.ranks[rank].receive(lend(&buffer.raw), Pattern { context: 0, rank: from, tag })
     }
 }
 

@@ -1,22 +1,21 @@
-//! Puts and gets, during which the target's engine never turns.
+//! Puts and gets, during which the target's engine is never polled.
 
 use super::*;
-use crate::link::{Direction, Started};
+use crate::link::{Direction, RemoteBuffer, Started, Transfer};
 use crate::memory::Region;
 
 /// Opens a buffer as rank 1's window. The tests drop the result before the buffer.
 fn expose(job: &Job, window: &Buffer) -> Region {
     let span = window.memory.as_ptr_range();
-    let pins = job.nic.pins(&job.ranks[1].core.links, usize::MAX);
-    // SAFETY: as said.
-    unsafe { pins.expose(span.start as usize..span.end as usize) }.unwrap()
+    let cache = job.nic.registration_cache(&job.ranks[1].core.links, usize::MAX);
+    rig::expose(&cache, span.start as usize..span.end as usize)
 }
 
 fn start(job: &mut Job, direction: Direction, ours: &Buffer, theirs: &Buffer, key: u32) -> Started {
-    let (bytes, origin) = (ours.len().min(theirs.len()), &mut job.ranks[0]);
-    // SAFETY: the tests keep their buffers.
-    unsafe { origin.start_transfer(1, direction, &ours.raw, &theirs.raw, bytes, Some(key)) }
-        .unwrap()
+    let (local, remote) = (lend(&ours.raw), &RemoteBuffer::unmapped(theirs.raw.clone()));
+    let (range, key) = (0..ours.len().min(theirs.len()), Some(key.into()));
+    job.ranks[0]
+        .start_transfer(1, Transfer { direction, local, remote, range, key, is_message: false })
 }
 
 fn number(started: Started) -> u64 {
@@ -25,13 +24,13 @@ fn number(started: Started) -> u64 {
 }
 
 /// Only the fabric and the origin move.
-fn complete(job: &mut Job, number: u64) -> crate::Result<()> {
-    for _ in 0..PATIENCE {
-        if job.ranks[0].advance_transfers(1)? >= number {
+fn complete(job: &mut Job, number: u64) -> crate::base::Result<()> {
+    for _ in 0..MOST_STEPS {
+        if job.ranks[0].poll_transfers(1)? >= number {
             return Ok(());
         }
         job.nic.tick();
-        job.ranks[0].progress();
+        job.ranks[0].poll(1);
     }
     panic!("the transfer hangs");
 }
@@ -46,7 +45,7 @@ fn any_layouts_arrive_whatever_the_limits_and_beside_messages() {
     for seed in 0..150 {
         let mut rng = Rng::with_seed(seed);
         let locked_memory = [usize::MAX, 1 << 20, 200 << 10][rng.usize(..3)];
-        let mut job = Job::new(seed, 2, Sizes { locked_memory, ..Sizes::cramped(&mut rng) });
+        let mut job = Job::new(seed, 2, Sizes { locked_memory, ..Sizes::tight(&mut rng) });
         let messages = [any_buffer(&mut rng).filled(&mut rng), Buffer::plain(100_000)];
         let mut transfers = Vec::new();
         for _ in 0..6 {
@@ -128,10 +127,10 @@ fn nothing_is_touched_after_a_fault_or_once_a_window_is_withdrawn() {
             drop(window);
             buffers[1].memory.fill(1);
         } else {
-            job.nic.break_down();
+            job.nic.cut_links();
         }
         let failed = complete(&mut job, number(started));
-        assert!(matches!(failed, Err(crate::Error::Peer { rank: 1, .. })), "{failed:?}");
+        assert!(matches!(failed, Err(crate::base::Error::Peer { rank: 1, .. })), "{failed:?}");
         buffers[0].memory.fill(2);
         (0..100).for_each(|_| job.step());
         assert!(buffers[0].memory.iter().all(|&byte| byte == 2));

@@ -1,7 +1,6 @@
 //! What a rank of a large job holds.
 
 use super::*;
-use crate::link::rig;
 
 const EDGE: usize = 16;
 const RANKS: usize = EDGE.pow(3);
@@ -15,11 +14,11 @@ fn beyond(rank: usize, axis: usize) -> usize {
 #[test]
 fn a_stencil_rank_among_4096_holds_under_16_mib_of_rings() {
     // All ranks share one, since each would take a descriptor.
-    let links = Arc::new(Links::new(Settings::default(), RANKS).unwrap());
-    let ([chosen, _], _) = rig::wires([&*links; 2]);
+    let links = rig::links(Settings::default(), Needs::Segment, RANKS - 1);
+    let ([chosen, _], _) = rig::connections([&*links; 2]);
     let nic = Nic::new(0, Limits { depth: 32, ..Sizes::USUAL.limits });
-    let pins = nic.pins(&links, usize::MAX);
-    let ranks = (0..RANKS).map(|rank| Worker::new(rank, RANKS, links.clone(), None)).collect();
+    let cache = nic.registration_cache(&links, usize::MAX);
+    let ranks = (0..RANKS).map(|rank| Engine::for_tests(rank, RANKS, links.clone())).collect();
     let mut job = Job { ranks, nic, rng: Rng::with_seed(0) };
 
     // Every rank has its six faces. Rank 0 has edges and corners too, and the partners of an allreduce.
@@ -32,9 +31,9 @@ fn a_stencil_rank_among_4096_holds_under_16_mib_of_rings() {
         if one == other || job.ranks[one].peers.channel(other).is_some() {
             continue;
         }
-        let wires = job.nic.connect([&pins; 2], [*chosen.rings.ours(); 2], Sizes::USUAL.thresholds);
-        for (connection, (rank, peer)) in wires.into_iter().zip([(one, other), (other, one)]) {
-            job.ranks[rank].adopt(peer, connection, None);
+        let ends = job.nic.connect([&cache; 2], [*chosen.rings.ours(); 2], Sizes::USUAL.thresholds);
+        for (connection, (rank, peer)) in ends.into_iter().zip([(one, other), (other, one)]) {
+            job.ranks[rank].on_opened(peer, connection, None);
             let target = Buffer::plain(source.len());
             assert!(job.send(rank, peer, 0, &source, Mode::Standard).unwrap().is_immediate());
             transfers.push((rank, job.receive(rank, Some(peer), None, &target).unwrap(), target));
@@ -43,8 +42,8 @@ fn a_stencil_rank_among_4096_holds_under_16_mib_of_rings() {
     for _ in 0..100 {
         job.nic.tick();
         transfers.retain(|(rank, request, target)| {
-            job.ranks[*rank].progress();
-            let done = job.ranks[*rank].is_done(request);
+            job.ranks[*rank].poll(1);
+            let done = job.ranks[*rank].requests().is_done(request);
             assert!(!done || target.holds(&source));
             !done
         });
@@ -53,7 +52,7 @@ fn a_stencil_rank_among_4096_holds_under_16_mib_of_rings() {
 
     // Its own ring, and the copy of the peer's from which it writes.
     let pages = |shape: &Shape| shape.bytes().next_multiple_of(rustix::param::page_size());
-    let held = |engine: &Worker| -> usize {
+    let held = |engine: &Engine| -> usize {
         let rings = engine.peers.channels().map(|channel| &channel.connection.rings);
         rings.map(|rings| pages(rings.ours()) + pages(rings.theirs())).sum()
     };

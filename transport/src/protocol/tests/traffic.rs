@@ -21,8 +21,8 @@ struct Transfer {
     tag: i32,
     source: Buffer,
     target: Buffer,
-    send: Option<crate::Result<Request>>,
-    receive: Option<crate::Result<Request>>,
+    send: Option<crate::base::Result<Request>>,
+    receive: Option<crate::base::Result<Request>>,
 }
 
 fn random_transfers(rng: &mut Rng, size: usize) -> Vec<Transfer> {
@@ -77,7 +77,7 @@ fn arrived(job: &mut Job, transfer: &mut Transfer) -> bool {
     let Transfer { from, tag, source, target, .. } = transfer;
     match received {
         Ok(status) => {
-            assert_eq!(status, crate::Status::new(*from, *tag, source.len()));
+            assert_eq!(status, crate::base::Status::new(*from, *tag, source.len()));
             assert!(source.len() <= target.len());
         }
         Err(Error::Truncated { bytes, capacity, .. }) => {
@@ -96,7 +96,7 @@ fn every_byte_arrives_through_torn_writes_full_rings_and_wrap_around() {
     let mut stalls = [0; 2];
     for seed in 0..300 {
         let mut rng = Rng::with_seed(seed);
-        let (size, sizes) = (rng.usize(2..4), Sizes::cramped(&mut rng));
+        let (size, sizes) = (rng.usize(2..4), Sizes::tight(&mut rng));
         let mut transfers = random_transfers(&mut rng, size);
         let mut job = Job::new(seed, size, sizes);
         let rings = job.nic.registrations();
@@ -109,7 +109,7 @@ fn every_byte_arrives_through_torn_writes_full_rings_and_wrap_around() {
 
         job.ranks.iter_mut().for_each(|rank| assert!(rank.begin_to_finish()));
         job.run_until(|ranks| {
-            ranks.iter_mut().filter_map(|rank| rank.has_flushed().then_some(())).count() == size
+            ranks.iter_mut().filter_map(|rank| rank.has_flushed(drop).then_some(())).count() == size
         });
     }
     assert!(stalls.iter().all(|&stalls| stalls > 1000), "rings were seldom full: {stalls:?}");
@@ -121,20 +121,21 @@ fn a_failed_link_fails_what_depends_on_it_and_delivers_nothing_wrong() {
     for seed in 0..200 {
         let mut rng = Rng::with_seed(seed);
         let mut transfers = random_transfers(&mut rng, 2);
-        let mut job = Job::new(seed, 2, Sizes::cramped(&mut rng));
+        let mut job = Job::new(seed, 2, Sizes::tight(&mut rng));
         println!("seed {seed}");
         start(&mut job, &mut transfers, |job| {
             if job.rng.u8(..8) == 0 {
-                job.nic.break_down();
+                job.nic.cut_links();
             }
         });
-        job.nic.break_down();
+        job.nic.cut_links();
         // A queue pair notices only when it writes. For an idle one, that is the control plane's job.
         let last = Buffer::plain(0);
         let _last_sends = [0, 1].map(|rank| job.send(rank, 1 - rank, 9, &last, Mode::Synchronous));
         (0..1000).for_each(|_| job.step());
         for rank in 0..2 {
-            job.ranks[rank].lose(1 - rank, crate::connect::Departure::Died("it hung up".into()));
+            job.ranks[rank]
+                .on_closed(1 - rank, crate::connect::CloseReason::Failed("it hung up".into()));
         }
         for transfer in transfers.iter_mut().filter(|transfer| transfer.from != transfer.to) {
             *if arrived(&mut job, transfer) { &mut delivered } else { &mut failed } += 1;
@@ -148,7 +149,7 @@ fn a_failed_link_fails_what_depends_on_it_and_delivers_nothing_wrong() {
 fn a_failed_write_names_the_peer_and_the_cause_now_and_later() {
     let buffer = Buffer::plain(100_000);
     let mut job = Job::new(0, 2, Sizes::USUAL);
-    job.nic.break_down();
+    job.nic.cut_links();
     let wildcard = job.receive(0, None, None, &buffer).unwrap();
     let send = job.send(0, 1, 0, &buffer, Mode::Standard).unwrap();
     let errors = [
@@ -158,7 +159,7 @@ fn a_failed_write_names_the_peer_and_the_cause_now_and_later() {
         job.receive(0, Some(1), None, &buffer).unwrap_err(),
     ];
     for error in errors {
-        let host = crate::host_name();
+        let host = crate::base::host_name();
         let expected = format!("rank 1 is out of reach: the model's cable is cut (host {host})");
         assert_eq!(error.to_string(), expected);
     }
@@ -170,12 +171,12 @@ fn a_finished_rank_fails_only_those_who_wait_for_it() {
     let (long, target) = (Buffer::plain(100_000).filled(&mut rng), Buffer::plain(100_000));
     let mut job = Job::new(0, 2, Sizes::USUAL);
     let parting = job.send(1, 0, 1, &long, Mode::Standard).unwrap();
-    job.ranks[1].detach(parting, None);
+    job.ranks[1].requests_mut().detach(parting, Box::new(()));
     let unwanted = job.send(0, 1, 0, &long, Mode::Standard).unwrap();
     let [cancelled, awaited] = [(); 2].map(|()| job.receive(0, Some(1), Some(0), &target).unwrap());
 
     job.ranks[1].begin_to_finish();
-    job.run_until(|ranks| !ranks[1].has_flushed() && ranks[0].is_unmatchable(&cancelled));
+    job.run_until(|ranks| !ranks[1].has_flushed(drop) && ranks[0].is_unmatchable(&cancelled));
     assert!(job.ranks[0].cancel(&cancelled) && job.wait(0, cancelled).unwrap().cancelled);
     for request in [unwanted, awaited] {
         assert!(job.wait(0, request).unwrap_err().to_string().contains("it has finished"));
@@ -183,20 +184,18 @@ fn a_finished_rank_fails_only_those_who_wait_for_it() {
     let receive = job.receive(0, Some(1), Some(1), &target).unwrap();
     job.wait(0, receive).unwrap();
     assert!(target.holds(&long));
-    job.run_until(|ranks| ranks[1].has_flushed());
+    job.run_until(|ranks| ranks[1].has_flushed(drop));
 }
 
 #[test]
-fn the_hang_report_knows_the_context_of_a_message_that_came_early() {
+fn the_hang_report_knows_the_context_of_an_unexpected_message() {
     let (source, target) = (Buffer::plain(100_000), Buffer::plain(100_000));
     let mut job = Job::new(0, 2, Sizes::USUAL);
     let to = Envelope::untyped(7, 1, 0);
     let from = Pattern { context: 7, rank: None, tag: None };
-    // SAFETY: the buffers outlive the job.
-    let _send = unsafe { job.ranks[0].start_send(&source.raw, to, Mode::Standard) }.unwrap();
-    job.run_until(|ranks| ranks[1].probe(from).unwrap().is_some());
-    // SAFETY: as above.
-    let receive = unsafe { job.ranks[1].start_recv(&target.raw, from) }.unwrap();
+    let _send = job.ranks[0].send(lend(&source.raw), to, Mode::Standard).unwrap();
+    job.run_until(|ranks| ranks[1].probe(from, false).unwrap().is_some());
+    let receive = job.ranks[1].receive(lend(&target.raw), from).unwrap();
     assert_eq!(job.ranks[1].core.requests[receive.0].context, 7);
 }
 
@@ -205,16 +204,16 @@ fn a_goodbye_that_is_not_confirmed_names_its_peer_in_the_hang_report() {
     let mut job = Job::new(0, 2, Sizes::USUAL);
     let leaver = &mut job.ranks[0];
     leaver.begin_to_finish();
-    leaver.go_on_waiting();
-    assert!(!leaver.has_flushed());
-    assert_eq!(leaver.snapshot().awaited, [1]);
+    let mut awaited = Vec::new();
+    assert!(!leaver.has_flushed(|peer| awaited.push(peer)));
+    assert_eq!(awaited, [1]);
 }
 
 #[test]
-fn a_rank_that_is_finishing_is_not_let_down() {
+fn a_rank_that_is_finishing_keeps_its_connection_when_a_collective_is_aborted() {
     let mut job = Job::new(0, 3, Sizes::USUAL);
     job.ranks[1].begin_to_finish();
-    job.run_until(|ranks| ranks[1].has_flushed() && ranks[0].check(1).is_err());
-    job.ranks[0].abort_collective([1, 2], &crate::Error::Resource("enough".into()));
+    job.run_until(|ranks| ranks[1].has_flushed(drop) && ranks[0].check(0, 1).is_err());
+    job.ranks[0].abort_collective([1, 2], &crate::base::Error::Resource("enough".into()));
     assert_eq!([1, 2].map(|peer| job.ranks[0].peers.channel(peer).is_some()), [true, false]);
 }

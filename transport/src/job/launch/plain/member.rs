@@ -97,7 +97,8 @@ async fn connect(plan: &Plan) -> io::Result<(TcpStream, Message)> {
             connection::configure(&stream, plan.peer_timeout)?;
             timeout(CONNECT_TIMEOUT, connection::handshake(plan.secret).call(&mut stream))
                 .await??;
-            let join = Message::Join { rank: plan.rank, size: plan.size, host: crate::host_name() };
+            let join =
+                Message::Join { rank: plan.rank, size: plan.size, host: crate::base::host_name() };
             join.send(&mut stream).await?;
             let answer = Message::receive(&mut stream).await?;
             io::Result::Ok((stream, answer))

@@ -140,7 +140,8 @@ impl Protocol for Plain {
     }
 
     fn abort(&mut self, status: i32, reason: &str) -> bool {
-        let reason = format!("rank {} on {} aborted: {reason}", self.rank, crate::host_name());
+        let reason =
+            format!("rank {} on {} aborted: {reason}", self.rank, crate::base::host_name());
         let _ = self.requests.send(Message::End(End { status, reason }));
         let _ = self.answers.recv_timeout(ABORT_TIMEOUT);
         false

@@ -165,7 +165,7 @@ impl Root<'_> {
                  RINGBELL_RANK of its own"
             )
         } else {
-            let _ = Message::Welcome { host: crate::host_name() }.send(&mut writer).await;
+            let _ = Message::Welcome { host: crate::base::host_name() }.send(&mut writer).await;
             self.members.insert(rank, Member { host: theirs, writer });
             return self.listen_to(rank, reader);
         };

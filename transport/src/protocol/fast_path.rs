@@ -1,29 +1,28 @@
-//! A blocking receive that needs no request: with nothing else to do, it watches its one ring.
+//! The fast path of a blocking receive: with nothing else pending, it polls its source's ring, and
+//! needs no request.
 
-use super::Worker;
+use super::Engine;
 use crate::base::{Pattern, Status};
-use crate::link::Link;
 use crate::memory::BufferRef;
 
-/// Others may be waiting for us to drain their rings, so every so often a receive goes the long way.
-const SHORTCUTS_IN_A_ROW: usize = 256;
-const LOOKS_PER_SYSTEM_CALL: u32 = 8;
+/// Other peers may be waiting for us to drain their rings, so every so often a receive skips this.
+const MOST_IN_A_ROW: usize = 256;
 
-impl Worker {
-    /// Takes the next frame from the source, if one comes within so many looks and is just the
-    /// whole message that `from` asks for.
+impl Engine {
+    /// Receives the next frame from the source, if it comes within `polls` and is a whole message
+    /// that `from` matches. Otherwise nothing has changed.
     #[inline(always)]
     pub(crate) fn receive_directly(
         &mut self,
         buffer: BufferRef,
         from: Pattern,
-        mut looks: u32,
+        polls: u32,
     ) -> Option<Status> {
-        self.flush_held();
+        self.flush_deferred();
         let core = &mut self.core;
-        let source = from.rank.filter(|&rank| rank < self.peers.len())?;
-        self.shortcuts = (self.shortcuts + 1) % SHORTCUTS_IN_A_ROW;
-        if self.shortcuts == 0
+        let source = from.rank.filter(|&peer| peer < self.peers.len())?;
+        self.fast_receives = (self.fast_receives + 1) % MOST_IN_A_ROW;
+        if self.fast_receives == 0
             || self.closed.is_some()
             || core.timeline.is_some()
             || core.requests.any_pending()
@@ -32,15 +31,8 @@ impl Worker {
             return None;
         }
         let connection = &mut self.peers.channel(source)?.connection;
-        while !connection.rings.has_frame() {
-            looks = looks.checked_sub(1)?;
-            // An emulated processor, as under a software device, pays dearly for a pause.
-            if matches!(connection.link, Link::Shm(_)) {
-                std::hint::spin_loop();
-            } else if let Link::Tcp(link) = &mut connection.link {
-                link.fill();
-                looks = looks.saturating_sub(LOOKS_PER_SYSTEM_CALL);
-            }
+        if !connection.poll_for_frame(polls) {
+            return None;
         }
         let frame = connection.rings.frame();
         let body = connection.rings.body(frame);

@@ -1,8 +1,8 @@
-//! The link over a reliable queue pair: frames are staged in a copy of the peer's ring, and written
-//! to the same offsets there.
+//! The link over an RC queue pair. Frames are built in `staging`, a registered local copy of the
+//! peer's ring, and RDMA-written to the same offsets in the ring itself.
 //!
-//! Work requests are numbered from 1. Few are signalled, and a completion stands for all before it.
-//! The queue's entries are counted here, since not every device refuses a post too many.
+//! Work requests are numbered from 1. Few are signalled, and a completion covers all before it.
+//! The send queue's entries are counted here, since not every device refuses a post too many.
 #![allow(unsafe_code)]
 
 mod transfers;
@@ -11,19 +11,15 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use transfers::Started;
-
 use super::Direction;
-use super::nic::Queue;
-use super::remote::RemoteBuffer;
+use super::ring::{CREDIT, SLOT};
 use crate::base::Counters;
-use crate::link::ring::{CREDIT, SLOT};
-use crate::memory::{BufferRef, Pinned, Region, RegistrationCache, Run, runs};
-use crate::verbs::{Access, Limits, Sge, Write};
+use crate::memory::{BufferRef, Pinned, Region, RegistrationCache, Run};
+use crate::verbs::{Access, Limits, QueuePair, Sge, Write};
 use transfers::Transfers;
 
 const SIGNAL_EVERY: u64 = 32;
-/// Frames that are staged together take two writes when the ring wraps among them.
+/// A flush takes two writes if the ring wraps among its frames.
 const FRAME_WRITES: usize = 2;
 
 /// Where the peer's ring is.
@@ -33,64 +29,76 @@ pub(crate) struct RemoteRing {
     pub(super) key: u32,
 }
 
-/// A part of a message on its way from the user's buffer into the peer's.
-pub(crate) struct BulkWrite {
-    source: Arc<Region>,
-    target: RemoteBuffer,
-    key: u32,
-    unposted: Range<usize>,
-    /// The last work request so far.
-    last: u64,
+/// A queue pair with its completion queue: a real one, or in tests the model's.
+pub(super) enum Queue {
+    Verbs(QueuePair),
+    #[cfg(any(test, feature = "fuzzing"))]
+    Model(super::model::Queue),
 }
 
-pub(crate) struct RdmaLink {
+/// Evaluates an expression with whichever kind of queue there is.
+macro_rules! with_queue {
+    ($either:expr, $queue:ident => $call:expr) => {
+        match $either {
+            Queue::Verbs($queue) => $call,
+            #[cfg(any(test, feature = "fuzzing"))]
+            Queue::Model($queue) => $call,
+        }
+    };
+}
+use with_queue;
+
+pub(super) struct RdmaLink {
     /// Dropped first, so that the device has let go of the memory below.
     queue: Queue,
     _inbound: Pinned,
     staging: Pinned,
     remote: RemoteRing,
-    pins: Arc<RegistrationCache>,
+    cache: Arc<RegistrationCache>,
     limits: Limits,
 
+    /// Numbers of work requests: the last that was posted, signalled, and completed.
     posted: u64,
     signalled: u64,
     completed: u64,
+    /// The number of the last write of the credit record.
     credit_write: u64,
 
     ring_slots: u64,
     /// Bytes of `staging` that are yet to be posted.
     staged: Range<usize>,
-    /// Slots since the start: staged, under a signalled write, and free to be staged again.
+    /// Counts of slots since the start: staged, covered by a signalled write, and known to have left.
     slots_staged: u64,
     slots_signalled: u64,
     slots_completed: u64,
-    /// The signalled writes in flight, each with the `slots_signalled` that it stands for.
+    /// The signalled writes in flight, each with the count of slots that its completion frees.
     signals: VecDeque<(u64, u64)>,
 
     transfers: Transfers,
 
-    writes: Vec<Write>,
+    /// The chain that is being built, and its SGEs.
+    requests: Vec<Write>,
     sges: Vec<Sge>,
-    fault: Option<String>,
+    failure: Option<String>,
     pub(super) counters: Counters,
 }
 
 impl RdmaLink {
     pub(super) fn new(
         queue: Queue,
-        pins: Arc<RegistrationCache>,
+        cache: Arc<RegistrationCache>,
         inbound: Pinned,
         staging: Pinned,
         remote: RemoteRing,
         ring_slots: usize,
     ) -> Self {
-        let limits = queue.limits();
+        let limits = with_queue!(&queue, queue => queue.limits());
         Self {
             queue,
             _inbound: inbound,
             staging,
             remote,
-            pins,
+            cache,
             limits,
             posted: 0,
             signalled: 0,
@@ -103,9 +111,9 @@ impl RdmaLink {
             slots_completed: 0,
             signals: VecDeque::with_capacity(limits.depth),
             transfers: Transfers::default(),
-            writes: Vec::with_capacity(1),
+            requests: Vec::with_capacity(1),
             sges: Vec::with_capacity(1),
-            fault: None,
+            failure: None,
             counters: Counters::default(),
         }
     }
@@ -121,12 +129,12 @@ impl RdmaLink {
                 && link.slots_staged + slots as u64 <= link.slots_completed + link.ring_slots
         };
         (fits(self) || {
-            self.reap();
+            self.poll_completions();
             fits(self)
-        }) && self.fault.is_none()
+        }) && self.failure.is_none()
     }
 
-    /// Notes a frame in `staging`. Frames in a row share a write.
+    /// Marks a frame in `staging` as waiting to be posted. Consecutive frames share a write.
     #[inline(never)]
     pub(super) fn stage(&mut self, frame: Range<usize>) {
         if self.staged.end.next_multiple_of(SLOT) != frame.start {
@@ -141,7 +149,7 @@ impl RdmaLink {
     pub(super) fn flush(&mut self) {
         let staged = std::mem::take(&mut self.staged);
         if !staged.is_empty() {
-            // Room must come back before the queue or the staging ring is half used.
+            // Ask for a completion before the send queue or `staging` is half full.
             let signal = self.posted + 1 - self.signalled
                 >= SIGNAL_EVERY.min(self.limits.depth as u64 / 2)
                 || self.slots_staged - self.slots_signalled >= self.ring_slots / 4;
@@ -149,10 +157,10 @@ impl RdmaLink {
         }
     }
 
-    /// Posts the credit record that `write` stages. One at a time, or an older might land last.
+    /// Posts the credit record that `write` stages. One at a time, or an older one might land last.
     pub(super) fn post_credit(&mut self, write: impl FnOnce()) {
         self.flush();
-        self.reap();
+        self.poll_completions();
         if self.completed >= self.credit_write && self.free_entries() > 0 {
             write();
             self.post_staging(CREDIT, true);
@@ -167,16 +175,16 @@ impl RdmaLink {
             length: bytes.len() as u32,
             key: self.staging.keys.local_key,
         });
-        let write = self.add_write(self.remote.address + bytes.start as u64, self.remote.key, 0);
-        self.writes[write].sges.end = 1;
-        self.writes[write].inline = bytes.len() <= self.limits.max_inline;
-        self.post(signal);
+        let write = self.add_request(self.remote.address + bytes.start as u64, self.remote.key, 0);
+        self.requests[write].sges.end = 1;
+        self.requests[write].inline = bytes.len() <= self.limits.max_inline;
+        self.post(Direction::ToPeer, signal);
     }
 
-    fn add_write(&mut self, address: u64, key: u32, first_sge: usize) -> usize {
+    fn add_request(&mut self, address: u64, key: u32, first_sge: usize) -> usize {
         self.posted += 1;
         let sges = first_sge..first_sge;
-        self.writes.push(Write {
+        self.requests.push(Write {
             id: self.posted,
             sges,
             address,
@@ -184,50 +192,53 @@ impl RdmaLink {
             inline: false,
             signalled: false,
         });
-        self.writes.len() - 1
+        self.requests.len() - 1
     }
 
-    fn post(&mut self, signal: bool) {
-        self.post_as(Direction::ToPeer, signal);
-    }
-
-    /// Posts `writes` as what they are, or as reads.
+    /// Posts `requests`, as RDMA writes or as RDMA reads. With `signal` the last gets a completion.
     #[inline(always)]
-    fn post_as(&mut self, direction: Direction, signal: bool) {
-        if signal && let Some(last) = self.writes.last_mut() {
+    fn post(&mut self, direction: Direction, signal: bool) {
+        if signal && let Some(last) = self.requests.last_mut() {
             last.signalled = true;
             (self.signalled, self.slots_signalled) = (self.posted, self.slots_staged);
             self.signals.push_back((self.posted, self.slots_staged));
         }
-        self.counters.work_requests += self.writes.len() as u64;
-        // SAFETY: `staging` outlives the queue. A user's buffer is lent until `is_complete` says
-        // that its last write is, or until this link is dropped.
-        if let Err(cause) = unsafe { self.queue.post(direction, &self.writes, &self.sges) } {
-            self.fault.get_or_insert(cause);
+        self.counters.work_requests += self.requests.len() as u64;
+        let (requests, sges) = (&self.requests, &self.sges);
+        // SAFETY: `staging` outlives the queue. A user's buffer stays valid until its transfer is
+        // reported complete, or this link is dropped.
+        let posted = with_queue!(&mut self.queue, queue => unsafe {
+            match direction {
+                Direction::ToPeer => queue.post(requests, sges),
+                Direction::FromPeer => queue.post_reads(requests, sges),
+            }
+        });
+        if let Err(cause) = posted {
+            self.failure.get_or_insert(cause);
         }
-        self.writes.clear();
+        self.requests.clear();
         self.sges.clear();
     }
 
-    fn reap(&mut self) {
+    fn poll_completions(&mut self) {
         // An unsignalled write that fails has a completion too.
-        while self.completed < self.posted && self.fault.is_none() {
-            match self.queue.poll() {
+        while self.completed < self.posted && self.failure.is_none() {
+            match with_queue!(&mut self.queue, queue => queue.poll()) {
                 Ok(None) => break,
                 Ok(Some(_)) => {
                     let signal = self.signals.pop_front().expect("completions come in order");
                     (self.completed, self.slots_completed) = signal;
                     self.counters.completions += 1;
                 }
-                Err(cause) => self.fault = Some(cause),
+                Err(cause) => self.failure = Some(cause),
             }
         }
     }
 
     #[inline(never)]
     pub(super) fn check(&mut self) -> Result<(), String> {
-        self.reap();
-        self.fault.clone().map_or(Ok(()), Err)
+        self.poll_completions();
+        self.failure.clone().map_or(Ok(()), Err)
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -238,51 +249,30 @@ impl RdmaLink {
         self.signalled < self.posted
     }
 
-    /// The most of a message that one window should cover.
-    pub(crate) fn chunk(&self) -> usize {
-        self.pins.chunk()
+    /// The most of a message that one grant should cover.
+    pub(super) fn chunk(&self) -> usize {
+        self.cache.chunk()
     }
 
-    /// Lets the peer write this part of a buffer, while the result lives.
-    pub(crate) fn expose(&mut self, buffer: BufferRef, range: Range<usize>) -> Option<Arc<Region>> {
-        self.pins.pin(buffer, range, Access::Target, &mut self.counters)
-    }
-
-    pub(crate) fn prepare(
+    /// Registers a part of a buffer for the peer to write, while the result lives.
+    pub(super) fn register_target(
         &mut self,
         buffer: BufferRef,
-        target: RemoteBuffer,
-        key: u32,
         range: Range<usize>,
-    ) -> Option<BulkWrite> {
-        let source = self.pins.pin(buffer, range.clone(), Access::Source, &mut self.counters)?;
-        Some(BulkWrite { source, target, key, unposted: range, last: 0 })
+    ) -> Option<Arc<Region>> {
+        self.cache.pin(buffer, range, Access::Target, &mut self.counters)
     }
 
-    /// Posts what the queue has room for: one write per contiguous run of the target, gathered
-    /// from as many pieces as the device takes. Returns whether that was all.
-    pub(crate) fn write(&mut self, buffer: BufferRef, bulk: &mut BulkWrite) -> bool {
-        let Some(room) = self.room_for_chain() else {
-            return false;
-        };
-        let runs = runs(&buffer, &bulk.target.buffer, bulk.unposted.clone());
-        let keys = [bulk.source.keys.local_key, bulk.key];
-        bulk.unposted.start += self.chain(runs, keys, self.limits.max_sge, room);
-        self.counters.data_work_requests += self.writes.len() as u64;
-        self.post(true);
-        bulk.last = self.posted;
-        bulk.unposted.is_empty()
-    }
-
-    /// Posts the staged frames, and tells how many work requests may follow them. Waiting for half
-    /// the queue makes for long chains, and some entries are left to frames.
+    /// Posts the staged frames, and returns how many work requests may follow. None until half the
+    /// send queue is free, so that each post is a long chain. Some entries are left for frames.
     fn room_for_chain(&mut self) -> Option<usize> {
         self.flush();
         let free = self.free_entries();
         (free >= self.limits.depth / 2).then(|| free.saturating_sub(FRAME_WRITES).max(1))
     }
 
-    /// Adds up to `room` work requests for the first runs, and returns the bytes that they cover.
+    /// Adds up to `room` work requests, and returns the bytes that they cover. Each covers one
+    /// contiguous remote range, with an SGE for each local piece.
     fn chain(
         &mut self,
         runs: impl Iterator<Item = Run>,
@@ -295,12 +285,12 @@ impl RdmaLink {
             while run.len > 0 {
                 if run.theirs != target_end
                     || write_len == self.limits.max_message
-                    || self.writes.last().is_none_or(|write| write.sges.len() == max_sge)
+                    || self.requests.last().is_none_or(|write| write.sges.len() == max_sge)
                 {
-                    if self.writes.len() == room {
+                    if self.requests.len() == room {
                         return covered;
                     }
-                    self.add_write(run.theirs as u64, remote_key, self.sges.len());
+                    self.add_request(run.theirs as u64, remote_key, self.sges.len());
                     write_len = 0;
                 }
                 let len = run.len.min(self.limits.max_message - write_len);
@@ -309,16 +299,12 @@ impl RdmaLink {
                     length: len as u32,
                     key: local_key,
                 });
-                self.writes.last_mut().expect("one was added").sges.end += 1;
+                self.requests.last_mut().expect("one was added").sges.end += 1;
                 (run.ours, run.theirs, run.len) = (run.ours + len, run.theirs + len, run.len - len);
                 (target_end, write_len) = (run.theirs, write_len + len);
                 covered += len;
             }
         }
         covered
-    }
-
-    pub(crate) fn is_complete(&self, bulk: &BulkWrite) -> bool {
-        bulk.unposted.is_empty() && self.completed >= bulk.last
     }
 }

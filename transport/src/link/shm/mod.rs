@@ -1,6 +1,9 @@
-//! The link between ranks of one machine. The rings need nothing but their mappings; this is about
-//! waking the peer and copying to and from its buffers.
+//! The link between processes of one machine. The rings need nothing but their mappings, so this
+//! file is about waking the peer, and copying to and from its buffers.
 #![allow(unsafe_code)]
+
+mod peer_blocks;
+mod stores;
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -10,38 +13,29 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use ringbell_typecache::RawBuffer;
 
-use super::Neighbour;
-use super::peer_blocks::PeerBlocks;
-use super::remote::RemoteBuffer;
-use super::stores::Stores;
+use super::ring::LINK_WORDS;
+use super::{Direction, PeerProcess, Transfer};
 use crate::base::pause_point;
-use crate::link::ring::LINK_WORDS;
 use crate::memory::{Block, BufferRef, Mapping, MemoryHandle, SharedBlock, WakeUp, runs};
+use peer_blocks::PeerBlocks;
+pub(super) use stores::SHORTEST_STREAMED;
+use stores::Stores;
 
-// A rank's ring is wiped when it leaves, so each word lies with the rank that may come to it late.
-/// In a sender's own ring: the last share of a copy that either rank has claimed.
+// A ring is zeroed when its owner closes, so each word lies in the ring of the side that may use it last.
+/// In the sender's inbound ring: the number of the last share of a copy that either side has claimed.
 const CLAIMED: usize = LINK_WORDS;
-/// In a rank's own ring: whether it is in its peer's memory, and whether it still may be.
-const VISIT: usize = LINK_WORDS + 64;
-const INSIDE: u64 = 1;
-const BARRED: u64 = 2;
+/// In each side's inbound ring: flags for its access to the peer's memory.
+const ACCESS: usize = LINK_WORDS + 64;
+const COPYING: u64 = 1;
+const REVOKED: u64 = 2;
 
 const PIECES_PER_CALL: usize = 256;
 
-/// Which way bytes are copied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    /// A get.
-    FromPeer,
-    /// A put.
-    ToPeer,
-}
-
-pub(crate) struct ShmLink {
+pub(super) struct ShmLink {
     inbound: Block,
     outbound: Mapping,
-    bell: Mapping,
-    peer: Neighbour,
+    wake_up: Mapping,
+    peer: PeerProcess,
     /// The kernel has refused `process_vm_readv` or `process_vm_writev`.
     denied: bool,
     blocks: Box<PeerBlocks>,
@@ -50,11 +44,16 @@ pub(crate) struct ShmLink {
 }
 
 impl ShmLink {
-    pub(super) fn new(inbound: Block, outbound: Mapping, bell: Mapping, peer: Neighbour) -> Self {
+    pub(super) fn new(
+        inbound: Block,
+        outbound: Mapping,
+        wake_up: Mapping,
+        peer: PeerProcess,
+    ) -> Self {
         Self {
             inbound,
             outbound,
-            bell,
+            wake_up,
             peer,
             denied: false,
             blocks: Box::default(),
@@ -64,75 +63,62 @@ impl ShmLink {
     }
 
     #[inline]
-    pub(crate) fn wake(&self) {
-        WakeUp(&self.bell).ring();
+    pub(super) fn wake(&self) {
+        WakeUp(&self.wake_up).ring();
     }
 
-    pub(crate) fn map(&self, block: MemoryHandle) -> io::Result<Mapping> {
+    pub(super) fn map(&self, block: MemoryHandle) -> io::Result<Mapping> {
         Mapping::foreign(self.peer.segment.as_fd(), block)
     }
 
-    pub(crate) fn unmap_freed(&mut self) {
+    pub(super) fn unmap_freed(&mut self) {
         self.blocks.unmap_freed();
     }
 
-    /// Numbers a share of a copy that either rank may do. Call `take_back` before the next.
-    pub(crate) fn offer_share(&mut self) -> u64 {
+    /// Numbers a share of a copy that either side may do. Call `withdraw_share` before the next.
+    pub(super) fn offer_share(&mut self) -> u64 {
         self.offered += 1;
         self.offered
     }
 
     /// Whether the share is ours to copy, because the sender has not started on it.
-    pub(crate) fn take_back(&self, share: u64) -> bool {
+    pub(super) fn withdraw_share(&self, share: u64) -> bool {
         self.outbound.word(CLAIMED).fetch_max(share, Relaxed) < share
     }
 
     /// Whether a share that the receiver offered is ours to copy.
-    pub(crate) fn claim(&self, share: u64) -> bool {
+    pub(super) fn claim_share(&self, share: u64) -> bool {
         self.inbound.mapping.word(CLAIMED).fetch_max(share, Relaxed) < share
     }
 
-    pub(crate) fn is_denied(&self) -> bool {
+    pub(super) fn is_denied(&self) -> bool {
         self.denied
     }
 
-    pub(crate) fn reaches(&self, place: &RemoteBuffer) -> bool {
-        !self.denied || place.block.is_some()
+    pub(super) fn reaches(&self, buffer: &super::RemoteBuffer) -> bool {
+        !self.denied || buffer.block.is_some()
     }
 
-    /// Copies a part of a message between the two buffers. After a failure, use the ring.
-    pub(crate) fn copy(
+    /// Returns whether it succeeded. If not, the bytes have to go through the ring.
+    pub(super) fn copy(
         &mut self,
-        direction: Direction,
-        ours: BufferRef,
-        theirs: &RemoteBuffer,
-        range: Range<usize>,
+        Transfer { direction, local, remote, range, .. }: Transfer,
     ) -> bool {
-        assert!(range.end <= ours.len().min(theirs.buffer.len()));
-        self.visit(|link| match theirs.block {
-            Some(block) => link.copy_mapped(direction, ours, &theirs.buffer, block, range),
-            None => link.copy_by_kernel(direction, ours, &theirs.buffer, range),
+        assert!(range.end <= local.len().min(remote.buffer.len()));
+        self.with_access(|link| match remote.block {
+            Some(block) => link.copy_mapped(direction, local, &remote.buffer, block, range),
+            None => link.copy_by_kernel(direction, local, &remote.buffer, range),
         })
     }
 
-    /// Copies between our buffer and a run of the peer's memory.
-    pub(crate) fn copy_run(
-        &mut self,
-        direction: Direction,
-        ours: BufferRef,
-        address: usize,
-    ) -> bool {
-        let buffer = RawBuffer::contiguous(address as *mut u8, ours.len());
-        self.copy(direction, ours, &RemoteBuffer::unmapped(buffer), 0..ours.len())
-    }
-
-    fn visit(&mut self, copy: impl FnOnce(&mut Self) -> bool) -> bool {
-        let welcome = self.inbound.mapping.word(VISIT).fetch_or(INSIDE, AcqRel) & BARRED == 0;
+    /// Runs `copy`, unless the peer has revoked our access. The peer's close waits for it.
+    fn with_access(&mut self, copy: impl FnOnce(&mut Self) -> bool) -> bool {
+        let allowed = self.inbound.mapping.word(ACCESS).fetch_or(COPYING, AcqRel) & REVOKED == 0;
         pause_point();
-        // The number of a process that is gone may be another's by now.
-        let copied = welcome && !self.peer.gone.load(Acquire) && copy(self);
+        // The id of a process that has exited may have been reused.
+        let copied = allowed && !self.peer.gone.load(Acquire) && copy(self);
         pause_point();
-        self.inbound.mapping.word(VISIT).fetch_and(!INSIDE, Release);
+        self.inbound.mapping.word(ACCESS).fetch_and(!COPYING, Release);
         copied
     }
 
@@ -153,7 +139,7 @@ impl ShmLink {
             let (ours, theirs) = (run.ours as *mut u8, mapping.as_ptr().wrapping_add(offset));
             let (from, to) =
                 if direction == Direction::ToPeer { (ours, theirs) } else { (theirs, ours) };
-            // SAFETY: our side is lent for this transfer, and theirs lies in the mapping.
+            // SAFETY: our buffer is valid for this transfer, and theirs lies in the mapping.
             unsafe { std::ptr::copy_nonoverlapping(from, to, run.len) };
         }
         true
@@ -175,7 +161,7 @@ impl ShmLink {
             let [local, remote] = &mut lists;
             let (locals, remotes) = (list(&ours, &range, local), list(theirs, &range, remote));
             let (local, remote) = (local.as_ptr().cast(), remote.as_ptr().cast());
-            // SAFETY: that many entries are filled in, and the local ones are lent for this
+            // SAFETY: that many entries are filled in, and the local ones are valid for this
             // transfer. The call stops at the end of the shorter list.
             let copied = unsafe { call(self.peer.process, local, locals, remote, remotes, 0) };
             if copied <= 0 {
@@ -204,12 +190,12 @@ fn list(
 }
 
 impl Drop for ShmLink {
-    /// Bars the peer from our memory, and waits for a copy that it has begun.
+    /// Revokes the peer's access to our memory, and waits for a copy that it has begun.
     fn drop(&mut self) {
-        let visit = self.outbound.word(VISIT);
-        visit.fetch_or(BARRED, AcqRel);
+        let access = self.outbound.word(ACCESS);
+        access.fetch_or(REVOKED, AcqRel);
         pause_point();
-        while visit.load(Acquire) & INSIDE != 0 && !self.peer.gone.load(Acquire) {
+        while access.load(Acquire) & COPYING != 0 && !self.peer.gone.load(Acquire) {
             std::thread::yield_now();
         }
     }

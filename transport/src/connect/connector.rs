@@ -1,5 +1,5 @@
-//! Calling a rank. Of its addresses, some may lead nowhere or to a stranger, so all are tried at
-//! once, and the first at which the rank proves itself serves for its whole machine from then on.
+//! Opening a control connection. Some of a peer's addresses may lead nowhere or to a stranger, so
+//! all are tried at once. The first that passes the handshake is used for that host from then on.
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
@@ -8,28 +8,34 @@ use std::time::Duration;
 use tokio::net::{TcpStream, UnixStream, unix};
 use tokio::task::JoinSet;
 
-use super::Contact;
-use super::codec::{Death, Message, Purpose};
-use super::handshake::{Handshake, Secret};
+use super::address::Name;
+use super::codec::{Identity, Message, Purpose};
 use super::keep_alive::longest_silence;
-use super::service::Service;
-use super::socket::Socket;
-use crate::base::LinkKind;
+use super::{Address, Contact, Handshake, Secret, Service, Socket};
+use crate::link::Needs;
 
-/// A rank that many call at once turns some away. The pauses between calls add up to two seconds.
-const CALLS: u32 = 11;
-/// The first and the longest, between attempts to connect.
+/// A busy acceptor drops some connections. The pauses between these attempts add up to two seconds.
+const HANDSHAKES: u32 = 11;
+/// The first and the longest pause between attempts to connect.
 const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(200)];
 
-/// What is known of the way to a machine.
+/// What is known of the way to a host.
 pub(super) enum Route {
     Through(IpAddr),
-    /// So that its other ranks do not cost a timeout each.
+    /// Remembered, so that the host's other members do not cost a timeout each.
     Lost(String),
 }
 
+/// Why a control connection ended without a last message.
+#[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
+pub(crate) struct Loss {
+    pub(crate) cause: String,
+    /// The peer's whole host has stopped answering.
+    with_host: bool,
+}
+
 /// Whether the error says that the process is no longer there.
-pub(super) fn has_left(error: &io::Error) -> bool {
+pub(crate) fn has_left(error: &io::Error) -> bool {
     use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof};
     matches!(error.kind(), BrokenPipe | ConnectionRefused | ConnectionReset | UnexpectedEof)
 }
@@ -39,7 +45,7 @@ fn is_silence(error: &io::Error) -> bool {
     matches!(error.kind(), TimedOut | HostUnreachable | NetworkUnreachable | NetworkDown)
 }
 
-pub(super) fn explain(error: &io::Error) -> String {
+pub(crate) fn explain(error: &io::Error) -> String {
     match error.raw_os_error() {
         Some(libc::EMFILE) => {
             "too many open files: each peer takes two, so raise `ulimit -n`".into()
@@ -49,34 +55,40 @@ pub(super) fn explain(error: &io::Error) -> String {
 }
 
 impl Service {
-    /// A connection on which both have proved themselves, and the purpose is stated.
-    pub(super) async fn reach(
+    /// Connects, passes the handshake, and sends the `Hello`.
+    pub(crate) async fn open_socket(
         &self,
-        rank: usize,
+        peer: usize,
         contact: &Contact,
         purpose: Purpose,
     ) -> io::Result<Socket> {
-        let placement = &self.shared.links.placement;
-        let connection = if placement.is_same_host(self.rank, rank)
-            && placement.link(self.rank, rank) != LinkKind::Tcp
-        {
+        let (book, own_id) = (self.book(), self.book().own_id);
+        let socket = if self.host(peer) == self.host(own_id) && self.needs(peer) != Needs::Socket {
             let address = contact.local_address()?.into();
-            call(self.secret, rank, None, async || connect_locally(&address).await).await?
+            handshake(self.secret, contact.name, None, async || connect_locally(&address).await)
+                .await?
         } else {
             tokio::select! {
                 biased;
-                cause = self.loss_of_machine(rank) => return Err(io::Error::other(cause)),
-                connection = self.reach_by_tcp(rank, contact) => connection?,
+                cause = self.loss_of_host(peer) => return Err(io::Error::other(cause)),
+                socket = self.connect_by_network(peer, contact) => socket?,
             }
         };
-        connection.send(&Message::Hello(self.rank, purpose)).await?;
-        Ok(connection)
+        let identity = match book.is_member(peer) {
+            true => Identity::Member(own_id),
+            false => Identity::Other(Address::here(self.contact.clone())),
+        };
+        socket.send(&Message::Hello(identity, purpose)).await?;
+        Ok(socket)
     }
 
-    /// Ends, with the cause, once any connection has shown that the rank's machine is gone.
-    async fn loss_of_machine(&self, rank: usize) -> String {
-        let host = self.shared.links.placement.host_number(rank);
-        let mut routes = self.routes.subscribe();
+    fn host(&self, peer: usize) -> u64 {
+        self.book().location(peer).host
+    }
+
+    /// Ends, with the cause, once any connection has shown that the peer's host is gone.
+    async fn loss_of_host(&self, peer: usize) -> String {
+        let (host, mut routes) = (self.host(peer), self.routes.subscribe());
         loop {
             if let Some(Route::Lost(cause)) = routes.borrow_and_update().get(&host) {
                 return cause.clone();
@@ -85,28 +97,29 @@ impl Service {
         }
     }
 
-    async fn reach_by_tcp(&self, rank: usize, contact: &Contact) -> io::Result<Socket> {
+    async fn connect_by_network(&self, peer: usize, contact: &Contact) -> io::Result<Socket> {
+        let name = contact.name;
         let (secret, timeout) = (self.secret, self.shared.links.settings.peer_timeout);
         let mut attempts = JoinSet::new();
-        let candidates = self.candidates(rank, contact);
+        let candidates = self.candidates(peer, contact);
         let is_only_way = candidates.len() == 1;
         for address in candidates {
             let connect = async move || {
-                let passes = |error: &_| is_outage(error, is_only_way);
-                let stream = persist(async || TcpStream::connect(address).await, passes);
+                let is_temporary = |error: &_| is_outage(error, is_only_way);
+                let stream = retry(async || TcpStream::connect(address).await, is_temporary);
                 let stream = tokio::time::timeout(longest_silence(timeout), stream).await??;
                 Socket::tcp(stream, timeout)
             };
             attempts.spawn_local(async move {
-                (address, call(secret, rank, Some(address), connect).await)
+                (address, handshake(secret, name, Some(address), connect).await)
             });
         }
         let mut failures = Vec::new();
         while let Some(attempt) = attempts.join_next().await {
             match attempt? {
-                (address, Ok(connection)) => {
-                    self.note_route(rank, Route::Through(address.ip()));
-                    return Ok(connection);
+                (address, Ok(socket)) => {
+                    self.note_route(peer, Route::Through(address.ip()));
+                    return Ok(socket);
                 }
                 (address, Err(error)) => failures.push((address, error)),
             }
@@ -118,14 +131,14 @@ impl Service {
             each.collect::<Vec<_>>().join("; ")
         );
         if failures.iter().all(|(_, error)| is_silence(error)) {
-            self.note_route(rank, Route::Lost(cause.clone()));
+            self.note_route(peer, Route::Lost(cause.clone()));
         }
         let left = failures.iter().any(|(_, error)| has_left(error));
         let kind = if left { ErrorKind::ConnectionRefused } else { ErrorKind::Other };
         Err(io::Error::new(kind, cause))
     }
 
-    fn candidates(&self, rank: usize, contact: &Contact) -> Vec<SocketAddr> {
+    fn candidates(&self, peer: usize, contact: &Contact) -> Vec<SocketAddr> {
         let mut all = contact.addresses.clone();
         // A rule that would leave no address does not apply.
         let mut narrow = |keep: &dyn Fn(&SocketAddr) -> bool| {
@@ -133,8 +146,7 @@ impl Service {
                 all.retain(keep);
             }
         };
-        let host = self.shared.links.placement.host_number(rank);
-        if let Some(Route::Through(known)) = self.routes.borrow().get(&host) {
+        if let Some(Route::Through(known)) = self.routes.borrow().get(&self.host(peer)) {
             narrow(&|address| address.ip() == *known);
         }
         // An address that every machine has, such as that of a Docker bridge, leads back here.
@@ -142,32 +154,41 @@ impl Service {
         all
     }
 
-    pub(super) fn note_route(&self, rank: usize, route: Route) {
-        let (host, lost) =
-            (self.shared.links.placement.host_number(rank), matches!(route, Route::Lost(_)));
-        self.routes.send_if_modified(|routes| {
-            routes.insert(host, route);
-            lost
-        });
+    /// Only for members: other peers come and go, and a host that was lost may be back.
+    fn note_route(&self, peer: usize, route: Route) {
+        let (host, lost) = (self.host(peer), matches!(route, Route::Lost(_)));
+        if self.book().is_member(peer) {
+            self.routes.send_if_modified(|routes| {
+                routes.insert(host, route);
+                lost
+            });
+        }
     }
 
-    /// What it means that a connection to a rank ended with no last word.
-    pub(super) fn death(&self, rank: usize, error: &io::Error) -> Death {
-        let with_machine = is_silence(error);
-        let cause = if with_machine {
+    /// Gives up connecting to the peer's host, if that is gone too.
+    pub(crate) fn note_loss(&self, peer: usize, loss: &Loss) {
+        if loss.with_host {
+            self.note_route(peer, Route::Lost(loss.cause.clone()));
+        }
+    }
+
+    /// Interprets the error with which a control connection ended.
+    pub(crate) fn loss(&self, peer: usize, error: &io::Error) -> Loss {
+        let with_host = is_silence(error);
+        let cause = if with_host {
             let seconds = self.shared.links.settings.peer_timeout.as_secs();
-            let cause = format!(
+            format!(
                 "its machine, or the network to it, is down: {error}, with RINGBELL_PEER_TIMEOUT \
                  at {seconds} s"
-            );
-            self.note_route(rank, Route::Lost(cause.clone()));
-            cause
+            )
         } else if has_left(error) {
             "it failed, or exited without finishing".into()
         } else {
             explain(error)
         };
-        Death { rank, cause, with_machine }
+        let loss = Loss { cause, with_host };
+        self.note_loss(peer, &loss);
+        loss
     }
 }
 
@@ -177,42 +198,42 @@ fn is_outage(error: &io::Error, is_only_way: bool) -> bool {
     error.kind() == ErrorKind::HostUnreachable || is_only_way && is_silence(error)
 }
 
-/// The calls to a stopped rank can fill its queue, and no event tells when there is room again.
+/// Connections to a stopped process can fill its listen queue, and no event tells when there is room again.
 async fn connect_locally(address: &unix::SocketAddr) -> io::Result<Socket> {
     let is_full = |error: &io::Error| error.kind() == ErrorKind::WouldBlock;
-    persist(async || UnixStream::connect_addr(address).await, is_full).await.map(Socket::unix)
+    retry(async || UnixStream::connect_addr(address).await, is_full).await.map(Socket::unix)
 }
 
-/// Tries again after each error that `passes` with time.
-async fn persist<T>(
+/// Tries again after each error that `is_temporary` accepts.
+async fn retry<T>(
     attempt: impl AsyncFn() -> io::Result<T>,
-    passes: impl Fn(&io::Error) -> bool,
+    is_temporary: impl Fn(&io::Error) -> bool,
 ) -> io::Result<T> {
     let mut pause = PAUSES[0];
     loop {
         match attempt().await {
-            Err(error) if passes(&error) => tokio::time::sleep(pause).await,
+            Err(error) if is_temporary(&error) => tokio::time::sleep(pause).await,
             outcome => return outcome,
         }
         pause = (2 * pause).min(PAUSES[1]);
     }
 }
 
-async fn call(
+async fn handshake(
     secret: Secret,
-    rank: usize,
+    name: Name,
     address: Option<SocketAddr>,
     connect: impl AsyncFn() -> io::Result<Socket>,
 ) -> io::Result<Socket> {
-    let mut calls = 0;
+    let mut attempts = 0;
     loop {
-        let mut connection = connect().await?;
-        calls += 1;
-        match Handshake::with_rank(secret, rank, address).call(&mut connection).await {
-            Err(error) if has_left(&error) && calls < CALLS => {
-                tokio::time::sleep(Duration::from_millis(1 << calls)).await;
+        let mut socket = connect().await?;
+        attempts += 1;
+        match Handshake::with_endpoint(secret, name, address).call(&mut socket).await {
+            Err(error) if has_left(&error) && attempts < HANDSHAKES => {
+                tokio::time::sleep(Duration::from_millis(1 << attempts)).await;
             }
-            outcome => return outcome.map(|()| connection),
+            outcome => return outcome.map(|()| socket),
         }
     }
 }
@@ -223,8 +244,8 @@ mod tests {
     use std::os::linux::net::SocketAddrExt;
     use std::os::unix::net;
 
-    use super::super::handshake::random;
     use super::*;
+    use crate::connect::handshake::random;
 
     #[tokio::test]
     async fn an_outage_is_outlasted_but_not_a_refusal_or_one_of_several_dead_ends() {
@@ -237,13 +258,13 @@ mod tests {
             let errors = RefCell::new(errors.into_iter());
             let attempt =
                 async || errors.borrow_mut().next().map_or(Ok(()), |kind| Err(kind.into()));
-            let outcome = persist(attempt, |error| is_outage(error, is_only_way)).await;
+            let outcome = retry(attempt, |error| is_outage(error, is_only_way)).await;
             assert_eq!(outcome.map_err(|error| error.kind()), expected);
         }
     }
 
     #[tokio::test]
-    async fn a_call_to_a_full_queue_waits_and_leaves_the_thread_free() {
+    async fn connecting_to_a_full_queue_waits_and_leaves_the_thread_free() {
         let name = hex::encode(random::<16>().unwrap());
         let address = net::SocketAddr::from_abstract_name(name).unwrap();
         let listener = net::UnixListener::bind_addr(&address).unwrap();

@@ -1,4 +1,4 @@
-//! The blocks of a peer's allocator that this rank keeps mapped, to copy with no system call.
+//! The blocks of a peer's allocator that we keep mapped, to copy with no system call.
 
 use std::io;
 use std::os::fd::BorrowedFd;

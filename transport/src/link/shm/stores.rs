@@ -1,9 +1,9 @@
-//! Two ways to fill a neighbour's ring, and the choice between them.
+//! The choice between plain and non-temporal (streaming) stores for filling a peer's ring.
 //!
 //! Between cores that share a cache, plain stores are the faster. Between cores that do not, every
 //! line has first to be fetched from the reader, and stores that go straight to memory take half the
-//! time. Which it is cannot be looked up: a virtual machine's cores move. So now and then a frame is
-//! timed each way.
+//! time. The topology cannot be looked up, since a virtual machine's cores move. So now and then a
+//! frame is timed each way.
 #![allow(unsafe_code)]
 
 use std::sync::atomic::{Ordering, fence};
@@ -12,7 +12,7 @@ use std::time::Instant;
 use crate::memory::BufferRef;
 
 /// Below this, the fence behind streaming stores costs more than they can save.
-pub(super) const SHORTEST_STREAMED: usize = 2 << 10;
+pub(in crate::link) const SHORTEST_STREAMED: usize = 2 << 10;
 const SIZE_CLASSES: usize = 4;
 const FRAMES_PER_TRIAL: u8 = 64;
 
@@ -41,7 +41,7 @@ impl Record {
 }
 
 #[derive(Default)]
-pub(super) struct Stores {
+pub(in crate::link) struct Stores {
     /// By the power of two of a frame's length.
     records: [Record; SIZE_CLASSES],
     packed: Vec<u8>,
@@ -49,13 +49,13 @@ pub(super) struct Stores {
 
 impl Stores {
     /// Packs a part of the buffer into the body of a frame.
-    pub(super) fn fill(&mut self, body: &mut [u8], buffer: BufferRef, at: usize) {
+    pub(in crate::link) fn fill(&mut self, body: &mut [u8], buffer: BufferRef, at: usize) {
         let class = ((body.len() / SHORTEST_STREAMED).ilog2() as usize).min(SIZE_CLASSES - 1);
         let record = &mut self.records[class];
         record.frames = (record.frames + 1) % FRAMES_PER_TRIAL;
         let on_trial = record.frames.is_multiple_of(FRAMES_PER_TRIAL / 2);
         let streamed = if on_trial { record.frames == 0 } else { record.favours_streaming() };
-        let start = on_trial.then(settled_now);
+        let start = on_trial.then(fenced_now);
         if !streamed {
             buffer.pack(at, body);
         } else if let Some(bytes) = buffer.bytes() {
@@ -67,14 +67,14 @@ impl Stores {
             stream(body, packed);
         }
         if let Some(start) = start {
-            let nanoseconds = (settled_now() - start).as_nanos().min(1 << 24) as usize;
+            let nanoseconds = (fenced_now() - start).as_nanos().min(1 << 24) as usize;
             record.note(streamed, (nanoseconds * 1024 / body.len()) as u32);
         }
     }
 }
 
 /// The time at which all earlier stores are done.
-fn settled_now() -> Instant {
+fn fenced_now() -> Instant {
     fence(Ordering::SeqCst);
     Instant::now()
 }

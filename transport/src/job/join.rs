@@ -1,0 +1,104 @@
+//! Making an endpoint that is a rank of a job.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use super::diagnostics::{self, Watchdog};
+use super::launch::{Bootstrap, Launcher, is_launched};
+use super::startup::Member;
+use crate::base::{Error, Result, Settings};
+use crate::endpoint::{Endpoint, Job};
+use crate::link::LinkChoice;
+use crate::os::can_bias;
+
+/// The worker's `grace` where all ranks share a process. That is a test, which should fail soon.
+const GRACE_IN_TESTS: Duration = Duration::from_secs(2);
+
+/// The variables of this process, all checked.
+pub(super) fn settings() -> Result<Settings> {
+    let settings = Settings::from_environment()?;
+    LinkChoice::of(&settings).map(|_| settings)
+}
+
+impl Endpoint {
+    /// Joins the job that a launcher started. With no launcher, this is a job of one rank.
+    pub fn join() -> Result<Self> {
+        static JOINED: AtomicBool = AtomicBool::new(false);
+        can_bias();
+        let settings = settings()?;
+        if JOINED.swap(true, Ordering::Relaxed) {
+            let cause = "a process joins once: keep the first result, and share it";
+            return Err(Error::Start(cause.into()));
+        }
+        let launcher = Launcher::find(&settings).map_err(Error::Start)?;
+        Self::join_through(Bootstrap::new(launcher), settings)
+    }
+
+    pub(super) fn join_through(launcher: Bootstrap, settings: Settings) -> Result<Self> {
+        let link = LinkChoice::of(&settings)?;
+        diagnostics::prepare(&settings.diagnostics, Some(launcher.rank))?;
+        let member = Member::join(&launcher, settings, link).map_err(Error::Start)?;
+        // A software device works in kernel threads, and a fair scheduler gives those only half of
+        // a core on which a rank polls.
+        let nice = member.links.needs_cores().then_some(member.links.settings.soft_nice);
+        let endpoint = Self::for_rank(member, Arc::clone(&launcher))?;
+        nice.map(rustix::process::nice);
+        endpoint.with_progress_thread()
+    }
+
+    /// Makes a whole job inside this process, with a rank for each of as many threads.
+    pub fn local_job(ranks: usize) -> Result<Vec<Self>> {
+        Self::local_job_with(ranks, settings()?)
+    }
+
+    pub(super) fn local_job_with(ranks: usize, settings: Settings) -> Result<Vec<Self>> {
+        diagnostics::prepare(&settings.diagnostics, None)?;
+        let members = Member::local_job(ranks, &settings, LinkChoice::of(&settings)?);
+        let rank = |member| {
+            let endpoint = Self::for_rank(member, Arc::new(Launcher::alone()))?;
+            endpoint.progress.worker.visit().grace = GRACE_IN_TESTS;
+            endpoint.with_progress_thread()
+        };
+        members.map_err(Error::Start)?.into_iter().map(rank).collect()
+    }
+
+    fn for_rank(member: Member, launcher: Arc<Launcher>) -> Result<Self> {
+        let Member { links, book, control, notices, oversubscribed } = member;
+        let open = |path| diagnostics::open_timeline(path, book.own_id).map_err(Error::Setting);
+        let timeline = links.settings.diagnostics.trace.as_deref().map(open).transpose()?;
+        let mut endpoint = Self::new(links, book, control, oversubscribed, timeline);
+        let watchdog = Watchdog::start(&endpoint, notices)
+            .inspect_err(|error| tracing::warn!(%error, "no thread, so no hang report"));
+        endpoint.job = Some(Box::new(Rank { launcher, watchdog: watchdog.ok() }));
+        tracing::info!(ranks = endpoint.size(), "joined the job");
+        Ok(endpoint)
+    }
+}
+
+struct Rank {
+    launcher: Arc<Launcher>,
+    watchdog: Option<Watchdog>,
+}
+
+impl Job for Rank {
+    fn begin_to_leave(&self) -> std::result::Result<(), String> {
+        self.launcher.finalize()
+    }
+
+    fn leave(&self, has_finished: bool) -> std::result::Result<(), String> {
+        let closed = if has_finished { self.launcher.close() } else { Ok(()) };
+        self.watchdog.as_ref().map(Watchdog::stop);
+        closed
+    }
+
+    fn abort(&self, status: i32, reason: &str) -> bool {
+        self.launcher.abort(status, reason)
+    }
+
+    fn fail_at_exit(&self) {
+        if is_launched() {
+            crate::os::fail_at_exit();
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The second half of the link contract: zero-copy transfers between two users' buffers.
+//!
+//! Rendezvous messages, puts and gets all go through [`Connection::start_transfer`].
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::connection::Link;
+use super::{Connection, RemoteBuffer};
+use crate::memory::{BufferRef, Mapping, MemoryHandle, Region};
+
+/// A FIN queues behind the writes of later grants, so with fewer the link would idle.
+const EXPOSED_CHUNKS: usize = 8;
+
+/// Which way bytes are copied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// A read, or get.
+    FromPeer,
+    /// A write, or put.
+    ToPeer,
+}
+
+/// How a transfer has begun.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Started {
+    /// The link cannot do it, so the bytes have to go in messages.
+    Refused,
+    /// It is complete.
+    Done,
+    /// It is in flight. The transfers with one peer complete in order.
+    Posted {
+        /// Its position among them, from 1.
+        number: u64,
+        /// False if the bytes of a put have been copied already, so that the buffer is free.
+        uses_buffer: bool,
+    },
+}
+
+/// A copy of the same range of packed bytes between a local and a remote buffer.
+pub(crate) struct Transfer<'a> {
+    pub(crate) direction: Direction,
+    pub(crate) local: BufferRef<'a>,
+    pub(crate) remote: &'a RemoteBuffer,
+    /// Not empty.
+    pub(crate) range: Range<usize>,
+    /// From the peer's [`Exposed`], or from its memory region.
+    pub(crate) key: Option<u64>,
+    /// True for a part of a rendezvous message, and false for a put or a get.
+    pub(crate) is_message: bool,
+}
+
+/// How the payload of a rendezvous can get to the receiver.
+pub(crate) enum BulkMethod {
+    /// Reads and writes are copies by the processor, so each side should do half.
+    BothCopy,
+    /// The sender writes into the receiver's buffer.
+    SenderWrites,
+    /// Only in frames.
+    Ring,
+}
+
+/// The start of a range of a buffer, which the peer may write while this lives.
+pub(crate) struct Exposed {
+    /// Where the exposed part ends.
+    pub(crate) end: usize,
+    /// What the peer needs for its write: the rkey on RDMA, and else a number for the grant.
+    pub(crate) key: u64,
+    _region: Option<Arc<Region>>,
+}
+
+impl Connection {
+    /// The best method for a message that the sender holds in `source`.
+    pub(crate) fn bulk_method(&self, source: &RemoteBuffer) -> BulkMethod {
+        match &self.link {
+            Link::Shm(link) if link.reaches(source) => BulkMethod::BothCopy,
+            Link::Shm(_) => BulkMethod::Ring,
+            Link::Rdma(_) | Link::Tcp(_) => BulkMethod::SenderWrites,
+        }
+    }
+
+    /// How many bytes of messages should be exposed to the peer at a time.
+    pub(crate) fn most_exposed(&self) -> usize {
+        match &self.link {
+            Link::Rdma(link) => EXPOSED_CHUNKS * link.chunk(),
+            _ => usize::MAX,
+        }
+    }
+
+    /// Lets the peer write the start of `range`, until [`Self::close_grant`]. On RDMA this
+    /// registers one chunk, so that registering the next overlaps the writes. None if that fails.
+    pub(crate) fn expose(
+        &mut self,
+        grant: u32,
+        buffer: BufferRef,
+        range: Range<usize>,
+    ) -> Option<Exposed> {
+        let (end, key, _region) = match &mut self.link {
+            Link::Shm(link) => (range.end, link.offer_share(), None),
+            Link::Rdma(link) => {
+                let end = range.end.min(range.start + link.chunk());
+                let region = link.register_target(buffer, range.start..end)?;
+                (end, region.remote_key().into(), Some(region))
+            }
+            Link::Tcp(link) => {
+                link.open_grant(grant, buffer, range.clone());
+                (range.end, grant.into(), None)
+            }
+        };
+        Some(Exposed { end, key, _region })
+    }
+
+    pub(crate) fn close_grant(&mut self, grant: u32) {
+        if let Link::Tcp(link) = &mut self.link {
+            link.close_grant(grant);
+        }
+    }
+
+    /// For the receiver under [`BulkMethod::BothCopy`]: takes back the grant with this key, and
+    /// returns whether that was before the sender claimed it. Call it before the next `expose`.
+    pub(crate) fn withdraw_grant(&self, key: u64) -> bool {
+        matches!(&self.link, Link::Shm(link) if link.withdraw_share(key))
+    }
+
+    /// For the sender, before it writes: false if the receiver has withdrawn the grant.
+    pub(crate) fn claim_grant(&self, key: u64) -> bool {
+        !matches!(&self.link, Link::Shm(link) if !link.claim_share(key))
+    }
+
+    /// The local buffer stays in use until the transfer is complete, or the connection is dropped.
+    pub(crate) fn start_transfer(&mut self, transfer: Transfer) -> Started {
+        match (&mut self.link, transfer.key) {
+            (Link::Shm(link), _) => match link.copy(transfer) {
+                true => Started::Done,
+                false => Started::Refused,
+            },
+            (Link::Rdma(link), Some(key)) => {
+                link.start_transfer(transfer, key as u32, self.thresholds.piece)
+            }
+            (Link::Tcp(link), Some(key)) if transfer.is_message => {
+                link.start_write(transfer, key as u32)
+            }
+            _ => Started::Refused,
+        }
+    }
+
+    /// Moves the posted transfers on. Returns whether that did anything, and the number of the last
+    /// that is complete. A frame that is pushed afterwards arrives after that transfer's bytes.
+    pub(crate) fn poll_transfers(&mut self) -> (bool, u64) {
+        match &mut self.link {
+            Link::Shm(_) => (false, 0),
+            Link::Rdma(link) => link.poll_transfers(),
+            Link::Tcp(link) => link.poll_writes(),
+        }
+    }
+
+    /// Whether the kernel copies to and from the peer's address space, which needs no key.
+    pub(crate) fn copies_by_kernel(&self) -> bool {
+        matches!(&self.link, Link::Shm(link) if !link.is_denied())
+    }
+
+    /// Maps a block of the peer's shared segment. None if the two share no memory.
+    pub(crate) fn map(&self, block: MemoryHandle) -> Option<io::Result<Mapping>> {
+        if let Link::Shm(link) = &self.link { Some(link.map(block)) } else { None }
+    }
+
+    /// Unmaps the blocks that the peer has freed.
+    pub(crate) fn unmap_freed(&mut self) {
+        if let Link::Shm(link) = &mut self.link {
+            link.unmap_freed();
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Remote access: reading and writing a peer's memory, with no work at the peer.
+
+use std::ops::Range;
+
+use super::Engine;
+use crate::base::{Error, Result};
+use crate::link::{Started, Transfer};
+use crate::memory::{MemoryHandle, SharedMemory};
+
+impl Engine {
+    /// Refused while the connection is not open, and after our goodbye: a peer that has seen that has
+    /// returned its buffers to its application.
+    pub(crate) fn start_transfer(&mut self, peer: usize, transfer: Transfer) -> Started {
+        match self.peers.channel(peer).filter(|_| self.closed.is_none()) {
+            Some(channel) => channel.connection.start_transfer(transfer),
+            None => Started::Refused,
+        }
+    }
+
+    /// Returns the number of the last transfer with the peer that is complete.
+    pub(crate) fn poll_transfers(&mut self, peer: usize) -> Result<u64> {
+        let Some(channel) = self.peers.activate(peer) else {
+            return self.check(0, peer).map(|()| 0);
+        };
+        let (progressed, completed) = channel.connection.poll_transfers();
+        self.progressed |= progressed;
+        Ok(completed)
+    }
+
+    pub(crate) fn copies_by_kernel(&mut self, peer: usize) -> bool {
+        self.peers.channel(peer).is_some_and(|channel| channel.connection.copies_by_kernel())
+    }
+
+    pub(crate) fn note_remote_copy(&mut self, span: Range<usize>) {
+        self.core.huge_pages.note(span);
+    }
+
+    /// The connection must be open.
+    pub(crate) fn map(&mut self, peer: usize, memory: MemoryHandle) -> Result<SharedMemory> {
+        self.validate(Some(peer), None)?;
+        let Some(mapped) = self.peers.channel(peer).and_then(|it| it.connection.map(memory)) else {
+            self.check(0, peer)?;
+            return Err(Error::Resource(format!("rank {peer} shares no memory with this one")));
+        };
+        (mapped.and_then(SharedMemory::join))
+            .map_err(|error| Error::Resource(format!("cannot map memory of rank {peer}: {error}")))
+    }
+
+    #[inline]
+    pub(crate) fn wake(&mut self, peer: usize) {
+        self.progressed = true;
+        match self.peers.channel(peer) {
+            Some(channel) => channel.connection.wake(),
+            None if peer == self.core.own_id => self.wake_own_threads(),
+            None => self.connect(peer),
+        }
+    }
+}
