@@ -145,7 +145,7 @@ impl Window {
             // part in our own block is pinned: a program may free its memory before the window.
             unsafe {
                 self.resources.region = endpoint.expose(span);
-                self.resources.pin = in_block.then(|| endpoint.hold(&part));
+                self.resources.pin = in_block.then(|| endpoint.cache_registration(&part));
             }
         }
         Ok(())

@@ -15,7 +15,7 @@
 //! ```
 #![deny(clippy::print_stderr)]
 
-// The floors. Each uses only those above it, which `tests/floors.rs` checks.
+// The layers, lowest first. Each uses only those before it, which `tests/floors.rs` checks.
 mod base;
 
 mod os;

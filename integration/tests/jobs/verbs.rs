@@ -75,8 +75,9 @@ impl Loopback {
         unsafe { self.device.register(span(bytes), Access::Source) }.unwrap()
     }
 
-    fn write(&self, id: u64, sges: Range<usize>, offset: usize) -> Write {
-        Write {
+    fn write(&self, id: u64, sges: Range<usize>, offset: usize) -> WorkRequest {
+        WorkRequest {
+            is_read: false,
             id,
             sges,
             address: (span(&self.target).start + offset) as u64,
@@ -87,7 +88,7 @@ impl Loopback {
     }
 
     /// Posts the writes, and waits for one completion.
-    fn run(&mut self, writes: &[Write], sges: &[Sge]) -> Result<u64> {
+    fn run(&mut self, writes: &[WorkRequest], sges: &[Sge]) -> Result<u64> {
         // SAFETY: every test keeps its sources until this returns.
         unsafe { self.writer.post(writes, sges) }?;
         eventually(|| self.writer.poll().transpose())

@@ -149,8 +149,9 @@ impl<B> Operation<B> {
     {
         self.begin(communicator, |action, refs| {
             // SAFETY: the caller's promise.
-            let pin =
-                |buffer: &BufferRef| Ok(unsafe { communicator.endpoint().hold(&buffer.raw()?) });
+            let pin = |buffer: &BufferRef| {
+                Ok(unsafe { communicator.endpoint().cache_registration(&buffer.raw()?) })
+            };
             let pins = refs.send.iter().chain(&refs.recv).map(pin).collect::<Result<_>>()?;
             // SAFETY: the caller's promise.
             Ok((unsafe { action.prepare(communicator, refs) }?, pins))

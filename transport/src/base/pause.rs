@@ -13,7 +13,7 @@ const SHORTEST: Duration = Duration::from_micros(20);
 const DOUBLINGS: u64 = 8;
 
 static SEED: OnceLock<u64> = OnceLock::new();
-/// How often each pause point has been passed, by the hash of its place in the source.
+/// How often each pause point has been passed, by the hash of its location in the source.
 static VISITS: [AtomicU64; 256] = [const { AtomicU64::new(0) }; 256];
 
 pub(crate) fn enable_pauses(seed: u64, rank: usize) {
@@ -34,8 +34,8 @@ pub fn pause_point() {
 /// Pauses at a third of the points, which differ by rank, since a race needs one side to go on. The
 /// chance falls with each visit, so that rarely passed points get most of the time.
 #[cold]
-fn pause(seed: u64, place: &Location) {
-    let point = xxh3_64_with_seed(place.file().as_bytes(), seed ^ u64::from(place.line()));
+fn pause(seed: u64, location: &Location) {
+    let point = xxh3_64_with_seed(location.file().as_bytes(), seed ^ u64::from(location.line()));
     let visit = VISITS[(point >> 56) as usize].fetch_add(1, Relaxed);
     let draw = xxh3_64_with_seed(&visit.to_ne_bytes(), point);
     if point.is_multiple_of(3) && (draw >> 8).is_multiple_of(1 + visit / 4) {

@@ -18,8 +18,8 @@ use super::handshake::{Handshake, Nonce, Secret, random};
 use super::socket::Socket;
 use crate::os::keep_from_children;
 
-/// Bounds on the connections that have not begun the handshake, so that strangers cannot use up our
-/// descriptors. A peer begins at once, and connects again if it is dropped.
+/// Limits on the connections that have not begun the handshake, so that other programs cannot use
+/// up our descriptors. A peer begins at once, and connects again if it is dropped.
 const MOST_SILENT: usize = 32;
 const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 
@@ -69,7 +69,7 @@ pub(super) struct Acceptor {
     unproven: JoinSet<io::Result<(Socket, Handshake)>>,
     /// The same tasks, the oldest first.
     silent: VecDeque<AbortHandle>,
-    /// Each first step is accepted once, so that replaying one holds no descriptor.
+    /// A first step is accepted only once, so that a replay cannot tie up a descriptor.
     nonces: HashSet<Nonce>,
     /// Tasks that finish a handshake and read the `Hello`. They have no deadline: the peer may be
     /// stopped, and would take a closed socket for our exit. They end if its process or machine does.
@@ -177,7 +177,7 @@ async fn accept(
 }
 
 async fn read_hello(mut socket: Socket, handshake: Handshake) -> io::Result<Incoming> {
-    handshake.answer(&mut socket).await?;
+    handshake.respond(&mut socket).await?;
     match socket.receive().await? {
         Message::Hello(identity, purpose) => Ok(Incoming { identity, purpose, socket }),
         _ => Err(codec::unexpected()),
@@ -203,7 +203,7 @@ mod tests {
     use tokio::task::LocalSet;
 
     use super::*;
-    use crate::connect::handshake::Line;
+    use crate::connect::handshake::HandshakeStream;
 
     #[tokio::test]
     async fn a_first_step_is_answered_once() {
@@ -215,22 +215,22 @@ mod tests {
             let (near, far) = UnixStream::pair().unwrap();
             let (mut near, mut far) = (Socket::unix(near), Socket::unix(far));
             tokio::select! {
-                _ = Handshake::with_endpoint(secret, name, None).call(&mut near) => panic!("nobody answers"),
+                _ = Handshake::with_endpoint(secret, name, None).initiate(&mut near) => panic!("nobody answers"),
                 step = far.receive_step() => step.unwrap(),
             }
         };
         let (first, second) = (first_step().await, first_step().await);
-        let calls = async {
+        let replays = async {
             for (step, is_answered) in [(first, true), (first, false), (second, true)] {
-                let mut call = Socket::unix(UnixStream::connect_addr(&address).await.unwrap());
-                call.send_step(&step).await.unwrap();
-                assert_eq!(call.receive_step().await.is_ok(), is_answered);
+                let mut socket = Socket::unix(UnixStream::connect_addr(&address).await.unwrap());
+                socket.send_step(&step).await.unwrap();
+                assert_eq!(socket.receive_step().await.is_ok(), is_answered);
             }
         };
         let both = async {
             tokio::select! {
                 _ = acceptor.next() => panic!("no hello was finished"),
-                () = calls => {}
+                () = replays => {}
             }
         };
         LocalSet::new().run_until(both).await;

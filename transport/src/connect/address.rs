@@ -5,10 +5,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::net::SocketAddr;
 use std::os::linux::net::SocketAddrExt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use super::codec;
-use crate::base::{Error, host_name};
+use crate::base::{Error, host_name, lock};
 
 /// Random, and new for each endpoint. So a process that replaces another is never taken for it.
 pub(super) type Name = [u8; 16];
@@ -130,10 +130,6 @@ impl AddressBook {
         Self { own_id, members, directory: Box::new(directory), others: Mutex::default() }
     }
 
-    fn others(&self) -> MutexGuard<'_, Others> {
-        self.others.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     #[inline]
     pub(crate) fn is_member(&self, peer: usize) -> bool {
         peer < self.members
@@ -141,12 +137,12 @@ impl AddressBook {
 
     /// One more than the highest id so far.
     pub(crate) fn len(&self) -> usize {
-        self.members + self.others().count
+        self.members + lock(&self.others).count
     }
 
     /// The id of the peer at this address, which is a new one unless that peer is in the book.
     pub(crate) fn add(&self, address: &Address) -> usize {
-        let Others { count, addresses, ids } = &mut *self.others();
+        let Others { count, addresses, ids } = &mut *lock(&self.others);
         *ids.entry(address.contact.name).or_insert_with(|| {
             addresses.insert(self.members + *count, address.clone());
             *count += 1;
@@ -156,7 +152,7 @@ impl AddressBook {
 
     /// Removes a peer that is not a member. If it connects again, it gets a new id.
     pub(super) fn forget(&self, peer: usize) {
-        let others = &mut *self.others();
+        let others = &mut *lock(&self.others);
         if let Some(address) = others.addresses.remove(&peer) {
             others.ids.remove(&address.contact.name);
         }
@@ -166,7 +162,7 @@ impl AddressBook {
     fn look_up<T>(&self, peer: usize, ask: impl FnOnce(&dyn Directory) -> T) -> Option<T> {
         match self.is_member(peer) {
             true => Some(ask(&*self.directory)),
-            false => self.others().addresses.get(&peer).map(|address| ask(address)),
+            false => lock(&self.others).addresses.get(&peer).map(|address| ask(address)),
         }
     }
 

@@ -1,5 +1,6 @@
-//! Opening a control connection. Some of a peer's addresses may lead nowhere or to a stranger, so
-//! all are tried at once. The first that passes the handshake is used for that host from then on.
+//! Opening a control connection. Some of a peer's addresses may be unreachable or belong to another
+//! machine, so all are tried at once. The first that passes the handshake is used for that host
+//! from then on.
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
@@ -229,7 +230,7 @@ async fn handshake(
     loop {
         let mut socket = connect().await?;
         attempts += 1;
-        match Handshake::with_endpoint(secret, name, address).call(&mut socket).await {
+        match Handshake::with_endpoint(secret, name, address).initiate(&mut socket).await {
             Err(error) if has_left(&error) && attempts < HANDSHAKES => {
                 tokio::time::sleep(Duration::from_millis(1 << attempts)).await;
             }
@@ -269,15 +270,15 @@ mod tests {
         let address = net::SocketAddr::from_abstract_name(name).unwrap();
         let listener = net::UnixListener::bind_addr(&address).unwrap();
         rustix::net::listen(&listener, 0).unwrap();
-        let _only_place = net::UnixStream::connect_addr(&address).unwrap();
+        let _fills_queue = net::UnixStream::connect_addr(&address).unwrap();
 
         let address = address.into();
-        let mut call = std::pin::pin!(connect_locally(&address));
+        let mut connecting = std::pin::pin!(connect_locally(&address));
         tokio::select! {
             biased;
-            _ = &mut call => panic!("it did not wait"),
+            _ = &mut connecting => panic!("it did not wait"),
             _ = async { listener.accept().unwrap() } => {}
         }
-        call.await.unwrap();
+        connecting.await.unwrap();
     }
 }

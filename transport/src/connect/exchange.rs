@@ -105,6 +105,7 @@ impl Service {
                 Err(error) => self.report_closed(peer, CloseReason::Failed(explain(&error))),
             }
         };
+        // Sends have queued meanwhile. If the application does not poll, this thread posts them.
         let send_queued = async {
             self.until(peer, |&stage| stage == Stage::Reported).await;
             let is_due = || self.shared.has_events.load(Acquire) && !self.is_stopped();
@@ -122,7 +123,8 @@ impl Service {
         contact: Result<Contact, String>,
     ) -> io::Result<(Connection, Socket)> {
         let contact = contact.map_err(io::Error::other)?;
-        // Until the peer has our `Hello` it knows of nothing, so an endpoint that finishes can give up.
+        // The peer knows nothing of this connection before our `Hello`, so until then an endpoint
+        // that finishes can give up.
         let open_socket = async |purpose| {
             tokio::select! {
                 biased;
@@ -171,7 +173,8 @@ impl Service {
         match self.stage(peer) {
             Stage::Unopened => {}
             Stage::Connecting if self.yields_to(peer) => {}
-            // Closing this socket before our own has got through would look as if we had exited.
+            // Our own connection wins. Keep the peer's socket open until ours is through, or the
+            // peer would conclude that we have exited.
             _ => return self.until(peer, |&stage| stage == Stage::Reported).await,
         }
         self.enter(peer, Stage::Accepting);
@@ -210,7 +213,7 @@ impl Service {
         }
     }
 
-    /// Joins our local side to the peer's.
+    /// Connects our local side to the peer's. On verbs, this moves the queue pair to RTS.
     async fn complete(
         &self,
         peer: usize,

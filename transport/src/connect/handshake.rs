@@ -1,7 +1,7 @@
 //! The handshake, in which two endpoints prove that they know the secret without revealing it.
 //!
 //! The side that connects sends a nonce, the other answers with one of its own, and the first
-//! confirms. Each step carries an HMAC of the subject and the nonces so far. So a stranger who
+//! confirms. Each step carries an HMAC of the subject and the nonces so far. So an outsider who
 //! connects learns nothing, and a recorded handshake is of no use.
 
 use std::io::{self, ErrorKind};
@@ -19,8 +19,8 @@ const PROOF: usize = 32;
 pub(super) type Nonce = [u8; NONCE];
 pub(crate) type Step = [u8; NONCE + PROOF];
 
-/// What carries the steps of a [`Handshake`].
-pub(crate) trait Line {
+/// A stream that carries the steps of a [`Handshake`].
+pub(crate) trait HandshakeStream {
     async fn send_step(&mut self, step: &[u8]) -> io::Result<()>;
     async fn receive_step(&mut self) -> io::Result<Step>;
 }
@@ -34,13 +34,13 @@ impl Secret {
     }
 
     /// Derives a secret from a password.
-    pub(crate) fn from_word(word: &str) -> Self {
-        Self([0; 32]).mixed_with(Some(word))
+    pub(crate) fn from_password(password: &str) -> Self {
+        Self([0; 32]).mixed_with(Some(password))
     }
 
     /// Mixes in the user's password, if any, so that listening to the launcher does not reveal the result.
-    pub(crate) fn mixed_with(self, word: Option<&str>) -> Self {
-        Self(HMAC::mac(self.0, word.unwrap_or_default()))
+    pub(crate) fn mixed_with(self, password: Option<&str>) -> Self {
+        Self(HMAC::mac(self.0, password.unwrap_or_default()))
     }
 }
 
@@ -68,15 +68,15 @@ impl Handshake {
         Self::about(&format!("{VERSION} {name:?} {address:?}"), secret)
     }
 
-    async fn prove(&mut self, line: &mut impl Line) -> io::Result<()> {
+    async fn prove(&mut self, stream: &mut impl HandshakeStream) -> io::Result<()> {
         let nonce = random::<NONCE>()?;
         self.transcript.extend(nonce);
-        line.send_step(&[&nonce[..], &HMAC::mac(&self.transcript, self.secret.0)].concat()).await
+        stream.send_step(&[&nonce[..], &HMAC::mac(&self.transcript, self.secret.0)].concat()).await
     }
 
     /// Receives a step, and checks its proof. The acceptor begins with this.
-    pub(crate) async fn verify(&mut self, line: &mut impl Line) -> io::Result<()> {
-        let step = line.receive_step().await?;
+    pub(crate) async fn verify(&mut self, stream: &mut impl HandshakeStream) -> io::Result<()> {
+        let step = stream.receive_step().await?;
         let (nonce, proof) = step.split_last_chunk().expect("it ends with the proof");
         self.transcript.extend(nonce);
         if HMAC::verify(&self.transcript, self.secret.0, proof) {
@@ -91,14 +91,16 @@ impl Handshake {
         *self.transcript.last_chunk().expect("a step has been taken")
     }
 
-    pub(crate) async fn answer(mut self, line: &mut impl Line) -> io::Result<()> {
-        self.prove(line).await?;
-        self.verify(line).await
+    /// The rest of the acceptor's side, after [`Self::verify`].
+    pub(crate) async fn respond(mut self, stream: &mut impl HandshakeStream) -> io::Result<()> {
+        self.prove(stream).await?;
+        self.verify(stream).await
     }
 
-    pub(crate) async fn call(mut self, line: &mut impl Line) -> io::Result<()> {
-        self.prove(line).await?;
-        self.verify(line).await?;
-        self.prove(line).await
+    /// All of the connecting side.
+    pub(crate) async fn initiate(mut self, stream: &mut impl HandshakeStream) -> io::Result<()> {
+        self.prove(stream).await?;
+        self.verify(stream).await?;
+        self.prove(stream).await
     }
 }

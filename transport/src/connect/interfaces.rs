@@ -18,7 +18,7 @@ pub(crate) fn usable(wanted: Option<&str>) -> Result<Vec<Interface>, String> {
     let present = up.filter_map(|entry| {
         let address = entry.address?;
         let v4 = address.as_sockaddr_in().map(|address| address.ip().into());
-        // A link-local one means nothing without the caller's own interface.
+        // A link-local address is useless to a peer, which does not know the interface to use.
         let v6 = address.as_sockaddr_in6().map(|address| address.ip());
         let v6 = v6.filter(|address| !address.is_unicast_link_local()).map(IpAddr::from);
         Some((entry.interface_name, v4.or(v6)?))
@@ -29,7 +29,7 @@ pub(crate) fn usable(wanted: Option<&str>) -> Result<Vec<Interface>, String> {
 fn choose(present: Vec<Interface>, wanted: Option<&str>) -> Result<Vec<Interface>, String> {
     let mut chosen = present.clone();
     chosen.retain(|interface| match wanted {
-        Some(list) => list.split(',').any(|word| is_named(interface, word.trim())),
+        Some(list) => list.split(',').any(|entry| is_named(interface, entry.trim())),
         None => !interface.1.is_loopback(),
     });
     // Those of bridges and containers come late in the kernel's list.
@@ -53,8 +53,8 @@ fn choose(present: Vec<Interface>, wanted: Option<&str>) -> Result<Vec<Interface
 }
 
 /// By its name, its address, or a subnet such as `192.0.2.0/24`.
-fn is_named((name, address): &Interface, word: &str) -> bool {
-    let (network, prefix) = word.split_once('/').unwrap_or((word, "128"));
+fn is_named((name, address): &Interface, entry: &str) -> bool {
+    let (network, prefix) = entry.split_once('/').unwrap_or((entry, "128"));
     let common_bits = match (network.parse(), address) {
         (Ok(IpAddr::V4(network)), IpAddr::V4(address)) if network != *address => {
             (network.to_bits() ^ address.to_bits()).leading_zeros()
@@ -63,7 +63,7 @@ fn is_named((name, address): &Interface, word: &str) -> bool {
         (Ok(IpAddr::V6(network)), IpAddr::V6(address)) => {
             (network.to_bits() ^ address.to_bits()).leading_zeros()
         }
-        _ => return name.eq_ignore_ascii_case(word),
+        _ => return name.eq_ignore_ascii_case(entry),
     };
     prefix.parse().is_ok_and(|prefix: u32| common_bits >= prefix)
 }

@@ -1,5 +1,6 @@
 //! The control plane: a service thread that opens connections, many at once, and notices when a
-//! peer goes. It reports to the protocol by events, and no message passes through it.
+//! peer exits or fails. It reports to the protocol by events. Messages never use its sockets, but
+//! it does flush those that the application has left queued (`timer.rs`).
 //!
 //! `connector.rs` and `acceptor.rs` yield an authenticated socket, the *control connection*.
 //! `exchange.rs` opens a link over it, and keeps it for as long as the link is open.
@@ -21,19 +22,20 @@ mod timer;
 use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use tokio::sync::{mpsc, watch};
 
+use crate::base::lock;
 use crate::link::{Connection, Links};
 pub(crate) use acceptor::Listener;
 pub use address::Address;
 pub(crate) use address::{AddressBook, Contact, Directory, Location, kernel_id};
 pub(crate) use connector::{Loss, explain, has_left};
-pub(crate) use handshake::{Handshake, Line, Secret, Step, VERSION};
+pub(crate) use handshake::{Handshake, HandshakeStream, Secret, Step, VERSION};
 pub(crate) use keep_alive::keep_alive;
-pub(crate) use service::{Extension, ExtensionCall, Service};
+pub(crate) use service::{Extension, ExtensionConnection, Service};
 pub(crate) use socket::Socket;
 use timer::FlushTimer;
 
@@ -69,16 +71,12 @@ struct Shared {
 }
 
 impl Shared {
-    fn events(&self) -> MutexGuard<'_, Vec<Event>> {
-        self.events.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn post(&self, event: Event) {
-        let mut events = self.events();
+        let mut events = lock(&self.events);
         events.push(event);
         self.has_events.store(true, Release);
         drop(events);
-        self.links.wake_up().ring();
+        self.links.wake_up().wake();
     }
 }
 
@@ -120,7 +118,8 @@ impl Control {
         self.command(Command::Connect(peer));
     }
 
-    /// The result disconnects once no earlier [`Self::connect`] still needs the [`Directory`].
+    /// Returns a channel that disconnects once no earlier [`Self::connect`] still needs the
+    /// [`Directory`].
     pub(crate) fn lookups_done(&self) -> std::sync::mpsc::Receiver<()> {
         let (done, receiver) = std::sync::mpsc::channel();
         self.command(Command::Barrier(done));
@@ -134,7 +133,7 @@ impl Control {
 
     /// Removes the events that `pick` chooses, and returns them in order.
     pub(crate) fn take_events(&self, pick: impl Fn(&Event) -> bool) -> Vec<Event> {
-        let mut events = self.shared.events();
+        let mut events = lock(&self.shared.events);
         let taken = events.extract_if(.., |event| pick(event)).collect();
         self.shared.has_events.store(!events.is_empty(), Release);
         taken
@@ -150,7 +149,7 @@ impl Control {
     }
 
     /// From now on, closing a control connection tells the peer that we have finished, and not died.
-    pub(crate) fn announce_finish(&self) {
+    pub(crate) fn mark_finished(&self) {
         self.shared.finished.store(true, Release);
     }
 }

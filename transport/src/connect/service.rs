@@ -21,14 +21,14 @@ use super::{AddressBook, CloseReason, Command, Contact, Event, Listener, Secret,
 use crate::link::Needs;
 
 /// A member that has connected for [`Purpose::Extension`], that purpose's number, and the socket.
-pub(crate) type ExtensionCall = (usize, u8, Socket);
+pub(crate) type ExtensionConnection = (usize, u8, Socket);
 
-/// A task that a floor above runs on the service thread, with control connections of its own. It
+/// A task that a higher layer runs on the service thread, with control connections of its own. It
 /// must end after [`Service::stopped`], and the thread goes on accepting until it has.
 pub(crate) type Extension = Box<
     dyn FnOnce(
             Rc<Service>,
-            mpsc::UnboundedReceiver<ExtensionCall>,
+            mpsc::UnboundedReceiver<ExtensionConnection>,
         ) -> Pin<Box<dyn Future<Output = ()>>>
         + Send,
 >;
@@ -43,7 +43,7 @@ pub(crate) struct Service {
     pub(super) routes: watch::Sender<HashMap<u64, Route>>,
     /// Why the RDMA device no longer works.
     pub(super) device_failure: OnceCell<String>,
-    extension: mpsc::UnboundedSender<ExtensionCall>,
+    extension: mpsc::UnboundedSender<ExtensionConnection>,
     stopping: watch::Receiver<()>,
 }
 
@@ -61,7 +61,7 @@ pub(super) fn spawn(
         Acceptor::new(listener, secret, shared.links.settings.peer_timeout)?
     };
     crate::os::spawn("ringbell", move || {
-        let ((stop, stopping), (extension, calls)) =
+        let ((stop, stopping), (extension, incoming)) =
             (watch::channel(()), mpsc::unbounded_channel());
         let (exchanges, routes, device_failure) = Default::default();
         let service = Rc::new(Service {
@@ -76,7 +76,7 @@ pub(super) fn spawn(
         });
         LocalSet::new().block_on(&runtime, async {
             let extension = match extend {
-                Some(extend) => extend(service.clone(), calls),
+                Some(extend) => extend(service.clone(), incoming),
                 None => Box::pin(service.stopped()),
             };
             let extension = tokio::task::spawn_local(extension);
@@ -155,7 +155,7 @@ impl Service {
         self.stopping.has_changed().is_err()
     }
 
-    /// Ends once [`Self::is_stopped`] holds.
+    /// Ends once [`Self::is_stopped`] is true.
     pub(crate) fn stopped(&self) -> impl Future<Output = ()> + 'static {
         let mut stopping = self.stopping.clone();
         async move { _ = stopping.changed().await }

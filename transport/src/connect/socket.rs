@@ -15,7 +15,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 
 use super::codec::{self, LONGEST};
-use super::handshake::{Line, Step};
+use super::handshake::{HandshakeStream, Step};
 use super::keep_alive::KeepAlive;
 use crate::link::unacknowledged;
 use crate::os::keep_from_children;
@@ -172,7 +172,7 @@ impl Socket {
     }
 }
 
-impl Line for Socket {
+impl HandshakeStream for Socket {
     async fn send_step(&mut self, step: &[u8]) -> io::Result<()> {
         self.write(step).await
     }

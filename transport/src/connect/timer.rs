@@ -20,7 +20,8 @@ pub(crate) struct FlushTimer {
 }
 
 impl FlushTimer {
-    /// Says, once, how to flush. `flush` must not block, and returns false to be called again.
+    /// Sets the function that flushes, once. It must not block, and returns false to be called
+    /// again.
     pub(crate) fn on_expiry(&self, flush: impl Fn() -> bool + Send + Sync + 'static) {
         let _ = self.flush.set(Box::new(flush));
     }

@@ -65,7 +65,7 @@ impl Endpoint {
         Self { progress, book, job: None, address: None, timeline, rank, size, process, closing }
     }
 
-    /// Starts the progress thread for good, if the settings ask for that.
+    /// Starts the progress thread permanently, if the settings ask for that.
     pub(crate) fn with_progress_thread(self) -> Result<Self> {
         if self.settings().progress_thread {
             self.progress.run_thread_always()?;
@@ -131,16 +131,16 @@ impl Endpoint {
         steps(&mut self.progress.worker.lock())
     }
 
-    /// Makes progress until `ready` gives a value. That is asked first, and after every pass.
+    /// Makes progress until `ready` gives a value. `ready` is called first, and after every pass.
     #[inline]
     pub fn wait_until<T>(&self, ready: impl FnMut(&mut Worker) -> Option<T>) -> T {
         self.progress.wait_until(ready)
     }
 
-    /// Makes one progress pass, and then calls `look`.
+    /// Makes one progress pass, and then calls `check`.
     #[inline(always)]
-    pub fn poll<T>(&self, look: impl FnOnce(&mut Worker) -> Option<T>) -> Option<T> {
-        self.progress.poll(look)
+    pub fn poll<T>(&self, check: impl FnOnce(&mut Worker) -> Option<T>) -> Option<T> {
+        self.progress.poll(check)
     }
 
     /// Waits until the request is done, and frees it.

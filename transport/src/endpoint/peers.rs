@@ -24,7 +24,7 @@ impl Endpoint {
         let plan = LinkPlan::open_ended(&settings, address.location.machine)?;
         let links = Arc::new(Links::new(settings, plan).map_err(Error::Resource)?);
         let (book, secret) =
-            (Arc::new(AddressBook::new(0, 1, address.clone())), Secret::from_word(secret));
+            (Arc::new(AddressBook::new(0, 1, address.clone())), Secret::from_password(secret));
         let control = Control::start(listener, secret, links.clone(), book.clone(), None);
         let mut endpoint =
             Self::new(links, book, Some(control.map_err(cannot_listen)?), false, None);

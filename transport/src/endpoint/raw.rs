@@ -1,5 +1,5 @@
-//! The calls that take raw buffers. Here the caller vouches for its memory, so that the protocol
-//! can be safe code.
+//! The calls that take raw buffers. Here the caller guarantees that its memory is valid, so that
+//! the protocol can be safe code.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -107,10 +107,8 @@ impl Worker {
         let (local, remote) =
             (unsafe { BufferRef::new(ours) }, &RemoteBuffer::unmapped(theirs.clone()));
         let (range, key) = (0..bytes, key.map(u64::from));
-        Ok(self.engine.start_transfer(
-            peer,
-            Transfer { direction, local, remote, range, key, is_message: false },
-        ))
+        let transfer = Transfer { direction, local, remote, range, key, is_message: false };
+        Ok(self.engine.start_transfer(peer, transfer))
     }
 
     /// Reads the memory of a connected peer on this machine. False if that is denied, or it is gone.
@@ -124,10 +122,9 @@ impl Worker {
         out: *mut u8,
         len: usize,
     ) -> bool {
+        let ours = RawBuffer::contiguous(out, len);
         // SAFETY: passed on to the caller.
-        unsafe {
-            self.copy_now(peer, Direction::FromPeer, &RawBuffer::contiguous(out, len), address)
-        }
+        unsafe { self.copy_now(peer, Direction::FromPeer, &ours, address) }
     }
 
     /// Writes the memory of a connected peer on this machine. False if that is denied, or it is gone.
@@ -141,15 +138,9 @@ impl Worker {
         data: *const u8,
         len: usize,
     ) -> bool {
+        let ours = RawBuffer::contiguous(data.cast_mut(), len);
         // SAFETY: passed on to the caller.
-        unsafe {
-            self.copy_now(
-                peer,
-                Direction::ToPeer,
-                &RawBuffer::contiguous(data.cast_mut(), len),
-                address,
-            )
-        }
+        unsafe { self.copy_now(peer, Direction::ToPeer, &ours, address) }
     }
 
     /// # Safety
@@ -161,17 +152,13 @@ impl Worker {
         ours: &RawBuffer,
         address: usize,
     ) -> bool {
-        let (remote, range) = (
-            &RemoteBuffer::unmapped(RawBuffer::contiguous(address as *mut u8, ours.len())),
-            0..ours.len(),
-        );
+        let theirs = RawBuffer::contiguous(address as *mut u8, ours.len());
+        let (remote, range) = (&RemoteBuffer::unmapped(theirs), 0..ours.len());
         // SAFETY: passed on to the caller.
         let local = unsafe { BufferRef::new(ours) };
         self.engine.mark_progress();
-        self.engine.start_transfer(
-            peer,
-            Transfer { direction, local, remote, range, key: None, is_message: false },
-        ) == Started::Done
+        let transfer = Transfer { direction, local, remote, range, key: None, is_message: false };
+        self.engine.start_transfer(peer, transfer) == Started::Done
     }
 }
 
@@ -235,7 +222,7 @@ impl Endpoint {
         let (target, polls) =
             (unsafe { BufferRef::new(buffer) }, self.progress.current_policy().fast_polls);
         if let Some(status) =
-            self.progress.worker.lock().engine.receive_directly(target, from, polls)
+            self.progress.worker.lock().engine.try_fast_receive(target, from, polls)
         {
             return Ok(status);
         }
@@ -253,13 +240,13 @@ impl Endpoint {
         unsafe { self.progress.links.registration_cache()?.expose(span) }.map(MemoryRegion)
     }
 
-    /// Keeps the buffer's registration for every transfer from or to its addresses.
+    /// Caches the buffer's registration for every transfer from or to its addresses.
     ///
     /// # Safety
     /// The same pages lie behind the buffer and its gaps until the result is dropped. Only their
     /// owner can promise that: a C program may free or remap a buffer between transfers.
-    pub unsafe fn hold(&self, buffer: &RawBuffer) -> PinGuard {
-        self.progress.links.pinned.hold(buffer.span(0..buffer.len()), None)
+    pub unsafe fn cache_registration(&self, buffer: &RawBuffer) -> PinGuard {
+        self.progress.links.pinned.insert(buffer.span(0..buffer.len()), None)
     }
 
     /// Starts a persistent send or receive.

@@ -8,7 +8,7 @@ use ringbell_typecache::RawBuffer;
 use super::raw::PLAIN;
 use super::*;
 use crate::base::{Envelope, Mode, Pattern};
-use crate::link::rig::lend;
+use crate::link::rig::buffer_ref;
 
 const LONG: usize = 1 << 20;
 const ANY: Pattern = Pattern { context: PLAIN, rank: None, tag: None };
@@ -23,7 +23,7 @@ fn start_send(sender: &Endpoint, data: &[u8]) -> Request {
         RawBuffer::contiguous(data.as_ptr().cast_mut(), data.len()),
         Envelope::untyped(PLAIN, 1, 0),
     );
-    sender.with(|worker| worker.engine.send(lend(&buffer), to, Mode::Standard)).unwrap()
+    sender.with(|worker| worker.engine.send(buffer_ref(&buffer), to, Mode::Standard)).unwrap()
 }
 
 #[test]
@@ -108,7 +108,7 @@ fn a_claimed_message_is_not_fetched_after_the_goodbye() {
         assert!(worker.engine.begin_to_finish() && worker.engine.has_flushed(drop));
         assert!(sender.wait(send).is_err());
         let target = RawBuffer::contiguous(target.as_mut_ptr(), LONG);
-        let late = worker.engine.receive_claimed(lend(&target), message);
+        let late = worker.engine.receive_claimed(buffer_ref(&target), message);
         assert!(worker.take(late).is_err());
     });
 }
@@ -118,12 +118,12 @@ fn a_forked_child_that_drops_its_copy_leaves_the_rank_alone() {
     let [parent, other] = pair();
     let memory = parent.allocate(LONG).unwrap();
     let first = RawBuffer::contiguous(memory.as_ptr(), 1);
-    lend(&first).unpack(0, &[7]);
+    buffer_ref(&first).unpack(0, &[7]);
     parent.send(b"before", 1, 0).unwrap();
     let mut both = Some((parent, memory));
     crate::os::in_child(|| both.take().is_some());
     let (parent, _memory) = both.unwrap();
-    assert_eq!(lend(&first).bytes(), Some(&[7][..]));
+    assert_eq!(buffer_ref(&first).bytes(), Some(&[7][..]));
     other.send(b"after", 0, 0).unwrap();
     assert_eq!(parent.recv(&mut [0; 8], Some(1), None).unwrap().bytes, 5);
     assert_eq!(other.recv(&mut [0; 8], Some(0), None).unwrap().bytes, 6);

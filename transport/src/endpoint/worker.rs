@@ -1,9 +1,9 @@
-//! What a task, or the condition of a wait, may do.
+//! The public methods of [`Worker`]: what a task, or the condition of a wait, may do.
 
 use std::sync::Arc;
 
 use crate::base::{Envelope, Error, Pattern, Result, Status};
-use crate::progress::{Contexts, Task, Worker};
+use crate::progress::{Contexts, Worker};
 use crate::protocol::{Message, Request, TaskId};
 
 /// Requests.
@@ -144,7 +144,7 @@ impl Worker {
 
 /// Remote access. Its calls that take buffers are in `raw.rs`.
 impl Worker {
-    /// Moves the posted transfers with a peer on, and returns the number of the last that is complete.
+    /// Advances the posted transfers with a peer, and returns the number of the last complete one.
     /// After an error the others have failed, and their buffers are free.
     pub fn advance_transfers(&mut self, peer: usize) -> Result<u64> {
         self.engine.poll_transfers(peer)
@@ -170,17 +170,6 @@ impl Worker {
 
 /// Tasks.
 impl Worker {
-    /// Makes one progress pass, and returns whether anything happened.
-    #[inline]
-    pub fn progress(&mut self) -> bool {
-        self.pass()
-    }
-
-    /// Advances the task now, and whenever it is ready until it ends.
-    pub fn spawn(&mut self, task: Box<dyn Task>) -> Request {
-        self.start_task(task)
-    }
-
     /// The task whose `advance` is running.
     pub fn current_task(&self) -> Option<TaskId> {
         self.engine.requests().ready.current
@@ -188,7 +177,7 @@ impl Worker {
 
     /// Has the next progress pass advance a task.
     pub fn wake_task(&mut self, id: TaskId) {
-        self.ready().wake(id);
+        self.queue_task(id);
         self.engine.wake_own_threads();
     }
 
@@ -212,7 +201,7 @@ impl Worker {
 
 /// Diagnostics.
 impl Worker {
-    /// Says who knows the meaning of contexts.
+    /// Sets the callbacks that describe and check contexts.
     pub fn set_contexts(&mut self, contexts: Arc<dyn Contexts>) {
         self.contexts = Some(contexts);
     }

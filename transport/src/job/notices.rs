@@ -12,11 +12,11 @@ use tokio::task::spawn_local;
 use super::chain::{self, Edge};
 use super::diagnostics::{Inbox, ask, reply};
 use super::launch::Launcher;
-use crate::connect::{Contact, Extension, ExtensionCall, Loss, Service, explain};
+use crate::connect::{Contact, Extension, ExtensionConnection, Loss, Service, explain};
 
 /// The purposes of a connection. After a `Ready`, the rank that connects is our predecessor.
 pub(super) const FOLLOW: u8 = 0;
-/// The rank that connects gets a [`Standing`](super::diagnostics::Standing).
+/// The rank that connects gets a [`WaitState`](super::diagnostics::WaitState).
 pub(super) const QUESTION: u8 = 1;
 
 #[derive(Debug, bincode::Encode, bincode::Decode)]
@@ -47,7 +47,10 @@ impl Notices {
     pub(super) fn new(launcher: Arc<Launcher>) -> (Self, Extension) {
         let ((commands, queue), inbox) = (unbounded_channel(), Arc::<Mutex<Inbox>>::default());
         let notices = Self { commands, inbox: inbox.clone() };
-        (notices, Box::new(|service, calls| Box::pin(run(service, calls, queue, inbox, launcher))))
+        (
+            notices,
+            Box::new(|service, sockets| Box::pin(run(service, sockets, queue, inbox, launcher))),
+        )
     }
 
     /// Sends a command, and waits for its result.
@@ -63,7 +66,7 @@ impl Notices {
 
 async fn run(
     service: Rc<Service>,
-    mut calls: UnboundedReceiver<ExtensionCall>,
+    mut sockets: UnboundedReceiver<ExtensionConnection>,
     mut commands: UnboundedReceiver<Command>,
     inbox: Arc<Mutex<Inbox>>,
     launcher: Arc<Launcher>,
@@ -74,7 +77,7 @@ async fn run(
         let (service, edges) = (service.clone(), edges.clone());
         tokio::select! {
             () = &mut chain => return,
-            Some((rank, purpose, socket)) = calls.recv() => match purpose {
+            Some((rank, purpose, socket)) = sockets.recv() => match purpose {
                 FOLLOW => _ = edges.send(Edge::Predecessor((rank, socket))),
                 _ if service.is_stopped() => {}
                 _ => _ = spawn_local(reply(service, inbox.clone(), socket)),
@@ -100,5 +103,5 @@ async fn run(
 #[cfg(feature = "fuzzing")]
 pub(crate) fn fuzz(bytes: &[u8]) {
     use crate::connect::codec::decode;
-    let _ = (decode::<Notice>(bytes), decode::<super::diagnostics::Standing>(bytes));
+    let _ = (decode::<Notice>(bytes), decode::<super::diagnostics::WaitState>(bytes));
 }

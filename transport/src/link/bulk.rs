@@ -1,4 +1,4 @@
-//! The second half of the link contract: zero-copy transfers between two users' buffers.
+//! Zero-copy transfers between two users' buffers.
 //!
 //! Rendezvous messages, puts and gets all go through [`Connection::start_transfer`].
 
@@ -10,7 +10,8 @@ use super::connection::Link;
 use super::{Connection, RemoteBuffer};
 use crate::memory::{BufferRef, Mapping, MemoryHandle, Region};
 
-/// A FIN queues behind the writes of later grants, so with fewer the link would idle.
+/// How many chunks are granted to a peer at once. A FIN queues behind the writes of later grants,
+/// so with fewer chunks the link would idle.
 const EXPOSED_CHUNKS: usize = 8;
 
 /// Which way bytes are copied.
@@ -61,7 +62,8 @@ pub(crate) enum BulkMethod {
     Ring,
 }
 
-/// The start of a range of a buffer, which the peer may write while this lives.
+/// The part of a receive buffer that the peer may write while this lives: a prefix of the range
+/// that was passed to [`Connection::expose`].
 pub(crate) struct Exposed {
     /// Where the exposed part ends.
     pub(crate) end: usize,
@@ -71,7 +73,7 @@ pub(crate) struct Exposed {
 }
 
 impl Connection {
-    /// The best method for a message that the sender holds in `source`.
+    /// The best method for a message whose send buffer is `source`.
     pub(crate) fn bulk_method(&self, source: &RemoteBuffer) -> BulkMethod {
         match &self.link {
             Link::Shm(link) if link.reaches(source) => BulkMethod::BothCopy,
@@ -97,7 +99,7 @@ impl Connection {
         range: Range<usize>,
     ) -> Option<Exposed> {
         let (end, key, _region) = match &mut self.link {
-            Link::Shm(link) => (range.end, link.offer_share(), None),
+            Link::Shm(link) => (range.end, link.next_grant_key(), None),
             Link::Rdma(link) => {
                 let end = range.end.min(range.start + link.chunk());
                 let region = link.register_target(buffer, range.start..end)?;
@@ -120,12 +122,12 @@ impl Connection {
     /// For the receiver under [`BulkMethod::BothCopy`]: takes back the grant with this key, and
     /// returns whether that was before the sender claimed it. Call it before the next `expose`.
     pub(crate) fn withdraw_grant(&self, key: u64) -> bool {
-        matches!(&self.link, Link::Shm(link) if link.withdraw_share(key))
+        matches!(&self.link, Link::Shm(link) if link.withdraw_grant(key))
     }
 
     /// For the sender, before it writes: false if the receiver has withdrawn the grant.
     pub(crate) fn claim_grant(&self, key: u64) -> bool {
-        !matches!(&self.link, Link::Shm(link) if !link.claim_share(key))
+        !matches!(&self.link, Link::Shm(link) if !link.claim_grant(key))
     }
 
     /// The local buffer stays in use until the transfer is complete, or the connection is dropped.
@@ -145,8 +147,8 @@ impl Connection {
         }
     }
 
-    /// Moves the posted transfers on. Returns whether that did anything, and the number of the last
-    /// that is complete. A frame that is pushed afterwards arrives after that transfer's bytes.
+    /// Advances the posted transfers. Returns whether anything happened, and the number of the last
+    /// complete one. A frame that is pushed afterwards arrives after the bytes of that transfer.
     pub(crate) fn poll_transfers(&mut self) -> (bool, u64) {
         match &mut self.link {
             Link::Shm(_) => (false, 0),
@@ -157,7 +159,7 @@ impl Connection {
 
     /// Whether the kernel copies to and from the peer's address space, which needs no key.
     pub(crate) fn copies_by_kernel(&self) -> bool {
-        matches!(&self.link, Link::Shm(link) if !link.is_denied())
+        matches!(&self.link, Link::Shm(link) if !link.denied)
     }
 
     /// Maps a block of the peer's shared segment. None if the two share no memory.

@@ -39,7 +39,7 @@ impl Coalescing {
 }
 
 impl Connection {
-    /// Whether a flush is so costly that [`Self::flush_or_defer`] should take its place.
+    /// Whether a flush is so costly that a send should call [`Self::flush_or_defer`] instead.
     #[inline(always)]
     pub(crate) fn coalesces(&self) -> bool {
         self.coalescing.is_some()

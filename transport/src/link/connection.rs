@@ -1,4 +1,4 @@
-//! The first half of the link contract: frames to and from one peer.
+//! Sending and receiving frames on a connection to one peer. `bulk.rs` has its zero-copy transfers.
 
 use std::ops::Range;
 
@@ -187,7 +187,8 @@ impl Connection {
         }
     }
 
-    /// Whether every flushed frame is known to have arrived. Asking again makes that true in time.
+    /// Whether every flushed frame is known to have arrived. If not, call it again: it posts what
+    /// is needed to get a completion.
     pub(crate) fn confirm_delivery(&mut self, congested: bool) -> bool {
         let link = match &self.link {
             Link::Shm(_) => return true,

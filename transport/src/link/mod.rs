@@ -1,7 +1,7 @@
-//! Links move bytes between two endpoints: `shm`, `rdma` and `tcp`, behind one contract.
+//! Links move bytes between two endpoints: `shm`, `rdma` and `tcp`, behind one interface.
 //!
-//! The contract is [`Connection`], for one peer, and [`Links`], for what all peers share. The floors
-//! above ask a connection what it can do, and never which link it has.
+//! The interface is [`Connection`], for one peer, and [`Links`], for what all peers share. Higher
+//! layers ask a connection what it can do, and never which link it has.
 //!
 //! | To | Call |
 //! |---|---|

@@ -6,14 +6,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::open::rdma_connection;
 use super::rdma;
 use super::{Connection, Direction, Thresholds};
 use crate::link::ring::Shape;
 use crate::memory::{Registrar, Registration, RegistrationCache};
-use crate::verbs::{Access, Limits, Sge, Write};
+use crate::verbs::{Access, Limits, Sge, WorkRequest};
 
 /// Bytes that land together.
 struct Packet {
@@ -26,7 +26,7 @@ struct Packet {
 
 struct InFlight {
     direction: Direction,
-    write: Write,
+    request: WorkRequest,
     inline: Vec<u8>,
     packets: Vec<Packet>,
 }
@@ -64,7 +64,7 @@ impl State {
     fn land_one(&mut self, end: usize) {
         let overtaking = self.pairs[end].in_flight.len().min(3);
         let flight = &mut self.pairs[end].in_flight[self.rng.usize(..overtaking)];
-        let (direction, remote_key) = (flight.direction, flight.write.key);
+        let (direction, remote_key) = (flight.direction, flight.request.key);
         if !flight.packets.is_empty() && self.withdrawn.contains(&remote_key) {
             self.pairs[end].broken = true;
             return;
@@ -96,7 +96,7 @@ impl State {
 fn needs(direction: Direction) -> [Access; 2] {
     match direction {
         Direction::ToPeer => [Access::Source, Access::Target],
-        Direction::FromPeer => [Access::Target, Access::Window],
+        Direction::FromPeer => [Access::Target, Access::RemoteRead],
     }
 }
 
@@ -119,7 +119,7 @@ impl Nic {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::base::lock(&self.0)
     }
 
     pub(crate) fn registration_cache(
@@ -145,15 +145,8 @@ impl Nic {
             self.state().pairs.push(Pair::default());
             let (ring, shapes) = (rings[end].take().unwrap(), [shapes[end], shapes[1 - end]]);
             let thresholds = thresholds.adjusted(&Default::default(), &shapes[1]);
-            rdma_connection(
-                rdma::Queue::Model(queue),
-                caches[end].clone(),
-                ring,
-                remotes[end],
-                shapes,
-                thresholds,
-            )
-            .unwrap()
+            let (queue, cache) = (rdma::Queue::Model(queue), caches[end].clone());
+            rdma_connection(queue, cache, ring, remotes[end], shapes, thresholds).unwrap()
         })
     }
 
@@ -165,7 +158,7 @@ impl Nic {
         self.state().regions.len()
     }
 
-    /// Cuts every cable, in the middle of whatever is on it.
+    /// Breaks every connection, whatever it has in flight.
     pub(crate) fn cut_links(&self) {
         self.state().pairs.iter_mut().for_each(|pair| pair.broken = true);
     }
@@ -186,7 +179,7 @@ impl Nic {
                 while let Some(landed) =
                     pair.in_flight.pop_front_if(|flight| flight.packets.is_empty())
                 {
-                    pair.completions.extend(landed.write.signalled.then_some(landed.write.id));
+                    pair.completions.extend(landed.request.signalled.then_some(landed.request.id));
                 }
             }
         }
@@ -206,11 +199,8 @@ impl Registrar for Nic {
         state.keys += 1;
         let key = state.keys;
         state.regions.insert(key, (span, access));
-        Ok(Registration {
-            local_key: key,
-            remote_key: key,
-            _owner: Box::new(Region(Nic::clone(&self), key)),
-        })
+        let _owner = Box::new(Region(Nic::clone(&self), key));
+        Ok(Registration { local_key: key, remote_key: key, _owner })
     }
 }
 
@@ -219,7 +209,7 @@ struct Region(Nic, u32);
 impl Drop for Region {
     fn drop(&mut self) {
         let mut state = self.0.state();
-        if let Some((_, Access::Window)) = state.regions.remove(&self.1) {
+        if let Some((_, Access::RemoteRead)) = state.regions.remove(&self.1) {
             state.withdrawn.insert(self.1);
         }
     }
@@ -241,52 +231,39 @@ impl Queue {
 
     /// # Safety
     /// The local memory stays valid until the requests complete or the queue is dropped.
-    pub(super) unsafe fn post(&mut self, writes: &[Write], sges: &[Sge]) -> Result<(), String> {
-        self.enqueue(Direction::ToPeer, writes, sges)
-    }
-
-    /// # Safety
-    /// As for [`Self::post`].
-    pub(super) unsafe fn post_reads(
+    pub(super) unsafe fn post(
         &mut self,
-        reads: &[Write],
+        requests: &[WorkRequest],
         sges: &[Sge],
     ) -> Result<(), String> {
-        self.enqueue(Direction::FromPeer, reads, sges)
-    }
-
-    fn enqueue(
-        &mut self,
-        direction: Direction,
-        writes: &[Write],
-        sges: &[Sge],
-    ) -> Result<(), String> {
-        let (max_reads, [ours, _]) = (self.max_reads(), needs(direction));
+        let max_reads = self.max_reads();
         let state = &mut *self.nic.state();
-        for write in writes {
-            let (sges, limits) = (&sges[write.sges.clone()], state.limits);
+        for request in requests {
+            let direction = if request.is_read { Direction::FromPeer } else { Direction::ToPeer };
+            let [ours, _] = needs(direction);
+            let (sges, limits) = (&sges[request.sges.clone()], state.limits);
             let total: usize = sges.iter().map(|sge| sge.length as usize).sum();
             assert!(
                 sges.len() <= limits.max_sge && total <= limits.max_message,
-                "{write:?} of {total}"
+                "{request:?} of {total}"
             );
-            assert!(!write.inline || total <= limits.max_inline, "{write:?} of {total}");
+            assert!(!request.inline || total <= limits.max_inline, "{request:?} of {total}");
             if direction == Direction::FromPeer {
                 let in_flight = state.pairs[self.end].in_flight.iter();
                 let reads = in_flight.filter(|flight| flight.direction == direction).count();
-                assert!(reads < max_reads && sges.len() == 1 && !write.inline, "{write:?}");
+                assert!(reads < max_reads && sges.len() == 1 && !request.inline, "{request:?}");
             }
             let mut flight = InFlight {
                 direction,
-                write: write.clone(),
+                request: request.clone(),
                 inline: Vec::new(),
                 packets: Vec::new(),
             };
-            let mut to = write.address as usize;
+            let mut to = request.address as usize;
             for sge in sges {
                 let (mut from, mut left) = (sge.address as usize, sge.length as usize);
                 assert!(left > 0 && state.allows(sge.key, from, left, ours), "{sge:?}");
-                if write.inline {
+                if request.inline {
                     // SAFETY: it is registered, and so valid.
                     let bytes = unsafe { std::slice::from_raw_parts(from as *const u8, left) };
                     from = flight.inline.len();
@@ -296,7 +273,7 @@ impl Queue {
                     let len = left.min(state.rng.usize(1..=total / 2 + 1));
                     flight.packets.push(Packet {
                         local: from,
-                        local_key: (!write.inline).then_some(sge.key),
+                        local_key: (!request.inline).then_some(sge.key),
                         remote: to,
                         len,
                     });
@@ -306,7 +283,7 @@ impl Queue {
             state.rng.shuffle(&mut flight.packets);
             let pair = &mut state.pairs[self.end];
             pair.in_flight.push_back(flight);
-            pair.entries.push_back(write.id);
+            pair.entries.push_back(request.id);
             assert!(pair.entries.len() <= limits.depth, "the send queue overflowed");
         }
         Ok(())

@@ -55,16 +55,16 @@ enum RingAddress {
 }
 
 impl ConnectInfo {
-    /// Refuses info that no correct peer would send.
+    /// Validates the info: fails if no correct peer would send it.
     pub(crate) fn check(&self) -> Result<(), String> {
         let slots = self.shape.slots;
-        let sound = slots.is_power_of_two()
+        let is_valid = slots.is_power_of_two()
             && (16..=RING_SIZES.end() / SLOT).contains(&slots)
             && match self.address {
                 RingAddress::Shm { ring: [_, len], .. } => len >= self.shape.bytes() as u64,
                 RingAddress::Verbs { .. } | RingAddress::Tcp => true,
             };
-        if sound { Ok(()) } else { Err("it offered an impossible ring".into()) }
+        if is_valid { Ok(()) } else { Err("it offered an impossible ring".into()) }
     }
 }
 
@@ -91,7 +91,7 @@ pub(crate) enum Needs {
     Socket,
 }
 
-/// The answer to [`Needs`].
+/// What the control connection has supplied for a link: see [`Needs`].
 pub(crate) enum Attachment {
     Process(PeerProcess),
     None,
@@ -136,7 +136,8 @@ impl Links {
         let sockets = || Sockets::new(Mapping::shared(segment.file(), futex.handle)?);
         let sockets = (peers(LinkKind::Tcp) > 0).then(sockets).transpose().map_err(no_tcp)?;
         let ring_bytes = LinkKind::ALL.map(|kind| {
-            // RDMA pins each ring, its staging copy and their slack, within half the limit.
+            // RDMA pins each ring, its staging copy and the spare bytes after both. A fifth of the
+            // limit for the rings keeps that total within half of it.
             let budget = if kind == LinkKind::Verbs { ALL_RINGS.min(limit / 5) } else { ALL_RINGS };
             let share = (budget / peers(kind).max(1)).clamp(*RING_SIZES.start(), LARGEST_RING);
             settings.ring_size.unwrap_or(1 << share.ilog2())
@@ -211,10 +212,8 @@ impl Links {
         let (parts, address) = match link {
             LinkKind::Tcp => {
                 let sockets = self.sockets.clone().ok_or(OTHER_LINK)?;
-                (
-                    Parts::Tcp(Mapping::private(shape.bytes()).map_err(no_tcp)?, sockets),
-                    RingAddress::Tcp,
-                )
+                let ring = Mapping::private(shape.bytes()).map_err(no_tcp)?;
+                (Parts::Tcp(ring, sockets), RingAddress::Tcp)
             }
             LinkKind::Shm => {
                 let ring = self.segment.allocate(shape.bytes()).map_err(no_shared_memory)?;
@@ -225,7 +224,7 @@ impl Links {
                 let device = self.plan.device.as_ref();
                 let (device, cache) = device.zip(self.cache.as_ref()).ok_or(OTHER_LINK)?;
                 let queue = device.queue_pair(peer, self.queue_depth)?;
-                // All of a ring may go in one write.
+                // One RDMA write may cover the whole ring, so the ring must fit the longest write.
                 shape.slots = shape.slots.min(1 << (queue.limits().max_message / SLOT).ilog2());
                 let ring = cache.allocate(shape.bytes(), Access::Target)?;
                 let address = RingAddress::Verbs { ring: ring.remote(), queue: queue.address() };
@@ -244,6 +243,7 @@ impl Links {
     ) -> Result<Connection, String> {
         theirs.check()?;
         let shapes = [local.shape, theirs.shape];
+        let adjusted = |defaults: Thresholds| defaults.adjusted(&self.settings, &theirs.shape);
         match (local.parts, &theirs.address, attachment) {
             (
                 Parts::Shm(inbound),
@@ -256,12 +256,7 @@ impl Links {
                 // SAFETY: the link, which lives in the same connection, keeps both mappings.
                 let rings = unsafe { rings([&inbound.mapping, &outbound], shapes, false) };
                 let link = Link::Shm(ShmLink::new(inbound, outbound, wake_up, peer));
-                Ok(Connection {
-                    rings,
-                    link,
-                    thresholds: SHM.adjusted(&self.settings, &theirs.shape),
-                    coalescing: None,
-                })
+                Ok(Connection { rings, link, thresholds: adjusted(SHM), coalescing: None })
             }
             (
                 Parts::Verbs(inbound, mut queue, cache),
@@ -269,31 +264,19 @@ impl Links {
                 _,
             ) => {
                 queue.connect(remote)?;
-                let connection = rdma_connection(
-                    Queue::Verbs(queue),
-                    cache,
-                    inbound,
-                    *ring,
-                    shapes,
-                    RDMA.adjusted(&self.settings, &theirs.shape),
-                )?;
-                Ok(Connection {
-                    coalescing: self.needs_cores().then(Coalescing::default),
-                    ..connection
-                })
+                let queue = Queue::Verbs(queue);
+                let connection =
+                    rdma_connection(queue, cache, inbound, *ring, shapes, adjusted(RDMA))?;
+                let coalescing = self.needs_cores().then(Coalescing::default);
+                Ok(Connection { coalescing, ..connection })
             }
             (Parts::Tcp(inbound, sockets), RingAddress::Tcp, Attachment::Socket(peer, socket)) => {
                 let staging = Mapping::private(theirs.shape.bytes()).map_err(no_tcp)?;
                 // SAFETY: the link, which lives in the same connection, keeps both mappings.
                 let rings = unsafe { rings([&inbound, &staging], shapes, false) };
                 let link = TcpLink::new(peer, socket, sockets, inbound, staging).map_err(no_tcp)?;
-                let thresholds = TCP.adjusted(&self.settings, &theirs.shape);
-                Ok(Connection {
-                    rings,
-                    link: Link::Tcp(Box::new(link)),
-                    thresholds,
-                    coalescing: Some(Coalescing::default()),
-                })
+                let (link, coalescing) = (Link::Tcp(Box::new(link)), Some(Coalescing::default()));
+                Ok(Connection { rings, link, thresholds: adjusted(TCP), coalescing })
             }
             _ => Err(OTHER_LINK.into()),
         }

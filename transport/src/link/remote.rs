@@ -40,12 +40,12 @@ impl RemoteBuffer {
     }
 
     /// Whether it has at least `bytes`, and lies within its block.
-    pub(crate) fn holds(&self, bytes: usize) -> bool {
+    pub(crate) fn covers(&self, bytes: usize) -> bool {
         let span = || self.buffer.span(0..self.buffer.len());
-        let covers = |SharedBlock { address, handle: [_, len] }| {
+        let is_inside = |SharedBlock { address, handle: [_, len] }| {
             let span = span();
             address <= span.start && span.end - address <= len as usize
         };
-        bytes <= self.buffer.len() && self.block.is_none_or(covers)
+        bytes <= self.buffer.len() && self.block.is_none_or(is_inside)
     }
 }

@@ -50,12 +50,12 @@ pub(crate) fn connections(links: [&Links; 2]) -> ([Connection; 2], Option<UnixSt
     (ends.map(Result::unwrap), stream)
 }
 
-pub(crate) fn lend(buffer: &RawBuffer) -> BufferRef<'_> {
+pub(crate) fn buffer_ref(buffer: &RawBuffer) -> BufferRef<'_> {
     // SAFETY: the tests keep their buffers until the requests are done, or the engine is dropped.
     unsafe { BufferRef::new(buffer) }
 }
 
-pub(crate) fn lend_consumer<'a>(
+pub(crate) fn consumer_ref<'a>(
     consumer: &'a NonNull<dyn Consumer>,
     capacity: &'a RawBuffer,
 ) -> BufferRef<'a> {

@@ -35,7 +35,7 @@ impl Memory {
             return Self::private(spans, len, rustix::param::page_size());
         }
         let block = segment.allocate_with(len, Release::Reuse)?;
-        let _guard = spans.hold(block.mapping.span(), Some(block.handle));
+        let _guard = spans.insert(block.mapping.span(), Some(block.handle));
         let start = block.mapping.as_ptr().expose_provenance();
         Ok(Self { _guard, _pages: Pages::Shared { _block: block }, start })
     }
@@ -53,7 +53,7 @@ impl Memory {
         let bytes = room.and_then(|room| bytemuck::allocation::try_zeroed_vec(room).ok());
         let mut _bytes: Vec<u8> = bytes.ok_or(io::ErrorKind::OutOfMemory)?;
         let start = _bytes.as_mut_ptr().expose_provenance().next_multiple_of(alignment);
-        let _guard = if cached { spans.hold(start..start + len, None) } else { PinGuard::NONE };
+        let _guard = if cached { spans.insert(start..start + len, None) } else { PinGuard::NONE };
         Ok(Self { _guard, _pages: Pages::Private { _bytes }, start })
     }
 

@@ -216,14 +216,18 @@ impl Default for InFlightBuffer {
     }
 }
 
+impl From<BufferRef<'_>> for InFlightBuffer {
+    fn from(source: BufferRef) -> Self {
+        Self { buffer: source.buffer.clone(), consumer: source.consumer.copied() }
+    }
+}
+
 impl InFlightBuffer {
     /// A new buffer, and its owner. Keep the owner until the buffer's last request is done.
     pub(crate) fn owned(len: usize) -> (Self, Box<dyn Send>) {
         let mut bytes = vec![0; len];
-        (
-            Self { buffer: RawBuffer::contiguous(bytes.as_mut_ptr(), len), consumer: None },
-            Box::new(bytes),
-        )
+        let buffer = RawBuffer::contiguous(bytes.as_mut_ptr(), len);
+        (Self { buffer, consumer: None }, Box::new(bytes))
     }
 
     /// Stores a reference in an empty `self`, which has nothing to drop.
@@ -252,7 +256,7 @@ impl InFlightBuffer {
 
     /// The buffer, if its pieces are long enough for a zero-copy transfer with an SGE each.
     #[inline]
-    pub(crate) fn direct(&self, min_piece: usize) -> Option<BufferRef<'_>> {
+    pub(crate) fn for_zero_copy(&self, min_piece: usize) -> Option<BufferRef<'_>> {
         (self.consumer.is_none() && self.buffer.gathers(min_piece)).then(|| self.get())
     }
 }

@@ -39,7 +39,7 @@ impl FreeLog {
     }
 
     /// Whether the block at `offset` may have been freed since the count was `seen`.
-    pub(crate) fn names(&self, offset: u64, seen: u64) -> bool {
+    pub(crate) fn may_contain(&self, offset: u64, seen: u64) -> bool {
         let mut recent = (seen..self.count()).take(ENTRIES as usize);
         recent.any(|number| self.entry(number).load(Acquire) == offset)
             || self.count().wrapping_sub(seen) >= ENTRIES

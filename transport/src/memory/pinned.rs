@@ -66,7 +66,7 @@ impl Default for PinnedSpans {
 impl PinnedSpans {
     /// Adds a span. The caller promises that the same pages back it until the guard is dropped.
     /// With a `handle`, the span is that block of our segment.
-    pub(crate) fn hold(
+    pub(crate) fn insert(
         self: &Arc<Self>,
         span: Range<usize>,
         handle: Option<MemoryHandle>,
@@ -133,7 +133,7 @@ mod tests {
     #[test]
     fn a_forked_child_drops_a_guard_without_the_lock() {
         let spans = Arc::<PinnedSpans>::default();
-        let mut guard = Some(spans.hold(4096..8192, None));
+        let mut guard = Some(spans.insert(4096..8192, None));
         let table = lock(&spans.table);
         in_child(|| guard.take().is_some());
         drop((table, guard));

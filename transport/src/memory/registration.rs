@@ -147,22 +147,23 @@ impl RegistrationCache {
         Some(Region { keys, _charge: charge })
     }
 
-    /// Registers a window, and leaves some of the budget to the transfers that use it.
+    /// Registers memory for one-sided access, and leaves a quarter of the budget to transfers.
     ///
     /// # Safety
     /// The span stays valid until the region is dropped.
     pub(crate) unsafe fn expose(&self, span: Range<usize>) -> Option<Region> {
         let bytes = Some(span.len()).filter(|&bytes| bytes > 0)?;
         // SAFETY: passed on to the caller.
-        let region = unsafe { self.register(span, Access::Window, 3) };
+        let region = unsafe { self.register(span, Access::RemoteRead, 3) };
         if region.is_none() {
             tracing::warn!(bytes, "a window is not registered, and so is slow: see `ulimit -l`");
         }
         region
     }
 
-    /// A registration that covers this part of the buffer: the cached one, or else a new one.
-    /// Without either, the caller copies through the ring.
+    /// Returns a registration that covers this part of the buffer: the cached one, or else a new
+    /// one. Only a buffer in [`PinnedSpans`] has a cached one. On None, the caller copies through
+    /// the ring.
     pub(crate) fn pin(
         &self,
         buffer: BufferRef,

@@ -58,7 +58,7 @@ impl SharedMemory {
         mapping.as_ptr().wrapping_add(self.header)
     }
 
-    /// On the host: what the other ranks pass to [`Worker::map`](crate::Worker::map).
+    /// On the host: what the other ranks pass to [`Endpoint::map`](crate::Endpoint::map).
     pub fn handle(&self) -> Option<MemoryHandle> {
         if let Role::Host(block) = &self.role { Some(block.handle) } else { None }
     }

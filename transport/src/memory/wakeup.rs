@@ -35,15 +35,15 @@ impl WakeUp<'_> {
 
     /// Wakes the rank if it may be asleep.
     #[inline]
-    pub(crate) fn ring(self) {
+    pub(crate) fn wake(self) {
         let count = self.0.futex().load(Relaxed);
         if count & 1 == 1 {
-            self.wake(count);
+            self.wake_sleepers(count);
         }
     }
 
     #[cold]
-    fn wake(self, count: u32) {
+    fn wake_sleepers(self, count: u32) {
         if self.0.futex().compare_exchange(count, count.wrapping_add(1), SeqCst, Relaxed).is_ok() {
             let _ = futex::wake(self.0.futex(), Flags::empty(), i32::MAX as u32);
         }

@@ -6,12 +6,12 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Waker;
 use std::thread::{JoinHandle, Thread};
 
 use super::{Progress, thread};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, lock};
 use crate::link::Links;
 
 /// What an endpoint and its progress thread share. The thread keeps no endpoint alive, so that the
@@ -26,10 +26,6 @@ pub(super) struct Background {
     handle: Mutex<Option<JoinHandle<()>>>,
 }
 
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Background {
     pub(super) fn new(links: Arc<Links>) -> Arc<Self> {
         let (guards, stopped, due, thread, handle) = Default::default();
@@ -41,7 +37,7 @@ impl Background {
         self.thread.get().inspect(|thread| thread.unpark());
         // Unlike a peer, we can afford the fence with which no sleeper is missed.
         fence(SeqCst);
-        self.links.wake_up().ring();
+        self.links.wake_up().wake();
     }
 
     pub(super) fn is_stopped(&self) -> bool {

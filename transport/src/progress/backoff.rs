@@ -11,7 +11,7 @@ const FAST_POLLS: u32 = 1000;
 const SPINS_WITHOUT_PAUSE: u32 = 100;
 const SPINS: u32 = 1000;
 const SPINS_AMONG_THREADS: u32 = 20;
-/// Waking up takes some 50 µs, which matters little after this long.
+/// How long a wait yields before it sleeps. Waking up takes some 50 µs, which is little by then.
 const YIELD_FOR: Duration = Duration::from_millis(2);
 /// A wait in which nothing has happened for this long is *stalled*.
 pub(super) const STALLED_AFTER: Duration = Duration::from_millis(500);

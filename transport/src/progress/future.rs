@@ -6,9 +6,8 @@
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
-use super::background::lock;
 use super::{Progress, ProgressGuard};
-use crate::base::{Result, Status};
+use crate::base::{Result, Status, lock};
 use crate::protocol::Request;
 
 /// Empty once the waker has been handed to the progress thread.

@@ -55,16 +55,9 @@ impl Progress {
                 weak.upgrade().is_none_or(|worker| flush(worker).is_some())
             });
         }
-        let (policy, background) =
-            (WaitPolicy::new(oversubscribed, &links), Background::new(links.clone()));
-        Self {
-            worker,
-            links,
-            policy,
-            has_launcher,
-            background,
-            spinning: AdaptiveSpinning::default(),
-        }
+        let policy = WaitPolicy::new(oversubscribed, &links);
+        let (background, spinning) = (Background::new(links.clone()), AdaptiveSpinning::default());
+        Self { worker, links, policy, has_launcher, background, spinning }
     }
 
     /// The policy for a wait that begins now.
@@ -73,8 +66,8 @@ impl Progress {
         self.policy.adjusted(self.spinning.has_core(), self.worker.is_shared())
     }
 
-    /// The wait loop. Makes progress passes until `ready` gives a value. That is asked first, and
-    /// after every pass. The lock is free between passes.
+    /// The wait loop. Makes progress passes until `ready` gives a value. `ready` is called first,
+    /// and after every pass. The lock is free between passes.
     #[inline]
     pub(crate) fn wait_until<T>(&self, mut ready: impl FnMut(&mut Worker) -> Option<T>) -> T {
         let (mut backoff, mut worker) = (Backoff::default(), self.worker.lock());
@@ -113,12 +106,12 @@ impl Progress {
         }
     }
 
-    /// One progress pass, and then `look`.
+    /// One progress pass, and then `check`.
     #[inline(always)]
-    pub(crate) fn poll<T>(&self, look: impl FnOnce(&mut Worker) -> Option<T>) -> Option<T> {
+    pub(crate) fn poll<T>(&self, check: impl FnOnce(&mut Worker) -> Option<T>) -> Option<T> {
         let mut worker = self.worker.lock();
-        let busy = worker.pass();
-        let found = look(&mut worker);
+        let busy = worker.progress();
+        let found = check(&mut worker);
         drop(worker);
         // Programs poll in a loop, and the rank that they await may need this core.
         if found.is_none() && !busy && self.policy.oversubscribed {

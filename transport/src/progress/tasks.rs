@@ -34,7 +34,8 @@ impl Worker {
         &mut self.engine.requests_mut().ready
     }
 
-    pub(crate) fn start_task(&mut self, task: Box<dyn Task>) -> Request {
+    /// Advances the task now, and whenever it is ready until it ends.
+    pub fn spawn(&mut self, task: Box<dyn Task>) -> Request {
         let ([request, own], id) = (self.engine.requests_mut().begin_task(), self.ready().insert());
         if id.0 == self.tasks.len() {
             self.tasks.push(None);
@@ -49,7 +50,7 @@ impl Worker {
         self.tasks.iter().flatten().filter_map(|(task, _)| task.name())
     }
 
-    /// Returns whether any has ended.
+    /// Runs the tasks that are ready, and returns whether any has ended.
     #[inline(never)]
     pub(super) fn run_ready_tasks(&mut self) -> bool {
         if self.ready().current.is_some() {
@@ -65,7 +66,7 @@ impl Worker {
         any_ended
     }
 
-    /// Returns whether it has ended.
+    /// Advances one task, and returns whether it has ended.
     fn run_task(&mut self, id: TaskId, (mut task, request): Running) -> bool {
         let outer = self.ready().current.replace(id);
         self.task_steps += 1;

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use super::background::lock;
 use super::backoff::{STALLED_AFTER, Sleeper};
 use super::{Background, Progress, WaitPolicy, Worker};
+use crate::base::lock;
 use crate::memory::AbortOnUnwind;
 use crate::os::BiasedLock;
 
@@ -29,9 +29,9 @@ const DEFERRALS_IN_A_ROW: u32 = 8;
 /// The outcome of an attempt at a pass.
 enum Pass {
     /// There is no [`ProgressGuard`](super::ProgressGuard).
-    Unwanted,
+    NoGuard,
     /// The application is making progress by itself.
-    Needless,
+    ApplicationPolls,
     Busy {
         woke: bool,
     },
@@ -47,13 +47,11 @@ struct ProgressThread {
 
 pub(super) fn spawn(progress: &Progress) -> io::Result<JoinHandle<()>> {
     let (background, worker) = (progress.background.clone(), progress.worker.clone());
-    let (thread, unbinds) = (
-        ProgressThread { background, worker, policy: progress.policy, deferrals: 0 },
-        progress.has_launcher,
-    );
+    let thread = ProgressThread { background, worker, policy: progress.policy, deferrals: 0 };
+    let has_launcher = progress.has_launcher;
     crate::os::spawn_with_stack("ringbell-moving", STACK_BYTES, move || {
-        if unbinds {
-            leave_the_binding();
+        if has_launcher {
+            widen_affinity();
         }
         thread.run()
     })
@@ -61,7 +59,7 @@ pub(super) fn spawn(progress: &Progress) -> io::Result<JoinHandle<()>> {
 
 /// A rank is commonly bound to the one core on which it computes. The thread may also run wherever
 /// the launcher may, and so finds an idle core if there is one.
-fn leave_the_binding() {
+fn widen_affinity() {
     let launcher = sched_getaffinity(rustix::process::getppid());
     if let (Ok(mut ours), Ok(launcher)) = (sched_getaffinity(None), launcher) {
         (0..CpuSet::MAX_CPU).filter(|&cpu| launcher.is_set(cpu)).for_each(|cpu| ours.set(cpu));
@@ -75,8 +73,8 @@ impl ProgressThread {
         let (mut park_for, mut spins) = (PARK_FOR[0], false);
         while !self.background.is_stopped() {
             match self.try_pass() {
-                Pass::Unwanted => thread::park(),
-                Pass::Needless => {
+                Pass::NoGuard => thread::park(),
+                Pass::ApplicationPolls => {
                     thread::park_timeout(park_for);
                     park_for = (2 * park_for).min(PARK_FOR[1]);
                 }
@@ -101,17 +99,17 @@ impl ProgressThread {
             (sleeper, worked) = (Sleeper::default(), Instant::now());
         }
         self.worker.visit().engine.requests_mut().wake_futures(|_| true);
-        self.wake_the_due();
+        self.wake_due_futures();
     }
 
     fn try_pass(&mut self) -> Pass {
         if lock(&self.background.due).is_empty() {
             if self.background.guards.load(Acquire) == 0 {
-                return Pass::Unwanted;
+                return Pass::NoGuard;
             }
             if self.deferrals < DEFERRALS_IN_A_ROW && self.worker.is_in_use() {
                 self.deferrals += 1;
-                return Pass::Needless;
+                return Pass::ApplicationPolls;
             }
         }
         self.deferrals = 0;
@@ -122,15 +120,16 @@ impl ProgressThread {
         worker.was_polled();
         guard.disarm();
         drop(worker);
-        let woke = self.wake_the_due();
+        let woke = self.wake_due_futures();
         match (was_polled, busy || woke) {
-            (true, _) => Pass::Needless,
+            (true, _) => Pass::ApplicationPolls,
             (_, true) => Pass::Busy { woke },
             _ => Pass::Idle,
         }
     }
 
-    /// Only a future means that the application is waiting. It may be computing otherwise.
+    /// Handles a stall, but only if a future is pending: otherwise the application may be
+    /// computing, not waiting.
     fn on_stall(&self) {
         let (mut worker, guard) = (self.worker.visit(), AbortOnUnwind);
         if worker.engine.requests().has_future() {
@@ -139,8 +138,8 @@ impl ProgressThread {
         guard.disarm();
     }
 
-    /// Returns whether there were any.
-    fn wake_the_due(&self) -> bool {
+    /// Calls the wakers that are due, and returns whether there were any.
+    fn wake_due_futures(&self) -> bool {
         let due = std::mem::take(&mut *lock(&self.background.due));
         let any = !due.is_empty();
         for waker in due {

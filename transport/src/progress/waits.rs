@@ -26,6 +26,7 @@ impl Wait {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Waits {
     pub(crate) blocked: Vec<Wait>,
     /// When the engine closed. From then on the endpoint waits only to leave its job.
@@ -38,20 +39,12 @@ pub(crate) struct Waits {
     spare_peers: Vec<usize>,
 }
 
-impl Default for Waits {
-    fn default() -> Self {
-        let (blocked, closed_at, last_probe, background_passes) = Default::default();
-        Self {
-            blocked,
-            closed_at,
-            last_probe,
-            background_passes,
-            spare_peers: Vec::with_capacity(64),
-        }
-    }
-}
-
 impl Waits {
+    pub(super) fn new() -> Self {
+        Self { spare_peers: Vec::with_capacity(64), ..Self::default() }
+    }
+
+    /// The record of the calling thread, if it has one.
     #[cold]
     #[inline(never)]
     pub(crate) fn own(&mut self) -> Option<&mut Wait> {
@@ -61,7 +54,8 @@ impl Waits {
 }
 
 impl Worker {
-    /// Updates this thread's record, if it has one. No thread waits for what a task looks for.
+    /// Updates this thread's record, if it has one. Inside a task it does nothing, since the thread
+    /// is not blocked on what the task awaits.
     #[inline(always)]
     pub(crate) fn note_wait(&mut self, update: impl FnOnce(&mut Wait)) {
         if !self.waits.blocked.is_empty() && self.ready().current.is_none() {

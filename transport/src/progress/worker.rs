@@ -11,7 +11,7 @@ use crate::protocol::Engine;
 /// A spinning wait makes passes so quickly that few of them need to poll an inactive channel.
 const SPINS_PER_INACTIVE_POLL: usize = 8;
 
-/// What the crate above knows of the contexts in which it sends.
+/// Callbacks by which the crate above describes and checks the contexts in which it sends.
 pub trait Contexts: Send + Sync {
     /// The name of a context in a hang report.
     fn describe(&self, context: u64) -> String;
@@ -44,14 +44,14 @@ pub struct Worker {
 
 impl Worker {
     pub(super) fn new(engine: Engine) -> Self {
-        let (tasks, task_steps, waits, contexts, stalled, has_sleepers, seen_activity) =
+        let (tasks, task_steps, contexts, stalled, has_sleepers, seen_activity) =
             Default::default();
         let grace = Duration::from_secs(10);
         Self {
             engine,
             tasks,
             task_steps,
-            waits,
+            waits: Waits::new(),
             contexts,
             stalled,
             grace,
@@ -60,9 +60,10 @@ impl Worker {
         }
     }
 
-    /// Polls the active channels and one of the others. Returns whether anything happened.
+    /// Makes one progress pass, and returns whether anything happened. A pass polls the active
+    /// channels and one of the others.
     #[inline]
-    pub(crate) fn pass(&mut self) -> bool {
+    pub fn progress(&mut self) -> bool {
         self.pass_with(1)
     }
 
@@ -74,7 +75,7 @@ impl Worker {
     /// Polls every channel, as a thread must before it sleeps.
     pub(super) fn full_pass(&mut self) -> bool {
         self.engine.poll_all_inactive();
-        let busy = self.pass();
+        let busy = self.progress();
         self.has_sleepers |= !busy;
         busy
     }
@@ -101,7 +102,7 @@ impl Worker {
     /// Runs every task once with `stalled` set, so that collectives can look for a disagreement.
     #[cold]
     pub(super) fn on_stall(&mut self) {
-        self.engine.fetch_held_back();
+        self.engine.fetch_throttled();
         self.stalled = true;
         self.engine.requests_mut().ready.wake_all();
         if self.run_ready_tasks() {

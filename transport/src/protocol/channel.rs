@@ -12,7 +12,7 @@ use crate::connect::ControlGuard;
 use crate::link::Connection;
 use crate::link::ring::{Head, Kind, Params, slots_for};
 
-/// One busy peer must not keep the others waiting.
+/// The most frames that one poll takes, so that a busy peer does not keep the others waiting.
 const FRAMES_PER_POLL: usize = 256;
 
 /// Why a channel has failed.
@@ -97,14 +97,14 @@ impl Channel {
         Ok(busy)
     }
 
-    /// At least one frame must have arrived.
+    /// Handles the frames that have arrived. There must be at least one.
     fn take_frames(&mut self, core: &mut Core) -> Result<(), Fault> {
         self.used_lately = true;
         for _ in 0..FRAMES_PER_POLL {
             let awaited = !core.posted.is_empty();
             self.take_frame(core)?;
-            // After the last posted receive, the next message is better off in the ring: its own
-            // receive is likely to follow, and then copies it once.
+            // After the last posted receive, leave the next message in the ring: its own receive is
+            // likely to follow, and then copies it only once.
             let served = awaited && core.posted.is_empty() && !self.arriving.expects_more();
             if served || !self.connection.rings.has_frame() {
                 break;
@@ -141,7 +141,7 @@ impl Channel {
         core.unread.extend(self.take_unread());
         self.peer_finished = true;
         core.requests.ready.wake_all();
-        if !core.requests.involve(self.peer) {
+        if !core.requests.any_pending_with(self.peer) {
             return;
         }
         self.backlog.retain(|queued| !matches!(queued, Queued::Send(_)));

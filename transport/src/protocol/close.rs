@@ -46,14 +46,14 @@ impl Engine {
         // A connection matters if sends wait for it, or if we have aborted it and must say why.
         let connecting = self.peers.connecting.iter().copied();
         connecting
-            .filter(|&peer| requests.involve(peer) || self.peers.is_gone(peer))
+            .filter(|&peer| requests.any_pending_with(peer) || self.peers.is_gone(peer))
             .for_each(&mut wait_for);
         for peer in self.peers.open.clone() {
             let Some(channel) = self.peers.activate(peer) else { continue };
             channel.say_goodbye(&mut self.core);
             pause_point();
             let has_all = channel.backlog.is_empty()
-                && !self.core.requests.involve(peer)
+                && !self.core.requests.any_pending_with(peer)
                 && channel.connection.confirm_delivery(self.core.unexpected.congested());
             if !has_all {
                 wait_for(peer);
@@ -82,7 +82,7 @@ impl Engine {
             None if self.knows_failure() => Ok(()),
             None => check(&Vec::from_iter(self.unmatched_collectives()), &self.core.unread),
         };
-        self.control.iter().for_each(Control::announce_finish);
+        self.control.iter().for_each(Control::mark_finished);
         pause_point();
         self.close_all();
         (result, self.control.take())

@@ -190,7 +190,7 @@ impl Engine {
             self.closing.drop_channel(channel);
         }
         // At the end of a job every peer leaves, and few of them leave a request behind.
-        if death.is_some() || self.core.requests.involve(peer) {
+        if death.is_some() || self.core.requests.any_pending_with(peer) {
             let is_member = self.core.book.is_member(peer);
             let affected = self.core.requests.select(|entry| match entry.stage {
                 Stage::Posted => death.is_some() && entry.peer.map_or(is_member, |it| it == peer),

@@ -5,14 +5,15 @@ use super::Engine;
 use crate::base::{Pattern, Status};
 use crate::memory::BufferRef;
 
-/// Other peers may be waiting for us to drain their rings, so every so often a receive skips this.
+/// One receive in this many skips the fast path, since other peers may be waiting for us to drain
+/// their rings.
 const MOST_IN_A_ROW: usize = 256;
 
 impl Engine {
     /// Receives the next frame from the source, if it comes within `polls` and is a whole message
     /// that `from` matches. Otherwise nothing has changed.
     #[inline(always)]
-    pub(crate) fn receive_directly(
+    pub(crate) fn try_fast_receive(
         &mut self,
         buffer: BufferRef,
         from: Pattern,

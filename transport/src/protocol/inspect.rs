@@ -1,11 +1,11 @@
 //! What the engine shows of its state, for counters and the hang report.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::Engine;
 use super::channel::Channel;
 use super::requests::Stage;
-use crate::base::{Counters, Pattern};
+use crate::base::{Counters, Pattern, lock};
 
 /// Something that a hang report lists. A number is a length in bytes.
 #[derive(Clone, Copy)]
@@ -23,18 +23,14 @@ pub(crate) enum Item {
 pub(crate) struct ClosingPeer(Arc<Mutex<Option<usize>>>);
 
 impl ClosingPeer {
-    fn set(&self, peer: Option<usize>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = peer;
-    }
-
     pub(crate) fn get(&self) -> Option<usize> {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        *lock(&self.0)
     }
 
     pub(super) fn drop_channel(&self, channel: Box<Channel>) {
-        self.set(Some(channel.peer));
+        *lock(&self.0) = Some(channel.peer);
         drop(channel);
-        self.set(None);
+        *lock(&self.0) = None;
     }
 }
 
@@ -53,7 +49,7 @@ impl Engine {
         self.peers.polls
     }
 
-    /// Changes whenever anybody looks at a ring, in a poll or on the fast path.
+    /// A count that changes whenever a ring is polled, in a progress pass or on the fast path.
     pub(crate) fn activity(&self) -> u64 {
         (self.peers.polls as u64).wrapping_add(self.core.counters.messages_received)
     }

@@ -203,8 +203,8 @@ impl Engine {
         }
     }
 
-    /// Another thread may be asleep in a wait, and no peer wakes it for a change that is made here.
+    /// Wakes this endpoint's sleeping threads, which no peer would wake for a local change.
     pub(crate) fn wake_own_threads(&self) {
-        self.core.links.wake_up().ring();
+        self.core.links.wake_up().wake();
     }
 }

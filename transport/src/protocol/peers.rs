@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::channel::Channel;
 use crate::base::Error;
 
-/// A peer only ever moves down this list, except that one which seemed finished may prove dead.
+/// The state of a peer. It only moves down this list, except that a finished peer may prove dead.
 pub(super) enum Peer {
     Unopened,
     /// With the sends that wait for the connection, in order.

@@ -86,7 +86,7 @@ impl Engine {
 
     #[cold]
     fn review_channels(&mut self) {
-        self.peers.deactivate_idle(|peer| self.core.requests.involve(peer));
+        self.peers.deactivate_idle(|peer| self.core.requests.any_pending_with(peer));
         for index in 0..self.peers.open.len() {
             if let Some(channel) = self.peers.channel(self.peers.open[index]) {
                 channel.connection.unmap_freed();

@@ -1,5 +1,5 @@
 //! The queue of tasks that are ready to run, by which progress costs what is ready and not what
-//! exists. The tasks themselves are in the floor above.
+//! exists. The tasks themselves are in the `progress` layer.
 
 use std::collections::VecDeque;
 

@@ -25,19 +25,14 @@ impl Message {
 impl Engine {
     #[inline(always)]
     pub(crate) fn receive(&mut self, buffer: BufferRef, from: Pattern) -> Result<Request> {
+        let Pattern { context, rank, tag } = from;
         if !self.can_post_at_once(from)
-            && let Some(message) = self.find_unexpected(from.context, from.rank, from.tag, true)?
+            && let Some(message) = self.find_unexpected(context, rank, tag, true)?
         {
             return Ok(self.receive_unexpected(buffer, message));
         }
-        let pattern = Key::new(from.context, from.rank, from.tag);
-        let receive = self.core.requests.insert(
-            Stage::Posted,
-            from.context,
-            from.rank,
-            from.tag,
-            Some(buffer),
-        );
+        let pattern = Key::new(context, rank, tag);
+        let receive = self.core.requests.insert(Stage::Posted, context, rank, tag, Some(buffer));
         self.core.posted.push(pattern, receive);
         Ok(Request(receive))
     }
@@ -67,11 +62,9 @@ impl Engine {
             self.peers.activate(rank);
         }
         let found = self.core.unexpected.queue.find(Key::new(context, rank, tag), remove);
+        let lost = || rank.map_or(self.first_lost.as_ref(), |rank| self.peers.death(rank));
         if found.is_none()
-            && let Some(error) = self
-                .closed
-                .as_ref()
-                .or(rank.map_or(self.first_lost.as_ref(), |rank| self.peers.death(rank)))
+            && let Some(error) = self.closed.as_ref().or_else(lost)
         {
             return Err(error.clone());
         }
@@ -121,10 +114,8 @@ impl Engine {
             }
             (Payload::Requeued(abandoned), _) => core.requests.forward(abandoned, receive),
             _ => {
-                let error = self
-                    .check(context, status.source)
-                    .expect_err("the rest of the message is lost");
-                self.core.fail(receive, error);
+                let lost = self.check(context, status.source);
+                self.core.fail(receive, lost.expect_err("the rest of the message is lost"));
             }
         }
     }
@@ -198,10 +189,7 @@ impl Engine {
 
     fn no_senders_error(&self) -> Error {
         let next = (self.core.own_id + 1) % self.core.book.members;
-        self.core.lost(
-            next,
-            "it has finished, as have all the others, so no message can come",
-            true,
-        )
+        let cause = "it has finished, as have all the others, so no message can come";
+        self.core.lost(next, cause, true)
     }
 }

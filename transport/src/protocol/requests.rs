@@ -16,7 +16,7 @@ use crate::memory::{BufferRef, InFlightBuffer};
 pub struct Request(pub(super) u32);
 
 impl Request {
-    /// A send that was complete at once.
+    /// An operation that was complete at once, such as an eager send. It has no entry in the table.
     pub const DONE: Self = Self(u32::MAX);
 
     /// Whether this is [`Request::DONE`].
@@ -88,7 +88,7 @@ impl Entry {
         Key::new(self.context, self.peer, self.tag)
     }
 
-    /// Once it is done.
+    /// The result of a request that is done.
     #[inline(always)]
     pub(super) fn result(&self) -> Result<Status> {
         match &self.error {
@@ -116,7 +116,7 @@ pub(crate) struct Requests {
     pending_with: Vec<u32>,
     /// Owners of buffers that are free. Their destructors are users' code, so they run between steps.
     pub(super) released_owners: Vec<Box<dyn Send>>,
-    /// Counts the messages that have come, so that a requeued one finds its place again.
+    /// Counts the messages that have arrived, so that a requeued one regains its position.
     pub(super) arrivals: u64,
     pub(crate) ready: ReadyQueue,
 }
@@ -161,7 +161,7 @@ impl Requests {
         self.pending > 0
     }
 
-    pub(super) fn involve(&self, peer: usize) -> bool {
+    pub(super) fn any_pending_with(&self, peer: usize) -> bool {
         self.pending_with[peer] > 0
     }
 
@@ -332,7 +332,7 @@ impl Requests {
     }
 }
 
-/// For the floors above. [`Worker`](crate::Worker) documents those that it offers.
+/// For higher layers. [`Worker`](crate::Worker) documents those that it exports.
 impl Requests {
     #[inline]
     pub(crate) fn is_done(&self, request: &Request) -> bool {

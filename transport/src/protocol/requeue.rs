@@ -38,7 +38,7 @@ impl Core {
 }
 
 impl Engine {
-    /// Fetches the payload of an unexpected message from its sender. It keeps its place in the queue.
+    /// Fetches the payload of an unexpected message from its sender. It keeps its queue position.
     pub(super) fn buffer_unexpected(&mut self, message: u32) {
         let unexpected = &mut self.core.unexpected;
         let (buffer, owner) = InFlightBuffer::owned(unexpected.status(message).bytes);
@@ -78,9 +78,7 @@ impl Engine {
                 Payload::Requeued(first)
             }
             (Stage::Receiving, _) | (Stage::Done, Err(Error::Truncated { .. })) => {
-                let mut abandoned =
-                    Abandoned { receive: request.0, buffer: InFlightBuffer::default(), owner };
-                abandoned.buffer.keep(buffer);
+                let abandoned = Abandoned { receive: request.0, buffer: buffer.into(), owner };
                 Payload::Requeued(Box::new(abandoned))
             }
             _ => return self.core.requests.detach(request, owner),

@@ -49,7 +49,7 @@ impl Engine {
         self.core.warned_of_unreceived = Some(false);
     }
 
-    /// An eager message that fits the ring is done at once, and needs no request.
+    /// Starts a send. An eager message that fits the ring is done at once, and needs no request.
     #[inline(always)]
     pub(crate) fn send(&mut self, buffer: BufferRef, to: Envelope, mode: Mode) -> Result<Request> {
         self.validate(Some(to.rank), Some(to.tag))?;
@@ -103,6 +103,7 @@ impl Engine {
         } else if let Peer::Connecting(sends) = self.peers.get(to.rank) {
             sends.push(send);
         } else {
+            // After `check`, only the endpoint itself is neither open nor connecting.
             self.send_to_self(send, to, mode);
         }
         self.wake_own_threads();

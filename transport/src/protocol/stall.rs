@@ -35,7 +35,7 @@ impl Engine {
     /// we wait for what that sender would do next, so it is raised in time.
     #[cold]
     pub(crate) fn watch_congestion(&mut self, now: Instant) {
-        let held = self.core.unexpected.held();
+        let bytes = self.core.unexpected.bytes;
         if self.closed.is_none()
             && let Some(raises) = self.core.unexpected.raise_limit_if_stuck(now)
         {
@@ -44,17 +44,17 @@ impl Engine {
                     "rank {} is blocked with {} KiB of unexpected messages, and raises its bound on \
                      them: receive sooner, or set RINGBELL_UNEXPECTED_LIMIT higher",
                     self.core.own_id,
-                    held >> 10
+                    bytes >> 10
                 ));
             }
-            self.fetch_held_back();
+            self.fetch_throttled();
         }
     }
 
     /// Buffers, up to the limit, the messages that would have been eager but for congestion.
-    pub(crate) fn fetch_held_back(&mut self) {
+    pub(crate) fn fetch_throttled(&mut self) {
         if !self.is_congested() && self.closed.is_none() {
-            for message in self.core.unexpected.held_back() {
+            for message in self.core.unexpected.throttled() {
                 if !self.is_congested() {
                     self.buffer_unexpected(message);
                     self.progressed = true;
@@ -64,7 +64,8 @@ impl Engine {
     }
 
     /// Whether there were other members, and all have gone. If that is not known yet, connects to
-    /// some of them to find out: twice as many each time, since one live member settles it.
+    /// some of them to find out: twice as many each time, since one live member is enough to say
+    /// no.
     #[cold]
     pub(crate) fn is_last_member(&mut self) -> bool {
         let (own_id, members) = (self.core.own_id, self.core.book.members);

@@ -9,7 +9,7 @@ use super::requeue::Abandoned;
 use crate::base::Status;
 use crate::protocol::matching::{Key, Unexpected};
 
-/// What a message costs beside its payload: its entry, and its places in the queues.
+/// What a message costs beside its payload: its entry, and its nodes in the queues.
 const ENVELOPE_COST: usize = 256;
 const STUCK_FOR: Duration = Duration::from_millis(500);
 const LEAST_RAISED_LIMIT: usize = 32 << 20;
@@ -54,7 +54,7 @@ pub(super) struct UnexpectedMessages {
     pub(super) queue: Unexpected,
     messages: Slab<UnexpectedMessage>,
     /// The bytes that `messages` take.
-    held: usize,
+    pub(super) bytes: usize,
     limit: usize,
     /// How often the limit has been raised.
     raises: u32,
@@ -75,11 +75,7 @@ impl UnexpectedMessages {
     /// Whether the limit is exceeded, so that peers should send by rendezvous only.
     #[inline]
     pub(super) fn congested(&self) -> bool {
-        self.held > self.limit
-    }
-
-    pub(super) fn held(&self) -> usize {
-        self.held
+        self.bytes > self.limit
     }
 
     /// Returns how often the limit has been raised, if that was now. Each doubling takes twice as long,
@@ -90,14 +86,14 @@ impl UnexpectedMessages {
         let since = stuck.map_or(now, |[since, _]| since);
         (self.stuck, self.taken) = (Some([since, now]), stuck.map_or(0, |_| self.taken));
         (now - since > STUCK_FOR * (1 << self.raises.min(16))).then(|| {
-            (self.limit, self.stuck) = (LEAST_RAISED_LIMIT.max(2 * self.held), None);
+            (self.limit, self.stuck) = (LEAST_RAISED_LIMIT.max(2 * self.bytes), None);
             self.raises += 1;
             self.raises
         })
     }
 
     /// The messages that would have been eager but for the limit, and whose senders wait.
-    pub(super) fn held_back(&self) -> Vec<u32> {
+    pub(super) fn throttled(&self) -> Vec<u32> {
         let all = self.messages.iter().filter(|(_, message)| match &message.payload {
             Payload::Rendezvous(rts) => rts.suits_eager,
             Payload::Own { suits_eager, .. } => *suits_eager,
@@ -110,7 +106,7 @@ impl UnexpectedMessages {
     pub(super) fn replace_payload(&mut self, id: u32, payload: Payload) -> UnexpectedMessage {
         let message = &mut self.messages[id as usize];
         let old = std::mem::replace(message, UnexpectedMessage { payload, ..*message });
-        self.held = self.held + message.cost() - old.cost();
+        self.bytes = self.bytes + message.cost() - old.cost();
         old
     }
 
@@ -139,7 +135,7 @@ impl UnexpectedMessages {
 
     /// Keeps a message outside the queue.
     pub(super) fn insert(&mut self, message: UnexpectedMessage) -> u32 {
-        self.held += message.cost();
+        self.bytes += message.cost();
         self.messages.insert(message) as u32
     }
 
@@ -151,11 +147,8 @@ impl UnexpectedMessages {
     pub(super) fn requeue(&mut self, id: u32) {
         let UnexpectedMessage { context, arrival, .. } = self.messages[id as usize];
         let (any, mut front) = (Key::new(context, None, None), Vec::new());
-        while self
-            .queue
-            .find(any, false)
-            .is_some_and(|first| self.messages[first as usize].arrival < arrival)
-        {
+        let is_older = |other: u32| self.messages[other as usize].arrival < arrival;
+        while self.queue.find(any, false).is_some_and(is_older) {
             front.extend(self.queue.find(any, true));
         }
         for id in front.into_iter().chain([id]).rev() {
@@ -181,7 +174,7 @@ impl UnexpectedMessages {
     /// The message must have left the queue.
     pub(super) fn remove(&mut self, id: u32) -> UnexpectedMessage {
         let message = self.messages.remove(id as usize);
-        self.held -= message.cost();
+        self.bytes -= message.cost();
         self.taken += 1;
         message
     }

@@ -13,8 +13,8 @@ pub(super) fn corrupt(kind: Kind, flaw: &str) -> Fault {
     format!("it sent a corrupt frame ({kind:?}: {flaw})")
 }
 
-fn require(holds: bool, kind: Kind, flaw: &str) -> Result<(), Fault> {
-    if holds { Ok(()) } else { Err(corrupt(kind, flaw)) }
+fn require(is_valid: bool, kind: Kind, flaw: &str) -> Result<(), Fault> {
+    if is_valid { Ok(()) } else { Err(corrupt(kind, flaw)) }
 }
 
 /// Only the last part of a message may end inside a slot: a reduction relies on that.
@@ -48,16 +48,16 @@ impl Channel {
             Kind::Rts | Kind::Cts => RemoteBuffer::decode(body)?,
             _ => None,
         };
-        let holds = |end: usize| buffer.as_ref().is_none_or(|buffer| buffer.holds(end));
+        let covers = |end: usize| buffer.as_ref().is_none_or(|buffer| buffer.covers(end));
         let send = || core.requests.rendezvous_send(params.send, self.peer);
         let grant = || self.inbound.missing(params.grant);
-        let (sound, flaw) = match kind {
-            Kind::Rts => (holds(params.bytes), "the buffer is shorter than the message"),
+        let (is_valid, flaw) = match kind {
+            Kind::Rts => (covers(params.bytes), "the buffer is shorter than the message"),
             Kind::Cts => {
                 let end = params.start.saturating_add(params.bytes);
                 let has =
                     |(bytes, ungranted)| (1..=ungranted).contains(&params.bytes) && end <= bytes;
-                (send().is_some_and(has) && holds(end), "no send has these bytes")
+                (send().is_some_and(has) && covers(end), "no send has these bytes")
             }
             Kind::Ack => {
                 let has = |(bytes, ungranted)| {
@@ -80,7 +80,7 @@ impl Channel {
             Kind::Blocked => (true, ""),
             _ => (false, "its kind, length or tag is impossible"),
         };
-        require(sound, kind, flaw).map(|()| buffer)
+        require(is_valid, kind, flaw).map(|()| buffer)
     }
 
     /// Whether a CTS of the peer's has not been fully served.

@@ -50,8 +50,8 @@ impl Choice {
         let candidates =
             left.into_iter().map(|port| Port { gids: self.best_gids(port), ..port.clone() });
         let best = candidates.filter(|port| !port.gids.is_empty()).min_by_key(|port| {
-            let merit = (port.gids[0].merit(), !port.software, port.rate);
-            (Reverse(merit), port.device.clone(), port.number)
+            let preference = (port.gids[0].preference(), !port.software, port.rate);
+            (Reverse(preference), port.device.clone(), port.number)
         });
         best.ok_or_else(|| {
             refuse(match self.gid_index {
@@ -93,8 +93,8 @@ impl Choice {
     fn best_gids(&self, port: &Port) -> Vec<Gid> {
         let mut gids = port.gids.clone();
         gids.retain(|gid| self.gid_index.is_none_or(|index| index == gid.index));
-        let best = gids.iter().map(Gid::merit).max();
-        gids.retain(|gid| Some(gid.merit()) == best);
+        let best = gids.iter().map(Gid::preference).max();
+        gids.retain(|gid| Some(gid.preference()) == best);
         gids.sort_by_key(|gid| !gid.is_ipv4());
         gids.truncate(MAX_GIDS);
         gids
@@ -151,9 +151,9 @@ mod tests {
             Port::example("bare", &[]),
         ];
         let mut random = fastrand::Rng::with_seed(1);
-        for (place, best) in ranked.iter().enumerate() {
+        for (index, best) in ranked.iter().enumerate() {
             for _ in 0..20 {
-                let mut ports = [&ranked[place..], &useless].concat();
+                let mut ports = [&ranked[index..], &useless].concat();
                 random.shuffle(&mut ports);
                 let chosen = Choice::default().choose(&ports).unwrap();
                 assert_eq!((&chosen.device, chosen.number), (&best.device, best.number));

@@ -107,17 +107,18 @@ impl fmt::Display for Device {
 pub enum Access {
     /// Read it locally, as the source of our RDMA writes. The memory may be read-only.
     Source,
-    /// Also write it: by peers' RDMA writes, and by our own RDMA reads.
+    /// As `Source`, and the device may also write it: for peers' RDMA writes and our own RDMA
+    /// reads.
     Target,
-    /// Also serve peers' RDMA reads from it.
-    Window,
+    /// As `Target`, and peers may also read it by RDMA.
+    RemoteRead,
 }
 
 /// An `ibv_mr`. The device can access the memory until this is dropped.
 pub struct MemoryRegion {
     /// The `lkey`, for an [`Sge`](super::Sge).
     pub local_key: u32,
-    /// The `rkey`, for a peer's [`Write`](super::Write).
+    /// The `rkey`, for a peer's [`WorkRequest`](super::WorkRequest).
     pub remote_key: u32,
     // Dropped in this order.
     _region: Handle<sys::ibv_mr>,
@@ -140,7 +141,7 @@ impl Device {
         let flags = match access {
             Access::Source => 0,
             Access::Target => write,
-            Access::Window => write | ibv_access_flags::IBV_ACCESS_REMOTE_READ.0,
+            Access::RemoteRead => write | ibv_access_flags::IBV_ACCESS_REMOTE_READ.0,
         };
         let (library, domain) = (self.adapter.library, self.domain.as_ptr());
         let (start, bytes) = (span.start as *mut c_void, span.len());

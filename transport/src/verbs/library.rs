@@ -238,14 +238,8 @@ impl Adapter {
         // SAFETY: the entry is integers, and the call is told its size.
         unsafe {
             let mut entry: ibv_gid_entry = mem::zeroed();
-            succeeded(query(
-                self.context.as_ptr(),
-                port.into(),
-                index.into(),
-                &mut entry,
-                0,
-                size,
-            ))?;
+            let context = self.context.as_ptr();
+            succeeded(query(context, port.into(), index.into(), &mut entry, 0, size))?;
             Ok((entry.gid.raw, entry.gid_type))
         }
     }

@@ -21,7 +21,7 @@ pub use crate::base::Choice;
 pub use device::{Access, Device, Fault, MemoryRegion};
 pub use limits::Limits;
 pub use port::{Fabric, Gid, Port};
-pub use queue_pair::{QueuePair, Sge, Write};
+pub use queue_pair::{QueuePair, Sge, WorkRequest};
 pub use route::Address;
 pub use survey::ports;
 

@@ -51,7 +51,7 @@ impl Gid {
     }
 
     /// Orders GIDs: the greater is preferred.
-    pub(super) fn merit(&self) -> (Fabric, bool) {
+    pub(super) fn preference(&self) -> (Fabric, bool) {
         (self.fabric, self.is_routable())
     }
 }

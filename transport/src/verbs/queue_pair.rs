@@ -10,6 +10,7 @@ use std::{io, ptr};
 
 use super::device::locked_memory_advice;
 use super::library::{Handle, succeeded};
+use super::sys::ibv_wr_opcode::{IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE};
 use super::sys::{
     self, ibv_access_flags, ibv_qp_attr_mask as Mask, ibv_qp_state, ibv_send_flags, ibv_wc_status,
 };
@@ -17,7 +18,7 @@ use super::{Address, Device, Limits, Result};
 
 /// An acknowledgement may take 4.096 µs × 2^17, about half a second, which outlasts congestion.
 const ACK_TIMEOUT: u8 = 17;
-/// Soft-RoCE takes 7 to mean for ever.
+/// The retry count. It is not 7, the most, since soft-RoCE would then retry for ever.
 const RETRIES: u8 = 6;
 /// On RoCE, the move to RTR gives the peer's Ethernet address a second to resolve, which one lost
 /// packet uses up. All attempts together must end before the peer's handshake times out.
@@ -46,11 +47,13 @@ const _: () = assert!(
         && offset_of!(Sge, key) == offset_of!(sys::ibv_sge, lkey)
 );
 
-/// A work request: an RDMA write or, if passed to [`QueuePair::post_reads`], an RDMA read.
+/// An RDMA write or read, as an `ibv_send_wr` describes it.
 #[derive(Clone, Debug)]
-pub struct Write {
+pub struct WorkRequest {
     /// The `wr_id`, which [`QueuePair::poll`] returns.
     pub id: u64,
+    /// An RDMA read, which has one SGE and is not inline. Otherwise an RDMA write.
+    pub is_read: bool,
     /// Its part of the SGEs that are posted with it.
     pub sges: Range<usize>,
     /// The remote address.
@@ -239,52 +242,35 @@ impl QueuePair {
         Ok(())
     }
 
-    /// Posts `writes` as one chain. After an error some may be under way: drop the queue pair.
+    /// Posts `requests` as one chain. After an error some may be under way: drop the queue pair.
     ///
     /// # Safety
-    /// The pair is connected, and the writes keep to its [`Limits`]. The SGEs of an inline write
-    /// are readable now. Those of any other stay registered until a completion covers it, or the
-    /// pair is dropped.
+    /// The pair is connected, and the requests keep to its [`Limits`]. The SGEs of an inline write
+    /// are readable now. Those of any other request stay registered, and writable for a read, until
+    /// a completion covers it or the pair is dropped.
     #[inline]
-    pub unsafe fn post(&mut self, writes: &[Write], sges: &[Sge]) -> Result<()> {
-        // SAFETY: passed on to the caller.
-        unsafe { self.post_as(sys::ibv_wr_opcode::IBV_WR_RDMA_WRITE, writes, sges) }
-    }
-
-    /// Like [`post`](Self::post), but posts RDMA reads.
-    ///
-    /// # Safety
-    /// As for `post`. Each read has one SGE, which the device may write, and none is inline.
-    pub unsafe fn post_reads(&mut self, reads: &[Write], sges: &[Sge]) -> Result<()> {
-        // SAFETY: passed on to the caller.
-        unsafe { self.post_as(sys::ibv_wr_opcode::IBV_WR_RDMA_READ, reads, sges) }
-    }
-
-    /// # Safety
-    /// As for the two above.
-    #[inline]
-    unsafe fn post_as(&mut self, opcode: u32, writes: &[Write], sges: &[Sge]) -> Result<()> {
-        if writes.is_empty() {
+    pub unsafe fn post(&mut self, requests: &[WorkRequest], sges: &[Sge]) -> Result<()> {
+        if requests.is_empty() {
             return Ok(());
         }
-        if self.chain.len() < writes.len() {
+        if self.chain.len() < requests.len() {
             // SAFETY: integers and pointers, for which zero means none.
             let blank = || unsafe { mem::zeroed() };
-            self.chain.resize_with(writes.len(), blank);
+            self.chain.resize_with(requests.len(), blank);
         }
         let mut first = ptr::null_mut();
-        for (request, write) in self.chain.iter_mut().zip(writes).rev() {
-            let list = &sges[write.sges.clone()];
-            debug_assert!(fits(write, list, self.limits), "{write:?} {list:?}");
-            request.wr_id = write.id;
-            request.next = first;
-            request.sg_list = list.as_ptr().cast_mut().cast();
-            request.num_sge = list.len() as c_int;
-            request.opcode = opcode;
-            request.send_flags = (u32::from(write.inline) * ibv_send_flags::IBV_SEND_INLINE.0)
-                | (u32::from(write.signalled) * ibv_send_flags::IBV_SEND_SIGNALED.0);
-            request.wr.rdma = sys::rdma_t { remote_addr: write.address, rkey: write.key };
-            first = request;
+        for (wr, request) in self.chain.iter_mut().zip(requests).rev() {
+            let list = &sges[request.sges.clone()];
+            debug_assert!(fits(request, list, self.limits), "{request:?} {list:?}");
+            wr.wr_id = request.id;
+            wr.next = first;
+            wr.sg_list = list.as_ptr().cast_mut().cast();
+            wr.num_sge = list.len() as c_int;
+            wr.opcode = if request.is_read { IBV_WR_RDMA_READ } else { IBV_WR_RDMA_WRITE };
+            wr.send_flags = (u32::from(request.inline) * ibv_send_flags::IBV_SEND_INLINE.0)
+                | (u32::from(request.signalled) * ibv_send_flags::IBV_SEND_SIGNALED.0);
+            wr.wr.rdma = sys::rdma_t { remote_addr: request.address, rkey: request.key };
+            first = wr;
         }
         let mut refused = ptr::null_mut();
         // SAFETY: the chain and its SGEs are valid during the call, which only reads them. The
@@ -345,12 +331,12 @@ fn retry_timeouts(mut step: impl FnMut() -> c_int) -> io::Result<()> {
 
 /// Whether a work request keeps to the limits. Soft-RoCE accepts some that an adapter would refuse,
 /// so debug builds check.
-fn fits(write: &Write, list: &[Sge], limits: Limits) -> bool {
+fn fits(request: &WorkRequest, list: &[Sge], limits: Limits) -> bool {
     let bytes: usize = list.iter().map(|sge| sge.length as usize).sum();
     list.len() <= limits.max_sge
         && list.iter().all(|sge| sge.length > 0)
         && bytes <= limits.max_message
-        && (!write.inline || bytes <= limits.max_inline)
+        && (!request.inline || bytes <= limits.max_inline)
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 
-use super::Standing;
+use super::WaitState;
 
 /// So that a large job's reports do not take a question for every pair of ranks.
 const QUESTIONS: usize = 256;
@@ -30,8 +30,8 @@ struct Inquiry<F> {
 pub(super) fn verdict(
     rank: usize,
     size: usize,
-    own: Standing,
-    ask: impl FnMut(usize) -> Option<Standing>,
+    own: WaitState,
+    ask: impl FnMut(usize) -> Option<WaitState>,
 ) -> Vec<String> {
     let mut inquiry = Inquiry {
         ask,
@@ -57,20 +57,20 @@ pub(super) fn verdict(
     vec![line]
 }
 
-impl<F: FnMut(usize) -> Option<Standing>> Inquiry<F> {
-    fn follow(&mut self, rank: usize, standing: Standing) {
+impl<F: FnMut(usize) -> Option<WaitState>> Inquiry<F> {
+    fn follow(&mut self, rank: usize, state: WaitState) {
         self.path.push(rank);
-        match standing {
-            Standing::Late(what) => {
+        match state {
+            WaitState::Late(what) => {
                 let path = format_path(&self.path);
                 self.late.push(format!("is held up by rank {rank} {what} ({path})"));
                 self.questions_left = self.questions_left.min(FURTHER_QUESTIONS);
             }
-            Standing::Waiting(ranks) if ranks.is_empty() => {
+            WaitState::Waiting(ranks) if ranks.is_empty() => {
                 let size = self.size;
                 (1..size).all(|step| self.visit((rank + step) % size));
             }
-            Standing::Waiting(ranks) => {
+            WaitState::Waiting(ranks) => {
                 for next in ranks {
                     if let Some(start) = self.path.iter().position(|&earlier| earlier == next) {
                         let cycle = [&self.path[start..], &[next]].concat();
@@ -94,8 +94,8 @@ impl<F: FnMut(usize) -> Option<Standing>> Inquiry<F> {
         }
         self.questions_left -= 1;
         self.asked.insert(rank);
-        if let Some(standing) = (self.ask)(rank) {
-            self.follow(rank, standing);
+        if let Some(state) = (self.ask)(rank) {
+            self.follow(rank, state);
         }
         true
     }
@@ -114,16 +114,16 @@ fn format_path(path: &[usize]) -> String {
 mod tests {
     use super::*;
 
-    fn waits_for(ranks: impl IntoIterator<Item = usize>) -> Standing {
-        Standing::Waiting(ranks.into_iter().collect())
+    fn waits_for(ranks: impl IntoIterator<Item = usize>) -> WaitState {
+        WaitState::Waiting(ranks.into_iter().collect())
     }
 
     /// Rank 0's verdict, and the questions that it took.
-    fn inquire(size: usize, standing: impl Fn(usize) -> Standing) -> (Vec<String>, usize) {
+    fn inquire(size: usize, state: impl Fn(usize) -> WaitState) -> (Vec<String>, usize) {
         let mut questions = 0;
-        let lines = verdict(0, size, standing(0), |rank| {
+        let lines = verdict(0, size, state(0), |rank| {
             questions += 1;
-            Some(standing(rank))
+            Some(state(rank))
         });
         (lines, questions)
     }
@@ -131,7 +131,7 @@ mod tests {
     #[test]
     fn a_late_corner_of_a_large_grid_is_found_with_few_questions() {
         let (lines, questions) = inquire(4096, |rank| match rank {
-            4095 => Standing::Late("is late".into()),
+            4095 => WaitState::Late("is late".into()),
             _ => waits_for(
                 [1, 16, 256]
                     .into_iter()
@@ -147,15 +147,15 @@ mod tests {
 
     #[test]
     fn a_cycle_is_a_deadlock_only_if_no_late_rank_can_end_it() {
-        let standing = |rank| waits_for([[1, 2, 1][rank]]);
+        let state = |rank| waits_for([[1, 2, 1][rank]]);
         assert_eq!(
-            inquire(3, standing).0,
+            inquire(3, state).0,
             ["is in a deadlock: each of 1 -> 2 -> 1 waits for the next"]
         );
-        let standing = |rank: usize| {
-            [waits_for([1]), waits_for([0, 2]), Standing::Late("naps".into())][rank].clone()
+        let state = |rank: usize| {
+            [waits_for([1]), waits_for([0, 2]), WaitState::Late("naps".into())][rank].clone()
         };
-        assert_eq!(inquire(3, standing).0, ["is held up by rank 2 naps (0 -> 1 -> 2)"]);
+        assert_eq!(inquire(3, state).0, ["is held up by rank 2 naps (0 -> 1 -> 2)"]);
     }
 
     #[test]

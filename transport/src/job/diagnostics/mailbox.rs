@@ -2,11 +2,12 @@
 //! control connection between service threads. It opens no link, and its failure fails nothing.
 
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
+use crate::base::lock;
 use crate::connect::codec::{self, Purpose};
 use crate::connect::{AddressBook, Contact, Service, Socket, explain, has_left};
 use crate::job::notices::{Command, Notices, QUESTION};
@@ -18,7 +19,7 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 
 /// A rank's answer.
 #[derive(Clone, Debug, PartialEq, bincode::Encode, bincode::Decode)]
-pub(crate) enum Standing {
+pub(crate) enum WaitState {
     /// With no rank named, it waits for any. A wildcard receive is often left posted for good, so
     /// beside other waits it does not count.
     Waiting(Vec<usize>),
@@ -45,10 +46,6 @@ impl Inbox {
         }
         self.questions.is_empty()
     }
-}
-
-fn lock(inbox: &Mutex<Inbox>) -> MutexGuard<'_, Inbox> {
-    inbox.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// On the service thread: another rank's answer, or `None` if it has left the job.
@@ -88,9 +85,9 @@ impl Notices {
         !lock(&self.inbox).questions.is_empty()
     }
 
-    pub(super) fn answer(&self, standing: &Standing) {
+    pub(super) fn answer(&self, state: &WaitState) {
         let mut inbox = lock(&self.inbox);
-        inbox.answer = Some((Instant::now(), codec::encode(standing).unwrap_or_default()));
+        inbox.answer = Some((Instant::now(), codec::encode(state).unwrap_or_default()));
         inbox.reply();
     }
 
@@ -101,16 +98,16 @@ impl Notices {
     }
 
     /// `None` if that rank has left the job.
-    pub(super) fn ask(&self, rank: usize, book: &AddressBook) -> Option<Standing> {
+    pub(super) fn ask(&self, rank: usize, book: &AddressBook) -> Option<WaitState> {
         let answer = book.contact(rank).and_then(|contact| {
             self.call(|result| Command::Ask(rank, contact, ANSWER_WITHIN, result))
         });
-        let standing = answer
+        let state = answer
             .transpose()?
             .and_then(|bytes| codec::decode(&bytes).map_err(|error| error.to_string()));
-        Some(standing.unwrap_or_else(|cause| {
+        Some(state.unwrap_or_else(|cause| {
             let host = book.host_name(rank);
-            Standing::Late(format!("(on {host}), which may be stopped, or in a debugger: {cause}"))
+            WaitState::Late(format!("(on {host}), which may be stopped, or in a debugger: {cause}"))
         }))
     }
 }

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) use mailbox::{Inbox, Standing, ask, reply};
+pub(super) use mailbox::{Inbox, WaitState, ask, reply};
 pub(super) use watchdog::Watchdog;
 
 use crate::base::{DiagnosticsConfig, Error, Result, Timeline, empty_trace, start_log};

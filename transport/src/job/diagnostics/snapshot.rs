@@ -11,7 +11,7 @@ use crate::protocol::Item;
 /// How many of a kind a report lists.
 const LISTED: usize = 8;
 
-/// The first few of a kind, in words.
+/// The first few items of one kind, as text.
 #[derive(Default)]
 pub(super) struct Listing {
     lines: Vec<String>,
@@ -54,7 +54,7 @@ pub(super) struct Snapshot {
     /// The start of the longest wait in which a thread sleeps.
     pub(super) blocked_since: Option<Instant>,
     pub(super) has_future: bool,
-    /// It has signed off from its launcher, so it can no longer look up other ranks.
+    /// It has disconnected from its launcher, so it can no longer look up other ranks.
     pub(super) leaving: bool,
     /// The operations in which threads are blocked.
     pub(super) operations: Vec<&'static str>,

@@ -5,13 +5,13 @@ use std::fmt::Write;
 use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{JoinHandle, sleep};
 use std::time::{Duration, Instant};
 
 use super::snapshot::Snapshot;
-use super::{Standing, inquiry};
-use crate::base::{host_name, say};
+use super::{WaitState, inquiry};
+use crate::base::{host_name, lock, say};
 use crate::connect::AddressBook;
 use crate::endpoint::Endpoint;
 use crate::job::notices::Notices;
@@ -53,7 +53,7 @@ impl Watchdog {
     pub(crate) fn stop(&self) {
         self.stopped.store(true, SeqCst);
         signal::wake();
-        let thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let thread = lock(&self.thread).take();
         let _ = thread.map(JoinHandle::join);
     }
 }
@@ -65,7 +65,7 @@ struct Finding {
     /// The peer for whose copy that thread waits, so that it can close their connection.
     closing: Option<usize>,
     waiting_since: Option<Instant>,
-    standing: Standing,
+    state: WaitState,
 }
 
 struct Monitor {
@@ -136,22 +136,22 @@ impl Monitor {
         let waiting_since = blocked_since.or(self.polling.map(|(since, _)| since));
 
         let late = |what| {
-            Standing::Late(format!(
+            WaitState::Late(format!(
                 "(process {} on {}), which is alive but {what}",
                 std::process::id(),
                 host_name()
             ))
         };
-        let standing = match (&last, closing) {
+        let state = match (&last, closing) {
             (Some(snapshot), _) if waits => {
-                Standing::Waiting(snapshot.awaited.iter().copied().take(MOST_NAMED).collect())
+                WaitState::Waiting(snapshot.awaited.iter().copied().take(MOST_NAMED).collect())
             }
             (Some(_), _) => late("has not arrived"),
-            (None, Some(rank)) => Standing::Waiting(vec![rank]),
+            (None, Some(rank)) => WaitState::Waiting(vec![rank]),
             (None, None) => late("is busy in a long copy or reduction"),
         };
-        self.notices.answer(&standing);
-        Finding { snapshot: last, closing, waiting_since, standing }
+        self.notices.answer(&state);
+        Finding { snapshot: last, closing, waiting_since, state }
     }
 
     fn report(&self, finding: Finding) {
@@ -172,8 +172,7 @@ impl Monitor {
         if waited.is_some() && may_ask {
             let ask = |rank| (!self.is_stopped()).then(|| self.notices.ask(rank, &self.book))?;
             self.notices.set_asking(true);
-            for line in inquiry::verdict(self.book.own_id, self.book.members, finding.standing, ask)
-            {
+            for line in inquiry::verdict(self.book.own_id, self.book.members, finding.state, ask) {
                 let _ = writeln!(lines, "{who} {line}");
             }
             self.notices.set_asking(false);

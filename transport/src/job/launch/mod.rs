@@ -159,7 +159,7 @@ impl std::ops::Deref for Bootstrap<'_> {
 }
 
 /// Prints the reason for an abort, for launchers that kill the rank at once and do not print it.
-fn announce_abort(rank: usize, reason: &str) {
+fn report_abort(rank: usize, reason: &str) {
     notify(&format!("rank {rank} aborted: {reason}"));
     // Those launchers drop the output that is on its way when they kill a job.
     std::thread::sleep(ABORT_TIMEOUT);

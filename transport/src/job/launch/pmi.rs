@@ -8,7 +8,7 @@ use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use super::{ABORT_TIMEOUT, Gathered, Protocol, announce_abort, too_late};
+use super::{ABORT_TIMEOUT, Gathered, Protocol, report_abort, too_late};
 use crate::base::LaunchConfig;
 
 /// Values are sent in pieces of this size, so that each command fits one of Slurm's reads.
@@ -141,7 +141,7 @@ impl Protocol for Pmi {
         if self.is_ours() {
             command += &format!(" message={}", escape(reason));
         } else {
-            announce_abort(self.rank, reason);
+            report_abort(self.rank, reason);
         }
         let _ = self.ask_within(Some(ABORT_TIMEOUT), &command, "cmd");
         true

@@ -4,7 +4,7 @@
 use std::ffi::CString;
 use std::time::Duration;
 
-use super::{Gathered, Protocol, allow_copies, announce_abort, too_late};
+use super::{Gathered, Protocol, allow_copies, report_abort, too_late};
 use crate::os::pmix::{Client, Library};
 
 pub(super) struct Pmix {
@@ -58,7 +58,7 @@ impl Protocol for Pmix {
     }
 
     fn abort(&mut self, status: i32, reason: &str) -> bool {
-        announce_abort(self.rank, reason);
+        report_abort(self.rank, reason);
         self.client.abort(status);
         true
     }

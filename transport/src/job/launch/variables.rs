@@ -73,7 +73,7 @@ impl LaunchConfig {
             rank,
             size,
             root,
-            secret: Secret::from_word(secret),
+            secret: Secret::from_password(secret),
             start_timeout: self.start_timeout(),
             peer_timeout,
         }))

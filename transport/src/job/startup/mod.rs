@@ -30,7 +30,7 @@ const LONGEST_SHARED: usize = 1 << 28;
 enum Round {
     Ranks,
     Map,
-    /// This round and the next are held only in a job that needs more than shared memory.
+    /// This round and the next run only in a job that needs more than shared memory.
     Networks,
     Link,
     Chain,

@@ -1,8 +1,8 @@
 //! The link over an RC queue pair. Frames are built in `staging`, a registered local copy of the
 //! peer's ring, and RDMA-written to the same offsets in the ring itself.
 //!
-//! Work requests are numbered from 1. Few are signalled, and a completion covers all before it.
-//! The send queue's entries are counted here, since not every device refuses a post too many.
+//! Work requests are numbered from 1. Few are signalled, and a completion covers all before it. The
+//! send queue's free entries are counted here, since not every device reports an overflow.
 #![allow(unsafe_code)]
 
 mod transfers;
@@ -11,11 +11,10 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Direction;
 use super::ring::{CREDIT, SLOT};
 use crate::base::Counters;
 use crate::memory::{BufferRef, Pinned, Region, RegistrationCache, Run};
-use crate::verbs::{Access, Limits, QueuePair, Sge, Write};
+use crate::verbs::{Access, Limits, QueuePair, Sge, WorkRequest};
 use transfers::Transfers;
 
 const SIGNAL_EVERY: u64 = 32;
@@ -49,7 +48,7 @@ macro_rules! with_queue {
 use with_queue;
 
 pub(super) struct RdmaLink {
-    /// Dropped first, so that the device has let go of the memory below.
+    /// Dropped first, so that the device no longer accesses the memory of the fields below.
     queue: Queue,
     _inbound: Pinned,
     staging: Pinned,
@@ -67,7 +66,8 @@ pub(super) struct RdmaLink {
     ring_slots: u64,
     /// Bytes of `staging` that are yet to be posted.
     staged: Range<usize>,
-    /// Counts of slots since the start: staged, covered by a signalled write, and known to have left.
+    /// Running counts of ring slots: staged, covered by a signalled write, and covered by a
+    /// completion.
     slots_staged: u64,
     slots_signalled: u64,
     slots_completed: u64,
@@ -77,7 +77,7 @@ pub(super) struct RdmaLink {
     transfers: Transfers,
 
     /// The chain that is being built, and its SGEs.
-    requests: Vec<Write>,
+    requests: Vec<WorkRequest>,
     sges: Vec<Sge>,
     failure: Option<String>,
     pub(super) counters: Counters,
@@ -157,7 +157,8 @@ impl RdmaLink {
         }
     }
 
-    /// Posts the credit record that `write` stages. One at a time, or an older one might land last.
+    /// Posts the credit record that `write` puts in `staging`. Only one such write is in flight at
+    /// a time, since an older one might otherwise arrive last.
     pub(super) fn post_credit(&mut self, write: impl FnOnce()) {
         self.flush();
         self.poll_completions();
@@ -170,22 +171,20 @@ impl RdmaLink {
 
     fn post_staging(&mut self, bytes: Range<usize>, signal: bool) {
         let address = (self.staging.mapping.span().start + bytes.start) as u64;
-        self.sges.push(Sge {
-            address,
-            length: bytes.len() as u32,
-            key: self.staging.keys.local_key,
-        });
+        let key = self.staging.keys.local_key;
+        self.sges.push(Sge { address, length: bytes.len() as u32, key });
         let write = self.add_request(self.remote.address + bytes.start as u64, self.remote.key, 0);
         self.requests[write].sges.end = 1;
         self.requests[write].inline = bytes.len() <= self.limits.max_inline;
-        self.post(Direction::ToPeer, signal);
+        self.post(signal);
     }
 
     fn add_request(&mut self, address: u64, key: u32, first_sge: usize) -> usize {
         self.posted += 1;
         let sges = first_sge..first_sge;
-        self.requests.push(Write {
+        self.requests.push(WorkRequest {
             id: self.posted,
+            is_read: false,
             sges,
             address,
             key,
@@ -195,9 +194,9 @@ impl RdmaLink {
         self.requests.len() - 1
     }
 
-    /// Posts `requests`, as RDMA writes or as RDMA reads. With `signal` the last gets a completion.
+    /// Posts `requests` as one chain. With `signal`, the last one generates a completion.
     #[inline(always)]
-    fn post(&mut self, direction: Direction, signal: bool) {
+    fn post(&mut self, signal: bool) {
         if signal && let Some(last) = self.requests.last_mut() {
             last.signalled = true;
             (self.signalled, self.slots_signalled) = (self.posted, self.slots_staged);
@@ -207,12 +206,7 @@ impl RdmaLink {
         let (requests, sges) = (&self.requests, &self.sges);
         // SAFETY: `staging` outlives the queue. A user's buffer stays valid until its transfer is
         // reported complete, or this link is dropped.
-        let posted = with_queue!(&mut self.queue, queue => unsafe {
-            match direction {
-                Direction::ToPeer => queue.post(requests, sges),
-                Direction::FromPeer => queue.post_reads(requests, sges),
-            }
-        });
+        let posted = with_queue!(&mut self.queue, queue => unsafe { queue.post(requests, sges) });
         if let Err(cause) = posted {
             self.failure.get_or_insert(cause);
         }
@@ -294,11 +288,8 @@ impl RdmaLink {
                     write_len = 0;
                 }
                 let len = run.len.min(self.limits.max_message - write_len);
-                self.sges.push(Sge {
-                    address: run.ours as u64,
-                    length: len as u32,
-                    key: local_key,
-                });
+                let sge = Sge { address: run.ours as u64, length: len as u32, key: local_key };
+                self.sges.push(sge);
                 self.requests.last_mut().expect("one was added").sges.end += 1;
                 (run.ours, run.theirs, run.len) = (run.ours + len, run.theirs + len, run.len - len);
                 (target_end, write_len) = (run.theirs, write_len + len);

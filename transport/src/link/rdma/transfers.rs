@@ -1,9 +1,9 @@
 //! RDMA writes and reads of users' buffers: rendezvous payloads, puts and gets.
 //!
-//! Transfers are numbered from 1 and complete in order. Each is cut into chunks. A long chunk in
-//! long pieces is registered in place; any other is copied through a registered bounce buffer.
-//! A rendezvous grant is one chunk already. If it cannot be registered it is refused, and goes
-//! through the ring.
+//! Transfers are numbered from 1 and complete in order. Each is cut into chunks. A long chunk whose
+//! contiguous pieces are long is registered; any other is copied through a registered bounce
+//! buffer. A rendezvous grant is always one chunk. If that cannot be registered, the transfer is
+//! refused, and the protocol sends the bytes through the ring.
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
@@ -91,8 +91,8 @@ pub(super) struct Transfers {
     cut: usize,
     /// Each with the number of its transfer. Only the last can have bytes to post.
     chunks: VecDeque<(u64, Chunk)>,
-    /// The work requests of the reads in flight. A device allows few, and one too many would delay
-    /// the frames behind it.
+    /// The ids of the RDMA reads in flight. A device allows only a few, and one more would delay
+    /// the frames that are posted after it.
     reads: VecDeque<u64>,
     bounce: Option<Bounce>,
 }
@@ -124,16 +124,9 @@ impl RdmaLink {
         let is_short_put =
             !is_message && direction == Direction::ToPeer && range.len() <= BOUNCED_CHUNK;
         let (gathers, remote) = (local.gathers(long_piece), remote.buffer.clone());
-        let mut pending = Pending {
-            direction,
-            local: InFlightBuffer::default(),
-            gathers,
-            message_region,
-            remote,
-            key,
-            rest: range,
-        };
-        pending.local.keep(local);
+        let local = InFlightBuffer::from(local);
+        let pending =
+            Pending { direction, local, gathers, message_region, remote, key, rest: range };
         self.transfers.pending.push_back(pending);
         let number = self.transfers.completed + self.transfers.pending.len() as u64;
         self.poll_transfers();
@@ -199,12 +192,8 @@ impl RdmaLink {
             if transfers.chunks.len() >= MOST_PINNED_CHUNKS {
                 return None;
             }
-            region = self.cache.pin(
-                buffer,
-                range.clone(),
-                access(transfer.direction),
-                &mut self.counters,
-            );
+            let access = access(transfer.direction);
+            region = self.cache.pin(buffer, range.clone(), access, &mut self.counters);
         }
         let local = if let Some(region) = region {
             Local::Pinned(region)
@@ -221,9 +210,8 @@ impl RdmaLink {
         transfer.rest.start = range.end;
         let number = transfers.completed + transfers.cut as u64 + 1;
         transfers.cut += usize::from(transfer.rest.is_empty());
-        transfers
-            .chunks
-            .push_back((number, Chunk { local, unposted: range.clone(), range, last: 0 }));
+        let chunk = Chunk { local, unposted: range.clone(), range, last: 0 };
+        transfers.chunks.push_back((number, chunk));
         Some(())
     }
 
@@ -266,10 +254,11 @@ impl RdmaLink {
             // Devices scatter a read over fewer pieces than they gather a write from; some over one.
             let room = room.min(with_queue!(&self.queue, queue => queue.max_reads()) - reads.len());
             chunk.unposted.start += self.chain(runs, keys, 1, room);
+            self.requests.iter_mut().for_each(|request| request.is_read = true);
             reads.extend(self.requests.iter().map(|read| read.id));
             self.counters.remote_reads += self.requests.len() as u64;
         }
-        self.post(transfer.direction, true);
+        self.post(true);
         chunk.last = self.posted;
         let all = chunk.unposted.is_empty();
         self.transfers = transfers;

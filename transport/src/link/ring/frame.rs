@@ -28,8 +28,8 @@ pub(crate) enum Kind {
     /// More of that message.
     More,
     /// Ready to send: the sender's request `send` has `bytes`. A body describes its buffer, if that
-    /// suits zero-copy. `key` is 1 if
-    /// only the receiver's bound on unexpected messages kept the send from being eager.
+    /// suits zero-copy. `key` is 1 if only the receiver's limit on unexpected messages kept the
+    /// send from being eager.
     Rts,
     /// Clear to send: opens `grant` for `bytes` of `send`, from `start`. With a body, the sender
     /// may write them to the buffer that it describes, using `key`.

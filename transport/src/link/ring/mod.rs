@@ -34,7 +34,7 @@ const PREFETCH_NEAR: usize = 3;
 /// How far ahead each slot is first prefetched.
 const PREFETCH_FAR: usize = 32;
 
-/// What both ends know of one ring. Its receiver chooses it.
+/// The size and the initial state of one ring. The receiver chooses them, and both ends know them.
 #[derive(Clone, Copy, Debug, bincode::Encode, bincode::Decode)]
 pub(crate) struct Shape {
     /// A power of two.
@@ -108,8 +108,8 @@ pub(crate) struct Rings<C = Mapped> {
     longest_body: u16,
     read: u64,
     /// How much of `read` has been returned as credit: in all, and on frames.
-    told: u64,
-    told_by_frames: u64,
+    credited: u64,
+    credited_by_frames: u64,
 }
 
 impl<C: Cells> Rings<C> {
@@ -132,8 +132,8 @@ impl<C: Cells> Rings<C> {
             ours,
             longest_body: ours.max_body() as u16,
             read: ours.origin,
-            told: ours.origin,
-            told_by_frames: ours.origin,
+            credited: ours.origin,
+            credited_by_frames: ours.origin,
         }
     }
 
@@ -164,7 +164,8 @@ impl<C: Cells> Rings<C> {
         self.peer_congested
     }
 
-    /// A request for up to half a ring succeeds in time, once the peer has read what is there.
+    /// Whether the peer's ring has this many free slots. Up to half a ring is sure to become free,
+    /// once the peer has read what is there.
     #[inline]
     pub(crate) fn has_room(&mut self, slots: usize) -> bool {
         self.room() >= slots || {
@@ -207,10 +208,10 @@ impl<C: Cells> Rings<C> {
         let (at, body_at) = (self.theirs.offset(self.written), head.kind.body_at());
         let (end, slots) = (at + body_at + body, (body_at + body).div_ceil(SLOT));
         debug_assert!(slots <= self.room() && body <= self.theirs.max_body());
-        let credit = self.read.wrapping_sub(self.told_by_frames).min(u64::from(u32::MAX >> 1));
-        self.told_by_frames = self.told_by_frames.wrapping_add(credit);
-        if self.told_by_frames == self.read {
-            self.told = self.read;
+        let credit = self.read.wrapping_sub(self.credited_by_frames).min(u64::from(u32::MAX >> 1));
+        self.credited_by_frames = self.credited_by_frames.wrapping_add(credit);
+        if self.credited_by_frames == self.read {
+            self.credited = self.read;
         }
         let header = Header {
             body: body as u16,
@@ -263,7 +264,7 @@ impl<C: Cells> Rings<C> {
         // A body's first line then comes together with its doorbell, not after it.
         self.inbound.prefetch(at + SLOT);
         if self.checksums {
-            self.is_whole(at, doorbell)
+            self.has_valid_checksum(at, doorbell)
         } else {
             doorbell == self.ours.doorbell(self.read)
         }
@@ -308,9 +309,10 @@ impl<C: Cells> Rings<C> {
         pod_read_unaligned(self.inbound.read(at + DOORBELL..at + PARAMS_AT))
     }
 
-    /// An adapter may still be writing the frame, so it is checked, and later read, in a copy.
+    /// Whether the doorbell matches the checksum of the next frame. An adapter may still be writing
+    /// the frame, so it is checked, and later read, in a copy.
     #[inline(never)]
-    fn is_whole(&mut self, at: usize, doorbell: u64) -> bool {
+    fn has_valid_checksum(&mut self, at: usize, doorbell: u64) -> bool {
         self.inbound.snapshot(at + DOORBELL..at + PARAMS_AT);
         let header = self.header(at);
         let unwritten = doorbell == 0 && header.kind == 0;
@@ -340,7 +342,7 @@ impl<C: Cells> Rings<C> {
     /// Whether so much credit is owed that it should not wait for our next frame.
     #[inline]
     pub(crate) fn owes_credit(&self) -> bool {
-        self.read.wrapping_sub(self.told) as usize >= self.ours.slots.div_ceil(4)
+        self.read.wrapping_sub(self.credited) as usize >= self.ours.slots.div_ceil(4)
     }
 
     pub(crate) fn write_credit_record(&mut self, congested: bool) {
@@ -348,7 +350,7 @@ impl<C: Cells> Rings<C> {
         self.outbound.store(CREDIT.start, credit, Release);
         pause_point();
         self.outbound.store(CREDIT.start + 8, self.ours.credit_hash(credit), Release);
-        self.told = self.read;
+        self.credited = self.read;
     }
 }
 

@@ -22,7 +22,7 @@ pub(super) use stores::SHORTEST_STREAMED;
 use stores::Stores;
 
 // A ring is zeroed when its owner closes, so each word lies in the ring of the side that may use it last.
-/// In the sender's inbound ring: the number of the last share of a copy that either side has claimed.
+/// In the sender's inbound ring: the key of the last grant that either side has claimed.
 const CLAIMED: usize = LINK_WORDS;
 /// In each side's inbound ring: flags for its access to the peer's memory.
 const ACCESS: usize = LINK_WORDS + 64;
@@ -37,9 +37,9 @@ pub(super) struct ShmLink {
     wake_up: Mapping,
     peer: PeerProcess,
     /// The kernel has refused `process_vm_readv` or `process_vm_writev`.
-    denied: bool,
+    pub(super) denied: bool,
     blocks: Box<PeerBlocks>,
-    offered: u64,
+    last_key: u64,
     pub(super) stores: Stores,
 }
 
@@ -50,21 +50,13 @@ impl ShmLink {
         wake_up: Mapping,
         peer: PeerProcess,
     ) -> Self {
-        Self {
-            inbound,
-            outbound,
-            wake_up,
-            peer,
-            denied: false,
-            blocks: Box::default(),
-            offered: 0,
-            stores: Stores::default(),
-        }
+        let (denied, blocks, last_key, stores) = Default::default();
+        Self { inbound, outbound, wake_up, peer, denied, blocks, last_key, stores }
     }
 
     #[inline]
     pub(super) fn wake(&self) {
-        WakeUp(&self.wake_up).ring();
+        WakeUp(&self.wake_up).wake();
     }
 
     pub(super) fn map(&self, block: MemoryHandle) -> io::Result<Mapping> {
@@ -75,24 +67,20 @@ impl ShmLink {
         self.blocks.unmap_freed();
     }
 
-    /// Numbers a share of a copy that either side may do. Call `withdraw_share` before the next.
-    pub(super) fn offer_share(&mut self) -> u64 {
-        self.offered += 1;
-        self.offered
+    /// The key of a new grant, which either side may copy. Call `withdraw_grant` before the next.
+    pub(super) fn next_grant_key(&mut self) -> u64 {
+        self.last_key += 1;
+        self.last_key
     }
 
-    /// Whether the share is ours to copy, because the sender has not started on it.
-    pub(super) fn withdraw_share(&self, share: u64) -> bool {
-        self.outbound.word(CLAIMED).fetch_max(share, Relaxed) < share
+    /// For the receiver: whether the grant is ours to copy, because the sender has not claimed it.
+    pub(super) fn withdraw_grant(&self, key: u64) -> bool {
+        self.outbound.word(CLAIMED).fetch_max(key, Relaxed) < key
     }
 
-    /// Whether a share that the receiver offered is ours to copy.
-    pub(super) fn claim_share(&self, share: u64) -> bool {
-        self.inbound.mapping.word(CLAIMED).fetch_max(share, Relaxed) < share
-    }
-
-    pub(super) fn is_denied(&self) -> bool {
-        self.denied
+    /// For the sender: whether the grant is ours to copy, as the receiver has not withdrawn it.
+    pub(super) fn claim_grant(&self, key: u64) -> bool {
+        self.inbound.mapping.word(CLAIMED).fetch_max(key, Relaxed) < key
     }
 
     pub(super) fn reaches(&self, buffer: &super::RemoteBuffer) -> bool {

@@ -37,7 +37,7 @@ impl PeerBlocks {
         };
         let before = std::mem::replace(seen, log.count());
         if before != *seen {
-            self.mapped.retain(|&([offset, _], _)| !log.names(offset, before));
+            self.mapped.retain(|&([offset, _], _)| !log.may_contain(offset, before));
         }
     }
 }

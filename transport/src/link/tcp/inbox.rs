@@ -1,4 +1,4 @@
-//! Takes records from the stream, in whatever pieces they come, and puts each in its place.
+//! Takes records from the stream, in whatever pieces they come, and copies each to its target.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -26,7 +26,7 @@ pub(crate) struct Inbox {
     label: [u8; size_of::<Label>()],
     label_len: usize,
     /// The destination of the current record, and the range there that is still missing.
-    place: u32,
+    target: u32,
     missing: Range<usize>,
 }
 
@@ -42,7 +42,7 @@ impl Inbox {
             grants: HashMap::default(),
             label: Default::default(),
             label_len: 0,
-            place: 0,
+            target: 0,
             missing: 0..0,
         }
     }
@@ -67,8 +67,8 @@ impl Inbox {
 
     /// Between reads, the first word of an unfinished record is inverted, so that it is no valid doorbell.
     fn flip_unfinished_doorbell(&self) {
-        if !self.missing.is_empty() && self.place & GRANT == 0 {
-            let word = self.ring.word(self.place as usize);
+        if !self.missing.is_empty() && self.target & GRANT == 0 {
+            let word = self.ring.word(self.target as usize);
             word.store(!word.load(Relaxed), Relaxed);
         }
     }
@@ -128,10 +128,10 @@ impl Inbox {
         Ok(())
     }
 
-    fn begin(&mut self, Label { place, len }: Label) -> io::Result<()> {
-        let (mut start, len) = (place as usize, len as usize);
-        if place & GRANT != 0 {
-            let grant = self.grants.get_mut(&(place ^ GRANT));
+    fn begin(&mut self, Label { target, len }: Label) -> io::Result<()> {
+        let (mut start, len) = (target as usize, len as usize);
+        if target & GRANT != 0 {
+            let grant = self.grants.get_mut(&(target ^ GRANT));
             let Some((_, unclaimed)) = grant.filter(|(_, unclaimed)| len <= unclaimed.len()) else {
                 return Err(invalid("more than was asked of it"));
             };
@@ -140,15 +140,15 @@ impl Inbox {
         } else if !start.is_multiple_of(WORD) || start + len.max(WORD) > self.ring.len() {
             return Err(invalid("outside the ring"));
         }
-        (self.place, self.missing) = (place, start..start + len);
+        (self.target, self.missing) = (target, start..start + len);
         Ok(())
     }
 
     fn target(&self) -> io::Result<&RawBuffer> {
-        if self.place & GRANT == 0 {
+        if self.target & GRANT == 0 {
             return Ok(&self.whole_ring);
         }
-        let grant = self.grants.get(&(self.place ^ GRANT));
+        let grant = self.grants.get(&(self.target ^ GRANT));
         let open = grant.filter(|(_, unclaimed)| unclaimed.start == self.missing.end);
         open.map(|(buffer, _)| buffer).ok_or_else(|| invalid("to a buffer that was handed back"))
     }

@@ -1,7 +1,7 @@
 //! The link over a TCP connection. It does what an RDMA write does, in order: the stream is a
-//! series of records, each of which goes to a place in the peer's ring or in a receive's buffer.
+//! series of records, each of which goes to a target in the peer's ring or in a receive's buffer.
 //!
-//! Credits and grants reserve that place before a record is sent, so each side can always read all
+//! Credits and grants reserve that target before a record is sent, so each side can always read all
 //! that has come, and two sides that both send cannot block each other.
 
 mod inbox;
@@ -30,7 +30,7 @@ pub(crate) use sockets::Sockets;
 /// What the socket does not take of a record is copied, so records are not too long.
 const LONGEST_BULK: usize = 256 << 10;
 const PIECES_PER_CALL: usize = 256;
-/// One busy peer must not keep the others waiting.
+/// The most records that one poll sends, so that a busy peer does not delay the others.
 const RECORDS_PER_POLL: usize = 8;
 /// When the connection ends, the control plane has this long to say whether the peer finished.
 const GRACE: Duration = Duration::from_secs(2);
@@ -40,7 +40,7 @@ const GRACE: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Label {
     /// An offset in the ring, or [`GRANT`] plus the number of a grant.
-    place: u32,
+    target: u32,
     len: u32,
 }
 
@@ -110,9 +110,7 @@ impl TcpLink {
 
     /// Queues a write into one of the peer's grants.
     pub(super) fn start_write(&mut self, transfer: Transfer, grant: u32) -> Started {
-        let mut buffer = InFlightBuffer::default();
-        buffer.keep(transfer.local);
-        self.writes.push_back((buffer, grant, transfer.range));
+        self.writes.push_back((transfer.local.into(), grant, transfer.range));
         Started::Posted { number: self.written + self.writes.len() as u64, uses_buffer: true }
     }
 
@@ -146,7 +144,7 @@ impl TcpLink {
         self.inbox.close_grant(grant);
     }
 
-    /// Moves what has come to its place, and returns whether there was anything.
+    /// Moves received bytes to their targets, and returns whether there were any.
     #[inline(never)]
     pub(crate) fn fill(&mut self) -> bool {
         if self.ended.is_some() {

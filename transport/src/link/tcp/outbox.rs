@@ -6,12 +6,13 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice};
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use ringbell_typecache::Piece;
 use rustix::net::{SendFlags, Shutdown, sendmsg, shutdown};
 
 use super::{Gather, Label, Sockets};
+use crate::base::lock;
 use crate::memory::{BufferRef, Mapping};
 
 pub(super) struct Outbox {
@@ -35,18 +36,14 @@ impl Outbox {
         self.socket.as_fd()
     }
 
-    fn spill(&self) -> MutexGuard<'_, Spill> {
-        self.spill.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Whether the socket has taken everything so far.
     pub(super) fn is_clear(&self) -> bool {
-        let spill = self.spill();
+        let spill = lock(&self.spill);
         spill.bytes.is_empty() && spill.failure.is_none()
     }
 
     pub(super) fn failure(&self) -> Option<String> {
-        self.spill().failure.clone()
+        lock(&self.spill).failure.clone()
     }
 
     /// Closing would not do: a forked child may have the socket too.
@@ -54,7 +51,7 @@ impl Outbox {
         let _ = shutdown(&self.socket, Shutdown::Both);
     }
 
-    /// Sends bytes of the staging ring to the same place in the peer's.
+    /// Sends bytes of the staging ring to the same offset in the peer's.
     pub(super) fn send_ring(
         self: &Arc<Self>,
         staging: &Mapping,
@@ -72,12 +69,12 @@ impl Outbox {
         self: &Arc<Self>,
         buffer: BufferRef,
         part: Range<usize>,
-        place: u32,
+        target: u32,
         sockets: &Sockets,
     ) -> usize {
         assert!(part.end <= buffer.len());
         // SAFETY: within the buffer, which is valid for its transfer.
-        unsafe { self.send(place, buffer.pieces(part), sockets) }
+        unsafe { self.send(target, buffer.pieces(part), sockets) }
     }
 
     /// Makes a record of the first pieces, and returns its length.
@@ -86,11 +83,11 @@ impl Outbox {
     /// The pieces can be read.
     unsafe fn send(
         self: &Arc<Self>,
-        place: u32,
+        target: u32,
         pieces: impl Iterator<Item = Piece>,
         sockets: &Sockets,
     ) -> usize {
-        let (mut label, mut list) = (Label { place, len: 0 }, Gather::new());
+        let (mut label, mut list) = (Label { target, len: 0 }, Gather::new());
         let label = &raw mut label;
         list.push(Piece { address: label as usize, len: size_of::<Label>() });
         list.extend(pieces);
@@ -100,7 +97,7 @@ impl Outbox {
             (*label).len = len as u32;
             std::slice::from_raw_parts(list.as_mut_ptr().cast::<IoSlice>(), list.count)
         };
-        let mut spill = self.spill();
+        let mut spill = lock(&self.spill);
         let was_clear = spill.bytes.is_empty();
         let mut sent = if was_clear { self.write(slices, &mut spill.failure) } else { 0 };
         if sent < list.bytes && spill.failure.is_none() {
@@ -115,9 +112,9 @@ impl Outbox {
         len
     }
 
-    /// Sends on what was spilt. `done` is called when none is left, before more can be added.
+    /// Sends the bytes in `spill`. `done` is called when none is left, before more can be added.
     pub(super) fn drain(&self, done: impl FnOnce()) {
-        let spill = &mut *self.spill();
+        let spill = &mut *lock(&self.spill);
         let (front, back) = spill.bytes.as_slices();
         let sent = self.write(&[front, back].map(IoSlice::new), &mut spill.failure);
         spill.bytes.drain(..sent);

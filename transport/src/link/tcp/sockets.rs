@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use foldhash::HashMap;
@@ -14,6 +14,7 @@ use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 
 use super::Outbox;
+use crate::base::lock;
 use crate::memory::{Mapping, WakeUp};
 
 const EVENTS_PER_CALL: usize = 64;
@@ -81,7 +82,7 @@ impl Sockets {
     }
 
     pub(super) fn drain_later(&self, outbox: &Arc<Outbox>) -> io::Result<()> {
-        let (mut full, name) = (self.io_thread.full(), outbox.socket().as_raw_fd() as u64);
+        let (mut full, name) = (lock(&self.io_thread.full), outbox.socket().as_raw_fd() as u64);
         let events = &self.io_thread.events;
         epoll::add(events, outbox.socket(), EventData::new_u64(name), EventFlags::OUT)?;
         full.insert(name, outbox.clone());
@@ -98,10 +99,6 @@ impl Drop for Sockets {
 }
 
 impl IoThread {
-    fn full(&self) -> MutexGuard<'_, HashMap<u64, Arc<Outbox>>> {
-        self.full.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn run(&self) {
         let mut space = [MaybeUninit::uninit(); EVENTS_PER_CALL];
         loop {
@@ -116,17 +113,17 @@ impl IoThread {
                     name => self.drain(name),
                 }
             }
-            WakeUp(&self.futex).ring();
+            WakeUp(&self.futex).wake();
         }
     }
 
     fn drain(&self, name: u64) {
-        let Some(outbox) = self.full().get(&name).cloned() else {
+        let Some(outbox) = lock(&self.full).get(&name).cloned() else {
             return;
         };
         outbox.drain(|| {
             let _ = epoll::delete(&self.events, outbox.socket());
-            self.full().remove(&name);
+            lock(&self.full).remove(&name);
         });
     }
 }

@@ -8,12 +8,12 @@ use fastrand::Rng;
 use ringbell_typecache::{Datatype, Element, RawBuffer};
 
 use super::*;
-use crate::link::rig::lend;
+use crate::link::rig::buffer_ref;
 
 const RING: usize = 64 << 10;
 
-fn record(place: u32, body: &[u8]) -> Vec<u8> {
-    [bytemuck::bytes_of(&Label { place, len: body.len() as u32 }), body].concat()
+fn record(target: u32, body: &[u8]) -> Vec<u8> {
+    [bytemuck::bytes_of(&Label { target, len: body.len() as u32 }), body].concat()
 }
 
 fn random_bytes(rng: &mut Rng, len: usize) -> Vec<u8> {
@@ -27,7 +27,7 @@ fn a_doorbell_rings_only_once_its_record_is_whole_however_the_stream_is_cut() {
     receiver.set_nonblocking(true).unwrap();
     let ring = Mapping::private(RING).unwrap();
     let whole = RawBuffer::contiguous(ring.as_ptr(), RING);
-    let read = |at: usize, len: usize| lend(&whole).bytes().unwrap()[at..at + len].to_vec();
+    let read = |at: usize, len: usize| buffer_ref(&whole).bytes().unwrap()[at..at + len].to_vec();
     let mut inbox = Inbox::new(ring);
     for lap in 1..300_u64 {
         // As in a real ring, the stale doorbell differs from the new one in its first byte alone.
@@ -55,7 +55,7 @@ fn records_fill_a_grant_of_more_pieces_than_one_call_takes() {
     let (mut sender, receiver) = UnixStream::pair().unwrap();
     receiver.set_nonblocking(true).unwrap();
     let mut inbox = Inbox::new(Mapping::private(RING).unwrap());
-    inbox.open_grant(3, lend(&buffer), 0..message.len());
+    inbox.open_grant(3, buffer_ref(&buffer), 0..message.len());
     for part in [&message[..5], &message[5..]] {
         sender.write_all(&record(GRANT | 3, part)).unwrap();
     }
@@ -65,16 +65,16 @@ fn records_fill_a_grant_of_more_pieces_than_one_call_takes() {
 }
 
 #[test]
-fn records_with_no_place_are_refused() {
+fn records_with_no_target_are_refused() {
     let mut memory = [0_u8; 16];
     let buffer = RawBuffer::contiguous(memory.as_mut_ptr(), memory.len());
     let with_grant = || {
         let mut inbox = Inbox::new(Mapping::private(RING).unwrap());
-        inbox.open_grant(0, lend(&buffer), 8..16);
+        inbox.open_grant(0, buffer_ref(&buffer), 8..16);
         inbox
     };
-    for (place, len) in [(RING as u32 - 8, 9), (RING as u32, 0), (4, 8), (GRANT, 9), (!0, 1)] {
-        assert!(with_grant().take(&record(place, &vec![1; len])).is_err(), "{place} {len}");
+    for (target, len) in [(RING as u32 - 8, 9), (RING as u32, 0), (4, 8), (GRANT, 9), (!0, 1)] {
+        assert!(with_grant().take(&record(target, &vec![1; len])).is_err(), "{target} {len}");
     }
     let (mut inbox, stream) = (with_grant(), record(GRANT, &[1; 8]));
     inbox.take(&stream[..size_of::<Label>()]).unwrap();

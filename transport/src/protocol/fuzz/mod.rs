@@ -14,7 +14,7 @@ use super::{Engine, Request};
 use crate::base::{Envelope, Mode, Pattern};
 use crate::connect::{Address, AddressBook, CloseReason, Contact};
 use crate::link::Links;
-use crate::link::rig::{lend, lend_consumer};
+use crate::link::rig::{buffer_ref, consumer_ref};
 use crate::memory::Consumer;
 use buffer::{Guarded, Reduction};
 use peer::Peer;
@@ -92,10 +92,10 @@ impl Subject {
         let request = match way {
             _ if sends => {
                 let mode = if way < 2 { Mode::Synchronous } else { Mode::Standard };
-                engine.send(lend(&buffer.raw), Envelope::untyped(0, 1, 0), mode)
+                engine.send(buffer_ref(&buffer.raw), Envelope::untyped(0, 1, 0), mode)
             }
             2 => match engine.probe(from, true) {
-                Ok(Some(message)) => Ok(engine.receive_claimed(lend(&buffer.raw), message)),
+                Ok(Some(message)) => Ok(engine.receive_claimed(buffer_ref(&buffer.raw), message)),
                 _ => return,
             },
             3 => {
@@ -103,9 +103,9 @@ impl Subject {
                 let reduction = _reduction.insert(Box::new(Reduction { capacity, next: 0 }));
                 let consumer: NonNull<dyn Consumer> = NonNull::from(&mut **reduction);
                 let capacity = buffer::layout(std::ptr::null_mut(), capacity, false);
-                engine.receive(lend_consumer(&consumer, &capacity), from)
+                engine.receive(consumer_ref(&consumer, &capacity), from)
             }
-            _ => engine.receive(lend(&buffer.raw), from),
+            _ => engine.receive(buffer_ref(&buffer.raw), from),
         };
         if let Ok(request) = request {
             self.started.push(Started { request, buffer, sends, _reduction });
@@ -127,7 +127,7 @@ impl Subject {
         if by_fast_path {
             let mut buffer = Guarded::new(64, false);
             let from = Pattern { context: 0, rank: Some(1), tag: None };
-            let status = self.engine.receive_directly(lend(&buffer.raw), from, 1);
+            let status = self.engine.try_fast_receive(buffer_ref(&buffer.raw), from, 1);
             assert!(status.is_none_or(|status| status.tag >= 0));
             buffer.wipe();
         }

@@ -60,7 +60,8 @@ impl Peer {
         engine.on_opened(1, ours, None);
         let memory = links[1].segment.allocate(ROOM).unwrap();
         let all = layout(memory.mapping.as_ptr(), ROOM, false);
-        let exposed = nic.as_ref().and_then(|_| connection.expose(0, rig::lend(&all), 0..ROOM));
+        let exposed =
+            nic.as_ref().and_then(|_| connection.expose(0, rig::buffer_ref(&all), 0..ROOM));
         (engine, Self { connection, nic, stream, memory, exposed, misled: false })
     }
 
@@ -83,13 +84,14 @@ impl Peer {
         let Some(stream) = &mut self.stream else {
             return;
         };
-        let place =
+        let target =
             script.wild_or(
                 |script| if script.flag() { script.length() } else { 1 << 31 | script.below(3) },
             );
         let len = script.wild_or(Script::length);
         let sent = if script.flag() { script.length() } else { len.min(ROOM) };
-        let _ = stream.write(&[bytes_of(&[place as u32, len as u32]), &vec![0; sent][..]].concat());
+        let _ =
+            stream.write(&[bytes_of(&[target as u32, len as u32]), &vec![0; sent][..]].concat());
     }
 
     /// The head and the body of a frame. Most fields are likely to make sense, and any may not.
@@ -118,7 +120,7 @@ impl Peer {
     fn description(&mut self, script: &mut Script) -> Vec<u8> {
         let (start, handle) = (self.memory.mapping.as_ptr(), self.memory.handle);
         let block = SharedBlock { address: start.addr(), handle };
-        let mut place = match script.below(4) {
+        let mut description = match script.below(4) {
             0 => return Vec::new(),
             way => {
                 let buffer = layout(start, script.length(), script.flag());
@@ -128,14 +130,14 @@ impl Peer {
             }
         };
         if script.below(4) == 3 {
-            let (at, len) = (script.below(place.len()), script.below(64));
+            let (at, len) = (script.below(description.len()), script.below(64));
             let noise = script.bytes(len);
-            place.splice(at..place.len().min(at + noise.len()), noise.iter().copied());
+            description.splice(at..description.len().min(at + noise.len()), noise.iter().copied());
             self.misled = true;
             // The rings lie before our block. A peer can always spoil its own.
-            let offset = bytemuck::pod_read_unaligned::<u64>(&place[8..16]).max(handle[0]);
-            place[8..16].copy_from_slice(bytes_of(&offset));
+            let offset = bytemuck::pod_read_unaligned::<u64>(&description[8..16]).max(handle[0]);
+            description[8..16].copy_from_slice(bytes_of(&offset));
         }
-        place
+        description
     }
 }

@@ -1,7 +1,5 @@
 //! Messages that a receive has passed over, found by any pattern in constant time.
 
-use std::collections::hash_map::Entry;
-
 use foldhash::HashMap;
 use slab::Slab;
 
@@ -18,17 +16,11 @@ struct Ends {
 struct Node {
     key: Key,
     item: u32,
-    neighbours: [Ends; WAYS],
+    links: [Ends; WAYS],
 }
 
-/// The oldest item of one queue.
-#[derive(Clone, Copy)]
-pub(super) struct Front {
-    node: u32,
-    pub(super) item: u32,
-}
-
-/// Each item stands in the queue of its key and in those of its three widenings.
+/// Each item is in four queues: that of its key, and those of the three wildcard patterns that
+/// match it.
 #[derive(Default)]
 pub(super) struct Fifos {
     nodes: Slab<Node>,
@@ -43,45 +35,42 @@ impl Fifos {
 
     pub(super) fn push(&mut self, key: Key, item: u32) {
         let node = self.nodes.vacant_key() as u32;
-        let neighbours = std::array::from_fn(|way| match self.queues.entry(key.widened(way)) {
-            Entry::Vacant(queue) => {
-                queue.insert(Ends { older: node, newer: node });
-                Ends { older: NONE, newer: NONE }
+        let links = std::array::from_fn(|way| {
+            let queue = self.queues.entry(key.widened(way));
+            let ends = queue.or_insert(Ends { older: node, newer: NONE });
+            let last = std::mem::replace(&mut ends.newer, node);
+            if last != NONE {
+                self.nodes[last as usize].links[way].newer = node;
             }
-            Entry::Occupied(queue) => {
-                let last = std::mem::replace(&mut queue.into_mut().newer, node);
-                self.nodes[last as usize].neighbours[way].newer = node;
-                Ends { older: last, newer: NONE }
-            }
+            Ends { older: last, newer: NONE }
         });
-        self.nodes.insert(Node { key, item, neighbours });
+        self.nodes.insert(Node { key, item, links });
     }
 
     pub(super) fn push_front(&mut self, key: Key, item: u32) {
         let node = self.nodes.vacant_key() as u32;
-        let neighbours = std::array::from_fn(|way| {
+        let links = std::array::from_fn(|way| {
             let queue = self.queues.entry(key.widened(way));
             let ends = queue.or_insert(Ends { older: NONE, newer: node });
             let first = std::mem::replace(&mut ends.older, node);
             if first != NONE {
-                self.nodes[first as usize].neighbours[way].older = node;
+                self.nodes[first as usize].links[way].older = node;
             }
             Ends { older: NONE, newer: first }
         });
-        self.nodes.insert(Node { key, item, neighbours });
+        self.nodes.insert(Node { key, item, links });
     }
 
+    /// The oldest item in the queue of `key`. With `remove`, the item leaves all its queues.
     #[inline]
-    pub(super) fn front(&self, key: Key) -> Option<Front> {
-        let node = self.queues.get(&key)?.older;
-        let item = self.nodes[node as usize].item;
-        Some(Front { node, item })
+    pub(super) fn find(&mut self, key: Key, remove: bool) -> Option<u32> {
+        let node = self.queues.get(&key)?.older as usize;
+        Some(if remove { self.remove(node) } else { self.nodes[node].item })
     }
 
-    /// Removes an item from all its queues.
-    pub(super) fn pop(&mut self, front: Front) {
-        let Node { key, neighbours, .. } = self.nodes.remove(front.node as usize);
-        for (way, Ends { older, newer }) in neighbours.into_iter().enumerate() {
+    fn remove(&mut self, node: usize) -> u32 {
+        let Node { key, item, links } = self.nodes.remove(node);
+        for (way, Ends { older, newer }) in links.into_iter().enumerate() {
             let key = key.widened(way);
             if (older, newer) == (NONE, NONE) {
                 self.queues.remove(&key);
@@ -89,13 +78,14 @@ impl Fifos {
             }
             match older {
                 NONE => self.ends(key).older = newer,
-                _ => self.nodes[older as usize].neighbours[way].newer = newer,
+                _ => self.nodes[older as usize].links[way].newer = newer,
             }
             match newer {
                 NONE => self.ends(key).newer = older,
-                _ => self.nodes[newer as usize].neighbours[way].older = older,
+                _ => self.nodes[newer as usize].links[way].older = older,
             }
         }
+        item
     }
 
     fn ends(&mut self, key: Key) -> &mut Ends {

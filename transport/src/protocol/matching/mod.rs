@@ -1,4 +1,5 @@
-//! Tag matching, between the posted and the unexpected queue: MPI's rules, at a cost that does not grow with the queues.
+//! Tag matching, between the posted and the unexpected queue: MPI's rules, at a cost that does not
+//! grow with the queues.
 //!
 //! Both sides keep their newest entries in a plain queue, and hash an entry only when a search has
 //! to pass over it. So traffic that comes in the expected order is never hashed, and no entry is
@@ -54,7 +55,7 @@ impl Key {
         usize::from(self.tag == ANY) * ANY_TAG + usize::from(self.source == ANY) * ANY_SOURCE
     }
 
-    /// The pattern with those wildcards that takes this envelope.
+    /// The pattern with those wildcards that matches this envelope.
     #[inline]
     fn widened(self, way: usize) -> Self {
         Self {
@@ -65,7 +66,7 @@ impl Key {
     }
 
     #[inline]
-    fn takes(self, envelope: Self) -> bool {
+    fn matches(self, envelope: Self) -> bool {
         self.context == envelope.context
             && (self.source == envelope.source || self.source == ANY)
             && (self.tag == envelope.tag || self.tag == ANY)
@@ -92,10 +93,10 @@ impl Posted {
         self.newer.push_back((pattern, receive));
     }
 
-    /// Removes the oldest receive that takes this message.
+    /// Removes the oldest receive that matches this message.
     #[inline(always)]
     pub(crate) fn take(&mut self, envelope: Key) -> Option<u32> {
-        if self.older.len() == 0 && self.newer.front()?.0.takes(envelope) {
+        if self.older.len() == 0 && self.newer.front()?.0.matches(envelope) {
             return self.newer.pop_front().map(|(_, receive)| receive);
         }
         self.search(envelope.context, envelope.source, envelope.tag)
@@ -112,14 +113,14 @@ impl Posted {
         }
         loop {
             let (pattern, receive) = self.newer.pop_front()?;
-            if pattern.takes(envelope) {
+            if pattern.matches(envelope) {
                 return Some(receive);
             }
             self.pass_over(pattern, receive);
         }
     }
 
-    /// The wildcards of the oldest in `older` that takes this message, if any does.
+    /// The wildcards of the oldest in `older` that matches this message, if any does.
     #[inline(never)]
     fn oldest_way(&self, envelope: Key) -> usize {
         let ways = (0..WAYS).filter(|&way| self.ways[way] > 0);
@@ -168,7 +169,7 @@ impl Unexpected {
         self.older.push_front(envelope, message);
     }
 
-    /// The oldest message that the pattern takes, which is removed on request.
+    /// The oldest message that the pattern matches, which is removed on request.
     #[inline]
     pub(crate) fn find(&mut self, pattern: Key, remove: bool) -> Option<u32> {
         if self.is_empty() { None } else { self.search(pattern, remove) }
@@ -176,14 +177,12 @@ impl Unexpected {
 
     fn search(&mut self, pattern: Key, remove: bool) -> Option<u32> {
         if !self.older.is_empty()
-            && let Some(front) = self.older.front(pattern)
+            && let Some(message) = self.older.find(pattern, remove)
         {
-            if remove {
-                self.older.pop(front);
-            }
-            return Some(front.item);
+            return Some(message);
         }
-        while let Some((envelope, message)) = self.newer.pop_front_if(|next| !pattern.takes(next.0))
+        while let Some((envelope, message)) =
+            self.newer.pop_front_if(|next| !pattern.matches(next.0))
         {
             self.older.push(envelope, message);
         }

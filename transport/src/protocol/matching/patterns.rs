@@ -13,7 +13,7 @@ use super::Key;
 const NONE: u32 = u32::MAX;
 /// Keeps most chains empty, and so the branches on them predictable.
 const BUCKETS_PER_NODE: usize = 4;
-/// Programs count their tags up, so runs of this many get neighbouring buckets and share lines.
+/// Programs count their tags up, so runs of this many get adjacent buckets and share lines.
 const TAG_RUN: u32 = 64;
 
 #[derive(Clone, Copy, Default)]
@@ -134,8 +134,8 @@ impl Patterns {
     pub(super) fn pop(&mut self, pattern: Key) -> Option<u32> {
         let (link, oldest) = self.find(pattern);
         let node = *self.nodes.get(oldest as usize)?;
-        if let Some(on_complete) = self.nodes.get_mut(node.newer as usize) {
-            (on_complete.older, on_complete.next_queue) = (node.older, node.next_queue);
+        if let Some(next) = self.nodes.get_mut(node.newer as usize) {
+            (next.older, next.next_queue) = (node.older, node.next_queue);
             self.point(link, node.newer);
         } else {
             self.point(link, node.next_queue);

@@ -75,8 +75,8 @@ impl Channel {
     ) {
         let (entry, thresholds) = (&core.requests[receive], self.connection.thresholds);
         let (bytes, wanted) = (entry.bytes, entry.bytes.min(entry.buffer.len()));
-        let suits =
-            wanted >= thresholds.zero_copy && entry.buffer.direct(thresholds.piece).is_some();
+        let suits = wanted >= thresholds.zero_copy
+            && entry.buffer.for_zero_copy(thresholds.piece).is_some();
         let part = Part { receive, send: rts.send, range: 0..wanted };
         if wanted < bytes || bytes == 0 {
             self.send_ack(core, &part.with(wanted..bytes));
@@ -110,9 +110,8 @@ impl Channel {
         let (start, bytes, send) = (part.range.start, part.range.len(), part.send);
         let key = exposed.as_ref().map_or(0, |exposed| exposed.key);
         self.inbound.exposed_bytes += exposed.as_ref().map_or(0, |_| bytes);
-        let grant =
-            self.inbound.grants.insert(Grant { part, exposed: exposed.map(|it| (it, bytes)) })
-                as u32;
+        let exposed = exposed.map(|it| (it, bytes));
+        let grant = self.inbound.grants.insert(Grant { part, exposed }) as u32;
         let head = Head::new(Kind::Cts, Params { start, bytes, key, send, grant });
         self.send_control(core, head, description, None);
     }
@@ -121,8 +120,10 @@ impl Channel {
     /// Returns the grant, its key and its end; or None, with nothing sent, if zero-copy is impossible.
     fn grant_zero_copy(&mut self, core: &mut Core, part: &Part) -> Option<(u32, u64, usize)> {
         self.with_description(core, part.receive, |channel, core, description| {
-            let buffer =
-                core.requests[part.receive].buffer.direct(0).filter(|_| !description.is_empty())?;
+            let buffer = core.requests[part.receive]
+                .buffer
+                .for_zero_copy(0)
+                .filter(|_| !description.is_empty())?;
             let grant = channel.inbound.grants.vacant_key() as u32;
             let exposed = channel.connection.expose(grant, buffer, part.range.clone())?;
             let (key, end) = (exposed.key, exposed.end);
@@ -178,7 +179,7 @@ impl Channel {
         self.connection.start_transfer(read) == Started::Done
     }
 
-    /// What could not be read has to come through the ring.
+    /// Sends an ACK for a part that we have read, or else a CTS to get it through the ring.
     fn report_read(&mut self, core: &mut Core, part: Part, was_read: bool) {
         if was_read { self.send_ack(core, &part) } else { self.send_cts(core, part, None, &[]) }
     }

@@ -102,7 +102,7 @@ impl Channel {
         space.resize(self.connection.rings.theirs().max_body(), 0);
         let buffer = &core.requests[request].buffer;
         let suitable =
-            buffer.direct(thresholds.piece).filter(|_| buffer.len() >= thresholds.zero_copy);
+            buffer.for_zero_copy(thresholds.piece).filter(|_| buffer.len() >= thresholds.zero_copy);
         let description = suitable.and_then(|buffer| {
             let block = core.links.pinned.block_of(&buffer);
             if block.is_none()

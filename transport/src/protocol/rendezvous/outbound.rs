@@ -92,10 +92,10 @@ impl Channel {
         self.send_control(core, head, &[], Some(completes));
     }
 
-    /// Moves the grants on, and returns whether anything happened.
+    /// Advances the grants, and returns whether anything happened.
     pub(in crate::protocol) fn poll_outbound(&mut self, core: &mut Core) -> bool {
         let (mut busy, completed) = self.connection.poll_transfers();
-        // RDMA writes may land out of order, so a FIN waits for the completion of its data.
+        // RDMA writes may arrive out of order, so a FIN waits for the completion of its data.
         while let Some((granted, _)) =
             self.outbound.writing.pop_front_if(|(_, number)| *number <= completed)
         {
@@ -120,12 +120,8 @@ impl Channel {
             }
             let head = Head::new(Kind::Data, Params { grant: *grant, ..Params::default() });
             let buffer = core.requests[*send].buffer.get();
-            self.connection.push_part(
-                &head,
-                core.unexpected.congested(),
-                buffer,
-                range.start..range.start + len,
-            );
+            let part = range.start..range.start + len;
+            self.connection.push_part(&head, core.unexpected.congested(), buffer, part);
             self.connection.flush();
             core.counters.packed_bytes += len as u64;
             core.requests.advance(*send, len);

@@ -46,16 +46,16 @@ fn long_rows_are_gathered_and_not_packed() {
 }
 
 #[test]
-fn a_registration_is_kept_only_while_its_buffer_is_held() {
+fn a_registration_is_kept_only_while_its_pin_guard_lives() {
     let (source, target) = (Buffer::rows(4, 32 << 10, 32 << 10), Buffer::plain(128 << 10));
     let mut job = Job::new(0, 2, Sizes::USUAL);
-    let hold = job.ranks[0].core.links.pinned.hold(source.raw.span(0..source.len()), None);
+    let guard = job.ranks[0].core.links.pinned.insert(source.raw.span(0..source.len()), None);
     let mut registrations_after_three = |source: &Buffer| {
         (0..3).for_each(|_| transfer(&mut job, 0, source, &target));
         job.ranks[0].counters().registrations
     };
     assert_eq!(registrations_after_three(&source), 1);
-    drop(hold);
+    drop(guard);
     assert_eq!(registrations_after_three(&source), 4);
 }
 

@@ -14,7 +14,7 @@ use ringbell_typecache::{Datatype, Element, RawBuffer};
 use super::{Engine, Request};
 use crate::base::{Envelope, Mode, Pattern, Settings};
 use crate::link::model::Nic;
-use crate::link::rig::{self, lend};
+use crate::link::rig::{self, buffer_ref};
 use crate::link::ring::Shape;
 use crate::link::{Needs, Thresholds};
 use crate::memory::RegistrationCache;
@@ -135,7 +135,7 @@ impl Job {
         buffer: &Buffer,
         mode: Mode,
     ) -> crate::base::Result<Request> {
-        self.ranks[from].send(lend(&buffer.raw), Envelope::untyped(0, to, tag), mode)
+        self.ranks[from].send(buffer_ref(&buffer.raw), Envelope::untyped(0, to, tag), mode)
     }
 
     fn receive(
@@ -145,7 +145,7 @@ impl Job {
         tag: Option<i32>,
         buffer: &Buffer,
     ) -> crate::base::Result<Request> {
-        self.ranks[rank].receive(lend(&buffer.raw), Pattern { context: 0, rank: from, tag })
+        self.ranks[rank].receive(buffer_ref(&buffer.raw), Pattern { context: 0, rank: from, tag })
     }
 }
 

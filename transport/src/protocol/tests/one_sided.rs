@@ -12,7 +12,7 @@ fn expose(job: &Job, window: &Buffer) -> Region {
 }
 
 fn start(job: &mut Job, direction: Direction, ours: &Buffer, theirs: &Buffer, key: u32) -> Started {
-    let (local, remote) = (lend(&ours.raw), &RemoteBuffer::unmapped(theirs.raw.clone()));
+    let (local, remote) = (buffer_ref(&ours.raw), &RemoteBuffer::unmapped(theirs.raw.clone()));
     let (range, key) = (0..ours.len().min(theirs.len()), Some(key.into()));
     job.ranks[0]
         .start_transfer(1, Transfer { direction, local, remote, range, key, is_message: false })

@@ -52,11 +52,11 @@ fn a_stencil_rank_among_4096_holds_under_16_mib_of_rings() {
 
     // Its own ring, and the copy of the peer's from which it writes.
     let pages = |shape: &Shape| shape.bytes().next_multiple_of(rustix::param::page_size());
-    let held = |engine: &Engine| -> usize {
+    let ring_bytes = |engine: &Engine| -> usize {
         let rings = engine.peers.channels().map(|channel| &channel.connection.rings);
         rings.map(|rings| pages(rings.ours()) + pages(rings.theirs())).sum()
     };
-    let most = job.ranks.iter().map(held).max().unwrap();
+    let most = job.ranks.iter().map(ring_bytes).max().unwrap();
     println!("{} peers, {} KiB", job.ranks[0].peers.open.len(), most >> 10);
     assert!(job.ranks[0].peers.open.len() == 26 + 9 && most < 16 << 20, "{most} bytes");
 }

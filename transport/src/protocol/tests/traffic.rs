@@ -45,7 +45,7 @@ fn random_transfers(rng: &mut Rng, size: usize) -> Vec<Transfer> {
     (0..MESSAGES).map(transfer).collect()
 }
 
-/// Starts the sends in order and the receives in order, each side in bursts and at its own pace.
+/// Starts the sends in order and the receives in order, each side in batches and at its own pace.
 /// So every receive must get its own send, whether or not it names the tag.
 fn start(job: &mut Job, transfers: &mut [Transfer], mut midway: impl FnMut(&mut Job)) {
     let mut unstarted = [(); 2].map(|()| VecDeque::from_iter(0..transfers.len()));
@@ -193,9 +193,9 @@ fn the_hang_report_knows_the_context_of_an_unexpected_message() {
     let mut job = Job::new(0, 2, Sizes::USUAL);
     let to = Envelope::untyped(7, 1, 0);
     let from = Pattern { context: 7, rank: None, tag: None };
-    let _send = job.ranks[0].send(lend(&source.raw), to, Mode::Standard).unwrap();
+    let _send = job.ranks[0].send(buffer_ref(&source.raw), to, Mode::Standard).unwrap();
     job.run_until(|ranks| ranks[1].probe(from, false).unwrap().is_some());
-    let receive = job.ranks[1].receive(lend(&target.raw), from).unwrap();
+    let receive = job.ranks[1].receive(buffer_ref(&target.raw), from).unwrap();
     assert_eq!(job.ranks[1].core.requests[receive.0].context, 7);
 }
 

@@ -7,7 +7,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::End;
-use crate::connect::{Handshake, Line, Secret, Step};
+use crate::connect::{Handshake, HandshakeStream, Secret, Step};
 
 const LONGEST: usize = 1 << 30;
 
@@ -63,7 +63,7 @@ pub(super) fn handshake(secret: Secret) -> Handshake {
     Handshake::about("start-up", secret)
 }
 
-impl Line for TcpStream {
+impl HandshakeStream for TcpStream {
     async fn send_step(&mut self, step: &[u8]) -> io::Result<()> {
         self.write_all(step).await
     }

@@ -95,7 +95,7 @@ async fn connect(plan: &Plan) -> io::Result<(TcpStream, Message)> {
         let attempt = async {
             let mut stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
             connection::configure(&stream, plan.peer_timeout)?;
-            timeout(CONNECT_TIMEOUT, connection::handshake(plan.secret).call(&mut stream))
+            timeout(CONNECT_TIMEOUT, connection::handshake(plan.secret).initiate(&mut stream))
                 .await??;
             let join =
                 Message::Join { rank: plan.rank, size: plan.size, host: crate::base::host_name() };

@@ -42,7 +42,7 @@ pub(super) async fn serve(plan: &Plan, mailbox: &mut Mailbox, first: Message) ->
         Root { plan, members: BTreeMap::new(), incoming: JoinSet::new(), shares: BTreeMap::new() };
     let outcome = root.run(mailbox, first).await;
     if let Err(end) = &outcome {
-        let _ = timeout(LINGER, root.announce_end(end)).await;
+        let _ = timeout(LINGER, root.broadcast_end(end)).await;
     }
     outcome
 }
@@ -189,7 +189,7 @@ impl Root<'_> {
 
     /// Notifies every member, and reads on until each has disconnected: closing with bytes unread
     /// would reset the connection, and could lose the notification.
-    async fn announce_end(&mut self, end: &End) {
+    async fn broadcast_end(&mut self, end: &End) {
         self.broadcast(&Message::End(end.clone())).await;
         while let Some(Ok((rank, reader, message))) = self.incoming.join_next().await {
             if message.is_ok() {
@@ -207,7 +207,7 @@ async fn accept(
     connection::configure(&stream, peer_timeout)?;
     let mut handshake = connection::handshake(secret);
     handshake.verify(&mut stream).await?;
-    handshake.answer(&mut stream).await?;
+    handshake.respond(&mut stream).await?;
     let message = Message::receive(&mut stream).await?;
     Ok((stream, message))
 }
