@@ -102,8 +102,9 @@ impl FromStr for Algorithm {
 
 named_enum! {
     /// A collective. A v form is a variant of its own where it allows fewer algorithms.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub(crate) enum Operation {
+        #[default]
         Barrier = "barrier",
         Broadcast = "broadcast",
         Reduce = "reduce",

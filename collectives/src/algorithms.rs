@@ -27,7 +27,7 @@ use crate::{
 use std::ops::Range;
 
 /// All that a rank's schedule depends on, besides its communicator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Shape {
     pub operation: Operation,
     /// With two levels, that of the leaders.
@@ -55,16 +55,7 @@ pub(crate) struct Placement<'a> {
 impl Shape {
     /// With one level, root 0, and the vector whole.
     pub fn plain(operation: Operation, algorithm: Algorithm) -> Shape {
-        Shape {
-            operation,
-            algorithm,
-            two_level: false,
-            root: 0,
-            in_place: false,
-            ordered: false,
-            lopsided: false,
-            segments: 1,
-        }
+        Shape { operation, algorithm, segments: 1, ..Shape::default() }
     }
 
     /// The units into which a broadcast or a reduction of whole vectors cuts them.

@@ -6,7 +6,7 @@
 
 use crate::{
     Algorithm, Blocks, Call, Data, Error, Reducer, Result, Topology,
-    algorithms::{Placement, Shape},
+    algorithms::Shape,
     digest::Digest,
     execute::{OwnedRun, RankInfo, Route},
     schedule::Schedule,
@@ -178,10 +178,11 @@ impl ArgumentCheck {
         call: &Call,
         algorithm: Algorithm,
         blocking: bool,
-        place: &Placement,
+        info: RankInfo,
+        topology: Option<&Topology>,
         mut schedule: impl FnMut(Shape) -> Arc<Schedule>,
     ) -> Result<Box<ArgumentCheck>> {
-        let Placement { size, rank, .. } = *place;
+        let RankInfo { size, rank, .. } = info;
         let blank =
             Claim { call: Text::new(&describe(call, algorithm, blocking)), ..Claim::zeroed() };
         let mut made = vec![blank; size];
@@ -190,10 +191,9 @@ impl ArgumentCheck {
             sends.inspect(|&data| claim.sends.add(data));
             expects.inspect(|&data| claim.expects.add(data));
         }
-        if let Some(topology) = place.topology {
+        if let Some(topology) = topology {
             claim_neighbours(&mut made, call, topology, rank)?;
         }
-        let info = RankInfo { size, rank, degrees: None };
         let claims =
             OwnedRun::new(|recv| Call::Alltoall { send: None, recv }, info, &mut schedule)?;
         let verdicts = OwnedRun::new(|recv| Call::Allgather { send: None, recv }, info, schedule)?;

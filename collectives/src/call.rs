@@ -1,8 +1,11 @@
 //! The raw description of a collective call, which the Rust and C bindings both fill in.
 
 use crate::{Error, Result, algorithm::Operation};
-use ringbell_typecache::{Datatype, Op};
+use bytemuck::Pod;
+use ringbell_typecache::{Datatype, Element, Op};
 use std::sync::Arc;
+
+pub(crate) static BYTE: Datatype = Datatype::of(Element::Byte);
 
 /// `count` copies of a datatype.
 #[derive(Clone, Copy)]
@@ -34,6 +37,15 @@ pub enum Blocks<'a> {
 }
 
 impl<'a> Blocks<'a> {
+    /// Each item as a block of bytes.
+    pub(crate) fn of_items<T: Pod>(items: &mut [T]) -> Self {
+        Blocks::Even(Data {
+            base: items.as_mut_ptr().cast(),
+            count: size_of::<T>(),
+            datatype: &BYTE,
+        })
+    }
+
     pub(crate) fn is_even(&self) -> bool {
         matches!(self, Blocks::Even(_))
     }

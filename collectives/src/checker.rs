@@ -180,18 +180,18 @@ impl Case<'_> {
 
 /// Written apart from the butterfly, so as to check it.
 fn canonical_formula(size: usize) -> Vec<Token> {
-    fn write(formula: &mut Vec<Token>, next: &mut u32, seats: usize, paired: u32) {
-        if seats == 1 && *next >= paired {
+    fn write(formula: &mut Vec<Token>, next: &mut u32, vranks: usize, paired: u32) {
+        if vranks == 1 && *next >= paired {
             formula.push(Some(*next));
             *next += 1;
             return;
         }
         formula.push(None);
         for _ in 0..2 {
-            write(formula, next, seats.div_ceil(2), if seats == 1 { 0 } else { paired });
+            write(formula, next, vranks.div_ceil(2), if vranks == 1 { 0 } else { paired });
         }
     }
-    let (seats, mut formula) = (1 << size.ilog2(), Vec::new());
-    write(&mut formula, &mut 0, seats, 2 * (size - seats) as u32);
+    let (vranks, mut formula) = (1 << size.ilog2(), Vec::new());
+    write(&mut formula, &mut 0, vranks, 2 * (size - vranks) as u32);
     formula
 }

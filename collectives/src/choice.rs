@@ -21,7 +21,7 @@ const BRUCK_BLOCK_BYTES: usize = 256;
 const FEW_RANKS: usize = 8;
 
 /// What the choice needs to know of a call.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Summary {
     pub operation: Operation,
     pub root: usize,

@@ -12,8 +12,10 @@ use std::sync::{
 
 /// The low bits of a transport context, which say what a communicator uses it for.
 const USE_BITS: u32 = 4;
-const GROUPS: u64 = 2;
-const STRIDES: u64 = 4;
+/// For the members of a group to agree on an id, under the user's tag.
+pub(crate) const GROUPS: u64 = 2;
+/// For the members of a strided group to agree on an id.
+pub(crate) const STRIDES: u64 = 4;
 const PARTITIONED: [u64; 2] = [6, 8];
 /// Set in the ids of the communicators that stem from `alone`.
 const ALONE: u64 = 1 << 63;
@@ -54,16 +56,6 @@ impl Context {
 
     pub fn collective(&self) -> u64 {
         self.id | COLLECTIVE
-    }
-
-    /// The context in which the members of a group agree on an id, under the user's tag.
-    pub fn for_groups(&self) -> u64 {
-        self.id | GROUPS
-    }
-
-    /// The context in which the members of a strided group agree on an id.
-    pub fn for_strides(&self) -> u64 {
-        self.id | STRIDES
     }
 }
 

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 pub(crate) struct Machines {
     machine_of: Vec<u32>,
     first_ranks: Vec<usize>,
-    /// Kept, since every collective asks.
+    /// Some machine's ranks do not follow one another. It is stored, since every collective asks.
     interleaved: bool,
 }
 

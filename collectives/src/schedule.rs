@@ -124,7 +124,9 @@ impl<'a> Builder<'a> {
     }
 
     pub fn tree(&mut self, algorithm: Algorithm, root: usize) -> Arc<Tree> {
-        self.trees.get(algorithm, self.size, self.rank, root)
+        let Builder { size, rank, .. } = *self;
+        let build = || (Arc::new(Tree::new(algorithm, size, rank, root)), 1);
+        self.trees.get((algorithm, [size, rank, root]), build)
     }
 
     /// Adds the steps of an algorithm among `members`, if this rank is one of them.

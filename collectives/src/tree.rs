@@ -25,7 +25,7 @@ pub(crate) struct Tree {
 }
 
 impl Tree {
-    fn new(algorithm: Algorithm, size: usize, rank: usize, root: usize) -> Tree {
+    pub fn new(algorithm: Algorithm, size: usize, rank: usize, root: usize) -> Tree {
         let position = (rank + size - root) % size;
         let mut tree = match algorithm {
             Algorithm::Binomial => binomial(size, position),
@@ -96,24 +96,11 @@ fn divided(size: usize, position: usize, root_fan_out: usize, fan_out: usize) ->
 }
 
 /// The key holds a size and a rank too, since two-level algorithms work on parts of a communicator.
-pub(crate) struct Trees(pub Cache<(Algorithm, [usize; 3]), Arc<Tree>>);
+pub(crate) type Trees = Cache<(Algorithm, [usize; 3]), Arc<Tree>>;
 
 impl Default for Trees {
     fn default() -> Self {
-        Trees(Cache::new(CACHED_TREES))
-    }
-}
-
-impl Trees {
-    pub fn get(
-        &mut self,
-        algorithm: Algorithm,
-        size: usize,
-        rank: usize,
-        root: usize,
-    ) -> Arc<Tree> {
-        let build = || (Arc::new(Tree::new(algorithm, size, rank, root)), 1);
-        self.0.get((algorithm, [size, rank, root]), build)
+        Cache::new(CACHED_TREES)
     }
 }
 

@@ -180,7 +180,7 @@ impl Job {
 
     /// Like [`run_script`](Self::run_script), but does not wait.
     pub fn start_script(self, script: &str) -> Running {
-        self.launch(&shell_with_events(script))
+        self.launch(&shell(&[events::IN_SHELL, script].concat()))
     }
 
     /// Like [`run_program`](Self::run_program), but does not wait.
@@ -225,10 +225,6 @@ impl Job {
             .stderr(stderr);
         Running::start(command, self.expectation, scratch)
     }
-}
-
-fn shell_with_events(script: &str) -> Vec<OsString> {
-    shell(&[events::IN_SHELL, script].concat())
 }
 
 fn shell(script: &str) -> Vec<OsString> {

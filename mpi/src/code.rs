@@ -88,7 +88,7 @@ fn remove(code: c_int, as_class: bool) -> Result {
 
 export!(
     fn MPI_Error_class(errorcode: c_int, errorclass: Out<c_int>) -> Result {
-        class_of(errorcode).map(|class| errorclass.set(class))
+        errorclass.give(class_of(errorcode)?)
     }
 
     fn MPI_Error_string(
@@ -102,18 +102,15 @@ export!(
             }
             _ => meaning(errorcode)?,
         };
-        resultlen.set(string.fill_text(text, MPI_MAX_ERROR_STRING)?);
-        Ok(())
+        resultlen.give(string.fill_text(text, MPI_MAX_ERROR_STRING)?)
     }
 
     fn MPI_Add_error_class(errorclass: Out<c_int>) -> Result {
-        errorclass.set(add(None));
-        Ok(())
+        errorclass.give(add(None))
     }
 
     fn MPI_Add_error_code(errorclass: c_int, errorcode: Out<c_int>) -> Result {
-        errorcode.set(add(Some(class_of(errorclass)?)));
-        Ok(())
+        errorcode.give(add(Some(class_of(errorclass)?)))
     }
 
     fn MPI_Add_error_string(errorcode: c_int, string: Text) -> Result {

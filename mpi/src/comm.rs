@@ -6,7 +6,7 @@ use ringbell_collectives::{Communicator, Likeness};
 
 use crate::abi::*;
 use crate::attribute::{self, Attributes, HasAttributes};
-use crate::errhandler::{FindRecipient, Handled, Handler, Recipient};
+use crate::errhandler::{FindRecipient, Handler, Recipient};
 use crate::error::{Result, fail};
 use crate::info::{Info, MEMORY_KINDS};
 use crate::p2p::Attachment;
@@ -39,11 +39,10 @@ impl Kind for Comm {
     const RECIPIENT: Option<FindRecipient> = Some(Recipient::find::<Self>);
 }
 
+static COMMS: Table<Comm> = Table::new();
+
 impl Object for Comm {
-    fn table() -> &'static Table<Self> {
-        static TABLE: Table<Comm> = Table::new();
-        &TABLE
-    }
+    const TABLE: &Table<Self> = &COMMS;
 
     #[inline(always)]
     fn predefined(handle: Handle<Self>) -> Result<&'static Self> {
@@ -55,12 +54,6 @@ impl Object for Comm {
         } else {
             Err(handle.invalid())
         }
-    }
-}
-
-impl Handled for Comm {
-    fn handler(&self) -> &Handler {
-        &self.handler
     }
 }
 
@@ -116,13 +109,11 @@ impl Comm {
 
 export!(
     fn MPI_Comm_rank(comm: Handle<Comm>, rank: Out<c_int>) -> Result {
-        rank.set(narrow(comm.get()?.rank()));
-        Ok(())
+        rank.give(narrow(comm.get()?.rank()))
     }
 
     fn MPI_Comm_size(comm: Handle<Comm>, size: Out<c_int>) -> Result {
-        size.set(narrow(comm.get()?.size()));
-        Ok(())
+        size.give(narrow(comm.get()?.size()))
     }
 
     fn MPI_Comm_test_inter(comm: Handle<Comm>, flag: Out<c_int>) -> Result {
@@ -130,13 +121,12 @@ export!(
     }
 
     fn MPI_Comm_compare(comm1: Handle<Comm>, comm2: Handle<Comm>, result: Out<c_int>) -> Result {
-        result.set(match comm1.get()?.compare(&*comm2.get()?) {
+        result.give(match comm1.get()?.compare(&*comm2.get()?) {
             Likeness::Identical => MPI_IDENT,
             Likeness::Congruent => MPI_CONGRUENT,
             Likeness::Similar => MPI_SIMILAR,
             Likeness::Unequal => MPI_UNEQUAL,
-        });
-        Ok(())
+        })
     }
 
     fn MPI_Comm_set_info(comm: Handle<Comm>, _info: Handle<Info>) -> Result {
@@ -145,13 +135,11 @@ export!(
 
     fn MPI_Comm_get_info(comm: Handle<Comm>, info_used: Out<Handle<Info>>) -> Result {
         comm.get()?;
-        info_used.set(Info::make([MEMORY_KINDS]));
-        Ok(())
+        info_used.give(Info::make([MEMORY_KINDS]))
     }
 
     fn MPI_Comm_get_parent(parent: Out<Handle<Comm>>) -> Result {
-        parent.set(MPI_COMM_NULL);
-        Ok(())
+        parent.give(MPI_COMM_NULL)
     }
 
     fn MPI_Comm_split(
@@ -171,8 +159,7 @@ export!(
                 );
             }
         };
-        newcomm.set(comm.child(comm.split(colour, key.into())?));
-        Ok(())
+        newcomm.give(comm.child(comm.split(colour, key.into())?))
     }
 
     fn MPI_Comm_split_type(
@@ -199,8 +186,7 @@ export!(
                 );
             }
         };
-        newcomm.set(comm.child(comm.split_by_machine(key)?));
-        Ok(())
+        newcomm.give(comm.child(comm.split_by_machine(key)?))
     }
 
     fn MPI_Comm_free(comm: Out<Handle<Comm>>) -> Result {

@@ -9,7 +9,7 @@ use crate::attribute;
 use crate::comm::Comm;
 use crate::error::Result;
 use crate::info::Info;
-use crate::request::{Epilogue, Request};
+use crate::request::{Epilogue, Extra, Request, RequestOut, Role};
 use crate::status::Report;
 
 fn duplicate(comm: Handle<Comm>, newcomm: Out<Handle<Comm>>) -> Result {
@@ -31,7 +31,7 @@ impl Epilogue for Awaited {
     }
 }
 
-fn start(comm: Handle<Comm>, newcomm: Out<Handle<Comm>>, request: Out<Handle<Request>>) -> Result {
+fn start(comm: Handle<Comm>, newcomm: Out<Handle<Comm>>, request: RequestOut) -> Result {
     let comm = comm.get()?;
     let (active, duplicate) = comm.start_dup()?;
     newcomm.set(comm.child(Communicator::clone(&comm)));
@@ -40,37 +40,26 @@ fn start(comm: Handle<Comm>, newcomm: Out<Handle<Comm>>, request: Out<Handle<Req
         return Err(error);
     }
     let awaited = Awaited(Mutex::new(Some((duplicate, Suspended::new(newcomm.get())))));
-    request.set(Request::with_epilogue(comm, active, Arc::new(awaited)));
-    Ok(())
+    let extra = Some(Extra::Epilogue(Arc::new(awaited)));
+    request.give(Request::register(comm, Role::Other, Some(active), extra))
 }
 
-export!(
-    fn MPI_Comm_dup(comm: Handle<Comm>, newcomm: Out<Handle<Comm>>) -> Result {
+export! {
+    taking(comm: Handle<Comm>, newcomm: Out<Handle<Comm>>)
+    fn MPI_Comm_dup() {
         duplicate(comm, newcomm)
     }
 
-    fn MPI_Comm_dup_with_info(
-        comm: Handle<Comm>,
-        _info: Handle<Info>,
-        newcomm: Out<Handle<Comm>>,
-    ) -> Result {
+    fn MPI_Comm_idup(request: RequestOut) {
+        start(comm, newcomm, request)
+    }
+
+    taking(comm: Handle<Comm>, _info: Handle<Info>, newcomm: Out<Handle<Comm>>)
+    fn MPI_Comm_dup_with_info() {
         duplicate(comm, newcomm)
     }
 
-    fn MPI_Comm_idup(
-        comm: Handle<Comm>,
-        newcomm: Out<Handle<Comm>>,
-        request: Out<Handle<Request>>,
-    ) -> Result {
+    fn MPI_Comm_idup_with_info(request: RequestOut) {
         start(comm, newcomm, request)
     }
-
-    fn MPI_Comm_idup_with_info(
-        comm: Handle<Comm>,
-        _info: Handle<Info>,
-        newcomm: Out<Handle<Comm>>,
-        request: Out<Handle<Request>>,
-    ) -> Result {
-        start(comm, newcomm, request)
-    }
-);
+}

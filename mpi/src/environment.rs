@@ -68,10 +68,9 @@ export!(
     }
 
     fn MPI_Abi_get_info(info: Out<Handle<Info>>) -> Result {
-        info.set(Info::make(
+        info.give(Info::make(
             ["aint", "count", "offset"].map(|name| (format!("mpi_{name}_size"), "8")),
-        ));
-        Ok(())
+        ))
     }
 
     fn MPI_Abi_get_fortran_info(info: Out<Handle<Info>>) -> Result {
@@ -81,8 +80,7 @@ export!(
             integer8 integer16 real2 real4 real8 real16 complex4 complex8 complex16 complex32 \
             double_complex";
         let optional = optional.split(' ').map(|name| (format!("mpi_{name}_supported"), "true"));
-        info.set(Info::make(sizes.into_iter().chain(optional)));
-        Ok(())
+        info.give(Info::make(sizes.into_iter().chain(optional)))
     }
 
     fn MPI_Abi_get_fortran_booleans(
@@ -93,8 +91,7 @@ export!(
     ) -> Result {
         ArrayMut::at(logical_true).fill(logical(logical_size, true)?.into_iter())?;
         ArrayMut::at(logical_false).fill(logical(logical_size, false)?.into_iter())?;
-        is_set.set(1);
-        Ok(())
+        is_set.give(1)
     }
 
     fn MPI_Abi_set_fortran_info(_info: Handle<Info>) -> Result {
@@ -111,18 +108,15 @@ export!(
 
     fn MPI_Get_library_version(version: ArrayMut<c_char>, resultlen: Out<c_int>) -> Result {
         let text = concat!("ringbell ", env!("CARGO_PKG_VERSION"));
-        resultlen.set(version.fill_text(text, MPI_MAX_LIBRARY_VERSION_STRING)?);
-        Ok(())
+        resultlen.give(version.fill_text(text, MPI_MAX_LIBRARY_VERSION_STRING)?)
     }
 
     fn MPI_Get_processor_name(name: ArrayMut<c_char>, resultlen: Out<c_int>) -> Result {
-        resultlen.set(name.fill_text(ringbell_transport::host_name(), MPI_MAX_PROCESSOR_NAME)?);
-        Ok(())
+        resultlen.give(name.fill_text(ringbell_transport::host_name(), MPI_MAX_PROCESSOR_NAME)?)
     }
 
     fn MPI_Get_hw_resource_info(hw_info: Out<Handle<Info>>) -> Result {
-        hw_info.set(Handle::new(Info::default()));
-        Ok(())
+        hw_info.give(Handle::new(Info::default()))
     }
 
     fn MPI_Pcontrol(_level: c_int, _rest: Variadic) -> Result {

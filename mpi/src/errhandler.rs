@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::abi::*;
 use crate::comm::{MPI_COMM_NULL, MPI_COMM_SELF, MPI_COMM_WORLD};
-use crate::conversion::Numbered;
 use crate::error::{Error, Result, fail};
 use crate::{code, job};
 
@@ -21,12 +20,6 @@ impl Kind for Errhandler {
         let handler = Handle::<Self>::from_bits(bits);
         handler.action().is_ok().then_some(Recipient { object: MPI_COMM_NULL.bits(), handler })
     });
-}
-
-impl Numbered for Errhandler {
-    fn handle_at(_index: usize) -> Option<Handle<Self>> {
-        None
-    }
 }
 
 constants! { Handle<Errhandler> as Handle::from_bits:
@@ -187,35 +180,42 @@ impl Recipient {
 /// Hands an error of `function` to its handler, and gives the code to return.
 #[cold]
 #[inline(never)]
-pub(crate) fn raise(mut error: Error, function: &str, subject: Option<Subject>) -> c_int {
-    let class = error.class();
-    let text = code::remember(class, function, error.message());
-    if let Some(exception) = error.take_exception() {
+pub(crate) fn raise(mut error: Box<Error>, function: &str, subject: Option<Subject>) -> c_int {
+    let class = error.class;
+    let text = code::remember(class, function, &error.message);
+    if let Some(exception) = error.exception.take() {
         exception.rethrow();
         job::abort(class, &format!("{text}; catch it around this call"), false);
     }
-    (error.recipient())
+    error
+        .recipient
         .or_else(|| subject.and_then(|(find, bits)| find(bits)))
         .unwrap_or_else(Recipient::fallback)
         .notify(class, &text);
-    if error.is_in_status() {
-        code::remember(MPI_ERR_IN_STATUS, function, error.message());
+    if error.in_status {
+        code::remember(MPI_ERR_IN_STATUS, function, &error.message);
         return MPI_ERR_IN_STATUS;
     }
     class
 }
 
-/// Exports `create_errhandler`, `set_errhandler`, `get_errhandler` and `call_errhandler` for a
-/// [`Handled`] kind.
+/// Makes a kind with a field `handler` [`Handled`], and exports its `create_errhandler`,
+/// `set_errhandler`, `get_errhandler` and `call_errhandler`.
 macro_rules! errhandler_functions {
     ($kind:ty, $prefix:literal) => {
         const _: () = {
             use $crate::errhandler::{Errhandler, Handled, HandlerFunction, Recipient};
 
+            impl Handled for $kind {
+                fn handler(&self) -> &$crate::errhandler::Handler {
+                    &self.handler
+                }
+            }
+
             symbols!(
                 concat!($prefix, "_create_errhandler"),
                 (function: HandlerFunction<$kind>, errhandler: Out<Handle<Errhandler>>) -> Result {
-                    function.handle().map(|made| errhandler.set(made))
+                    errhandler.give(function.handle()?)
                 }
             );
             symbols!(
@@ -224,14 +224,14 @@ macro_rules! errhandler_functions {
                     // mpi4py sets the handler of a duplicate that is still being made.
                     let object = object.get_even_unfinished()?;
                     errhandler.check_for::<$kind>()?;
-                    Handled::handler(&*object).set(errhandler);
+                    object.handler.set(errhandler);
                     Ok(())
                 }
             );
             symbols!(
                 concat!($prefix, "_get_errhandler"),
                 (object: Handle<$kind>, errhandler: Out<Handle<Errhandler>>) -> Result {
-                    object.get().map(|object| errhandler.set(Recipient::of(&object).handler))
+                    errhandler.give(Recipient::of(&object.get()?).handler)
                 }
             );
             symbols!(
@@ -247,9 +247,8 @@ macro_rules! errhandler_functions {
 export!(
     fn MPI_Errhandler_free(errhandler: Out<Handle<Errhandler>>) -> Result {
         errhandler.get().action()?;
-        errhandler.set(MPI_ERRHANDLER_NULL);
-        Ok(())
+        errhandler.give(MPI_ERRHANDLER_NULL)
     }
 );
 
-conversion_functions!(Errhandler, "MPI_Errhandler");
+conversion_functions!(Errhandler, "MPI_Errhandler", |_| None);

@@ -9,19 +9,17 @@ use ringbell_typecache as typecache;
 use crate::abi::*;
 use crate::errhandler::Recipient;
 
-pub(crate) type Result<T = ()> = std::result::Result<T, Error>;
-
-/// One word, so that results stay in registers.
-#[derive(Debug)]
-pub(crate) struct Error(Box<Details>);
+/// The error is boxed, so that results stay in registers.
+pub(crate) type Result<T = ()> = std::result::Result<T, Box<Error>>;
 
 #[derive(Debug, Default)]
-struct Details {
-    class: c_int,
-    message: String,
-    recipient: Option<Recipient>,
-    in_status: bool,
-    exception: Option<Exception>,
+pub(crate) struct Error {
+    pub(crate) class: c_int,
+    pub(crate) message: String,
+    /// The object whose handler gets the error, where the function's arguments do not say.
+    pub(crate) recipient: Option<Recipient>,
+    pub(crate) in_status: bool,
+    pub(crate) exception: Option<Exception>,
 }
 
 /// `Err` of a class, with a message that names the cause and the remedy. It is formatted out of
@@ -35,58 +33,33 @@ pub(crate) use fail;
 
 impl Error {
     #[cold]
-    pub(crate) fn new(class: c_int, message: impl Display) -> Self {
-        Self(Box::new(Details { class, message: message.to_string(), ..Details::default() }))
+    pub(crate) fn new(class: c_int, message: impl Display) -> Box<Self> {
+        Box::new(Self { class, message: message.to_string(), ..Self::default() })
     }
 
     #[cold]
     #[inline(never)]
-    pub(crate) fn lazily(class: c_int, message: impl FnOnce() -> String) -> Self {
+    pub(crate) fn lazily(class: c_int, message: impl FnOnce() -> String) -> Box<Self> {
         Self::new(class, message())
     }
 
-    pub(crate) fn class(&self) -> c_int {
-        self.0.class
-    }
-
-    pub(crate) fn message(&self) -> &str {
-        &self.0.message
-    }
-
-    /// The object whose handler gets the error, where the function's arguments do not say.
-    pub(crate) fn recipient(&self) -> Option<Recipient> {
-        self.0.recipient
-    }
-
-    pub(crate) fn sent_to(mut self, recipient: Recipient) -> Self {
-        self.0.recipient = Some(recipient);
+    pub(crate) fn sent_to(mut self: Box<Self>, recipient: Recipient) -> Box<Self> {
+        self.recipient = Some(recipient);
         self
     }
 
     /// For one request of a list. The handler gets its class, but the caller `MPI_ERR_IN_STATUS`.
-    pub(crate) fn in_status(mut self) -> Self {
-        self.0.in_status = true;
+    pub(crate) fn in_status(mut self: Box<Self>) -> Box<Self> {
+        self.in_status = true;
         self
     }
 
-    pub(crate) fn is_in_status(&self) -> bool {
-        self.0.in_status
-    }
-
     /// For a callback that has thrown. The caller gets the exception, and no handler is called.
-    pub(crate) fn thrown(function: &str, exception: Exception) -> Self {
+    pub(crate) fn thrown(function: &str, exception: Exception) -> Box<Self> {
         let message = format!("the program's {function} threw an exception");
         let mut error = Self::new(MPI_ERR_OTHER, message);
-        error.0.exception = Some(exception);
+        error.exception = Some(exception);
         error
-    }
-
-    pub(crate) fn has_exception(&self) -> bool {
-        self.0.exception.is_some()
-    }
-
-    pub(crate) fn take_exception(&mut self) -> Option<Exception> {
-        self.0.exception.take()
     }
 }
 
@@ -99,14 +72,14 @@ pub(crate) fn call_back(function: &'static str, call: impl FnMut() -> c_int) -> 
     }
 }
 
-impl From<transport::Error> for Error {
+impl From<transport::Error> for Box<Error> {
     #[cold]
     fn from(error: transport::Error) -> Self {
         collectives::Error::from(error).into()
     }
 }
 
-impl From<typecache::Error> for Error {
+impl From<typecache::Error> for Box<Error> {
     #[cold]
     fn from(error: typecache::Error) -> Self {
         let class = match error {
@@ -114,18 +87,18 @@ impl From<typecache::Error> for Error {
             typecache::Error::Argument(_) => MPI_ERR_ARG,
             _ => MPI_ERR_TYPE,
         };
-        Self::new(class, error)
+        Error::new(class, error)
     }
 }
 
-impl From<collectives::Error> for Error {
+impl From<collectives::Error> for Box<Error> {
     #[cold]
     fn from(error: collectives::Error) -> Self {
         use collectives::Error::*;
         let class = match error {
             Type(error) => return error.into(),
             Reduction(_) if let Some(exception) = crate::op::take_exception() => {
-                return Self::thrown("reduction function", exception);
+                return Error::thrown("reduction function", exception);
             }
             Transport(transport::Error::Rank { .. }) => MPI_ERR_RANK,
             Transport(transport::Error::Tag(_)) => MPI_ERR_TAG,
@@ -144,6 +117,6 @@ impl From<collectives::Error> for Error {
             Algorithm(_) => MPI_ERR_ARG,
             _ => MPI_ERR_OTHER,
         };
-        Self::new(class, error)
+        Error::new(class, error)
     }
 }

@@ -1,10 +1,9 @@
 //! Groups, and the communicators made from them.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::ops::Deref;
 use std::sync::LazyLock;
 
-use ringbell_collectives::{self as collectives, GroupError, RankRange, Similarity};
+use ringbell_collectives::{Group, GroupError, RankRange, Similarity};
 
 use crate::abi::*;
 use crate::comm::{Comm, MPI_COMM_WORLD};
@@ -18,48 +17,37 @@ constants! { Handle<Group> as Handle::from_bits:
     MPI_GROUP_EMPTY = 0x109,
 }
 
-pub(crate) struct Group(collectives::Group);
-
 impl Kind for Group {
     const NAME: &str = "MPI_Group";
     const CLASS: c_int = MPI_ERR_GROUP;
     const NULL: Handle<Self> = MPI_GROUP_NULL;
 }
 
+static GROUPS: Table<Group> = Table::new();
+
 impl Object for Group {
-    fn table() -> &'static Table<Self> {
-        static TABLE: Table<Group> = Table::new();
-        &TABLE
-    }
+    const TABLE: &Table<Self> = &GROUPS;
 
     fn predefined(handle: Handle<Self>) -> Result<&'static Self> {
-        static EMPTY: LazyLock<Group> = LazyLock::new(|| Group(collectives::Group::empty()));
+        static EMPTY: LazyLock<Group> = LazyLock::new(Group::empty);
         if handle == MPI_GROUP_EMPTY { Ok(&EMPTY) } else { Err(handle.invalid()) }
     }
 }
 
-impl Deref for Group {
-    type Target = collectives::Group;
-
-    fn deref(&self) -> &collectives::Group {
-        &self.0
-    }
-}
-
-impl From<GroupError> for Error {
+impl From<GroupError> for Box<Error> {
     #[cold]
     fn from(error: GroupError) -> Self {
         let class = match error {
             GroupError::Rank { .. } | GroupError::Repeated { .. } => MPI_ERR_RANK,
             _ => MPI_ERR_ARG,
         };
-        Self::new(class, error)
+        Error::new(class, error)
     }
 }
 
 /// Programs compare results with `MPI_GROUP_EMPTY`.
-pub(crate) fn handle_of(group: collectives::Group) -> Handle<Group> {
-    if group.is_empty() { MPI_GROUP_EMPTY } else { Handle::new(Group(group)) }
+pub(crate) fn handle_of(group: Group) -> Handle<Group> {
+    if group.is_empty() { MPI_GROUP_EMPTY } else { Handle::new(group) }
 }
 
 pub(crate) fn rank(rank: c_int) -> Result<usize> {
@@ -80,30 +68,7 @@ fn rank_ranges(n: c_int, ranges: ArrayMut<[c_int; 3]>) -> Result<Vec<RankRange>>
 
 export!(
     fn MPI_Comm_group(comm: Handle<Comm>, group: Out<Handle<Group>>) -> Result {
-        group.set(handle_of(comm.get()?.group().clone()));
-        Ok(())
-    }
-
-    fn MPI_Comm_create(
-        comm: Handle<Comm>,
-        group: Handle<Group>,
-        newcomm: Out<Handle<Comm>>,
-    ) -> Result {
-        let (comm, group) = (comm.get()?, group.get()?);
-        newcomm.set(comm.child(comm.create(&group)?));
-        Ok(())
-    }
-
-    fn MPI_Comm_create_group(
-        comm: Handle<Comm>,
-        group: Handle<Group>,
-        tag: c_int,
-        newcomm: Out<Handle<Comm>>,
-    ) -> Result {
-        let (comm, group) = (comm.get()?, group.get()?);
-        tag.unsigned(MPI_ERR_TAG, "tag")?;
-        newcomm.set(comm.child(comm.create_group(&group, tag)?));
-        Ok(())
+        group.give(handle_of(comm.get()?.group().clone()))
     }
 
     fn MPI_Comm_create_from_group(
@@ -125,14 +90,12 @@ export!(
     }
 
     fn MPI_Group_size(group: Handle<Group>, size: Out<c_int>) -> Result {
-        size.set(narrow(group.get()?.size()));
-        Ok(())
+        size.give(narrow(group.get()?.size()))
     }
 
     fn MPI_Group_rank(group: Handle<Group>, rank: Out<c_int>) -> Result {
         let found = group.get()?.rank_of(job::running()?.endpoint.rank());
-        rank.set(found.map_or(MPI_UNDEFINED, narrow));
-        Ok(())
+        rank.give(found.map_or(MPI_UNDEFINED, narrow))
     }
 
     fn MPI_Group_translate_ranks(
@@ -157,12 +120,11 @@ export!(
         group2: Handle<Group>,
         result: Out<c_int>,
     ) -> Result {
-        result.set(match group1.get()?.compare(&*group2.get()?) {
+        result.give(match group1.get()?.compare(&*group2.get()?) {
             Similarity::Identical => MPI_IDENT,
             Similarity::Similar => MPI_SIMILAR,
             Similarity::Unequal => MPI_UNEQUAL,
-        });
-        Ok(())
+        })
     }
 
     fn MPI_Group_free(group: Out<Handle<Group>>) -> Result {
@@ -175,44 +137,48 @@ export!(
     }
 );
 
-macro_rules! set_operations {
-    ($($name:ident: $method:ident;)*) => {$(
-        export! {
-            fn $name(
-                group1: Handle<Group>, group2: Handle<Group>, newgroup: Out<Handle<Group>>,
-            ) -> Result {
-                newgroup.set(handle_of(group1.get()?.$method(&*group2.get()?)));
-                Ok(())
-            }
-        }
-    )*};
-}
+export! {
+    taking(comm: Handle<Comm>, group: Handle<Group>)
+    fn MPI_Comm_create(newcomm: Out<Handle<Comm>>) {
+        let (comm, group) = (comm.get()?, group.get()?);
+        newcomm.give(comm.child(comm.create(&group)?))
+    }
 
-set_operations! {
-    MPI_Group_union: union;
-    MPI_Group_intersection: intersection;
-    MPI_Group_difference: difference;
-}
+    fn MPI_Comm_create_group(tag: c_int, newcomm: Out<Handle<Comm>>) {
+        let (comm, group) = (comm.get()?, group.get()?);
+        tag.unsigned(MPI_ERR_TAG, "tag")?;
+        newcomm.give(comm.child(comm.create_group(&group, tag)?))
+    }
 
-/// `$read` turns the `n` items of `$list` into what `$method` takes.
-macro_rules! subsets {
-    ($($name:ident($list:ident: $type:ty): $read:ident, $method:ident;)*) => {$(
-        export! {
-            fn $name(
-                group: Handle<Group>, n: c_int, $list: $type, newgroup: Out<Handle<Group>>,
-            ) -> Result {
-                newgroup.set(handle_of(group.get()?.$method(&$read(n, $list)?)?));
-                Ok(())
-            }
-        }
-    )*};
-}
+    taking(group1: Handle<Group>, group2: Handle<Group>, newgroup: Out<Handle<Group>>)
+    fn MPI_Group_union() {
+        newgroup.give(handle_of(group1.get()?.union(&*group2.get()?)))
+    }
 
-subsets! {
-    MPI_Group_incl(members: Array<c_int>): ranks, include;
-    MPI_Group_excl(members: Array<c_int>): ranks, exclude;
-    MPI_Group_range_incl(ranges: ArrayMut<[c_int; 3]>): rank_ranges, include_ranges;
-    MPI_Group_range_excl(ranges: ArrayMut<[c_int; 3]>): rank_ranges, exclude_ranges;
+    fn MPI_Group_intersection() {
+        newgroup.give(handle_of(group1.get()?.intersection(&*group2.get()?)))
+    }
+
+    fn MPI_Group_difference() {
+        newgroup.give(handle_of(group1.get()?.difference(&*group2.get()?)))
+    }
+
+    taking(group: Handle<Group>, n: c_int)
+    fn MPI_Group_incl(members: Array<c_int>, newgroup: Out<Handle<Group>>) {
+        newgroup.give(handle_of(group.get()?.include(&ranks(n, members)?)?))
+    }
+
+    fn MPI_Group_excl(members: Array<c_int>, newgroup: Out<Handle<Group>>) {
+        newgroup.give(handle_of(group.get()?.exclude(&ranks(n, members)?)?))
+    }
+
+    fn MPI_Group_range_incl(ranges: ArrayMut<[c_int; 3]>, newgroup: Out<Handle<Group>>) {
+        newgroup.give(handle_of(group.get()?.include_ranges(&rank_ranges(n, ranges)?)?))
+    }
+
+    fn MPI_Group_range_excl(ranges: ArrayMut<[c_int; 3]>, newgroup: Out<Handle<Group>>) {
+        newgroup.give(handle_of(group.get()?.exclude_ranges(&rank_ranges(n, ranges)?)?))
+    }
 }
 
 conversion_functions!(Group, "MPI_Group");

@@ -31,11 +31,10 @@ impl Kind for Info {
     }
 }
 
+static INFOS: Table<Info> = Table::new();
+
 impl Object for Info {
-    fn table() -> &'static Table<Self> {
-        static TABLE: Table<Info> = Table::new();
-        &TABLE
-    }
+    const TABLE: &Table<Self> = &INFOS;
 
     fn predefined(handle: Handle<Self>) -> Result<&'static Self> {
         static ENVIRONMENT: LazyLock<Info> = LazyLock::new(Info::of_process);
@@ -101,8 +100,7 @@ fn checked_key(key: &Text) -> Result<&[u8]> {
 
 export!(
     fn MPI_Info_create(info: Out<Handle<Info>>) -> Result {
-        info.set(Handle::new(Info::default()));
-        Ok(())
+        info.give(Handle::new(Info::default()))
     }
 
     fn MPI_Info_create_env(
@@ -110,21 +108,33 @@ export!(
         _argv: *mut *mut c_char,
         info: Out<Handle<Info>>,
     ) -> Result {
-        info.set(Handle::new(Info::of_process()));
-        Ok(())
+        info.give(Handle::new(Info::of_process()))
     }
 
     fn MPI_Info_dup(info: Handle<Info>, newinfo: Out<Handle<Info>>) -> Result {
         let pairs = info.get()?.pairs().clone();
-        newinfo.set(Info::make(pairs));
-        Ok(())
+        newinfo.give(Info::make(pairs))
     }
 
     fn MPI_Info_free(info: Out<Handle<Info>>) -> Result {
         info.free()
     }
 
-    fn MPI_Info_set(info: Handle<Info>, key: Text, value: Text) -> Result {
+    fn MPI_Info_get_nkeys(info: Handle<Info>, nkeys: Out<c_int>) -> Result {
+        nkeys.give(narrow(info.get()?.pairs().len()))
+    }
+
+    fn MPI_Info_get_nthkey(info: Handle<Info>, n: c_int, key: ArrayMut<c_char>) -> Result {
+        match info.get()?.pairs().get(n as usize) {
+            Some((found, _)) => key.fill_text(found, MPI_MAX_INFO_KEY).map(drop),
+            None => fail!(MPI_ERR_ARG, "there is no key {n}; MPI_Info_get_nkeys counts them"),
+        }
+    }
+);
+
+export! {
+    taking(info: Handle<Info>, key: Text)
+    fn MPI_Info_set(value: Text) {
         let (info, key) = (info.get()?, checked_key(&key)?);
         let Some(value) = value.bytes().ok().filter(|it| it.len() <= MPI_MAX_INFO_VAL as usize)
         else {
@@ -138,7 +148,7 @@ export!(
         Ok(())
     }
 
-    fn MPI_Info_delete(info: Handle<Info>, key: Text) -> Result {
+    fn MPI_Info_delete() {
         let (info, key) = (info.get()?, checked_key(&key)?);
         let mut pairs = info.pairs();
         let Some(index) = pairs.iter().position(|(known, _)| known == key) else {
@@ -149,57 +159,27 @@ export!(
         Ok(())
     }
 
-    fn MPI_Info_get_string(
-        info: Handle<Info>,
-        key: Text,
-        buflen: Out<c_int>,
-        value: ArrayMut<c_char>,
-        flag: Out<c_int>,
-    ) -> Result {
+    fn MPI_Info_get_string(buflen: Out<c_int>, value: ArrayMut<c_char>, flag: Out<c_int>) {
         let room = buflen.get().unsigned(MPI_ERR_ARG, "buffer's length")?;
         let Some(found) = info.look_up(key, flag)? else { return Ok(()) };
         if room > 0 {
             value.fill_text(&found, buflen.get())?;
         }
-        buflen.set(narrow(found.len() + 1));
-        Ok(())
+        buflen.give(narrow(found.len() + 1))
     }
 
-    fn MPI_Info_get(
-        info: Handle<Info>,
-        key: Text,
-        valuelen: c_int,
-        value: ArrayMut<c_char>,
-        flag: Out<c_int>,
-    ) -> Result {
+    fn MPI_Info_get(valuelen: c_int, value: ArrayMut<c_char>, flag: Out<c_int>) {
         valuelen.unsigned(MPI_ERR_ARG, "value's length")?;
         let Some(found) = info.look_up(key, flag)? else { return Ok(()) };
         value.fill_text(found, valuelen.saturating_add(1)).map(drop)
     }
 
-    fn MPI_Info_get_valuelen(
-        info: Handle<Info>,
-        key: Text,
-        valuelen: Out<c_int>,
-        flag: Out<c_int>,
-    ) -> Result {
+    fn MPI_Info_get_valuelen(valuelen: Out<c_int>, flag: Out<c_int>) {
         if let Some(found) = info.look_up(key, flag)? {
             valuelen.set(narrow(found.len()));
         }
         Ok(())
     }
-
-    fn MPI_Info_get_nkeys(info: Handle<Info>, nkeys: Out<c_int>) -> Result {
-        nkeys.set(narrow(info.get()?.pairs().len()));
-        Ok(())
-    }
-
-    fn MPI_Info_get_nthkey(info: Handle<Info>, n: c_int, key: ArrayMut<c_char>) -> Result {
-        match info.get()?.pairs().get(n as usize) {
-            Some((found, _)) => key.fill_text(found, MPI_MAX_INFO_KEY).map(drop),
-            None => fail!(MPI_ERR_ARG, "there is no key {n}; MPI_Info_get_nkeys counts them"),
-        }
-    }
-);
+}
 
 conversion_functions!(Info, "MPI_Info");

@@ -35,7 +35,7 @@ pub(crate) fn running() -> Result<&'static Job> {
 }
 
 #[cold]
-fn not_running() -> Error {
+fn not_running() -> Box<Error> {
     let message = match JOB.get() {
         None => "MPI is not initialised; call MPI_Init first",
         Some(_) => "MPI is finalised; make this call before MPI_Finalize",
@@ -127,22 +127,18 @@ export!(
     }
 
     fn MPI_Initialized(flag: Out<c_int>) -> Result {
-        flag.set(JOB.get().is_some().into());
-        Ok(())
+        flag.give(JOB.get().is_some().into())
     }
 
     fn MPI_Finalized(flag: Out<c_int>) -> Result {
-        flag.set(FINALIZED.load(Relaxed).into());
-        Ok(())
+        flag.give(FINALIZED.load(Relaxed).into())
     }
 
     fn MPI_Query_thread(provided: Out<c_int>) -> Result {
-        provided.set(running()?.thread_level);
-        Ok(())
+        provided.give(running()?.thread_level)
     }
 
     fn MPI_Is_thread_main(flag: Out<c_int>) -> Result {
-        flag.set((running()?.main_thread == this_thread()).into());
-        Ok(())
+        flag.give((running()?.main_thread == this_thread()).into())
     }
 );

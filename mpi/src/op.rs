@@ -54,11 +54,10 @@ impl Kind for Op {
     const NULL: Handle<Self> = MPI_OP_NULL;
 }
 
+static OPS: Table<Op> = Table::new();
+
 impl Object for Op {
-    fn table() -> &'static Table<Self> {
-        static TABLE: Table<Op> = Table::new();
-        &TABLE
-    }
+    const TABLE: &Table<Self> = &OPS;
 
     #[inline]
     fn predefined(handle: Handle<Self>) -> Result<&'static Self> {
@@ -141,8 +140,7 @@ export_counted!(
         let Some(function) = function else {
             return fail!(MPI_ERR_ARG, "the reduction's function is null; pass one");
         };
-        op.set(Handle::new(Op::User(user_op(function, commute != 0))));
-        Ok(())
+        op.give(Handle::new(Op::User(user_op(function, commute != 0))))
     }
 );
 
@@ -154,8 +152,7 @@ export!(
                 Op::Builtin(_) => true,
                 Op::User(op) => op.is_commutative(),
             };
-        commute.set(commutes.into());
-        Ok(())
+        commute.give(commutes.into())
     }
 
     fn MPI_Op_free(op: Out<Handle<Op>>) -> Result {

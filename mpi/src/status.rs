@@ -132,7 +132,7 @@ impl Report<'_> {
     }
 
     #[cold]
-    fn failed(self, comm: &Comm, error: transport::Error) -> Error {
+    fn failed(self, comm: &Comm, error: transport::Error) -> Box<Error> {
         self.set(|| match error {
             transport::Error::Truncated { sender, tag, capacity, .. } => {
                 Status::of(comm, &transport::Status::new(sender, tag, capacity))
@@ -147,19 +147,17 @@ export_counted!(
     fn MPI_Get_count(status: In<Status>, datatype: Handle<Type>, count: Out<Count>) -> Result {
         let bytes = status.get().bytes();
         let size = datatype.of_items(bytes)?.size();
-        count.set(match bytes.checked_rem(size) {
+        count.give(match bytes.checked_rem(size) {
             None if bytes == 0 => 0,
             Some(0) => narrow(bytes / size),
             _ => undefined(),
-        });
-        Ok(())
+        })
     }
 );
 
 export_thrice!(
     fn MPI_Get_elements(status: In<Status>, datatype: Handle<Type>, count: Out<Count>) -> Result {
-        count.set(status.get().elements(datatype)?.map_or(undefined(), narrow));
-        Ok(())
+        count.give(status.get().elements(datatype)?.map_or(undefined(), narrow))
     }
 
     fn MPI_Status_set_elements(
@@ -175,8 +173,7 @@ export_thrice!(
             );
         };
         let bytes = bytes.to_ne_bytes();
-        status.set(Status { bytes, ..status.get() });
-        Ok(())
+        status.give(Status { bytes, ..status.get() })
     }
 );
 
@@ -184,13 +181,11 @@ macro_rules! accessors {
     ($($field:ident: $get:ident, $set:ident;)*) => {$(
         export! {
             fn $get(status: In<Status>, value: Out<c_int>) -> Result {
-                value.set(status.get().$field);
-                Ok(())
+                value.give(status.get().$field)
             }
 
             fn $set(status: Out<Status>, value: c_int) -> Result {
-                status.set(Status { $field: value, ..status.get() });
-                Ok(())
+                status.give(Status { $field: value, ..status.get() })
             }
         }
     )*};

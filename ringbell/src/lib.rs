@@ -56,12 +56,13 @@ pub use persistent::Persistent;
 pub use request::Request;
 pub use scope::{Pending, Scope};
 pub use status::Status;
-pub use window::{Lock, Part, Position, Region, Signal, Window};
+pub use window::{Lock, Part, Position, Region, Window};
 
 pub use ringbell_collectives::{
     Algorithm, CacheCount, CacheCounts, Graph, Grid, Group, GroupCacheStats, GroupError, Likeness,
     RankRange, Similarity, TopologyError,
 };
+pub use ringbell_rma::Signal;
 pub use ringbell_transport::Counters;
 /// For the code that `#[derive(Datatype)]` writes.
 #[doc(hidden)]

@@ -8,6 +8,7 @@ use ringbell_transport::{FutureState, PinGuard};
 
 use crate::operation::Prepared;
 use crate::raw_request::{InFlight, RawRequest};
+use crate::request::hand_back;
 use crate::{Communicator, Error, ErrorKind, Failed, Operation, Owned, Result, Status};
 
 /// An operation that can be started again and again on the same buffers `B`, from
@@ -119,10 +120,7 @@ impl<B: Owned> Persistent<B> {
         self.pins.clear();
         // SAFETY: no start is under way.
         let buffers = unsafe { self.buffers.take().expect("an operation is consumed once").take() };
-        match outcome {
-            Ok(_) => Ok(buffers),
-            Err(error) => Err(Failed { error, buffers }),
-        }
+        hand_back(buffers, outcome).map(|(buffers, _)| buffers)
     }
 
     #[inline]

@@ -113,7 +113,7 @@ impl<B: Owned> Request<B> {
 }
 
 #[inline]
-fn hand_back<B>(buffers: B, outcome: Result<Status>) -> Result<(B, Status), Failed<B>> {
+pub(crate) fn hand_back<B>(buffers: B, outcome: Result<Status>) -> Result<(B, Status), Failed<B>> {
     match outcome {
         Ok(status) => Ok((buffers, status)),
         Err(error) => Err(Failed { error, buffers }),

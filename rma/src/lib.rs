@@ -84,11 +84,12 @@ pub enum LockKind {
 }
 
 /// How a put updates its signal, once the data has arrived.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Signal {
-    /// Stores the value.
+    /// Stores this value.
     Set(u64),
-    /// Adds the value.
+    /// Adds this value, so that one signal can count the puts of many ranks.
     Add(u64),
 }
 

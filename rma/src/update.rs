@@ -117,7 +117,7 @@ impl Effect {
                 let remedy = "an average needs all its terms at once: accumulate a sum, and divide";
                 return Err(Error::Reduction(remedy.into()));
             }
-            Update::Reduce(op) => Action::Reduce(op, op.packed_kernel(element)?),
+            Update::Reduce(op) => Action::Reduce(op, op.kernel(element)?),
         };
         Ok(Effect { action, element })
     }

@@ -19,7 +19,7 @@ use kernels::Loops;
 
 /// A record of at most this many pieces is copied a field at a time, for many records at once.
 const RECORD_PIECES: usize = 16;
-/// Longer ones gain nothing by that.
+/// A record of more bytes than this gains nothing from being copied a field at a time.
 const RECORD_BYTES: usize = 256;
 /// How many records are taken at once: their lines stay in the first-level cache from field to field.
 const RECORD_BATCH: usize = 64;

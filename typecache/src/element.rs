@@ -53,12 +53,12 @@ elements! {
     LongDouble "long double" Scalar(16);
     /// IEEE 754 binary128.
     F128 "f128" Scalar(16);
-    ComplexF16 "complex f16" Complex(2);
-    ComplexBf16 "complex bf16" Complex(2);
-    ComplexF32 "complex f32" Complex(4);
-    ComplexF64 "complex f64" Complex(8);
-    ComplexLongDouble "complex long double" Complex(16);
-    ComplexF128 "complex f128" Complex(16);
+    ComplexF16 "complex f16" Complex(F16);
+    ComplexBf16 "complex bf16" Complex(Bf16);
+    ComplexF32 "complex f32" Complex(F32);
+    ComplexF64 "complex f64" Complex(F64);
+    ComplexLongDouble "complex long double" Complex(LongDouble);
+    ComplexF128 "complex f128" Complex(F128);
     /// One byte, true unless zero.
     Bool "bool" Scalar(1);
     /// Eight bits that stand for no number.
@@ -82,8 +82,8 @@ elements! {
 enum Shape {
     /// Of this many bytes, and aligned to as many.
     Scalar(usize),
-    /// Two parts of this many bytes each.
-    Complex(usize),
+    /// Two parts of this type.
+    Complex(Element),
     /// A value and its index.
     Pair(Element, Element),
 }
@@ -109,14 +109,9 @@ impl Element {
 
     /// For a complex type, the type of its two parts. Any other type is its own.
     pub(crate) const fn real_part(self) -> Element {
-        match self {
-            Element::ComplexF16 => Element::F16,
-            Element::ComplexBf16 => Element::Bf16,
-            Element::ComplexF32 => Element::F32,
-            Element::ComplexF64 => Element::F64,
-            Element::ComplexLongDouble => Element::LongDouble,
-            Element::ComplexF128 => Element::F128,
-            other => other,
+        match self.shape() {
+            Shape::Complex(part) => part,
+            _ => self,
         }
     }
 
@@ -161,7 +156,7 @@ impl Measures {
     const fn of(element: Element) -> Measures {
         let (size, alignment) = match element.shape() {
             Shape::Scalar(bytes) => (bytes as u8, bytes as u8),
-            Shape::Complex(part) => (2 * part as u8, part as u8),
+            Shape::Complex(part) => (2 * Measures::of(part).size, Measures::of(part).size),
             Shape::Pair(value, index) => {
                 let (value, index) = (Measures::of(value).size, Measures::of(index).size);
                 (value + index, if value > index { value } else { index })

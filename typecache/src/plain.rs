@@ -24,7 +24,7 @@ pub unsafe trait Plain: Copy + Send + Sync + 'static {
     /// The layout of one value, without its padding.
     fn datatype() -> Datatype;
 
-    /// That of its datatype. Every message asks for it.
+    /// The element type of its datatype. Every message asks for that, so it must be cheap.
     #[doc(hidden)]
     #[inline]
     fn element_type() -> ElementType {

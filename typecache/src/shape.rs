@@ -17,7 +17,7 @@ use std::sync::{Arc, OnceLock};
 use crate::error::{Error, difference, fit, stepped, sum, total};
 
 pub(crate) use canonical::{Placed, Sequence};
-pub(crate) use overlap::Footprint;
+pub(crate) use overlap::{Footprint, gcd};
 pub use pieces::{Piece, Pieces};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -70,8 +70,8 @@ impl Suite {
             Suite::Latency => series("ping-pong", ping_pong, 4, longest).collect(),
             Suite::Bandwidth => series("stream", stream, 4, longest).collect(),
             Suite::Rate => series("stream", stream, 4, LONGEST_FOR_RATE).collect(),
-            Suite::Layouts => layouts("both-ends", strided_at_both_ends)
-                .chain(layouts("one-end", strided_at_one_end))
+            Suite::Layouts => layouts("both-ends", |case, pair| strided(case, pair, [2, 2]))
+                .chain(layouts("one-end", |case, pair| strided(case, pair, [2, 1])))
                 .collect(),
             Suite::Collectives => [case("barrier", barrier, 0)]
                 .into_iter()
@@ -155,16 +155,10 @@ fn stream<'a>(case: &Case, pair: &'a Communicator) -> Result<Trial<'a>> {
     }
 }
 
-fn strided_at_both_ends<'a>(case: &Case, pair: &'a Communicator) -> Result<Trial<'a>> {
-    strided(case, pair, 2)
-}
-
-fn strided_at_one_end<'a>(case: &Case, pair: &'a Communicator) -> Result<Trial<'a>> {
-    strided(case, pair, if pair.rank() == 0 { 2 } else { 1 })
-}
-
-/// A ping-pong of every other run of rank 0's array. Here the runs begin `spacing` runs apart.
-fn strided<'a>(case: &Case, pair: &'a Communicator, spacing: usize) -> Result<Trial<'a>> {
+/// A ping-pong of every other run of rank 0's array. `spacings` says for each rank how many runs
+/// apart its runs begin.
+fn strided<'a>(case: &Case, pair: &'a Communicator, spacings: [usize; 2]) -> Result<Trial<'a>> {
+    let spacing = spacings[pair.rank()];
     let run = case.run_bytes.unwrap_or(case.bytes) / WORD;
     let runs = case.words() / run;
     let layout = Datatype::vector(runs, run, (spacing * run) as isize, &u64::datatype())?;

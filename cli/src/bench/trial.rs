@@ -35,7 +35,7 @@ impl Trial<'_> {
             Ok(seconds[0])
         };
 
-        // The first step opens channels and faults pages in.
+        // The first step opens connections and faults pages in.
         batch(1, &mut received)?;
         let mut steps = 1;
         while batch(steps, &mut received)? < budget.as_secs_f64() / (2 * BATCHES) as f64 {

@@ -75,13 +75,13 @@ impl Lines {
         if self.owner.is_none() {
             self.pass_on(index, self.sources[index].pending.len());
         }
-        self.owner.is_none_or(|holder| holder == index)
+        self.owner.is_none_or(|owner| owner == index)
     }
 
     /// Takes the output from its owner, whose line will go on in a new one.
     pub(super) fn interrupt(&mut self) {
-        if let Some(holder) = self.owner.take() {
-            self.serve_all(holder);
+        if let Some(owner) = self.owner.take() {
+            self.serve_all(owner);
         }
     }
 
@@ -89,7 +89,7 @@ impl Lines {
         let Source { whole, pending, .. } = &self.sources[index];
         match self.owner {
             None => self.serve(index),
-            Some(holder) if holder != index => {}
+            Some(owner) if owner != index => {}
             Some(_) => {
                 self.pass_on(index, if *whole > 0 { *whole } else { pending.len() });
                 if self.owner.is_none() || self.sources[index].ended {

@@ -161,15 +161,15 @@ impl Pump {
         // Which source owns the output, and for how long the others have waited for it.
         let mut blocker = (None, Duration::ZERO);
         while !finishing || self.pipes.iter().any(Option::is_some) {
-            let holder = self.lines.blocker();
-            if holder != blocker.0 {
-                blocker = (holder, Duration::ZERO);
+            let owner = self.lines.blocker();
+            if owner != blocker.0 {
+                blocker = (owner, Duration::ZERO);
             }
             let start = Instant::now();
             let prompts = self.prompts_due.iter().flatten();
             let timeout = prompts
                 .map(|due| due.saturating_duration_since(start))
-                .chain(holder.map(|_| LINE_WAIT.saturating_sub(blocker.1)))
+                .chain(owner.map(|_| LINE_WAIT.saturating_sub(blocker.1)))
                 .min();
             let (pipes, job_ended) = self.poll(timeout)?;
             blocker.1 += start.elapsed();
@@ -183,7 +183,7 @@ impl Pump {
                 }
             }
             finishing = job_ended;
-            if holder.is_some() && blocker.1 >= LINE_WAIT {
+            if owner.is_some() && blocker.1 >= LINE_WAIT {
                 self.lines.interrupt();
                 blocker = (None, Duration::ZERO);
             }

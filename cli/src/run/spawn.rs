@@ -118,7 +118,7 @@ impl<'a> Spawner<'a> {
 }
 
 /// Raises our own limit on open files, and returns the limit for the ranks: what the user had,
-/// and room for their channels on top.
+/// and room for their connections on top.
 fn raise_open_files(ranks: u64) -> Result<Rlimit, Failure> {
     let Rlimit { current, maximum } = process::getrlimit(Resource::Nofile);
     let (soft, hard) = (current.unwrap_or(u64::MAX), maximum.unwrap_or(u64::MAX));

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     Algorithm, Blocks, Call, Data, Error, Persistent, Result,
+    call::BYTE,
     digest::Digest,
     execute::{CollectiveTask, Route, Run},
     history::Record,
@@ -16,8 +17,6 @@ use crate::{
 use bytemuck::Pod;
 use ringbell_transport::Request;
 use ringbell_typecache::{Datatype, Element};
-
-static BYTE: Datatype = Datatype::of(Element::Byte);
 
 impl Inner {
     /// # Safety
@@ -91,7 +90,7 @@ impl Inner {
         own: [u64; 2],
     ) -> Result<Vec<[u64; 2]>> {
         let (mut all, mut run) = (vec![own; self.info.size], Run::default());
-        let call = Call::Allgather { send: None, recv: blocks_of(&mut all) };
+        let call = Call::Allgather { send: None, recv: Blocks::of_items(&mut all) };
         let summary = run.binding.bind(&call, self.info)?;
         planner.load(self, &mut run, &summary, Algorithm::Tuned);
         let route = Route { digest: record.digest().for_set_up(), ..planner.route(self, record) };
@@ -99,11 +98,6 @@ impl Inner {
         unsafe { self.run_schedule(&mut run, route)? };
         Ok(all)
     }
-}
-
-/// Each item as a block of bytes.
-fn blocks_of<T: Pod>(items: &mut [T]) -> Blocks<'static> {
-    Blocks::Even(Data { base: items.as_mut_ptr().cast(), count: size_of::<T>(), datatype: &BYTE })
 }
 
 /// # Safety
@@ -127,7 +121,7 @@ impl Communicator {
     #[doc(hidden)]
     pub fn allgather_value<T: Pod>(&self, own: T) -> Result<Vec<T>> {
         let mut all = vec![own; self.size()];
-        let call = Call::Allgather { send: None, recv: blocks_of(&mut all) };
+        let call = Call::Allgather { send: None, recv: Blocks::of_items(&mut all) };
         // SAFETY: there is a block for each rank, and any bytes are a valid `T`.
         unsafe { self.run(&call, Algorithm::Tuned)? };
         Ok(all)
@@ -138,7 +132,7 @@ impl Communicator {
         let sent_bytes = Vec::from_iter(lists.iter().map(|list| size_of_val(&list[..])));
         assert_eq!(sent_bytes.len(), self.size());
         let mut received_bytes = sent_bytes.clone();
-        let call = Call::Alltoall { send: None, recv: blocks_of(&mut received_bytes) };
+        let call = Call::Alltoall { send: None, recv: Blocks::of_items(&mut received_bytes) };
         // SAFETY: there is one length for each rank.
         unsafe { self.run(&call, Algorithm::Tuned)? };
 

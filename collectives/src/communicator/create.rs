@@ -1,7 +1,11 @@
 //! Making communicators from communicators.
 
 use super::Communicator;
-use crate::{Error, Graph, Grid, Group, Result, Topology, context::Context, lock};
+use crate::{
+    Error, Graph, Grid, Group, Result, Topology,
+    context::{Context, GROUPS, STRIDES},
+    lock,
+};
 use bytemuck::{Pod, Zeroable};
 use foldhash::HashMap;
 use ringbell_transport as transport;
@@ -67,12 +71,12 @@ impl Communicator {
     fn negotiate_among(
         &self,
         group: &Group,
-        context: u64,
+        purpose: u64,
         tag: i32,
         proposal: Proposal,
     ) -> Result<(Context, Vec<Proposal>)> {
         let (endpoint, family) = (self.endpoint().clone(), self.0.family.clone());
-        let (ids, borrowed) = (self.0.context.clone(), Some((context, tag)));
+        let (ids, borrowed) = (self.0.context.clone(), Some((self.context() | purpose, tag)));
         Self::new(endpoint, family, group.clone(), ids, None, borrowed).negotiate(proposal)
     }
 
@@ -153,8 +157,7 @@ impl Communicator {
         if !self.is_in(group) {
             return Ok(None);
         }
-        let (context, _) =
-            self.negotiate_among(group, self.0.context.for_groups(), tag, Proposal::PLAIN)?;
+        let (context, _) = self.negotiate_among(group, GROUPS, tag, Proposal::PLAIN)?;
         Ok(Some(self.child(group.clone(), context, None)))
     }
 
@@ -185,8 +188,7 @@ impl Communicator {
         // The tag is a hash of the members, so that threads can ask for different groups at once.
         let mix = |seed, rank| fastrand::Rng::with_seed(seed ^ rank as u64).u64(..);
         let tag = (group.job_ranks().fold(0, mix) >> 33) as i32;
-        let (context, proposals) =
-            self.negotiate_among(&group, self.0.context.for_strides(), tag, proposal)?;
+        let (context, proposals) = self.negotiate_among(&group, STRIDES, tag, proposal)?;
         let made = self.child(group.clone(), context, None);
         if proposals.iter().all(|proposal| proposal.eligible == 1) {
             cache().made.insert(group, made.clone());

@@ -8,7 +8,7 @@ use crate::{
     cache::Cache,
     choice::{Chooser, Summary},
     digest::Digest,
-    execute::{CollectiveTask, Pool, Route, Run},
+    execute::{CollectiveTask, Pool, RankInfo, Route, Run},
     history::{Record, SEQUENCES},
     machines::Machines,
     schedule::Schedule,
@@ -50,10 +50,8 @@ impl State {
     }
 
     pub fn cache_counts(&self) -> CacheCounts {
-        CacheCounts {
-            trees: self.planner.trees.0.count(),
-            schedules: self.planner.schedules.count(),
-        }
+        let Planner { trees, schedules, .. } = &self.planner;
+        CacheCounts { trees: trees.count(), schedules: schedules.count() }
     }
 }
 
@@ -87,10 +85,8 @@ impl Planner {
         named: Algorithm,
     ) {
         let shape = self.chooser(inner).shape(summary, named);
-        let place = inner.place(&self.machines);
-        let schedule = schedule(&mut self.schedules, &mut self.trees, &place, shape);
         run.name = summary.operation.name();
-        run.load(schedule, shape.units(place.size, place.machines));
+        run.load(self.schedule(inner, shape), shape.units(inner.info.size, &self.machines));
     }
 
     /// Plans the argument check of a call.
@@ -102,36 +98,23 @@ impl Planner {
         named: Algorithm,
         blocking: bool,
     ) -> Result<Box<ArgumentCheck>> {
-        let place = inner.place(&self.machines);
-        ArgumentCheck::new(call, named, blocking, &place, |shape| {
-            schedule(&mut self.schedules, &mut self.trees, &place, shape)
+        let schedule = |shape| self.schedule(inner, shape);
+        ArgumentCheck::new(call, named, blocking, inner.info, inner.topology.as_ref(), schedule)
+    }
+
+    fn schedule(&mut self, inner: &Inner, shape: Shape) -> Arc<Schedule> {
+        self.schedules.get(shape, || {
+            let RankInfo { size, rank, .. } = inner.info;
+            let topology = inner.topology.as_ref();
+            let place = Placement { size, rank, machines: &self.machines, topology };
+            let schedule = shape.build(&place, &mut self.trees);
+            let weight = schedule.steps.len() + 1;
+            (Arc::new(schedule), weight)
         })
     }
 }
 
-fn schedule(
-    cache: &mut Cache<Shape, Arc<Schedule>>,
-    trees: &mut Trees,
-    place: &Placement,
-    shape: Shape,
-) -> Arc<Schedule> {
-    cache.get(shape, || {
-        let schedule = shape.build(place, trees);
-        let weight = schedule.steps.len() + 1;
-        (Arc::new(schedule), weight)
-    })
-}
-
 impl Inner {
-    fn place<'a>(&'a self, machines: &'a Machines) -> Placement<'a> {
-        Placement {
-            size: self.info.size,
-            rank: self.info.rank,
-            machines,
-            topology: self.topology.as_ref(),
-        }
-    }
-
     /// Gives a call its sequence number.
     #[inline(always)]
     pub(super) fn record(&self, segment: &SegmentState, digest: Digest, root: usize) -> Record {

@@ -47,15 +47,7 @@ impl Binding {
             return Err(Error::Root { root, size });
         }
         self.release();
-        let mut summary = Summary {
-            operation,
-            root,
-            in_place: false,
-            ordered: false,
-            lopsided: false,
-            regular: true,
-            bytes: 0,
-        };
+        let mut summary = Summary { operation, root, regular: true, ..Summary::default() };
         (self.is_vector, self.writes_output, self.contributors) = (false, true, size);
         self.skips_empty = operation == Operation::Alltoallv;
         if let Some(operands) = call.operands() {

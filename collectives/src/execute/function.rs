@@ -51,7 +51,7 @@ impl Function {
         match (operands.op, datatype.element()) {
             (Reducer::Builtin(op), Some(element)) => {
                 if self.last.is_none_or(|last| (last.0, last.1) != (op, element)) {
-                    self.last = Some((op, element, op.packed_kernel(element)?));
+                    self.last = Some((op, element, op.kernel(element)?));
                 }
                 self.kernel = self.last.map(|last| last.2);
             }

@@ -3,7 +3,7 @@
 
 use super::{Binding, Bytes, RankInfo, memory::Combiner};
 use crate::{
-    Algorithm, Blocks, Call, Data, Error, Result,
+    Algorithm, Blocks, Call, Error, Result,
     algorithms::Shape,
     digest::Digest,
     history::History,
@@ -11,7 +11,7 @@ use crate::{
 };
 use bytemuck::Pod;
 use ringbell_transport::{self as transport, Envelope, Mode, Pattern, Request, Status, Worker};
-use ringbell_typecache::{Datatype, Element, RawBuffer};
+use ringbell_typecache::RawBuffer;
 use std::{ptr::NonNull, sync::Arc};
 
 /// Where the messages of one collective go.
@@ -272,9 +272,7 @@ impl<T: Pod> OwnedRun<T> {
         schedule: impl FnOnce(Shape) -> Arc<Schedule>,
     ) -> Result<Self> {
         let (mut items, mut run) = (vec![T::zeroed(); info.size], Run::default());
-        let (base, datatype) = (items.as_mut_ptr().cast(), &Datatype::of(Element::Byte));
-        let first = Data { base, count: size_of::<T>(), datatype };
-        let summary = run.binding.bind(&call(Blocks::Even(first)), info)?;
+        let summary = run.binding.bind(&call(Blocks::of_items(&mut items)), info)?;
         let shape = Shape::plain(summary.operation, Algorithm::Bruck);
         run.load(schedule(Shape { in_place: summary.in_place, ..shape }), 1);
         Ok(OwnedRun { items, run })

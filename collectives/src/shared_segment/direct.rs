@@ -170,14 +170,8 @@ impl SharedSegment {
                 if x.targets.contains(&rank) && x.sources.contains(&peer) {
                     let (from, to) =
                         (x.input_offset(rank), x.output.add(x.output_offset(peer) + pushed));
-                    transfer(
-                        rounds,
-                        endpoint,
-                        Direction::Pull,
-                        peer,
-                        from + pushed..from + x.bytes,
-                        to,
-                    )?;
+                    let pulled = from + pushed..from + x.bytes;
+                    transfer(rounds, endpoint, Direction::Pull, peer, pulled, to)?;
                 }
             }
             if x.targets.contains(&rank) {

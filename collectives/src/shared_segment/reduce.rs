@@ -151,8 +151,7 @@ mod tests {
 
     #[test]
     fn a_grain_is_whole_elements_for_every_kernel() {
-        let kernels =
-            Op::ALL.iter().flat_map(|op| Element::ALL.iter().map(|&e| op.packed_kernel(e)));
+        let kernels = Op::ALL.iter().flat_map(|op| Element::ALL.iter().map(|&e| op.kernel(e)));
         assert!(kernels.flatten().all(|kernel| GRAIN.is_multiple_of(kernel.stride())));
     }
 }

@@ -14,20 +14,9 @@ impl Communicator {
     /// Collective; all ranks give weights, or none does.
     ///
     /// A rank's edges are ordered by the rank that gave them, then as that rank listed them.
-    pub fn with_edges(
-        &self,
-        edges: &[(usize, usize)],
-        weights: Option<&[u32]>,
-    ) -> Result<Communicator> {
-        for &(source, destination) in edges {
-            check_rank(source.max(destination), self.size())?;
-        }
-        self.with_nullable_edges(edges, weights)
-    }
-
-    /// As [`Self::with_edges`], but either end of an edge may be [`Graph::NULL_RANK`].
+    /// Either end of an edge may be [`Graph::NULL_RANK`].
     #[doc(hidden)]
-    pub fn with_nullable_edges(
+    pub fn with_edges(
         &self,
         edges: &[(usize, usize)],
         weights: Option<&[u32]>,

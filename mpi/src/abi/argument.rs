@@ -170,6 +170,13 @@ impl<T: Copy> Out<T> {
         unsafe { self.0.write(value) }
     }
 
+    /// Stores the one result of a function, which has then succeeded.
+    #[inline(always)]
+    pub(crate) fn give(self, value: T) -> Result {
+        self.set(value);
+        Ok(())
+    }
+
     pub(crate) fn cell(&self) -> &Cell<T> {
         // SAFETY: as in `set`; a `Cell<T>` is laid out as a `T`.
         unsafe { &*self.0.cast() }

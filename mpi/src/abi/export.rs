@@ -7,9 +7,14 @@ use crate::error::Result;
 
 /// Exports functions whose parameters are [`Argument`](super::Argument)s and whose result is an
 /// [`Outcome`].
+///
+/// After `taking(..)`, each function has those parameters before its own, and returns a `Result`.
 macro_rules! export {
     ($($(#[$doc:meta])* fn $name:ident($($arg:ident: $type:ty),* $(,)?) -> $outcome:ty $body:block)*) => {
         $(symbols!(stringify!($name), ($($arg: $type),*) -> $outcome $body);)*
+    };
+    ($(taking $shared:tt $(fn $name:ident $own:tt $body:block)+)+) => {
+        $($(with_shared!(symbols, $name, $shared $own $body);)+)+
     };
 }
 
@@ -19,6 +24,15 @@ macro_rules! export {
 macro_rules! export_counted {
     ($($(#[$doc:meta])* fn $name:ident($($arg:ident: $type:ty),* $(,)?) -> $outcome:ty $body:block)*) => {
         $(counted_symbols!(stringify!($name), ($($arg: $type),*) -> $outcome $body);)*
+    };
+    ($(taking $shared:tt $(fn $name:ident $own:tt $body:block)+)+) => {
+        $($(with_shared!(counted_symbols, $name, $shared $own $body);)+)+
+    };
+}
+
+macro_rules! with_shared {
+    ($export:ident, $name:ident, ($($arg:ident: $type:ty),* $(,)?) ($($own:tt)*) $body:block) => {
+        $export!(stringify!($name), ($($arg: $type,)* $($own)*) -> Result $body);
     };
 }
 

@@ -85,7 +85,7 @@ impl<T> Handle<T> {
 impl<T: Kind> Handle<T> {
     /// The error for a handle that names nothing.
     #[cold]
-    pub(crate) fn invalid(self) -> Error {
+    pub(crate) fn invalid(self) -> Box<Error> {
         let cause =
             if self == T::NULL { "is the null handle" } else { "was freed, or is not made yet" };
         let message = format!("the {} {self:?} {cause}; pass a live one", T::NAME);
@@ -185,7 +185,7 @@ mod tests {
         slots.remove(stale).unwrap();
         let fresh = slots.insert("second");
         assert_eq!(stale.index(), fresh.index());
-        assert_eq!(slots.get(stale).unwrap_err().class(), MPI_ERR_COMM);
+        assert_eq!(slots.get(stale).unwrap_err().class, MPI_ERR_COMM);
         assert_eq!(*slots.get(fresh).unwrap(), "second");
     }
 

@@ -13,7 +13,7 @@ use super::{Handle, Kind, Out, Slots};
 use crate::error::{Result, fail};
 
 pub(crate) trait Object: Kind + Send + Sync {
-    fn table() -> &'static Table<Self>;
+    const TABLE: &Table<Self>;
 
     /// The object behind one of the ABI's constants.
     fn predefined(handle: Handle<Self>) -> Result<&'static Self>;
@@ -92,7 +92,7 @@ impl<T: Object> Table<T> {
 
 impl<T: Object> Handle<T> {
     pub(crate) fn new(object: T) -> Self {
-        T::table().0.lock().insert(Entry {
+        T::TABLE.0.lock().insert(Entry {
             object: Box::leak(Box::new(object)).into(),
             handles: 1,
             holders: 1,
@@ -103,14 +103,14 @@ impl<T: Object> Handle<T> {
     #[inline(always)]
     pub(crate) fn get(self) -> Result<Ref<T>> {
         if !self.is_predefined() {
-            return T::table().acquire(self);
+            return T::TABLE.acquire(self);
         }
         Ok(Ref { object: T::predefined(self)?.into(), handle: self })
     }
 
     /// As [`Handle::get`], but for a [`Suspended`] handle too.
     pub(crate) fn get_even_unfinished(self) -> Result<Ref<T>> {
-        self.get().or_else(|error| match T::table().0.lock().get(self) {
+        self.get().or_else(|error| match T::TABLE.0.lock().get(self) {
             Ok(entry) if entry.handles > 0 => {
                 entry.uses += 1;
                 Ok(Ref { object: entry.object, handle: self })
@@ -129,7 +129,7 @@ impl<T: Object> Out<Handle<T>> {
             let name = T::NAME;
             return fail!(T::CLASS, "this {name} is predefined; free only your own");
         }
-        T::table().unhold(handle, 1)?;
+        T::TABLE.unhold(handle, 1)?;
         self.set(T::NULL);
         Ok(())
     }
@@ -154,21 +154,21 @@ impl<T: Object> Ref<T> {
     /// A handle for the program, which must free it once more.
     pub(crate) fn share(&self) -> Handle<T> {
         if !self.handle.is_predefined() {
-            T::table().hold(self.handle, 1);
+            T::TABLE.hold(self.handle, 1);
         }
         self.handle
     }
 
     /// Would freeing the handle leave the program with no copy of it?
     pub(crate) fn has_one_handle(&self) -> bool {
-        T::table().0.lock().get(self.handle).is_ok_and(|entry| entry.handles == 1)
+        T::TABLE.0.lock().get(self.handle).is_ok_and(|entry| entry.handles == 1)
     }
 }
 
 impl<T: Object> Clone for Ref<T> {
     fn clone(&self) -> Self {
         if !self.handle.is_predefined() {
-            T::table().0.lock().get(self.handle).expect("a use keeps its entry").uses += 1;
+            T::TABLE.0.lock().get(self.handle).expect("a use keeps its entry").uses += 1;
         }
         Self { object: self.object, handle: self.handle }
     }
@@ -179,14 +179,14 @@ pub(crate) struct Suspended<T: Object>(Handle<T>);
 
 impl<T: Object> Suspended<T> {
     pub(crate) fn new(handle: Handle<T>) -> Self {
-        T::table().0.lock().get(handle).expect("it is new").holders = 0;
+        T::TABLE.0.lock().get(handle).expect("it is new").holders = 0;
         Self(handle)
     }
 
     /// What `finish` gives is dropped with no lock held.
     pub(crate) fn resume<U>(self, finish: impl FnOnce(&mut T) -> U) -> U {
         loop {
-            let mut slots = T::table().0.lock();
+            let mut slots = T::TABLE.0.lock();
             let entry = slots.get(self.0).expect("it cannot be freed");
             if entry.uses == 1 {
                 entry.holders = 1;
@@ -205,7 +205,7 @@ pub(crate) struct Kept<T: Object>(Handle<T>);
 impl<T: Object> Kept<T> {
     pub(crate) fn new(object: &Ref<T>) -> Option<Self> {
         (!object.handle.is_predefined()).then(|| {
-            T::table().hold(object.handle, 0);
+            T::TABLE.hold(object.handle, 0);
             Self(object.handle)
         })
     }
@@ -213,7 +213,7 @@ impl<T: Object> Kept<T> {
 
 impl<T: Object> Drop for Kept<T> {
     fn drop(&mut self) {
-        drop(T::table().unhold(self.0, 0));
+        drop(T::TABLE.unhold(self.0, 0));
     }
 }
 
@@ -230,7 +230,7 @@ impl<T: Object> Drop for Ref<T> {
     #[inline(always)]
     fn drop(&mut self) {
         if !self.handle.is_predefined() {
-            T::table().release(self.handle);
+            T::TABLE.release(self.handle);
         }
     }
 }

@@ -131,6 +131,5 @@ pub(crate) fn create_key<T: Kind>(
 pub(crate) fn free_key(number: Out<c_int>, kind: &'static str) -> Result {
     let key = Key::find(number.get(), kind)?;
     KEYS.lock().unwrap().live.remove(&key.number);
-    number.set(MPI_KEYVAL_INVALID);
-    Ok(())
+    number.give(MPI_KEYVAL_INVALID)
 }

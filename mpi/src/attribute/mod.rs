@@ -116,8 +116,7 @@ pub(crate) fn get<T: HasAttributes>(
         None if key == MPI_APPNUM && T::NAME == Comm::NAME => {}
         None => drop(Key::find(key, T::NAME)?),
     }
-    flag.set(found.is_some().into());
-    Ok(())
+    flag.give(found.is_some().into())
 }
 
 pub(crate) fn delete<T: HasAttributes>(handle: Handle<T>, key: c_int) -> Result {
@@ -182,8 +181,7 @@ macro_rules! attribute_functions {
         symbols!(
             concat!($prefix, "_get_name"),
             (object: Handle<$kind>, name: ArrayMut<c_char>, resultlen: Out<c_int>) -> Result {
-                resultlen.set(name.fill_text($crate::attribute::name(object)?, MPI_MAX_OBJECT_NAME)?);
-                Ok(())
+                resultlen.give(name.fill_text($crate::attribute::name(object)?, MPI_MAX_OBJECT_NAME)?)
             }
         );
     };
@@ -198,7 +196,7 @@ macro_rules! keyval_functions {
                 copy_fn: CopyFunction<$kind>, delete_fn: DeleteFunction<$kind>, keyval: Out<c_int>,
                 extra_state: BufferMut
             ) -> Result {
-                attribute::create_key(copy_fn, delete_fn, extra_state).map(|key| keyval.set(key))
+                keyval.give(attribute::create_key(copy_fn, delete_fn, extra_state)?)
             });
             symbols!($free_key, (keyval: Out<c_int>) -> Result {
                 attribute::free_key(keyval, <$kind>::NAME)

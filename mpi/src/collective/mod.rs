@@ -48,7 +48,6 @@ macro_rules! forms {
 }
 
 mod movement;
-mod neighbour;
 mod reduction;
 mod side;
 
@@ -58,9 +57,7 @@ use crate::abi::*;
 use crate::comm::Comm;
 use crate::datatype::Type;
 use crate::error::{Result, fail};
-use crate::request::{Request, Role};
-
-type RequestOut = Out<Handle<Request>>;
+use crate::request::{Extra, Request, RequestOut, Role};
 
 enum Form {
     Blocking,
@@ -115,7 +112,8 @@ impl Launch {
                 Form::Blocking => comm.run(call, Algorithm::Tuned)?,
                 Form::Immediate(request) => {
                     let started = comm.start(call, Algorithm::Tuned)?;
-                    request.set(Request::collective(comm, started, datatype));
+                    let extra = datatype.map(|_kept| Extra::Datatype { _kept });
+                    request.set(Request::register(comm, Role::Other, Some(started), extra));
                 }
                 Form::Persistent(request) => {
                     let prepared = comm.prepare(call, Algorithm::Tuned)?;

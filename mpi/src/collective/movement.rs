@@ -1,4 +1,4 @@
-//! Collectives that only move data.
+//! Collectives that only move data, among all ranks or among the neighbours of a topology.
 
 use ringbell_collectives::Call;
 
@@ -82,6 +82,20 @@ collectives! {
         launch.run(&Call::Alltoall { send, recv })
     }
 
+    fn MPI_Neighbor_allgather, MPI_Ineighbor_allgather {
+        let (sources, destinations) = launch.comm.degrees()?;
+        let send = Even::among(destinations, sendbuf, sendcount, sendtype)?;
+        let recv = Even::among(sources, recvbuf, recvcount, recvtype)?;
+        launch.run(&Call::NeighbourAllgather { send: send.data(), recv: recv.blocks() })
+    }
+
+    fn MPI_Neighbor_alltoall, MPI_Ineighbor_alltoall {
+        let (sources, destinations) = launch.comm.degrees()?;
+        let send = Even::among(destinations, sendbuf, sendcount, sendtype)?;
+        let recv = Even::among(sources, recvbuf, recvcount, recvtype)?;
+        launch.run(&Call::NeighbourAlltoall { send: send.blocks(), recv: recv.blocks() })
+    }
+
     taking(
         launch: Launch, sendbuf: Buffer, sendcount: Count, sendtype: Handle<Type>,
         recvbuf: BufferMut, recvcounts: Array<Count>, displs: Array<Displacement>,
@@ -92,6 +106,13 @@ collectives! {
         let recv = Uneven::varying(launch.size(), recvbuf, recvcounts, displs, recvtype)?;
         let (send, recv) = (send.as_ref().map(Even::data), recv.blocks());
         launch.run(&Call::Allgather { send, recv })
+    }
+
+    fn MPI_Neighbor_allgatherv, MPI_Ineighbor_allgatherv {
+        let (sources, destinations) = launch.comm.degrees()?;
+        let send = Even::among(destinations, sendbuf, sendcount, sendtype)?;
+        let recv = Uneven::varying(sources, recvbuf, recvcounts, displs, recvtype)?;
+        launch.run(&Call::NeighbourAllgather { send: send.data(), recv: recv.blocks() })
     }
 
     taking(
@@ -109,6 +130,13 @@ collectives! {
         launch.run(&Call::Alltoall { send, recv })
     }
 
+    fn MPI_Neighbor_alltoallv, MPI_Ineighbor_alltoallv {
+        let (sources, destinations) = launch.comm.degrees()?;
+        let send = Uneven::varying(destinations, sendbuf, sendcounts, sdispls, sendtype)?;
+        let recv = Uneven::varying(sources, recvbuf, recvcounts, rdispls, recvtype)?;
+        launch.run(&Call::NeighbourAlltoall { send: send.blocks(), recv: recv.blocks() })
+    }
+
     taking(
         launch: Launch, sendbuf: Buffer, sendcounts: Array<Count>, sdispls: Array<Displacement>,
         sendtypes: Array<Handle<Type>>, recvbuf: BufferMut, recvcounts: Array<Count>,
@@ -122,5 +150,17 @@ collectives! {
         let recv = Uneven::typed(size, recvbuf, recvcounts, rdispls, recvtypes)?;
         let (send, recv) = (send.as_ref().map(Uneven::blocks), recv.blocks());
         launch.run(&Call::Alltoall { send, recv })
+    }
+
+    taking(
+        launch: Launch, sendbuf: Buffer, sendcounts: Array<Count>, sdispls: Array<Aint>,
+        sendtypes: Array<Handle<Type>>, recvbuf: BufferMut, recvcounts: Array<Count>,
+        rdispls: Array<Aint>, recvtypes: Array<Handle<Type>>,
+    )
+    fn MPI_Neighbor_alltoallw, MPI_Ineighbor_alltoallw {
+        let (sources, destinations) = launch.comm.degrees()?;
+        let send = Uneven::typed(destinations, sendbuf, sendcounts, sdispls, sendtypes)?;
+        let recv = Uneven::typed(sources, recvbuf, recvcounts, rdispls, recvtypes)?;
+        launch.run(&Call::NeighbourAlltoall { send: send.blocks(), recv: recv.blocks() })
     }
 }

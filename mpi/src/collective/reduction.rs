@@ -48,11 +48,15 @@ impl Reduction {
     }
 
     #[inline(always)]
-    fn prepare(&self, mut launch: Launch) -> Launch {
+    fn run<'a>(
+        &'a self,
+        mut launch: Launch,
+        call: impl FnOnce(Operands<'a>) -> Call<'a>,
+    ) -> Result {
         if let Op::User(_) = *self.op {
             launch.datatype = Kept::new(&self.datatype);
         }
-        launch
+        launch.run(&call(self.operands()))
     }
 
     #[inline(always)]
@@ -76,7 +80,7 @@ collectives! {
         let ((root, at_root), count) = (launch.root(root)?, count.count()?);
         let kept = if at_root { count } else { 0 };
         let reduction = Reduction::new((sendbuf, recvbuf), count, kept, datatype, op)?;
-        reduction.prepare(launch).run(&Call::Reduce { operands: reduction.operands(), root })
+        reduction.run(launch, |operands| Call::Reduce { operands, root })
     }
 
     taking(
@@ -86,18 +90,18 @@ collectives! {
     fn MPI_Allreduce, MPI_Iallreduce {
         let count = count.count()?;
         let reduction = Reduction::new((sendbuf, recvbuf), count, count, datatype, op)?;
-        reduction.prepare(launch).run(&Call::Allreduce(reduction.operands()))
+        reduction.run(launch, Call::Allreduce)
     }
     fn MPI_Scan, MPI_Iscan {
         let count = count.count()?;
         let reduction = Reduction::new((sendbuf, recvbuf), count, count, datatype, op)?;
-        reduction.prepare(launch).run(&Call::Scan(reduction.operands()))
+        reduction.run(launch, Call::Scan)
     }
     fn MPI_Exscan, MPI_Iexscan {
         let count = count.count()?;
         let kept = if launch.comm.rank() > 0 { count } else { 0 };
         let reduction = Reduction::new((sendbuf, recvbuf), count, kept, datatype, op)?;
-        reduction.prepare(launch).run(&Call::Exscan(reduction.operands()))
+        reduction.run(launch, Call::Exscan)
     }
 
     taking(
@@ -107,9 +111,7 @@ collectives! {
     fn MPI_Reduce_scatter_block, MPI_Ireduce_scatter_block {
         let count = recvcount.count()?;
         let reduction = Reduction::new((sendbuf, recvbuf), count, count, datatype, op)?;
-        reduction
-            .prepare(launch)
-            .run(&Call::ReduceScatter { operands: reduction.operands(), counts: None })
+        reduction.run(launch, |operands| Call::ReduceScatter { operands, counts: None })
     }
 
     taking(
@@ -120,9 +122,7 @@ collectives! {
         let counts: List<_> = recvcounts.map(launch.size(), Integer::count)?;
         let (most, kept) = (counts.iter().copied().max(), counts[launch.comm.rank()]);
         let reduction = Reduction::new((sendbuf, recvbuf), most.unwrap_or(0), kept, datatype, op)?;
-        reduction
-            .prepare(launch)
-            .run(&Call::ReduceScatter { operands: reduction.operands(), counts: Some(&counts) })
+        reduction.run(launch, |operands| Call::ReduceScatter { operands, counts: Some(&counts) })
     }
 }
 

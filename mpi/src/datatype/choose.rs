@@ -61,17 +61,17 @@ fn float(digits: c_int, range: c_int) -> Option<(c_int, c_int, Element, Element)
 export!(
     fn MPI_Type_create_f90_integer(r: c_int, newtype: Out<Handle<Type>>) -> Result {
         let element = INTEGERS.into_iter().find(|&(range, _)| r <= range).map(|found| found.1);
-        fortran_kind(MPI_COMBINER_F90_INTEGER, &[r], element).map(|kind| newtype.set(kind))
+        newtype.give(fortran_kind(MPI_COMBINER_F90_INTEGER, &[r], element)?)
     }
 
     fn MPI_Type_create_f90_real(p: c_int, r: c_int, newtype: Out<Handle<Type>>) -> Result {
         let element = float(p, r).map(|found| found.2);
-        fortran_kind(MPI_COMBINER_F90_REAL, &[p, r], element).map(|kind| newtype.set(kind))
+        newtype.give(fortran_kind(MPI_COMBINER_F90_REAL, &[p, r], element)?)
     }
 
     fn MPI_Type_create_f90_complex(p: c_int, r: c_int, newtype: Out<Handle<Type>>) -> Result {
         let element = float(p, r).map(|found| found.3);
-        fortran_kind(MPI_COMBINER_F90_COMPLEX, &[p, r], element).map(|kind| newtype.set(kind))
+        newtype.give(fortran_kind(MPI_COMBINER_F90_COMPLEX, &[p, r], element)?)
     }
 
     fn MPI_Type_match_size(typeclass: c_int, size: c_int, found: Out<Handle<Type>>) -> Result {
@@ -92,15 +92,11 @@ export!(
             }
         };
         match class.iter().find(|&&named| dense_size(named) == Some(size as usize)) {
-            Some(&named) => found.set(named),
+            Some(&named) => found.give(named),
             None => {
-                return fail!(
-                    MPI_ERR_ARG,
-                    "no type of this class has {size} bytes; pass a variable's size"
-                );
+                fail!(MPI_ERR_ARG, "no type of this class has {size} bytes; pass a variable's size")
             }
         }
-        Ok(())
     }
 
     fn MPI_Type_get_value_index(
@@ -121,7 +117,6 @@ export!(
             (MPI_DOUBLE_PRECISION, MPI_DOUBLE_PRECISION, MPI_2DOUBLE_PRECISION),
         ];
         let pair = pairs.into_iter().find(|pair| (pair.0, pair.1) == (value_type, index_type));
-        pair_type.set(pair.map_or(MPI_DATATYPE_NULL, |pair| pair.2));
-        Ok(())
+        pair_type.give(pair.map_or(MPI_DATATYPE_NULL, |pair| pair.2))
     }
 );

@@ -51,100 +51,89 @@ pub(super) fn derive(
     construct: &dyn Fn(&Datatype) -> Result<Datatype>,
 ) -> Result {
     let inner = oldtype.get()?;
-    newtype.set(Handle::new(Type::new(construct(&inner)?, SmallVec::from_buf([inner]), origin)));
-    Ok(())
+    newtype.give(Handle::new(Type::new(construct(&inner)?, SmallVec::from_buf([inner]), origin)))
 }
 
-export_counted!(
-    fn MPI_Type_contiguous(
-        count: Count,
-        oldtype: Handle<Type>,
-        newtype: Out<Handle<Type>>,
-    ) -> Result {
-        derive(oldtype, newtype, Origin::of::<Count>(), &|inner| {
-            Ok(Datatype::contiguous(count.count()?, inner)?)
-        })
+/// Exports constructors whose last parameters are `oldtype` and `newtype`. A body checks the others,
+/// and gives the function that makes the new layout from the old one.
+macro_rules! constructors {
+    ($(fn $name:ident($($arg:ident: $type:ty),* $(,)?) $construct:block)*) => {
+        export_counted! {$(
+            fn $name($($arg: $type,)* oldtype: Handle<Type>, newtype: Out<Handle<Type>>) -> Result {
+                derive(oldtype, newtype, Origin::of::<Count>(), &$construct)
+            }
+        )*}
+    };
+}
+
+constructors!(
+    fn MPI_Type_contiguous(count: Count) {
+        |inner| Ok(Datatype::contiguous(count.count()?, inner)?)
     }
 
-    fn MPI_Type_vector(
-        count: Count,
-        blocklength: Count,
-        stride: Count,
-        oldtype: Handle<Type>,
-        newtype: Out<Handle<Type>>,
-    ) -> Result {
+    fn MPI_Type_vector(count: Count, blocklength: Count, stride: Count) {
         let (count, block) = (count.count()?, length(blocklength)?);
-        derive(oldtype, newtype, Origin::of::<Count>(), &|inner| {
-            Ok(Datatype::vector(count, block, stride.signed(), inner)?)
-        })
+        move |inner| Ok(Datatype::vector(count, block, stride.signed(), inner)?)
     }
 
-    fn MPI_Type_create_hvector(
-        count: Count,
-        blocklength: Count,
-        stride: Extent,
-        oldtype: Handle<Type>,
-        newtype: Out<Handle<Type>>,
-    ) -> Result {
+    fn MPI_Type_create_hvector(count: Count, blocklength: Count, stride: Extent) {
         let (count, block) = (count.count()?, length(blocklength)?);
-        derive(oldtype, newtype, Origin::of::<Count>(), &|inner| {
-            Ok(Datatype::hvector(count, block, stride.signed(), inner)?)
-        })
+        move |inner| Ok(Datatype::hvector(count, block, stride.signed(), inner)?)
     }
 
     fn MPI_Type_create_indexed_block(
         count: Count,
         blocklength: Count,
         displacements: Array<Count>,
-        oldtype: Handle<Type>,
-        newtype: Out<Handle<Type>>,
-    ) -> Result {
+    ) {
         let (block, offsets) = (length(blocklength)?, offsets(displacements, count)?);
-        derive(oldtype, newtype, Origin::of::<Count>(), &|inner| {
-            Ok(Datatype::indexed_block(block, &offsets, inner)?)
-        })
+        move |inner| Ok(Datatype::indexed_block(block, &offsets, inner)?)
     }
 
     fn MPI_Type_create_hindexed_block(
         count: Count,
         blocklength: Count,
         displacements: Array<Extent>,
-        oldtype: Handle<Type>,
-        newtype: Out<Handle<Type>>,
-    ) -> Result {
+    ) {
         let (block, offsets) = (length(blocklength)?, addresses(&displacements, count.count()?)?);
-        derive(oldtype, newtype, Origin::of::<Count>(), &|inner| {
-            Ok(Datatype::hindexed_block(block, offsets, inner)?)
-        })
+        move |inner| Ok(Datatype::hindexed_block(block, offsets, inner)?)
     }
 
-    fn MPI_Type_indexed(
-        count: Count,
-        blocklengths: Array<Count>,
-        displacements: Array<Count>,
-        oldtype: Handle<Type>,
-        newtype: Out<Handle<Type>>,
-    ) -> Result {
+    fn MPI_Type_indexed(count: Count, blocklengths: Array<Count>, displacements: Array<Count>) {
         let (blocks, offsets) = (lengths(blocklengths, count)?, offsets(displacements, count)?);
-        derive(oldtype, newtype, Origin::of::<Count>(), &|inner| {
-            Ok(Datatype::indexed(&blocks, &offsets, inner)?)
-        })
+        move |inner| Ok(Datatype::indexed(&blocks, &offsets, inner)?)
     }
 
     fn MPI_Type_create_hindexed(
         count: Count,
         blocklengths: Array<Count>,
         displacements: Array<Extent>,
-        oldtype: Handle<Type>,
-        newtype: Out<Handle<Type>>,
-    ) -> Result {
+    ) {
         let blocks = lengths(blocklengths, count)?;
         let offsets = addresses(&displacements, blocks.len())?;
-        derive(oldtype, newtype, Origin::of::<Count>(), &|inner| {
-            Ok(Datatype::hindexed(&blocks, offsets, inner)?)
-        })
+        move |inner| Ok(Datatype::hindexed(&blocks, offsets, inner)?)
     }
 
+    fn MPI_Type_create_subarray(
+        ndims: c_int,
+        sizes: Array<Count>,
+        subsizes: Array<Count>,
+        starts: Array<Count>,
+        order: c_int,
+    ) {
+        let ndims = ndims.dimensions()?;
+        let list = |numbers: Array<Count>, noun| -> Result<List<usize>> {
+            numbers.map(ndims, |number| number.unsigned(MPI_ERR_ARG, noun))
+        };
+        let sizes = list(sizes, "array's size")?;
+        let subsizes = list(subsizes, "subarray's size")?;
+        let starts = list(starts, "subarray's start")?;
+        let order = order_of(order)?;
+        move |inner| Ok(Datatype::subarray(&sizes, &subsizes, &starts, order, inner)?)
+    }
+);
+
+export_counted!(
     fn MPI_Type_create_struct(
         count: Count,
         blocklengths: Array<Count>,
@@ -157,30 +146,7 @@ export_counted!(
         let parts: SmallVec<_> = types.map(blocks.len(), Handle::get)?;
         let layouts = List::from_iter(parts.iter().map(|part: &Ref<Type>| part.layout.clone()));
         let layout = Datatype::structure(&blocks, offsets, &layouts)?;
-        newtype.set(Handle::new(Type::new(layout, parts, Origin::of::<Count>())));
-        Ok(())
-    }
-
-    fn MPI_Type_create_subarray(
-        ndims: c_int,
-        sizes: Array<Count>,
-        subsizes: Array<Count>,
-        starts: Array<Count>,
-        order: c_int,
-        oldtype: Handle<Type>,
-        newtype: Out<Handle<Type>>,
-    ) -> Result {
-        let ndims = ndims.dimensions()?;
-        let list = |numbers: Array<Count>, noun| -> Result<List<usize>> {
-            numbers.map(ndims, |number| number.unsigned(MPI_ERR_ARG, noun))
-        };
-        let sizes = list(sizes, "array's size")?;
-        let subsizes = list(subsizes, "subarray's size")?;
-        let starts = list(starts, "subarray's start")?;
-        let order = order_of(order)?;
-        derive(oldtype, newtype, Origin::of::<Count>(), &|inner| {
-            Ok(Datatype::subarray(&sizes, &subsizes, &starts, order, inner)?)
-        })
+        newtype.give(Handle::new(Type::new(layout, parts, Origin::of::<Count>())))
     }
 
     fn MPI_Type_create_resized(

@@ -200,8 +200,7 @@ export!(
         for (output, length) in outputs.into_iter().zip(contents.lengths(&datatype)) {
             output.set(narrow(length));
         }
-        combiner.set(contents.combiner);
-        Ok(())
+        combiner.give(contents.combiner)
     }
 
     fn MPI_Type_get_contents(

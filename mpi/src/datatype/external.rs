@@ -79,7 +79,6 @@ export_counted!(
         datatype: Handle<Type>,
         size: Out<Extent>,
     ) -> Result {
-        size.set(narrow(check(datarep, incount, datatype)?.1));
-        Ok(())
+        size.give(narrow(check(datarep, incount, datatype)?.1))
     }
 );

@@ -37,11 +37,10 @@ impl Kind for Type {
     const NULL: Handle<Self> = MPI_DATATYPE_NULL;
 }
 
+static TYPES: Table<Type> = Table::new();
+
 impl Object for Type {
-    fn table() -> &'static Table<Self> {
-        static TABLE: Table<Type> = Table::new();
-        &TABLE
-    }
+    const TABLE: &Table<Self> = &TYPES;
 
     #[inline(always)]
     fn predefined(handle: Handle<Self>) -> Result<&'static Self> {

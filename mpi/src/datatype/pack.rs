@@ -69,7 +69,6 @@ export_counted!(
     ) -> Result {
         comm.get()?;
         let count = incount.count()?;
-        size.set(narrow(count.saturating_mul(datatype.of_items(count)?.size())));
-        Ok(())
+        size.give(narrow(count.saturating_mul(datatype.of_items(count)?.size())))
     }
 );

@@ -6,8 +6,7 @@ use crate::error::Result;
 
 export_thrice!(
     fn MPI_Type_size(datatype: Handle<Type>, size: Out<Count>) -> Result {
-        size.set(narrow(datatype.get()?.size()));
-        Ok(())
+        size.give(narrow(datatype.get()?.size()))
     }
 
     fn MPI_Type_get_extent(datatype: Handle<Type>, lb: Out<Extent>, extent: Out<Extent>) -> Result {
@@ -31,8 +30,7 @@ export_thrice!(
 
 export!(
     fn MPI_Get_address(location: Buffer, address: Out<Aint>) -> Result {
-        address.set(location.expose_provenance() as Aint);
-        Ok(())
+        address.give(location.expose_provenance() as Aint)
     }
 
     fn MPI_Aint_add(base: Aint, disp: Aint) -> Aint {

@@ -12,7 +12,7 @@ use crate::comm::{Comm, MPI_COMM_SELF};
 use crate::datatype::Type;
 use crate::error::{Result, fail};
 use crate::job;
-use crate::request::{Request, Role};
+use crate::request::{Request, RequestOut, Role};
 
 /// The buffer of a communicator or of the process, if one is attached.
 #[derive(Default)]
@@ -97,46 +97,27 @@ impl BufferedSend {
     }
 }
 
-export_counted!(
-    fn MPI_Bsend(
-        buf: Buffer,
-        count: Count,
-        datatype: Handle<Type>,
-        dest: c_int,
-        tag: c_int,
+export_counted! {
+    taking(
+        buf: Buffer, count: Count, datatype: Handle<Type>, dest: c_int, tag: c_int,
         comm: Handle<Comm>,
-    ) -> Result {
+    )
+    fn MPI_Bsend() {
         BufferedSend::new(datatype.buffer(buf, count.count()?)?, dest, tag, comm)?.run().map(drop)
     }
 
-    fn MPI_Ibsend(
-        buf: Buffer,
-        count: Count,
-        datatype: Handle<Type>,
-        dest: c_int,
-        tag: c_int,
-        comm: Handle<Comm>,
-        request: Out<Handle<Request>>,
-    ) -> Result {
+    fn MPI_Ibsend(request: RequestOut) {
         let send = BufferedSend::new(datatype.buffer(buf, count.count()?)?, dest, tag, comm)?;
-        request.set(Request::started(comm.get()?, Role::Send, send.run()?));
-        Ok(())
+        request.give(Request::started(comm.get()?, Role::Send, send.run()?))
     }
 
-    fn MPI_Bsend_init(
-        buf: Buffer,
-        count: Count,
-        datatype: Handle<Type>,
-        dest: c_int,
-        tag: c_int,
-        comm: Handle<Comm>,
-        request: Out<Handle<Request>>,
-    ) -> Result {
+    fn MPI_Bsend_init(request: RequestOut) {
         let send = BufferedSend::new(datatype.buffer(buf, count.count()?)?, dest, tag, comm)?;
-        request.set(Request::persistent(comm.get()?, Role::Send, move || send.run()));
-        Ok(())
+        request.give(Request::persistent(comm.get()?, Role::Send, move || send.run()))
     }
+}
 
+export_counted!(
     fn MPI_Buffer_attach(buffer: BufferMut, size: Count) -> Result {
         PROCESS.attach(buffer, size)
     }
@@ -146,7 +127,7 @@ export_counted!(
     }
 
     fn MPI_Buffer_detach(buffer_addr: AddressOut, size: Out<Count>) -> Result {
-        PROCESS.detach(buffer_addr).map(|bytes| size.set(narrow(bytes)))
+        size.give(narrow(PROCESS.detach(buffer_addr)?))
     }
 
     fn MPI_Comm_detach_buffer(
@@ -154,7 +135,7 @@ export_counted!(
         buffer_addr: AddressOut,
         size: Out<Count>,
     ) -> Result {
-        comm.get()?.attachment.detach(buffer_addr).map(|bytes| size.set(narrow(bytes)))
+        size.give(narrow(comm.get()?.attachment.detach(buffer_addr)?))
     }
 );
 
@@ -167,14 +148,12 @@ export!(
         comm.get()?.attachment.flush()
     }
 
-    fn MPI_Buffer_iflush(request: Out<Handle<Request>>) -> Result {
-        request.set(Request::started(MPI_COMM_SELF.get()?, Role::Send, PROCESS.start_flush()?));
-        Ok(())
+    fn MPI_Buffer_iflush(request: RequestOut) -> Result {
+        request.give(Request::started(MPI_COMM_SELF.get()?, Role::Send, PROCESS.start_flush()?))
     }
 
-    fn MPI_Comm_iflush_buffer(comm: Handle<Comm>, request: Out<Handle<Request>>) -> Result {
+    fn MPI_Comm_iflush_buffer(comm: Handle<Comm>, request: RequestOut) -> Result {
         let comm = comm.get()?;
-        request.set(Request::started(comm.clone(), Role::Send, comm.attachment.start_flush()?));
-        Ok(())
+        request.give(Request::started(comm.clone(), Role::Send, comm.attachment.start_flush()?))
     }
 );

@@ -8,7 +8,7 @@ use crate::abi::*;
 use crate::comm::Comm;
 use crate::datatype::Type;
 use crate::error::Result;
-use crate::request::Request;
+use crate::request::{Extra, Request, RequestOut};
 use crate::status::{Status, StatusOut};
 
 struct Exchange {
@@ -66,10 +66,10 @@ impl Exchange {
         Ok(outcome.map(drop)?)
     }
 
-    fn begin(self, request: Out<Handle<Request>>) -> Result {
-        let halves = self.start()?;
-        request.set(Request::exchange(self.comm, self.from.role(), halves, self.copy));
-        Ok(())
+    fn begin(self, request: RequestOut) -> Result {
+        let (send, receive) = self.start()?;
+        let extra = Some(Extra::Send(send, self.copy));
+        request.give(Request::register(self.comm, self.from.role(), Some(receive), extra))
     }
 }
 
@@ -101,5 +101,5 @@ macro_rules! exchanges {
 
 exchanges! {
     MPI_Sendrecv, MPI_Sendrecv_replace: run(status: StatusOut);
-    MPI_Isendrecv, MPI_Isendrecv_replace: begin(request: Out<Handle<Request>>);
+    MPI_Isendrecv, MPI_Isendrecv_replace: begin(request: RequestOut);
 }

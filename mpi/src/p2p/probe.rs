@@ -6,11 +6,10 @@ use ringbell_typecache::RawBuffer;
 use super::Source;
 use crate::abi::*;
 use crate::comm::{Comm, MPI_COMM_SELF};
-use crate::conversion::Numbered;
 use crate::datatype::Type;
 use crate::error::Result;
 use crate::request::WaitMode::{self, Test, Wait};
-use crate::request::{self, Request, Role};
+use crate::request::{self, Request, RequestOut, Role};
 use crate::status::{Status, StatusOut};
 
 constants! { Handle<Message> as Handle::from_bits:
@@ -31,13 +30,7 @@ impl Kind for Message {
     const NULL: Handle<Self> = MPI_MESSAGE_NULL;
 }
 
-impl Numbered for Message {
-    fn handle_at(index: usize) -> Option<Handle<Self>> {
-        MESSAGES.lock().handle_at(index)
-    }
-}
-
-conversion_functions!(Message, "MPI_Message");
+conversion_functions!(Message, "MPI_Message", |index| MESSAGES.lock().handle_at(index));
 
 fn search<T>(
     mode: WaitMode,
@@ -102,67 +95,34 @@ fn start_receive(buffer: &RawBuffer, message: Out<Handle<Message>>) -> Result<Ha
     Ok(request)
 }
 
-export!(
-    fn MPI_Probe(source: c_int, tag: c_int, comm: Handle<Comm>, status: StatusOut) -> Result {
+export! {
+    taking(source: c_int, tag: c_int, comm: Handle<Comm>)
+    fn MPI_Probe(status: StatusOut) {
         probe(Wait, source, tag, comm, status).map(drop)
     }
 
-    fn MPI_Iprobe(
-        source: c_int,
-        tag: c_int,
-        comm: Handle<Comm>,
-        flag: Out<c_int>,
-        status: StatusOut,
-    ) -> Result {
-        flag.set(probe(Test, source, tag, comm, status)?.into());
-        Ok(())
+    fn MPI_Iprobe(flag: Out<c_int>, status: StatusOut) {
+        flag.give(probe(Test, source, tag, comm, status)?.into())
     }
 
-    fn MPI_Mprobe(
-        source: c_int,
-        tag: c_int,
-        comm: Handle<Comm>,
-        message: Out<Handle<Message>>,
-        status: StatusOut,
-    ) -> Result {
-        message.set(claim(Wait, source, tag, comm, status)?);
-        Ok(())
+    fn MPI_Mprobe(message: Out<Handle<Message>>, status: StatusOut) {
+        message.give(claim(Wait, source, tag, comm, status)?)
     }
 
-    fn MPI_Improbe(
-        source: c_int,
-        tag: c_int,
-        comm: Handle<Comm>,
-        flag: Out<c_int>,
-        message: Out<Handle<Message>>,
-        status: StatusOut,
-    ) -> Result {
+    fn MPI_Improbe(flag: Out<c_int>, message: Out<Handle<Message>>, status: StatusOut) {
         message.set(claim(Test, source, tag, comm, status)?);
-        flag.set((message.get() != MPI_MESSAGE_NULL).into());
-        Ok(())
+        flag.give((message.get() != MPI_MESSAGE_NULL).into())
     }
-);
+}
 
-export_counted!(
-    fn MPI_Mrecv(
-        buf: BufferMut,
-        count: Count,
-        datatype: Handle<Type>,
-        message: Out<Handle<Message>>,
-        status: StatusOut,
-    ) -> Result {
+export_counted! {
+    taking(buf: BufferMut, count: Count, datatype: Handle<Type>, message: Out<Handle<Message>>)
+    fn MPI_Mrecv(status: StatusOut) {
         let request = start_receive(&datatype.buffer(buf, count.count()?)?, message)?;
         request::wait(&request.into(), status.one())
     }
 
-    fn MPI_Imrecv(
-        buf: BufferMut,
-        count: Count,
-        datatype: Handle<Type>,
-        message: Out<Handle<Message>>,
-        request: Out<Handle<Request>>,
-    ) -> Result {
-        request.set(start_receive(&datatype.buffer(buf, count.count()?)?, message)?);
-        Ok(())
+    fn MPI_Imrecv(request: RequestOut) {
+        request.give(start_receive(&datatype.buffer(buf, count.count()?)?, message)?)
     }
-);
+}

@@ -11,7 +11,7 @@ use crate::comm::Comm;
 use crate::datatype::Type;
 use crate::error::Result;
 use crate::job;
-use crate::request::{Request, Role};
+use crate::request::{Request, RequestOut, Role};
 use crate::status::StatusOut;
 
 /// Binds `$name` to a `&RawBuffer` that is built in place. One returned from a function would be
@@ -44,37 +44,31 @@ fn persistent(comm: Ref<Comm>, role: Role, transfer: Persistent) -> Result<Handl
 macro_rules! sends {
     ($($mode:ident: $blocking:ident, $immediate:ident, $persistent:ident;)*) => {$(
         export_counted! {
-            fn $blocking(
+            taking(
                 buf: Buffer, count: Count, datatype: Handle<Type>, dest: c_int, tag: c_int,
                 comm: Handle<Comm>,
-            ) -> Result {
+            )
+            fn $blocking() {
                 let comm = comm.get()?;
                 let to = Destination::new(&comm, dest, tag)?;
                 borrow_buffer!(buffer = buf, count, datatype);
                 to.send(comm.endpoint(), buffer, Mode::$mode)
             }
 
-            fn $immediate(
-                buf: Buffer, count: Count, datatype: Handle<Type>, dest: c_int, tag: c_int,
-                comm: Handle<Comm>, request: Out<Handle<Request>>,
-            ) -> Result {
+            fn $immediate(request: RequestOut) {
                 let comm = comm.get()?;
                 let to = Destination::new(&comm, dest, tag)?;
                 borrow_buffer!(buffer = buf, count, datatype);
                 let started = to.start(comm.endpoint(), buffer, Mode::$mode)?;
-                request.set(Request::started(comm, Role::Send, started));
-                Ok(())
+                request.give(Request::started(comm, Role::Send, started))
             }
 
-            fn $persistent(
-                buf: Buffer, count: Count, datatype: Handle<Type>, dest: c_int, tag: c_int,
-                comm: Handle<Comm>, request: Out<Handle<Request>>,
-            ) -> Result {
+            fn $persistent(request: RequestOut) {
                 let comm = comm.get()?;
                 let to = Destination::new(&comm, dest, tag)?;
                 let buffer = datatype.buffer(buf, count.count()?)?;
-                request.set(persistent(comm, Role::Send, Persistent::Send(buffer, to.0, Mode::$mode))?);
-                Ok(())
+                let send = Persistent::Send(buffer, to.0, Mode::$mode);
+                request.give(persistent(comm, Role::Send, send)?)
             }
         }
     )*};
@@ -86,52 +80,30 @@ sends! {
     Synchronous: MPI_Ssend, MPI_Issend, MPI_Ssend_init;
 }
 
-export_counted!(
-    fn MPI_Recv(
-        buf: BufferMut,
-        count: Count,
-        datatype: Handle<Type>,
-        source: c_int,
-        tag: c_int,
+export_counted! {
+    taking(
+        buf: BufferMut, count: Count, datatype: Handle<Type>, source: c_int, tag: c_int,
         comm: Handle<Comm>,
-        status: StatusOut,
-    ) -> Result {
+    )
+    fn MPI_Recv(status: StatusOut) {
         let comm = comm.get()?;
         let from = Source::new(&comm, source, tag)?;
         borrow_buffer!(buffer = buf, count, datatype);
         from.receive(&comm, buffer, status.one())
     }
 
-    fn MPI_Irecv(
-        buf: BufferMut,
-        count: Count,
-        datatype: Handle<Type>,
-        source: c_int,
-        tag: c_int,
-        comm: Handle<Comm>,
-        request: Out<Handle<Request>>,
-    ) -> Result {
+    fn MPI_Irecv(request: RequestOut) {
         let comm = comm.get()?;
         let from = Source::new(&comm, source, tag)?;
         borrow_buffer!(buffer = buf, count, datatype);
         let started = from.start(comm.endpoint(), buffer)?;
-        request.set(Request::started(comm, from.role(), started));
-        Ok(())
+        request.give(Request::started(comm, from.role(), started))
     }
 
-    fn MPI_Recv_init(
-        buf: BufferMut,
-        count: Count,
-        datatype: Handle<Type>,
-        source: c_int,
-        tag: c_int,
-        comm: Handle<Comm>,
-        request: Out<Handle<Request>>,
-    ) -> Result {
+    fn MPI_Recv_init(request: RequestOut) {
         let comm = comm.get()?;
         let from = Source::new(&comm, source, tag)?;
         let buffer = datatype.buffer(buf, count.count()?)?;
-        request.set(persistent(comm, from.role(), Persistent::Recv(buffer, from.0))?);
-        Ok(())
+        request.give(persistent(comm, from.role(), Persistent::Recv(buffer, from.0))?)
     }
-);
+}

@@ -128,7 +128,7 @@ impl Requests<'_> {
             let Some(Request { comm, extra, .. }) = removed else {
                 return false;
             };
-            // It is None, which the compiler would make a call to find out.
+            // `extra` is None, but the compiler cannot tell, and would call its drop code.
             std::mem::forget(extra);
             drop(comm);
         }

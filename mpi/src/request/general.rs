@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use ringbell_transport::{self as transport, Task, TaskId, Worker};
 
-use super::{Epilogue, Extra, REQUESTS, Request, Role};
+use super::{Epilogue, Extra, REQUESTS, Request, RequestOut, Role};
 use crate::abi::*;
 use crate::comm::MPI_COMM_SELF;
 use crate::error::{Result, call_back, fail};
@@ -24,7 +24,7 @@ impl Argument for QueryFunction {}
 impl Argument for FreeFunction {}
 impl Argument for CancelFunction {}
 
-pub(super) struct General {
+pub(crate) struct General {
     query: QueryFunction,
     free: FreeFunction,
     cancel: CancelFunction,
@@ -90,7 +90,7 @@ export!(
         free_fn: FreeFunction,
         cancel_fn: CancelFunction,
         extra_state: BufferMut,
-        request: Out<Handle<Request>>,
+        request: RequestOut,
     ) -> Result {
         let comm = MPI_COMM_SELF.get()?;
         let general = Arc::new(General {
@@ -104,8 +104,7 @@ export!(
         });
         let active = comm.endpoint().spawn(Box::new(AwaitComplete(general.clone())));
         let extra = Some(Extra::General(general));
-        request.set(Request::register(comm, Role::Other, Some(active), extra));
-        Ok(())
+        request.give(Request::register(comm, Role::Other, Some(active), extra))
     }
 
     fn MPI_Grequest_complete(request: Handle<Request>) -> Result {

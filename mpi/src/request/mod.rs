@@ -14,7 +14,6 @@ use ringbell_transport::{self as transport, BiasedLock};
 
 use crate::abi::*;
 use crate::comm::{Comm, MPI_COMM_SELF};
-use crate::conversion::Numbered;
 use crate::datatype::Type;
 use crate::errhandler::Recipient;
 use crate::error::{Result, fail};
@@ -33,6 +32,8 @@ constants! { Handle<Request> as Handle::from_bits: MPI_REQUEST_NULL = 0x180 }
 const SENT: Handle<Request> = Handle::from_bits(0x181);
 
 static REQUESTS: BiasedLock<Slots<Request>> = BiasedLock::new(Slots::new());
+
+pub(crate) type RequestOut = Out<Handle<Request>>;
 
 pub(crate) struct Request {
     /// The reference also keeps the communicator's context from being reused.
@@ -53,10 +54,11 @@ pub(crate) enum Role {
     Other,
 }
 
-enum Extra {
+/// What only some requests have.
+pub(crate) enum Extra {
     /// Starts a persistent request.
     Restart(Box<dyn Fn() -> Result<transport::Request> + Send>, Option<Parts>),
-    /// The sending half of a send-receive, and the copy that it sends, if any.
+    /// The sending half of a send-receive, and any copy that it sends, which must outlive it.
     Send(transport::Request, Vec<u8>),
     /// The datatype of a user's reduction.
     Datatype {
@@ -80,17 +82,11 @@ impl Kind for Request {
     const NULL: Handle<Self> = MPI_REQUEST_NULL;
 }
 
-impl Numbered for Request {
-    fn handle_at(index: usize) -> Option<Handle<Self>> {
-        REQUESTS.lock().handle_at(index)
-    }
-}
-
-conversion_functions!(Request, "MPI_Request");
+conversion_functions!(Request, "MPI_Request", |index| REQUESTS.lock().handle_at(index));
 
 impl Request {
     #[inline(always)]
-    fn register(
+    pub(crate) fn register(
         comm: Ref<Comm>,
         role: Role,
         active: Option<transport::Request>,
@@ -108,25 +104,6 @@ impl Request {
         Self::register(comm, role, Some(active), None)
     }
 
-    /// One request for a receive and a send. `copy` lives until the send is complete.
-    pub(crate) fn exchange(
-        comm: Ref<Comm>,
-        role: Role,
-        (send, receive): (transport::Request, transport::Request),
-        copy: Vec<u8>,
-    ) -> Handle<Self> {
-        Self::register(comm, role, Some(receive), Some(Extra::Send(send, copy)))
-    }
-
-    pub(crate) fn collective(
-        comm: Ref<Comm>,
-        active: transport::Request,
-        datatype: Option<Kept<Type>>,
-    ) -> Handle<Self> {
-        let extra = datatype.map(|_kept| Extra::Datatype { _kept });
-        Self::register(comm, Role::Other, Some(active), extra)
-    }
-
     /// An access to a window, whose handler is `recipient`.
     pub(crate) fn one_sided(
         active: transport::Request,
@@ -137,14 +114,6 @@ impl Request {
         }
         let extra = Some(Extra::Window(recipient));
         Ok(Self::register(MPI_COMM_SELF.get()?, Role::Send, Some(active), extra))
-    }
-
-    pub(crate) fn with_epilogue(
-        comm: Ref<Comm>,
-        active: transport::Request,
-        epilogue: Arc<dyn Epilogue>,
-    ) -> Handle<Self> {
-        Self::register(comm, Role::Other, Some(active), Some(Extra::Epilogue(epilogue)))
     }
 
     pub(crate) fn persistent(
@@ -266,7 +235,7 @@ fn free(handle: &Cell<Handle<Request>>) -> Result {
 }
 
 export!(
-    fn MPI_Start(request: Out<Handle<Request>>) -> Result {
+    fn MPI_Start(request: RequestOut) -> Result {
         start(request.get())
     }
 
@@ -274,18 +243,17 @@ export!(
         (requests.slice(count.count()?)?.iter()).try_for_each(|request| start(request.get()))
     }
 
-    fn MPI_Cancel(request: Out<Handle<Request>>) -> Result {
+    fn MPI_Cancel(request: RequestOut) -> Result {
         if request.get() == SENT {
             return Ok(());
         }
         cancel(request.get())
     }
 
-    fn MPI_Request_free(request: Out<Handle<Request>>) -> Result {
+    fn MPI_Request_free(request: RequestOut) -> Result {
         if request.get() != SENT {
             return free(request.cell());
         }
-        request.set(MPI_REQUEST_NULL);
-        Ok(())
+        request.give(MPI_REQUEST_NULL)
     }
 );

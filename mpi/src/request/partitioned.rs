@@ -7,7 +7,7 @@ use ringbell_collectives::Partitioned;
 use ringbell_transport as transport;
 
 use super::completion::{Requests, Stage};
-use super::{Extra, MPI_REQUEST_NULL, REQUESTS, Request, Role, WaitMode};
+use super::{Extra, MPI_REQUEST_NULL, REQUESTS, Request, RequestOut, Role, WaitMode};
 use crate::abi::*;
 use crate::comm::Comm;
 use crate::datatype::Type;
@@ -16,7 +16,7 @@ use crate::info::Info;
 use crate::status::{Report, Status};
 
 #[derive(Clone)]
-pub(super) struct Parts {
+pub(crate) struct Parts {
     /// None for `MPI_PROC_NULL`.
     message: Option<Arc<Partitioned>>,
     count: usize,
@@ -102,9 +102,9 @@ export!(
         tag: c_int,
         comm: Handle<Comm>,
         _info: Handle<Info>,
-        request: Out<Handle<Request>>,
+        request: RequestOut,
     ) -> Result {
-        init(true, (buf, partitions, count, datatype), (dest, tag, comm)).map(|it| request.set(it))
+        request.give(init(true, (buf, partitions, count, datatype), (dest, tag, comm))?)
     }
 
     fn MPI_Precv_init(
@@ -116,10 +116,9 @@ export!(
         tag: c_int,
         comm: Handle<Comm>,
         _info: Handle<Info>,
-        request: Out<Handle<Request>>,
+        request: RequestOut,
     ) -> Result {
-        init(false, (buf, partitions, count, datatype), (source, tag, comm))
-            .map(|it| request.set(it))
+        request.give(init(false, (buf, partitions, count, datatype), (source, tag, comm))?)
     }
 
     fn MPI_Pready(partition: c_int, request: Handle<Request>) -> Result {

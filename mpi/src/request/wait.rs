@@ -4,9 +4,9 @@ use std::cell::Cell;
 
 use ringbell_transport::AnyOf;
 
-use super::Request;
 use super::WaitMode::{self, Peek, Test, Wait};
 use super::completion::{Completion, Requests, Stage};
+use super::{Request, RequestOut};
 use crate::abi::*;
 use crate::errhandler::Recipient;
 use crate::error::{Error, Result};
@@ -17,7 +17,7 @@ type List<'a> = &'a [Cell<Handle<Request>>];
 /// The results of the requests that one call completes.
 #[derive(Default)]
 struct Completions {
-    failure: Option<Error>,
+    failure: Option<Box<Error>>,
     /// Each with the index of its status.
     unfinished: Vec<(usize, Completion)>,
 }
@@ -35,14 +35,15 @@ impl Completions {
 
     /// Puts a request's result in its status. A fatal error ends the call without more waiting.
     fn record(&mut self, result: Result, report: Report) -> Result {
-        report.set_error(result.as_ref().map_or_else(Error::class, |()| MPI_SUCCESS));
+        report.set_error(result.as_ref().map_or_else(|error| error.class, |()| MPI_SUCCESS));
         match result {
             Ok(()) => {}
             // The first exception is thrown once the other requests have been completed.
-            Err(error) if error.has_exception() => {
-                self.failure = self.failure.take().filter(Error::has_exception).or(Some(error));
+            Err(error) if error.exception.is_some() => {
+                self.failure =
+                    self.failure.take().filter(|it| it.exception.is_some()).or(Some(error));
             }
-            Err(error) if error.recipient().is_none_or(Recipient::aborts) => return Err(error),
+            Err(error) if error.recipient.is_none_or(Recipient::aborts) => return Err(error),
             Err(error) => drop(self.failure.get_or_insert(error)),
         }
         Ok(())
@@ -192,105 +193,58 @@ fn flagged(flag: Out<c_int>, found: Option<Result>) -> Result {
     found.unwrap_or(Ok(()))
 }
 
-export!(
-    fn MPI_Wait(request: Out<Handle<Request>>, status: StatusOut) -> Result {
+export! {
+    taking(request: RequestOut)
+    fn MPI_Wait(status: StatusOut) {
         wait(request.cell(), status.one())
     }
 
-    fn MPI_Test(request: Out<Handle<Request>>, flag: Out<c_int>, status: StatusOut) -> Result {
+    fn MPI_Test(flag: Out<c_int>, status: StatusOut) {
         flagged(flag, one(Test, request.cell(), status.one())?)
     }
 
-    fn MPI_Waitall(
-        count: c_int,
-        requests: ArrayMut<Handle<Request>>,
-        statuses: StatusOut,
-    ) -> Result {
+    taking(count: c_int, requests: ArrayMut<Handle<Request>>)
+    fn MPI_Waitall(statuses: StatusOut) {
         all(Wait, requests.slice(count.count()?)?, statuses)?.unwrap_or(Ok(()))
     }
 
-    fn MPI_Testall(
-        count: c_int,
-        requests: ArrayMut<Handle<Request>>,
-        flag: Out<c_int>,
-        statuses: StatusOut,
-    ) -> Result {
+    fn MPI_Testall(flag: Out<c_int>, statuses: StatusOut) {
         flagged(flag, all(Test, requests.slice(count.count()?)?, statuses)?)
     }
 
-    fn MPI_Waitany(
-        count: c_int,
-        requests: ArrayMut<Handle<Request>>,
-        index: Out<c_int>,
-        status: StatusOut,
-    ) -> Result {
+    fn MPI_Waitany(index: Out<c_int>, status: StatusOut) {
         any(Wait, requests.slice(count.count()?)?, index, status.one())?.unwrap_or(Ok(()))
     }
 
-    fn MPI_Testany(
-        count: c_int,
-        requests: ArrayMut<Handle<Request>>,
-        index: Out<c_int>,
-        flag: Out<c_int>,
-        status: StatusOut,
-    ) -> Result {
+    fn MPI_Testany(index: Out<c_int>, flag: Out<c_int>, status: StatusOut) {
         flagged(flag, any(Test, requests.slice(count.count()?)?, index, status.one())?)
     }
 
-    fn MPI_Waitsome(
-        incount: c_int,
-        requests: ArrayMut<Handle<Request>>,
-        outcount: Out<c_int>,
-        indices: ArrayMut<c_int>,
-        statuses: StatusOut,
-    ) -> Result {
+    taking(incount: c_int, requests: ArrayMut<Handle<Request>>, outcount: Out<c_int>)
+    fn MPI_Waitsome(indices: ArrayMut<c_int>, statuses: StatusOut) {
         some(Wait, requests.slice(incount.count()?)?, outcount, indices, statuses)
     }
 
-    fn MPI_Testsome(
-        incount: c_int,
-        requests: ArrayMut<Handle<Request>>,
-        outcount: Out<c_int>,
-        indices: ArrayMut<c_int>,
-        statuses: StatusOut,
-    ) -> Result {
+    fn MPI_Testsome(indices: ArrayMut<c_int>, statuses: StatusOut) {
         some(Test, requests.slice(incount.count()?)?, outcount, indices, statuses)
     }
 
-    fn MPI_Request_get_status(
-        request: Handle<Request>,
-        flag: Out<c_int>,
-        status: StatusOut,
-    ) -> Result {
+    taking(request: Handle<Request>)
+    fn MPI_Request_get_status(flag: Out<c_int>, status: StatusOut) {
         flagged(flag, one(Peek, &request.into(), status.one())?)
     }
 
-    fn MPI_Request_get_status_all(
-        count: c_int,
-        requests: Array<Handle<Request>>,
-        flag: Out<c_int>,
-        statuses: StatusOut,
-    ) -> Result {
+    taking(count: c_int, requests: Array<Handle<Request>>)
+    fn MPI_Request_get_status_all(flag: Out<c_int>, statuses: StatusOut) {
         flagged(flag, all(Peek, &copies(count, requests)?, statuses)?)
     }
 
-    fn MPI_Request_get_status_any(
-        count: c_int,
-        requests: Array<Handle<Request>>,
-        index: Out<c_int>,
-        flag: Out<c_int>,
-        status: StatusOut,
-    ) -> Result {
+    fn MPI_Request_get_status_any(index: Out<c_int>, flag: Out<c_int>, status: StatusOut) {
         flagged(flag, any(Peek, &copies(count, requests)?, index, status.one())?)
     }
 
-    fn MPI_Request_get_status_some(
-        incount: c_int,
-        requests: Array<Handle<Request>>,
-        outcount: Out<c_int>,
-        indices: ArrayMut<c_int>,
-        statuses: StatusOut,
-    ) -> Result {
+    taking(incount: c_int, requests: Array<Handle<Request>>, outcount: Out<c_int>)
+    fn MPI_Request_get_status_some(indices: ArrayMut<c_int>, statuses: StatusOut) {
         some(Peek, &copies(incount, requests)?, outcount, indices, statuses)
     }
-);
+}

@@ -93,8 +93,7 @@ export!(
                 (sourceweights.read(sources.len())?, destweights.read(destinations.len())?);
             graph = graph.with_weights(&ins, &outs)?;
         }
-        comm_dist_graph.set(comm.child(comm.with_graph(graph)?));
-        Ok(())
+        comm_dist_graph.give(comm.child(comm.with_graph(graph)?))
     }
 
     fn MPI_Dist_graph_create(
@@ -116,8 +115,7 @@ export!(
             sources.into_iter().zip(degrees).flat_map(|(source, degree)| repeat_n(source, degree));
         let edges = Vec::from_iter(sources.zip(destinations));
         let weights = weights.are_given().then(|| weights.read(edges.len())).transpose()?;
-        comm_dist_graph.set(comm.child(comm.with_nullable_edges(&edges, weights.as_deref())?));
-        Ok(())
+        comm_dist_graph.give(comm.child(comm.with_edges(&edges, weights.as_deref())?))
     }
 
     fn MPI_Dist_graph_neighbors_count(

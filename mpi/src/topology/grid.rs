@@ -59,8 +59,7 @@ export!(
     ) -> Result {
         let comm = comm_old.get()?;
         let grid = new_grid(&comm, ndims, dims, periods)?;
-        comm_cart.set(comm.child(comm.with_grid(grid)?));
-        Ok(())
+        comm_cart.give(comm.child(comm.with_grid(grid)?))
     }
 
     fn MPI_Cart_map(
@@ -72,8 +71,7 @@ export!(
     ) -> Result {
         let comm = comm.get()?;
         let inside = comm.rank() < new_grid(&comm, ndims, dims, periods)?.size();
-        newrank.set(if inside { narrow(comm.rank()) } else { MPI_UNDEFINED });
-        Ok(())
+        newrank.give(if inside { narrow(comm.rank()) } else { MPI_UNDEFINED })
     }
 
     fn MPI_Cart_sub(
@@ -83,13 +81,11 @@ export!(
     ) -> Result {
         let comm = comm.get()?;
         let keep = flags(remain_dims, grid_of(&comm)?.dims().len())?;
-        newcomm.set(comm.child(comm.sub_grid(&keep)?));
-        Ok(())
+        newcomm.give(comm.child(comm.sub_grid(&keep)?))
     }
 
     fn MPI_Cartdim_get(comm: Handle<Comm>, ndims: Out<c_int>) -> Result {
-        ndims.set(narrow(grid_of(&*comm.get()?)?.dims().len()));
-        Ok(())
+        ndims.give(narrow(grid_of(&*comm.get()?)?.dims().len()))
     }
 
     fn MPI_Cart_get(
@@ -123,8 +119,7 @@ export!(
         let comm = comm.get()?;
         let grid = grid_of(&comm)?;
         let coords: Vec<_> = coords.map(grid.dims().len(), |coord| Ok(coord.signed()))?;
-        rank.set(narrow(grid.rank(&coords)?));
-        Ok(())
+        rank.give(narrow(grid.rank(&coords)?))
     }
 
     fn MPI_Cart_shift(

@@ -16,7 +16,7 @@ constants! { c_int:
     MPI_DIST_GRAPH = 213,
 }
 
-impl From<TopologyError> for Error {
+impl From<TopologyError> for Box<Error> {
     #[cold]
     fn from(error: TopologyError) -> Self {
         let class = match error {
@@ -24,7 +24,7 @@ impl From<TopologyError> for Error {
             TopologyError::Shape { .. } | TopologyError::Indivisible { .. } => MPI_ERR_DIMS,
             _ => MPI_ERR_ARG,
         };
-        Self::new(class, error)
+        Error::new(class, error)
     }
 }
 
@@ -38,12 +38,11 @@ fn fill(array: ArrayMut<c_int>, numbers: &[usize]) -> Result {
 
 export!(
     fn MPI_Topo_test(comm: Handle<Comm>, status: Out<c_int>) -> Result {
-        status.set(match comm.get()?.topology() {
+        status.give(match comm.get()?.topology() {
             Some(Topology::Grid(_)) => MPI_CART,
             Some(Topology::Graph(graph)) if graph.whole().is_some() => MPI_GRAPH,
             Some(Topology::Graph(_)) => MPI_DIST_GRAPH,
             _ => MPI_UNDEFINED,
-        });
-        Ok(())
+        })
     }
 );

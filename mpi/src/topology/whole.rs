@@ -70,11 +70,10 @@ export!(
     ) -> Result {
         let comm = comm_old.get()?;
         let nodes = read(&comm, nnodes, index, edges)?;
-        comm_graph.set(match comm.split((comm.rank() < nodes.len()).then_some(0), 0)? {
+        comm_graph.give(match comm.split((comm.rank() < nodes.len()).then_some(0), 0)? {
             Some(members) => comm.child(members.with_graph(Graph::of_whole(nodes, comm.rank())?)?),
             None => MPI_COMM_NULL,
-        });
-        Ok(())
+        })
     }
 
     fn MPI_Graph_map(
@@ -86,8 +85,7 @@ export!(
     ) -> Result {
         let comm = comm.get()?;
         let inside = comm.rank() < read(&comm, nnodes, index, edges)?.len();
-        newrank.set(if inside { narrow(comm.rank()) } else { MPI_UNDEFINED });
-        Ok(())
+        newrank.give(if inside { narrow(comm.rank()) } else { MPI_UNDEFINED })
     }
 
     fn MPI_Graphdims_get(comm: Handle<Comm>, nnodes: Out<c_int>, nedges: Out<c_int>) -> Result {
@@ -120,8 +118,7 @@ export!(
         rank: c_int,
         nneighbors: Out<c_int>,
     ) -> Result {
-        nneighbors.set(narrow(neighbours(&*comm.get()?, rank)?.len()));
-        Ok(())
+        nneighbors.give(narrow(neighbours(&*comm.get()?, rank)?.len()))
     }
 
     fn MPI_Graph_neighbors(

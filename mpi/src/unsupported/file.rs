@@ -1,12 +1,13 @@
 //! File I/O.
 
+use ringbell_collectives::Group;
+
 use super::refuse;
 use crate::abi::*;
 use crate::comm::Comm;
 use crate::datatype::Type;
 use crate::errhandler::{Errhandler, HandlerFunction};
 use crate::error::Result;
-use crate::group::Group;
 use crate::info::Info;
 use crate::request::Request;
 use crate::status::StatusOut;

@@ -57,13 +57,7 @@ macro_rules! absent_kind {
             const NULL: Handle<Self> = $null;
         }
 
-        impl $crate::conversion::Numbered for $kind {
-            fn handle_at(_index: usize) -> Option<Handle<Self>> {
-                None
-            }
-        }
-
-        conversion_functions!($kind, $name);
+        conversion_functions!($kind, $name, |_| None);
     };
 }
 

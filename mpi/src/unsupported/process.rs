@@ -2,12 +2,13 @@
 
 use std::ptr::without_provenance_mut;
 
+use ringbell_collectives::Group;
+
 use super::refuse;
 use crate::abi::*;
 use crate::comm::Comm;
 use crate::errhandler::Errhandler;
 use crate::error::Result;
-use crate::group::Group;
 use crate::info::Info;
 
 constants! { c_int: MPI_MAX_PORT_NAME = 1024 }

@@ -1,10 +1,11 @@
 //! Sessions.
 
+use ringbell_collectives::Group;
+
 use super::refuse;
 use crate::abi::*;
 use crate::errhandler::{Errhandler, HandlerFunction};
 use crate::error::Result;
-use crate::group::Group;
 use crate::info::Info;
 use crate::request::Request;
 

@@ -12,7 +12,7 @@ use crate::datatype::Type;
 use crate::errhandler::Recipient;
 use crate::error::{Error, Result, fail};
 use crate::op::{MPI_NO_OP, MPI_REPLACE, Op};
-use crate::request::Request;
+use crate::request::{Request, RequestOut};
 
 /// A buffer of this rank: its address, count and datatype.
 #[derive(Clone, Copy)]
@@ -172,23 +172,19 @@ macro_rules! accesses {
         $body:block
     )*) => {$(
         export_counted! {
-            fn $plain(
+            taking(
                 $($origin: $type,)* target_rank: c_int, target_disp: Aint, target_count: Count,
                 target_datatype: Handle<Type>, $($op: Handle<Op>,)? $win: Handle<Win>,
-            ) -> Result {
+            )
+            fn $plain() {
                 let $target = Remote(target_rank, target_disp, target_count, target_datatype);
                 $body
             }
 
-            fn $requested(
-                $($origin: $type,)* target_rank: c_int, target_disp: Aint, target_count: Count,
-                target_datatype: Handle<Type>, $($op: Handle<Op>,)? $win: Handle<Win>,
-                request: Out<Handle<Request>>,
-            ) -> Result {
+            fn $requested(request: RequestOut) {
                 let $target = Remote(target_rank, target_disp, target_count, target_datatype);
                 $body?;
-                request.set(completion(target_rank, $win)?);
-                Ok(())
+                request.give(completion(target_rank, $win)?)
             }
         }
     )*};
@@ -223,15 +219,13 @@ accesses! {
 fn fetch_anything(
     origin: Buffer,
     result: BufferMut,
-    datatype: Handle<Type>,
-    rank: c_int,
-    displacement: Aint,
+    target: Remote<c_int>,
     op: Handle<Op>,
     win: Handle<Win>,
 ) -> Result {
+    let Remote(.., datatype) = target;
     element_of(datatype)?;
-    let (origin, result) = (Local::<c_int>(origin, 1, datatype), Local(result, 1, datatype));
-    accumulate(origin, Some(result), Remote(rank, displacement, 1, datatype), op, win)
+    accumulate(Local(origin, 1, datatype), Some(Local(result, 1, datatype)), target, op, win)
 }
 
 export!(
@@ -256,7 +250,7 @@ export!(
         {
             return Ok(());
         }
-        fetch_anything(origin, result, datatype, target_rank, target_disp, op, win)
+        fetch_anything(origin, result, Remote(target_rank, target_disp, 1, datatype), op, win)
     }
 
     fn MPI_Compare_and_swap(

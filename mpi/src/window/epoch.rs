@@ -1,13 +1,12 @@
 //! Synchronising windows.
 
-use ringbell_collectives as collectives;
+use ringbell_collectives::{self as collectives, Group};
 use ringbell_rma::{LockKind, Window};
 
 use super::Win;
 use super::live::quickly;
 use crate::abi::*;
 use crate::error::{Result, fail};
-use crate::group::Group;
 
 constants! { c_int:
     MPI_MODE_NOCHECK = 1024,
@@ -72,8 +71,7 @@ export!(
     }
 
     fn MPI_Win_test(win: Handle<Win>, flag: Out<c_int>) -> Result {
-        flag.set(win.get()?.test()?.into());
-        Ok(())
+        flag.give(win.get()?.test()?.into())
     }
 
     fn MPI_Win_lock(lock_type: c_int, rank: c_int, assertion: c_int, win: Handle<Win>) -> Result {

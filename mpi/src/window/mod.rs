@@ -13,15 +13,15 @@ mod signal;
 use std::ops::Deref;
 use std::ptr;
 
-use ringbell_collectives as collectives;
+use ringbell_collectives::{self as collectives, Group};
 use ringbell_rma::{Storage, Window};
 
 use crate::abi::*;
 use crate::attribute::{self, Attributes, CopyFunction, DeleteFunction, HasAttributes};
 use crate::comm::Comm;
-use crate::errhandler::{self, FindRecipient, Handled, Handler, Recipient};
+use crate::errhandler::{self, FindRecipient, Handler, Recipient};
 use crate::error::{Error, Result, fail};
-use crate::group::{self, Group};
+use crate::group;
 use crate::info::{Info, MEMORY_KINDS};
 pub(crate) use live::close_all;
 
@@ -65,20 +65,13 @@ impl Kind for Win {
     const RECIPIENT: Option<FindRecipient> = Some(Recipient::find::<Self>);
 }
 
+static WINS: Table<Win> = Table::new();
+
 impl Object for Win {
-    fn table() -> &'static Table<Self> {
-        static TABLE: Table<Win> = Table::new();
-        &TABLE
-    }
+    const TABLE: &Table<Self> = &WINS;
 
     fn predefined(handle: Handle<Self>) -> Result<&'static Self> {
         Err(handle.invalid())
-    }
-}
-
-impl Handled for Win {
-    fn handler(&self) -> &Handler {
-        &self.handler
     }
 }
 
@@ -279,8 +272,8 @@ export!(
         prepare().map_err(|error| error.sent_to(Recipient::of(&object)))?;
         // The window goes even if a rank is missing. Its handler must run while it is there.
         let closed = object.close().map_err(|error| {
-            let error = Error::from(error).sent_to(Recipient::of(&object));
-            let handled = Error::new(error.class(), error.message()).sent_to(Recipient::NOBODY);
+            let error = Box::<Error>::from(error).sent_to(Recipient::of(&object));
+            let handled = Error::new(error.class, &error.message).sent_to(Recipient::NOBODY);
             errhandler::raise(error, "MPI_Win_free", None);
             handled
         });
@@ -289,8 +282,7 @@ export!(
     }
 
     fn MPI_Win_get_group(win: Handle<Win>, group: Out<Handle<Group>>) -> Result {
-        group.set(group::handle_of(win.get()?.communicator().group().clone()));
-        Ok(())
+        group.give(group::handle_of(win.get()?.communicator().group().clone()))
     }
 
     /// No hint changes a window once it is made.
@@ -299,7 +291,7 @@ export!(
     }
 
     fn MPI_Win_get_info(win: Handle<Win>, info_used: Out<Handle<Info>>) -> Result {
-        info_used.set(Info::make([
+        info_used.give(Info::make([
             ("no_locks", "false"),
             ("accumulate_ordering", "rar,raw,war,waw"),
             ("accumulate_ops", "same_op_no_op"),
@@ -308,7 +300,6 @@ export!(
             ("same_disp_unit", "false"),
             MEMORY_KINDS,
             (NONCONTIGUOUS, if win.get()?.noncontiguous { "true" } else { "false" }),
-        ]));
-        Ok(())
+        ]))
     }
 );

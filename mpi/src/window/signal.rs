@@ -71,7 +71,6 @@ export!(
             _ => return fail!(MPI_ERR_ARG, "{comparison} is no comparison; pass an MPIX_CMP_…"),
         };
         let signal_at = displacement_of(signal_disp)?;
-        seen.set(win.get()?.wait_until(signal_at, |signal| holds(&signal, &value))?);
-        Ok(())
+        seen.give(win.get()?.wait_until(signal_at, |signal| holds(&signal, &value))?)
     }
 );

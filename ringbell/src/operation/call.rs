@@ -27,17 +27,6 @@ pub(super) enum Collective {
 }
 
 impl Collective {
-    #[inline]
-    pub(super) fn root(&self) -> Option<usize> {
-        match *self {
-            Collective::Broadcast { root }
-            | Collective::Reduce { root, .. }
-            | Collective::Gather { root, .. }
-            | Collective::Scatter { root, .. } => Some(root),
-            _ => None,
-        }
-    }
-
     /// Hands `then` a call that writes only within `refs.recv`, and reads only within `refs`.
     #[inline]
     pub(super) fn describe<R>(

@@ -57,8 +57,7 @@ impl<S, R> Operation<(S, R)> {
         S: Source<T>,
         R: Target<T>,
     {
-        let reduce = Collective::Reduce { op: op.combiner(), root };
-        Operation { locate: BufferRefs::towards_root, ..Self::between(send, recv, reduce) }
+        Self::between(send, recv, Collective::Reduce { op: op.combiner(), root })
     }
 
     /// Combines all ranks' `send` item by item, into the same bits in every `recv`.
@@ -105,8 +104,7 @@ impl<S, R> Operation<(S, R)> {
         S: Source<T>,
         R: Target<T>,
     {
-        let gather = Collective::Gather { root, varying: R::UNEVEN };
-        Operation { locate: BufferRefs::towards_root, ..Self::between(send, recv, gather) }
+        Self::between(send, recv, Collective::Gather { root, varying: R::UNEVEN })
     }
 
     /// Copies each block of the root's `send` into that rank's `recv`. The root may pass `InPlace`
@@ -116,8 +114,7 @@ impl<S, R> Operation<(S, R)> {
         S: Source<T>,
         R: Target<T>,
     {
-        let scatter = Collective::Scatter { root, varying: S::UNEVEN };
-        Operation { locate: BufferRefs::away_from_root, ..Self::between(send, recv, scatter) }
+        Self::between(send, recv, Collective::Scatter { root, varying: S::UNEVEN })
     }
 
     /// Copies each rank's `send` into its block of every `recv`.

@@ -32,8 +32,8 @@ use crate::{
 #[must_use = "an operation does nothing until it is run, started or made persistent"]
 pub struct Operation<B> {
     buffers: B,
-    /// Called only once the buffers are where they will stay, with `Action::is_root`.
-    locate: fn(&mut B, bool) -> Result<BufferRefs>,
+    /// Called only once the buffers are where they will stay.
+    locate: fn(&mut B, Unused) -> Result<BufferRefs>,
     action: Action,
 }
 
@@ -52,42 +52,31 @@ struct BufferRefs {
     content: Content,
 }
 
+/// The buffer of a pair that only the root uses, on any other rank. It is not checked.
+#[derive(Clone, Copy, PartialEq)]
+enum Unused {
+    Neither,
+    Send,
+    Recv,
+}
+
 impl BufferRefs {
-    fn of_source<T: Plain>(send: &mut impl Source<T>, _: bool) -> Result<BufferRefs> {
+    fn of_source<T: Plain>(send: &mut impl Source<T>, _: Unused) -> Result<BufferRefs> {
         Ok(BufferRefs { send: send.buffer_ref()?, recv: None, content: send.content() })
     }
 
-    fn of_target<T: Plain>(recv: &mut impl Target<T>, _: bool) -> Result<BufferRefs> {
+    fn of_target<T: Plain>(recv: &mut impl Target<T>, _: Unused) -> Result<BufferRefs> {
         Ok(BufferRefs { send: None, recv: recv.buffer_mut()?, content: recv.content() })
     }
 
     fn of_pair<T: Plain>(
         (send, recv): &mut (impl Source<T>, impl Target<T>),
-        _: bool,
+        unused: Unused,
     ) -> Result<BufferRefs> {
-        Ok(BufferRefs {
-            send: send.buffer_ref()?,
-            recv: recv.buffer_mut()?,
-            ..BufferRefs::default()
-        })
-    }
-
-    /// Away from the root, `recv` matters only if it holds the input.
-    fn towards_root<T: Plain>(
-        (send, recv): &mut (impl Source<T>, impl Target<T>),
-        is_root: bool,
-    ) -> Result<BufferRefs> {
-        let send = send.buffer_ref()?;
-        let recv = if is_root || send.is_none() { recv.buffer_mut()? } else { None };
+        let send = if unused == Unused::Send { None } else { send.buffer_ref()? };
+        // In place, `recv` holds the input, and so every rank uses it.
+        let recv = if unused == Unused::Recv && send.is_some() { None } else { recv.buffer_mut()? };
         Ok(BufferRefs { send, recv, ..BufferRefs::default() })
-    }
-
-    fn away_from_root<T: Plain>(
-        (send, recv): &mut (impl Source<T>, impl Target<T>),
-        is_root: bool,
-    ) -> Result<BufferRefs> {
-        let send = if is_root { send.buffer_ref()? } else { None };
-        Ok(BufferRefs { send, recv: recv.buffer_mut()?, ..BufferRefs::default() })
     }
 }
 
@@ -165,9 +154,9 @@ impl<B> Operation<B> {
         begin: impl FnOnce(&Action, &BufferRefs) -> Result<R>,
     ) -> Result<(R, InFlight<B>), Failed<B>> {
         let Operation { buffers, locate, action } = self;
-        let is_root = action.is_root(communicator);
+        let unused = action.unused(communicator);
         InFlight::begin(buffers, |buffers| {
-            action.counted(communicator, || begin(&action, &locate(buffers, is_root)?))
+            action.counted(communicator, || begin(&action, &locate(buffers, unused)?))
         })
     }
 }
@@ -184,7 +173,7 @@ impl Communicator {
     pub fn run<B: Borrowed>(&self, operation: Operation<B>) -> Result<Status> {
         let Operation { mut buffers, locate, action } = operation;
         action.counted(self, || {
-            let refs = locate(&mut buffers, action.is_root(self))?;
+            let refs = locate(&mut buffers, action.unused(self))?;
             // SAFETY: the buffers are borrowed until this returns.
             unsafe { action.run(self, &refs) }
         })
@@ -195,8 +184,16 @@ impl Communicator {
 /// left to it.
 impl Action {
     #[inline]
-    fn is_root(&self, communicator: &Communicator) -> bool {
-        matches!(self, Action::Collective(collective, _) if collective.root() == Some(communicator.rank()))
+    fn unused(&self, communicator: &Communicator) -> Unused {
+        use Collective::{Gather, Reduce, Scatter};
+        let rank = communicator.rank();
+        match *self {
+            Action::Collective(Reduce { root, .. } | Gather { root, .. }, _) if root != rank => {
+                Unused::Recv
+            }
+            Action::Collective(Scatter { root, .. }, _) if root != rank => Unused::Send,
+            _ => Unused::Neither,
+        }
     }
 
     /// Runs `begin`. A collective that it refuses still takes its sequence number, as on other ranks.

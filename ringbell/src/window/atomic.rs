@@ -9,7 +9,7 @@ use super::access::data_at;
 use super::{Position, Window};
 use crate::buffer::BufferRef;
 use crate::op::*;
-use crate::{Destination, Error, ErrorKind, Plain, Result, Source, Target};
+use crate::{Destination, Error, ErrorKind, Plain, Result, Signal, Source, Target};
 
 /// The [`Update`] that stores the new item.
 #[derive(Clone, Copy, Debug, Default)]
@@ -58,16 +58,6 @@ macro_rules! reductions {
 
 reductions!(Max Min Sum Product MaxLoc MinLoc);
 reductions!(LogicalAnd LogicalOr LogicalXor BitAnd BitOr BitXor);
-
-/// What [`Window::put_signal`] does to its signal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Signal {
-    /// Stores this value.
-    Set(u64),
-    /// Adds this value, so that one signal can count the puts of many ranks.
-    Add(u64),
-}
 
 /// Each number that these calls touch changes atomically, whatever links the ranks use. Those of
 /// one rank take effect in its order. They are not atomic with `put`, `get` or a `Part`.
@@ -211,10 +201,6 @@ impl<T: Plain, M> Window<T, M> {
         const { Self::HOLDS_SIGNALS };
         let buffer = data.buffer_ref()?;
         let buffer = BufferRef::single(buffer.as_ref())?;
-        let signal = match signal {
-            Signal::Set(value) => rma::Signal::Set(value),
-            Signal::Add(value) => rma::Signal::Add(value),
-        };
         self.blocking(to, |rank| {
             // SAFETY: `data` is borrowed until it is released.
             self.aim(buffer, rank, at, |target| unsafe {

@@ -13,7 +13,7 @@ use std::marker::PhantomData;
 use ringbell_rma::{self as rma, Storage};
 use ringbell_typecache::RawBuffer;
 
-pub use atomic::{NoOp, Replace, Signal, Update};
+pub use atomic::{NoOp, Replace, Update};
 pub use epoch::Lock;
 pub use part::Part;
 pub use region::{Position, Region};

@@ -94,7 +94,7 @@ impl<T: Plain, M> Window<T, M> {
             None => (buffer.count, &item),
         };
         if layout.is_some() {
-            // It only computes with the address. The window itself reports what is outside it.
+            // `within` never reads through `start`. The window reports an access out of range.
             let (start, len) = (ptr::dangling_mut::<T>(), self.len_of(rank)?);
             if let Err(error @ (LayoutError::Padding { .. } | LayoutError::Elements { .. })) =
                 RawBuffer::within(start, len, displacement, count, datatype)

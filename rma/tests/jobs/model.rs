@@ -104,7 +104,7 @@ impl Step {
             Verb::Get | Verb::Update(Update::Keep, _) => new = old,
             Verb::Put | Verb::Update(Update::Replace, _) => {}
             Verb::Update(Update::Reduce(op), _) => {
-                let (kernel, size) = (op.packed_kernel(element).unwrap(), element.size());
+                let (kernel, size) = (op.kernel(element).unwrap(), element.size());
                 for (new, old) in new.chunks_mut(size).zip(old.chunks(size)) {
                     reduce_element(kernel, old, new);
                 }

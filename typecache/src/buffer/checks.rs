@@ -35,31 +35,20 @@ impl RawBuffer {
         datatype: &Datatype,
     ) -> Result<RawBuffer, Error> {
         let origin = stepped(origin, size_of::<T>() as isize)?;
-        let buffer =
-            RawBuffer::within_bytes(start.cast(), len * size_of::<T>(), origin, count, datatype)?;
-        if !T::DENSE && buffer.touches_padding(start.addr(), len, &T::datatype()) {
-            let type_name = type_name::<T>();
-            return Err(Error::Padding { type_name });
-        }
-        Ok(buffer)
-    }
-
-    fn within_bytes(
-        start: *mut u8,
-        bytes: usize,
-        origin: isize,
-        count: usize,
-        datatype: &Datatype,
-    ) -> Result<RawBuffer, Error> {
-        let reach = datatype.reach(count)?;
+        let (reach, bytes) = (datatype.reach(count)?, len * size_of::<T>());
         if reach.is_empty() {
-            return Ok(RawBuffer::contiguous(start, 0));
+            return Ok(RawBuffer::contiguous(start.cast(), 0));
         }
         let reach = sum(origin, reach.start)?..sum(origin, reach.end)?;
         if reach.start < 0 || reach.end as usize > bytes {
             return Err(Error::OutOfBounds { reach, bytes });
         }
-        RawBuffer::new(start.wrapping_offset(origin), count, datatype)
+        let buffer = RawBuffer::new(start.cast::<u8>().wrapping_offset(origin), count, datatype)?;
+        if !T::DENSE && buffer.touches_padding(start.addr(), len, &T::datatype()) {
+            let type_name = type_name::<T>();
+            return Err(Error::Padding { type_name });
+        }
+        Ok(buffer)
     }
 
     fn touches_padding(&self, start: usize, len: usize, item: &Datatype) -> bool {

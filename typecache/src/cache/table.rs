@@ -86,7 +86,10 @@ impl Table {
             return earlier;
         }
         if self.enabled {
-            entry.plan.shape = self.plan(&entry.plan.shape).unwrap_or(entry.plan.shape);
+            let shape = &mut entry.plan.shape;
+            if let Some((plan, _)) = self.plans.find(hash_of(&shape), |(plan, _)| plan == shape) {
+                *shape = plan.clone();
+            }
         } else {
             // It is listed only for the retention check, and equal entries should not pile up.
             entry.hash = hash_of((entry.hash, self.misses));
@@ -155,11 +158,6 @@ impl Table {
         let slot = self.slots.find_mut(hash, is_wanted)?;
         slot.hold(&mut self.released_bytes);
         Some(slot.entry.clone())
-    }
-
-    fn plan(&self, shape: &Shape) -> Option<Shape> {
-        let (plan, _) = self.plans.find(hash_of(shape), |(plan, _)| plan == shape)?;
-        Some(plan.clone())
     }
 
     fn admit(&mut self, entry: Arc<Entry>) {

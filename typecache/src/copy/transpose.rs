@@ -13,12 +13,7 @@ const SIDE: usize = 4;
 
 /// Transposes four by four items of 8 bytes. The strides are between rows of each side.
 pub(super) trait Tile {
-    unsafe fn transpose(
-        source: *const u8,
-        source_stride: isize,
-        target: *mut u8,
-        target_stride: isize,
-    );
+    unsafe fn transpose(from: *const u8, from_stride: isize, to: *mut u8, to_stride: isize);
 }
 
 #[inline(always)]
@@ -80,20 +75,14 @@ pub(super) struct Scalar;
 
 impl Tile for Scalar {
     #[inline(always)]
-    unsafe fn transpose(
-        source: *const u8,
-        source_stride: isize,
-        target: *mut u8,
-        target_stride: isize,
-    ) {
+    unsafe fn transpose(from: *const u8, from_stride: isize, to: *mut u8, to_stride: isize) {
         type Item = MaybeUninit<[u8; 8]>;
         for row in 0..SIDE {
             for column in 0..SIDE {
                 // SAFETY: both are within the tile.
                 unsafe {
-                    let item =
-                        *source.offset(column as isize * source_stride).cast::<Item>().add(row);
-                    *target.offset(row as isize * target_stride).cast::<Item>().add(column) = item;
+                    let item = *from.offset(column as isize * from_stride).cast::<Item>().add(row);
+                    *to.offset(row as isize * to_stride).cast::<Item>().add(column) = item;
                 }
             }
         }
@@ -107,22 +96,17 @@ pub(super) struct Avx;
 #[cfg(target_arch = "x86_64")]
 impl Tile for Avx {
     #[inline(always)]
-    unsafe fn transpose(
-        source: *const u8,
-        source_stride: isize,
-        target: *mut u8,
-        target_stride: isize,
-    ) {
+    unsafe fn transpose(from: *const u8, from_stride: isize, to: *mut u8, to_stride: isize) {
         use std::arch::x86_64::*;
         for half in 0..2 {
             // SAFETY: all are within the tile, and only kernels compiled for AVX use this one.
             unsafe {
-                let from = |row: isize| source.offset(row * source_stride + 16 * half).cast();
-                let to = |row: isize| target.offset((2 * half + row) * target_stride).cast();
-                let even = _mm256_loadu2_m128d(from(2), from(0));
-                let odd = _mm256_loadu2_m128d(from(3), from(1));
-                _mm256_storeu_pd(to(0), _mm256_unpacklo_pd(even, odd));
-                _mm256_storeu_pd(to(1), _mm256_unpackhi_pd(even, odd));
+                let source = |row: isize| from.offset(row * from_stride + 16 * half).cast();
+                let target = |row: isize| to.offset((2 * half + row) * to_stride).cast();
+                let even = _mm256_loadu2_m128d(source(2), source(0));
+                let odd = _mm256_loadu2_m128d(source(3), source(1));
+                _mm256_storeu_pd(target(0), _mm256_unpacklo_pd(even, odd));
+                _mm256_storeu_pd(target(1), _mm256_unpackhi_pd(even, odd));
             }
         }
     }

@@ -31,10 +31,10 @@ impl Geometry {
             }
             Hvector { count, block, stride } => Geometry::vector(count, block, stride, inner()),
             IndexedBlock { block, ref displacements } => {
-                Geometry::equal_blocks(block, displacements, inner().extent, inner())
+                Geometry::list(displacements, inner().extent, iter::repeat((block, inner())))
             }
             HindexedBlock { block, ref displacements } => {
-                Geometry::equal_blocks(block, displacements, 1, inner())
+                Geometry::list(displacements, 1, iter::repeat((block, inner())))
             }
             Indexed { ref blocks, ref displacements } => {
                 Geometry::blocks(blocks, displacements, inner().extent, same())
@@ -77,16 +77,6 @@ impl Geometry {
 
     fn vector(count: usize, block: usize, stride: isize, inner: &Entry) -> Result<Geometry, Error> {
         Geometry::block(if count > 0 { block } else { 0 }, inner)?.repeated(count, stride)
-    }
-
-    fn equal_blocks(
-        block: usize,
-        displacements: &[isize],
-        unit: isize,
-        inner: &Entry,
-    ) -> Result<Geometry, Error> {
-        let blocks = iter::repeat((block, inner));
-        Geometry::list(displacements, unit, blocks)
     }
 
     fn blocks<'a>(

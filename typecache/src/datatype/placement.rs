@@ -5,6 +5,7 @@ use std::sync::PoisonError;
 
 use super::signature::blocks;
 use super::{Constructor, Datatype, Entry};
+use crate::shape::gcd;
 use crate::{Element, ElementType, Error, Plain, RawBuffer};
 
 impl Datatype {
@@ -28,7 +29,8 @@ impl Datatype {
         let entry = self.0.entry();
         let (item, item_size) = (TypeId::of::<T>(), size_of::<T>());
         // From this many on, copies fall on the same offsets within items as earlier ones.
-        let count = count.min(item_size / gcd(item_size, entry.extent.unsigned_abs()));
+        let count =
+            count.min(item_size / gcd(item_size as i128, (entry.extent as i128).abs()) as usize);
         let mut passed = entry.placed_on.lock().unwrap_or_else(PoisonError::into_inner);
         if passed.iter().any(|&(known, copies)| known == item && copies >= count) {
             return Ok(());
@@ -54,10 +56,6 @@ impl Datatype {
         passed.push((item, count));
         Ok(())
     }
-}
-
-fn gcd(one: usize, other: usize) -> usize {
-    if other == 0 { one } else { gcd(other, one % other) }
 }
 
 /// Calls `visit` with each number of `count` copies, and its offset within an item of `item_size`.

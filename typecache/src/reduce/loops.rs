@@ -118,23 +118,15 @@ pub(super) unsafe fn by_block<T: Scalar, O: Combine<T>>(
     }
 }
 
-/// For pairs, field by field, so that their padding is neither read nor written.
-pub(super) unsafe fn by_pair<V, I, O, const PACKED: bool>(
-    out: *mut u8,
-    left: *const u8,
-    right: *const u8,
-    count: usize,
-) where
+/// For packed pairs, field by field.
+pub(super) unsafe fn by_pair<V, I, O>(out: *mut u8, left: *const u8, right: *const u8, count: usize)
+where
     V: Scalar + PartialEq,
     I: Scalar,
     O: Combine<V>,
     Min: Combine<I>,
 {
-    let (value, index) = (size_of::<V>(), size_of::<I>());
-    let (index_at, stride) = match PACKED {
-        true => (value, value + index),
-        false => (value.max(index), 2 * value.max(index)),
-    };
+    let (index_at, stride) = (size_of::<V>(), size_of::<V>() + size_of::<I>());
     for at in (0..count).map(|i| i * stride) {
         // SAFETY: within the caller's arrays, and every bit pattern is a valid `Scalar`.
         unsafe {

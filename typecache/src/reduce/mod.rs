@@ -19,78 +19,68 @@ use std::fmt;
 use crate::Element;
 pub use kernel::Kernel;
 use loops::Instructions;
-use table::Spacing;
 pub use typed::{Located, Primitive, Reduction, op};
 
-/// A built-in reduction, chosen at run time. The types in [`op`] choose one at compile time.
-///
-/// Integers wrap. A result that is not a number is always the same quiet NaN, and -0 counts as
-/// less than +0, so swapping the operands never changes a bit of the result.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-#[repr(u8)]
-pub enum Op {
+macro_rules! ops {
+    ($($(#[$doc:meta])* $variant:ident $name:literal;)*) => {
+        /// A built-in reduction, chosen at run time. The types in [`op`] choose one at compile time.
+        ///
+        /// Integers wrap. A result that is not a number is always the same quiet NaN, and -0 counts as
+        /// less than +0, so swapping the operands never changes a bit of the result.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        #[repr(u8)]
+        pub enum Op {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl Op {
+            /// Every operation, each at the index `op as usize`.
+            pub const ALL: &[Op] = &[$(Op::$variant),*];
+        }
+
+        impl fmt::Display for Op {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.pad(match self { $(Op::$variant => $name,)* })
+            }
+        }
+    };
+}
+
+ops! {
     /// The greatest integer or float; NaN if any is NaN.
-    Max,
+    Max "max";
     /// The least integer or float; NaN if any is NaN.
-    Min,
+    Min "min";
     /// The sum of integers, floats or complex numbers.
-    Sum,
+    Sum "sum";
     /// The product of integers, floats or complex numbers.
-    Product,
+    Product "product";
     /// 1 if no integer or bool is zero, else 0.
-    LogicalAnd,
+    LogicalAnd "logical and";
     /// 0 if every integer or bool is zero, else 1.
-    LogicalOr,
+    LogicalOr "logical or";
     /// 1 if an odd number of integers or bools is not zero, else 0.
-    LogicalXor,
+    LogicalXor "logical xor";
     /// The bits set in every integer or byte.
-    BitAnd,
+    BitAnd "bitwise and";
     /// The bits set in any integer or byte.
-    BitOr,
+    BitOr "bitwise or";
     /// The bits set in an odd number of integers or bytes.
-    BitXor,
+    BitXor "bitwise xor";
     /// Of pairs, the [`Max`](Op::Max) value with the lowest index that holds it.
-    MaxLoc,
+    MaxLoc "maxloc";
     /// Of pairs, the [`Min`](Op::Min) value with the lowest index that holds it.
-    MinLoc,
+    MinLoc "minloc";
     /// The sum of floats or complex numbers, in their own type, divided by the number of ranks.
-    Average,
+    Average "average";
 }
 
 impl Op {
-    /// Every operation, each at the index `op as usize`.
-    pub const ALL: &[Op] = &[
-        Op::Max,
-        Op::Min,
-        Op::Sum,
-        Op::Product,
-        Op::LogicalAnd,
-        Op::LogicalOr,
-        Op::LogicalXor,
-        Op::BitAnd,
-        Op::BitOr,
-        Op::BitXor,
-        Op::MaxLoc,
-        Op::MinLoc,
-        Op::Average,
-    ];
-
-    /// The kernel for arrays as they lie in memory. It never touches the padding of pairs.
-    #[doc(hidden)]
-    pub fn kernel(self, element: Element) -> Result<Kernel, UndefinedOp> {
-        self.find(element, Spacing::Padded)
-    }
-
     /// The kernel for arrays as they lie in a message, with no padding.
     #[doc(hidden)]
-    pub fn packed_kernel(self, element: Element) -> Result<Kernel, UndefinedOp> {
-        self.find(element, Spacing::Packed)
-    }
-
-    fn find(self, element: Element, spacing: Spacing) -> Result<Kernel, UndefinedOp> {
-        table::find(self, element, spacing, Instructions::best())
-            .ok_or(UndefinedOp { op: self, element })
+    pub fn kernel(self, element: Element) -> Result<Kernel, UndefinedOp> {
+        table::find(self, element, Instructions::best()).ok_or(UndefinedOp { op: self, element })
     }
 
     fn operands(self) -> &'static str {
@@ -102,26 +92,6 @@ impl Op {
             Op::MaxLoc | Op::MinLoc => "pairs of a value and an index",
             Op::Average => "floats or complex numbers, since a sum of integers may wrap",
         }
-    }
-}
-
-impl fmt::Display for Op {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self {
-            Op::Max => "max",
-            Op::Min => "min",
-            Op::Sum => "sum",
-            Op::Product => "product",
-            Op::LogicalAnd => "logical and",
-            Op::LogicalOr => "logical or",
-            Op::LogicalXor => "logical xor",
-            Op::BitAnd => "bitwise and",
-            Op::BitOr => "bitwise or",
-            Op::BitXor => "bitwise xor",
-            Op::MaxLoc => "maxloc",
-            Op::MinLoc => "minloc",
-            Op::Average => "average",
-        })
     }
 }
 

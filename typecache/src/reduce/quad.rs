@@ -1,11 +1,10 @@
 //! IEEE 754 binary128, computed in software.
 
-use std::cmp::Ordering;
 use std::ops::{Add, Div, Mul, Sub};
 
 use rustc_apfloat::{Float as _, ieee};
 
-use super::real::{Real, compare};
+use super::real::{Real, ordered};
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -40,17 +39,7 @@ impl Real for Quad {
     }
 }
 
-impl PartialEq for Quad {
-    fn eq(&self, other: &Quad) -> bool {
-        self.partial_cmp(other) == Some(Ordering::Equal)
-    }
-}
-
-impl PartialOrd for Quad {
-    fn partial_cmp(&self, other: &Quad) -> Option<Ordering> {
-        compare(self.sign_and_magnitude(), other.sign_and_magnitude())
-    }
-}
+ordered!(Quad);
 
 macro_rules! operator {
     ($trait:ident, $method:ident) => {

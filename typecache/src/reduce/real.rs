@@ -1,6 +1,5 @@
 //! The floating-point formats, behind one interface.
 
-use std::cmp::Ordering;
 use std::ops::{Add, Div, Mul, Sub};
 
 use half::{bf16, f16};
@@ -115,11 +114,24 @@ impl Float for bf16 {
     }
 }
 
-/// Compares two floats of a format that Rust lacks, given as sign and magnitude; `None` is a NaN.
-pub(super) fn compare(a: Option<(bool, u128)>, b: Option<(bool, u128)>) -> Option<Ordering> {
-    let signed = |(negative, magnitude): (bool, u128)| match negative {
-        true => -(magnitude as i128),
-        false => magnitude as i128,
+/// Orders a format that Rust lacks by its `sign_and_magnitude`, which is `None` for a NaN.
+macro_rules! ordered {
+    ($type:ty) => {
+        impl PartialEq for $type {
+            fn eq(&self, other: &Self) -> bool {
+                self.partial_cmp(other).is_some_and(|order| order.is_eq())
+            }
+        }
+
+        impl PartialOrd for $type {
+            fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+                let signed = |(negative, magnitude): (bool, u128)| match negative {
+                    true => -(magnitude as i128),
+                    false => magnitude as i128,
+                };
+                Some(signed(self.sign_and_magnitude()?).cmp(&signed(other.sign_and_magnitude()?)))
+            }
+        }
     };
-    Some(signed(a?).cmp(&signed(b?)))
 }
+pub(super) use ordered;

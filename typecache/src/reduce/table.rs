@@ -8,24 +8,12 @@ use num_complex::Complex;
 use super::loops::{CombineLoop, DivideLoop, Instructions, by_element, by_pair, divide};
 use super::quad::Quad;
 use super::real::LongDouble;
-use super::rules::{Combine, Scalar};
+use super::rules::Combine;
 use super::typed::op::*;
 use super::{Kernel, Op};
 use crate::Element;
 
-/// Whether pairs have the padding that C gives them.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Spacing {
-    Padded,
-    Packed,
-}
-
-pub(super) fn find(
-    op: Op,
-    element: Element,
-    spacing: Spacing,
-    set: Instructions,
-) -> Option<Kernel> {
+pub(super) fn find(op: Op, element: Element, set: Instructions) -> Option<Kernel> {
     let (part, parts) = independent_parts(op, element);
     let (combine, divide) = match op {
         Op::Max => (extreme::<Max>(part, set)?, None),
@@ -38,15 +26,11 @@ pub(super) fn find(
         Op::BitAnd => (bitwise::<BitAnd>(part, set)?, None),
         Op::BitOr => (bitwise::<BitOr>(part, set)?, None),
         Op::BitXor => (bitwise::<BitXor>(part, set)?, None),
-        Op::MaxLoc => (located::<Max>(part, spacing)?, None),
-        Op::MinLoc => (located::<Min>(part, spacing)?, None),
+        Op::MaxLoc => (located::<Max>(part)?, None),
+        Op::MinLoc => (located::<Min>(part)?, None),
         Op::Average => (float::<Sum>(part, set)?, Some(division(part, set)?)),
     };
-    let stride = match spacing {
-        Spacing::Padded => element.extent(),
-        Spacing::Packed => element.size(),
-    };
-    Some(Kernel { combine, divide, parts: parts as u8, stride: stride as u8 })
+    Some(Kernel { combine, divide, parts: parts as u8, stride: element.size() as u8 })
 }
 
 /// Lets types share loops: the type and number of the parts that `op` treats one by one.
@@ -55,14 +39,9 @@ fn independent_parts(op: Op, element: Element) -> (Element, usize) {
     let part = match (op, element) {
         (Op::BitAnd | Op::BitOr | Op::BitXor, Char | I8 | I16 | I32 | I64 | I128) => Byte,
         (Op::BitAnd | Op::BitOr | Op::BitXor, U8 | U16 | U32 | U64 | U128) => Byte,
-        (Op::Sum | Op::Average, ComplexF16) => F16,
-        (Op::Sum | Op::Average, ComplexBf16) => Bf16,
-        (Op::Sum | Op::Average, ComplexF32) => F32,
-        (Op::Sum | Op::Average, ComplexF64) => F64,
-        (Op::Sum | Op::Average, ComplexLongDouble) => LongDouble,
-        (Op::Sum | Op::Average, ComplexF128) => F128,
         (_, Char) if c_char::MIN == 0 => U8,
         (_, Char) => I8,
+        (Op::Sum | Op::Average, _) if element.fields().is_none() => element.real_part(),
         _ => return (element, 1),
     };
     (part, element.size() >> part.size().ilog2())
@@ -150,26 +129,19 @@ fn bitwise<O: Combine<u8>>(element: Element, set: Instructions) -> Option<Combin
     (element == Element::Byte).then(|| set.vectors::<u8, O>())
 }
 
-fn located<O: OnSigned + OnFloats>(element: Element, spacing: Spacing) -> Option<CombineLoop> {
+fn located<O: OnSigned + OnFloats>(element: Element) -> Option<CombineLoop> {
     Some(match element {
-        Element::F64I32 => uneven_pair::<f64, O>(spacing),
-        Element::I64I32 => uneven_pair::<i64, O>(spacing),
-        Element::I16I32 => uneven_pair::<i16, O>(spacing),
-        Element::LongDoubleI32 => uneven_pair::<LongDouble, O>(spacing),
-        Element::F32I32 => by_pair::<f32, i32, O, true>,
-        Element::I32I32 => by_pair::<i32, i32, O, true>,
-        Element::I64I64 => by_pair::<i64, i64, O, true>,
-        Element::F32F32 => by_pair::<f32, f32, O, true>,
-        Element::F64F64 => by_pair::<f64, f64, O, true>,
+        Element::F64I32 => by_pair::<f64, i32, O>,
+        Element::I64I32 => by_pair::<i64, i32, O>,
+        Element::I16I32 => by_pair::<i16, i32, O>,
+        Element::LongDoubleI32 => by_pair::<LongDouble, i32, O>,
+        Element::F32I32 => by_pair::<f32, i32, O>,
+        Element::I32I32 => by_pair::<i32, i32, O>,
+        Element::I64I64 => by_pair::<i64, i64, O>,
+        Element::F32F32 => by_pair::<f32, f32, O>,
+        Element::F64F64 => by_pair::<f64, f64, O>,
         _ => return None,
     })
-}
-
-fn uneven_pair<V: Scalar + PartialEq, O: Combine<V>>(spacing: Spacing) -> CombineLoop {
-    match spacing {
-        Spacing::Padded => by_pair::<V, i32, O, false>,
-        Spacing::Packed => by_pair::<V, i32, O, true>,
-    }
 }
 
 fn division(element: Element, set: Instructions) -> Option<DivideLoop> {

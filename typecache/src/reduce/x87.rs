@@ -3,11 +3,10 @@
 #![allow(unsafe_code)]
 
 use std::arch::asm;
-use std::cmp::Ordering;
 use std::mem::MaybeUninit;
 use std::ops::{Add, Div, Mul, Sub};
 
-use super::real::{Real, compare};
+use super::real::{Real, ordered};
 
 /// The 80-bit format. Its six unused bytes travel with it, so results hold zeros there: then every
 /// rank has the same sixteen bytes.
@@ -60,17 +59,7 @@ impl Real for Extended {
     }
 }
 
-impl PartialEq for Extended {
-    fn eq(&self, other: &Extended) -> bool {
-        self.partial_cmp(other) == Some(Ordering::Equal)
-    }
-}
-
-impl PartialOrd for Extended {
-    fn partial_cmp(&self, other: &Extended) -> Option<Ordering> {
-        compare(self.sign_and_magnitude(), other.sign_and_magnitude())
-    }
-}
+ordered!(Extended);
 
 macro_rules! operator {
     ($trait:ident, $method:ident, $instruction:literal) => {

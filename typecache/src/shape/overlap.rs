@@ -128,7 +128,7 @@ impl Region<'_> {
         let mut near = row.shifts(other, rows.stride, 0..rows.count);
         if let Some(others) = other.loops.first() {
             // Only the distance between a row of each matters, and that is a multiple of `step`.
-            let step = greatest_common_divisor(rows.stride, others.stride);
+            let step = gcd(rows.stride, others.stride);
             let other_row = other.first_row();
             let mut distances =
                 row.shifts(other_row, step, -others.last() / step..rows.last() / step + 1);
@@ -159,11 +159,8 @@ impl Region<'_> {
     }
 }
 
-fn greatest_common_divisor(one: i128, other: i128) -> i128 {
-    match other {
-        0 => one,
-        _ => greatest_common_divisor(other, one % other),
-    }
+pub(crate) fn gcd(one: i128, other: i128) -> i128 {
+    if other == 0 { one } else { gcd(other, one % other) }
 }
 
 /// A part of a list, in the order of ascending lowest offset.

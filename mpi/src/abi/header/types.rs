@@ -61,7 +61,7 @@ const HANDLES: &str = "Comm Datatype Errhandler File Group Info Message Op Reque
 const TOOL_HANDLES: &str =
     "enum cvar_handle pvar_handle pvar_session event_instance event_registration";
 
-/// What C allows only once.
+/// The definitions that C does not allow to be repeated.
 pub(super) const STRUCTURES: &str = "\
 typedef struct {
     int MPI_SOURCE;
@@ -85,7 +85,7 @@ fn each(names: &str, text: &str) -> String {
     names.split(' ').map(|name| text.replace('@', name)).collect()
 }
 
-/// C allows these to be repeated, if they agree.
+/// The typedefs, which C allows to be repeated if they agree.
 pub(super) fn aliases() -> String {
     let handles = each(HANDLES, "typedef struct MPI_ABI_@ *MPI_@;\n");
     let tool_handles = each(TOOL_HANDLES, "typedef struct MPI_T_@_t *MPI_T_@;\n");

@@ -7,7 +7,7 @@ mod model;
 use fastrand::Rng;
 
 use super::loops::Instructions;
-use super::table::{Spacing, find};
+use super::table::find;
 use crate::{Element, Kernel, Op};
 
 /// The bits of each part of each element.
@@ -19,11 +19,10 @@ const LONGEST: usize = 131;
 struct Case {
     op: Op,
     element: Element,
-    spacing: Spacing,
     kernel: Kernel,
 }
 
-/// Elements at some alignment, with a filler before, between and after them.
+/// Elements at some alignment, with a filler before and after them.
 #[derive(Debug, PartialEq)]
 struct Array {
     bytes: Vec<u8>,
@@ -39,10 +38,7 @@ impl Array {
 impl Case {
     fn array(&self, values: &[Vec<u128>], start: usize, filler: u8) -> Array {
         let parts = model::parts(self.element);
-        let (second_at, stride) = match (self.spacing, self.element.fields()) {
-            (Spacing::Padded, Some([_, (_, at)])) => (at, self.element.extent()),
-            _ => (parts[0].size(), self.element.size()),
-        };
+        let (second_at, stride) = (parts[0].size(), self.element.size());
         assert_eq!(self.kernel.stride(), stride);
         let mut bytes = vec![filler; start + values.len() * stride + 64];
         for (i, value) in values.iter().enumerate() {
@@ -75,15 +71,8 @@ impl Case {
 }
 
 fn cases(op: Op, element: Element) -> Vec<Case> {
-    let variants = [
-        (Spacing::Padded, Instructions::PORTABLE),
-        (Spacing::Padded, Instructions::best()),
-        (Spacing::Packed, Instructions::best()),
-    ];
-    let case = |(spacing, set)| {
-        find(op, element, spacing, set).map(|kernel| Case { op, element, spacing, kernel })
-    };
-    variants.into_iter().filter_map(case).collect()
+    let case = |set| find(op, element, set).map(|kernel| Case { op, element, kernel });
+    [Instructions::PORTABLE, Instructions::best()].into_iter().filter_map(case).collect()
 }
 
 fn random_values(element: Element, count: usize, rng: &mut Rng) -> Values {
