@@ -189,6 +189,18 @@ fn two_that_connect_to_each_other_at_once_get_one_connection() {
 }
 
 #[test]
+fn a_peer_that_connects_again_gets_a_new_id() {
+    let [client, server] = [(); 2].map(|()| listen("secret"));
+    for expected in 1..5 {
+        assert_eq!(client.connect(server.address().unwrap()).unwrap(), expected);
+        client.send(b"", expected, 0).unwrap();
+        assert_eq!(server.recv(&mut [], None, None).unwrap().source, expected);
+        client.with(|worker| worker.abort_connection(expected, "enough"));
+        server.recv(&mut [], Some(expected), None).unwrap_err();
+    }
+}
+
+#[test]
 fn a_wrong_secret_or_address_is_an_error() {
     let (server, stranger) = (listen("secret"), listen("guess"));
     let peer = stranger.connect(server.address().unwrap()).unwrap();

@@ -96,8 +96,10 @@ impl Requests<'_> {
     #[inline]
     pub(super) fn test_any(&self, list: &[Cell<Handle<Request>>]) -> AnyOf {
         let awaited = |handle: &Cell<_>| {
-            let Some(request) = self.slots.find(handle.get()) else {
-                return (handle.get() != MPI_REQUEST_NULL).then_some(&transport::Request::DONE);
+            // Most handles are null in a loop over `MPI_Waitany`, so that test comes first.
+            let handle = Some(handle.get()).filter(|&handle| handle != MPI_REQUEST_NULL)?;
+            let Some(request) = self.slots.find(handle) else {
+                return Some(&transport::Request::DONE);
             };
             let active = request.active.as_ref()?;
             request.send_half().filter(|_| self.worker.is_done(active)).or(Some(active))

@@ -151,7 +151,7 @@ impl AddressBook {
     }
 
     /// Removes a peer that is not a member. If it connects again, it gets a new id.
-    pub(super) fn forget(&self, peer: usize) {
+    pub(crate) fn forget(&self, peer: usize) {
         let others = &mut *lock(&self.others);
         if let Some(address) = others.addresses.remove(&peer) {
             others.ids.remove(&address.contact.name);

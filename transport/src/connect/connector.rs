@@ -13,12 +13,14 @@ use super::address::Name;
 use super::codec::{Identity, Message, Purpose};
 use super::keep_alive::longest_silence;
 use super::{Address, Contact, Handshake, Secret, Service, Socket};
-use crate::link::Needs;
 
 /// A busy acceptor drops some connections. The pauses between these attempts add up to two seconds.
 const HANDSHAKES: u32 = 11;
 /// The first and the longest pause between attempts to connect.
 const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(200)];
+
+/// How many connections may try several addresses at once.
+pub(super) const MOST_PROBES: usize = 4;
 
 /// What is known of the way to a host.
 pub(super) enum Route {
@@ -64,7 +66,7 @@ impl Service {
         purpose: Purpose,
     ) -> io::Result<Socket> {
         let (book, own_id) = (self.book(), self.book().own_id);
-        let socket = if self.host(peer) == self.host(own_id) && self.needs(peer) != Needs::Socket {
+        let socket = if self.host(peer) == self.host(own_id) && !self.needs(peer).socket {
             let address = contact.local_address()?.into();
             handshake(self.secret, contact.name, None, async || connect_locally(&address).await)
                 .await?
@@ -102,6 +104,11 @@ impl Service {
         let name = contact.name;
         let (secret, timeout) = (self.secret, self.shared.links.settings.peer_timeout);
         let mut attempts = JoinSet::new();
+        // The limit on descriptors allows for one socket a peer. A stopped peer keeps its permit, so
+        // the wait for one is bounded.
+        let is_probe = self.candidates(peer, contact).len() > 1;
+        let permit = tokio::time::timeout(Duration::from_secs(1), self.probes.acquire());
+        let _permit = if is_probe { Some(permit.await) } else { None };
         let candidates = self.candidates(peer, contact);
         let is_only_way = candidates.len() == 1;
         for address in candidates {

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 use super::codec::{self, Message, Purpose};
 use super::{CloseReason, Contact, Event, Service, Socket, explain, has_left};
-use crate::link::{Attachment, ConnectInfo, Connection, LocalSide, Needs, PeerProcess};
+use crate::link::{Attachment, ConnectInfo, Connection, LocalSide, PeerProcess};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Stage {
@@ -133,7 +133,7 @@ impl Service {
             }
         };
         let mut data_socket = None;
-        if self.needs(peer) == Needs::Socket {
+        if self.needs(peer).socket {
             let mut socket = open_socket(Purpose::Data).await?;
             receive_ready(&mut socket).await?;
             data_socket = Some(socket.into_data_socket()?);
@@ -196,7 +196,7 @@ impl Service {
     }
 
     fn connect_info(&self, peer: usize) -> io::Result<ConnectInfo> {
-        if let (Needs::Device, Some(cause)) = (self.needs(peer), self.device_failure.get()) {
+        if let (true, Some(cause)) = (self.needs(peer).device, self.device_failure.get()) {
             return Err(io::Error::other(cause.clone()));
         }
         let make = || self.shared.links.local_side(peer, self.book().location(peer).machine);
@@ -207,10 +207,8 @@ impl Service {
     }
 
     async fn send_segment(&self, peer: usize, socket: &Socket) -> io::Result<()> {
-        match self.needs(peer) {
-            Needs::Segment => socket.send_descriptor(self.shared.links.segment.file()).await,
-            _ => Ok(()),
-        }
+        let segment = self.shared.links.segment.file();
+        if self.needs(peer).segment { socket.send_descriptor(segment).await } else { Ok(()) }
     }
 
     /// Connects our local side to the peer's. On verbs, this moves the queue pair to RTS.
@@ -221,15 +219,12 @@ impl Service {
         socket: &Socket,
         data_socket: Option<OwnedFd>,
     ) -> io::Result<Connection> {
-        let attachment = match self.needs(peer) {
-            Needs::Segment => {
-                let (segment, process) = socket.receive_descriptor().await?;
-                let gone = self.exchange(peer, |exchange| exchange.gone.clone());
-                Attachment::Process(PeerProcess { process, segment, gone })
-            }
-            Needs::Device => Attachment::None,
-            Needs::Socket => Attachment::Socket(peer, data_socket.ok_or_else(codec::unexpected)?),
-        };
+        let mut attachment = Attachment { process: None, socket: data_socket };
+        if self.needs(peer).segment {
+            let (segment, process) = socket.receive_descriptor().await?;
+            let gone = self.exchange(peer, |exchange| exchange.gone.clone());
+            attachment.process = Some(PeerProcess { process, segment, gone });
+        }
         let local = self.exchange(peer, |exchange| exchange.local.take());
         let (local, _) = local.ok_or_else(codec::unexpected)?;
         self.shared.links.connect(local, theirs, attachment).map_err(io::Error::other)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::codec::{self, Message, Purpose};
 use crate::base::Settings;
 use crate::link::ring::{Head, Kind, Params, slots_for};
-use crate::link::{ConnectInfo, Links, Needs, rig};
+use crate::link::{ConnectInfo, Links, rig};
 
 /// The bytes are refused, or give a message that can be sent on. Connect info in it is refused too,
 /// or gives a connection that can be written to. Returns whether it came to that.
@@ -17,18 +17,19 @@ pub(crate) fn control(bytes: &[u8]) -> bool {
     assert_eq!(format!("{again:?}"), format!("{message:?}"));
     match &message {
         Message::Hello(_, Purpose::Link(theirs)) | Message::Accept(theirs) => {
-            theirs.check().is_ok() && rig::NEEDS.iter().any(|&needs| connect(theirs, needs))
+            theirs.check().is_ok()
+                && [false, true].iter().any(|&is_stream| connect(theirs, is_stream))
         }
         _ => false,
     }
 }
 
-fn links(needs: Needs) -> Arc<Links> {
-    rig::links(Settings { ring_size: Some(16 << 10), ..Settings::default() }, needs, 1)
+fn links(is_stream: bool) -> Arc<Links> {
+    rig::links(Settings { ring_size: Some(16 << 10), ..Settings::default() }, is_stream, 1)
 }
 
-fn connect(theirs: &ConnectInfo, needs: Needs) -> bool {
-    let links = links(needs);
+fn connect(theirs: &ConnectInfo, is_stream: bool) -> bool {
+    let links = links(is_stream);
     // It stands for the peer's memory, too.
     let (local, _) = links.local_side(1, 0).unwrap();
     let ([attachment, _other_end], _) = rig::attachments([&links; 2], true);
@@ -49,8 +50,8 @@ mod tests {
     #[test]
     fn damaged_connect_info_is_refused_or_works() {
         let (mut rng, mut taken) = (fastrand::Rng::with_seed(0), 0);
-        for needs in rig::NEEDS {
-            let (_, info) = links(needs).local_side(1, 0).unwrap();
+        for is_stream in [false, true] {
+            let (_, info) = links(is_stream).local_side(1, 0).unwrap();
             let whole = codec::encode(&Message::Accept(info)).unwrap();
             assert!(control(&whole));
             for _ in 0..1000 {

@@ -10,12 +10,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 use std::thread::JoinHandle;
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::{JoinSet, LocalSet};
 
 use super::acceptor::{Acceptor, Incoming};
 use super::codec::{Identity, Purpose};
-use super::connector::{Route, explain};
+use super::connector::{MOST_PROBES, Route, explain};
 use super::exchange::Exchange;
 use super::{AddressBook, CloseReason, Command, Contact, Event, Listener, Secret, Shared, Socket};
 use crate::link::Needs;
@@ -41,6 +41,8 @@ pub(crate) struct Service {
     pub(super) exchanges: RefCell<HashMap<usize, Exchange>>,
     /// By host.
     pub(super) routes: watch::Sender<HashMap<u64, Route>>,
+    /// Bounds how many connections try several addresses at once.
+    pub(super) probes: Semaphore,
     /// Why the RDMA device no longer works.
     pub(super) device_failure: OnceCell<String>,
     extension: mpsc::UnboundedSender<ExtensionConnection>,
@@ -70,6 +72,7 @@ pub(super) fn spawn(
             shared,
             exchanges,
             routes,
+            probes: Semaphore::new(MOST_PROBES),
             device_failure,
             extension,
             stopping,
@@ -200,7 +203,7 @@ impl Service {
         let cause = format!("on {}, {cause}", book.host_name(book.own_id));
         let _ = self.device_failure.set(cause.clone());
         for peer in (0..book.len()).filter(|&peer| peer != book.own_id && book.knows(peer)) {
-            if self.needs(peer) == Needs::Device {
+            if self.needs(peer).device {
                 self.report(peer, Event::Closed(peer, CloseReason::Failed(cause.clone())));
             }
         }

@@ -58,7 +58,7 @@ impl Endpoint {
         if !settings.type_cache {
             cache::set_enabled(false);
         }
-        settings.type_cache_bytes.map(cache::set_capacity);
+        settings.type_cache_bytes.into_iter().for_each(cache::set_capacity);
         let engine = Engine::new(links.clone(), book.clone(), control, timeline.clone());
         let progress = Progress::new(engine, links, oversubscribed, size > 1);
         let (process, closing) = (std::process::id(), Mutex::new(()));

@@ -9,6 +9,7 @@ use super::raw::PLAIN;
 use super::*;
 use crate::base::{Envelope, Mode, Pattern};
 use crate::link::rig::buffer_ref;
+use crate::link::{Direction, RemoteBuffer, Started};
 
 const LONG: usize = 1 << 20;
 const ANY: Pattern = Pattern { context: PLAIN, rank: None, tag: None };
@@ -50,6 +51,30 @@ fn the_buffer_of_an_abandoned_send_is_not_read() {
     assert!(sender.wait(send).unwrap_err().to_string().contains("it gave up"));
     assert!(receiver.recv(&mut target, Some(0), None).is_err());
     assert!(target == vec![0; LONG]);
+}
+
+#[test]
+fn a_peer_whose_connection_was_aborted_before_it_opened_cannot_write() {
+    for _ in 0..50 {
+        let ([owner, peer], mut memory) = (pair(), [0_u8; 8]);
+        let remote = &RemoteBuffer::unmapped(RawBuffer::contiguous(memory.as_mut_ptr(), 8));
+        let source = RawBuffer::contiguous(b"too late".as_ptr().cast_mut(), 8);
+        owner.with(|worker| {
+            worker.abort_connection(1, "enough");
+            // The owner's lock is held, so it cannot drop the connection when that opens.
+            peer.await_connection(0).unwrap();
+            let (direction, local) = (Direction::ToPeer, buffer_ref(&source));
+            let put = crate::link::Transfer {
+                direction,
+                local,
+                remote,
+                range: 0..8,
+                key: None,
+                is_message: false,
+            };
+            assert_eq!(peer.with(|worker| worker.engine.start_transfer(0, put)), Started::Refused);
+        });
+    }
 }
 
 #[test]

@@ -1,19 +1,20 @@
 //! Opening a connection: each endpoint sets up its local side, and sends the other its connect info.
 #![allow(unsafe_code)]
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, Weak};
 
 use super::coalescing::Coalescing;
 use super::connection::Link;
 use super::rdma::{Queue, RdmaLink, RemoteRing};
 use super::ring::{Mapped, Rings, SLOT, Shape};
-use super::shm::ShmLink;
+use super::shm::{PeerAccess, ShmLink};
 use super::tcp::{Sockets, TcpLink};
 use super::{Connection, LinkKind, LinkPlan, Thresholds};
-use crate::base::{RING_SIZES, Settings};
+use crate::base::{RING_SIZES, Settings, lock};
 use crate::memory::{
     Block, Mapping, MemoryHandle, Pinned, PinnedSpans, RegistrationCache, Segment, WakeUp,
     locked_memory_limit,
@@ -70,6 +71,7 @@ impl ConnectInfo {
 
 /// Our side of a connection that is being opened: the ring into which we receive.
 pub(crate) struct LocalSide {
+    peer: usize,
     shape: Shape,
     parts: Parts,
 }
@@ -80,23 +82,22 @@ enum Parts {
     Tcp(Mapping, Arc<Sockets>),
 }
 
-/// What the control connection has to supply for a link, beside the connect info.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Needs {
-    /// The two exchange descriptors of their shared segments.
-    Segment,
-    /// Nothing, but the link fails with the device.
-    Device,
-    /// A second, authenticated socket.
-    Socket,
+/// What a link needs, beside the peer's connect info.
+#[derive(Clone, Copy)]
+pub(crate) struct Needs {
+    /// A descriptor of the peer's shared segment.
+    pub(crate) segment: bool,
+    /// An authenticated socket of its own.
+    pub(crate) socket: bool,
+    /// A working device.
+    pub(crate) device: bool,
 }
 
 /// What the control connection has supplied for a link: see [`Needs`].
-pub(crate) enum Attachment {
-    Process(PeerProcess),
-    None,
-    /// With the peer's id.
-    Socket(usize, OwnedFd),
+#[derive(Default)]
+pub(crate) struct Attachment {
+    pub(crate) process: Option<PeerProcess>,
+    pub(crate) socket: Option<OwnedFd>,
 }
 
 /// A peer on this machine.
@@ -116,6 +117,8 @@ pub(crate) struct Links {
     plan: LinkPlan,
     cache: Option<Arc<RegistrationCache>>,
     sockets: Option<Arc<Sockets>>,
+    /// By peer. None once it has been revoked, also for a connection that is yet to open.
+    accesses: Mutex<HashMap<usize, Option<Weak<PeerAccess>>>>,
     /// The size of a ring, by [`LinkKind`].
     ring_bytes: [usize; 3],
     queue_depth: usize,
@@ -143,7 +146,18 @@ impl Links {
             settings.ring_size.unwrap_or(1 << share.ilog2())
         });
         let queue_depth = queue_depth(limit, peers(LinkKind::Verbs));
-        Ok(Self { segment, pinned, settings, futex, plan, cache, sockets, ring_bytes, queue_depth })
+        Ok(Self {
+            segment,
+            pinned,
+            settings,
+            futex,
+            plan,
+            cache,
+            sockets,
+            accesses: Mutex::default(),
+            ring_bytes,
+            queue_depth,
+        })
     }
 
     /// The futex on which this endpoint's threads sleep.
@@ -197,7 +211,14 @@ impl Links {
 
     /// What a connection to a peer on that machine needs.
     pub(crate) fn needs(&self, machine: u64) -> Needs {
-        [Needs::Segment, Needs::Device, Needs::Socket][self.kind(machine) as usize]
+        let [segment, device, socket] = LinkKind::ALL.map(|kind| kind == self.kind(machine));
+        Needs { segment, socket, device }
+    }
+
+    /// On return the peer cannot touch our memory through a connection that is still being opened.
+    pub(crate) fn revoke_access(&self, peer: usize) {
+        let access = lock(&self.accesses).insert(peer, None);
+        access.flatten().and_then(|access| access.upgrade()).inspect(|access| access.revoke());
     }
 
     /// Sets up our side of a connection to a peer on that machine.
@@ -231,7 +252,7 @@ impl Links {
                 (Parts::Verbs(ring, queue, cache.clone()), address)
             }
         };
-        Ok((LocalSide { shape, parts }, ConnectInfo { shape, address }))
+        Ok((LocalSide { peer, shape, parts }, ConnectInfo { shape, address }))
     }
 
     /// Completes a connection, once the peer's connect info has come.
@@ -248,14 +269,25 @@ impl Links {
             (
                 Parts::Shm(inbound),
                 RingAddress::Shm { ring, wake_up },
-                Attachment::Process(peer),
+                Attachment { process: Some(process), .. },
             ) => {
-                let map =
-                    |block| Mapping::foreign(peer.segment.as_fd(), block).map_err(no_shared_memory);
+                let map = |block| {
+                    Mapping::foreign(process.segment.as_fd(), block).map_err(no_shared_memory)
+                };
                 let (outbound, wake_up) = (map(*ring)?, map(*wake_up)?);
                 // SAFETY: the link, which lives in the same connection, keeps both mappings.
                 let rings = unsafe { rings([&inbound.mapping, &outbound], shapes, false) };
-                let link = Link::Shm(ShmLink::new(inbound, outbound, wake_up, peer));
+                let link = ShmLink::new(inbound, outbound, wake_up, process);
+                let mut accesses = lock(&self.accesses);
+                accesses.retain(|_, access| access.as_ref().is_none_or(|it| it.strong_count() > 0));
+                if accesses
+                    .entry(local.peer)
+                    .or_insert(Some(Arc::downgrade(&link.access)))
+                    .is_none()
+                {
+                    link.access.revoke();
+                }
+                let link = Link::Shm(link);
                 Ok(Connection { rings, link, thresholds: adjusted(SHM), coalescing: None })
             }
             (
@@ -270,11 +302,16 @@ impl Links {
                 let coalescing = self.needs_cores().then(Coalescing::default);
                 Ok(Connection { coalescing, ..connection })
             }
-            (Parts::Tcp(inbound, sockets), RingAddress::Tcp, Attachment::Socket(peer, socket)) => {
+            (
+                Parts::Tcp(inbound, sockets),
+                RingAddress::Tcp,
+                Attachment { socket: Some(socket), .. },
+            ) => {
                 let staging = Mapping::private(theirs.shape.bytes()).map_err(no_tcp)?;
                 // SAFETY: the link, which lives in the same connection, keeps both mappings.
                 let rings = unsafe { rings([&inbound, &staging], shapes, false) };
-                let link = TcpLink::new(peer, socket, sockets, inbound, staging).map_err(no_tcp)?;
+                let link =
+                    TcpLink::new(local.peer, socket, sockets, inbound, staging).map_err(no_tcp)?;
                 let (link, coalescing) = (Link::Tcp(Box::new(link)), Some(Coalescing::default()));
                 Ok(Connection { rings, link, thresholds: adjusted(TCP), coalescing })
             }

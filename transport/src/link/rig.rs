@@ -8,16 +8,13 @@ use std::sync::Arc;
 
 use ringbell_typecache::RawBuffer;
 
-use super::{Attachment, Connection, LinkKind, LinkPlan, Links, Needs, PeerProcess};
+use super::{Attachment, Connection, LinkKind, LinkPlan, Links, PeerProcess};
 use crate::base::Settings;
 use crate::memory::{BufferRef, Consumer, Region, RegistrationCache};
 
-/// The links that work without a device.
-pub(crate) const NEEDS: [Needs; 2] = [Needs::Segment, Needs::Socket];
-
-/// For an endpoint with this many peers, all on the link that has these needs.
-pub(crate) fn links(settings: Settings, needs: Needs, peers: usize) -> Arc<Links> {
-    let kinds = [if needs == Needs::Socket { LinkKind::Tcp } else { LinkKind::Shm }; 2];
+/// For an endpoint with this many peers, all on `tcp` if `is_stream`, and else on `shm`.
+pub(crate) fn links(settings: Settings, is_stream: bool, peers: usize) -> Arc<Links> {
+    let kinds = [if is_stream { LinkKind::Tcp } else { LinkKind::Shm }; 2];
     let peers = LinkKind::ALL.map(|kind| if kind == kinds[0] { peers } else { 0 });
     Arc::new(Links::new(settings, LinkPlan { machine: 0, kinds, peers, device: None }).unwrap())
 }
@@ -25,10 +22,11 @@ pub(crate) fn links(settings: Settings, needs: Needs, peers: usize) -> Arc<Links
 /// The attachment for each end. On `shm` neither knows the other's process, so they copy only
 /// between mapped blocks. On `tcp`, the stream is a duplicate of the second end's socket.
 pub(crate) fn attachments(links: [&Links; 2], gone: bool) -> ([Attachment; 2], Option<UnixStream>) {
-    if links[0].needs(0) == Needs::Segment {
+    if links[0].needs(0).segment {
         let process = |other: &Links| {
             let segment = other.segment.file().try_clone_to_owned().unwrap();
-            Attachment::Process(PeerProcess { process: 0, segment, gone: Arc::new(gone.into()) })
+            let process = Some(PeerProcess { process: 0, segment, gone: Arc::new(gone.into()) });
+            Attachment { process, socket: None }
         };
         return ([links[1], links[0]].map(process), None);
     }
@@ -36,7 +34,7 @@ pub(crate) fn attachments(links: [&Links; 2], gone: bool) -> ([Attachment; 2], O
     let copy = ends[1].try_clone().unwrap();
     let socket = |end: UnixStream| {
         end.set_nonblocking(true).unwrap();
-        Attachment::Socket(1, end.into())
+        Attachment { process: None, socket: Some(end.into()) }
     };
     (ends.map(socket), Some(copy))
 }

@@ -24,7 +24,12 @@ impl Engine {
     /// Starts to connect to an address, and returns the id of its peer.
     pub(crate) fn connect_to(&mut self, address: &Address) -> Result<usize> {
         self.validate(None, None)?;
-        let peer = self.core.book.add(address);
+        let mut peer = self.core.book.add(address);
+        // The service thread may not have forgotten the peer's last connection yet.
+        if peer < self.peers.len() && self.peers.is_gone(peer) {
+            self.core.book.forget(peer);
+            peer = self.core.book.add(address);
+        }
         self.add_new_peers();
         self.connect(peer);
         Ok(peer)
@@ -126,11 +131,11 @@ impl Engine {
         if self.peers.is_gone(peer) {
             return;
         }
+        // `Engine::wake` could not reach the peer until now.
+        channel.connection.wake();
         if let Peer::Connecting(sends) = self.peers.get(peer) {
             channel.backlog.extend(sends.drain(..).map(Queued::Send));
             channel.send_backlog(&mut self.core);
-            // `Engine::wake` could not reach the peer until now.
-            channel.connection.wake();
             self.core.requests.ready.wake_all();
             self.progressed = true;
             self.wake_own_threads();
@@ -188,6 +193,8 @@ impl Engine {
             self.core.unread.extend(channel.take_unread());
             self.core.counters.add(&channel.connection.counters());
             self.closing.drop_channel(channel);
+        } else if by_us {
+            self.core.links.revoke_access(peer);
         }
         // At the end of a job every peer leaves, and few of them leave a request behind.
         if death.is_some() || self.core.requests.any_pending_with(peer) {

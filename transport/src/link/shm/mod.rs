@@ -9,6 +9,8 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use ringbell_typecache::RawBuffer;
@@ -33,7 +35,7 @@ const PIECES_PER_CALL: usize = 256;
 
 pub(super) struct ShmLink {
     inbound: Block,
-    outbound: Mapping,
+    pub(super) access: Arc<PeerAccess>,
     wake_up: Mapping,
     peer: PeerProcess,
     /// The kernel has refused `process_vm_readv` or `process_vm_writev`.
@@ -51,7 +53,8 @@ impl ShmLink {
         peer: PeerProcess,
     ) -> Self {
         let (denied, blocks, last_key, stores) = Default::default();
-        Self { inbound, outbound, wake_up, peer, denied, blocks, last_key, stores }
+        let access = Arc::new(PeerAccess { outbound, gone: peer.gone.clone() });
+        Self { inbound, access, wake_up, peer, denied, blocks, last_key, stores }
     }
 
     #[inline]
@@ -75,7 +78,7 @@ impl ShmLink {
 
     /// For the receiver: whether the grant is ours to copy, because the sender has not claimed it.
     pub(super) fn withdraw_grant(&self, key: u64) -> bool {
-        self.outbound.word(CLAIMED).fetch_max(key, Relaxed) < key
+        self.access.outbound.word(CLAIMED).fetch_max(key, Relaxed) < key
     }
 
     /// For the sender: whether the grant is ours to copy, as the receiver has not withdrawn it.
@@ -178,12 +181,25 @@ fn list(
 }
 
 impl Drop for ShmLink {
-    /// Revokes the peer's access to our memory, and waits for a copy that it has begun.
     fn drop(&mut self) {
+        self.access.revoke();
+    }
+}
+
+/// A peer's access to our memory, which can be revoked before the protocol has the connection.
+pub(super) struct PeerAccess {
+    /// The peer's ring.
+    outbound: Mapping,
+    gone: Arc<AtomicBool>,
+}
+
+impl PeerAccess {
+    /// The first call waits for a copy that the peer has begun.
+    pub(super) fn revoke(&self) {
         let access = self.outbound.word(ACCESS);
-        access.fetch_or(REVOKED, AcqRel);
+        let is_first = access.fetch_or(REVOKED, AcqRel) & REVOKED == 0;
         pause_point();
-        while access.load(Acquire) & COPYING != 0 && !self.peer.gone.load(Acquire) {
+        while is_first && access.load(Acquire) & COPYING != 0 && !self.gone.load(Acquire) {
             std::thread::yield_now();
         }
     }

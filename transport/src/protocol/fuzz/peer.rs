@@ -10,7 +10,7 @@ use super::script::Script;
 use crate::base::Settings;
 use crate::link::model::Nic;
 use crate::link::ring::{Kind, Params, Shape};
-use crate::link::{Connection, Exposed, Needs, RemoteBuffer, Thresholds, rig};
+use crate::link::{Connection, Exposed, RemoteBuffer, Thresholds, rig};
 use crate::memory::{Block, SharedBlock};
 use crate::protocol::Engine;
 use crate::verbs::Limits;
@@ -37,10 +37,9 @@ impl Peer {
     pub(super) fn connect(script: &mut Script) -> (Engine, Self) {
         let unexpected_limit = [1 << 20, 0][script.below(2)];
         let way = script.below(3);
-        let needs = if way == 2 { Needs::Socket } else { Needs::Segment };
         let ring_size = Some(16 << 10);
         let settings = Settings { unexpected_limit, ring_size, ..Settings::default() };
-        let links = [(); 2].map(|()| rig::links(settings.clone(), needs, 1));
+        let links = [(); 2].map(|()| rig::links(settings.clone(), way == 2, 1));
         let limits = Limits { depth: 8, max_sge: 2, max_inline: 64, max_message: 1 << 20 };
         let nic = (way == 1).then(|| Nic::new(0, limits));
         let ([mut ours, mut connection], stream) = match &nic {

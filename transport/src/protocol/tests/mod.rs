@@ -13,10 +13,10 @@ use ringbell_typecache::{Datatype, Element, RawBuffer};
 
 use super::{Engine, Request};
 use crate::base::{Envelope, Mode, Pattern, Settings};
+use crate::link::Thresholds;
 use crate::link::model::Nic;
 use crate::link::rig::{self, buffer_ref};
 use crate::link::ring::Shape;
-use crate::link::{Needs, Thresholds};
 use crate::memory::RegistrationCache;
 use crate::verbs::Limits;
 
@@ -84,7 +84,7 @@ impl Job {
     fn new(seed: u64, size: usize, sizes: Sizes) -> Self {
         let (nic, mut rng) = (Nic::new(seed, sizes.limits), Rng::with_seed(!seed));
         let settings = Settings { unexpected_limit: sizes.unexpected_limit, ..Settings::default() };
-        let links = |_| rig::links(settings.clone(), Needs::Segment, size - 1);
+        let links = |_| rig::links(settings.clone(), false, size - 1);
         let links: Vec<_> = (0..size).map(links).collect();
         let caches: Vec<Arc<RegistrationCache>> =
             links.iter().map(|links| nic.registration_cache(links, sizes.locked_memory)).collect();

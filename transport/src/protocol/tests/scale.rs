@@ -14,7 +14,7 @@ fn beyond(rank: usize, axis: usize) -> usize {
 #[test]
 fn a_stencil_rank_among_4096_holds_under_16_mib_of_rings() {
     // All ranks share one, since each would take a descriptor.
-    let links = rig::links(Settings::default(), Needs::Segment, RANKS - 1);
+    let links = rig::links(Settings::default(), false, RANKS - 1);
     let ([chosen, _], _) = rig::connections([&*links; 2]);
     let nic = Nic::new(0, Limits { depth: 32, ..Sizes::USUAL.limits });
     let cache = nic.registration_cache(&links, usize::MAX);
