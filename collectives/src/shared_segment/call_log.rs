@@ -73,8 +73,8 @@ impl CallLog {
         own.last[end.slot()].store(end.0, Release);
         fence(SeqCst);
         let is_unreported = |mine, theirs: Digest| {
-            ![mine, theirs].contains(&Digest::REFUSED)
-                && !(mine == Digest::END && theirs.waits_for_all())
+            !([mine, theirs].contains(&Digest::REFUSED)
+                || (mine == Digest::END && theirs.waits_for_all()))
         };
         self.compare(history, is_unreported).map(|(_, error)| error).or_else(|| {
             let peer = (0..history.group.size()).find(|&peer| {

@@ -57,8 +57,8 @@ pub(super) fn reaches_all(endpoint: &Endpoint, probes: &[(usize, usize)]) -> boo
         let opening =
             probes.iter().filter(|probe| matches!(worker.is_connected(probe.0), Ok(false)));
         let mut word = [0u8; 8];
-        // SAFETY: the peer has mapped the probe for this purpose, and `word` is as long.
         (opening.count() == 0).then(|| {
+            // SAFETY: the peer has mapped the probe for this purpose, and `word` is as long.
             probes.iter().all(|&(peer, address)| unsafe {
                 worker.read_peer(peer, address, word.as_mut_ptr(), word.len())
                     && worker.write_peer(peer, address, word.as_ptr(), word.len())

@@ -35,8 +35,8 @@ macro_rules! borrow_buffer {
 /// buffer or put other pages there.
 fn persistent(comm: Ref<Comm>, role: Role, transfer: Persistent) -> Result<Handle<Request>> {
     let endpoint = &job::running()?.endpoint;
-    // SAFETY: the program's promise.
     Ok(Request::persistent(comm, role, move || {
+        // SAFETY: the program's promise.
         Ok(unsafe { endpoint.start_persistent(&transfer) }?)
     }))
 }

@@ -137,8 +137,8 @@ impl<B> Operation<B> {
         B: Owned,
     {
         self.begin(communicator, |action, refs| {
-            // SAFETY: the caller's promise.
             let pin = |buffer: &BufferRef| {
+                // SAFETY: the caller's promise.
                 Ok(unsafe { communicator.endpoint().cache_registration(&buffer.raw()?) })
             };
             let pins = refs.send.iter().chain(&refs.recv).map(pin).collect::<Result<_>>()?;
