@@ -180,6 +180,7 @@ impl Recipient {
 /// Hands an error of `function` to its handler, and gives the code to return.
 #[cold]
 #[inline(never)]
+#[expect(clippy::boxed_local, reason = "callers pass a pointer, and need no room for the error")]
 pub(crate) fn raise(mut error: Box<Error>, function: &str, subject: Option<Subject>) -> c_int {
     let class = error.class;
     let text = code::remember(class, function, &error.message);
