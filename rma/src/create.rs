@@ -7,7 +7,9 @@ use crate::{
 };
 use bytemuck::{Pod, Zeroable};
 use ringbell_collectives::{Communicator, Error, Result};
-use ringbell_transport::{self as transport, MemoryRegion, PinGuard, ProgressGuard, SharedMemory};
+use ringbell_transport::{
+    self as transport, MemoryRegion, PinGuard, ProgressGuard, RemoteKey, SharedMemory,
+};
 use std::sync::{Arc, Mutex, OnceLock};
 
 /// No system has larger pages by default. A gap that nobody touches takes no memory.
@@ -47,8 +49,9 @@ struct RemoteRegion {
     /// 1 if the rank has set up its part, else 0.
     ready: u64,
     address: u64,
-    /// The remote key, or `u64::MAX` if the part is not registered.
-    key: u64,
+    /// 1 if the part is registered with `key`, else 0.
+    is_registered: u64,
+    key: RemoteKey,
 }
 
 /// What a window owns, in the order in which it must be dropped.
@@ -159,11 +162,17 @@ impl Window {
     /// The last step: the ranks exchange their remote regions and start their services. `prepared`
     /// says how the steps between went on this rank. Collective.
     pub(crate) fn open(mut self, plan: &Plan, prepared: Result<()>) -> Result<Window> {
-        let key = self.resources.region.as_ref().map_or(u64::MAX, |region| region.key().into());
+        let key = self.resources.region.as_ref().map(MemoryRegion::key);
+        let (is_registered, key) = (key.is_some().into(), key.unwrap_or_default());
         let (ready, address) = (prepared.is_ok().into(), self.own().address as u64);
         // From here on, other ranks may have a window even if this rank gets an error.
         *self.closed.get_mut() = false;
-        let regions = self.communicator.allgather_value(RemoteRegion { ready, address, key })?;
+        let regions = self.communicator.allgather_value(RemoteRegion {
+            ready,
+            address,
+            is_registered,
+            key,
+        })?;
         if let Some(rank) = regions.iter().position(|region| region.ready == 0) {
             *self.closed.get_mut() = true;
             prepared?;
@@ -172,7 +181,7 @@ impl Window {
         for (member, region) in self.members.iter_mut().zip(regions) {
             if !member.mapped {
                 (member.address, member.key) =
-                    (region.address as usize, region.key.try_into().ok());
+                    (region.address as usize, (region.is_registered == 1).then_some(region.key));
             }
         }
         if plan.served {

@@ -29,7 +29,7 @@ use create::Resources;
 use epoch::{AccessState, Epochs};
 use memory::Exposed;
 use ringbell_collectives::{Communicator, Result};
-use ringbell_transport::{self as transport, Endpoint, TaskId, Worker};
+use ringbell_transport::{self as transport, Endpoint, RemoteKey, TaskId, Worker};
 use ringbell_typecache::{Datatype, Op};
 use std::sync::{
     Arc, Mutex, MutexGuard, OnceLock, PoisonError,
@@ -113,7 +113,7 @@ struct Member {
     bytes: usize,
     unit: usize,
     /// The remote key of the part, if that is registered.
-    key: Option<u32>,
+    key: Option<RemoteKey>,
     /// The part's lock words, if the rank is on this machine.
     control: Option<Control>,
     job_rank: usize,

@@ -65,9 +65,10 @@ pub use {
     job::launch::is_launched,
     job::startup::Forecast,
     link::{Direction, Started},
-    memory::{Consumer, Memory, MemoryHandle, PinGuard, SharedMemory},
+    memory::{Consumer, Memory, MemoryHandle, PinGuard, RemoteKey, SharedMemory},
     memory::{mark_defined, racy_copy, racy_copy_between},
     os::{BiasedLock, begin_abort, exit_now, is_dumpable, thread_builder},
     progress::{Contexts, FutureState, ProgressGuard, Task, Worker},
     protocol::{Message, Request, TaskId},
+    verbs::Atomic,
 };

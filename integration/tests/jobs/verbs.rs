@@ -10,7 +10,8 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 
 /// Lives in a read-only segment of the executable.
 static TEXT: [u8; 26] = *b"abcdefghijklmnopqrstuvwxyz";
-const LABELS: [usize; 2] = [7, 8];
+const SHORT: Limits = Limits { depth: 16, ..Limits::MOST };
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 fn span(bytes: &[u8]) -> Range<usize> {
     let start = bytes.as_ptr().expose_provenance();
@@ -60,25 +61,24 @@ struct Loopback {
 impl Loopback {
     fn new(choice: &Choice) -> Self {
         let device = Device::open(choice).unwrap();
-        let [mut writer, mut reader] = LABELS.map(|label| device.queue_pair(label, 16).unwrap());
-        writer.connect(&reader.address()).unwrap();
-        reader.connect(&writer.address()).unwrap();
+        let [mut writer, mut reader] = [(); 2].map(|()| device.queue_pair(SHORT, 0).unwrap());
+        writer.connect(&reader.address(), TIMEOUT).unwrap();
+        reader.connect(&writer.address(), TIMEOUT).unwrap();
         let mut target = vec![0; 1 << 16];
         let start = target.as_mut_ptr().expose_provenance();
         // SAFETY: the region is dropped first, and the bytes are read only after a completion.
-        let region = unsafe { device.register(start..start + target.len(), Access::Target) };
+        let region = unsafe { device.register(start..start + target.len(), Access::Window) };
         Self { writer, reader: Some(reader), region: region.unwrap(), target, device }
     }
 
     fn source(&self, bytes: &'static [u8]) -> MemoryRegion {
         // SAFETY: the bytes are static.
-        unsafe { self.device.register(span(bytes), Access::Source) }.unwrap()
+        unsafe { self.device.register(span(bytes), Access::Send) }.unwrap()
     }
 
-    fn write(&self, id: u64, sges: Range<usize>, offset: usize) -> WorkRequest {
+    fn write(&self, sges: Range<usize>, offset: usize) -> WorkRequest {
         WorkRequest {
-            is_read: false,
-            id,
+            opcode: Opcode::Write,
             sges,
             address: (span(&self.target).start + offset) as u64,
             key: self.region.remote_key,
@@ -87,16 +87,22 @@ impl Loopback {
         }
     }
 
-    /// Posts the writes, and waits for one completion.
+    /// Posts the writes, and waits for one completion. Returns how many there have been.
     fn run(&mut self, writes: &[WorkRequest], sges: &[Sge]) -> Result<u64> {
+        let status = self.writer.status().clone();
+        let before = status.completions();
         // SAFETY: every test keeps its sources until this returns.
-        unsafe { self.writer.post(writes, sges) }?;
-        eventually(|| self.writer.poll().transpose())
+        unsafe { self.writer.post(writes, sges) };
+        eventually(|| {
+            self.device.poll();
+            let completed = Some(status.completions()).filter(|&count| count > before);
+            completed.map(Ok).or(status.failure().cloned().map(Err))
+        })
     }
 
     fn write_text(&mut self, offset: usize) -> Result<u64> {
         let source = self.source(&TEXT);
-        let write = self.write(1, 0..1, offset);
+        let write = self.write(0..1, offset);
         self.run(&[write], &[sge(&TEXT, source.local_key)])
     }
 }
@@ -122,20 +128,20 @@ fn a_chain_gathers_inlines_and_signals_only_where_asked() {
         sge(&inline, 0),
         sge(long, regions[1].local_key),
     ];
-    let mut writes = [pair.write(1, 0..2, 1), pair.write(2, 2..3, 8), pair.write(3, 3..4, 1000)];
+    let mut writes = [pair.write(0..2, 1), pair.write(2..3, 8), pair.write(3..4, 1000)];
     (writes[0].signalled, writes[1].signalled) = (false, false);
     writes[1].inline = true;
 
-    assert_eq!(pair.run(&writes, &sges), Ok(3));
+    assert_eq!(pair.run(&writes, &sges), Ok(1));
     assert_eq!(&pair.target[..8], b"\0xyzabc\0");
     assert_eq!(pair.target[8..][..inline.len()], inline);
     assert!(pair.target[1000..][..long.len()] == *long);
 
     // A shorter chain must not run on into the longer one before it.
-    assert_eq!(pair.write_text(0), Ok(1));
-    assert_eq!(pair.write_text(0), Ok(1));
-    assert_eq!(pair.writer.poll(), Ok(None));
-    assert!(pair.device.next_fault().is_none());
+    assert_eq!(pair.write_text(0), Ok(2));
+    assert_eq!(pair.write_text(0), Ok(3));
+    pair.device.handle_events();
+    assert_eq!(pair.writer.status().failure(), None);
 }
 
 #[test]
@@ -167,7 +173,7 @@ fn a_partition_is_looked_up_in_the_port() {
 #[ignore = "needs an RDMA device"]
 fn an_impossible_depth_is_lowered() {
     let device = Device::open(&Choice::default()).unwrap();
-    let depth = device.queue_pair(0, usize::MAX).unwrap().limits().depth;
+    let depth = device.queue_pair(Limits::MOST, 0).unwrap().limits().depth;
     assert!((16..1 << 24).contains(&depth), "{depth}");
 }
 
@@ -192,17 +198,53 @@ fn a_write_to_a_dropped_queue_pair_fails_and_writes_nothing() {
 
 #[test]
 #[ignore = "needs an RDMA device"]
-fn an_overrun_completion_queue_is_a_labelled_fault() {
+fn an_overrun_completion_queue_fails_the_device() {
     let mut pair = Loopback::new(&Choice::default());
     let source = pair.source(&TEXT);
-    let (writes, sges) = ([pair.write(1, 0..1, 0)], [sge(&TEXT, source.local_key)]);
-    let fault = eventually(|| {
+    let (writes, sges) = ([pair.write(0..1, 0)], [sge(&TEXT, source.local_key)]);
+    eventually(|| {
         // SAFETY: the source outlives the writes. Soft-RoCE frees queue entries without a poll.
-        _ = unsafe { pair.writer.post(&writes, &sges) };
-        pair.device.next_fault()
+        unsafe { pair.writer.post(&writes, &sges) };
+        pair.device.handle_events();
+        pair.device.has_failed().then_some(())
     });
-    assert_eq!(fault.label, Some(LABELS[0]));
-    assert!(fault.cause.contains("completion queue"), "{fault:?}");
+    let refusal = pair.device.queue_pair(SHORT, 0).err().unwrap();
+    assert!(refusal.contains("completion queue"), "{refusal}");
+    assert!(pair.writer.status().failure().is_some());
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_write_with_immediate_makes_the_channel_readable() {
+    let mut pair = Loopback::new(&Choice::default());
+    let (source, reader) = (pair.source(&TEXT), pair.reader.as_mut().unwrap());
+    reader.post_receive();
+    let status = reader.status().clone();
+    let write = WorkRequest { opcode: Opcode::WriteWithImmediate, ..pair.write(0..1, 0) };
+    let unsignalled = [WorkRequest { signalled: false, ..write }];
+    pair.device.arm();
+    assert!(!pair.device.take_notifications());
+    // SAFETY: the source outlives the write.
+    unsafe { pair.writer.post(&unsignalled, &[sge(&TEXT, source.local_key)]) };
+    eventually(|| pair.device.take_notifications().then_some(()));
+    pair.device.poll();
+    assert_eq!((status.immediates(), &pair.target[..26]), (1, &TEXT[..]));
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn atomics_yield_the_old_value() {
+    let mut pair = Loopback::new(&Choice::default());
+    let word =
+        |pair: &Loopback, at: usize| u64::from_ne_bytes(pair.target[at..][..8].try_into().unwrap());
+    let swap = |expected, new| Atomic::CompareSwap { expected, new };
+    for (atomic, old, new) in [(Atomic::FetchAdd(5), 0, 5), (swap(4, 9), 5, 5), (swap(5, 7), 5, 7)]
+    {
+        let request = WorkRequest { opcode: Opcode::Atomic(atomic), ..pair.write(0..1, 0) };
+        let result = sge(&pair.target[8..16], pair.region.local_key);
+        pair.run(&[request], &[result]).unwrap();
+        assert_eq!([word(&pair, 8), word(&pair, 0)], [old, new]);
+    }
 }
 
 #[test]
@@ -210,7 +252,7 @@ fn an_overrun_completion_queue_is_a_labelled_fault() {
 fn read_only_memory_is_no_target() {
     let device = Device::open(&Choice::default()).unwrap();
     // SAFETY: the bytes are static, and nobody learns the key.
-    let refused = unsafe { device.register(span(&TEXT), Access::Target) };
+    let refused = unsafe { device.register(span(&TEXT), Access::Grant) };
     assert!(refused.err().unwrap().contains("writable"));
 }
 
@@ -226,7 +268,7 @@ fn too_little_locked_memory_names_ulimit() {
             unsafe { libc::setuid(65534) };
             let memory = vec![0; 1 << 20];
             // SAFETY: the memory outlives the region.
-            let refused = unsafe { device.register(span(&memory), Access::Source) };
+            let refused = unsafe { device.register(span(&memory), Access::Send) };
             refused.is_err_and(|error| error.contains("`ulimit -l`"))
         });
     }

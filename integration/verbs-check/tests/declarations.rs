@@ -42,9 +42,10 @@ macro_rules! compare {
 #[test]
 fn structures_that_we_allocate_are_whole() {
     compare! { ==
-        ibv_context_ops { poll_cq post_send }
+        ibv_context_ops { poll_cq req_notify_cq post_send post_recv }
         ibv_device_attr {
-            vendor_id max_qp_wr max_sge max_cqe max_qp_rd_atom max_qp_init_rd_atom phys_port_cnt
+            vendor_id max_qp_wr max_sge max_sge_rd max_cqe max_qp_rd_atom max_qp_init_rd_atom
+            atomic_cap phys_port_cnt
         }
         ibv_gid { raw }
         ibv_gid_entry { gid gid_type }
@@ -58,10 +59,12 @@ fn structures_that_we_allocate_are_whole() {
         }
         ibv_sge { addr length lkey }
         rdma_t { remote_addr rkey }
-        wr_t { rdma }
+        atomic_t { remote_addr compare_add swap rkey }
+        wr_t { rdma atomic }
+        ibv_recv_wr { wr_id }
         ibv_send_wr { wr_id next sg_list num_sge opcode send_flags wr }
         ibv_wc { wr_id status vendor_err }
-        ibv_async_event_element_t { cq qp port_num }
+        ibv_async_event_element_t { qp port_num }
         ibv_async_event { element event_type }
     }
     // Ours has the size of newer headers.
@@ -78,7 +81,8 @@ fn structures_that_the_library_allocates_begin_alike() {
         ibv_device { transport_type name }
         ibv_context { ops async_fd }
         ibv_mr { lkey rkey }
-        ibv_cq { context cq_context }
+        ibv_comp_channel { fd }
+        ibv_cq { context }
         ibv_qp { context qp_context qp_num }
     }
 }
@@ -105,18 +109,25 @@ fn constants_are_equal() {
         ibv_port_state { IBV_PORT_ACTIVE }
         ibv_qp_type { IBV_QPT_RC }
         ibv_qp_state { IBV_QPS_INIT IBV_QPS_RTR IBV_QPS_RTS }
-        ibv_wr_opcode { IBV_WR_RDMA_WRITE IBV_WR_RDMA_READ }
+        ibv_atomic_cap { IBV_ATOMIC_NONE }
+        ibv_wr_opcode {
+            IBV_WR_RDMA_WRITE IBV_WR_RDMA_WRITE_WITH_IMM IBV_WR_RDMA_READ IBV_WR_ATOMIC_CMP_AND_SWP
+            IBV_WR_ATOMIC_FETCH_AND_ADD
+        }
         ibv_wc_status {
             IBV_WC_SUCCESS IBV_WC_LOC_PROT_ERR IBV_WC_WR_FLUSH_ERR IBV_WC_REM_ACCESS_ERR
             IBV_WC_RETRY_EXC_ERR
         }
         ibv_event_type {
             IBV_EVENT_CQ_ERR IBV_EVENT_QP_FATAL IBV_EVENT_QP_REQ_ERR IBV_EVENT_QP_ACCESS_ERR
-            IBV_EVENT_DEVICE_FATAL IBV_EVENT_PORT_ERR
+            IBV_EVENT_DEVICE_FATAL IBV_EVENT_PORT_ACTIVE IBV_EVENT_PORT_ERR
         }
     }
     compare_flags! {
-        ibv_access_flags { IBV_ACCESS_LOCAL_WRITE IBV_ACCESS_REMOTE_WRITE IBV_ACCESS_REMOTE_READ }
+        ibv_access_flags {
+            IBV_ACCESS_LOCAL_WRITE IBV_ACCESS_REMOTE_WRITE IBV_ACCESS_REMOTE_READ
+            IBV_ACCESS_REMOTE_ATOMIC IBV_ACCESS_RELAXED_ORDERING
+        }
         ibv_send_flags { IBV_SEND_SIGNALED IBV_SEND_INLINE }
         ibv_qp_attr_mask {
             IBV_QP_STATE IBV_QP_ACCESS_FLAGS IBV_QP_PKEY_INDEX IBV_QP_PORT IBV_QP_AV

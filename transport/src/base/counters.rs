@@ -16,16 +16,20 @@ pub struct Counters {
     pub packed_bytes: u64,
     /// RDMA work requests posted.
     pub work_requests: u64,
-    /// Work requests that wrote straight between the two buffers.
+    /// Work requests that moved a message straight between the two buffers.
     pub data_work_requests: u64,
     /// Work requests that wrote a put into a window.
     pub remote_writes: u64,
     /// Work requests that read a get from a window.
     pub remote_reads: u64,
+    /// Work requests that did an atomic operation on a window.
+    pub remote_atomics: u64,
     /// RDMA completions polled.
     pub completions: u64,
     /// Registrations of users' memory with the RDMA device.
     pub registrations: u64,
+    /// Times that a rail to a peer failed, and its traffic moved to another.
+    pub failovers: u64,
     /// Times that a frame had to queue because a peer's ring was full.
     pub ring_stalls: u64,
     /// Times that a non-blocking collective, a window or a partitioned message was advanced.
@@ -43,8 +47,10 @@ impl Counters {
         self.data_work_requests += other.data_work_requests;
         self.remote_writes += other.remote_writes;
         self.remote_reads += other.remote_reads;
+        self.remote_atomics += other.remote_atomics;
         self.completions += other.completions;
         self.registrations += other.registrations;
+        self.failovers += other.failovers;
         self.ring_stalls += other.ring_stalls;
         self.task_steps += other.task_steps;
     }

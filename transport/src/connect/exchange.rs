@@ -30,8 +30,8 @@ enum Stage {
 #[derive(Default)]
 pub(super) struct Exchange {
     stage: watch::Sender<Stage>,
-    /// Made once, for whichever of two simultaneous connections wins.
-    local: Option<(LocalSide, ConnectInfo)>,
+    /// If the peer's connection wins over ours, this is made again to suit the peer's side.
+    local: Option<LocalSide>,
     /// The peer opens this before the control connection, if the link needs one.
     data_socket: Option<OwnedFd>,
     gone: Arc<AtomicBool>,
@@ -138,7 +138,7 @@ impl Service {
             receive_ready(&mut socket).await?;
             data_socket = Some(socket.into_data_socket()?);
         }
-        let mut socket = open_socket(Purpose::Link(self.connect_info(peer)?)).await?;
+        let mut socket = open_socket(Purpose::Link(self.set_up(peer, None)?)).await?;
         self.send_segment(peer, &socket).await?;
         let theirs = match socket.receive().await? {
             Message::Accept(theirs) => theirs,
@@ -180,7 +180,7 @@ impl Service {
         self.enter(peer, Stage::Accepting);
         let accepted = async {
             let data_socket = self.exchange(peer, |exchange| exchange.data_socket.take());
-            let ours = self.connect_info(peer)?;
+            let ours = self.set_up(peer, Some(&theirs))?;
             let connection = self.complete(peer, &theirs, &socket, data_socket).await?;
             socket.send(&Message::Accept(ours)).await?;
             self.send_segment(peer, &socket).await?;
@@ -195,14 +195,15 @@ impl Service {
         }
     }
 
-    fn connect_info(&self, peer: usize) -> io::Result<ConnectInfo> {
-        if let (true, Some(cause)) = (self.needs(peer).device, self.device_failure.get()) {
-            return Err(io::Error::other(cause.clone()));
-        }
-        let make = || self.shared.links.local_side(peer, self.book().location(peer).machine);
+    /// Sets up our side of the link, and returns its connect info.
+    fn set_up(&self, peer: usize, theirs: Option<&ConnectInfo>) -> io::Result<ConnectInfo> {
+        let (links, machine) = (&self.shared.links, self.book().location(peer).machine);
         self.exchange(peer, |exchange| {
-            let local = exchange.local.take().map_or_else(make, Ok).map_err(io::Error::other)?;
-            Ok(exchange.local.insert(local).1.clone())
+            exchange.local = None;
+            let (local, ours) =
+                links.local_side(peer, machine, theirs).map_err(io::Error::other)?;
+            exchange.local = Some(local);
+            Ok(ours)
         })
     }
 
@@ -226,7 +227,7 @@ impl Service {
             attachment.process = Some(PeerProcess { process, segment, gone });
         }
         let local = self.exchange(peer, |exchange| exchange.local.take());
-        let (local, _) = local.ok_or_else(codec::unexpected)?;
+        let local = local.ok_or_else(codec::unexpected)?;
         self.shared.links.connect(local, theirs, attachment).map_err(io::Error::other)
     }
 
@@ -248,13 +249,10 @@ impl Service {
             () = self.stopped() => {}
         }
         self.forget(peer);
-        match self.device_failure.get() {
-            _ if self.has_finished() => socket.close_with(&Message::Finished).await,
-            Some(cause) => {
-                let _ = socket.send(&Message::Reject(cause.clone())).await;
-                socket.close();
-            }
-            None => socket.close(),
+        if self.has_finished() {
+            socket.close_with(&Message::Finished).await
+        } else {
+            socket.close()
         }
     }
 }

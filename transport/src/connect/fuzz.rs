@@ -31,7 +31,7 @@ fn links(is_stream: bool) -> Arc<Links> {
 fn connect(theirs: &ConnectInfo, is_stream: bool) -> bool {
     let links = links(is_stream);
     // It stands for the peer's memory, too.
-    let (local, _) = links.local_side(1, 0).unwrap();
+    let (local, _) = links.local_side(1, 0, None).unwrap();
     let ([attachment, _other_end], _) = rig::attachments([&links; 2], true);
     let Ok(mut connection) = links.connect(local, theirs, attachment) else {
         return false;
@@ -51,7 +51,7 @@ mod tests {
     fn damaged_connect_info_is_refused_or_works() {
         let (mut rng, mut taken) = (fastrand::Rng::with_seed(0), 0);
         for is_stream in [false, true] {
-            let (_, info) = links(is_stream).local_side(1, 0).unwrap();
+            let (_, info) = links(is_stream).local_side(1, 0, None).unwrap();
             let whole = codec::encode(&Message::Accept(info)).unwrap();
             assert!(control(&whole));
             for _ in 0..1000 {

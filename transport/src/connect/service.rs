@@ -1,7 +1,7 @@
 //! The service thread. It handles commands from the protocol, incoming connections, and the RDMA
-//! device's asynchronous errors.
+//! devices' events.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
 use std::pin::Pin;
@@ -17,7 +17,7 @@ use super::acceptor::{Acceptor, Incoming};
 use super::codec::{Identity, Purpose};
 use super::connector::{MOST_PROBES, Route, explain};
 use super::exchange::Exchange;
-use super::{AddressBook, CloseReason, Command, Contact, Event, Listener, Secret, Shared, Socket};
+use super::{AddressBook, Command, Contact, Event, Listener, Secret, Shared, Socket};
 use crate::link::Needs;
 
 /// A member that has connected for [`Purpose::Extension`], that purpose's number, and the socket.
@@ -43,8 +43,6 @@ pub(crate) struct Service {
     pub(super) routes: watch::Sender<HashMap<u64, Route>>,
     /// Bounds how many connections try several addresses at once.
     pub(super) probes: Semaphore,
-    /// Why the RDMA device no longer works.
-    pub(super) device_failure: OnceCell<String>,
     extension: mpsc::UnboundedSender<ExtensionConnection>,
     stopping: watch::Receiver<()>,
 }
@@ -65,7 +63,7 @@ pub(super) fn spawn(
     crate::os::spawn("ringbell", move || {
         let ((stop, stopping), (extension, incoming)) =
             (watch::channel(()), mpsc::unbounded_channel());
-        let (exchanges, routes, device_failure) = Default::default();
+        let (exchanges, routes) = Default::default();
         let service = Rc::new(Service {
             secret,
             contact,
@@ -73,7 +71,6 @@ pub(super) fn spawn(
             exchanges,
             routes,
             probes: Semaphore::new(MOST_PROBES),
-            device_failure,
             extension,
             stopping,
         });
@@ -100,7 +97,9 @@ impl Service {
         stop: watch::Sender<()>,
     ) {
         let mut tasks = JoinSet::new();
-        tasks.spawn_local(self.clone().watch_device());
+        for rail in 0..self.shared.links.devices().count() {
+            tasks.spawn_local(self.clone().watch_device(rail));
+        }
         let (mut stop, mut listening) = (Some(stop), true);
         loop {
             tokio::select! {
@@ -177,35 +176,23 @@ impl Service {
         }
     }
 
-    async fn watch_device(self: Rc<Self>) {
-        let Some(device) = self.shared.links.device() else {
-            return;
-        };
-        let watch = crate::os::on_readable(device.event_fd(), || {
-            while let Some(fault) = device.next_fault() {
-                match fault.label {
-                    Some(peer) => {
-                        self.shared.post(Event::Closed(peer, CloseReason::Failed(fault.cause)))
-                    }
-                    None => self.on_device_failed(&fault.cause),
-                }
+    /// Wakes the endpoint for a device's completions and faults, which its connections then find.
+    async fn watch_device(self: Rc<Self>, rail: usize) {
+        let links = &self.shared.links;
+        let device = links.devices().nth(rail).expect("it was counted");
+        let events = crate::os::on_readable(device.event_fd(), || {
+            device.handle_events();
+            links.wake_up().wake();
+        });
+        let completions = crate::os::on_readable(device.channel_fd(), || {
+            if device.take_notifications() {
+                links.wake_up().wake();
             }
         });
         tokio::select! {
             () = self.stopped() => {}
-            Err(error) = watch => self.shared.post(Event::Fatal(explain(&error))),
-        }
-    }
-
-    /// Fails every peer whose link needs the device.
-    fn on_device_failed(&self, cause: &str) {
-        let book = self.book();
-        let cause = format!("on {}, {cause}", book.host_name(book.own_id));
-        let _ = self.device_failure.set(cause.clone());
-        for peer in (0..book.len()).filter(|&peer| peer != book.own_id && book.knows(peer)) {
-            if self.needs(peer).device {
-                self.report(peer, Event::Closed(peer, CloseReason::Failed(cause.clone())));
-            }
+            Err(error) = events => self.shared.post(Event::Fatal(explain(&error))),
+            Err(error) = completions => self.shared.post(Event::Fatal(explain(&error))),
         }
     }
 }

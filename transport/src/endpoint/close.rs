@@ -30,6 +30,8 @@ impl Worker {
         self.name_wait(|| "finish");
         let Self { engine, waits, contexts, .. } = self;
         if !engine.has_flushed(|peer| _ = waits.own().map(|wait| wait.add_peer(peer))) {
+            // No event tells that a socket's bytes have been acknowledged.
+            self.needs_timer = true;
             return None;
         }
         let is_first = waits.closed_at.replace(Instant::now()).is_none();

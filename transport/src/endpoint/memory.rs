@@ -2,14 +2,14 @@
 
 use super::Endpoint;
 use crate::base::{Error, Result};
-use crate::memory::{Memory, MemoryHandle, Region, SharedMemory};
+use crate::memory::{Memory, MemoryHandle, Region, RemoteKey, SharedMemory};
 
 /// Lets peers that have its key read and write some memory by RDMA, until it is dropped.
 pub struct MemoryRegion(pub(super) Region);
 
 impl MemoryRegion {
     /// What a peer passes to [`Worker::start_transfer`](crate::Worker::start_transfer).
-    pub fn key(&self) -> u32 {
+    pub fn key(&self) -> RemoteKey {
         self.0.remote_key()
     }
 }

@@ -10,9 +10,10 @@ use ringbell_typecache::RawBuffer;
 use super::{Endpoint, MemoryRegion, Persistent};
 use crate::base::{COLLECTIVE_CONTEXT, Envelope, Error, Mode, Pattern, Result, Status};
 use crate::link::{Direction, RemoteBuffer, Started, Transfer};
-use crate::memory::{AbortOnUnwind, BufferRef, Consumer, PinGuard};
+use crate::memory::{AbortOnUnwind, BufferRef, Consumer, PinGuard, RemoteKey};
 use crate::progress::Worker;
 use crate::protocol::{Message, Request};
+use crate::verbs::Atomic;
 
 /// The context of [`Endpoint::send`]. Those of communicators count up from 0.
 pub(super) const PLAIN: u64 = !COLLECTIVE_CONTEXT;
@@ -99,16 +100,40 @@ impl Worker {
         ours: &RawBuffer,
         theirs: &RawBuffer,
         bytes: usize,
-        key: Option<u32>,
+        key: Option<RemoteKey>,
     ) -> Result<Started> {
         assert!(0 < bytes && bytes <= ours.len().min(theirs.len()));
         self.check(peer)?;
         // SAFETY: passed on to the caller.
         let (local, remote) =
-            (unsafe { BufferRef::new(ours) }, &RemoteBuffer::unmapped(theirs.clone()));
-        let (range, key) = (0..bytes, key.map(u64::from));
+            (unsafe { BufferRef::new(ours) }, &RemoteBuffer::unmapped(theirs.clone(), key));
+        let (range, key) = (0..bytes, None);
         let transfer = Transfer { direction, local, remote, range, key, is_message: false };
         Ok(self.engine.start_transfer(peer, transfer))
+    }
+
+    /// Starts an atomic by the peer's device, on the word at `address` in the [`MemoryRegion`] with
+    /// that key. It is numbered, and completes, among the transfers. It is refused if the word is not
+    /// aligned, without [`Self::has_atomics`], and if no memory can be registered for its result.
+    ///
+    /// Such atomics are atomic with each other, but not with a processor's. Wait for one before
+    /// starting a transfer or an atomic that must follow it.
+    ///
+    /// # Safety
+    /// The peer has opened the word to this endpoint. `old` gets the word's old value, so it is either
+    /// null or can be written, at any alignment, until the atomic is complete or has failed.
+    pub unsafe fn start_atomic(
+        &mut self,
+        peer: usize,
+        atomic: Atomic,
+        address: usize,
+        key: RemoteKey,
+        old: *mut u64,
+    ) -> Result<Started> {
+        self.check(peer)?;
+        let old = RawBuffer::contiguous(old.cast(), if old.is_null() { 0 } else { 8 });
+        // SAFETY: passed on to the caller.
+        Ok(self.engine.start_atomic(peer, atomic, unsafe { BufferRef::new(&old) }, (address, key)))
     }
 
     /// Reads the memory of a connected peer on this machine. False if that is denied, or it is gone.
@@ -153,7 +178,7 @@ impl Worker {
         address: usize,
     ) -> bool {
         let theirs = RawBuffer::contiguous(address as *mut u8, ours.len());
-        let (remote, range) = (&RemoteBuffer::unmapped(theirs), 0..ours.len());
+        let (remote, range) = (&RemoteBuffer::unmapped(theirs, None), 0..ours.len());
         // SAFETY: passed on to the caller.
         let local = unsafe { BufferRef::new(ours) };
         self.engine.mark_progress();

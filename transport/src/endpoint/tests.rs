@@ -57,7 +57,7 @@ fn the_buffer_of_an_abandoned_send_is_not_read() {
 fn a_peer_whose_connection_was_aborted_before_it_opened_cannot_write() {
     for _ in 0..50 {
         let ([owner, peer], mut memory) = (pair(), [0_u8; 8]);
-        let remote = &RemoteBuffer::unmapped(RawBuffer::contiguous(memory.as_mut_ptr(), 8));
+        let remote = &RemoteBuffer::unmapped(RawBuffer::contiguous(memory.as_mut_ptr(), 8), None);
         let source = RawBuffer::contiguous(b"too late".as_ptr().cast_mut(), 8);
         owner.with(|worker| {
             worker.abort_connection(1, "enough");

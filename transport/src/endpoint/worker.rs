@@ -150,6 +150,12 @@ impl Worker {
         self.engine.poll_transfers(peer)
     }
 
+    /// Whether a connected peer's device does atomics for this endpoint. For the endpoint's own id:
+    /// whether its device may do them for any peer.
+    pub fn has_atomics(&mut self, peer: usize) -> bool {
+        self.engine.has_atomics(peer)
+    }
+
     /// Whether [`Self::read_peer`] and [`Self::write_peer`] have worked with this peer so far.
     pub fn can_copy(&mut self, peer: usize) -> bool {
         self.engine.copies_by_kernel(peer)
@@ -160,8 +166,8 @@ impl Worker {
         self.engine.note_remote_copy(start.addr()..start.addr() + bytes);
     }
 
-    /// Wakes a peer on this machine, or this endpoint's other threads, after a store to shared memory
-    /// that they wait for. It costs one load, unless they sleep.
+    /// Wakes a peer, or this endpoint's other threads, after a store to shared memory or a complete
+    /// transfer that they wait for. It costs one load, unless they sleep.
     #[inline]
     pub fn wake(&mut self, peer: usize) {
         self.engine.wake(peer);
@@ -186,8 +192,10 @@ impl Worker {
         self.ready().wake(id);
     }
 
-    /// For a task that waits for something other than a request, such as a word in shared memory.
+    /// For a task, or the condition of a wait, that waits for something other than a request, such as a
+    /// word in shared memory. No event may tell of that, so sleeps are kept short.
     pub fn poll_again(&mut self) {
+        self.needs_timer = true;
         if let Some(id) = self.current_task() {
             self.ready().wake_in_next_pass(id);
         }

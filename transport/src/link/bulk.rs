@@ -8,11 +8,15 @@ use std::sync::Arc;
 
 use super::connection::Link;
 use super::{Connection, RemoteBuffer};
-use crate::memory::{BufferRef, Mapping, MemoryHandle, Region};
+use crate::memory::{BufferRef, Mapping, MemoryHandle, Region, RemoteKey};
+use crate::verbs::{Access, Atomic};
 
 /// How many chunks are granted to a peer at once. A FIN queues behind the writes of later grants,
 /// so with fewer chunks the link would idle.
 const EXPOSED_CHUNKS: usize = 8;
+/// A read takes a work request for each piece of its source, and a write gathers many in one. So a
+/// send buffer is offered for reading only if its pieces are this long on average.
+const SHORTEST_READ_PIECE: usize = 64 << 10;
 
 /// Which way bytes are copied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +50,7 @@ pub(crate) struct Transfer<'a> {
     pub(crate) remote: &'a RemoteBuffer,
     /// Not empty.
     pub(crate) range: Range<usize>,
-    /// From the peer's [`Exposed`], or from its memory region.
+    /// From the peer's [`Exposed`].
     pub(crate) key: Option<u64>,
     /// True for a part of a rendezvous message, and false for a put or a get.
     pub(crate) is_message: bool,
@@ -56,6 +60,8 @@ pub(crate) struct Transfer<'a> {
 pub(crate) enum BulkMethod {
     /// Reads and writes are copies by the processor, so each side should do half.
     BothCopy,
+    /// The receiver reads the send buffer, and needs nothing more of the sender.
+    ReceiverReads,
     /// The sender writes into the receiver's buffer.
     SenderWrites,
     /// Only in frames.
@@ -67,9 +73,10 @@ pub(crate) enum BulkMethod {
 pub(crate) struct Exposed {
     /// Where the exposed part ends.
     pub(crate) end: usize,
-    /// What the peer needs for its write: the rkey on RDMA, and else a number for the grant.
+    /// The link's number for the grant.
     pub(crate) key: u64,
-    _region: Option<Arc<Region>>,
+    /// On RDMA. Its key goes into the buffer's description.
+    pub(crate) region: Option<Arc<Region>>,
 }
 
 impl Connection {
@@ -78,7 +85,19 @@ impl Connection {
         match &self.link {
             Link::Shm(link) if link.reaches(source) => BulkMethod::BothCopy,
             Link::Shm(_) => BulkMethod::Ring,
+            Link::Rdma(_) if source.key.is_some() => BulkMethod::ReceiverReads,
             Link::Rdma(_) | Link::Tcp(_) => BulkMethod::SenderWrites,
+        }
+    }
+
+    /// Lets the peer read a send buffer while the result lives. None where reading needs no
+    /// registration, or does not pay.
+    pub(crate) fn offer(&mut self, buffer: BufferRef) -> Option<Arc<Region>> {
+        match &mut self.link {
+            Link::Rdma(link) if buffer.gathers(SHORTEST_READ_PIECE) => {
+                link.register(buffer, 0..buffer.len(), Access::Send)
+            }
+            _ => None,
         }
     }
 
@@ -90,27 +109,26 @@ impl Connection {
         }
     }
 
-    /// Lets the peer write the start of `range`, until [`Self::close_grant`]. On RDMA this
-    /// registers one chunk, so that registering the next overlaps the writes. None if that fails.
+    /// Lets the peer write the start of `range`, until [`Self::close_grant`]. On RDMA that is
+    /// one chunk, so that registering the next overlaps the writes. None if it is not registered.
     pub(crate) fn expose(
         &mut self,
         grant: u32,
         buffer: BufferRef,
         range: Range<usize>,
     ) -> Option<Exposed> {
-        let (end, key, _region) = match &mut self.link {
+        let (end, key, region) = match &mut self.link {
             Link::Shm(link) => (range.end, link.next_grant_key(), None),
             Link::Rdma(link) => {
                 let end = range.end.min(range.start + link.chunk());
-                let region = link.register_target(buffer, range.start..end)?;
-                (end, region.remote_key().into(), Some(region))
+                (end, 0, Some(link.register(buffer, range.start..end, Access::Grant)?))
             }
             Link::Tcp(link) => {
                 link.open_grant(grant, buffer, range.clone());
                 (range.end, grant.into(), None)
             }
         };
-        Some(Exposed { end, key, _region })
+        Some(Exposed { end, key, region })
     }
 
     pub(crate) fn close_grant(&mut self, grant: u32) {
@@ -137,13 +155,33 @@ impl Connection {
                 true => Started::Done,
                 false => Started::Refused,
             },
-            (Link::Rdma(link), Some(key)) => {
-                link.start_transfer(transfer, key as u32, self.thresholds.piece)
-            }
+            (Link::Rdma(link), _) => transfer.remote.key.map_or(Started::Refused, |key| {
+                link.start_transfer(transfer, key, self.thresholds.piece)
+            }),
             (Link::Tcp(link), Some(key)) if transfer.is_message => {
                 link.start_write(transfer, key as u32)
             }
             _ => Started::Refused,
+        }
+    }
+
+    /// Whether the peer's device does atomics for us. That never changes.
+    pub(crate) fn has_atomics(&self) -> bool {
+        matches!(&self.link, Link::Rdma(link) if link.has_atomics())
+    }
+
+    /// Starts an atomic on a word of the peer's, as a transfer. `old` gets the word's old value, unless
+    /// it is empty.
+    pub(crate) fn start_atomic(
+        &mut self,
+        atomic: Atomic,
+        old: BufferRef,
+        address: usize,
+        key: RemoteKey,
+    ) -> Started {
+        match &mut self.link {
+            Link::Rdma(link) => link.start_atomic(atomic, old, address, key),
+            Link::Shm(_) | Link::Tcp(_) => Started::Refused,
         }
     }
 

@@ -105,7 +105,7 @@ impl Connection {
         }
     }
 
-    /// Sends the frames that were pushed, and wakes the peer if the link can.
+    /// Sends the frames that were pushed, and wakes the peer if it sleeps.
     #[inline(always)]
     pub(crate) fn flush(&mut self) {
         pause_point();
@@ -116,11 +116,20 @@ impl Connection {
         }
     }
 
-    /// Wakes the peer after a store to memory that both have mapped.
+    /// Wakes the peer after a change to its memory that came with no frame.
     #[inline]
-    pub(crate) fn wake(&self) {
-        if let Link::Shm(link) = &self.link {
-            link.wake();
+    pub(crate) fn wake(&mut self) {
+        match &mut self.link {
+            Link::Shm(link) => link.wake(),
+            Link::Rdma(link) => link.wake(),
+            Link::Tcp(_) => {}
+        }
+    }
+
+    /// Asks the peer to wake this endpoint with its next frame or credit.
+    pub(crate) fn arm(&mut self) {
+        if let Link::Rdma(link) = &mut self.link {
+            link.arm();
         }
     }
 
@@ -177,7 +186,7 @@ impl Connection {
         }
     }
 
-    /// Polls for completions, and fails once the link has.
+    /// Takes completions, and fails once the link has.
     #[inline]
     pub(crate) fn check(&mut self) -> Result<(), String> {
         match &mut self.link {

@@ -1,8 +1,8 @@
 //! The kinds of link, and which one an endpoint uses for which peer.
 
 use std::fmt;
-use std::sync::Arc;
 
+use super::Rail;
 use crate::base::{Error, Result, Settings};
 use crate::memory::locked_memory_limit;
 use crate::verbs::Device;
@@ -81,8 +81,8 @@ pub(crate) struct LinkPlan {
     pub(crate) kinds: [LinkKind; 2],
     /// How many peers to expect, by [`LinkKind`].
     pub(crate) peers: [usize; 3],
-    /// Set if any peer may use verbs.
-    pub(crate) device: Option<Arc<Device>>,
+    /// The best first. Empty if no peer uses verbs.
+    pub(crate) rails: Vec<Rail>,
 }
 
 impl LinkPlan {
@@ -90,20 +90,21 @@ impl LinkPlan {
     pub(crate) fn open_ended(settings: &Settings, machine: u64) -> Result<Self> {
         let choice = LinkChoice::of(settings)?;
         let wants_device = choice.kinds(LinkKind::Verbs).contains(&LinkKind::Verbs);
-        let device = match wants_device.then(|| Self::open_device(settings)).transpose() {
+        let rails = match wants_device.then(|| Self::open_rails(settings)).transpose() {
             Err(cause) if choice != LinkChoice::Best => {
                 return Err(Error::Start(format!("RINGBELL_LINK is {choice}, but {cause}")));
             }
-            device => device.unwrap_or_default(),
+            rails => rails.ok().flatten().unwrap_or_default(),
         };
-        let kinds = choice.kinds(if device.is_some() { LinkKind::Verbs } else { LinkKind::Tcp });
+        let kinds = choice.kinds(if rails.is_empty() { LinkKind::Tcp } else { LinkKind::Verbs });
         let peers = LinkKind::ALL.map(|kind| USUAL_PEERS * usize::from(kinds.contains(&kind)));
-        Ok(Self { machine, kinds, peers, device })
+        Ok(Self { machine, kinds, peers, rails })
     }
 
     /// Fails also if too little memory may be locked to use the device.
-    pub(crate) fn open_device(settings: &Settings) -> std::result::Result<Arc<Device>, String> {
-        Device::open(&settings.device).and_then(|device| locked_memory_limit().map(|_| device))
+    pub(crate) fn open_rails(settings: &Settings) -> std::result::Result<Vec<Rail>, String> {
+        let nic = Device::open(&settings.device)?;
+        locked_memory_limit().map(|_| vec![Rail { nic, network: 0 }])
     }
 }
 

@@ -7,10 +7,10 @@
 //! |---|---|
 //! | put a frame | `has_room`, `push`, `flush` (`connection.rs`) |
 //! | poll for frames | `fill`, then `rings.has_frame` |
-//! | register | `expose` (`bulk.rs`) |
-//! | write, read | `start_transfer` |
-//! | poll completions | `check`, `poll_transfers` |
-//! | arm a wake-up | [`Links::wake_up`], [`Links::poll_streams`] |
+//! | register | `offer`, `expose` (`bulk.rs`) |
+//! | write, read, atomic | `start_transfer`, `start_atomic` |
+//! | poll completions | [`Links::poll_completions`], `check`, `poll_transfers` |
+//! | arm a wake-up | [`Links::wake_up`], [`Links::arm`], `arm` |
 //! | close | drop it |
 
 mod bulk;
@@ -34,5 +34,6 @@ pub use bulk::{Direction, Started};
 pub(crate) use connection::{Connection, Thresholds};
 pub(crate) use kind::{LinkChoice, LinkKind, LinkPlan};
 pub(crate) use open::{Attachment, ConnectInfo, Links, LocalSide, Needs, PeerProcess};
+pub(crate) use rdma::Rail;
 pub(crate) use remote::RemoteBuffer;
 pub(crate) use tcp::unacknowledged;

@@ -2,30 +2,26 @@
 #![allow(unsafe_code)]
 
 use std::collections::HashMap;
-use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Weak};
 
 use super::coalescing::Coalescing;
 use super::connection::Link;
-use super::rdma::{Queue, RdmaLink, RemoteRing};
+use super::rdma::{self, Rails};
 use super::ring::{Mapped, Rings, SLOT, Shape};
 use super::shm::{PeerAccess, ShmLink};
 use super::tcp::{Sockets, TcpLink};
 use super::{Connection, LinkKind, LinkPlan, Thresholds};
 use crate::base::{RING_SIZES, Settings, lock};
 use crate::memory::{
-    Block, Mapping, MemoryHandle, Pinned, PinnedSpans, RegistrationCache, Segment, WakeUp,
+    Block, Mapping, MemoryHandle, PinnedSpans, RegistrationCache, Segment, WakeUp,
     locked_memory_limit,
 };
-use crate::verbs::{Access, Address, Device};
+use crate::verbs::Device;
 
-const QUEUE_DEPTHS: RangeInclusive<usize> = 16..=256;
-/// The locked memory that an adapter may take for each entry of a send queue. Soft-RoCE takes none.
-const QUEUE_ENTRY: usize = 1 << 10;
 const LARGEST_RING: usize = 256 << 10;
-/// The total size of an endpoint's rings on one link, if it connects to every expected peer.
+/// The total size of an endpoint's rings on `shm` or `tcp`, if it connects to every expected peer.
 const ALL_RINGS: usize = 16 << 20;
 
 const OTHER_LINK: &str = "it uses another link: give all ranks the same RINGBELL_LINK";
@@ -44,14 +40,14 @@ const TCP: Thresholds =
 /// What the peer needs to know of a [`LocalSide`].
 #[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
 pub(crate) struct ConnectInfo {
-    shape: Shape,
+    pub(super) shape: Shape,
     address: RingAddress,
 }
 
 #[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
 enum RingAddress {
     Shm { ring: MemoryHandle, wake_up: MemoryHandle },
-    Verbs { ring: RemoteRing, queue: Address },
+    Verbs(rdma::RemoteSide),
     Tcp,
 }
 
@@ -61,9 +57,10 @@ impl ConnectInfo {
         let slots = self.shape.slots;
         let is_valid = slots.is_power_of_two()
             && (16..=RING_SIZES.end() / SLOT).contains(&slots)
-            && match self.address {
-                RingAddress::Shm { ring: [_, len], .. } => len >= self.shape.bytes() as u64,
-                RingAddress::Verbs { .. } | RingAddress::Tcp => true,
+            && match &self.address {
+                RingAddress::Shm { ring: [_, len], .. } => *len >= self.shape.bytes() as u64,
+                RingAddress::Verbs(side) => side.is_possible(),
+                RingAddress::Tcp => true,
             };
         if is_valid { Ok(()) } else { Err("it offered an impossible ring".into()) }
     }
@@ -72,13 +69,13 @@ impl ConnectInfo {
 /// Our side of a connection that is being opened: the ring into which we receive.
 pub(crate) struct LocalSide {
     peer: usize,
-    shape: Shape,
+    pub(super) shape: Shape,
     parts: Parts,
 }
 
 enum Parts {
     Shm(Block),
-    Verbs(Pinned, crate::verbs::QueuePair, Arc<RegistrationCache>),
+    Verbs(rdma::LocalSide),
     Tcp(Mapping, Arc<Sockets>),
 }
 
@@ -89,8 +86,6 @@ pub(crate) struct Needs {
     pub(crate) segment: bool,
     /// An authenticated socket of its own.
     pub(crate) socket: bool,
-    /// A working device.
-    pub(crate) device: bool,
 }
 
 /// What the control connection has supplied for a link: see [`Needs`].
@@ -115,13 +110,10 @@ pub(crate) struct Links {
     pub(crate) settings: Settings,
     futex: Block,
     plan: LinkPlan,
-    cache: Option<Arc<RegistrationCache>>,
+    pub(super) rails: Option<Rails>,
     sockets: Option<Arc<Sockets>>,
     /// By peer. None once it has been revoked, also for a connection that is yet to open.
     accesses: Mutex<HashMap<usize, Option<Weak<PeerAccess>>>>,
-    /// The size of a ring, by [`LinkKind`].
-    ring_bytes: [usize; 3],
-    queue_depth: usize,
 }
 
 impl Links {
@@ -129,35 +121,17 @@ impl Links {
         let segment = Segment::new().map_err(no_shared_memory)?;
         let futex = segment.allocate(size_of::<u32>()).map_err(no_shared_memory)?;
         let pinned = Arc::<PinnedSpans>::default();
-        let (mut cache, mut limit) = (None, usize::MAX);
-        if let Some(device) = &plan.device {
-            tracing::info!(%device, "chosen");
-            limit = locked_memory_limit()?;
-            cache = Some(RegistrationCache::new(device.clone(), pinned.clone(), limit));
-        }
         let peers = |kind: LinkKind| plan.peers[kind as usize];
+        let mut rails = None;
+        if !plan.rails.is_empty() {
+            let (limit, peers) = (locked_memory_limit()?, peers(LinkKind::Verbs));
+            let all = Rails::new(plan.rails.clone(), &settings, pinned.clone(), limit, peers);
+            rails.insert(all).devices().for_each(|device| tracing::info!(%device, "chosen"));
+        }
         let sockets = || Sockets::new(Mapping::shared(segment.file(), futex.handle)?);
         let sockets = (peers(LinkKind::Tcp) > 0).then(sockets).transpose().map_err(no_tcp)?;
-        let ring_bytes = LinkKind::ALL.map(|kind| {
-            // RDMA pins each ring, its staging copy and the spare bytes after both. A fifth of the
-            // limit for the rings keeps that total within half of it.
-            let budget = if kind == LinkKind::Verbs { ALL_RINGS.min(limit / 5) } else { ALL_RINGS };
-            let share = (budget / peers(kind).max(1)).clamp(*RING_SIZES.start(), LARGEST_RING);
-            settings.ring_size.unwrap_or(1 << share.ilog2())
-        });
-        let queue_depth = queue_depth(limit, peers(LinkKind::Verbs));
-        Ok(Self {
-            segment,
-            pinned,
-            settings,
-            futex,
-            plan,
-            cache,
-            sockets,
-            accesses: Mutex::default(),
-            ring_bytes,
-            queue_depth,
-        })
+        let accesses = Mutex::default();
+        Ok(Self { segment, pinned, settings, futex, plan, rails, sockets, accesses })
     }
 
     /// The futex on which this endpoint's threads sleep.
@@ -166,14 +140,28 @@ impl Links {
         WakeUp(&self.futex.mapping)
     }
 
-    /// Whether every link wakes a sleeper when a frame arrives. An RDMA write does not.
-    pub(crate) fn wakes_sleepers(&self) -> bool {
-        self.plan.device.is_none()
-    }
-
     /// Whether a link works in kernel threads, which compete with the application for cores.
     pub(crate) fn needs_cores(&self) -> bool {
-        self.device().is_some_and(Device::is_software)
+        self.devices().any(Device::is_software)
+    }
+
+    /// Takes the devices' completions, for [`Connection::check`] to find.
+    #[inline]
+    pub(crate) fn poll_completions(&self) {
+        if let Some(rails) = &self.rails {
+            rails.nics().for_each(|nic| nic.poll());
+        }
+    }
+
+    /// Has the devices' next completions wake a sleeper. If this returns true, the connections need
+    /// [`Connection::arm`] too. Poll once more before sleeping.
+    pub(crate) fn arm(&self) -> bool {
+        self.rails.as_ref().inspect(|rails| rails.nics().for_each(|nic| nic.arm())).is_some()
+    }
+
+    /// Whether peers may do atomics on our memory regions.
+    pub(crate) fn has_atomics(&self) -> bool {
+        self.rails.as_ref().is_some_and(Rails::has_atomics)
     }
 
     /// Calls `fill` for each [stream](Connection::is_stream) that may have bytes, and returns
@@ -198,11 +186,11 @@ impl Links {
     }
 
     pub(crate) fn registration_cache(&self) -> Option<&RegistrationCache> {
-        self.cache.as_deref()
+        self.rails.as_ref().map(|rails| &*rails.cache)
     }
 
-    pub(crate) fn device(&self) -> Option<&Device> {
-        self.plan.device.as_deref()
+    pub(crate) fn devices(&self) -> impl Iterator<Item = &Device> {
+        self.rails.iter().flat_map(Rails::devices)
     }
 
     fn kind(&self, machine: u64) -> LinkKind {
@@ -211,8 +199,8 @@ impl Links {
 
     /// What a connection to a peer on that machine needs.
     pub(crate) fn needs(&self, machine: u64) -> Needs {
-        let [segment, device, socket] = LinkKind::ALL.map(|kind| kind == self.kind(machine));
-        Needs { segment, socket, device }
+        let kind = self.kind(machine);
+        Needs { segment: kind == LinkKind::Shm, socket: kind == LinkKind::Tcp }
     }
 
     /// On return the peer cannot touch our memory through a connection that is still being opened.
@@ -221,15 +209,21 @@ impl Links {
         access.flatten().and_then(|access| access.upgrade()).inspect(|access| access.revoke());
     }
 
-    /// Sets up our side of a connection to a peer on that machine.
+    /// Sets up our side of a connection to a peer on that machine. `theirs` is the peer's connect
+    /// info, if the peer is the one that connects.
     pub(crate) fn local_side(
         &self,
         peer: usize,
         machine: u64,
+        theirs: Option<&ConnectInfo>,
     ) -> Result<(LocalSide, ConnectInfo), String> {
         let key = getrandom::u64().map_err(|error| format!("no random numbers: {error}"))?;
         let link = self.kind(machine);
-        let mut shape = Shape { slots: self.ring_bytes[link as usize] / SLOT, key, origin: 0 };
+        theirs.map(ConnectInfo::check).transpose()?;
+        let share = ALL_RINGS / self.plan.peers[link as usize].max(1);
+        let usual = 1 << share.clamp(*RING_SIZES.start(), LARGEST_RING).ilog2();
+        let slots = self.settings.ring_size.unwrap_or(usual) / SLOT;
+        let mut shape = Shape { slots, key, origin: 0 };
         let (parts, address) = match link {
             LinkKind::Tcp => {
                 let sockets = self.sockets.clone().ok_or(OTHER_LINK)?;
@@ -242,14 +236,14 @@ impl Links {
                 (Parts::Shm(ring), address)
             }
             LinkKind::Verbs => {
-                let device = self.plan.device.as_ref();
-                let (device, cache) = device.zip(self.cache.as_ref()).ok_or(OTHER_LINK)?;
-                let queue = device.queue_pair(peer, self.queue_depth)?;
-                // One RDMA write may cover the whole ring, so the ring must fit the longest write.
-                shape.slots = shape.slots.min(1 << (queue.limits().max_message / SLOT).ilog2());
-                let ring = cache.allocate(shape.bytes(), Access::Target)?;
-                let address = RingAddress::Verbs { ring: ring.remote(), queue: queue.address() };
-                (Parts::Verbs(ring, queue, cache.clone()), address)
+                let offer = theirs.map(|theirs| match &theirs.address {
+                    RingAddress::Verbs(side) => Ok((side, theirs.shape.slots)),
+                    _ => Err(OTHER_LINK),
+                });
+                let rails = self.rails.as_ref().ok_or(OTHER_LINK)?;
+                let (local, remote, slots) = rails.local_side(offer.transpose()?)?;
+                shape.slots = slots;
+                (Parts::Verbs(local), RingAddress::Verbs(remote))
             }
         };
         Ok((LocalSide { peer, shape, parts }, ConnectInfo { shape, address }))
@@ -290,17 +284,19 @@ impl Links {
                 let link = Link::Shm(link);
                 Ok(Connection { rings, link, thresholds: adjusted(SHM), coalescing: None })
             }
-            (
-                Parts::Verbs(inbound, mut queue, cache),
-                RingAddress::Verbs { ring, queue: remote },
-                _,
-            ) => {
-                queue.connect(remote)?;
-                let queue = Queue::Verbs(queue);
-                let connection =
-                    rdma_connection(queue, cache, inbound, *ring, shapes, adjusted(RDMA))?;
+            (Parts::Verbs(side), RingAddress::Verbs(remote), _) => {
+                let slots = local.shape.slots.min(theirs.shape.slots);
+                let shapes = shapes.map(|shape| Shape { slots, ..shape });
+                let rails = self.rails.as_ref().ok_or(OTHER_LINK)?;
+                let link = Box::new(rails.connect(side, remote, shapes[1])?);
+                // SAFETY: the link, which lives in the same connection, keeps both mappings.
+                let rings = unsafe { rings(link.rings().map(|it| &it.mapping), shapes, true) };
+                // What a small ring cannot take eagerly is read, and not sent in tiny fragments.
+                let zero_copy = RDMA.zero_copy.min(slots * SLOT / 4);
+                let thresholds =
+                    Thresholds { zero_copy, ..RDMA }.adjusted(&self.settings, &shapes[1]);
                 let coalescing = self.needs_cores().then(Coalescing::default);
-                Ok(Connection { coalescing, ..connection })
+                Ok(Connection { rings, link: Link::Rdma(link), thresholds, coalescing })
             }
             (
                 Parts::Tcp(inbound, sockets),
@@ -320,27 +316,6 @@ impl Links {
     }
 }
 
-/// The depth of each send queue. Together they take a twentieth of the locked-memory limit.
-fn queue_depth(limit: usize, peers: usize) -> usize {
-    let entries = limit / 20 / QUEUE_ENTRY / peers.max(1);
-    1 << entries.clamp(*QUEUE_DEPTHS.start(), *QUEUE_DEPTHS.end()).ilog2()
-}
-
-pub(super) fn rdma_connection(
-    queue: Queue,
-    cache: Arc<RegistrationCache>,
-    inbound: Pinned,
-    remote: RemoteRing,
-    shapes: [Shape; 2],
-    thresholds: Thresholds,
-) -> Result<Connection, String> {
-    let staging = cache.allocate(shapes[1].bytes(), Access::Source)?;
-    // SAFETY: the link, which lives in the same connection, keeps both mappings.
-    let rings = unsafe { rings([&inbound.mapping, &staging.mapping], shapes, true) };
-    let link = RdmaLink::new(queue, cache, inbound, staging, remote, shapes[1].slots);
-    Ok(Connection { rings, link: Link::Rdma(Box::new(link)), thresholds, coalescing: None })
-}
-
 /// # Safety
 /// The mappings, inbound and outbound, outlive every use of the rings, and serve nothing else.
 unsafe fn rings(mappings: [&Mapping; 2], [ours, theirs]: [Shape; 2], checksums: bool) -> Rings {
@@ -350,15 +325,9 @@ unsafe fn rings(mappings: [&Mapping; 2], [ours, theirs]: [Shape; 2], checksums: 
     Rings::new(inbound, ours, outbound, theirs, checksums)
 }
 
-impl Pinned {
-    pub(super) fn remote(&self) -> RemoteRing {
-        RemoteRing { address: self.mapping.span().start as u64, key: self.keys.remote_key }
-    }
-}
-
 impl Thresholds {
     /// Applies the user's settings, and the limits that the peer's ring sets.
-    pub(super) fn adjusted(self, settings: &Settings, ring: &Shape) -> Self {
+    pub(crate) fn adjusted(self, settings: &Settings, ring: &Shape) -> Self {
         Self {
             eager: settings.eager_limit.unwrap_or(self.eager).min(ring.slots * SLOT / 4),
             fragments: self.fragments.map(|bytes| bytes.min(ring.max_body())),
@@ -374,18 +343,4 @@ fn no_tcp(error: std::io::Error) -> String {
 
 fn no_shared_memory(error: std::io::Error) -> String {
     format!("cannot map shared memory: {error}; see `ulimit -n` and `ulimit -v`")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn queues_shrink_only_where_locked_memory_is_short() {
-        assert_eq!(queue_depth(usize::MAX, 100_000), 256);
-        assert_eq!(
-            [0, 1, 3, 25, 1000].map(|peers| queue_depth(8 << 20, peers)),
-            [256, 256, 128, 16, 16]
-        );
-    }
 }

@@ -8,15 +8,33 @@ use std::sync::Arc;
 
 use ringbell_typecache::RawBuffer;
 
-use super::{Attachment, Connection, LinkKind, LinkPlan, Links, PeerProcess};
+use super::rdma::Rails;
+use super::{Attachment, Connection, LinkKind, LinkPlan, Links, PeerProcess, Rail};
 use crate::base::Settings;
-use crate::memory::{BufferRef, Consumer, Region, RegistrationCache};
+use crate::memory::{BufferRef, Consumer, Region};
 
 /// For an endpoint with this many peers, all on `tcp` if `is_stream`, and else on `shm`.
 pub(crate) fn links(settings: Settings, is_stream: bool, peers: usize) -> Arc<Links> {
     let kinds = [if is_stream { LinkKind::Tcp } else { LinkKind::Shm }; 2];
     let peers = LinkKind::ALL.map(|kind| if kind == kinds[0] { peers } else { 0 });
-    Arc::new(Links::new(settings, LinkPlan { machine: 0, kinds, peers, device: None }).unwrap())
+    Arc::new(
+        Links::new(settings, LinkPlan { machine: 0, kinds, peers, rails: Vec::new() }).unwrap(),
+    )
+}
+
+/// For an endpoint with this many peers, all over these rails of the model.
+pub(crate) fn rdma_links(
+    settings: Settings,
+    rails: Vec<Rail>,
+    locked_memory: usize,
+    peers: usize,
+) -> Arc<Links> {
+    let kinds = [LinkKind::Verbs; 2];
+    let plan = LinkPlan { machine: 0, kinds, peers: [0, peers, 0], rails: Vec::new() };
+    let mut links = Links::new(settings, plan).unwrap();
+    let spans = links.pinned.clone();
+    links.rails = Some(Rails::new(rails, &links.settings, spans, locked_memory, peers));
+    Arc::new(links)
 }
 
 /// The attachment for each end. On `shm` neither knows the other's process, so they copy only
@@ -30,6 +48,9 @@ pub(crate) fn attachments(links: [&Links; 2], gone: bool) -> ([Attachment; 2], O
         };
         return ([links[1], links[0]].map(process), None);
     }
+    if !links[0].needs(0).socket {
+        return Default::default();
+    }
     let ends: [_; 2] = UnixStream::pair().unwrap().into();
     let copy = ends[1].try_clone().unwrap();
     let socket = |end: UnixStream| {
@@ -39,9 +60,17 @@ pub(crate) fn attachments(links: [&Links; 2], gone: bool) -> ([Attachment; 2], O
     (ends.map(socket), Some(copy))
 }
 
-/// Both ends of a connection. Each knows the other as peer 1.
-pub(crate) fn connections(links: [&Links; 2]) -> ([Connection; 2], Option<UnixStream>) {
-    let [(first, to_second), (second, to_first)] = links.map(|it| it.local_side(1, 0).unwrap());
+/// Both ends of a connection. Each knows the other as peer 1. `origin` is the position of the first
+/// frames.
+pub(crate) fn connections(
+    links: [&Links; 2],
+    origin: u64,
+) -> ([Connection; 2], Option<UnixStream>) {
+    let (mut first, mut to_second) = links[0].local_side(1, 0, None).unwrap();
+    let (mut second, mut to_first) = links[1].local_side(1, 0, Some(&to_second)).unwrap();
+    for shape in [&mut first.shape, &mut to_second.shape, &mut second.shape, &mut to_first.shape] {
+        shape.origin = origin;
+    }
     let ([near, far], stream) = attachments(links, false);
     let ends =
         [links[0].connect(first, &to_first, near), links[1].connect(second, &to_second, far)];
@@ -61,8 +90,7 @@ pub(crate) fn consumer_ref<'a>(
     unsafe { BufferRef::consumer(consumer, capacity) }
 }
 
-#[cfg_attr(not(test), allow(dead_code, reason = "the fuzzer has no windows"))]
-pub(crate) fn expose(cache: &RegistrationCache, span: Range<usize>) -> Region {
+pub(crate) fn expose(links: &Links, span: Range<usize>) -> Region {
     // SAFETY: the tests drop the region before its memory.
-    unsafe { cache.expose(span) }.unwrap()
+    unsafe { links.registration_cache().unwrap().expose(span) }.unwrap()
 }

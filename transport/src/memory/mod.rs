@@ -20,9 +20,10 @@ pub(crate) use huge::HugePages;
 pub(crate) use mapping::Mapping;
 pub use pinned::PinGuard;
 pub(crate) use pinned::{PinnedSpans, SharedBlock};
-pub(crate) use registration::{Pinned, Region, RegistrationCache, locked_memory_limit};
-#[cfg(any(test, feature = "fuzzing"))]
-pub(crate) use registration::{Registrar, Registration};
+pub use registration::RemoteKey;
+pub(crate) use registration::{
+    MOST_RAILS, Pinned, Region, Registrar, RegistrationCache, locked_memory_limit,
+};
 pub(crate) use runs::{Run, runs};
 pub use segment::MemoryHandle;
 pub(crate) use segment::{Block, Segment};

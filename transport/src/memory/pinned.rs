@@ -31,7 +31,7 @@ struct Entry {
     span: Range<usize>,
     handle: Option<MemoryHandle>,
     /// The cached registrations, by [`Access`].
-    regions: [Option<Arc<Region>>; 2],
+    regions: [Option<Arc<Region>>; 6],
 }
 
 #[derive(Default)]
@@ -79,7 +79,7 @@ impl PinnedSpans {
         }
         table.serial += 1;
         let key = (span.start, table.serial);
-        table.entries.insert(key, Entry { span, handle, regions: [None, None] });
+        table.entries.insert(key, Entry { span, handle, regions: Default::default() });
         PinGuard(Some((self.clone(), key)))
     }
 

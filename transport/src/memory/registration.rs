@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytemuck::{Pod, Zeroable};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
@@ -41,22 +42,39 @@ fn may_lock_any_amount() -> bool {
         && !rustix::fs::stat("/proc/self/ns/user").is_ok_and(|file| file.st_ino != FIRST_NAMESPACE)
 }
 
-/// The keys of a memory region, which is deregistered when this is dropped.
+/// The most ports that one endpoint uses.
+pub(crate) const MOST_RAILS: usize = 8;
+
+/// What a peer needs to reach a region by RDMA: the `rkey` on each rail of the region's owner.
+#[repr(transparent)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable, bincode::Encode, bincode::Decode,
+)]
+pub struct RemoteKey(pub(crate) [u32; MOST_RAILS]);
+
+/// A span that is registered on every rail, until this is dropped.
+#[derive(Default)]
 pub(crate) struct Registration {
-    pub(crate) local_key: u32,
-    pub(crate) remote_key: u32,
-    pub(crate) _owner: Box<dyn Send + Sync>,
+    /// The `lkey` on each rail.
+    pub(crate) local_keys: [u32; MOST_RAILS],
+    pub(crate) remote_key: RemoteKey,
+    regions: Vec<Box<dyn Send + Sync>>,
 }
 
-/// What registers memory: a real device, or in tests the model.
+/// What registers memory on one rail: a real device, or in tests the model.
 pub(crate) trait Registrar: Send + Sync {
+    /// Returns the `lkey`, the `rkey`, and an owner whose drop deregisters the span.
+    ///
     /// # Safety
-    /// What a peer is told to write in the span stays valid until the registration is dropped.
+    /// What a peer is told to reach in the span stays valid until the owner is dropped.
     unsafe fn register(
         self: Arc<Self>,
         span: Range<usize>,
         access: Access,
-    ) -> Result<Registration, String>;
+    ) -> Result<(u32, u32, Box<dyn Send + Sync>), String>;
+
+    /// Whether the rail will never carry traffic again.
+    fn has_failed(&self) -> bool;
 }
 
 impl Registrar for Device {
@@ -64,11 +82,14 @@ impl Registrar for Device {
         self: Arc<Self>,
         span: Range<usize>,
         access: Access,
-    ) -> Result<Registration, String> {
+    ) -> Result<(u32, u32, Box<dyn Send + Sync>), String> {
         // SAFETY: passed on to the caller.
         let region = unsafe { Device::register(&self, span, access)? };
-        let (local_key, remote_key) = (region.local_key, region.remote_key);
-        Ok(Registration { local_key, remote_key, _owner: Box::new(region) })
+        Ok((region.local_key, region.remote_key, Box::new(region)))
+    }
+
+    fn has_failed(&self) -> bool {
+        Device::has_failed(self)
     }
 }
 
@@ -79,7 +100,7 @@ pub(crate) struct Region {
 }
 
 impl Region {
-    pub(crate) fn remote_key(&self) -> u32 {
+    pub(crate) fn remote_key(&self) -> RemoteKey {
         self.keys.remote_key
     }
 }
@@ -99,7 +120,7 @@ pub(crate) struct Pinned {
 }
 
 pub(crate) struct RegistrationCache {
-    pub(crate) nic: Arc<dyn Registrar>,
+    rails: Vec<Arc<dyn Registrar>>,
     spans: Arc<PinnedSpans>,
     /// The bytes of users' memory that may be registered. The other half of the limit is left to
     /// rings, which have no fallback.
@@ -108,8 +129,30 @@ pub(crate) struct RegistrationCache {
 }
 
 impl RegistrationCache {
-    pub(crate) fn new(nic: Arc<dyn Registrar>, spans: Arc<PinnedSpans>, limit: usize) -> Arc<Self> {
-        Arc::new(Self { nic, spans, budget: limit / 2, spent: Arc::default() })
+    /// `limit` is that on locked memory, in which a page counts once for each rail.
+    pub(crate) fn new(
+        rails: Vec<Arc<dyn Registrar>>,
+        spans: Arc<PinnedSpans>,
+        limit: usize,
+    ) -> Arc<Self> {
+        Arc::new(Self { budget: limit / 2 / rails.len(), rails, spans, spent: Arc::default() })
+    }
+
+    /// # Safety
+    /// What a peer is told to reach in the span stays valid until the result is dropped.
+    unsafe fn on_every_rail(
+        &self,
+        span: Range<usize>,
+        access: Access,
+    ) -> Result<Registration, String> {
+        let mut all = Registration::default();
+        for (index, rail) in self.rails.iter().enumerate().filter(|(_, rail)| !rail.has_failed()) {
+            // SAFETY: passed on to the caller.
+            let (local, remote, region) = unsafe { rail.clone().register(span.clone(), access)? };
+            (all.local_keys[index], all.remote_key.0[index]) = (local, remote);
+            all.regions.push(region);
+        }
+        Ok(all)
     }
 
     /// How much of a message to register at once, so that several chunks can be on their way.
@@ -121,7 +164,7 @@ impl RegistrationCache {
         let mapping =
             Mapping::private(bytes).map_err(|error| format!("no memory for a ring: {error}"))?;
         // SAFETY: `Pinned` drops the registration before the mapping.
-        let keys = unsafe { self.nic.clone().register(mapping.span(), access)? };
+        let keys = unsafe { self.on_every_rail(mapping.span(), access)? };
         Ok(Pinned { keys, mapping })
     }
 
@@ -141,7 +184,7 @@ impl RegistrationCache {
             return None;
         }
         // SAFETY: passed on to the caller.
-        let keys = unsafe { self.nic.clone().register(span, access) };
+        let keys = unsafe { self.on_every_rail(span, access) };
         let keys =
             keys.inspect_err(|cause| tracing::info!(cause, "data goes through the ring")).ok()?;
         Some(Region { keys, _charge: charge })
@@ -154,36 +197,44 @@ impl RegistrationCache {
     pub(crate) unsafe fn expose(&self, span: Range<usize>) -> Option<Region> {
         let bytes = Some(span.len()).filter(|&bytes| bytes > 0)?;
         // SAFETY: passed on to the caller.
-        let region = unsafe { self.register(span, Access::RemoteRead, 3) };
+        let region = unsafe { self.register(span, Access::Window, 3) };
         if region.is_none() {
             tracing::warn!(bytes, "a window is not registered, and so is slow: see `ulimit -l`");
         }
         region
     }
 
-    /// Returns a registration that covers this part of the buffer: the cached one, or else a new
-    /// one. Only a buffer in [`PinnedSpans`] has a cached one. On None, the caller copies through
-    /// the ring.
-    pub(crate) fn pin(
+    /// The cached registration of all of the buffer, which is made on first use. None if the buffer
+    /// cannot have one.
+    pub(crate) fn cached(
+        &self,
+        buffer: BufferRef,
+        access: Access,
+        counters: &mut Counters,
+    ) -> Option<Arc<Region>> {
+        self.spans.region_of(&buffer, access, |span| {
+            // SAFETY: a cached region is used only for buffers in flight, and is dropped with its
+            // `PinGuard`. Cached regions get half the budget, to leave room for the others.
+            let region = unsafe { self.register(span, access, 2) }?;
+            counters.registrations += 1;
+            Some(Arc::new(region))
+        })
+    }
+
+    /// Registers a part of a buffer for one transfer. None if that would not pay, or is refused.
+    pub(crate) fn register_once(
         &self,
         buffer: BufferRef,
         range: Range<usize>,
         access: Access,
         counters: &mut Counters,
     ) -> Option<Arc<Region>> {
-        let mut register = |span: Range<usize>, quarters: usize, bytes: usize| {
-            if span.len() / MOST_SPAN_PER_BYTE > bytes {
-                return None;
-            }
-            // SAFETY: the buffer is valid until its transfers end, and they hold the region. A
-            // cached region is used only for buffers in flight, and is dropped with its `PinGuard`.
-            let region = unsafe { self.register(span, access, quarters) }?;
-            counters.registrations += 1;
-            Some(Arc::new(region))
-        };
-        // Cached registrations get half the budget, to leave room for other buffers' transfers.
-        let cached = self.spans.region_of(&buffer, access, |span| register(span, 2, usize::MAX));
-        cached.or_else(|| register(buffer.span(range.clone()), 4, range.len()))
+        let span = Some(buffer.span(range.clone()))
+            .filter(|span| span.len() / MOST_SPAN_PER_BYTE <= range.len())?;
+        // SAFETY: the buffer is valid until its transfers end, and they hold the region.
+        let region = unsafe { self.register(span, access, 4) }?;
+        counters.registrations += 1;
+        Some(Arc::new(region))
     }
 }
 

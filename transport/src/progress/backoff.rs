@@ -11,11 +11,14 @@ const FAST_POLLS: u32 = 1000;
 const SPINS_WITHOUT_PAUSE: u32 = 100;
 const SPINS: u32 = 1000;
 const SPINS_AMONG_THREADS: u32 = 20;
-/// How long a wait yields before it sleeps. Waking up takes some 50 µs, which is little by then.
+/// How long a thread with a core of its own polls before it sleeps. Ranks are out of step by
+/// milliseconds all the time, and each wake-up on a collective's path is added to everyone's time.
+const POLL_FOR: Duration = Duration::from_millis(100);
+/// The same where cores are short. Waking up takes some 50 µs, which is little by then.
 const YIELD_FOR: Duration = Duration::from_millis(2);
 /// A wait in which nothing has happened for this long is *stalled*.
 pub(super) const STALLED_AFTER: Duration = Duration::from_millis(500);
-const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
+const NAPS: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(100)];
 const FIRST_SLEEP: Duration = Duration::from_micros(250);
 
 /// How long each phase of a wait lasts.
@@ -23,8 +26,8 @@ const FIRST_SLEEP: Duration = Duration::from_micros(250);
 pub(crate) struct WaitPolicy {
     /// Ranks outnumber cores, so the rank that we wait for may need this one.
     pub(crate) oversubscribed: bool,
-    /// Every arriving frame wakes a sleeper. Otherwise sleeps have to be short.
-    is_woken: bool,
+    /// A link works in kernel threads, which need a core while this thread waits.
+    shares_core: bool,
     /// How often a blocking receive polls its one ring before it waits: for about a round trip.
     pub(crate) fast_polls: u32,
     spins: u32,
@@ -33,13 +36,14 @@ pub(crate) struct WaitPolicy {
 
 impl WaitPolicy {
     pub(super) fn new(oversubscribed: bool, links: &Links) -> Self {
-        let (fast_polls, spins, yield_for) = match links.needs_cores() {
+        let shares_core = links.needs_cores();
+        let (fast_polls, spins, yield_for) = match shares_core {
             _ if oversubscribed => (1, 0, YIELD_FOR),
             // Such a link has long round trips, and needs a core whenever there is bulk data.
             true => (20 * FAST_POLLS, 0, YIELD_FOR / 2),
-            false => (FAST_POLLS, SPINS, YIELD_FOR),
+            false => (FAST_POLLS, SPINS, POLL_FOR),
         };
-        Self { oversubscribed, is_woken: links.wakes_sleepers(), fast_polls, spins, yield_for }
+        Self { oversubscribed, shares_core, fast_polls, spins, yield_for }
     }
 
     /// `has_core`: no other rank has asked for this core lately, so spinning is harmless.
@@ -51,18 +55,16 @@ impl WaitPolicy {
         }
         if has_threads {
             (self.fast_polls, self.spins) = (1, self.spins.min(SPINS_AMONG_THREADS));
+            self.yield_for = self.yield_for.min(YIELD_FOR);
         }
         self
     }
 
-    /// The timeout of the next sleep. It delays the end of a wait by a small part of the wait at
-    /// most. Under oversubscription each wake-up costs a busy rank its core, so they are rarer.
-    fn sleep_after(self, waited: Duration) -> Duration {
-        let millis = Duration::from_millis;
-        let longest =
-            if self.is_woken { millis(100) } else { (waited / 32).clamp(millis(1), millis(50)) };
-        let part = if self.oversubscribed && self.is_woken { waited } else { waited / 8 };
-        part.clamp(SHORTEST_SLEEP, longest)
+    /// How long to sleep while waiting for something of which no event may tell. It delays the end of
+    /// the wait by a small part of the wait. Under oversubscription each wake-up costs a busy rank its
+    /// core, so they are rarer.
+    pub(super) fn nap(self, waited: Duration) -> Duration {
+        (if self.oversubscribed { waited } else { waited / 8 }).clamp(NAPS[0], NAPS[1])
     }
 }
 
@@ -97,6 +99,7 @@ impl Backoff {
     pub(super) fn pause(
         &mut self,
         policy: WaitPolicy,
+        needs_timer: bool,
         spinning: &AdaptiveSpinning,
         wake_up: WakeUp,
     ) {
@@ -106,19 +109,25 @@ impl Backoff {
                 std::hint::spin_loop();
             }
         } else {
-            self.yield_or_sleep(policy, spinning, wake_up);
+            self.yield_or_sleep(policy, needs_timer, spinning, wake_up);
         }
     }
 
     #[cold]
-    fn yield_or_sleep(&mut self, policy: WaitPolicy, spinning: &AdaptiveSpinning, wake_up: WakeUp) {
+    fn yield_or_sleep(
+        &mut self,
+        policy: WaitPolicy,
+        needs_timer: bool,
+        spinning: &AdaptiveSpinning,
+        wake_up: WakeUp,
+    ) {
         let (now, first) = (Instant::now(), self.since.is_none());
         self.spins = u32::MAX;
         let waited = now - *self.since.get_or_insert(now);
         if waited >= policy.yield_for {
-            return self.sleeper.arm_or_sleep(waited, policy, wake_up);
+            return self.sleeper.arm_or_sleep(needs_timer.then(|| policy.nap(waited)), wake_up);
         }
-        if policy.oversubscribed && policy.is_woken {
+        if policy.oversubscribed && !policy.shares_core {
             spinning.before_yield(first, now);
         }
         std::thread::yield_now();
@@ -131,6 +140,7 @@ pub(super) struct Sleeper {
     armed: Option<u32>,
     /// The futex's value in the last sleep.
     slept_on: u32,
+    timeout: Duration,
 }
 
 impl Sleeper {
@@ -139,14 +149,16 @@ impl Sleeper {
         self.armed.is_some()
     }
 
-    pub(super) fn arm_or_sleep(&mut self, waited: Duration, policy: WaitPolicy, wake_up: WakeUp) {
+    /// An event ends the sleep, or else `nap`.
+    pub(super) fn arm_or_sleep(&mut self, nap: Option<Duration>, wake_up: WakeUp) {
         let Some(armed) = self.armed.take() else {
             self.armed = Some(wake_up.arm());
             return;
         };
-        // A peer can miss a futex that was armed just now, so the first sleep is short.
+        // A frame that was on its way while we armed wakes nobody, so the first timeouts are short.
+        // The later ones are only for the checks on a stalled wait.
         let is_first = std::mem::replace(&mut self.slept_on, armed) != armed;
-        let longest = if is_first { FIRST_SLEEP } else { Duration::MAX };
-        wake_up.sleep(armed, policy.sleep_after(waited).min(longest));
+        self.timeout = if is_first { FIRST_SLEEP } else { (4 * self.timeout).min(STALLED_AFTER) };
+        wake_up.sleep(armed, self.timeout.min(nap.unwrap_or(Duration::MAX)));
     }
 }

@@ -91,7 +91,7 @@ impl Progress {
         if !self.background.is_running() {
             // With no thread, the polls themselves must make progress.
             drop(FutureState(state.0.take()));
-            self.worker.visit().full_pass();
+            self.worker.visit().full_pass(false);
             task.waker().wake_by_ref();
         }
         Poll::Pending

@@ -79,15 +79,20 @@ impl Progress {
                 }
                 return value;
             }
+            let needs_timer = worker.needs_timer;
             drop(worker);
             if busy {
                 backoff = Backoff::default();
             } else {
-                backoff.pause(self.current_policy(), &self.spinning, self.links.wake_up());
+                let wake_up = self.links.wake_up();
+                backoff.pause(self.current_policy(), needs_timer, &self.spinning, wake_up);
             }
             worker = self.worker.lock();
             let guard = AbortOnUnwind;
-            busy = if backoff.is_spinning() { worker.spinning_pass() } else { worker.full_pass() };
+            busy = match backoff.is_spinning() {
+                true => worker.spinning_pass(),
+                false => worker.full_pass(backoff.is_about_to_sleep()),
+            };
             if !busy && let Some(waited) = backoff.stalled_for() {
                 worker.on_stall();
                 // A second thread could still send this endpoint a message.

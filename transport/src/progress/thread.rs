@@ -35,7 +35,9 @@ enum Pass {
     Busy {
         woke: bool,
     },
-    Idle,
+    Idle {
+        needs_timer: bool,
+    },
 }
 
 struct ProgressThread {
@@ -72,7 +74,7 @@ impl ProgressThread {
         let (mut sleeper, mut worked) = (Sleeper::default(), Instant::now());
         let (mut park_for, mut spins) = (PARK_FOR[0], false);
         while !self.background.is_stopped() {
-            match self.try_pass() {
+            match self.try_pass(sleeper.is_about_to_sleep()) {
                 Pass::NoGuard => thread::park(),
                 Pass::ApplicationPolls => {
                     thread::park_timeout(park_for);
@@ -82,7 +84,7 @@ impl ProgressThread {
                 Pass::Busy { woke } => {
                     (park_for, spins) = (PARK_FOR[0], !woke && !self.policy.oversubscribed)
                 }
-                Pass::Idle => {
+                Pass::Idle { needs_timer } => {
                     let idle = worked.elapsed();
                     (park_for, spins) = (PARK_FOR[0], spins && idle < SPIN_FOR);
                     if spins {
@@ -92,7 +94,8 @@ impl ProgressThread {
                     if idle > STALLED_AFTER && sleeper.is_about_to_sleep() {
                         self.on_stall();
                     }
-                    sleeper.arm_or_sleep(idle, self.policy, self.background.links.wake_up());
+                    let nap = needs_timer.then(|| self.policy.nap(idle));
+                    sleeper.arm_or_sleep(nap, self.background.links.wake_up());
                     continue;
                 }
             }
@@ -102,7 +105,7 @@ impl ProgressThread {
         self.wake_due_futures();
     }
 
-    fn try_pass(&mut self) -> Pass {
+    fn try_pass(&mut self, about_to_sleep: bool) -> Pass {
         if lock(&self.background.due).is_empty() {
             if self.background.guards.load(Acquire) == 0 {
                 return Pass::NoGuard;
@@ -114,17 +117,18 @@ impl ProgressThread {
         }
         self.deferrals = 0;
         let (mut worker, guard) = (self.worker.visit(), AbortOnUnwind);
-        let (was_polled, busy) = (worker.was_polled(), worker.full_pass());
+        let (was_polled, busy) = (worker.was_polled(), worker.full_pass(about_to_sleep));
         worker.waits.background_passes = worker.waits.background_passes.wrapping_add(1);
         // Our own pass must not count as the application's.
         worker.was_polled();
         guard.disarm();
+        let needs_timer = worker.needs_timer;
         drop(worker);
         let woke = self.wake_due_futures();
         match (was_polled, busy || woke) {
             (true, _) => Pass::ApplicationPolls,
             (_, true) => Pass::Busy { woke },
-            _ => Pass::Idle,
+            _ => Pass::Idle { needs_timer },
         }
     }
 

@@ -34,6 +34,8 @@ pub struct Worker {
     pub(crate) contexts: Option<Arc<dyn Contexts>>,
     /// Until the next pass: a wait has gone on for long with nothing happening.
     pub(crate) stalled: bool,
+    /// Until the next pass: something is awaited of which no event may tell.
+    pub(crate) needs_timer: bool,
     /// How long a wildcard receive that no peer can match waits for a second thread's first call.
     pub(crate) grace: Duration,
     /// A thread may have gone to sleep since the last pass in which something happened.
@@ -54,6 +56,7 @@ impl Worker {
             waits: Waits::new(),
             contexts,
             stalled,
+            needs_timer: false,
             grace,
             has_sleepers,
             seen_activity,
@@ -72,8 +75,12 @@ impl Worker {
         self.pass_with(SPINS_PER_INACTIVE_POLL)
     }
 
-    /// Polls every channel, as a thread must before it sleeps.
-    pub(super) fn full_pass(&mut self) -> bool {
+    /// Polls every channel, as a thread must before it sleeps. If it is `about_to_sleep`, the links
+    /// are armed first.
+    pub(super) fn full_pass(&mut self, about_to_sleep: bool) -> bool {
+        if about_to_sleep {
+            self.engine.arm();
+        }
         self.engine.poll_all_inactive();
         let busy = self.progress();
         self.has_sleepers |= !busy;
@@ -82,7 +89,7 @@ impl Worker {
 
     #[inline]
     fn pass_with(&mut self, period: usize) -> bool {
-        self.stalled = false;
+        (self.stalled, self.needs_timer) = (false, false);
         let mut busy = self.engine.poll(period);
         if self.engine.is_congested() {
             self.engine.watch_congestion(Instant::now());

@@ -93,6 +93,9 @@ impl Channel {
             self.connection.check()?;
             busy |= self.send_backlog(core) | self.poll_outbound(core);
         }
+        if self.inbound.is_reading() {
+            busy |= self.poll_inbound(core);
+        }
         self.connection.return_credit(core.unexpected.congested());
         Ok(busy)
     }
@@ -140,6 +143,7 @@ impl Channel {
     pub(super) fn take_goodbye(&mut self, core: &mut Core) {
         core.unread.extend(self.take_unread());
         self.peer_finished = true;
+        self.outbound.withdraw_offers();
         core.requests.ready.wake_all();
         if !core.requests.any_pending_with(self.peer) {
             return;

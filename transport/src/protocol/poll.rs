@@ -14,6 +14,7 @@ impl Engine {
         let mut busy = self.take_events() | std::mem::take(&mut self.progressed);
         self.no_senders = false;
         self.flush_deferred();
+        self.core.links.poll_completions();
         if !self.peers.streams.is_empty() {
             busy |= self.read_streams();
         }
@@ -38,8 +39,21 @@ impl Engine {
     /// Polls every channel that is not active. The next [`Self::poll`] reports the result.
     pub(crate) fn poll_all_inactive(&mut self) {
         if self.peers.active.len() < self.peers.open.len() {
+            self.core.links.poll_completions();
             for index in 0..self.peers.open.len() {
                 self.progressed |= self.poll_inactive(index);
+            }
+        }
+    }
+
+    /// Has every link wake a sleeper when something arrives. Poll once more before sleeping.
+    pub(crate) fn arm(&mut self) {
+        if self.core.links.arm() {
+            self.core.links.poll_completions();
+            for index in 0..self.peers.open.len() {
+                if let Some(channel) = self.peers.channel(self.peers.open[index]) {
+                    channel.connection.arm();
+                }
             }
         }
     }

@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::Engine;
 use crate::base::{Error, Result};
 use crate::link::{Started, Transfer};
-use crate::memory::{MemoryHandle, SharedMemory};
+use crate::memory::{BufferRef, MemoryHandle, RemoteKey, SharedMemory};
+use crate::verbs::Atomic;
 
 impl Engine {
     /// Refused while the connection is not open, and after our goodbye: a peer that has seen that has
@@ -14,6 +15,27 @@ impl Engine {
         match self.peers.channel(peer).filter(|_| self.closed.is_none()) {
             Some(channel) => channel.connection.start_transfer(transfer),
             None => Started::Refused,
+        }
+    }
+
+    /// Refused as [`Self::start_transfer`] is.
+    pub(crate) fn start_atomic(
+        &mut self,
+        peer: usize,
+        atomic: Atomic,
+        old: BufferRef,
+        (address, key): (usize, RemoteKey),
+    ) -> Started {
+        match self.peers.channel(peer).filter(|_| self.closed.is_none()) {
+            Some(channel) => channel.connection.start_atomic(atomic, old, address, key),
+            None => Started::Refused,
+        }
+    }
+
+    pub(crate) fn has_atomics(&mut self, peer: usize) -> bool {
+        match self.peers.channel(peer) {
+            Some(channel) => channel.connection.has_atomics(),
+            None => peer == self.core.own_id && self.core.links.has_atomics(),
         }
     }
 

@@ -186,10 +186,12 @@ impl Requests {
         Some((entry.bytes, entry.ungranted?))
     }
 
-    /// A CTS or an ACK has covered so many bytes of a rendezvous send.
-    pub(super) fn grant(&mut self, send: u32, bytes: usize) {
+    /// A CTS or an ACK has covered so many bytes of a rendezvous send. Returns whether they were the
+    /// last.
+    pub(super) fn grant(&mut self, send: u32, bytes: usize) -> bool {
         let ungranted = &mut self[send].ungranted;
         *ungranted = ungranted.map(|ungranted| ungranted - bytes).filter(|&rest| rest > 0);
+        ungranted.is_none()
     }
 
     /// Gives a receive its message.

@@ -57,8 +57,12 @@ functions! {
     ibv_query_pkey(*mut ibv_context, u8, c_int, *mut u16) -> c_int;
     ibv_alloc_pd(*mut ibv_context) -> *mut ibv_pd;
     ibv_dealloc_pd(*mut ibv_pd) -> c_int;
-    ibv_reg_mr(*mut ibv_pd, *mut c_void, usize, c_int) -> *mut ibv_mr;
+    ibv_reg_mr_iova2(*mut ibv_pd, *mut c_void, usize, u64, u32) -> *mut ibv_mr;
     ibv_dereg_mr(*mut ibv_mr) -> c_int;
+    ibv_create_comp_channel(*mut ibv_context) -> *mut ibv_comp_channel;
+    ibv_destroy_comp_channel(*mut ibv_comp_channel) -> c_int;
+    ibv_get_cq_event(*mut ibv_comp_channel, *mut *mut ibv_cq, *mut *mut c_void) -> c_int;
+    ibv_ack_cq_events(*mut ibv_cq, u32);
     ibv_create_cq(*mut ibv_context, c_int, *mut c_void, *mut ibv_comp_channel, c_int) -> *mut ibv_cq;
     ibv_destroy_cq(*mut ibv_cq) -> c_int;
     ibv_create_qp(*mut ibv_pd, *mut ibv_qp_init_attr) -> *mut ibv_qp;
@@ -146,12 +150,16 @@ impl<T> Handle<T> {
     pub fn as_ptr(&self) -> *mut T {
         self.object.as_ptr()
     }
+
+    /// Whether this is a forked child, which shares the device's file with its parent.
+    pub fn is_inherited(&self) -> bool {
+        std::process::id() != self.creator
+    }
 }
 
 impl<T> Drop for Handle<T> {
     fn drop(&mut self) {
-        // A forked child shares the device's file, and would destroy its parent's object.
-        if std::process::id() != self.creator {
+        if self.is_inherited() {
             return;
         }
         // SAFETY: we own the object, and `new` was promised that this destroys it.

@@ -12,24 +12,52 @@ const MIN_DEPTH: usize = 16;
 pub struct Limits {
     /// Work requests posted and not yet covered by a polled completion.
     pub depth: usize,
-    /// SGEs of one work request.
+    /// SGEs of one write.
     pub max_sge: usize,
+    /// SGEs of one read. Some devices scatter over fewer than they gather from.
+    pub max_read_sge: usize,
+    /// Reads and atomics in flight. One more would stall all that is posted after it.
+    pub max_reads: usize,
     /// Bytes of an inline write.
     pub max_inline: usize,
-    /// Bytes of any write.
+    /// Bytes of any work request.
     pub max_message: usize,
 }
 
 impl Limits {
+    /// The most to ask of any device. No common adapter has more SGEs or reads, and every send queue
+    /// entry grows with the SGEs. The processor copies inline data, which pays only for short writes.
+    pub const MOST: Self = Self {
+        depth: usize::MAX,
+        max_sge: 32,
+        max_read_sge: 32,
+        max_reads: 16,
+        max_inline: 256,
+        max_message: usize::MAX,
+    };
+
+    /// The lower of each limit.
+    pub fn min(self, other: Self) -> Self {
+        let max_sge = self.max_sge.min(other.max_sge);
+        Self {
+            depth: self.depth.min(other.depth),
+            max_sge,
+            max_read_sge: self.max_read_sge.min(other.max_read_sge).min(max_sge),
+            max_reads: self.max_reads.min(other.max_reads),
+            max_inline: self.max_inline.min(other.max_inline),
+            max_message: self.max_message.min(other.max_message),
+        }
+    }
+
     /// Lowers the limits to what `ibv_create_qp` granted. Despite the manual, a provider may grant
     /// less than it was asked for and not fail: HiSilicon's cuts the inline data.
     pub(super) fn within(self, granted: &sys::ibv_qp_cap) -> Self {
-        Self {
-            depth: self.depth.min(granted.max_send_wr as usize),
-            max_sge: self.max_sge.min(granted.max_send_sge as usize),
-            max_inline: self.max_inline.min(granted.max_inline_data as usize),
+        self.min(Self {
+            depth: granted.max_send_wr as usize,
+            max_sge: granted.max_send_sge as usize,
+            max_inline: granted.max_inline_data as usize,
             ..self
-        }
+        })
     }
 
     /// Candidates of the least depth, with ever less inline data and then with ever fewer SGEs.
@@ -44,9 +72,9 @@ impl Limits {
         })
     }
 
-    /// Candidates of ever less depth, from `depth` down.
-    pub(super) fn shorter(self, depth: usize) -> impl Iterator<Item = Limits> {
-        halvings(depth.min(self.depth).max(1), MIN_DEPTH).map(move |depth| Limits { depth, ..self })
+    /// Candidates of ever less depth, from this one's down.
+    pub(super) fn shorter(self) -> impl Iterator<Item = Limits> {
+        halvings(self.depth.max(1), MIN_DEPTH).map(move |depth| Limits { depth, ..self })
     }
 }
 
@@ -58,8 +86,7 @@ fn halvings(from: usize, floor: usize) -> impl Iterator<Item = usize> {
 mod tests {
     use super::*;
 
-    const STATED: Limits =
-        Limits { depth: 100, max_sge: 30, max_inline: 256, max_message: 1 << 30 };
+    const STATED: Limits = Limits { depth: 100, max_sge: 30, max_read_sge: 30, ..Limits::MOST };
 
     #[test]
     fn probing_fits_any_device() {
@@ -87,8 +114,8 @@ mod tests {
 
     #[test]
     fn depth_is_halved_down_to_a_floor() {
-        let depths = |depth| STATED.shorter(depth).map(|l| l.depth).collect::<Vec<_>>();
-        assert_eq!(depths(4096), [100, 50, 25, 16]);
+        let depths = |depth| Vec::from_iter(Limits { depth, ..STATED }.shorter().map(|l| l.depth));
+        assert_eq!(depths(100), [100, 50, 25, 16]);
         assert_eq!(depths(4), [4]);
     }
 }

@@ -3,9 +3,9 @@
 use super::{Fabric, Gid, Port, Result};
 
 /// What a peer needs to connect to a queue pair.
-#[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
+#[derive(Clone, Debug, Default, bincode::Encode, bincode::Decode)]
 pub struct Address {
-    pub(super) queue_pair: u32,
+    pub(crate) queue_pair: u32,
     /// The first packet's sequence number.
     pub(super) psn: u32,
     pub(super) lid: u16,

@@ -18,8 +18,7 @@ use crate::base::Settings;
 use crate::connect::{
     AddressBook, Contact, Control, Directory, Listener, Location, Secret, VERSION, interfaces,
 };
-use crate::link::{LinkChoice, LinkKind, LinkPlan, Links};
-use crate::verbs::Device;
+use crate::link::{LinkChoice, LinkKind, LinkPlan, Links, Rail};
 pub use forecast::Forecast;
 use map::{Map, RankInfo};
 use placement::Placement;
@@ -100,15 +99,15 @@ impl Member {
             Map::build((0..launcher.size).map(|rank| read(launcher, Round::Ranks, rank)))
         })?;
         let mut placement = Placement::new(map.hosts, &map.runs, &settings, link);
-        let (mut contacts, mut device) = (Contacts::Ranks, None);
+        let (mut contacts, mut rails) = (Contacts::Ranks, Vec::new());
         if placement.uses(LinkKind::Verbs) || placement.uses(LinkKind::Tcp) {
-            let opened = open_device(&placement, &settings);
+            let opened = open_rails(&placement, &settings);
             let contact = listen(&mut listener, &placement, &settings);
             let network = Network { contact, device: opened.clone().map(drop) };
             share(launcher, Round::Networks, network)?;
             placement.between =
                 conclude(launcher, Round::Link, || choose_link(launcher, &placement, link))?;
-            device = opened.ok().flatten().filter(|_| placement.uses(LinkKind::Verbs));
+            rails = opened.ok().filter(|_| placement.uses(LinkKind::Verbs)).unwrap_or_default();
             contacts = Contacts::Networks;
         } else if let Some(rank) = (0..launcher.size).find(|&rank| !placement.is_same_host(0, rank))
         {
@@ -120,7 +119,7 @@ impl Member {
         }
         let secret = map.secret.mixed_with(settings.launch.secret.as_deref());
         let table = RankTable { placement, launcher: Arc::clone(launcher), contacts };
-        let started = Self::start(launcher.rank, table, settings, device, listener, secret);
+        let started = Self::start(launcher.rank, table, settings, rails, listener, secret);
         Self::last_round(launcher, started)
     }
 
@@ -148,12 +147,12 @@ impl Member {
         let (contacts, secret) =
             (Arc::<[_]>::from(contacts), Secret::new().map_err(cannot_listen)?);
         let start = |(rank, listener)| {
-            let device = open_device(&placement, settings)
+            let rails = open_rails(&placement, settings)
                 .map_err(|cause| format!("RINGBELL_LINK is {link}, but {cause}"))?;
             let (launcher, contacts) =
                 (Arc::new(Launcher::alone()), Contacts::Local(contacts.clone()));
             let table = RankTable { placement: placement.clone(), launcher, contacts };
-            Self::start(rank, table, settings.clone(), device, listener, secret)
+            Self::start(rank, table, settings.clone(), rails, listener, secret)
         };
         listeners.into_iter().enumerate().map(start).collect()
     }
@@ -162,12 +161,12 @@ impl Member {
         rank: usize,
         table: RankTable,
         settings: Settings,
-        device: Option<Arc<Device>>,
+        rails: Vec<Rail>,
         listener: Listener,
         secret: Secret,
     ) -> Result<Self, String> {
         let oversubscribed = table.placement.is_oversubscribed(rank, settings.cores);
-        let links = Arc::new(Links::new(settings, table.placement.plan(rank, device))?);
+        let links = Arc::new(Links::new(settings, table.placement.plan(rank, rails))?);
         let (notices, extension) = Notices::new(table.launcher.clone());
         let book = Arc::new(AddressBook::new(rank, table.placement.size, table));
         let start =
@@ -197,8 +196,8 @@ fn cannot_listen(error: std::io::Error) -> String {
     format!("cannot listen for peers: {error}")
 }
 
-fn open_device(placement: &Placement, settings: &Settings) -> Result<Option<Arc<Device>>, String> {
-    placement.uses(LinkKind::Verbs).then(|| LinkPlan::open_device(settings)).transpose()
+fn open_rails(placement: &Placement, settings: &Settings) -> Result<Vec<Rail>, String> {
+    if placement.uses(LinkKind::Verbs) { LinkPlan::open_rails(settings) } else { Ok(Vec::new()) }
 }
 
 /// Listens on the network only if the job has other machines, and on loopback only for `tcp`.

@@ -1,10 +1,7 @@
 //! Which machine each rank is on, and so which link joins any two.
 
-use std::sync::Arc;
-
 use crate::base::Settings;
-use crate::link::{LinkChoice, LinkKind, LinkPlan};
-use crate::verbs::Device;
+use crate::link::{LinkChoice, LinkKind, LinkPlan, Rail};
 
 #[derive(Clone, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 pub(super) struct Host {
@@ -90,13 +87,13 @@ impl Placement {
             || link == self.between && (self.spans_hosts() || self.size > self.ranks_per_machine)
     }
 
-    pub(super) fn plan(&self, rank: usize, device: Option<Arc<Device>>) -> LinkPlan {
+    pub(super) fn plan(&self, rank: usize, rails: Vec<Rail>) -> LinkPlan {
         let mut peers = [0; 3];
         for peer in (0..self.size).filter(|&peer| peer != rank) {
             peers[self.link(rank, peer) as usize] += 1;
         }
         let (machine, kinds) = (self.machine(rank) as u64, [self.inside, self.between]);
-        LinkPlan { machine, kinds, peers, device }
+        LinkPlan { machine, kinds, peers, rails }
     }
 
     /// Whether the ranks on this one's host outnumber its cores.

@@ -1,137 +1,112 @@
-//! The link over an RC queue pair. Frames are built in `staging`, a registered local copy of the
-//! peer's ring, and RDMA-written to the same offsets in the ring itself.
+//! The link over RC queue pairs, one for each rail of the connection (`lane.rs`).
 //!
-//! Work requests are numbered from 1. Few are signalled, and a completion covers all before it. The
-//! send queue's free entries are counted here, since not every device reports an overflow.
-#![allow(unsafe_code)]
+//! Frames are built in `staging`, a registered local copy of the peer's ring, and RDMA-written to
+//! the same offsets in the ring itself. They all take the first lane. Users' buffers are striped
+//! over all lanes (`transfers.rs`).
+//!
+//! An RDMA write wakes nobody. So an endpoint that is about to sleep writes a byte into each peer's
+//! ring, and the peer's next write then carries an immediate, which generates a completion here.
 
+mod bounce;
+mod budget;
+mod failover;
+mod lane;
+mod nic;
+mod open;
 mod transfers;
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::ring::{CREDIT, SLOT};
+use super::ring::{CREDIT, LINK_WORDS, SLOT, Shape};
 use crate::base::Counters;
-use crate::memory::{BufferRef, Pinned, Region, RegistrationCache, Run};
-use crate::verbs::{Access, Limits, QueuePair, Sge, WorkRequest};
+use crate::memory::{Pinned, RegistrationCache};
+use crate::verbs::{Opcode, Sge};
+#[cfg(test)]
+pub(crate) use budget::queue_bytes;
+use lane::Lane;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) use nic::{Nic, Queue};
+pub(crate) use open::Rail;
+pub(super) use open::{LocalSide, Rails, RemoteSide};
 use transfers::Transfers;
 
 const SIGNAL_EVERY: u64 = 32;
 /// A flush takes two writes if the ring wraps among its frames.
 const FRAME_WRITES: usize = 2;
 
-/// Where the peer's ring is.
-#[derive(Clone, Copy, Debug, bincode::Encode, bincode::Decode)]
-pub(crate) struct RemoteRing {
-    pub(super) address: u64,
-    pub(super) key: u32,
-}
-
-/// A queue pair with its completion queue: a real one, or in tests the model's.
-pub(super) enum Queue {
-    Verbs(QueuePair),
-    #[cfg(any(test, feature = "fuzzing"))]
-    Model(super::model::Queue),
-}
-
-/// Evaluates an expression with whichever kind of queue there is.
-macro_rules! with_queue {
-    ($either:expr, $queue:ident => $call:expr) => {
-        match $either {
-            Queue::Verbs($queue) => $call,
-            #[cfg(any(test, feature = "fuzzing"))]
-            Queue::Model($queue) => $call,
-        }
-    };
-}
-use with_queue;
+// What a sender writes into its peer's ring, beside frames and credit. Each is one byte, which no
+// write can tear.
+/// How many wake-ups the sender has asked for, modulo 256.
+const SLEEPS: usize = LINK_WORDS;
+/// A bit for each lane that the sender has given up.
+const FAILED_LANES: usize = LINK_WORDS + 8;
+/// Nobody uses its value. It is the target of a bare wake-up, and both ends of a fence.
+const SCRATCH: usize = LINK_WORDS + 64;
 
 pub(super) struct RdmaLink {
-    /// Dropped first, so that the device no longer accesses the memory of the fields below.
-    queue: Queue,
-    _inbound: Pinned,
+    /// Those that work, or else the last to fail. They are dropped first, so that the devices no
+    /// longer access the memory of the fields below.
+    lanes: Vec<Lane>,
+    local: LocalSide,
     staging: Pinned,
-    remote: RemoteRing,
+    remote: RemoteSide,
     cache: Arc<RegistrationCache>,
-    limits: Limits,
+    /// Of both rings.
+    shape: Shape,
 
-    /// Numbers of work requests: the last that was posted, signalled, and completed.
-    posted: u64,
-    signalled: u64,
-    completed: u64,
-    /// The number of the last write of the credit record.
-    credit_write: u64,
-
-    ring_slots: u64,
     /// Bytes of `staging` that are yet to be posted.
     staged: Range<usize>,
-    /// Running counts of ring slots: staged, covered by a signalled write, and covered by a
-    /// completion.
+    /// Running counts of ring slots: staged, and covered by a signalled write. The first lane's
+    /// `confirmed` is the count that a completion has covered.
     slots_staged: u64,
     slots_signalled: u64,
-    slots_completed: u64,
-    /// The signalled writes in flight, each with the count of slots that its completion frees.
-    signals: VecDeque<(u64, u64)>,
+    /// Numbers of work requests on the first lane: the last write of the credit record, and of a
+    /// replay. Until a replay is complete, nothing in `staging` may change.
+    credit_write: u64,
+    replay_write: u64,
+    /// A lane has failed, and `staging` has not been posted since.
+    needs_replay: bool,
+
+    /// We have asked for a wake-up, and it has not come.
+    is_armed: bool,
+    /// The peer's [`SLEEPS`] when we last woke it.
+    woken: u8,
 
     transfers: Transfers,
-
-    /// The chain that is being built, and its SGEs.
-    requests: Vec<WorkRequest>,
-    sges: Vec<Sge>,
-    failure: Option<String>,
     pub(super) counters: Counters,
 }
 
-impl RdmaLink {
-    pub(super) fn new(
-        queue: Queue,
-        cache: Arc<RegistrationCache>,
-        inbound: Pinned,
-        staging: Pinned,
-        remote: RemoteRing,
-        ring_slots: usize,
-    ) -> Self {
-        let limits = with_queue!(&queue, queue => queue.limits());
-        Self {
-            queue,
-            _inbound: inbound,
-            staging,
-            remote,
-            cache,
-            limits,
-            posted: 0,
-            signalled: 0,
-            completed: 0,
-            credit_write: 0,
-            ring_slots: ring_slots as u64,
-            staged: 0..0,
-            slots_staged: 0,
-            slots_signalled: 0,
-            slots_completed: 0,
-            signals: VecDeque::with_capacity(limits.depth),
-            transfers: Transfers::default(),
-            requests: Vec::with_capacity(1),
-            sges: Vec::with_capacity(1),
-            failure: None,
-            counters: Counters::default(),
-        }
-    }
+fn byte(ring: &Pinned, at: usize) -> u8 {
+    ring.mapping.word(at).load(Relaxed).to_ne_bytes()[0]
+}
 
-    fn free_entries(&self) -> usize {
-        self.limits.depth - (self.posted - self.completed) as usize
+fn set_byte(ring: &Pinned, at: usize, value: u8) {
+    ring.mapping.word(at).store(u64::from_ne_bytes([value, 0, 0, 0, 0, 0, 0, 0]), Relaxed);
+}
+
+impl RdmaLink {
+    /// Whether `staging` may be changed, and this many writes of it posted.
+    #[inline]
+    fn can_post(&self, writes: usize) -> bool {
+        let lane = &self.lanes[0];
+        lane.free_entries() >= writes
+            && lane.completed >= self.replay_write
+            && !self.needs_replay
+            && lane.failure().is_none()
     }
 
     #[inline(never)]
     pub(super) fn has_room(&mut self, slots: usize) -> bool {
         let fits = |link: &Self| {
-            link.free_entries() >= FRAME_WRITES
-                && link.slots_staged + slots as u64 <= link.slots_completed + link.ring_slots
+            let end = link.lanes[0].confirmed + link.shape.slots as u64;
+            link.can_post(FRAME_WRITES) && link.slots_staged + slots as u64 <= end
         };
-        (fits(self) || {
+        fits(self) || {
             self.poll_completions();
             fits(self)
-        }) && self.failure.is_none()
+        }
     }
 
     /// Marks a frame in `staging` as waiting to be posted. Consecutive frames share a write.
@@ -149,11 +124,7 @@ impl RdmaLink {
     pub(super) fn flush(&mut self) {
         let staged = std::mem::take(&mut self.staged);
         if !staged.is_empty() {
-            // Ask for a completion before the send queue or `staging` is half full.
-            let signal = self.posted + 1 - self.signalled
-                >= SIGNAL_EVERY.min(self.limits.depth as u64 / 2)
-                || self.slots_staged - self.slots_signalled >= self.ring_slots / 4;
-            self.post_staging(staged, signal);
+            self.post_staging(staged, false);
         }
     }
 
@@ -162,140 +133,96 @@ impl RdmaLink {
     pub(super) fn post_credit(&mut self, write: impl FnOnce()) {
         self.flush();
         self.poll_completions();
-        if self.completed >= self.credit_write && self.free_entries() > 0 {
+        if self.lanes[0].completed >= self.credit_write && self.can_post(1) {
             write();
             self.post_staging(CREDIT, true);
-            self.credit_write = self.posted;
+            self.credit_write = self.lanes[0].posted;
         }
     }
 
-    fn post_staging(&mut self, bytes: Range<usize>, signal: bool) {
+    /// Writes these bytes to the peer's ring, and wakes the peer if it has asked for that.
+    fn post_staging(&mut self, bytes: Range<usize>, must_signal: bool) {
+        let sleeps = byte(&self.local.ring, SLEEPS);
+        let wakes = std::mem::replace(&mut self.woken, sleeps) != sleeps;
+        let opcode = if wakes { Opcode::WriteWithImmediate } else { Opcode::Write };
+        self.add_staging(0, opcode, bytes);
+        self.post_on_first_lane(must_signal);
+    }
+
+    /// Adds a work request between `staging` and the same bytes of the peer's ring.
+    fn add_staging(&mut self, lane: usize, opcode: Opcode, bytes: Range<usize>) {
+        let (lane, remote) = (&mut self.lanes[lane], &self.remote);
         let address = (self.staging.mapping.span().start + bytes.start) as u64;
-        let key = self.staging.keys.local_key;
-        self.sges.push(Sge { address, length: bytes.len() as u32, key });
-        let write = self.add_request(self.remote.address + bytes.start as u64, self.remote.key, 0);
-        self.requests[write].sges.end = 1;
-        self.requests[write].inline = bytes.len() <= self.limits.max_inline;
-        self.post(signal);
+        let (length, key) = (bytes.len() as u32, self.staging.keys.local_keys[lane.rail]);
+        let target = remote.ring.wrapping_add(bytes.start as u64);
+        lane.add(opcode, Sge { address, length, key }, target, remote.key.0[lane.their_rail]);
     }
 
-    fn add_request(&mut self, address: u64, key: u32, first_sge: usize) -> usize {
-        self.posted += 1;
-        let sges = first_sge..first_sge;
-        self.requests.push(WorkRequest {
-            id: self.posted,
-            is_read: false,
-            sges,
-            address,
-            key,
-            inline: false,
-            signalled: false,
-        });
-        self.requests.len() - 1
+    fn post_on_first_lane(&mut self, must_signal: bool) {
+        let lane = &mut self.lanes[0];
+        // Ask for a completion before the send queue or `staging` is half full.
+        let signals = must_signal
+            || lane.posted - lane.signalled >= SIGNAL_EVERY.min(lane.limits.depth as u64 / 2)
+            || self.slots_staged - self.slots_signalled >= self.shape.slots as u64 / 4;
+        if signals {
+            self.slots_signalled = self.slots_staged;
+        }
+        lane.post(signals.then_some(self.slots_staged), &mut self.counters);
     }
 
-    /// Posts `requests` as one chain. With `signal`, the last one generates a completion.
-    #[inline(always)]
-    fn post(&mut self, signal: bool) {
-        if signal && let Some(last) = self.requests.last_mut() {
-            last.signalled = true;
-            (self.signalled, self.slots_signalled) = (self.posted, self.slots_staged);
-            self.signals.push_back((self.posted, self.slots_staged));
+    /// Asks the peer for a wake-up with its next write. Where the send queue has no room, a
+    /// completion will wake us, and we ask again.
+    pub(super) fn arm(&mut self) {
+        self.flush();
+        self.take_completions();
+        if !self.is_armed && self.can_post(1) {
+            self.is_armed = true;
+            set_byte(&self.staging, SLEEPS, byte(&self.staging, SLEEPS).wrapping_add(1));
+            // No immediate, or two idle peers would wake each other for ever.
+            self.add_staging(0, Opcode::Write, SLEEPS..SLEEPS + 1);
+            self.post_on_first_lane(false);
         }
-        self.counters.work_requests += self.requests.len() as u64;
-        let (requests, sges) = (&self.requests, &self.sges);
-        // SAFETY: `staging` outlives the queue. A user's buffer stays valid until its transfer is
-        // reported complete, or this link is dropped.
-        let posted = with_queue!(&mut self.queue, queue => unsafe { queue.post(requests, sges) });
-        if let Err(cause) = posted {
-            self.failure.get_or_insert(cause);
+    }
+
+    /// Wakes the peer, if it has asked for that.
+    #[inline(never)]
+    pub(super) fn wake(&mut self) {
+        self.flush();
+        if byte(&self.local.ring, SLEEPS) != self.woken && self.has_room(0) {
+            self.post_staging(SCRATCH..SCRATCH + 1, false);
         }
-        self.requests.clear();
-        self.sges.clear();
     }
 
     fn poll_completions(&mut self) {
-        // An unsignalled write that fails has a completion too.
-        while self.completed < self.posted && self.failure.is_none() {
-            match with_queue!(&mut self.queue, queue => queue.poll()) {
-                Ok(None) => break,
-                Ok(Some(_)) => {
-                    let signal = self.signals.pop_front().expect("completions come in order");
-                    (self.completed, self.slots_completed) = signal;
-                    self.counters.completions += 1;
-                }
-                Err(cause) => self.failure = Some(cause),
-            }
+        self.lanes.iter().for_each(|lane| lane.nic.poll());
+        self.take_completions();
+    }
+
+    #[inline]
+    fn take_completions(&mut self) {
+        for lane in &mut self.lanes {
+            self.is_armed &= !lane.take_completions(&mut self.counters);
+        }
+        if self.lanes.len() > 1 || self.needs_replay {
+            self.fail_over();
         }
     }
 
+    /// Takes the completions that the last poll of the ports has found, and fails once every lane has.
     #[inline(never)]
     pub(super) fn check(&mut self) -> Result<(), String> {
-        self.poll_completions();
-        self.failure.clone().map_or(Ok(()), Err)
+        self.take_completions();
+        match &self.lanes[..] {
+            [last] => last.failure().cloned().map_or(Ok(()), Err),
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.completed == self.posted
+        self.lanes[0].completed == self.lanes[0].posted && !self.needs_replay
     }
 
     pub(super) fn has_unsignalled(&self) -> bool {
-        self.signalled < self.posted
-    }
-
-    /// The most of a message that one grant should cover.
-    pub(super) fn chunk(&self) -> usize {
-        self.cache.chunk()
-    }
-
-    /// Registers a part of a buffer for the peer to write, while the result lives.
-    pub(super) fn register_target(
-        &mut self,
-        buffer: BufferRef,
-        range: Range<usize>,
-    ) -> Option<Arc<Region>> {
-        self.cache.pin(buffer, range, Access::Target, &mut self.counters)
-    }
-
-    /// Posts the staged frames, and returns how many work requests may follow. None until half the
-    /// send queue is free, so that each post is a long chain. Some entries are left for frames.
-    fn room_for_chain(&mut self) -> Option<usize> {
-        self.flush();
-        let free = self.free_entries();
-        (free >= self.limits.depth / 2).then(|| free.saturating_sub(FRAME_WRITES).max(1))
-    }
-
-    /// Adds up to `room` work requests, and returns the bytes that they cover. Each covers one
-    /// contiguous remote range, with an SGE for each local piece.
-    fn chain(
-        &mut self,
-        runs: impl Iterator<Item = Run>,
-        [local_key, remote_key]: [u32; 2],
-        max_sge: usize,
-        room: usize,
-    ) -> usize {
-        let (mut covered, mut target_end, mut write_len) = (0, 0, 0);
-        for mut run in runs {
-            while run.len > 0 {
-                if run.theirs != target_end
-                    || write_len == self.limits.max_message
-                    || self.requests.last().is_none_or(|write| write.sges.len() == max_sge)
-                {
-                    if self.requests.len() == room {
-                        return covered;
-                    }
-                    self.add_request(run.theirs as u64, remote_key, self.sges.len());
-                    write_len = 0;
-                }
-                let len = run.len.min(self.limits.max_message - write_len);
-                let sge = Sge { address: run.ours as u64, length: len as u32, key: local_key };
-                self.sges.push(sge);
-                self.requests.last_mut().expect("one was added").sges.end += 1;
-                (run.ours, run.theirs, run.len) = (run.ours + len, run.theirs + len, run.len - len);
-                (target_end, write_len) = (run.theirs, write_len + len);
-                covered += len;
-            }
-        }
-        covered
+        self.lanes[0].signalled < self.lanes[0].posted
     }
 }

@@ -1,10 +1,9 @@
-//! RDMA writes and reads of users' buffers: rendezvous payloads, puts and gets.
+//! RDMA writes, reads and atomics on users' buffers: rendezvous payloads, and access to windows.
 //!
-//! Transfers are numbered from 1 and complete in order. Each is cut into chunks. A long chunk whose
-//! contiguous pieces are long is registered; any other is copied through a registered bounce
-//! buffer. A rendezvous grant is always one chunk. If that cannot be registered, the transfer is
-//! refused, and the protocol sends the bytes through the ring.
-#![allow(unsafe_code)]
+//! Transfers are numbered from 1 and complete in order. Each is cut into chunks, which take the
+//! lanes in turn. A chunk's local side is in the buffer's cached registration, or in one made for
+//! the chunk if the buffer is long, or else copied through the bounce buffer. A message that would
+//! need that copy is refused, since the ring does it as well.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -12,75 +11,54 @@ use std::sync::Arc;
 
 use ringbell_typecache::RawBuffer;
 
-use super::{Queue, RdmaLink, with_queue};
+use super::bounce::Bounce;
+use super::{FRAME_WRITES, RdmaLink, SCRATCH};
 use crate::base::Counters;
+use crate::link::ring::SLOT;
 use crate::link::{Direction, Started, Transfer};
-use crate::memory::{InFlightBuffer, Mapping, Region, mark_defined, runs};
-use crate::verbs::Access;
+use crate::memory::{BufferRef, InFlightBuffer, Region, RemoteKey, mark_defined, runs};
+use crate::verbs::{Access, Atomic, Opcode};
 
-/// Up to this length, copying costs less than registering.
-const BOUNCED_CHUNK: usize = 16 << 10;
-const BOUNCE_RING: usize = 4 * BOUNCED_CHUNK;
-const MOST_PINNED_CHUNKS: usize = 8;
+/// The longest chunk that is copied, with the smallest ring and with a full one. A put of one such
+/// chunk is always copied, which frees its buffer at once.
+const BOUNCED_CHUNK: [usize; 2] = [2 << 10, 16 << 10];
+/// With no cached registration, two copies through a full ring cost less than two registrations up to
+/// about this length.
+const LONGEST_UNREGISTERED: usize = 512 << 10;
+/// A shorter transfer gains less from a second lane than a work request costs.
+const SHORTEST_STRIPE: usize = 32 << 10;
+const MOST_CHUNKS_REGISTERED: usize = 8;
 
 struct Pending {
-    direction: Direction,
+    opcode: Opcode,
+    is_message: bool,
     local: InFlightBuffer,
-    /// Whether the pieces of `local` are long enough to be worth registering.
-    gathers: bool,
-    /// Of a rendezvous grant: the registration of all of it.
-    message_region: Option<Arc<Region>>,
+    /// The cached registration of all of `local`.
+    cached: Option<Arc<Region>>,
+    /// Without one: whether it pays to register each chunk.
+    registers: bool,
     remote: RawBuffer,
-    key: u32,
+    key: RemoteKey,
     /// The bytes that are in no chunk yet.
     rest: Range<usize>,
+    stripe: usize,
 }
 
 /// Where the device finds our side of a chunk.
 enum Local {
-    Pinned(Arc<Region>),
+    Registered(Arc<Region>),
     /// At this position of the bounce buffer.
     Bounced(usize),
 }
 
 struct Chunk {
+    /// The number of its transfer.
+    transfer: u64,
     local: Local,
     range: Range<usize>,
     unposted: Range<usize>,
-    /// Its last work request so far.
-    last: u64,
-}
-
-/// A ring of registered memory for chunks that are copied.
-struct Bounce {
-    /// Dropped first.
-    region: Region,
-    mapping: Mapping,
-    /// Positions count bytes from the start, and never wrap.
-    used: Range<usize>,
-}
-
-impl Bounce {
-    fn reserve(&mut self, bytes: usize) -> Option<usize> {
-        let mut start = self.used.end.next_multiple_of(align_of::<u128>());
-        if start % BOUNCE_RING + bytes > BOUNCE_RING {
-            start = start.next_multiple_of(BOUNCE_RING);
-        }
-        (start + bytes <= self.used.start + BOUNCE_RING).then(|| {
-            self.used.end = start + bytes;
-            start
-        })
-    }
-
-    fn at(&self, position: usize) -> *mut u8 {
-        self.mapping.as_ptr().wrapping_add(position % BOUNCE_RING)
-    }
-
-    /// A chunk that the device is not using.
-    fn bytes(&mut self, position: usize, len: usize) -> &mut [u8] {
-        // SAFETY: `reserve` gave out only runs that lie within the mapping.
-        unsafe { std::slice::from_raw_parts_mut(self.at(position), len) }
-    }
+    /// Once a part is posted: the id of its lane, and its last work request there so far.
+    last: Option<(u8, u64)>,
 }
 
 #[derive(Default)]
@@ -89,84 +67,171 @@ pub(super) struct Transfers {
     pending: VecDeque<Pending>,
     /// How many of `pending` are wholly cut into chunks.
     cut: usize,
-    /// Each with the number of its transfer. Only the last can have bytes to post.
-    chunks: VecDeque<(u64, Chunk)>,
-    /// The ids of the RDMA reads in flight. A device allows only a few, and one more would delay
-    /// the frames that are posted after it.
-    reads: VecDeque<u64>,
+    chunks: VecDeque<Chunk>,
+    /// How many of the first `chunks` are known to be wholly posted.
+    posted: usize,
+    /// Counts the chunks that have got a lane.
+    turn: usize,
     bounce: Option<Bounce>,
 }
 
+impl Transfers {
+    pub(super) fn repeat_chunks_of(&mut self, lane: u8) {
+        for chunk in &mut self.chunks {
+            if chunk.last.take_if(|(id, _)| *id == lane).is_some() {
+                chunk.unposted = chunk.range.clone();
+            }
+        }
+        self.posted = 0;
+    }
+}
+
 /// How the local buffer has to be registered.
-fn access(direction: Direction) -> Access {
-    if direction == Direction::ToPeer { Access::Source } else { Access::Target }
+fn access(opcode: Opcode) -> Access {
+    if opcode.reads() { Access::Receive } else { Access::Send }
 }
 
 impl RdmaLink {
-    /// `key` is the rkey. Local pieces are registered if they have `long_piece` bytes on average.
+    fn bounced_chunk(&self) -> usize {
+        (self.shape.slots * SLOT / 4).clamp(BOUNCED_CHUNK[0], BOUNCED_CHUNK[1])
+    }
+
+    /// Whether a buffer with no cached registration is worth one. A small ring is slow sooner.
+    fn pays_to_register(&self, buffer: BufferRef) -> bool {
+        buffer.len() >= (2 * self.shape.slots * SLOT).min(LONGEST_UNREGISTERED)
+    }
+
+    /// The most of a message that one grant should cover.
+    pub(in crate::link) fn chunk(&self) -> usize {
+        self.cache.chunk()
+    }
+
+    /// A registration that lets the peer reach this part of a buffer, if that pays.
+    pub(in crate::link) fn register(
+        &mut self,
+        buffer: BufferRef,
+        range: Range<usize>,
+        access: Access,
+    ) -> Option<Arc<Region>> {
+        let cached = self.cache.cached(buffer, access, &mut self.counters);
+        if cached.is_some() || !self.pays_to_register(buffer) {
+            return cached;
+        }
+        self.cache.register_once(buffer, range, access, &mut self.counters)
+    }
+
+    /// Whether [`Self::start_atomic`] may succeed.
+    pub(in crate::link) fn has_atomics(&self) -> bool {
+        self.remote.has_atomics && self.lanes[0].nic.has_atomics()
+    }
+
+    /// `old` gets the word's old value, unless it is empty.
+    pub(in crate::link) fn start_atomic(
+        &mut self,
+        atomic: Atomic,
+        old: BufferRef,
+        address: usize,
+        key: RemoteKey,
+    ) -> Started {
+        if !self.has_atomics() || !address.is_multiple_of(8) || !self.has_bounce() {
+            return Started::Refused;
+        }
+        let number = self.enqueue(Pending {
+            opcode: Opcode::Atomic(atomic),
+            is_message: false,
+            local: old.into(),
+            cached: None,
+            registers: false,
+            remote: RawBuffer::contiguous(address as *mut u8, 8),
+            key,
+            rest: 0..8,
+            stripe: 8,
+        });
+        Started::Posted { number, uses_buffer: !old.is_empty() }
+    }
+
+    /// Local pieces are registered if they have `long_piece` bytes on average.
     pub(in crate::link) fn start_transfer(
         &mut self,
         transfer: Transfer,
-        key: u32,
+        key: RemoteKey,
         long_piece: usize,
     ) -> Started {
         let Transfer { direction, local, remote, range, is_message, .. } = transfer;
-        let mut message_region = None;
-        if is_message {
-            message_region =
-                self.cache.pin(local, range.clone(), access(direction), &mut self.counters);
-        } else if self.transfers.bounce.is_none() {
-            self.transfers.bounce = self.make_bounce();
-        }
-        if message_region.is_none() && (is_message || self.transfers.bounce.is_none()) {
+        let opcode = if direction == Direction::ToPeer { Opcode::Write } else { Opcode::Read };
+        let is_short = !is_message && range.len() <= self.bounced_chunk();
+        let gathers = !is_short && local.gathers(long_piece);
+        let look_up = || self.cache.cached(local, access(opcode), &mut self.counters);
+        let cached = gathers.then(look_up).flatten();
+        let registers = gathers && self.pays_to_register(local);
+        // A registration may fail later, and then only the bounce buffer is left.
+        if cached.is_none() && (is_message && !registers || !self.has_bounce()) {
             return Started::Refused;
         }
-        let is_short_put =
-            !is_message && direction == Direction::ToPeer && range.len() <= BOUNCED_CHUNK;
-        let (gathers, remote) = (local.gathers(long_piece), remote.buffer.clone());
-        let local = InFlightBuffer::from(local);
-        let pending =
-            Pending { direction, local, gathers, message_region, remote, key, rest: range };
-        self.transfers.pending.push_back(pending);
-        let number = self.transfers.completed + self.transfers.pending.len() as u64;
-        self.poll_transfers();
+        let share = range.len().div_ceil(self.lanes.len()).next_multiple_of(SHORTEST_STRIPE);
+        let number = self.enqueue(Pending {
+            opcode,
+            is_message,
+            local: local.into(),
+            cached,
+            registers,
+            remote: remote.buffer.clone(),
+            key,
+            rest: range,
+            stripe: share.min(self.cache.chunk()),
+        });
         let all_cut = self.transfers.cut == self.transfers.pending.len();
-        Started::Posted { number, uses_buffer: !(is_short_put && all_cut) }
+        Started::Posted { number, uses_buffer: !(is_short && !opcode.reads() && all_cut) }
     }
 
-    fn make_bounce(&self) -> Option<Bounce> {
-        let mapping = Mapping::private(BOUNCE_RING).ok()?;
-        // SAFETY: `Bounce` drops the region before the mapping.
-        let region = unsafe { self.cache.register(mapping.span(), Access::Target, 4) }?;
-        Some(Bounce { region, mapping, used: 0..0 })
+    fn has_bounce(&mut self) -> bool {
+        if self.transfers.bounce.is_none() {
+            self.transfers.bounce = Bounce::new(&self.cache, 4 * self.bounced_chunk());
+        }
+        self.transfers.bounce.is_some()
+    }
+
+    fn enqueue(&mut self, transfer: Pending) -> u64 {
+        if !self.transfers.pending.is_empty() {
+            self.poll_completions();
+            self.retire_chunks();
+        }
+        self.transfers.pending.push_back(transfer);
+        self.post_chunks();
+        self.transfers.completed + self.transfers.pending.len() as u64
     }
 
     /// See [`Connection::poll_transfers`](crate::link::Connection::poll_transfers).
     pub(in crate::link) fn poll_transfers(&mut self) -> (bool, u64) {
-        let posted = self.posted;
+        if self.transfers.pending.is_empty() {
+            return (false, self.transfers.completed);
+        }
+        let before = self.counters.work_requests;
         self.poll_completions();
         let retired = self.retire_chunks();
-        while self.failure.is_none() && self.post_last_chunk() && self.cut_chunk().is_some() {}
-        (retired || self.posted > posted, self.transfers.completed)
+        self.post_chunks();
+        (retired || self.counters.work_requests > before, self.transfers.completed)
     }
 
     /// Releases the chunks whose work requests have completed, and returns whether there were any.
     fn retire_chunks(&mut self) -> bool {
-        let (completed, transfers) = (self.completed, &mut self.transfers);
-        while transfers.reads.pop_front_if(|read| *read <= completed).is_some() {}
+        let (lanes, transfers) = (&self.lanes, &mut self.transfers);
         let before = transfers.chunks.len();
-        let is_over =
-            |(_, chunk): &mut (u64, Chunk)| chunk.unposted.is_empty() && chunk.last <= completed;
-        while let Some((_, Chunk { local, range, .. })) = transfers.chunks.pop_front_if(is_over) {
+        let is_complete = |(id, last)| lanes.iter().any(|it| it.id == id && last <= it.completed);
+        let is_over = |it: &mut Chunk| it.unposted.is_empty() && it.last.is_some_and(is_complete);
+        while let Some(Chunk { local, range, .. }) = transfers.chunks.pop_front_if(is_over) {
+            transfers.posted = transfers.posted.saturating_sub(1);
             let transfer = &transfers.pending[0];
-            if let (Local::Bounced(position), Some(bounce)) = (local, &mut transfers.bounce) {
-                if transfer.direction == Direction::FromPeer {
-                    transfer.local.get().unpack(range.start, bounce.bytes(position, range.len()));
+            let (buffer, reads) = (transfer.local.get(), transfer.opcode.reads());
+            match (local, &mut transfers.bounce) {
+                (Local::Bounced(position), Some(bounce)) => {
+                    if reads {
+                        buffer.unpack(range.start, bounce.bytes(position, range.len()));
+                    }
+                    bounce.release(position + range.len());
                 }
-                bounce.used.start = position + range.len();
-            }
-            if transfer.direction == Direction::FromPeer {
-                mark_defined(&transfer.local.get(), range.clone());
+                _ if reads => mark_defined(&buffer, range.clone()),
+                _ => {}
             }
             if range.end == transfer.rest.end {
                 transfers.pending.pop_front();
@@ -177,31 +242,36 @@ impl RdmaLink {
         transfers.chunks.len() < before
     }
 
+    fn post_chunks(&mut self) {
+        while (self.transfers.posted < self.transfers.chunks.len() || self.cut_chunk().is_some())
+            && self.post_next_chunk()
+        {
+            self.transfers.posted += 1;
+        }
+    }
+
     /// Cuts the next chunk, and registers or copies it. None if there is none, or no room for it.
     fn cut_chunk(&mut self) -> Option<()> {
-        let transfers = &mut self.transfers;
+        let (bounced_chunk, transfers) = (self.bounced_chunk(), &mut self.transfers);
         let transfer = transfers.pending.get_mut(transfers.cut)?;
         let (buffer, rest) = (transfer.local.get(), transfer.rest.clone());
         let first = |bytes: usize| rest.start..rest.end.min(rest.start + bytes);
-        let is_put = transfer.direction == Direction::ToPeer;
 
-        let (mut range, mut region) = (first(self.cache.chunk()), transfer.message_region.clone());
-        if region.is_some() {
-            range = rest.clone();
-        } else if transfer.gathers && range.len() > BOUNCED_CHUNK {
-            if transfers.chunks.len() >= MOST_PINNED_CHUNKS {
+        let (mut range, mut region) = (first(transfer.stripe), transfer.cached.clone());
+        if region.is_none() && transfer.registers {
+            if transfers.chunks.len() >= MOST_CHUNKS_REGISTERED {
                 return None;
             }
-            let access = access(transfer.direction);
-            region = self.cache.pin(buffer, range.clone(), access, &mut self.counters);
+            let access = access(transfer.opcode);
+            region = self.cache.register_once(buffer, range.clone(), access, &mut self.counters);
         }
         let local = if let Some(region) = region {
-            Local::Pinned(region)
+            Local::Registered(region)
         } else {
-            range = first(BOUNCED_CHUNK);
+            range = first(bounced_chunk);
             let bounce = transfers.bounce.as_mut()?;
             let position = bounce.reserve(range.len())?;
-            if is_put {
+            if !transfer.opcode.reads() {
                 buffer.pack(range.start, bounce.bytes(position, range.len()));
             }
             Local::Bounced(position)
@@ -210,58 +280,75 @@ impl RdmaLink {
         transfer.rest.start = range.end;
         let number = transfers.completed + transfers.cut as u64 + 1;
         transfers.cut += usize::from(transfer.rest.is_empty());
-        let chunk = Chunk { local, unposted: range.clone(), range, last: 0 };
-        transfers.chunks.push_back((number, chunk));
+        let unposted = range.clone();
+        transfers.chunks.push_back(Chunk { transfer: number, local, range, unposted, last: None });
         Some(())
     }
 
-    /// Posts as much of the newest chunk as the send queue takes, and returns whether that was all.
-    fn post_last_chunk(&mut self) -> bool {
-        if self.transfers.chunks.back().is_none_or(|(_, chunk)| chunk.unposted.is_empty()) {
+    /// Posts as much of the next chunk as its lane takes, and returns whether that was all.
+    fn post_next_chunk(&mut self) -> bool {
+        self.flush();
+        let Transfers { completed, pending, chunks, posted, turn, bounce, .. } =
+            &mut self.transfers;
+        let chunk = &mut chunks[*posted];
+        if chunk.unposted.is_empty() {
             return true;
         }
-        let Some(room) = self.room_for_chain() else {
-            return false;
-        };
-        let mut transfers = std::mem::take(&mut self.transfers);
-        let Transfers { completed, pending, chunks, reads, bounce, .. } = &mut transfers;
-        let (number, chunk) = chunks.back_mut().expect("it has bytes to post");
-        let transfer = &pending[(*number - *completed - 1) as usize];
+        let transfer = &pending[(chunk.transfer - *completed - 1) as usize];
+        let begun = chunk.last.and_then(|(id, _)| self.lanes.iter().position(|it| it.id == id));
+        let index = begun.unwrap_or(*turn % self.lanes.len());
+        let (lane, reads) = (&mut self.lanes[index], transfer.opcode.reads());
+        let fences = self.remote.needs_fence && !reads;
 
-        let buffer = transfer.local.get();
-        let copy;
-        let (local, region): (&RawBuffer, &Region) = match &chunk.local {
-            Local::Pinned(region) => (&buffer, region),
-            Local::Bounced(position) => {
-                let bounced = bounce.as_ref().expect("it was made first");
+        // Wait until half the send queue is free, so that each post is a long chain. Some entries are
+        // left for frames.
+        let mut room = lane.free_entries().saturating_sub(FRAME_WRITES + usize::from(fences));
+        if reads {
+            room = room.min(lane.free_reads());
+        }
+        let is_blocked = room == 0 || fences && lane.free_reads() == 0 || self.needs_replay;
+        if is_blocked || lane.free_entries() < lane.limits.depth / 2 || lane.failure().is_some() {
+            return false;
+        }
+
+        let (buffer, copy) = (transfer.local.get(), RawBuffer::contiguous);
+        let (local, region): (&RawBuffer, &Region) = match (&chunk.local, &bounce) {
+            (Local::Registered(region), _) => (&buffer, region),
+            (Local::Bounced(position), Some(bounce)) => {
                 // Shifted, so that the chunk has the same offsets here as in the transfer.
-                let start = bounced.at(*position).wrapping_sub(chunk.range.start);
-                copy = RawBuffer::contiguous(start, chunk.range.end);
-                (&copy, &bounced.region)
+                let start = bounce.at(*position).wrapping_sub(chunk.range.start);
+                (&copy(start, chunk.range.end), &bounce.region)
             }
+            (Local::Bounced(_), None) => unreachable!("the chunk was reserved there"),
         };
         let runs = runs(local, &transfer.remote, chunk.unposted.clone());
-        let keys = [region.keys.local_key, transfer.key];
-        if transfer.direction == Direction::ToPeer {
-            chunk.unposted.start += self.chain(runs, keys, self.limits.max_sge, room);
-            let short = chunk.range.len() <= self.limits.max_inline;
-            self.requests.iter_mut().for_each(|write| write.inline = short);
-            let Counters { data_work_requests, remote_writes, .. } = &mut self.counters;
-            let is_message = transfer.message_region.is_some();
-            *if is_message { data_work_requests } else { remote_writes } +=
-                self.requests.len() as u64;
-        } else {
-            // Devices scatter a read over fewer pieces than they gather a write from; some over one.
-            let room = room.min(with_queue!(&self.queue, queue => queue.max_reads()) - reads.len());
-            chunk.unposted.start += self.chain(runs, keys, 1, room);
-            self.requests.iter_mut().for_each(|request| request.is_read = true);
-            reads.extend(self.requests.iter().map(|read| read.id));
-            self.counters.remote_reads += self.requests.len() as u64;
-        }
-        self.post(true);
-        chunk.last = self.posted;
+        let keys = [region.keys.local_keys[lane.rail], transfer.key.0[lane.their_rail]];
+        let before = lane.posted;
+        chunk.unposted.start += lane.add_runs(transfer.opcode, runs, keys, room);
+        *transfer.counter(&mut self.counters) += lane.posted - before;
+        *turn += usize::from(begun.is_none());
         let all = chunk.unposted.is_empty();
-        self.transfers = transfers;
+        let fences = fences && all;
+        chunk.last = Some((lane.id, lane.posted + u64::from(fences)));
+
+        if fences {
+            self.add_staging(index, Opcode::Read, SCRATCH..SCRATCH + 1);
+        }
+        match index {
+            0 => self.post_on_first_lane(true),
+            _ => self.lanes[index].post(Some(0), &mut self.counters),
+        }
         all
+    }
+}
+
+impl Pending {
+    fn counter<'a>(&self, counters: &'a mut Counters) -> &'a mut u64 {
+        match self.opcode {
+            _ if self.is_message => &mut counters.data_work_requests,
+            Opcode::Read => &mut counters.remote_reads,
+            Opcode::Atomic(_) => &mut counters.remote_atomics,
+            Opcode::Write | Opcode::WriteWithImmediate => &mut counters.remote_writes,
+        }
     }
 }

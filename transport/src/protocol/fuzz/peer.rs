@@ -8,10 +8,10 @@ use bytemuck::bytes_of;
 use super::buffer::layout;
 use super::script::Script;
 use crate::base::Settings;
-use crate::link::model::Nic;
-use crate::link::ring::{Kind, Params, Shape};
-use crate::link::{Connection, Exposed, RemoteBuffer, Thresholds, rig};
-use crate::memory::{Block, SharedBlock};
+use crate::link::model::Fabric;
+use crate::link::ring::{Kind, Params};
+use crate::link::{Connection, RemoteBuffer, Thresholds, rig};
+use crate::memory::{Block, Region, SharedBlock};
 use crate::protocol::Engine;
 use crate::verbs::Limits;
 
@@ -23,12 +23,13 @@ const ROOM: usize = 20 << 10;
 pub(super) struct Peer {
     connection: Connection,
     /// On the model.
-    nic: Option<Nic>,
+    nic: Option<Fabric>,
     /// If the link is a stream.
     stream: Option<UnixStream>,
+    /// Of `memory`, and dropped before it.
+    region: Option<Region>,
     /// Where the subject may copy to and from.
     memory: Block,
-    exposed: Option<Exposed>,
     /// The subject has been told to write elsewhere, which a device would refuse.
     pub(super) misled: bool,
 }
@@ -37,37 +38,29 @@ impl Peer {
     pub(super) fn connect(script: &mut Script) -> (Engine, Self) {
         let unexpected_limit = [1 << 20, 0][script.below(2)];
         let way = script.below(3);
-        let ring_size = Some(16 << 10);
+        let ring_size = Some(if way == 1 { 2 << 10 } else { 16 << 10 });
         let settings = Settings { unexpected_limit, ring_size, ..Settings::default() };
-        let links = [(); 2].map(|()| rig::links(settings.clone(), way == 2, 1));
-        let limits = Limits { depth: 8, max_sge: 2, max_inline: 64, max_message: 1 << 20 };
-        let nic = (way == 1).then(|| Nic::new(0, limits));
-        let ([mut ours, mut connection], stream) = match &nic {
-            None => rig::connections([&links[0], &links[1]]),
-            Some(nic) => {
-                let locked = [usize::MAX, 64 << 10][script.below(2)];
-                let shape = Shape { slots: 32, key: 0x9E37_79B9_7F4A_7C15, origin: u64::MAX - 40 };
-                let caches = [
-                    &nic.registration_cache(&links[0], locked),
-                    &nic.registration_cache(&links[1], usize::MAX),
-                ];
-                (nic.connect(caches, [shape; 2], THRESHOLDS), None)
-            }
-        };
+        let limits = Limits { depth: 8, max_sge: 2, max_inline: 64, ..Limits::MOST };
+        let nic = (way == 1).then(|| Fabric::new(0, limits, false));
+        let links =
+            [[usize::MAX, 64 << 10][script.below(2)], usize::MAX].map(|locked| match &nic {
+                None => rig::links(settings.clone(), way == 2, 1),
+                Some(fabric) => rig::rdma_links(settings.clone(), fabric.rails(&[0]), locked, 1),
+            });
+        let ([mut ours, connection], stream) =
+            rig::connections([&links[0], &links[1]], u64::MAX - 40);
         ours.thresholds = THRESHOLDS;
         let mut engine = Engine::for_tests(0, 2, links[0].clone());
         engine.on_opened(1, ours, None);
         let memory = links[1].segment.allocate(ROOM).unwrap();
-        let all = layout(memory.mapping.as_ptr(), ROOM, false);
-        let exposed =
-            nic.as_ref().and_then(|_| connection.expose(0, rig::buffer_ref(&all), 0..ROOM));
-        (engine, Self { connection, nic, stream, memory, exposed, misled: false })
+        let region = nic.as_ref().map(|_| rig::expose(&links[1], memory.mapping.span()));
+        (engine, Self { connection, nic, stream, region, memory, misled: false })
     }
 
     /// Lets the subject's writes land, and makes room for more.
     pub(super) fn drain(&mut self) {
         match &self.nic {
-            Some(nic) if self.misled => nic.cut_links(),
+            Some(nic) if self.misled => nic.cut(None),
             Some(nic) => (0..8).for_each(|_| nic.tick()),
             None => {}
         }
@@ -97,11 +90,10 @@ impl Peer {
     pub(super) fn frame(&mut self, script: &mut Script) -> [Vec<u8>; 2] {
         let kind = script.wild_or(|script| 1 + script.below(11)) as u8;
         let small = |script: &mut Script| script.wild_or(|script| script.below(3));
-        let key = self.exposed.as_ref().map(|exposed| exposed.key);
         let params = Params {
             start: script.wild_or(|script| if script.flag() { script.length() } else { 0 }),
             bytes: script.wild_or(Script::length),
-            key: key.unwrap_or_else(|| small(script) as u64),
+            key: small(script) as u64,
             send: small(script) as u32,
             grant: small(script) as u32,
         };
@@ -122,10 +114,13 @@ impl Peer {
         let mut description = match script.below(4) {
             0 => return Vec::new(),
             way => {
-                let buffer = layout(start, script.length(), script.flag());
-                RemoteBuffer::encode(&buffer, (way > 1).then_some(block), &mut [0; 256])
-                    .unwrap()
-                    .to_vec()
+                let (buffer, mut space) = (layout(start, script.length(), script.flag()), [0; 256]);
+                let block = (way > 1).then_some(block);
+                let description = RemoteBuffer::encode(&buffer, block, &mut space).unwrap();
+                if let Some(region) = self.region.as_ref().filter(|_| way > 1) {
+                    RemoteBuffer::set_key(description, region.remote_key());
+                }
+                description.to_vec()
             }
         };
         if script.below(4) == 3 {

@@ -45,9 +45,16 @@ pub(in crate::protocol) struct Inbound {
     exposed_bytes: usize,
     /// Matched messages, or their tails, that wait for a grant because enough is exposed already.
     waiting: VecDeque<Part>,
+    /// Messages that the link is reading, each with the number of its transfer.
+    reading: VecDeque<(Part, u64)>,
 }
 
 impl Inbound {
+    #[inline]
+    pub(in crate::protocol) fn is_reading(&self) -> bool {
+        !self.reading.is_empty()
+    }
+
     /// The bytes that a grant still lacks, and whether it is exposed.
     pub(in crate::protocol) fn missing(&self, grant: u32) -> Option<(usize, bool)> {
         self.grants.get(grant as usize).map(|it| (it.part.range.len(), it.exposed.is_some()))
@@ -84,6 +91,10 @@ impl Channel {
         let source = rts.source.filter(|_| suits);
         match source.as_ref().map(|source| (self.connection.bulk_method(source), source)) {
             _ if wanted == 0 => {}
+            Some((BulkMethod::ReceiverReads, source)) => match self.read(core, &part, source) {
+                Started::Posted { number, .. } => self.inbound.reading.push_back((part, number)),
+                started => self.report_read(core, part, started),
+            },
             Some((BulkMethod::SenderWrites, _)) => {
                 self.inbound.waiting.push_back(part);
                 self.grant_waiting(core);
@@ -91,6 +102,18 @@ impl Channel {
             Some((BulkMethod::BothCopy, source)) => self.copy_together(core, &part, source),
             Some((BulkMethod::Ring, _)) | None => self.send_cts(core, part, None, &[]),
         }
+    }
+
+    /// Advances the reads, and returns whether anything happened.
+    pub(in crate::protocol) fn poll_inbound(&mut self, core: &mut Core) -> bool {
+        let (mut busy, completed) = self.connection.poll_transfers();
+        while let Some((part, _)) =
+            self.inbound.reading.pop_front_if(|(_, number)| *number <= completed)
+        {
+            self.send_ack(core, &part);
+            busy = true;
+        }
+        busy
     }
 
     fn send_ack(&mut self, core: &mut Core, part: &Part) {
@@ -127,6 +150,9 @@ impl Channel {
             let grant = channel.inbound.grants.vacant_key() as u32;
             let exposed = channel.connection.expose(grant, buffer, part.range.clone())?;
             let (key, end) = (exposed.key, exposed.end);
+            if let Some(region) = &exposed.region {
+                RemoteBuffer::set_key(description, region.remote_key());
+            }
             channel.send_cts(core, part.with(part.range.start..end), Some(exposed), description);
             Some((grant, key, end))
         })
@@ -158,30 +184,33 @@ impl Channel {
         }
         let granted = self.grant_zero_copy(core, &theirs);
         pause_point();
-        let has_ours = self.read(core, &ours, source);
+        let read_ours = self.read(core, &ours, source);
         pause_point();
         // Before any ACK: once the sender has them all, it may finish, which zeroes its claim.
         let reads_theirs = granted.is_none_or(|(grant, key, _)| {
             self.connection.withdraw_grant(key).then(|| self.inbound.remove(grant)).is_some()
         });
-        self.report_read(core, ours, has_ours);
+        self.report_read(core, ours, read_ours);
         pause_point();
         if reads_theirs {
-            let has_theirs = self.read(core, &theirs, source);
-            self.report_read(core, theirs, has_theirs);
+            let read_theirs = self.read(core, &theirs, source);
+            self.report_read(core, theirs, read_theirs);
         }
     }
 
-    fn read(&mut self, core: &Core, part: &Part, remote: &RemoteBuffer) -> bool {
+    fn read(&mut self, core: &Core, part: &Part, remote: &RemoteBuffer) -> Started {
         let (direction, local) = (Direction::FromPeer, core.requests[part.receive].buffer.get());
         let range = part.range.clone();
         let read = Transfer { direction, local, remote, range, key: None, is_message: true };
-        self.connection.start_transfer(read) == Started::Done
+        self.connection.start_transfer(read)
     }
 
     /// Sends an ACK for a part that we have read, or else a CTS to get it through the ring.
-    fn report_read(&mut self, core: &mut Core, part: Part, was_read: bool) {
-        if was_read { self.send_ack(core, &part) } else { self.send_cts(core, part, None, &[]) }
+    fn report_read(&mut self, core: &mut Core, part: Part, read: Started) {
+        match read {
+            Started::Done => self.send_ack(core, &part),
+            _ => self.send_cts(core, part, None, &[]),
+        }
     }
 
     /// Counts the bytes of a `Data` frame as received or, for a FIN, all that the grant lacked.

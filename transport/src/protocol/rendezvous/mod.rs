@@ -2,7 +2,14 @@
 //!
 //! ```text
 //! sender                                     receiver
-//! push_rts     ── RTS ────────────────────►  take_rts, start_rendezvous
+//! push_rts     ── RTS, with a key ────────►  take_rts, start_rendezvous
+//!              ◄─────────── RDMA read ─────
+//! take_ack     ◄── ACK, once that is done ─  poll_inbound
+//! ```
+//!
+//! Where the receiver cannot read, or the sender's layout is better gathered, the sender writes:
+//!
+//! ```text
 //! take_cts     ◄───────── CTS for a range ── send_cts, after exposing that range
 //!              ── zero-copy write ────────►
 //! send_fin     ── FIN, once that is complete ►  fill_grant
@@ -55,10 +62,7 @@ impl Channel {
             Kind::Cts => self.take_cts(core, &params, buffer),
             Kind::Data => self.fill_grant(core, params.grant, Some(body_len)),
             Kind::Fin => self.fill_grant(core, params.grant, None),
-            Kind::Ack => {
-                core.requests.grant(params.send, params.bytes);
-                core.requests.advance(params.send, params.bytes);
-            }
+            Kind::Ack => self.take_ack(core, &params),
             Kind::Goodbye => self.take_goodbye(core),
             Kind::Failure => self.take_failure(core, params.bytes, cause.unwrap_or_default()),
             Kind::Blocked => {
@@ -95,7 +99,7 @@ impl Channel {
         &mut self,
         core: &mut Core,
         request: u32,
-        then: impl FnOnce(&mut Self, &mut Core, &[u8]) -> T,
+        then: impl FnOnce(&mut Self, &mut Core, &mut [u8]) -> T,
     ) -> T {
         let (mut space, thresholds) =
             (std::mem::take(&mut core.scratch), self.connection.thresholds);

@@ -2,10 +2,14 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use crate::base::{Envelope, pause_point};
 use crate::link::ring::{Head, Kind, Params, slots_for};
 use crate::link::{Direction, RemoteBuffer, Started, Transfer};
+use crate::memory::Region;
 use crate::protocol::Core;
 use crate::protocol::channel::{Channel, Completes};
 
@@ -23,12 +27,26 @@ pub(in crate::protocol) struct Outbound {
     through_ring: VecDeque<Granted>,
     /// Grants that the link is writing, each with the number of its transfer.
     writing: VecDeque<(Granted, u64)>,
+    /// The send buffers that the peer may read, by request.
+    offered: HashMap<u32, Arc<Region>>,
 }
 
 impl Outbound {
     #[inline]
     pub(in crate::protocol) fn is_empty(&self) -> bool {
         self.through_ring.is_empty() && self.writing.is_empty()
+    }
+
+    /// For a peer that has finished, and so reads nothing more.
+    pub(in crate::protocol) fn withdraw_offers(&mut self) {
+        self.offered.clear();
+    }
+
+    /// A CTS or an ACK has covered so many bytes of a send. After the last, the peer reads no more.
+    fn note_covered(&mut self, core: &mut Core, send: u32, bytes: usize) {
+        if core.requests.grant(send, bytes) && !self.offered.is_empty() {
+            self.offered.remove(&send);
+        }
     }
 }
 
@@ -45,6 +63,15 @@ impl Channel {
         let head =
             Head::of_message(Kind::Rts, to, Params { bytes, key, send, ..Params::default() });
         let pushed = self.with_description(core, send, |channel, core, description| {
+            if !channel.connection.has_room(slots_for(description.len())) {
+                return false;
+            }
+            if !description.is_empty()
+                && let Some(region) = channel.connection.offer(core.requests[send].buffer.get())
+            {
+                RemoteBuffer::set_key(description, region.remote_key());
+                channel.outbound.offered.insert(send, region);
+            }
             channel.push_control(core, &head, description, &None)
         });
         if pushed {
@@ -66,7 +93,7 @@ impl Channel {
         if target.is_some() && !self.connection.claim_grant(key) {
             return;
         }
-        core.requests.grant(send, bytes);
+        self.outbound.note_covered(core, send, bytes);
         let granted = Granted { send, grant, range: start..start + bytes };
         let started = target.as_ref().map_or(Started::Refused, |remote| {
             self.connection.start_transfer(Transfer {
@@ -83,6 +110,11 @@ impl Channel {
             Started::Posted { number, .. } => self.outbound.writing.push_back((granted, number)),
             Started::Refused => self.outbound.through_ring.push_back(granted),
         }
+    }
+
+    pub(super) fn take_ack(&mut self, core: &mut Core, params: &Params) {
+        self.outbound.note_covered(core, params.send, params.bytes);
+        core.requests.advance(params.send, params.bytes);
     }
 
     fn send_fin(&mut self, core: &mut Core, granted: &Granted) {

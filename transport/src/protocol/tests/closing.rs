@@ -1,6 +1,6 @@
 //! What the hang report can see while a channel closes.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Wake, Waker};
 
 use super::*;

@@ -4,20 +4,12 @@ use std::time::{Duration, Instant};
 
 use super::*;
 
-fn transfer(job: &mut Job, from: usize, source: &Buffer, target: &Buffer) {
-    let send = job.send(from, 1 - from, 0, source, Mode::Standard).unwrap();
-    let receive = job.receive(1 - from, Some(from), Some(0), target).unwrap();
-    job.wait(from, send).unwrap();
-    job.wait(1 - from, receive).unwrap();
-    assert!(target.holds(source));
-}
-
 #[test]
 fn a_short_message_takes_one_write_and_a_fraction_of_a_completion() {
     let buffers = [(); 2].map(|()| Buffer::plain(8));
     let mut job = Job::new(0, 2, Sizes::USUAL);
     for round in 0..20_000 {
-        transfer(&mut job, round % 2, &buffers[0], &buffers[1]);
+        job.transfer(round % 2, &buffers[0], &buffers[1]);
     }
     let counters = job.ranks[0].counters();
     assert_eq!((counters.messages_sent, counters.work_requests), (10_000, 10_000));
@@ -40,18 +32,49 @@ fn long_rows_are_gathered_and_not_packed() {
     let source = Buffer::rows(64, 16 << 10, 16 << 10).filled(&mut Rng::with_seed(0));
     let target = Buffer::plain(source.len());
     let mut job = Job::new(0, 2, Sizes::USUAL);
-    transfer(&mut job, 0, &source, &target);
+    job.transfer(0, &source, &target);
     let counters = job.ranks[0].counters();
     assert_eq!((counters.data_work_requests, counters.packed_bytes), (2, 0));
 }
 
 #[test]
-fn a_registration_is_kept_only_while_its_pin_guard_lives() {
-    let (source, target) = (Buffer::rows(4, 32 << 10, 32 << 10), Buffer::plain(128 << 10));
+fn a_long_message_is_read_with_no_work_at_its_sender() {
+    let source = Buffer::plain(100_000).filled(&mut Rng::with_seed(0));
+    let target = Buffer::plain(source.len());
     let mut job = Job::new(0, 2, Sizes::USUAL);
-    let guard = job.ranks[0].core.links.pinned.insert(source.raw.span(0..source.len()), None);
+    let _guards = [job.pin(0, &source), job.pin(1, &target)];
+    let send = job.send(0, 1, 0, &source, Mode::Standard).unwrap();
+    let receive = job.receive(1, Some(0), None, &target).unwrap();
+    for _ in 0..100 {
+        job.nic.tick();
+        job.ranks[1].poll(1);
+    }
+    assert!(job.ranks[1].test(&receive) && target.holds(&source));
+    job.wait(0, send).unwrap();
+    // An RTS; a read and an ACK.
+    assert_eq!([0, 1].map(|rank| job.ranks[rank].counters().work_requests), [1, 2]);
+}
+
+#[test]
+fn with_no_cached_registration_only_a_long_message_is_registered() {
+    for (bytes, registrations, packed) in [(500_000, 0, 500_000), (600_000, 1, 0)] {
+        let source = Buffer::plain(bytes).filled(&mut Rng::with_seed(0));
+        let target = Buffer::plain(bytes);
+        let mut job = Job::new(0, 2, Sizes::USUAL);
+        job.transfer(0, &source, &target);
+        let [sender, receiver] = [0, 1].map(|rank| job.ranks[rank].counters());
+        assert_eq!([sender.registrations, receiver.registrations], [registrations; 2]);
+        assert_eq!(sender.packed_bytes, packed);
+    }
+}
+
+#[test]
+fn a_registration_is_kept_only_while_its_pin_guard_lives() {
+    let (source, target) = (Buffer::rows(16, 32 << 10, 32 << 10), Buffer::plain(512 << 10));
+    let mut job = Job::new(0, 2, Sizes::USUAL);
+    let guard = job.pin(0, &source);
     let mut registrations_after_three = |source: &Buffer| {
-        (0..3).for_each(|_| transfer(&mut job, 0, source, &target));
+        (0..3).for_each(|_| job.transfer(0, source, &target));
         job.ranks[0].counters().registrations
     };
     assert_eq!(registrations_after_three(&source), 1);

@@ -3,10 +3,10 @@
 mod closing;
 mod costs;
 mod one_sided;
+mod rails;
 mod scale;
 mod traffic;
-
-use std::sync::Arc;
+mod wake_ups;
 
 use fastrand::Rng;
 use ringbell_typecache::{Datatype, Element, RawBuffer};
@@ -14,10 +14,9 @@ use ringbell_typecache::{Datatype, Element, RawBuffer};
 use super::{Engine, Request};
 use crate::base::{Envelope, Mode, Pattern, Settings};
 use crate::link::Thresholds;
-use crate::link::model::Nic;
+use crate::link::model::Fabric;
 use crate::link::rig::{self, buffer_ref};
-use crate::link::ring::Shape;
-use crate::memory::RegistrationCache;
+use crate::link::ring::SLOT;
 use crate::verbs::Limits;
 
 const BLANK: u8 = 0xEE;
@@ -27,16 +26,22 @@ const MOST_STEPS: usize = 3_000_000;
 #[derive(Clone, Copy, Debug)]
 struct Sizes {
     limits: Limits,
+    /// The network of each of a rank's ports.
+    networks: &'static [u8],
+    is_always_relaxed: bool,
     slots: usize,
     origin: u64,
     thresholds: Thresholds,
+    /// Of rank 0. The others have no limit.
     locked_memory: usize,
     unexpected_limit: usize,
 }
 
 impl Sizes {
     const USUAL: Self = Self {
-        limits: Limits { depth: 256, max_sge: 32, max_inline: 64, max_message: 1 << 30 },
+        limits: Limits { max_inline: 64, max_message: 1 << 30, ..Limits::MOST },
+        networks: &[0],
+        is_always_relaxed: false,
         slots: 4096,
         origin: 0,
         thresholds: Thresholds {
@@ -58,8 +63,12 @@ impl Sizes {
                 depth: 8 << rng.usize(..3),
                 max_sge: [1, 3, 32][rng.usize(..3)],
                 max_inline: [0, 64][rng.usize(..2)],
+                max_read_sge: [1, 2][rng.usize(..2)],
+                max_reads: 1 + rng.usize(..4),
                 max_message: slots * 64 + 512,
             },
+            networks: [&[0][..], &[0, 1]][rng.usize(..2)],
+            is_always_relaxed: rng.u8(..4) == 0,
             slots,
             origin: [0, near_end(u32::MAX.into(), rng), near_end(u64::MAX, rng)][rng.usize(..3)],
             thresholds: Thresholds {
@@ -76,32 +85,32 @@ impl Sizes {
 
 struct Job {
     ranks: Vec<Engine>,
-    nic: Nic,
+    nic: Fabric,
     rng: Rng,
 }
 
 impl Job {
     fn new(seed: u64, size: usize, sizes: Sizes) -> Self {
-        let (nic, mut rng) = (Nic::new(seed, sizes.limits), Rng::with_seed(!seed));
-        let settings = Settings { unexpected_limit: sizes.unexpected_limit, ..Settings::default() };
-        let links = |_| rig::links(settings.clone(), false, size - 1);
-        let links: Vec<_> = (0..size).map(links).collect();
-        let caches: Vec<Arc<RegistrationCache>> =
-            links.iter().map(|links| nic.registration_cache(links, sizes.locked_memory)).collect();
-        let mut ranks: Vec<_> =
-            (0..size).map(|rank| Engine::for_tests(rank, size, links[rank].clone())).collect();
+        let nic = Fabric::new(seed, sizes.limits, sizes.is_always_relaxed);
+        let (unexpected_limit, ring_size) = (sizes.unexpected_limit, Some(sizes.slots * SLOT));
+        let settings = Settings { unexpected_limit, ring_size, ..Settings::default() };
+        let engine = |rank| {
+            let rails = nic.rails(sizes.networks);
+            let limit = if rank == 0 { sizes.locked_memory } else { usize::MAX };
+            let locked_memory = limit.saturating_mul(rails.len());
+            let links = rig::rdma_links(settings.clone(), rails, locked_memory, size - 1);
+            Engine::for_tests(rank, size, links)
+        };
+        let mut ranks: Vec<_> = (0..size).map(engine).collect();
         for (low, high) in (0..size).flat_map(|high| (0..high).map(move |low| (low, high))) {
-            let shapes = [(); 2].map(|()| Shape {
-                slots: sizes.slots,
-                key: rng.u64(..),
-                origin: sizes.origin,
-            });
-            let [to_high, to_low] =
-                nic.connect([&caches[low], &caches[high]], shapes, sizes.thresholds);
-            ranks[low].on_opened(high, to_high, None);
-            ranks[high].on_opened(low, to_low, None);
+            let links = [low, high].map(|rank| &*ranks[rank].core.links);
+            let (ends, _) = rig::connections(links, sizes.origin);
+            for (mut end, (rank, peer)) in ends.into_iter().zip([(low, high), (high, low)]) {
+                end.thresholds = sizes.thresholds.adjusted(&settings, end.rings.theirs());
+                ranks[rank].on_opened(peer, end, None);
+            }
         }
-        Self { ranks, nic, rng }
+        Self { ranks, nic, rng: Rng::with_seed(!seed) }
     }
 
     /// The fabric moves, and so does one rank.
@@ -124,6 +133,20 @@ impl Job {
     fn wait(&mut self, rank: usize, request: Request) -> crate::base::Result<crate::base::Status> {
         self.run_until(|ranks| ranks[rank].test(&request));
         self.ranks[rank].requests_mut().take(request)
+    }
+
+    /// Sends a message between ranks 0 and 1, and checks it.
+    fn transfer(&mut self, from: usize, source: &Buffer, target: &Buffer) {
+        let send = self.send(from, 1 - from, 0, source, Mode::Standard).unwrap();
+        let receive = self.receive(1 - from, Some(from), Some(0), target).unwrap();
+        self.wait(1 - from, receive).unwrap();
+        assert!(target.holds(source));
+        self.wait(from, send).unwrap();
+    }
+
+    /// Gives the buffer a cached registration while the result lives.
+    fn pin(&self, rank: usize, buffer: &Buffer) -> crate::memory::PinGuard {
+        self.ranks[rank].core.links.pinned.insert(buffer.raw.span(0..buffer.len()), None)
     }
 
     /// The buffer must outlive the request, or the job.

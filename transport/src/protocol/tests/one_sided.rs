@@ -2,18 +2,25 @@
 
 use super::*;
 use crate::link::{Direction, RemoteBuffer, Started, Transfer};
-use crate::memory::Region;
+use crate::memory::{Region, RemoteKey};
+use crate::verbs::Atomic;
 
 /// Opens a buffer as rank 1's window. The tests drop the result before the buffer.
 fn expose(job: &Job, window: &Buffer) -> Region {
     let span = window.memory.as_ptr_range();
-    let cache = job.nic.registration_cache(&job.ranks[1].core.links, usize::MAX);
-    rig::expose(&cache, span.start as usize..span.end as usize)
+    rig::expose(&job.ranks[1].core.links, span.start as usize..span.end as usize)
 }
 
-fn start(job: &mut Job, direction: Direction, ours: &Buffer, theirs: &Buffer, key: u32) -> Started {
-    let (local, remote) = (buffer_ref(&ours.raw), &RemoteBuffer::unmapped(theirs.raw.clone()));
-    let (range, key) = (0..ours.len().min(theirs.len()), Some(key.into()));
+fn start(
+    job: &mut Job,
+    direction: Direction,
+    ours: &Buffer,
+    theirs: &Buffer,
+    key: RemoteKey,
+) -> Started {
+    let (local, remote) =
+        (buffer_ref(&ours.raw), &RemoteBuffer::unmapped(theirs.raw.clone(), Some(key)));
+    let (range, key) = (0..ours.len().min(theirs.len()), None);
     job.ranks[0]
         .start_transfer(1, Transfer { direction, local, remote, range, key, is_message: false })
 }
@@ -45,7 +52,8 @@ fn any_layouts_arrive_whatever_the_limits_and_beside_messages() {
     for seed in 0..150 {
         let mut rng = Rng::with_seed(seed);
         let locked_memory = [usize::MAX, 1 << 20, 200 << 10][rng.usize(..3)];
-        let mut job = Job::new(seed, 2, Sizes { locked_memory, ..Sizes::tight(&mut rng) });
+        let sizes = Sizes { locked_memory, ..Sizes::tight(&mut rng) };
+        let mut job = Job::new(seed, 2, sizes);
         let messages = [any_buffer(&mut rng).filled(&mut rng), Buffer::plain(100_000)];
         let mut transfers = Vec::new();
         for _ in 0..6 {
@@ -55,13 +63,17 @@ fn any_layouts_arrive_whatever_the_limits_and_beside_messages() {
             transfers.push((window, direction, from, to));
         }
 
-        let send = job.send(0, 1, 0, &messages[0], Mode::Standard).unwrap();
         let mut numbers = Vec::new();
         for (window, direction, from, to) in &transfers {
             let (ours, theirs) =
                 if *direction == Direction::ToPeer { (from, to) } else { (to, from) };
             numbers.push(number(start(&mut job, *direction, ours, theirs, window.remote_key())));
             job.nic.refuse_registrations([0, 50][seed as usize % 2]);
+        }
+        let send = job.send(0, 1, 0, &messages[0], Mode::Standard).unwrap();
+        if seed % 3 == 0 && sizes.networks.len() > 1 {
+            (0..rng.usize(..30)).for_each(|_| job.step());
+            job.nic.cut(Some(rng.u8(..2)));
         }
         let receive = job.receive(1, Some(0), None, &messages[1]).unwrap();
         for (number, (_, _, from, to)) in numbers.into_iter().zip(&transfers) {
@@ -127,7 +139,7 @@ fn nothing_is_touched_after_a_fault_or_once_a_window_is_withdrawn() {
             drop(window);
             buffers[1].memory.fill(1);
         } else {
-            job.nic.cut_links();
+            job.nic.cut(None);
         }
         let failed = complete(&mut job, number(started));
         assert!(matches!(failed, Err(crate::base::Error::Peer { rank: 1, .. })), "{failed:?}");
@@ -145,4 +157,28 @@ fn with_no_locked_memory_the_link_refuses() {
     let window = expose(&job, &buffers[1]);
     let started = start(&mut job, Direction::ToPeer, &buffers[0], &buffers[1], window.remote_key());
     assert_eq!(started, Started::Refused);
+}
+
+#[test]
+fn atomics_are_done_by_the_device_and_only_where_it_is_the_only_one() {
+    for networks in [&[0][..], &[0, 1]] {
+        let (mut memory, mut olds) = (Buffer::plain(8), [0_u64; 3]);
+        memory.memory.fill(0);
+        let mut job = Job::new(0, 2, Sizes { networks, ..Sizes::USUAL });
+        let window = expose(&job, &memory);
+        let word = (memory.memory.as_ptr().addr(), window.remote_key());
+        let swap = |expected, new| Atomic::CompareSwap { expected, new };
+        for (atomic, old) in
+            [Atomic::FetchAdd(5), swap(4, 9), swap(5, 7)].into_iter().zip(&mut olds)
+        {
+            let old = RawBuffer::contiguous((&raw mut *old).cast(), 8);
+            match job.ranks[0].start_atomic(1, atomic, buffer_ref(&old), word) {
+                started if networks.len() > 1 => assert_eq!(started, Started::Refused),
+                started => complete(&mut job, number(started)).unwrap(),
+            }
+        }
+        let expected = if networks.len() > 1 { ([0; 3], 0) } else { ([0, 5, 5], 7) };
+        assert_eq!((olds, bytemuck::pod_read_unaligned::<u64>(&memory.memory[..8])), expected);
+        assert_eq!(job.ranks[1].counters().work_requests, 0);
+    }
 }

@@ -2,61 +2,55 @@
 
 use super::*;
 
-const EDGE: usize = 16;
-const RANKS: usize = EDGE.pow(3);
-
-/// The next rank along an axis of a periodic grid.
-fn beyond(rank: usize, axis: usize) -> usize {
-    let step = EDGE.pow(axis as u32);
-    rank - rank / step % EDGE * step + (rank / step + 1) % EDGE * step
-}
-
-#[test]
-fn a_stencil_rank_among_4096_holds_under_16_mib_of_rings() {
-    // All ranks share one, since each would take a descriptor.
-    let links = rig::links(Settings::default(), false, RANKS - 1);
-    let ([chosen, _], _) = rig::connections([&*links; 2]);
-    let nic = Nic::new(0, Limits { depth: 32, ..Sizes::USUAL.limits });
-    let cache = nic.registration_cache(&links, usize::MAX);
-    let ranks = (0..RANKS).map(|rank| Engine::for_tests(rank, RANKS, links.clone())).collect();
-    let mut job = Job { ranks, nic, rng: Rng::with_seed(0) };
-
-    // Every rank has its six faces. Rank 0 has edges and corners too, and the partners of an allreduce.
-    let faces = (0..RANKS).flat_map(|rank| (0..3).map(move |axis| (rank, beyond(rank, axis))));
-    let around = (0..RANKS)
-        .filter(|rank| [1, EDGE, EDGE * EDGE].iter().all(|step| (rank / step + 1) % EDGE < 3));
-    let further = around.chain((0..RANKS.ilog2()).map(|bit| 1 << bit)).map(|rank| (0, rank));
+/// Rank 0 of a job, connected to these peers in this order, after a message each way with each.
+fn connected_to(size: usize, peers: impl Iterator<Item = usize>) -> Job {
+    let nic = Fabric::new(0, Limits::MOST, false);
+    let links = |settings| rig::rdma_links(settings, nic.rails(&[0]), usize::MAX, size - 1);
+    let own = Engine::for_tests(0, size, links(Settings::default()));
+    // The peers share one, since each would take a descriptor. Each would like a full ring.
+    let theirs = links(Settings { ring_size: Some(256 << 10), ..Settings::default() });
+    let mut job = Job { ranks: vec![own], nic, rng: Rng::with_seed(0) };
     let (source, mut transfers) = (Buffer::plain(200).filled(&mut job.rng), Vec::new());
-    for (one, other) in faces.chain(further) {
-        if one == other || job.ranks[one].peers.channel(other).is_some() {
-            continue;
-        }
-        let ends = job.nic.connect([&cache; 2], [*chosen.rings.ours(); 2], Sizes::USUAL.thresholds);
-        for (connection, (rank, peer)) in ends.into_iter().zip([(one, other), (other, one)]) {
-            job.ranks[rank].on_opened(peer, connection, None);
+    for peer in peers {
+        let flip = peer % 2;
+        let links = [&*job.ranks[0].core.links, &*theirs];
+        let (mut ends, _) = rig::connections([links[flip], links[1 - flip]], 0);
+        ends.rotate_left(flip);
+        let (index, sides) = (job.ranks.len(), ends.into_iter());
+        job.ranks.push(Engine::for_tests(1, 2, theirs.clone()));
+        for (end, (rank, peer)) in sides.zip([(0, peer), (index, 0)]) {
+            job.ranks[rank].on_opened(peer, end, None);
             let target = Buffer::plain(source.len());
             assert!(job.send(rank, peer, 0, &source, Mode::Standard).unwrap().is_immediate());
             transfers.push((rank, job.receive(rank, Some(peer), None, &target).unwrap(), target));
         }
     }
-    for _ in 0..100 {
+    for _ in 0..30 {
         job.nic.tick();
-        transfers.retain(|(rank, request, target)| {
-            job.ranks[*rank].poll(1);
-            let done = job.ranks[*rank].requests().is_done(request);
-            assert!(!done || target.holds(&source));
-            !done
-        });
+        job.ranks.iter_mut().for_each(|rank| _ = rank.poll(1));
     }
-    assert!(transfers.is_empty(), "the exchange hangs");
+    for (rank, request, target) in transfers {
+        assert!(job.ranks[rank].requests().is_done(&request) && target.holds(&source));
+    }
+    job
+}
 
-    // Its own ring, and the copy of the peer's from which it writes.
-    let pages = |shape: &Shape| shape.bytes().next_multiple_of(rustix::param::page_size());
-    let ring_bytes = |engine: &Engine| -> usize {
-        let rings = engine.peers.channels().map(|channel| &channel.connection.rings);
-        rings.map(|rings| pages(rings.ours()) + pages(rings.theirs())).sum()
-    };
-    let most = job.ranks.iter().map(ring_bytes).max().unwrap();
-    println!("{} peers, {} KiB", job.ranks[0].peers.open.len(), most >> 10);
-    assert!(job.ranks[0].peers.open.len() == 26 + 9 && most < 16 << 20, "{most} bytes");
+#[test]
+fn an_all_to_all_of_1024_ranks_pins_at_most_64_mib_a_rank() {
+    let pinned = connected_to(1024, 1..1024).nic.pinned_bytes(0);
+    println!("{} KiB", pinned >> 10);
+    assert!((32 << 20..=64 << 20).contains(&pinned), "{pinned} bytes");
+}
+
+#[test]
+fn among_16384_ranks_a_stencil_has_the_full_eager_limit() {
+    // The partners of a barrier, in both directions, and only then the 26 neighbours.
+    let partners = (0..14).flat_map(|bit| [1 << bit, 16383 - (1 << bit)]);
+    let neighbours = || 5000..5026;
+    let mut job = connected_to(16384, partners.chain(neighbours()));
+    for peer in neighbours() {
+        let channel = job.ranks[0].peers.channel(peer).unwrap();
+        assert_eq!(channel.connection.thresholds.eager, 32 << 10);
+    }
+    assert!(job.nic.pinned_bytes(0) < 32 << 20);
 }

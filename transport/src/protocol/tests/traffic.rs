@@ -99,12 +99,11 @@ fn every_byte_arrives_through_torn_writes_full_rings_and_wrap_around() {
         let (size, sizes) = (rng.usize(2..4), Sizes::tight(&mut rng));
         let mut transfers = random_transfers(&mut rng, size);
         let mut job = Job::new(seed, size, sizes);
-        let rings = job.nic.registrations();
         job.nic.refuse_registrations([0, 30][rng.usize(..2)]);
         println!("seed {seed}: {sizes:?}");
         start(&mut job, &mut transfers, |_| ());
         assert!(transfers.iter_mut().all(|transfer| arrived(&mut job, transfer)));
-        assert_eq!(job.nic.registrations(), rings, "a registration outlived its transfer");
+        assert_eq!(job.nic.registrations(), 0, "a registration outlived its transfer");
         (0..2).for_each(|rank| stalls[rank] += job.ranks[rank].counters().ring_stalls);
 
         job.ranks.iter_mut().for_each(|rank| assert!(rank.begin_to_finish()));
@@ -113,6 +112,29 @@ fn every_byte_arrives_through_torn_writes_full_rings_and_wrap_around() {
         });
     }
     assert!(stalls.iter().all(|&stalls| stalls > 1000), "rings were seldom full: {stalls:?}");
+}
+
+#[test]
+fn cutting_one_of_two_rails_loses_no_message_and_delivers_none_twice() {
+    let mut failovers = 0;
+    for seed in 0..200 {
+        let mut rng = Rng::with_seed(seed);
+        let mut transfers = random_transfers(&mut rng, 2);
+        let sizes = Sizes { networks: &[0, 1], ..Sizes::tight(&mut rng) };
+        let (mut job, network) = (Job::new(seed, 2, sizes), rng.u8(..2));
+        println!("seed {seed}: {sizes:?}");
+        start(&mut job, &mut transfers, |job| {
+            if job.rng.u8(..4) == 0 {
+                job.nic.cut(Some(network));
+            }
+            job.ranks[job.rng.usize(..2)].arm();
+        });
+        assert!(transfers.iter_mut().all(|transfer| arrived(&mut job, transfer)));
+        (0..1000).for_each(|_| job.step());
+        assert!(job.ranks.iter().all(|rank| rank.unmatched().next().is_none()));
+        failovers += job.ranks[0].counters().failovers;
+    }
+    assert!(failovers > 150, "{failovers}");
 }
 
 #[test]
@@ -125,10 +147,10 @@ fn a_failed_link_fails_what_depends_on_it_and_delivers_nothing_wrong() {
         println!("seed {seed}");
         start(&mut job, &mut transfers, |job| {
             if job.rng.u8(..8) == 0 {
-                job.nic.cut_links();
+                job.nic.cut(None);
             }
         });
-        job.nic.cut_links();
+        job.nic.cut(None);
         // A queue pair notices only when it writes. For an idle one, that is the control plane's job.
         let last = Buffer::plain(0);
         let _last_sends = [0, 1].map(|rank| job.send(rank, 1 - rank, 9, &last, Mode::Synchronous));
@@ -149,7 +171,7 @@ fn a_failed_link_fails_what_depends_on_it_and_delivers_nothing_wrong() {
 fn a_failed_write_names_the_peer_and_the_cause_now_and_later() {
     let buffer = Buffer::plain(100_000);
     let mut job = Job::new(0, 2, Sizes::USUAL);
-    job.nic.cut_links();
+    job.nic.cut(None);
     let wildcard = job.receive(0, None, None, &buffer).unwrap();
     let send = job.send(0, 1, 0, &buffer, Mode::Standard).unwrap();
     let errors = [

@@ -13,6 +13,10 @@ pub mod ibv_port_state {
     pub const IBV_PORT_ACTIVE: u32 = 4;
 }
 
+pub mod ibv_atomic_cap {
+    pub const IBV_ATOMIC_NONE: u32 = 0;
+}
+
 pub mod ibv_qp_type {
     pub const IBV_QPT_RC: u32 = 2;
 }
@@ -25,7 +29,10 @@ pub mod ibv_qp_state {
 
 pub mod ibv_wr_opcode {
     pub const IBV_WR_RDMA_WRITE: u32 = 0;
+    pub const IBV_WR_RDMA_WRITE_WITH_IMM: u32 = 1;
     pub const IBV_WR_RDMA_READ: u32 = 4;
+    pub const IBV_WR_ATOMIC_CMP_AND_SWP: u32 = 5;
+    pub const IBV_WR_ATOMIC_FETCH_AND_ADD: u32 = 6;
 }
 
 pub mod ibv_wc_status {
@@ -43,6 +50,7 @@ pub enum ibv_event_type {
     IBV_EVENT_QP_REQ_ERR = 2,
     IBV_EVENT_QP_ACCESS_ERR = 3,
     IBV_EVENT_DEVICE_FATAL = 8,
+    IBV_EVENT_PORT_ACTIVE = 9,
     IBV_EVENT_PORT_ERR = 10,
 }
 
@@ -52,6 +60,8 @@ impl ibv_access_flags {
     pub const IBV_ACCESS_LOCAL_WRITE: Self = Self(1);
     pub const IBV_ACCESS_REMOTE_WRITE: Self = Self(1 << 1);
     pub const IBV_ACCESS_REMOTE_READ: Self = Self(1 << 2);
+    pub const IBV_ACCESS_REMOTE_ATOMIC: Self = Self(1 << 3);
+    pub const IBV_ACCESS_RELAXED_ORDERING: Self = Self(1 << 20);
 }
 
 pub struct ibv_send_flags(pub u32);

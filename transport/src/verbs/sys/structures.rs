@@ -28,6 +28,7 @@ pub struct ibv_pd {
 #[repr(C)]
 pub struct ibv_comp_channel {
     _context: usize,
+    pub fd: c_int,
 }
 
 #[repr(C)]
@@ -41,8 +42,6 @@ pub struct ibv_mr {
 #[repr(C)]
 pub struct ibv_cq {
     pub context: *mut ibv_context,
-    _channel: usize,
-    pub cq_context: *mut c_void,
 }
 
 #[repr(C)]
@@ -64,13 +63,16 @@ pub struct ibv_device_attr {
     pub max_qp_wr: c_int,
     _device_cap_flags: u32,
     pub max_sge: c_int,
-    _max_sge_rd_to_max_cq: [c_int; 2],
+    pub max_sge_rd: c_int,
+    _max_cq: c_int,
     pub max_cqe: c_int,
     _max_mr_to_max_pd: [c_int; 2],
     pub max_qp_rd_atom: c_int,
     _max_ee_rd_atom_to_max_res_rd_atom: [c_int; 2],
     pub max_qp_init_rd_atom: c_int,
-    _max_ee_init_rd_atom_to_max_srq_sge: [c_int; 16],
+    _max_ee_init_rd_atom: c_int,
+    pub atomic_cap: u32,
+    _max_ee_to_max_srq_sge: [c_int; 14],
     _max_pkeys_to_local_ca_ack_delay: [u8; 3],
     pub phys_port_cnt: u8,
 }
@@ -194,9 +196,24 @@ pub struct rdma_t {
 }
 
 #[repr(C)]
+#[derive(Clone, Copy)]
+pub struct atomic_t {
+    pub remote_addr: u64,
+    pub compare_add: u64,
+    pub swap: u64,
+    pub rkey: u32,
+}
+
+#[repr(C)]
 pub union wr_t {
     pub rdma: rdma_t,
-    _atomic: [u64; 4],
+    pub atomic: atomic_t,
+}
+
+#[repr(C)]
+pub struct ibv_recv_wr {
+    pub wr_id: u64,
+    _next_to_num_sge: [usize; 3],
 }
 
 #[repr(C)]
@@ -224,7 +241,6 @@ pub struct ibv_wc {
 
 #[repr(C)]
 pub union ibv_async_event_element_t {
-    pub cq: *mut ibv_cq,
     pub qp: *mut ibv_qp,
     pub port_num: c_int,
 }
