@@ -122,6 +122,7 @@ impl<'a> RequestSet<'a> {
             // Even with no grace, each operation gets one progress pass.
             endpoint.poll(|_| Some(()));
             endpoint.wait_until(|worker| {
+                worker.poll_again();
                 let done = worker.is_done(&raw.request);
                 (done || Instant::now() >= deadline).then_some(done)
             })

@@ -20,6 +20,8 @@ const YIELD_FOR: Duration = Duration::from_millis(2);
 pub(super) const STALLED_AFTER: Duration = Duration::from_millis(500);
 const NAPS: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(100)];
 const FIRST_SLEEP: Duration = Duration::from_micros(250);
+/// Short enough for a stalled wait to be noticed in time, and to count as still polling.
+const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 
 /// How long each phase of a wait lasts.
 #[derive(Clone, Copy)]
@@ -158,7 +160,7 @@ impl Sleeper {
         // A frame that was on its way while we armed wakes nobody, so the first timeouts are short.
         // The later ones are only for the checks on a stalled wait.
         let is_first = std::mem::replace(&mut self.slept_on, armed) != armed;
-        self.timeout = if is_first { FIRST_SLEEP } else { (4 * self.timeout).min(STALLED_AFTER) };
+        self.timeout = if is_first { FIRST_SLEEP } else { (4 * self.timeout).min(LONGEST_SLEEP) };
         wake_up.sleep(armed, self.timeout.min(nap.unwrap_or(Duration::MAX)));
     }
 }
