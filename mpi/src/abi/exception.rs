@@ -74,13 +74,36 @@ unsafe extern "C-unwind" fn catching_frame(closure: &mut Closure, run: Run) -> C
     )
 }
 
+/// The same on aarch64.
+#[cfg(target_arch = "aarch64")]
+#[unsafe(naked)]
+unsafe extern "C-unwind" fn catching_frame(closure: &mut Closure, run: Run) -> Caught {
+    std::arch::naked_asm!(
+        ".cfi_startproc",
+        ".cfi_personality 0x1b, {personality}",
+        "stp x29, x30, [sp, -16]!",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset x29, -16",
+        ".cfi_offset x30, -8",
+        "mov x29, sp",
+        "blr x1",
+        "ldp x29, x30, [sp], 16",
+        ".cfi_def_cfa_offset 0",
+        ".cfi_restore x29",
+        ".cfi_restore x30",
+        "ret",
+        ".cfi_endproc",
+        personality = sym personality,
+    )
+}
+
 /// Catches nothing: the exception unwinds through us at once, and ends the process in a collective.
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 unsafe fn catching_frame(closure: &mut Closure, run: Run) -> Caught {
     run(closure)
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 unsafe extern "C" fn personality(
     _version: c_int,
     actions: c_int,
@@ -96,7 +119,8 @@ unsafe extern "C" fn personality(
     const URC_HANDLER_FOUND: c_int = 6;
     const URC_INSTALL_CONTEXT: c_int = 7;
     const URC_CONTINUE_UNWIND: c_int = 8;
-    const RAX: c_int = 0;
+    /// DWARF's number for `rax`, and for `x0`.
+    const RESULT: c_int = 0;
 
     if actions & UA_SEARCH_PHASE != 0 {
         return URC_HANDLER_FOUND;
@@ -105,8 +129,8 @@ unsafe extern "C" fn personality(
     if actions & UA_HANDLER_FRAME == 0 {
         return URC_CONTINUE_UNWIND;
     }
-    // SAFETY: the context is that of `catching_frame`, which resumes after its call and returns RAX.
-    unsafe { _Unwind_SetGR(context, RAX, exception.expose_provenance()) };
+    // SAFETY: the context is that of `catching_frame`, which resumes after its call and returns.
+    unsafe { _Unwind_SetGR(context, RESULT, exception.expose_provenance()) };
     URC_INSTALL_CONTEXT
 }
 

@@ -1,6 +1,7 @@
 //! Users' buffers, shared segments, and the registration cache.
 
 mod allocator;
+mod barrier;
 mod buffer;
 mod freed;
 mod huge;
@@ -13,6 +14,7 @@ mod shared;
 mod wakeup;
 
 pub use allocator::Memory;
+pub(crate) use barrier::from_device_barrier;
 pub(crate) use buffer::{AbortOnUnwind, BufferRef, InFlightBuffer};
 pub use buffer::{Consumer, mark_defined, racy_copy, racy_copy_between};
 pub(crate) use freed::FreeLog;

@@ -18,6 +18,7 @@ use bytemuck::{bytes_of, pod_read_unaligned};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::base::pause_point;
+use crate::memory::from_device_barrier;
 use cells::Cells;
 pub(crate) use cells::Mapped;
 use frame::{DOORBELL, Header, PARAMS_AT};
@@ -184,6 +185,9 @@ impl<C: Cells> Rings<C> {
         let hash = self.inbound.load(CREDIT.start + 8, Acquire);
         let credit = self.inbound.load(CREDIT.start, Acquire);
         if hash == self.theirs.credit_hash(credit) {
+            if self.checksums {
+                from_device_barrier();
+            }
             self.accept_credit(self.theirs.origin.wrapping_add(credit >> 1), credit & 1 == 1);
         }
     }
@@ -323,6 +327,8 @@ impl<C: Cells> Rings<C> {
         let frame = at + DOORBELL..at + kind.body_at() + body;
         // A corrupt frame is read as one with parameters, whatever its length.
         self.inbound.snapshot(frame.start..frame.end.max(at + SLOT));
+        // The checksum proves the frame, but not the earlier writes that the frame may announce.
+        from_device_barrier();
         checksum(self.inbound.read(frame), self.ours.doorbell(self.read)) == doorbell
     }
 
