@@ -1,6 +1,8 @@
 //! Compiles each `c/NAME.c`, `c/NAME.cpp` and folder `c/NAME/` into a program. This happens here
 //! because the machine that runs the tests on soft-RoCE is too slow to compile.
 //!
+//! It also builds the simulated adapter from `sim/`.
+//!
 //! Cargo may not have built `libmpi_abi` yet, so the programs are linked against an import library
 //! that has its name and the header's symbols. They load the real one when they run.
 
@@ -10,7 +12,9 @@ use std::process::Command;
 use std::{env, fs};
 
 const PROGRAMS: &str = "c";
+const SIM: &str = "sim";
 const INCLUDE: &str = "../mpi/include";
+const FLAGS: [&str; 5] = ["-O1", "-Wall", "-Wextra", "-Werror", "-pthread"];
 
 /// The variable that names it, and its usual name.
 type Compiler = (&'static str, &'static str);
@@ -19,6 +23,7 @@ const CXX: Compiler = ("CXX", "c++");
 
 fn main() {
     println!("cargo::rerun-if-changed={PROGRAMS}");
+    println!("cargo::rerun-if-changed={SIM}");
     println!("cargo::rerun-if-changed={INCLUDE}");
     println!("cargo::rerun-if-env-changed=CC");
     println!("cargo::rerun-if-env-changed=CXX");
@@ -31,13 +36,14 @@ fn main() {
     }
 
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
+    simulated_adapter(&out.join(SIM));
     let library = import_library(&out);
     for (sources, path) in programs {
         let program = out.join(path.file_stem().expect("it has a name"));
         let compiler = if path.extension().is_some_and(|it| it == "cpp") { CXX } else { CC };
         compile(compiler, &program, |compiler| {
             compiler
-                .args(["-O1", "-Wall", "-Wextra", "-Werror", "-pthread"])
+                .args(FLAGS)
                 .args(["-I", PROGRAMS, "-I", INCLUDE])
                 .args(sources)
                 // A program that names no MPI function loads the library itself.
@@ -61,6 +67,24 @@ fn sources(program: &Path) -> BTreeSet<PathBuf> {
             path.extension().is_some_and(|extension| extension == "c" || extension == "cpp")
         })
         .collect()
+}
+
+fn simulated_adapter(out: &Path) {
+    fs::create_dir_all(out).expect("OUT_DIR is writable");
+    let source = |name| Path::new(SIM).join(name);
+    let mut files = sources(Path::new(SIM));
+    files.retain(|file| !["check.c", "control.c"].map(source).contains(file));
+    let library = out.join("libibverbs.so.1");
+    compile(CC, &library, |compiler| {
+        compiler.args(FLAGS).args(["-D_GNU_SOURCE", "-shared", "-fPIC"]).args(files)
+    });
+    compile(CC, &out.join("sim-control"), |compiler| {
+        let files = ["control.c", "delivery.c", "fabric.c", "ports.c"].map(source);
+        compiler.args(FLAGS).arg("-D_GNU_SOURCE").args(files)
+    });
+    compile(CC, &out.join("sim-check"), |compiler| {
+        compiler.args(FLAGS).arg(source("check.c")).arg(&library)
+    });
 }
 
 fn import_library(out: &Path) -> PathBuf {

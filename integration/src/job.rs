@@ -11,8 +11,11 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use crate::running::{Expectation, STDERR, STDOUT};
+use crate::sim::{self, Fabric};
 use crate::{Link, Outcome, Running, events};
 use crate::{launcher, mpi_library, rank, this_executable};
+
+const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 
 /// The only settings that a job inherits: they depend on the machine, not on the test.
 const DEVICE_CHOICE: [&str; 5] = [
@@ -66,6 +69,11 @@ impl Job {
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.variables.push((name.into(), value.as_ref().into()));
         self
+    }
+
+    /// Uses this fabric, and not one of its own. Only [`Link::Sim`] has one.
+    pub fn fabric(self, fabric: &Fabric) -> Self {
+        self.env(sim::FABRIC, &fabric.folder)
     }
 
     /// Adds an argument, which a rank's body reads with [`argument`](crate::argument).
@@ -170,7 +178,7 @@ impl Job {
         let library = folder.path().join("libmpi_abi.so.1");
         symlink(mpi_library(), library).expect("the folder is writable");
         let program = Path::new(env!("OUT_DIR")).join(name);
-        self.env("LD_LIBRARY_PATH", folder.path()).run_program(program)
+        self.env(LIBRARY_PATH, folder.path()).run_program(program)
     }
 
     /// Like [`run`](Self::run), but does not wait.
@@ -206,8 +214,8 @@ impl Job {
         let mut command = Command::new(&words[0]);
         for (name, _) in env::vars_os() {
             let name = name.to_string_lossy();
-            let is_ours = name.starts_with("RINGBELL_") || name.starts_with("PMI_");
-            if is_ours && !DEVICE_CHOICE.contains(&&*name) {
+            let is_ours = ["RINGBELL_", "PMI_", "SIM_"].iter().any(|ours| name.starts_with(ours));
+            if is_ours && (self.link == Link::Sim || !DEVICE_CHOICE.contains(&&*name)) {
                 command.env_remove(&*name);
             }
         }
@@ -223,8 +231,22 @@ impl Job {
             .stdin(self.stdin.unwrap_or_else(Stdio::null))
             .stdout(self.stdout.unwrap_or(stdout.into()))
             .stderr(stderr);
+        if self.link == Link::Sim {
+            simulate(&mut command, scratch.path());
+        }
         Running::start(command, self.expectation, scratch)
     }
+}
+
+/// Makes `command` load the simulated adapter. A job with no fabric gets one in `scratch`.
+fn simulate(command: &mut Command, scratch: &Path) {
+    let set = |name: &str| command.get_envs().find(|(set, _)| *set == name)?.1.map(OsString::from);
+    let fabric = set(sim::FABRIC).unwrap_or(scratch.into());
+    let mut libraries = OsString::from(sim::FOLDER);
+    if let Some(others) = set(LIBRARY_PATH).or(env::var_os(LIBRARY_PATH)) {
+        libraries.extend([OsStr::new(":"), &others]);
+    }
+    command.env(sim::FABRIC, fabric).env(LIBRARY_PATH, libraries);
 }
 
 fn shell(script: &str) -> Vec<OsString> {

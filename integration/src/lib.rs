@@ -18,6 +18,7 @@ mod events;
 mod job;
 mod rank;
 mod running;
+pub mod sim;
 mod timing;
 
 use std::path::{Path, PathBuf};
@@ -29,10 +30,23 @@ pub use rank::{argument, launcher_rank, scratch};
 pub use running::{Outcome, Running};
 pub use timing::retry_if_late;
 
-/// Makes the tests `NAME::shm`, `NAME::tcp` and `NAME::verbs` of each function `fn NAME(link: Link)`.
+/// Makes the tests `NAME::shm`, `NAME::tcp`, `NAME::sim` and `NAME::verbs` of each function
+/// `fn NAME(link: Link)`.
 #[macro_export]
 macro_rules! on_every_link {
-    ($($test:ident),+ $(,)?) => {$(
+    ($($test:ident),+ $(,)?) => {$($crate::on_links!($test, sim: Sim);)+};
+}
+
+/// Like [`on_every_link`], but leaves out the simulated adapter.
+#[macro_export]
+macro_rules! on_real_links {
+    ($($test:ident),+ $(,)?) => {$($crate::on_links!($test);)+};
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! on_links {
+    ($test:ident $(, $name:ident: $link:ident)?) => {
         mod $test {
             #[test]
             fn shm() {
@@ -49,8 +63,13 @@ macro_rules! on_every_link {
             fn verbs() {
                 super::$test($crate::Link::Verbs);
             }
+
+            $(#[test]
+            fn $name() {
+                super::$test($crate::Link::$link);
+            })?
         }
-    )+};
+    };
 }
 
 /// What a job's messages travel over.
@@ -60,12 +79,14 @@ pub enum Link {
     Shm,
     /// An RDMA device, which may be soft-RoCE on an emulated processor.
     Verbs,
+    /// The verbs link on the [simulated adapter](sim).
+    Sim,
     /// TCP, on loopback.
     Tcp,
 }
 
 impl Link {
-    const ALL: [Self; 3] = [Self::Shm, Self::Verbs, Self::Tcp];
+    const ALL: [Self; 4] = [Self::Shm, Self::Verbs, Self::Sim, Self::Tcp];
 
     /// A job on this link. Panics if the link needs a device that is not there.
     pub fn job(self, ranks: usize) -> Job {
@@ -79,11 +100,16 @@ impl Link {
         if self == Self::Shm { shm } else { network }
     }
 
+    /// Whether it is the verbs link, on a device or on the simulated adapter.
+    pub fn is_verbs(self) -> bool {
+        matches!(self, Self::Verbs | Self::Sim)
+    }
+
     /// Its value of `RINGBELL_LINK`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Shm => "shm",
-            Self::Verbs => "verbs",
+            Self::Verbs | Self::Sim => "verbs",
             Self::Tcp => "tcp",
         }
     }

@@ -22,7 +22,7 @@ static BEFORE_MAIN: extern "C" fn() = run_body;
 /// The value of [`BODY`] that makes this executable run `body`.
 pub(crate) fn encode(body: fn(Link), link: Link) -> String {
     let distance = (body as usize).wrapping_sub(origin());
-    format!("{} {distance}", link.name())
+    format!("{link:?} {distance}")
 }
 
 fn origin() -> usize {
@@ -34,7 +34,7 @@ extern "C" fn run_body() {
         return;
     };
     let (link, distance) = encoded.split_once(' ').expect("two words");
-    let link = Link::ALL.into_iter().find(|known| known.name() == link);
+    let link = Link::ALL.into_iter().find(|known| format!("{known:?}") == link);
     let address = origin().wrapping_add(distance.parse().expect("a number"));
     // SAFETY: `encode` measured this distance to a `fn(Link)` in the same executable.
     let body = unsafe { mem::transmute::<*const (), fn(Link)>(address as *const ()) };

@@ -132,7 +132,7 @@ fn long_rows_are_not_packed(link: Link) {
             let after = world.counters();
             assert_eq!(after.packed_bytes, before.packed_bytes);
             let requests = after.data_work_requests - before.data_work_requests;
-            assert!(link != Link::Verbs || (1..=4).contains(&requests), "{requests} work requests");
+            assert!(!link.is_verbs() || (1..=4).contains(&requests), "{requests} work requests");
         } else {
             let mut received = vec![0u8; ROWS * ROW];
             world.recv(&mut received, 0, 0).unwrap();

@@ -14,4 +14,5 @@ mod mpi;
 mod network;
 mod pauses;
 mod rust;
+mod sim;
 mod verbs;

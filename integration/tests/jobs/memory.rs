@@ -5,18 +5,18 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use ringbell::{Buffer, Communicator, Operation, testing};
-use ringbell_integration::{Link, announce, await_event, on_every_link, until};
+use ringbell_integration::{Link, announce, await_event, on_every_link, on_real_links, until};
 use rustix::process::{Pid, test_kill_process};
 
 const MIB: usize = 1 << 20;
 
 on_every_link!(
-    no_transfer_uses_pages_that_have_left_its_addresses,
     a_forked_child_has_its_own_copy_of_allocated_memory,
     a_window_that_cannot_be_freed_by_all_is_freed_here,
 );
+on_real_links!(no_transfer_uses_pages_that_have_left_its_addresses);
 
-/// Only `verbs` pins pages, and so only there can this go wrong.
+/// Only a real device pins pages, and so only there can this go wrong.
 fn no_transfer_uses_pages_that_have_left_its_addresses(link: Link) {
     link.job(2).arg("stale/").run_c("memory");
 }

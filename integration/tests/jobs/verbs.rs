@@ -1,12 +1,45 @@
-//! The layer over libibverbs, on a real device. Run these under `ci/rxe`.
+//! The layer over libibverbs, on the simulated adapter and on a real device.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ringbell_integration::Link;
 use ringbell_transport::verbs::*;
 use rustix::process::{Resource, Rlimit, setrlimit};
+
+macro_rules! on_every_device {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn sim() {
+                let job = super::Link::Sim.job(1).without_launcher().env("SIM_MEMLOCK", "1");
+                job.run(|_| super::$test());
+            }
+
+            #[test]
+            #[ignore = "needs an RDMA device"]
+            fn verbs() {
+                super::$test();
+            }
+        }
+    )+};
+}
+
+on_every_device!(
+    a_chain_gathers_inlines_and_signals_only_where_asked,
+    one_piece_no_inline_data_and_a_traffic_class_work,
+    a_partition_is_looked_up_in_the_port,
+    an_impossible_depth_is_lowered,
+    a_write_past_the_region_fails_and_writes_nothing,
+    a_write_to_a_dropped_queue_pair_fails_and_writes_nothing,
+    a_write_with_immediate_makes_the_channel_readable,
+    atomics_yield_the_old_value,
+    read_only_memory_is_no_target,
+    too_little_locked_memory_names_ulimit,
+    a_forked_child_leaves_the_connection_intact,
+);
 
 /// Lives in a read-only segment of the executable.
 static TEXT: [u8; 26] = *b"abcdefghijklmnopqrstuvwxyz";
@@ -115,8 +148,6 @@ fn a_missing_device_is_an_error_on_any_machine() {
     assert!(remedies.iter().any(|text| error.contains(text)), "{error}");
 }
 
-#[test]
-#[ignore = "needs an RDMA device"]
 fn a_chain_gathers_inlines_and_signals_only_where_asked() {
     let mut pair = Loopback::new(&Choice::default());
     let long: &[u8] = Vec::from_iter((0..50_000).map(|i| (i % 251) as u8)).leak();
@@ -144,8 +175,6 @@ fn a_chain_gathers_inlines_and_signals_only_where_asked() {
     assert_eq!(pair.writer.status().failure(), None);
 }
 
-#[test]
-#[ignore = "needs an RDMA device"]
 fn one_piece_no_inline_data_and_a_traffic_class_work() {
     let mut pair = Loopback::new(&Choice {
         max_sge: Some(1),
@@ -160,8 +189,6 @@ fn one_piece_no_inline_data_and_a_traffic_class_work() {
     assert_eq!(pair.target[..26], TEXT);
 }
 
-#[test]
-#[ignore = "needs an RDMA device"]
 fn a_partition_is_looked_up_in_the_port() {
     let asking = |index| Choice { pkey_index: Some(index), ..Choice::default() };
     assert_eq!(Loopback::new(&asking(0)).write_text(0), Ok(1));
@@ -169,16 +196,12 @@ fn a_partition_is_looked_up_in_the_port() {
     assert!(error.contains("RINGBELL_PKEY_INDEX=65535") && error.contains("index 0 ("), "{error}");
 }
 
-#[test]
-#[ignore = "needs an RDMA device"]
 fn an_impossible_depth_is_lowered() {
     let device = Device::open(&Choice::default()).unwrap();
     let depth = device.queue_pair(Limits::MOST, 0).unwrap().limits().depth;
     assert!((16..1 << 24).contains(&depth), "{depth}");
 }
 
-#[test]
-#[ignore = "needs an RDMA device"]
 fn a_write_past_the_region_fails_and_writes_nothing() {
     let mut pair = Loopback::new(&Choice::default());
     let error = pair.write_text(pair.target.len() - 1).unwrap_err();
@@ -186,8 +209,6 @@ fn a_write_past_the_region_fails_and_writes_nothing() {
     assert_eq!(pair.target.last(), Some(&0));
 }
 
-#[test]
-#[ignore = "needs an RDMA device"]
 fn a_write_to_a_dropped_queue_pair_fails_and_writes_nothing() {
     let mut pair = Loopback::new(&Choice::default());
     pair.reader = None;
@@ -213,8 +234,6 @@ fn an_overrun_completion_queue_fails_the_device() {
     assert!(pair.writer.status().failure().is_some());
 }
 
-#[test]
-#[ignore = "needs an RDMA device"]
 fn a_write_with_immediate_makes_the_channel_readable() {
     let mut pair = Loopback::new(&Choice::default());
     let (source, reader) = (pair.source(&TEXT), pair.reader.as_mut().unwrap());
@@ -231,8 +250,6 @@ fn a_write_with_immediate_makes_the_channel_readable() {
     assert_eq!((status.immediates(), &pair.target[..26]), (1, &TEXT[..]));
 }
 
-#[test]
-#[ignore = "needs an RDMA device"]
 fn atomics_yield_the_old_value() {
     let mut pair = Loopback::new(&Choice::default());
     let word =
@@ -247,8 +264,6 @@ fn atomics_yield_the_old_value() {
     }
 }
 
-#[test]
-#[ignore = "needs an RDMA device"]
 fn read_only_memory_is_no_target() {
     let device = Device::open(&Choice::default()).unwrap();
     // SAFETY: the bytes are static, and nobody learns the key.
@@ -256,8 +271,6 @@ fn read_only_memory_is_no_target() {
     assert!(refused.err().unwrap().contains("writable"));
 }
 
-#[test]
-#[ignore = "needs an RDMA device"]
 fn too_little_locked_memory_names_ulimit() {
     let device = Device::open(&Choice::default()).unwrap();
     for limit in [0, 64 << 10] {
@@ -274,8 +287,6 @@ fn too_little_locked_memory_names_ulimit() {
     }
 }
 
-#[test]
-#[ignore = "needs an RDMA device"]
 fn a_forked_child_leaves_the_connection_intact() {
     let mut pair = Some(Loopback::new(&Choice::default()));
     in_child(|| pair.take().is_some());

@@ -3,7 +3,7 @@
 
 use std::{fs, io};
 
-use ringbell_integration::{Link, argument, launcher_rank, on_every_link};
+use ringbell_integration::{Link, argument, launcher_rank, on_every_link, on_real_links};
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
 use rustix::thread::{self, CapabilitySet};
 
@@ -13,10 +13,11 @@ on_every_link!(
     one_mebibyte_of_locked_memory_is_enough,
     too_little_locked_memory_matters_only_to_verbs_and_is_named,
     denied_copies_between_processes_are_done_without,
-    ranks_may_be_closed_to_inspection,
     a_small_dev_shm_is_enough,
     every_pair_can_talk_from_a_low_limit_on_files,
 );
+// The simulated adapter copies between the processes, which this forbids.
+on_real_links!(ranks_may_be_closed_to_inspection);
 
 /// Root is exempt from what these tests impose. Threads that start later inherit the loss.
 fn give_up(capability: CapabilitySet) {
@@ -41,7 +42,7 @@ fn limit_locked_memory(bytes: u64) {
 
 fn one_mebibyte_of_locked_memory_is_enough(link: Link) {
     for ranks in [2, 4, 8] {
-        link.job(ranks).run(|link| {
+        link.job(ranks).env("SIM_MEMLOCK", "1").run(|link| {
             limit_locked_memory(1 << 20);
             let world = ringbell::init().unwrap();
             exercise(&world, link).unwrap();
@@ -52,12 +53,12 @@ fn one_mebibyte_of_locked_memory_is_enough(link: Link) {
 
 fn too_little_locked_memory_matters_only_to_verbs_and_is_named(link: Link) {
     for bytes in [0, 16 << 10] {
-        let job = link.job(2).arg(bytes).fails_with(if link == Link::Verbs { 101 } else { 0 });
-        let outcome = job.run(|link| {
+        let job = link.job(2).arg(bytes).fails_with(if link.is_verbs() { 101 } else { 0 });
+        let outcome = job.env("SIM_MEMLOCK", "1").run(|link| {
             limit_locked_memory(argument(0));
             join_and_exercise(link);
         });
-        assert_eq!(outcome.stderr.contains("ulimit -l"), link == Link::Verbs, "{outcome}");
+        assert_eq!(outcome.stderr.contains("ulimit -l"), link.is_verbs(), "{outcome}");
     }
 }
 

@@ -52,6 +52,6 @@ pub(crate) fn exercise(world: &Communicator, link: Link) -> Result<()> {
 }
 
 /// A rank's body: joins the job and exercises it.
-fn join_and_exercise(link: Link) {
+pub(crate) fn join_and_exercise(link: Link) {
     exercise(&ringbell::init().unwrap(), link).unwrap();
 }

@@ -70,7 +70,7 @@ fn a_device_with_one_sge_and_no_inline_data_works(link: Link) {
 fn a_link_that_cannot_work_is_an_error_and_no_fallback(link: Link) {
     let verbs = ("RINGBELL_LINK", "verbs");
     // Where there is no device or no library, that is the cause instead.
-    let naming = |name| if link == Link::Verbs { name } else { "RINGBELL_" };
+    let naming = |name| if link.is_verbs() { name } else { "RINGBELL_" };
     let outcome = refusal(link, &[verbs, ("RINGBELL_DEVICE", "absent_0")]);
     outcome.assert_stderr(naming("absent_0"));
     for (name, value) in [("RINGBELL_PORT", "200"), ("RINGBELL_GID_INDEX", "200")] {

@@ -11,6 +11,7 @@ use std::{env, fs};
 
 use fastrand::Rng;
 use ringbell::{Communicator, Result};
+use ringbell_integration::sim::Fabric;
 use ringbell_integration::{Link, Outcome, argument, on_every_link};
 use rustix::process::{Signal, getpid, kill_process};
 use tempfile::TempDir;
@@ -94,12 +95,13 @@ impl Trial {
 
     fn run(&self, link: Link) -> Vec<Outcome> {
         let (folder, plain) = (TempDir::new().unwrap(), self.plain.then(|| Plain::new(self.ranks)));
+        let fabric = Fabric::default();
         let start = |rank| {
             let job = match &plain {
                 Some(plain) => plain
                     .rank_on(link, rank)
                     .env("RINGBELL_START_TIMEOUT", if link == Link::Verbs { "30" } else { "5" }),
-                None => link.job(1).without_launcher(),
+                None => link.job(1).without_launcher().fabric(&fabric),
             };
             let job = job.env(self.setting.0, self.setting.1).arg(self.seed).arg(rank);
             job.arg(folder.path().display()).any_status().start(as_rank)

@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
+use ringbell_integration::sim::Fabric;
 use ringbell_integration::{Job, Link, Running, argument, await_event};
 use rustix::process::Signal;
 
@@ -16,6 +17,7 @@ const SECRET: &str = "0123456789abcdef";
 pub(crate) struct Plain {
     root: SocketAddr,
     size: usize,
+    fabric: Fabric,
 }
 
 impl Plain {
@@ -27,7 +29,7 @@ impl Plain {
         let listener = TcpListener::bind((address, 0)).unwrap();
         let root = listener.local_addr().unwrap();
         give_up_port(listener);
-        Self { root, size }
+        Self { root, size, fabric: Fabric::default() }
     }
 
     /// Rank 0's address as one decimal number, and its port.
@@ -44,6 +46,7 @@ impl Plain {
         link.job(1)
             .seconds(link.pick(40, 300))
             .without_launcher()
+            .fabric(&self.fabric)
             .env("RINGBELL_RANK", rank.to_string())
             .env("RINGBELL_SIZE", self.size.to_string())
             .env("RINGBELL_ROOT", self.root.to_string())

@@ -26,7 +26,7 @@ fn posed_machines_mix_two_links(link: Link) {
         let world = ringbell::init().unwrap();
         exercise_machines(&world, |rank| rank / 2).unwrap();
         assert_eq!(!own_sockets("tcp", 9).is_empty(), link == Link::Tcp);
-        assert_eq!(world.counters().work_requests > 0, link == Link::Verbs);
+        assert_eq!(world.counters().work_requests > 0, link.is_verbs());
     });
 }
 

@@ -20,7 +20,11 @@ on_every_link!(seeded_jobs_give_the_right_bytes);
 
 fn seeds(link: Link) -> Range<u64> {
     let Ok(range) = env::var("PAUSE_SEEDS") else {
-        return 0..if link == Link::Verbs { 2 } else { 30 };
+        return match link {
+            Link::Shm | Link::Tcp => 0..30,
+            Link::Sim => 0..15,
+            Link::Verbs => 0..2,
+        };
     };
     let bounds =
         range.split_once("..").and_then(|(from, to)| from.parse().ok().zip(to.parse().ok()));

@@ -6,17 +6,20 @@ use std::cell::Cell;
 
 use ringbell::op::{Custom, Sum};
 use ringbell::{Blocks, Communicator, Datatype, Halo, InPlace, Operation, Plain, Result, View};
-use ringbell_integration::{Link, announce, await_event, on_every_link, retry_if_late};
+use ringbell_integration::{
+    Link, announce, await_event, on_every_link, on_real_links, retry_if_late,
+};
 
-use super::{LONG, as_rank};
+use super::as_rank;
 
 on_every_link!(
     small_messages_allocate_nothing,
     small_collectives_build_and_allocate_nothing,
     a_small_message_is_one_work_request,
-    coalesced_sends_share_posts_and_the_last_needs_no_further_call,
     kept_memory_is_registered_once,
 );
+// An adapter's posts are cheap, so sends are coalesced only on software devices.
+on_real_links!(coalesced_sends_share_posts_and_the_last_needs_no_further_call);
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
@@ -180,7 +183,7 @@ fn a_small_message_is_one_work_request(link: Link) {
             assert_eq!(after.messages_sent - before.messages_sent, MESSAGES);
             assert_eq!(after.bytes_sent - before.bytes_sent, 8 * MESSAGES);
             assert!(after.messages_received.abs_diff(before.messages_received + MESSAGES) <= 1);
-            if link == Link::Verbs {
+            if link.is_verbs() {
                 assert_eq!(after.work_requests - before.work_requests, MESSAGES);
                 let completions = after.completions - before.completions;
                 assert!((1..=MESSAGES / 16).contains(&completions), "{completions} completions");
@@ -228,6 +231,8 @@ fn registrations(world: &Communicator, mut round: impl FnMut() -> Result<()>) ->
 }
 
 fn kept_memory_is_registered_once(link: Link) {
+    // Too long to be pipelined through the ring.
+    const LONG: usize = 1 << 20;
     link.job(2).run(|link| {
         as_rank(|world| {
             let peer = 1 - world.rank();
@@ -236,7 +241,7 @@ fn kept_memory_is_registered_once(link: Link) {
 
             let (sent, mut got) = (vec![1; LONG], vec![0; LONG]);
             let passing = registrations(world, || swap(&sent, &mut got))?;
-            assert_eq!(passing >= 10, link == Link::Verbs, "{passing} registrations");
+            assert_eq!(passing >= 10, link.is_verbs(), "{passing} registrations");
 
             let mut send = world.persist(Operation::send(sent, peer, 0))?;
             let mut receive = world.persist(Operation::recv(got, peer, 0))?;
