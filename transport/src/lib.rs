@@ -67,7 +67,7 @@ pub use {
     link::{Direction, Started},
     memory::{Consumer, Memory, MemoryHandle, PinGuard, RemoteKey, SharedMemory},
     memory::{mark_defined, racy_copy, racy_copy_between},
-    os::{BiasedLock, begin_abort, exit_now, is_dumpable, thread_builder},
+    os::{BiasedLock, CannotWatch, begin_abort, exit_now, is_dumpable, thread_builder},
     progress::{Contexts, FutureState, ProgressGuard, Task, Worker},
     protocol::{Message, Request, TaskId},
     verbs::Atomic,

@@ -16,6 +16,10 @@ pub(super) fn render(diagnosis: &Diagnosis, host: &str, healthy: bool) -> Value 
         "ports": Value::from_iter(ports.iter().flatten().map(port)),
         "chosen_port": probe.port.as_ref().ok().map(port),
         "locked_memory_bytes": locked_memory,
+        "registration_cache": {
+            "on": probe.registration_cache.is_ok(),
+            "why_not": probe.registration_cache.as_ref().err().map(ToString::to_string),
+        },
         "interfaces": Value::from_iter(interfaces.map(|(name, address)| json!({ "name": name, "address": address }))),
         "links": { "inside": forecast.inside, "between": forecast.between.as_ref().ok(), "why": forecast.why },
         "transfers": Value::from_iter(trials.iter().map(|(link, outcome)| {

@@ -1,5 +1,6 @@
 //! Turns facts into problems, each with a command that fixes it. Nothing here touches the machine.
 
+use ringbell_transport::CannotWatch;
 use ringbell_transport::verbs::{Gid, Port};
 
 use super::facts::{Availability, Facts, SysfsPort};
@@ -53,6 +54,7 @@ pub(super) fn find(facts: &Facts) -> Vec<Problem> {
         }
         problems
             .extend(locked_memory(facts).filter(|_| facts.availability != Availability::NoAdapter));
+        problems.extend(no_registration_cache(facts));
     }
     if facts.ptrace_scope == 2 {
         let text =
@@ -60,6 +62,22 @@ pub(super) fn find(facts: &Facts) -> Vec<Problem> {
         problems.push(problem(false, text, "sudo sysctl kernel.yama.ptrace_scope=1"));
     }
     problems
+}
+
+fn no_registration_cache(facts: &Facts) -> Option<Problem> {
+    let cause =
+        facts.probe.registration_cache.as_ref().err().filter(|_| facts.probe.port.is_ok())?;
+    let fix = match cause {
+        CannotWatch::TurnedOff => "unset RINGBELL_REGISTRATION_CACHE",
+        CannotWatch::Denied => "docker run --security-opt seccomp=PROFILE_WITH_USERFAULTFD IMAGE",
+        CannotWatch::Unsupported => "grep USERFAULTFD /boot/config-$(uname -r)",
+        CannotWatch::Other(_) => DEBUG_COMMAND,
+    };
+    Some(problem(
+        false,
+        format!("long messages are slower with no registration cache: {cause}"),
+        fix,
+    ))
 }
 
 fn no_ports(facts: &Facts, cause: &str) -> Problem {
@@ -209,6 +227,7 @@ mod tests {
                 wants_rdma: None,
                 port: Ok(port),
                 locked_memory: Ok(usize::MAX),
+                registration_cache: Ok(()),
             },
             narrowing: Vec::new(),
             locked_memory: None,
@@ -263,6 +282,7 @@ mod tests {
             (facts.locked_memory, facts.probe.locked_memory) = (Some(64 << 10), Err("low".into()));
             facts.may_raise_locked_memory = false;
         });
+        check(false, "seccomp", |facts| facts.probe.registration_cache = Err(CannotWatch::Denied));
         check(false, "ptrace_scope=1", |facts| facts.ptrace_scope = 2);
     }
 

@@ -19,6 +19,11 @@ pub(super) fn render(diagnosis: &Diagnosis, host: &str) -> String {
     section("RDMA ports", or_none(ports.collect()));
     let locked = locked_memory.map(|bytes| format!("{} KiB", bytes >> 10));
     section("Locked memory", vec![locked.unwrap_or("unlimited".into())]);
+    let cache = probe.registration_cache.as_ref();
+    section(
+        "Registrations",
+        vec![cache.map_or_else(|why| format!("not cached: {why}"), |()| "cached".into())],
+    );
     let interfaces = forecast.interfaces.iter().flatten();
     section(
         "Interfaces",

@@ -28,6 +28,12 @@ pub struct Counters {
     pub completions: u64,
     /// Registrations of users' memory with the RDMA device.
     pub registrations: u64,
+    /// Look-ups that found a buffer in the registration cache.
+    pub registration_hits: u64,
+    /// Cached registrations that were dropped to make room.
+    pub registration_evictions: u64,
+    /// Cached registrations that were dropped because their memory was freed, moved or discarded.
+    pub registration_invalidations: u64,
     /// Times that a rail to a peer failed, and its traffic moved to another.
     pub failovers: u64,
     /// Times that a frame had to queue because a peer's ring was full.
@@ -50,6 +56,9 @@ impl Counters {
         self.remote_atomics += other.remote_atomics;
         self.completions += other.completions;
         self.registrations += other.registrations;
+        self.registration_hits += other.registration_hits;
+        self.registration_evictions += other.registration_evictions;
+        self.registration_invalidations += other.registration_invalidations;
         self.failovers += other.failovers;
         self.ring_stalls += other.ring_stalls;
         self.task_steps += other.task_steps;

@@ -4,7 +4,8 @@ use super::startup::Forecast;
 use crate::base::Settings;
 use crate::endpoint::Endpoint;
 use crate::link::{LinkChoice, LinkKind};
-use crate::memory::locked_memory_limit;
+use crate::memory::{can_watch, locked_memory_limit};
+use crate::os::CannotWatch;
 use crate::verbs::{Device, Port};
 
 /// What a rank would find if it started in this process.
@@ -19,6 +20,8 @@ pub struct Probe {
     pub port: Result<Port, String>,
     /// The bytes that a rank may register, or why they are too few.
     pub locked_memory: Result<usize, String>,
+    /// Whether registrations of ordinary memory would be cached.
+    pub registration_cache: Result<(), CannotWatch>,
 }
 
 impl Probe {
@@ -32,7 +35,16 @@ impl Probe {
             LinkChoice::Only(link) | LinkChoice::Between(link) => Some(link == LinkKind::Verbs),
         };
         let port = Device::open(&settings.device).map(|device| device.port().clone());
-        Self { settings, settings_error, wants_rdma, port, locked_memory: locked_memory_limit() }
+        let registration_cache =
+            if settings.registration_cache { can_watch() } else { Err(CannotWatch::TurnedOff) };
+        Self {
+            settings,
+            settings_error,
+            wants_rdma,
+            port,
+            locked_memory: locked_memory_limit(),
+            registration_cache,
+        }
     }
 
     /// Whether a job could use RDMA, or why not.

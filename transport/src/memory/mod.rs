@@ -3,9 +3,11 @@
 mod allocator;
 mod barrier;
 mod buffer;
+mod cache;
 mod freed;
 mod huge;
 mod mapping;
+mod monitor;
 mod pinned;
 mod registration;
 mod runs;
@@ -17,15 +19,15 @@ pub use allocator::Memory;
 pub(crate) use barrier::from_device_barrier;
 pub(crate) use buffer::{AbortOnUnwind, BufferRef, InFlightBuffer};
 pub use buffer::{Consumer, mark_defined, racy_copy, racy_copy_between};
+pub(crate) use cache::RegistrationCache;
 pub(crate) use freed::FreeLog;
 pub(crate) use huge::HugePages;
 pub(crate) use mapping::Mapping;
+pub(crate) use monitor::can_watch;
 pub use pinned::PinGuard;
 pub(crate) use pinned::{PinnedSpans, SharedBlock};
 pub use registration::RemoteKey;
-pub(crate) use registration::{
-    MOST_RAILS, Pinned, Region, Registrar, RegistrationCache, locked_memory_limit,
-};
+pub(crate) use registration::{MOST_RAILS, Pinned, Region, Registrar, locked_memory_limit};
 pub(crate) use runs::{Run, runs};
 pub use segment::MemoryHandle;
 pub(crate) use segment::{Block, Segment};

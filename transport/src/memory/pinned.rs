@@ -1,19 +1,18 @@
-//! Spans whose pages are known not to change, and their cached registrations.
+//! Spans whose owner vouches that their pages do not change: our allocator, a window in our own
+//! mapping, or a Rust request that owns its buffer.
 //!
-//! A registration refers to pages, but is looked up by address. So only an owner of the pages may
-//! add a span: our allocator, a window in our own mapping, or a Rust request that owns its buffer.
-//! A C program can free or remap its buffer without telling us.
+//! Their registrations are cached with no monitor, and so also in shared memory and where
+//! `userfaultfd` is denied.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use bytemuck::{Pod, Zeroable};
 use ringbell_typecache::RawBuffer;
 
-use super::{MemoryHandle, Region};
+use super::{MemoryHandle, RegistrationCache};
 use crate::base::lock;
-use crate::verbs::Access;
 
 /// How many entries that start before a buffer are searched. A miss costs only a registration, and
 /// a shared block is always the nearest, since nothing inside it has an entry of its own.
@@ -30,8 +29,6 @@ pub(crate) struct SharedBlock {
 struct Entry {
     span: Range<usize>,
     handle: Option<MemoryHandle>,
-    /// The cached registrations, by [`Access`].
-    regions: [Option<Arc<Region>>; 6],
 }
 
 #[derive(Default)]
@@ -39,6 +36,7 @@ struct Table {
     /// By first address and a serial number.
     entries: BTreeMap<(usize, u64), Entry>,
     serial: u64,
+    cache: Weak<RegistrationCache>,
 }
 
 impl Table {
@@ -79,7 +77,7 @@ impl PinnedSpans {
         }
         table.serial += 1;
         let key = (span.start, table.serial);
-        table.entries.insert(key, Entry { span, handle, regions: Default::default() });
+        table.entries.insert(key, Entry { span, handle });
         PinGuard(Some((self.clone(), key)))
     }
 
@@ -90,20 +88,19 @@ impl PinnedSpans {
         Some(SharedBlock { address: entry.span.start, handle: entry.handle? })
     }
 
-    /// The cached registration that covers the buffer. `register` makes it on first use.
-    pub(crate) fn region_of(
+    /// Names the cache that is told when a span ends.
+    pub(super) fn set_cache(&self, cache: Weak<RegistrationCache>) {
+        lock(&self.table).cache = cache;
+    }
+
+    /// Calls `run` with the span that contains `part`, if any. That span lasts until `run` returns.
+    pub(super) fn with_enclosing<T>(
         &self,
-        buffer: &RawBuffer,
-        access: Access,
-        register: impl FnOnce(Range<usize>) -> Option<Arc<Region>>,
-    ) -> Option<Arc<Region>> {
+        part: &Range<usize>,
+        run: impl FnOnce(Option<Range<usize>>) -> T,
+    ) -> T {
         let mut table = lock(&self.table);
-        let entry = table.covering(|| buffer.span(0..buffer.len()))?;
-        let region = &mut entry.regions[access as usize];
-        if region.is_none() {
-            *region = register(entry.span.clone());
-        }
-        region.clone()
+        run(table.covering(|| part.clone()).map(|entry| entry.span.clone()))
     }
 }
 
@@ -120,7 +117,10 @@ impl Drop for PinGuard {
         if let Some((spans, key)) = &self.0
             && spans.process == std::process::id()
         {
-            lock(&spans.table).entries.remove(key);
+            let mut table = lock(&spans.table);
+            if let (Some(entry), Some(cache)) = (table.entries.remove(key), table.cache.upgrade()) {
+                cache.forget(&entry.span);
+            }
         }
     }
 }

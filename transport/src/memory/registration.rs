@@ -10,15 +10,10 @@ use bytemuck::{Pod, Zeroable};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
-use crate::base::Counters;
-use crate::memory::{BufferRef, Mapping, PinnedSpans};
+use crate::memory::Mapping;
 use crate::verbs::{Access, Device};
 
 const LEAST_LOCKED: usize = 1 << 20;
-const LONGEST_CHUNK: usize = 1 << 20;
-/// The sparsest layout that is registered, in bytes spanned per byte sent. Pinning a page costs far
-/// less than copying it, but pinning a whole array for a few rows does not pay.
-const MOST_SPAN_PER_BYTE: usize = 16;
 
 /// The bytes that this process may register.
 pub(crate) fn locked_memory_limit() -> Result<usize, String> {
@@ -119,28 +114,29 @@ pub(crate) struct Pinned {
     pub(crate) mapping: Mapping,
 }
 
-pub(crate) struct RegistrationCache {
+/// All rails of an endpoint, and their budget.
+pub(super) struct Registrars {
     rails: Vec<Arc<dyn Registrar>>,
-    spans: Arc<PinnedSpans>,
     /// The bytes of users' memory that may be registered. The other half of the limit is left to
     /// rings, which have no fallback.
     budget: usize,
     spent: Arc<AtomicUsize>,
 }
 
-impl RegistrationCache {
+impl Registrars {
     /// `limit` is that on locked memory, in which a page counts once for each rail.
-    pub(crate) fn new(
-        rails: Vec<Arc<dyn Registrar>>,
-        spans: Arc<PinnedSpans>,
-        limit: usize,
-    ) -> Arc<Self> {
-        Arc::new(Self { budget: limit / 2 / rails.len(), rails, spans, spent: Arc::default() })
+    pub(super) fn new(rails: Vec<Arc<dyn Registrar>>, limit: usize) -> Self {
+        Self { budget: limit / 2 / rails.len(), rails, spent: Arc::default() }
+    }
+
+    /// So many quarters of the budget, in bytes.
+    pub(super) fn quarters(&self, quarters: usize) -> usize {
+        self.budget / 4 * quarters
     }
 
     /// # Safety
     /// What a peer is told to reach in the span stays valid until the result is dropped.
-    unsafe fn on_every_rail(
+    pub(super) unsafe fn on_every_rail(
         &self,
         span: Range<usize>,
         access: Access,
@@ -155,86 +151,32 @@ impl RegistrationCache {
         Ok(all)
     }
 
-    /// How much of a message to register at once, so that several chunks can be on their way.
-    pub(crate) fn chunk(&self) -> usize {
-        (self.budget / 16).clamp(1, LONGEST_CHUNK)
-    }
-
-    pub(crate) fn allocate(&self, bytes: usize, access: Access) -> Result<Pinned, String> {
-        let mapping =
-            Mapping::private(bytes).map_err(|error| format!("no memory for a ring: {error}"))?;
-        // SAFETY: `Pinned` drops the registration before the mapping.
-        let keys = unsafe { self.on_every_rail(mapping.span(), access)? };
-        Ok(Pinned { keys, mapping })
-    }
-
-    /// Registers a span, unless the total would then exceed `quarters` / 4 of the budget.
+    /// Registers a span, unless the total would then exceed so many `quarters`. `evict` is asked to
+    /// make room, until it returns false.
     ///
     /// # Safety
     /// What a peer is told to reach in the span stays valid until the region is dropped.
-    pub(crate) unsafe fn register(
+    pub(super) unsafe fn register(
         &self,
         span: Range<usize>,
         access: Access,
         quarters: usize,
+        mut evict: impl FnMut() -> bool,
     ) -> Option<Region> {
-        let pages = span.len() + 2 * rustix::param::page_size();
-        let charge = Charge(self.spent.clone(), pages);
-        if self.spent.fetch_add(pages, Relaxed) + pages > self.budget / 4 * quarters {
-            return None;
+        let (page, most) = (rustix::param::page_size(), self.quarters(quarters));
+        let bytes = (span.start % page + span.len()).next_multiple_of(page);
+        let add = |spent: usize| Some(spent + bytes).filter(|&total| total <= most);
+        while self.spent.fetch_update(Relaxed, Relaxed, add).is_err() {
+            if bytes > most || !evict() {
+                return None;
+            }
         }
+        let charge = Charge(self.spent.clone(), bytes);
         // SAFETY: passed on to the caller.
         let keys = unsafe { self.on_every_rail(span, access) };
         let keys =
             keys.inspect_err(|cause| tracing::info!(cause, "data goes through the ring")).ok()?;
         Some(Region { keys, _charge: charge })
-    }
-
-    /// Registers memory for one-sided access, and leaves a quarter of the budget to transfers.
-    ///
-    /// # Safety
-    /// The span stays valid until the region is dropped.
-    pub(crate) unsafe fn expose(&self, span: Range<usize>) -> Option<Region> {
-        let bytes = Some(span.len()).filter(|&bytes| bytes > 0)?;
-        // SAFETY: passed on to the caller.
-        let region = unsafe { self.register(span, Access::Window, 3) };
-        if region.is_none() {
-            tracing::warn!(bytes, "a window is not registered, and so is slow: see `ulimit -l`");
-        }
-        region
-    }
-
-    /// The cached registration of all of the buffer, which is made on first use. None if the buffer
-    /// cannot have one.
-    pub(crate) fn cached(
-        &self,
-        buffer: BufferRef,
-        access: Access,
-        counters: &mut Counters,
-    ) -> Option<Arc<Region>> {
-        self.spans.region_of(&buffer, access, |span| {
-            // SAFETY: a cached region is used only for buffers in flight, and is dropped with its
-            // `PinGuard`. Cached regions get half the budget, to leave room for the others.
-            let region = unsafe { self.register(span, access, 2) }?;
-            counters.registrations += 1;
-            Some(Arc::new(region))
-        })
-    }
-
-    /// Registers a part of a buffer for one transfer. None if that would not pay, or is refused.
-    pub(crate) fn register_once(
-        &self,
-        buffer: BufferRef,
-        range: Range<usize>,
-        access: Access,
-        counters: &mut Counters,
-    ) -> Option<Arc<Region>> {
-        let span = Some(buffer.span(range.clone()))
-            .filter(|span| span.len() / MOST_SPAN_PER_BYTE <= range.len())?;
-        // SAFETY: the buffer is valid until its transfers end, and they hold the region.
-        let region = unsafe { self.register(span, access, 4) }?;
-        counters.registrations += 1;
-        Some(Arc::new(region))
     }
 }
 

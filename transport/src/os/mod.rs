@@ -2,14 +2,19 @@
 
 mod fork;
 mod lock;
+mod maps;
 pub(crate) mod pmix;
 pub(crate) mod signal;
 mod sys;
 mod thread;
+mod userfault;
 
 pub(crate) use fork::*;
 pub use lock::BiasedLock;
 pub(crate) use lock::can_bias;
+pub(crate) use maps::anonymous_mappings;
+pub use userfault::CannotWatch;
+pub(crate) use userfault::{Change, Userfault};
 pub use {sys::*, thread::*};
 
 /// Starts an abort, and returns its exit status. If the caller has not ended the process within

@@ -38,6 +38,7 @@ impl Engine {
     pub(crate) fn counters(&self) -> Counters {
         let mut counters = self.core.counters;
         self.peers.channels().for_each(|channel| counters.add(&channel.connection.counters()));
+        self.core.links.registration_cache().inspect(|cache| counters.add(&cache.counters()));
         counters
     }
 

@@ -63,7 +63,7 @@ fn too_little_locked_memory_matters_only_to_verbs_and_is_named(link: Link) {
 }
 
 /// Makes a system call fail with `errno`, as the filter of a container does.
-fn deny(call: libc::c_long, errno: i32) {
+pub(super) fn deny(call: libc::c_long, errno: i32) {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
     let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut steps = [

@@ -3,6 +3,7 @@
 mod fork;
 mod host;
 mod limits;
+mod remapping;
 mod settings;
 pub(crate) mod waiting;
 

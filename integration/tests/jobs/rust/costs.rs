@@ -230,10 +230,11 @@ fn registrations(world: &Communicator, mut round: impl FnMut() -> Result<()>) ->
     Ok(world.counters().registrations - before)
 }
 
+/// Even where the cache cannot watch ordinary memory.
 fn kept_memory_is_registered_once(link: Link) {
     // Too long to be pipelined through the ring.
     const LONG: usize = 1 << 20;
-    link.job(2).run(|link| {
+    link.job(2).env("RINGBELL_REGISTRATION_CACHE", "0").run(|link| {
         as_rank(|world| {
             let peer = 1 - world.rank();
             let swap =

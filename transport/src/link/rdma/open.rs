@@ -86,7 +86,8 @@ impl Rails {
         peers: usize,
     ) -> Self {
         let registrars = rails.iter().map(|rail| rail.nic.clone() as Arc<dyn Registrar>);
-        let cache = RegistrationCache::new(registrars.collect(), spans, locked_memory);
+        let watches = settings.registration_cache;
+        let cache = RegistrationCache::new(registrars.collect(), spans, locked_memory, watches);
         let lanes = if settings.device.device.is_some() { MOST_LANES } else { USUAL_LANES };
         let lanes = lanes.min(rails.len());
         let budget = Budget::new(locked_memory / 2 / rails.len(), peers, lanes);
