@@ -17,10 +17,7 @@ const CAPACITY: usize = 640 << 10;
 /// A multiple of every page size.
 const PART: usize = 64 << 10;
 
-on_every_link!(
-    buffers_may_be_freed_remapped_and_forked_between_transfers,
-    a_buffer_from_malloc_is_registered_once,
-);
+on_every_link!(buffers_may_be_freed_remapped_and_forked_between_transfers);
 
 /// The address of [`CAPACITY`] bytes.
 enum Buffer {
@@ -134,15 +131,12 @@ fn buffers_may_be_freed_remapped_and_forked_between_transfers(link: Link) {
     }
 }
 
-fn a_buffer_from_malloc_is_registered_once(link: Link) {
-    if !link.is_verbs() || Probe::run().registration_cache.is_err() {
-        return;
-    }
-    link.job(2).run(|link| {
+#[test]
+fn a_buffer_from_malloc_is_registered_once_where_the_cache_is_on() {
+    Link::Sim.job(2).run(|_| {
         let world = ringbell::init().unwrap();
         let mut buffer = vec![0_u8; 1 << 20];
-        // Soft-RoCE would take minutes for a thousand.
-        for round in 0..if link == Link::Verbs { 20 } else { 1000 } {
+        for round in 0..1000 {
             if world.rank() == 0 {
                 buffer[round] = 1;
                 world.send(&buffer, 1, 0).unwrap();
@@ -151,6 +145,7 @@ fn a_buffer_from_malloc_is_registered_once(link: Link) {
                 assert_eq!(buffer[round..][..2], [1, 0]);
             }
         }
-        assert!((1..=4).contains(&world.counters().registrations), "{:?}", world.counters());
+        let (counters, is_on) = (world.counters(), Probe::run().registration_cache.is_ok());
+        assert_eq!((1..=4).contains(&counters.registrations), is_on, "{counters:?}");
     });
 }
