@@ -3,15 +3,16 @@
 
 use crate::{
     Member, Signal, Target, Update, Window,
-    control::{LivenessTimer, abandoned_lock_error},
+    control::{LivenessTimer, Words, abandoned_lock_error},
+    device::{RemoteWords, WordAccess},
     target_state::Mark,
-    update::{Action, Effect, Operands, Stage},
+    update::{Action, Effect, Operands, Stage, word_size},
     validate::{buffer, check_fit, check_writable, common_element, plain_length},
 };
 use ringbell_collectives::{Data, Error, Result};
-use ringbell_transport::{self as transport, Direction, Started, Worker, racy_copy_between};
+use ringbell_transport::{self as transport, Atomic, Direction, RemoteKey, Started, Worker, racy_copy_between};
 use ringbell_typecache::{Datatype, Element, Op, RawBuffer};
-use std::{ops::Range, ptr, sync::atomic::Ordering::SeqCst};
+use std::{marker::PhantomData, ops::Range, ptr, sync::atomic::Ordering::SeqCst};
 
 /// Each piece of the target costs a remote write or read of its own. So a layout of many short
 /// pieces is packed, and scattered by the target.
@@ -72,6 +73,51 @@ impl<'a> Access<'a> {
         unsafe {
             worker.start_transfer(to.job_rank, direction, local, self.remote, self.bytes, to.key)
         }
+    }
+
+    /// The update as an atomic on the part with that key, if a device has one for it.
+    pub fn as_atomic(&self, key: RemoteKey) -> Option<DeviceAtomic<'_>> {
+        if self.bytes != 8 || word_size(self.effect.element) != Some(8) {
+            return None;
+        }
+        let word = |buffer: &RawBuffer| {
+            buffer.pieces(0..8).next().filter(|piece| piece.len == 8).map(|piece| piece.address)
+        };
+        let address = word(self.remote).filter(|address| address.is_multiple_of(8))?;
+        let old = self.fetched.map_or(Some(0), word)?;
+        let mut operands = [0u64; 2];
+        if let Some(operand) = self.operand {
+            // SAFETY: the operand can be read during the call, and has at most two words.
+            unsafe { operand.pack(0, operands.as_mut_ptr().cast(), self.effect.operand_len(8)) };
+        }
+        let atomic = match self.effect.action {
+            Action::Keep | Action::Reduce(Op::Sum, _) => Atomic::FetchAdd(operands[0]),
+            Action::Swap => Atomic::CompareSwap { expected: operands[1], new: operands[0] },
+            _ => return None,
+        };
+        let old = ptr::with_exposed_provenance_mut(old);
+        Some(DeviceAtomic { atomic, address, key, old, access: PhantomData })
+    }
+}
+
+/// An [`Access`] that the target's device can do.
+pub(crate) struct DeviceAtomic<'a> {
+    atomic: Atomic,
+    address: usize,
+    key: RemoteKey,
+    /// The caller's result, or null.
+    old: *mut u64,
+    access: PhantomData<&'a RawBuffer>,
+}
+
+impl DeviceAtomic<'_> {
+    pub fn address(&self) -> usize {
+        self.address
+    }
+
+    pub fn start(&self, to: &Member, worker: &mut Worker) -> transport::Result<Started> {
+        // SAFETY: as in `Access::start_transfer`.
+        unsafe { worker.start_atomic(to.job_rank, self.atomic, self.address, self.key, self.old) }
     }
 }
 
@@ -186,7 +232,8 @@ impl Window {
             (Effect::new(update, Element::U64)?, RawBuffer::of_slice(&raw mut value, 1));
         let access =
             Access { effect, operand: Some(&operand), fetched: None, remote, bytes: operand.len() };
-        self.update(member, &access)?;
+        // Not by the device, which would not wake a target that waits.
+        self.update_by_processor(member, &access)?;
         if member.mapped && member.control.is_some_and(|words| words.listeners().load(SeqCst) > 0) {
             self.endpoint().with(|worker| worker.wake(member.job_rank));
         }
@@ -262,8 +309,18 @@ impl Window {
     }
 
     fn update(&self, member: &Member, access: &Access) -> Result<()> {
+        if member.words.is_some() && self.update_by_device(member, access)? {
+            return Ok(());
+        }
+        self.update_by_processor(member, access)
+    }
+
+    fn update_by_processor(&self, member: &Member, access: &Access) -> Result<()> {
         if !member.mapped {
-            return self.delegate(member, access);
+            return self.update_by_command(member, access);
+        }
+        if member.is_guarded() && access.effect.updates_words() {
+            self.exclude_device(member)?;
         }
         access.chunks().try_for_each(|chunk| self.update_mapped(member, access, chunk))
     }
@@ -294,8 +351,11 @@ impl Window {
             let mut timer = LivenessTimer::default();
             self.endpoint().wait_until(|worker| match attempt() {
                 Ok(()) => Some(Ok(())),
-                Err(other) => (timer.is_due() && control.is_abandoned_by(other, worker))
-                    .then(|| Err(abandoned_lock_error(other, worker))),
+                Err(other) => {
+                    worker.poll_again();
+                    (timer.is_due() && control.is_abandoned_by(other, worker))
+                        .then(|| Err(abandoned_lock_error(other, worker)))
+                }
             })?;
         }
 
@@ -305,5 +365,68 @@ impl Window {
             unsafe { buffer.unpack(chunk.start, fetched, chunk.len()) };
         }
         Ok(())
+    }
+}
+
+/// Accesses to the lock words of a member that has [`RemoteWords`].
+impl Window {
+    /// Starts the accesses, waits for all, and returns the word that each has fetched. One that the
+    /// transport refuses gives `None`.
+    pub(crate) fn access_words<const N: usize>(
+        &self,
+        member: &Member,
+        accesses: [WordAccess; N],
+    ) -> Result<[Option<u64>; N]> {
+        // A `Join` writes one of these bytes.
+        let mut words = [u64::MAX; N];
+        let (first, mut started) = (words.as_mut_ptr(), [false; N]);
+        for (index, access) in accesses.into_iter().enumerate() {
+            // SAFETY: the word outlives the wait below, and an error has waited too.
+            started[index] = unsafe { self.start_word_access(member, access, first.add(index))? };
+        }
+        self.await_completion(member, |target| target.issued)?;
+        Ok(std::array::from_fn(|index| started[index].then_some(words[index])))
+    }
+
+    /// Starts to add to `device_locks`. The transport refuses no atomic once it has taken one.
+    pub(crate) fn add_to_locks(&self, member: &Member, weight: u64) -> Result<()> {
+        // SAFETY: an atomic needs no room for its result.
+        unsafe { self.start_word_access(member, WordAccess::AddLocks(weight), ptr::null_mut()) }
+            .map(drop)
+    }
+
+    /// Returns false if the transport refuses.
+    ///
+    /// # Safety
+    /// `word` is valid until the access is complete. For `AddLocks` it may be null.
+    unsafe fn start_word_access(
+        &self,
+        member: &Member,
+        access: WordAccess,
+        word: *mut u64,
+    ) -> Result<bool> {
+        let RemoteWords { address, key } = member.words.expect("its device does atomics");
+        let peer = member.job_rank;
+        let start = |worker: &mut Worker| {
+            let (direction, offset, bytes) = match access {
+                WordAccess::Join => {
+                    (Direction::ToPeer, Words::DEVICE_USERS + self.communicator.rank(), 1)
+                }
+                WordAccess::ReadMode => (Direction::FromPeer, Words::MODE, 8),
+                WordAccess::ReadQueuedLocks => (Direction::FromPeer, Words::QUEUED_LOCKS, 8),
+                WordAccess::AddLocks(weight) => {
+                    let (add, locks) = (Atomic::FetchAdd(weight), address + Words::DEVICE_LOCKS);
+                    // SAFETY: the caller's promise, and the member has exposed its lock words.
+                    return unsafe { worker.start_atomic(peer, add, locks, key, word) };
+                }
+            };
+            let [ours, theirs] = [word.cast(), ptr::without_provenance_mut(address + offset)]
+                .map(|start| RawBuffer::contiguous(start, bytes));
+            // SAFETY: as above.
+            unsafe { worker.start_transfer(peer, direction, &ours, &theirs, bytes, Some(key)) }
+        };
+        self.with_room(member, |client, worker| {
+            Some(start(worker).map(|started| client.activate(peer).add_transfer(started)))
+        })
     }
 }

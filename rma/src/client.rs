@@ -1,6 +1,6 @@
-//! The origin's side of accesses that outlast their call: remote writes and reads (*transfers*),
-//! and commands that await their replies. Each kind is bounded for each target, and completes in
-//! order.
+//! The origin's side of accesses that outlast their call: remote writes, reads and atomics
+//! (*transfers*), and commands that await their replies. Each kind is bounded for each target, and
+//! completes in order.
 
 use crate::{
     Common, LockKind, Member, Window,
@@ -12,7 +12,7 @@ use crate::{
 };
 use foldhash::HashMap;
 use ringbell_collectives::{Error, Result};
-use ringbell_transport::{self as transport, Envelope, Request, Started, Task, Worker};
+use ringbell_transport::{self as transport, Envelope, Request, Task, Worker};
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 pub(crate) struct Client {
@@ -35,7 +35,11 @@ impl Client {
         Client { context, targets: HashMap::default(), active, message, spare, marks }
     }
 
-    fn activate(&mut self, peer: usize) -> &mut TargetState {
+    pub fn target(&mut self, peer: usize) -> &mut TargetState {
+        self.targets.entry(peer).or_default()
+    }
+
+    pub fn activate(&mut self, peer: usize) -> &mut TargetState {
         let target = self.targets.entry(peer).or_default();
         if !std::mem::replace(&mut target.active, true) {
             self.active.push(peer);
@@ -118,7 +122,7 @@ impl Task for Completion {
 impl Window {
     /// Calls `issue` whenever the target has room for another access, until that returns a result.
     /// After an error, none of the caller's buffers is in use any more.
-    fn with_room<T>(
+    pub(crate) fn with_room<T>(
         &self,
         member: &Member,
         mut issue: impl FnMut(&mut Client, &mut Worker) -> Option<transport::Result<T>>,
@@ -145,10 +149,7 @@ impl Window {
                 Ok(false) => return None,
                 connected => connected.and_then(|_| access.start_transfer(member, worker)),
             };
-            if let Ok(Started::Posted { number, uses_buffer }) = started {
-                client.activate(peer).add_transfer(number, uses_buffer);
-            }
-            Some(started.map(|started| started != Started::Refused))
+            Some(started.map(|started| client.activate(peer).add_transfer(started)))
         })
     }
 
@@ -175,6 +176,17 @@ impl Window {
             command::write_lock(kind, acquire, &mut client.message);
             Some(client.send_command(member.job_rank, None, worker))
         })
+    }
+
+    /// Has the member's service revoke the permissions of its device's users, and waits for that.
+    #[cold]
+    pub(crate) fn request_revocation(&self, member: &Member) -> Result<()> {
+        let peer = member.job_rank;
+        let mark = self.with_room(member, |client, worker| {
+            command::write_revoke(&mut client.message);
+            Some(client.send_command(peer, None, worker).map(|()| client.target(peer).issued))
+        })?;
+        self.endpoint().wait_until(|worker| lock(&self.common.client).await_mark(peer, mark, worker))
     }
 
     /// Waits until the accesses to the member have completed up to a mark, or have failed.

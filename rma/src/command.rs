@@ -20,6 +20,7 @@ const SWAP: u8 = 4;
 const REDUCE: u8 = 5;
 const LOCK: u8 = 6;
 const UNLOCK: u8 = 7;
+const REVOKE: u8 = 8;
 
 #[derive(Clone, Copy, Default, Zeroable, Pod)]
 #[repr(C)]
@@ -64,6 +65,8 @@ pub(crate) enum Command<'a> {
     Access(AccessCommand<'a>),
     Lock(LockKind),
     Unlock(LockKind),
+    /// Asks that no device update the part any more.
+    Revoke,
 }
 
 /// One chunk of an access, as the target has parsed it.
@@ -91,6 +94,10 @@ pub(crate) fn write_lock(kind: LockKind, acquire: bool, out: &mut Vec<u8>) {
     let flag = (kind == LockKind::Exclusive).into();
     let head = Head { kind: if acquire { LOCK } else { UNLOCK }, flag, ..Head::default() };
     out.extend_from_slice(bytes_of(&head));
+}
+
+pub(crate) fn write_revoke(out: &mut Vec<u8>) {
+    out.extend_from_slice(bytes_of(&Head { kind: REVOKE, ..Head::default() }));
 }
 
 /// Writes the head and the runs of an access command. Its packed operand is to follow.
@@ -129,6 +136,7 @@ pub(crate) fn read(message: &[u8]) -> Option<Command<'_>> {
     let effect = match head.kind {
         LOCK => return Some(Command::Lock(kind)),
         UNLOCK => return Some(Command::Unlock(kind)),
+        REVOKE => return Some(Command::Revoke),
         PUT => Effect::PUT,
         GET => Effect::GET,
         KEEP => Effect { action: Action::Keep, element },

@@ -1,10 +1,12 @@
 //! The locks of one rank's part, as words in shared memory. The ranks of its machine take them
-//! directly, and its service takes them for all other ranks.
+//! directly, and its service takes them for all other ranks. `device` explains the words by which
+//! those ranks do without the service.
 
 use crate::{LockKind, memory::Mapped};
 use ringbell_collectives::Error;
 use ringbell_transport::{self as transport, Worker};
 use std::{
+    mem::offset_of,
     sync::atomic::{
         AtomicU8, AtomicU64, AtomicUsize,
         Ordering::{Acquire, Relaxed, Release, SeqCst},
@@ -17,6 +19,11 @@ const LIVENESS_PERIOD: Duration = Duration::from_millis(100);
 const ABSENT: u8 = 0;
 const PRESENT: u8 = 1;
 const WAITING: u8 = 2;
+
+/// The modes of a part: the device may update its integers, that is being revoked, or it has been.
+pub(crate) const OPEN: u64 = 0;
+const CLOSING: u64 = 1;
+const CLOSED: u64 = 2;
 
 /// Keeps a value on cache lines of its own.
 #[repr(C, align(128))]
@@ -41,6 +48,19 @@ pub(crate) struct Words {
     updater: Padded<AtomicUsize>,
     /// The number of the owner's threads that wait for a signal.
     listeners: Padded<AtomicUsize>,
+    /// The [`weight`] of the locks that the device has taken. Only the device writes it.
+    device_locks: Padded<AtomicU64>,
+    /// The weight of the requests in `queue`, as one word that the device can read at once.
+    queued_locks: Padded<AtomicU64>,
+    mode: Padded<AtomicU64>,
+}
+
+/// Offsets from the start of the words.
+impl Words {
+    pub const DEVICE_LOCKS: usize = offset_of!(Words, device_locks);
+    pub const QUEUED_LOCKS: usize = offset_of!(Words, queued_locks);
+    pub const MODE: usize = offset_of!(Words, mode);
+    pub const DEVICE_USERS: usize = size_of::<Words>();
 }
 
 /// The lock words of one part, in the block that the ranks of its machine map.
@@ -49,6 +69,12 @@ pub(crate) struct Control {
     pub words: Mapped<Words>,
     /// For each rank of the window: `ABSENT` from the lock's queue, `PRESENT` in it, or `WAITING`.
     pub presence: Mapped<[AtomicU8]>,
+    /// For each rank of the window: not 0 once it may use the device.
+    pub device_users: Mapped<[AtomicU8]>,
+    /// Whether ranks of other machines can reach the words by the owner's device.
+    pub has_device: bool,
+    /// Whether even integers are updated under the update lock, which makes long sums faster.
+    pub locks_every_update: bool,
 }
 
 /// A request that waits for the lock.
@@ -59,17 +85,29 @@ pub(crate) struct Ticket {
     ahead: u64,
 }
 
-fn weight(kind: LockKind) -> u64 {
+pub(crate) fn weight(kind: LockKind) -> u64 {
     match kind {
         LockKind::Exclusive => 1,
         LockKind::Shared => 1 << 32,
     }
 }
 
+/// Whether a request conflicts with other locks of this total weight.
+pub(crate) fn conflicts(kind: LockKind, others: u64) -> bool {
+    match kind {
+        LockKind::Exclusive => others != 0,
+        LockKind::Shared => others as u32 != 0,
+    }
+}
+
 impl Control {
-    /// The length of the words and of the presence array after them.
+    /// The length of the words, and of `device_users` and `presence` after them.
     pub fn bytes(ranks: usize) -> usize {
-        (size_of::<Words>() + ranks).next_multiple_of(align_of::<Words>())
+        (size_of::<Words>() + 2 * ranks).next_multiple_of(align_of::<Words>())
+    }
+
+    pub fn address(&self) -> usize {
+        std::ptr::from_ref::<Words>(&self.words).expose_provenance()
     }
 
     fn queue(&self) -> &Queue {
@@ -83,6 +121,9 @@ impl Control {
     /// Takes the lock, or else returns a ticket to [`claim`](Self::claim) it with.
     pub fn request(&self, rank: usize, kind: LockKind) -> Result<(), Ticket> {
         self.presence[rank].store(PRESENT, Relaxed);
+        if self.has_device {
+            self.words.queued_locks.0.fetch_add(weight(kind), SeqCst);
+        }
         let ahead = self.queue().requested.fetch_add(weight(kind), SeqCst);
         let ticket = Ticket { rank, kind, ahead };
         if self.is_granted(ticket) {
@@ -94,6 +135,15 @@ impl Control {
     }
 
     fn is_granted(&self, ticket: Ticket) -> bool {
+        self.is_next(ticket) && !conflicts(ticket.kind, self.device_locks())
+    }
+
+    fn device_locks(&self) -> u64 {
+        if self.has_device { self.words.device_locks.0.load(SeqCst) } else { 0 }
+    }
+
+    /// Whether the ticket waits for nothing but locks that the device has taken.
+    pub fn is_next(&self, ticket: Ticket) -> bool {
         let released = self.queue().released.load(SeqCst);
         match ticket.kind {
             LockKind::Exclusive => released == ticket.ahead,
@@ -116,22 +166,52 @@ impl Control {
     /// Releases the lock, and returns the ranks that wait for it, for the caller to wake.
     pub fn release(&self, rank: usize, kind: LockKind) -> impl Iterator<Item = usize> {
         self.queue().released.fetch_add(weight(kind), SeqCst);
+        if self.has_device {
+            self.words.queued_locks.0.fetch_sub(weight(kind), SeqCst);
+        }
         self.presence[rank].store(ABSENT, Release);
         let ranks = if self.queue().waiting.load(SeqCst) > 0 { self.presence.len() } else { 0 };
         (0..ranks).filter(|&rank| self.is_waiting(rank))
     }
 
     pub fn holders(&self) -> impl Iterator<Item = usize> {
-        (0..self.presence.len()).filter(|&rank| self.presence[rank].load(Relaxed) == PRESENT)
+        (0..self.presence.len()).filter(|&rank| match self.presence[rank].load(Relaxed) {
+            ABSENT => self.may_hold_by_device(rank),
+            presence => presence == PRESENT,
+        })
+    }
+
+    /// The device only counts its locks, so any of its users may be a holder.
+    pub fn may_hold_by_device(&self, rank: usize) -> bool {
+        self.device_locks() != 0 && self.is_device_user(rank)
+    }
+
+    fn is_device_user(&self, rank: usize) -> bool {
+        self.device_users[rank].load(SeqCst) != 0
+    }
+
+    /// Whether the device may still update the part's integers.
+    pub fn admits_device(&self) -> bool {
+        self.has_device && self.words.mode.0.load(Acquire) != CLOSED
+    }
+
+    /// Gives no more ranks permission for atomics, and returns all that may have it.
+    pub fn begin_closing(&self) -> impl Iterator<Item = usize> {
+        self.words.mode.0.store(CLOSING, SeqCst);
+        (0..self.device_users.len()).filter(|&rank| self.is_device_user(rank))
+    }
+
+    pub fn finish_closing(&self) {
+        self.words.mode.0.store(CLOSED, Release);
     }
 
     pub fn is_waiting(&self, rank: usize) -> bool {
         self.presence[rank].load(Relaxed) == WAITING
     }
 
-    /// Marks the queue as stuck if this rank is in it and has finished or died.
+    /// Marks the queue as stuck if this rank is in it or may hold the lock, and has finished or died.
     pub fn check_alive(&self, rank: usize, job_rank: usize, worker: &mut Worker) {
-        let present = || self.presence[rank].load(Acquire) != ABSENT;
+        let present = || self.presence[rank].load(Acquire) != ABSENT || self.may_hold_by_device(rank);
         // The rank may release the lock and finish between the first two tests.
         if present() && worker.check(job_rank).is_err() && present() {
             self.queue().blocked_by.store(job_rank + 1, Relaxed);

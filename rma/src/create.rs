@@ -2,7 +2,7 @@
 //! each of them maps all the parts with one call.
 
 use crate::{
-    Common, Member, Storage, Window, client::Client, control::Control, epoch::AccessState,
+    Common, Member, Storage, Window, client::Client, control::Control, device::RemoteWords, epoch::AccessState,
     memory::Exposed, service::Service,
 };
 use bytemuck::{Pod, Zeroable};
@@ -42,6 +42,14 @@ pub(crate) struct Plan {
     pub spans_machines: bool,
 }
 
+impl Plan {
+    /// Whether updates come mostly through the service: the window spans machines, and no rank maps
+    /// another's part here.
+    pub fn locks_every_update(&self) -> bool {
+        self.spans_machines && (self.local_ranks.len() == 1 || !self.configs[0].is_in_block())
+    }
+}
+
 /// What a rank needs to access a part that it does not map.
 #[derive(Clone, Copy, Zeroable, Pod)]
 #[repr(C)]
@@ -52,6 +60,9 @@ struct RemoteRegion {
     /// 1 if the part is registered with `key`, else 0.
     is_registered: u64,
     key: RemoteKey,
+    /// The address of the lock words if the rank's device does atomics on them, else 0.
+    words: u64,
+    words_key: RemoteKey,
 }
 
 /// What a window owns, in the order in which it must be dropped.
@@ -59,6 +70,7 @@ struct RemoteRegion {
 pub(crate) struct Resources {
     pub progress: Option<ProgressGuard>,
     pub region: Option<MemoryRegion>,
+    pub words: Option<MemoryRegion>,
     pub pin: Option<PinGuard>,
     pub block: Option<SharedMemory>,
 }
@@ -66,7 +78,7 @@ pub(crate) struct Resources {
 impl Resources {
     /// Frees the memory at once. All ranks must have closed the window.
     pub fn discard(&mut self) {
-        (self.region, self.pin) = (None, None);
+        (self.region, self.words, self.pin) = (None, None, None);
         if let Some(block) = self.block.take() {
             block.discard();
         }
@@ -165,6 +177,9 @@ impl Window {
         let key = self.resources.region.as_ref().map(MemoryRegion::key);
         let (is_registered, key) = (key.is_some().into(), key.unwrap_or_default());
         let (ready, address) = (prepared.is_ok().into(), self.own().address as u64);
+        let words = self.own().control.zip(self.resources.words.as_ref());
+        let (words, words_key) =
+            words.map(|(it, region)| (it.address() as u64, region.key())).unwrap_or_default();
         // From here on, other ranks may have a window even if this rank gets an error.
         *self.closed.get_mut() = false;
         let regions = self.communicator.allgather_value(RemoteRegion {
@@ -172,6 +187,8 @@ impl Window {
             address,
             is_registered,
             key,
+            words,
+            words_key,
         })?;
         if let Some(rank) = regions.iter().position(|region| region.ready == 0) {
             *self.closed.get_mut() = true;
@@ -182,6 +199,13 @@ impl Window {
             if !member.mapped {
                 (member.address, member.key) =
                     (region.address as usize, (region.is_registered == 1).then_some(region.key));
+            }
+            if let Some(control) = &mut member.control {
+                control.has_device = region.words != 0;
+                *member.guarded.get_mut() = control.has_device || control.locks_every_update;
+            } else if region.words != 0 {
+                let (address, key) = (region.words as usize, region.words_key);
+                member.words = Some(RemoteWords { address, key });
             }
         }
         if plan.served {
@@ -200,6 +224,9 @@ impl Window {
             unit: config.unit,
             key: None,
             control: None,
+            words: None,
+            locked_by_device: false.into(),
+            guarded: false.into(),
             job_rank,
         };
         Window {

@@ -84,6 +84,9 @@ impl Window {
                 else {
                     return false;
                 };
+                if update != Update::Keep && self.members[rank].is_guarded() {
+                    return false;
+                }
                 // SAFETY: the word is aligned and in the window; the rest is the caller's promise.
                 unsafe {
                     let word = <$atomic>::from_ptr(word);

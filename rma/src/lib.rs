@@ -1,8 +1,9 @@
 //! Windows: one-sided access to memory that the ranks of a communicator expose.
 //!
 //! An access takes the first of three paths that applies. An origin that maps the target's memory
-//! loads and stores it. Otherwise a put or a get is a remote write or read by the transport. All
-//! else is a `command`, which the origin's `client` sends to the target's `service`.
+//! loads and stores it. Otherwise a put or a get is a remote write or read by the transport, and
+//! a lock or an update of one integer is an atomic of the target's `device`. All else is a
+//! `command`, which the origin's `client` sends to the target's `service`.
 //!
 //! Programs use windows through the `ringbell` crate.
 
@@ -12,11 +13,13 @@ mod client;
 mod command;
 mod control;
 mod create;
+mod device;
 mod epoch;
 mod fast_path;
 mod memory;
 mod message;
 mod passive;
+mod revocation;
 mod service;
 mod signal;
 mod target_state;
@@ -26,6 +29,7 @@ mod validate;
 use client::Client;
 use control::Control;
 use create::Resources;
+use device::RemoteWords;
 use epoch::{AccessState, Epochs};
 use memory::Exposed;
 use ringbell_collectives::{Communicator, Result};
@@ -33,7 +37,7 @@ use ringbell_transport::{self as transport, Endpoint, RemoteKey, TaskId, Worker}
 use ringbell_typecache::{Datatype, Op};
 use std::sync::{
     Arc, Mutex, MutexGuard, OnceLock, PoisonError,
-    atomic::{AtomicBool, AtomicU8, Ordering::Relaxed},
+    atomic::{AtomicBool, AtomicU8, Ordering::{Acquire, Relaxed, Release}},
 };
 
 /// The memory of a window. All ranks give the same kind, of any size.
@@ -116,7 +120,25 @@ struct Member {
     key: Option<RemoteKey>,
     /// The part's lock words, if the rank is on this machine.
     control: Option<Control>,
+    /// The part's lock words, if the rank is elsewhere and its device does atomics.
+    words: Option<RemoteWords>,
+    /// Whether the lock that this rank holds on the part was taken by the device.
+    locked_by_device: AtomicBool,
+    /// Whether updating a mapped integer takes more than an atomic instruction: a revocation, or the
+    /// update lock.
+    guarded: AtomicBool,
     job_rank: usize,
+}
+
+impl Member {
+    #[inline(always)]
+    fn is_guarded(&self) -> bool {
+        self.guarded.load(Acquire)
+    }
+
+    fn allow_plain_atomics(&self) {
+        self.guarded.store(false, Release);
+    }
 }
 
 /// The state that a window shares with its tasks. No thread calls the endpoint while it holds one

@@ -104,7 +104,7 @@ impl Window {
     pub unsafe fn new(parent: &Communicator, storage: Storage, unit: usize) -> Result<Window> {
         let (mut window, plan) = Window::negotiate(parent, storage, unit)?;
         let prepared = window.map_block(&plan)?.and_then(|()| {
-            window.find_lock_words(&plan.local_ranks);
+            window.find_lock_words(&plan);
             // SAFETY: the block is the window's, and the caller vouches for borrowed memory.
             unsafe { window.expose_own_part(&plan) }
         });
@@ -112,15 +112,22 @@ impl Window {
     }
 
     /// The block starts with [`Control::bytes`] for each local rank.
-    fn find_lock_words(&mut self, local_ranks: &[usize]) {
+    fn find_lock_words(&mut self, plan: &Plan) {
         let block = self.resources.block.as_ref().expect("it is mapped").as_ptr();
         let size = self.members.len();
-        for (index, &rank) in local_ranks.iter().enumerate() {
+        for (index, &rank) in plan.local_ranks.iter().enumerate() {
             let words = block.wrapping_add(index * Control::bytes(size)).cast::<Words>();
-            let [words, presence] = [words, words.wrapping_add(1)]
-                .map(|start| NonNull::new(start).expect("a mapping is not at address 0"));
-            let presence = Mapped(NonNull::slice_from_raw_parts(presence.cast(), size));
-            self.members[rank].control = Some(Control { words: Mapped(words), presence });
+            let at = |offset| {
+                NonNull::new(words.wrapping_byte_add(offset)).expect("a mapping is not at address 0")
+            };
+            let array = |offset| Mapped(NonNull::slice_from_raw_parts(at(offset).cast(), size));
+            self.members[rank].control = Some(Control {
+                words: Mapped(at(0)),
+                device_users: array(Words::DEVICE_USERS),
+                presence: array(Words::DEVICE_USERS + size),
+                has_device: false,
+                locks_every_update: plan.locks_every_update(),
+            });
         }
     }
 
@@ -130,6 +137,12 @@ impl Window {
         let endpoint = self.communicator.endpoint();
         if plan.served && self.members.len() > 1 {
             self.resources.progress = Some(endpoint.keep_progressing()?);
+        }
+        if plan.spans_machines && endpoint.with(|worker| worker.has_atomics(endpoint.rank())) {
+            let start = self.own().control.expect("a rank is on its own machine").address();
+            let span = start..start + Control::bytes(self.members.len());
+            // SAFETY: the words are atomics in the block, which is dropped after this region.
+            self.resources.words = unsafe { endpoint.expose(span) };
         }
         if self.dynamic {
             return Ok(());

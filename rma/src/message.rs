@@ -11,6 +11,8 @@ pub(crate) const REPLY: i32 = 1;
 pub(crate) const POSTED: i32 = 2;
 pub(crate) const COMPLETED: i32 = 3;
 pub(crate) const CLOSING: i32 = 4;
+pub(crate) const REVOKE: i32 = 5;
+pub(crate) const REVOKED: i32 = 6;
 
 fn raw(bytes: &mut Vec<u8>) -> RawBuffer {
     RawBuffer::contiguous(bytes.as_mut_ptr(), bytes.len())

@@ -10,7 +10,7 @@ use crate::{
 use ringbell_collectives::Result;
 use std::sync::{
     MutexGuard,
-    atomic::{Ordering::SeqCst, fence},
+    atomic::{Ordering::{Relaxed, SeqCst}, fence},
 };
 
 impl Window {
@@ -40,8 +40,7 @@ impl Window {
             (Some(kind), Some(control)) => control
                 .request(self.communicator.rank(), kind)
                 .or_else(|ticket| self.await_grant(member, control, ticket)),
-            (Some(kind), None) => (self.delegate_lock(member, kind, true))
-                .and_then(|()| self.await_completion(member, |target| target.issued)),
+            (Some(kind), None) => self.acquire_remote(member, kind),
         };
         match acquired {
             Ok(()) => member.open(true),
@@ -50,22 +49,37 @@ impl Window {
         acquired
     }
 
+    fn acquire_remote(&self, member: &Member, kind: LockKind) -> Result<()> {
+        if self.lock_by_device(member, kind)? {
+            return Ok(());
+        }
+        self.delegate_lock(member, kind, true)?;
+        self.await_completion(member, |target| target.issued)
+    }
+
     fn await_grant(&self, target: &Member, control: &Control, ticket: Ticket) -> Result<()> {
         let mut timer = LivenessTimer::default();
         self.endpoint().wait_until(|worker| {
             if let Some(outcome) = control.claim(ticket) {
                 return Some(outcome.map_err(|rank| abandoned_lock_error(rank, worker)));
             }
+            if control.is_next(ticket) {
+                // A release by the device wakes nobody.
+                worker.poll_again();
+            }
             worker.name_wait(|| "a window's lock");
             worker.name_awaited(control.holders().map(|rank| self.members[rank].job_rank));
             if timer.is_due() {
-                // The target's service checks on the ranks of other machines.
+                // The target's service checks on the queued ranks of other machines.
                 if let Err(error) = worker.check(target.job_rank) {
                     return Some(Err(error.into()));
                 }
+                let size = self.members.len();
+                for rank in (0..size).filter(|&rank| control.may_hold_by_device(rank)) {
+                    control.check_alive(rank, self.members[rank].job_rank, worker);
+                }
                 // The waiters on this machine share the checks: each takes the local ranks up to
                 // the next waiter.
-                let size = self.members.len();
                 for rank in (1..size).map(|step| (ticket.rank + step) % size) {
                     if self.members[rank].control.is_some() {
                         control.check_alive(rank, self.members[rank].job_rank, worker);
@@ -83,6 +97,9 @@ impl Window {
     fn release_lock(&self, member: &Member, kind: Option<LockKind>) -> Result<()> {
         match (kind, &member.control) {
             (None, _) => fence(SeqCst),
+            (Some(kind), None) if member.locked_by_device.swap(false, Relaxed) => {
+                self.unlock_by_device(member, kind)?;
+            }
             (Some(kind), None) => self.delegate_lock(member, kind, false)?,
             (Some(kind), Some(control)) => {
                 for waiter in control.release(self.communicator.rank(), kind) {

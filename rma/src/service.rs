@@ -7,6 +7,7 @@ use crate::{
     control::{Control, LivenessTimer, Ticket},
     lock,
     message::{self, COMMAND, REPLY, Receive},
+    revocation::Revocations,
 };
 use ringbell_collectives::Group;
 use ringbell_transport::{self as transport, Envelope, Task, Worker};
@@ -36,6 +37,7 @@ pub(crate) struct Service {
     lock_timer: LivenessTimer,
     membership_version: u64,
     update_timer: LivenessTimer,
+    revocations: Revocations,
 }
 
 impl Task for Service {
@@ -45,6 +47,7 @@ impl Task for Service {
             if let Some(receive) = self.receive.take() {
                 receive.abandon(worker);
             }
+            self.revocations.abandon(worker);
             return Some(Ok(()));
         }
         let served = (0..COMMANDS_PER_PASS).take_while(|_| self.serve(worker).is_some()).count();
@@ -62,6 +65,7 @@ impl Task for Service {
         }
         let mut client = lock(&self.common.client);
         client.advance(worker);
+        self.revocations.answer(&mut client, worker);
         // Nothing wakes the task for a lock word in shared memory, or for a transfer's completion.
         if !self.tickets.is_empty() || client.has_transfers() {
             worker.poll_again();
@@ -87,6 +91,7 @@ impl Service {
             lock_timer: LivenessTimer::default(),
             membership_version: 0,
             update_timer: LivenessTimer::default(),
+            revocations: Revocations::new(window.communicator.context()),
         }
     }
 
@@ -131,6 +136,13 @@ impl Service {
                 self.reply_with(origin, ReplyStatus::Done, worker);
                 true
             }
+            (Some(Command::Revoke), _) => {
+                let done = self.revocations.revoke(&self.control, &self.group, worker);
+                if done {
+                    self.reply_with(origin, ReplyStatus::Done, worker);
+                }
+                done
+            }
             _ => {
                 worker.abort_connection(origin, "it sent a window a malformed command");
                 true
@@ -151,8 +163,11 @@ impl Service {
         let _ = message::send(worker, &mut self.reply, to);
     }
 
-    /// Returns false if another rank of this machine holds the update lock.
+    /// Returns false while a revocation is under way, or another thread holds the update lock.
     fn access(&mut self, command: &AccessCommand, origin: usize, worker: &mut Worker) -> bool {
+        if command.effect.updates_words() && !self.revocations.revoke(&self.control, &self.group, worker) {
+            return false;
+        }
         ReplyStatus::Done.write(&mut self.reply);
         match self.common.exposed.apply(command, &mut self.reply, (&self.control, self.job_rank)) {
             None => self.reply_with(origin, ReplyStatus::Outside, worker),

@@ -19,6 +19,8 @@ impl Window {
         control.listeners().fetch_add(1, SeqCst);
         let outcome = self.endpoint().wait_until(|worker| {
             worker.name_wait(|| "a signal in a window");
+            // Only `put_signal` wakes this thread, and any put or atomic may write the word.
+            worker.poll_again();
             // A sender may signal and then finish, so the signal is loaded once more after a
             // failure.
             let earlier = failure.take();

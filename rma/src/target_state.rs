@@ -4,7 +4,7 @@ use crate::{
     access::ResultBuffer, command::ReplyStatus, control::abandoned_lock_error, message::Receive,
 };
 use ringbell_collectives::{Error, Result};
-use ringbell_transport::Worker;
+use ringbell_transport::{Started, Worker};
 use std::collections::VecDeque;
 
 const MAX_COMMANDS: u64 = 64;
@@ -28,6 +28,19 @@ pub(crate) struct TargetState {
     /// Whether the client lists it as active.
     pub active: bool,
     pub error: Option<Error>,
+    /// Whether this rank is a user of the target's device. `None` until it has tried to become one.
+    pub joined: Option<bool>,
+    /// Whether the device may no longer update the target's integers.
+    pub revoked: bool,
+    /// The number of the last transfer that was an atomic update.
+    last_atomic: u64,
+    /// The [`word_bit`] of each such update that may be under way.
+    atomic_words: u64,
+}
+
+/// Words that share a bit only wait for each other needlessly.
+fn word_bit(address: usize) -> u64 {
+    1 << (address / 8 % 64)
 }
 
 impl TargetState {
@@ -48,7 +61,11 @@ impl TargetState {
         self.replies.push_back((reply, result));
     }
 
-    pub fn add_transfer(&mut self, number: u64, uses_buffer: bool) {
+    /// Returns whether the transport has taken the transfer.
+    pub fn add_transfer(&mut self, started: Started) -> bool {
+        let Started::Posted { number, uses_buffer } = started else {
+            return started != Started::Refused;
+        };
         if self.completed.transfers >= self.issued.transfers {
             // The transport numbers the transfers of all windows. Those in between are not ours.
             self.completed.transfers = number - 1;
@@ -57,6 +74,30 @@ impl TargetState {
         if uses_buffer {
             self.with_buffers.transfers = number;
         }
+        true
+    }
+
+    /// Like `add_transfer`, for an update of the word at `address`.
+    pub fn add_atomic(&mut self, started: Started, address: usize) -> bool {
+        if self.has_reached(self.atomics()) {
+            self.atomic_words = 0;
+        }
+        if let Started::Posted { number, .. } = started {
+            self.last_atomic = number;
+            self.atomic_words |= word_bit(address);
+        }
+        self.add_transfer(started)
+    }
+
+    /// The mark after the last atomic update.
+    pub fn atomics(&self) -> Mark {
+        Mark { commands: 0, transfers: self.last_atomic }
+    }
+
+    /// What must be complete before the device updates the word at `address`.
+    pub fn before_atomic(&self, address: usize) -> Mark {
+        let is_updated = self.atomic_words & word_bit(address) != 0;
+        Mark { transfers: if is_updated { self.last_atomic } else { 0 }, ..self.issued }
     }
 
     /// Reports a refused access once, and a failed peer every time.

@@ -3,6 +3,9 @@
 //! Aligned integers of 4 and 8 bytes are updated by the processor's atomic instructions, so a
 //! counter needs no lock. All other elements are updated by the reduction kernels, under the part's
 //! update lock. The kernels work on a copy, since a put or a store may race with them.
+//!
+//! Where a part `locks_every_update`, integers take the lock too. A long sum then needs only loads and
+//! stores, which are several times faster than atomic additions.
 #![allow(unsafe_code)]
 
 use crate::{Update, control::Control};
@@ -12,7 +15,7 @@ use ringbell_typecache::{Element, Kernel, Op, Piece};
 use std::{
     mem::MaybeUninit,
     ptr,
-    sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst},
+    sync::atomic::{AtomicU32, AtomicU64, Ordering::{Relaxed, SeqCst}},
 };
 
 /// The most bytes that one command, or one hold of the update lock, covers.
@@ -105,6 +108,26 @@ macro_rules! word_update {
 word_update!(update_u32, AtomicU32, u32);
 word_update!(update_u64, AtomicU64, u64);
 
+macro_rules! locked_sum {
+    ($name:ident, $atomic:ty, $word:ty) => {
+        /// # Safety
+        /// The words are aligned, and they and the operand are valid for `bytes`.
+        unsafe fn $name(words: *mut u8, operand: *const u8, bytes: usize) {
+            for at in (0..bytes).step_by(size_of::<$word>()) {
+                // SAFETY: the caller's promise.
+                let (word, term) = unsafe {
+                    let term = operand.add(at).cast::<$word>().read_unaligned();
+                    (<$atomic>::from_ptr(words.add(at).cast()), term)
+                };
+                word.store(word.load(Relaxed).wrapping_add(term), Relaxed);
+            }
+        }
+    };
+}
+
+locked_sum!(locked_sum_u32, AtomicU32, u32);
+locked_sum!(locked_sum_u64, AtomicU64, u64);
+
 impl Effect {
     pub const PUT: Effect = Effect { action: Action::Put, element: Element::Byte };
     pub const GET: Effect = Effect { action: Action::Get, element: Element::Byte };
@@ -136,6 +159,11 @@ impl Effect {
         CHUNK - CHUNK % self.element.size()
     }
 
+    /// Whether it updates integers of the sizes that have atomic instructions.
+    pub fn updates_words(&self) -> bool {
+        word_size(self.element).is_some() && self.operand_len(1) > 0
+    }
+
     fn is_lock_free(&self, piece: Piece) -> bool {
         word_size(self.element).is_some_and(|size| (piece.address | piece.len) & (size - 1) == 0)
     }
@@ -152,7 +180,9 @@ impl Effect {
         (control, job_rank): (&Control, usize),
     ) -> std::result::Result<(), usize> {
         let atomic = !matches!(self.action, Action::Put | Action::Get);
-        let locked = atomic && !pieces.clone().all(|piece| self.is_lock_free(piece));
+        let sole_updater = control.locks_every_update && self.updates_words();
+        let locked =
+            sole_updater || atomic && !pieces.clone().all(|piece| self.is_lock_free(piece));
         let _guard = locked.then(|| control.try_lock_updates(job_rank)).transpose()?;
         // SAFETY: the caller's promise.
         unsafe {
@@ -163,7 +193,7 @@ impl Effect {
             for piece in pieces {
                 let start = ptr::with_exposed_provenance_mut(piece.address);
                 if self.is_lock_free(piece) {
-                    self.apply_to_words(start, piece.len, operands);
+                    self.apply_to_words(start, piece.len, operands, sole_updater);
                 } else if matches!(self.action, Action::Swap | Action::Reduce(..)) {
                     self.apply_to_copy([piece].into_iter(), operands);
                 } else {
@@ -177,8 +207,15 @@ impl Effect {
 
     /// # Safety
     /// As for `apply`, with one aligned piece.
-    unsafe fn apply_to_words(&self, start: *mut u8, bytes: usize, operands: Operands) {
+    unsafe fn apply_to_words(&self, start: *mut u8, bytes: usize, operands: Operands, sole_updater: bool) {
         let size = self.element.size();
+        let sums = matches!(self.action, Action::Reduce(Op::Sum, _)) && operands.fetched.is_null();
+        // One word may be a signal, which needs the ordering of an atomic instruction.
+        if sole_updater && sums && bytes > size {
+            let sum = if size == 4 { locked_sum_u32 } else { locked_sum_u64 };
+            // SAFETY: the caller's promise.
+            return unsafe { sum(start, operands.operand, bytes) };
+        }
         for at in (0..bytes).step_by(size) {
             // SAFETY: the caller's promise.
             unsafe {

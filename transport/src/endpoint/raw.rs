@@ -117,7 +117,8 @@ impl Worker {
     /// aligned, without [`Self::has_atomics`], and if no memory can be registered for its result.
     ///
     /// Such atomics are atomic with each other, but not with a processor's. Wait for one before
-    /// starting a transfer or an atomic that must follow it.
+    /// starting a write or an atomic that must follow it. A read follows it by itself if this endpoint
+    /// has atomics too, since the two then share one queue pair.
     ///
     /// # Safety
     /// The peer has opened the word to this endpoint. `old` gets the word's old value, so it is either
