@@ -17,8 +17,10 @@ fn puts_and_gets_are_rdma_writes_and_reads() {
             assert_eq!(window.read(other, 0, count).unwrap(), words);
             window.unlock(other).unwrap();
             let after = world.endpoint().counters();
-            assert_eq!(after.remote_writes - before.remote_writes, 1);
-            assert_eq!(after.remote_reads - before.remote_reads, 1);
+            // A buffer with no cached registration is copied in chunks of 16 KiB.
+            let chunks = 1..=(8 * count).div_ceil(16 << 10) as u64;
+            assert!(chunks.contains(&(after.remote_writes - before.remote_writes)));
+            assert!(chunks.contains(&(after.remote_reads - before.remote_reads)));
             assert_eq!(after.messages_sent, before.messages_sent);
             window.close().unwrap();
         }

@@ -10,7 +10,7 @@ use super::{flush_and_sync, jobs, with_each_window};
 on_every_link!(no_update_of_one_word_is_lost, a_signal_never_overtakes_its_data);
 
 /// Ranks that map the word are far quicker, so they go on until the slowest has had its rounds.
-fn until_all_have_had(
+pub fn until_all_have_had(
     rounds: usize,
     world: &Communicator,
     mut round: impl FnMut(usize) -> Result<()>,

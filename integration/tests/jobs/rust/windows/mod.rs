@@ -1,6 +1,7 @@
 //! One-sided access.
 
 mod atomics;
+mod device;
 mod faults;
 mod model;
 mod progress;
