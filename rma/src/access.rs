@@ -10,7 +10,9 @@ use crate::{
     validate::{buffer, check_fit, check_writable, common_element, plain_length},
 };
 use ringbell_collectives::{Data, Error, Result};
-use ringbell_transport::{self as transport, Atomic, Direction, RemoteKey, Started, Worker, racy_copy_between};
+use ringbell_transport::{
+    self as transport, Atomic, Direction, RemoteKey, Started, Worker, racy_copy_between,
+};
 use ringbell_typecache::{Datatype, Element, Op, RawBuffer};
 use std::{marker::PhantomData, ops::Range, ptr, sync::atomic::Ordering::SeqCst};
 

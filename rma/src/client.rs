@@ -186,7 +186,8 @@ impl Window {
             command::write_revoke(&mut client.message);
             Some(client.send_command(peer, None, worker).map(|()| client.target(peer).issued))
         })?;
-        self.endpoint().wait_until(|worker| lock(&self.common.client).await_mark(peer, mark, worker))
+        self.endpoint()
+            .wait_until(|worker| lock(&self.common.client).await_mark(peer, mark, worker))
     }
 
     /// Waits until the accesses to the member have completed up to a mark, or have failed.

@@ -211,7 +211,8 @@ impl Control {
 
     /// Marks the queue as stuck if this rank is in it or may hold the lock, and has finished or died.
     pub fn check_alive(&self, rank: usize, job_rank: usize, worker: &mut Worker) {
-        let present = || self.presence[rank].load(Acquire) != ABSENT || self.may_hold_by_device(rank);
+        let present =
+            || self.presence[rank].load(Acquire) != ABSENT || self.may_hold_by_device(rank);
         // The rank may release the lock and finish between the first two tests.
         if present() && worker.check(job_rank).is_err() && present() {
             self.queue().blocked_by.store(job_rank + 1, Relaxed);

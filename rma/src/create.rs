@@ -2,8 +2,8 @@
 //! each of them maps all the parts with one call.
 
 use crate::{
-    Common, Member, Storage, Window, client::Client, control::Control, device::RemoteWords, epoch::AccessState,
-    memory::Exposed, service::Service,
+    Common, Member, Storage, Window, client::Client, control::Control, device::RemoteWords,
+    epoch::AccessState, memory::Exposed, service::Service,
 };
 use bytemuck::{Pod, Zeroable};
 use ringbell_collectives::{Communicator, Error, Result};

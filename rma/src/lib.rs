@@ -37,7 +37,10 @@ use ringbell_transport::{self as transport, Endpoint, RemoteKey, TaskId, Worker}
 use ringbell_typecache::{Datatype, Op};
 use std::sync::{
     Arc, Mutex, MutexGuard, OnceLock, PoisonError,
-    atomic::{AtomicBool, AtomicU8, Ordering::{Acquire, Relaxed, Release}},
+    atomic::{
+        AtomicBool, AtomicU8,
+        Ordering::{Acquire, Relaxed, Release},
+    },
 };
 
 /// The memory of a window. All ranks give the same kind, of any size.

@@ -118,7 +118,8 @@ impl Window {
         for (index, &rank) in plan.local_ranks.iter().enumerate() {
             let words = block.wrapping_add(index * Control::bytes(size)).cast::<Words>();
             let at = |offset| {
-                NonNull::new(words.wrapping_byte_add(offset)).expect("a mapping is not at address 0")
+                NonNull::new(words.wrapping_byte_add(offset))
+                    .expect("a mapping is not at address 0")
             };
             let array = |offset| Mapped(NonNull::slice_from_raw_parts(at(offset).cast(), size));
             self.members[rank].control = Some(Control {

@@ -10,7 +10,10 @@ use crate::{
 use ringbell_collectives::Result;
 use std::sync::{
     MutexGuard,
-    atomic::{Ordering::{Relaxed, SeqCst}, fence},
+    atomic::{
+        Ordering::{Relaxed, SeqCst},
+        fence,
+    },
 };
 
 impl Window {

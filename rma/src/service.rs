@@ -165,7 +165,9 @@ impl Service {
 
     /// Returns false while a revocation is under way, or another thread holds the update lock.
     fn access(&mut self, command: &AccessCommand, origin: usize, worker: &mut Worker) -> bool {
-        if command.effect.updates_words() && !self.revocations.revoke(&self.control, &self.group, worker) {
+        if command.effect.updates_words()
+            && !self.revocations.revoke(&self.control, &self.group, worker)
+        {
             return false;
         }
         ReplyStatus::Done.write(&mut self.reply);

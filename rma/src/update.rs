@@ -15,7 +15,10 @@ use ringbell_typecache::{Element, Kernel, Op, Piece};
 use std::{
     mem::MaybeUninit,
     ptr,
-    sync::atomic::{AtomicU32, AtomicU64, Ordering::{Relaxed, SeqCst}},
+    sync::atomic::{
+        AtomicU32, AtomicU64,
+        Ordering::{Relaxed, SeqCst},
+    },
 };
 
 /// The most bytes that one command, or one hold of the update lock, covers.
@@ -207,7 +210,13 @@ impl Effect {
 
     /// # Safety
     /// As for `apply`, with one aligned piece.
-    unsafe fn apply_to_words(&self, start: *mut u8, bytes: usize, operands: Operands, sole_updater: bool) {
+    unsafe fn apply_to_words(
+        &self,
+        start: *mut u8,
+        bytes: usize,
+        operands: Operands,
+        sole_updater: bool,
+    ) {
         let size = self.element.size();
         let sums = matches!(self.action, Action::Reduce(Op::Sum, _)) && operands.fetched.is_null();
         // One word may be a signal, which needs the ordering of an atomic instruction.
