@@ -79,7 +79,8 @@ fn a_long_wait_takes_under_a_twentieth_of_a_core(link: Link) {
 }
 
 fn waiting_for_a_finished_rank_is_an_error(link: Link) {
-    for how in WAITS {
+    // A wildcard fails only after ten seconds. One such wait, in `threads.rs`, does for this link.
+    for how in WAITS.into_iter().filter(|&how| link != Link::Sim || how != "any") {
         // Whether the two have talked before, and which of them is late.
         for (talked, late) in [(false, 0), (false, 1), (true, 0), (true, 1)] {
             link.job(2).arg(how).arg(talked).arg(late).run(|_| {
