@@ -45,7 +45,11 @@ fn proc_is_ours() -> bool {
 }
 
 pub(super) fn adopt_orphans() -> rustix::io::Result<()> {
-    process::set_child_subreaper(Some(process::getpid()))
+    match process::set_child_subreaper(Some(process::getpid())) {
+        // qemu-user lacks it. A job runs all the same, but what its ranks leave behind is not ended.
+        Err(rustix::io::Errno::INVAL) => Ok(()),
+        outcome => outcome,
+    }
 }
 
 /// Whether any child is left, running or not yet reaped.
