@@ -370,20 +370,6 @@ impl Window {
     }
 }
 
-impl RemoteWords {
-    /// Starts to add to the peer's `device_locks`, and fetches nothing.
-    pub fn add_to_locks(
-        self,
-        peer: usize,
-        weight: u64,
-        worker: &mut Worker,
-    ) -> transport::Result<Started> {
-        let (add, locks) = (Atomic::FetchAdd(weight), self.address + Words::DEVICE_LOCKS);
-        // SAFETY: the peer has exposed its lock words.
-        unsafe { worker.start_atomic(peer, add, locks, self.key, ptr::null_mut()) }
-    }
-}
-
 /// Accesses to the lock words of a member that has [`RemoteWords`].
 impl Window {
     /// Starts the accesses, waits for all, and returns the word that each has fetched. One that the
@@ -404,17 +390,24 @@ impl Window {
         Ok(std::array::from_fn(|index| started[index].then_some(words[index])))
     }
 
+    /// Starts to add to `device_locks`. The transport refuses no atomic once it has taken one.
+    pub(crate) fn add_to_locks(&self, member: &Member, weight: u64) -> Result<()> {
+        // SAFETY: an atomic needs no room for its result.
+        unsafe { self.start_word_access(member, WordAccess::AddLocks(weight), ptr::null_mut()) }
+            .map(drop)
+    }
+
     /// Returns false if the transport refuses.
     ///
     /// # Safety
-    /// `word` is valid until the access is complete.
+    /// `word` is valid until the access is complete. For `AddLocks` it may be null.
     unsafe fn start_word_access(
         &self,
         member: &Member,
         access: WordAccess,
         word: *mut u64,
     ) -> Result<bool> {
-        let RemoteWords { address, key } = member.device_words();
+        let RemoteWords { address, key } = member.words.expect("its device does atomics");
         let peer = member.job_rank;
         let start = |worker: &mut Worker| {
             let (direction, offset, bytes) = match access {

@@ -6,8 +6,6 @@ use crate::{
     Common, LockKind, Member, Window,
     access::{Access, ResultBuffer},
     command::{self, ReplyStatus},
-    control::weight,
-    device::RemoteWords,
     lock,
     message::{self, COMMAND, REPLY, Receive},
     target_state::{Mark, TargetState},
@@ -15,10 +13,7 @@ use crate::{
 use foldhash::HashMap;
 use ringbell_collectives::{Error, Result};
 use ringbell_transport::{self as transport, Envelope, Request, Task, Worker};
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Instant,
-};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 pub(crate) struct Client {
     context: u64,
@@ -32,14 +27,12 @@ pub(crate) struct Client {
     spare: Vec<Vec<u8>>,
     /// Empty. `await_all_completions` borrows its capacity, so that a fence allocates nothing.
     marks: Vec<(usize, Mark)>,
-    /// The targets whose shared lock may be kept past its unlock.
-    pub kept_locks: Vec<(usize, RemoteWords)>,
 }
 
 impl Client {
     pub fn new(context: u64) -> Client {
-        let (active, message, spare, marks, kept_locks) = Default::default();
-        Client { context, targets: HashMap::default(), active, message, spare, marks, kept_locks }
+        let (active, message, spare, marks) = Default::default();
+        Client { context, targets: HashMap::default(), active, message, spare, marks }
     }
 
     pub fn target(&mut self, peer: usize) -> &mut TargetState {
@@ -61,25 +54,6 @@ impl Client {
             target.active = !target.has_reached(target.issued) || target.error.is_some();
             target.active
         });
-    }
-
-    /// Releases the kept locks whose time is up at `now`, or with `None`, all.
-    pub fn release_kept_locks(&mut self, now: Option<Instant>, worker: &mut Worker) {
-        let mut kept = std::mem::take(&mut self.kept_locks);
-        kept.retain(|&(peer, words)| {
-            let reuse = &mut self.target(peer).reuse;
-            let stays = now.is_some_and(|now| reuse.is_kept(now));
-            let release = weight(LockKind::Shared).wrapping_neg();
-            // A target that is gone needs no release.
-            if !stays
-                && reuse.expire()
-                && let Ok(started) = words.add_to_locks(peer, release, worker)
-            {
-                self.activate(peer).add_transfer(started);
-            }
-            stays
-        });
-        self.kept_locks = kept;
     }
 
     pub fn has_transfers(&self) -> bool {

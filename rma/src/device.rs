@@ -11,7 +11,7 @@
 //! the other, so of two conflicting requests at least one sees the other. An origin that sees a
 //! conflict in either count subtracts its share, and joins the ticket lock by a command. A ticket
 //! that is next waits until `device_locks` shows no conflict. So nothing is retried, and no request
-//! passes a ticket that it conflicts with, except by the brief `reuse` of a shared lock.
+//! passes a ticket that it conflicts with.
 //!
 //! **Atomics.** An origin that has read an open `mode` may use the device until that is revoked.
 //! Before a processor first updates an integer of the part, the target's service closes the mode for
@@ -27,12 +27,11 @@ use crate::{
     access::Access,
     control::{self, conflicts, weight},
     lock,
-    reuse::{Found, Unlocked},
     target_state::{Mark, TargetState},
 };
 use ringbell_collectives::Result;
 use ringbell_transport::RemoteKey;
-use std::{sync::atomic::Ordering::Relaxed, time::Instant};
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The lock words of a part on another machine, whose device does atomics on them.
 #[derive(Clone, Copy)]
@@ -50,12 +49,6 @@ pub(crate) enum WordAccess {
     /// Adds to `device_locks`, and fetches its old value.
     AddLocks(u64),
     ReadQueuedLocks,
-}
-
-impl Member {
-    pub(crate) fn device_words(&self) -> RemoteWords {
-        self.words.expect("the member's device does atomics")
-    }
 }
 
 impl Window {
@@ -91,14 +84,6 @@ impl Window {
         if !self.join(member)? {
             return Ok(false);
         }
-        match self.with_target(member, |target| target.reuse.lock(kind, Instant::now())) {
-            Found::Nothing => {}
-            Found::Stale => self.subtract_lock(member, LockKind::Shared)?,
-            Found::Reusable => {
-                member.locked_by_device.store(true, Relaxed);
-                return Ok(true);
-            }
-        }
         // This rank's last lock may still be in the queue, and would count as a conflict.
         self.await_completion(member, |target| Mark { transfers: 0, ..target.issued })?;
         let request = [WordAccess::AddLocks(weight(kind)), WordAccess::ReadQueuedLocks];
@@ -107,31 +92,14 @@ impl Window {
         if granted {
             member.locked_by_device.store(true, Relaxed);
         } else if counts[0].is_some() {
-            self.subtract_lock(member, kind)?;
+            self.unlock_by_device(member, kind)?;
         }
         Ok(granted)
     }
 
+    /// Does not wait: nothing that this rank does next depends on the release.
     pub(crate) fn unlock_by_device(&self, member: &Member, kind: LockKind) -> Result<()> {
-        match self.with_target(member, |target| target.reuse.unlock(Instant::now())) {
-            Unlocked::Released => return self.subtract_lock(member, kind),
-            Unlocked::StillKept => {}
-            Unlocked::NewlyKept => self.endpoint().with(|worker| {
-                lock(&self.common.client).kept_locks.push((member.job_rank, member.device_words()));
-                worker.wake_task(*self.common.service.get().expect("the service has started"));
-            }),
-        }
-        Ok(())
-    }
-
-    /// Does not wait: nothing that this rank does next depends on the release. The transport refuses
-    /// no atomic once it has taken one.
-    fn subtract_lock(&self, member: &Member, kind: LockKind) -> Result<()> {
-        let (peer, release) = (member.job_rank, weight(kind).wrapping_neg());
-        self.with_room(member, |client, worker| {
-            let started = member.device_words().add_to_locks(peer, release, worker);
-            Some(started.map(|started| _ = client.activate(peer).add_transfer(started)))
-        })
+        self.add_to_locks(member, weight(kind).wrapping_neg())
     }
 
     /// Starts an update as an atomic of the member's device. Returns false if it needs a command.

@@ -19,7 +19,6 @@ mod fast_path;
 mod memory;
 mod message;
 mod passive;
-mod reuse;
 mod revocation;
 mod service;
 mod signal;
@@ -215,7 +214,6 @@ impl Window {
     /// Ends all access and gives up the window's memory, as `MPI_Win_free`. Collective.
     pub fn close(&self) -> Result<()> {
         self.check_may_close()?;
-        self.endpoint().with(|worker| lock(&self.common.client).release_kept_locks(None, worker));
         let completed = self.end_active_epoch();
         self.communicator.barrier()?;
         self.await_all_closing()?;

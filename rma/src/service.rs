@@ -11,12 +11,9 @@ use crate::{
 };
 use ringbell_collectives::Group;
 use ringbell_transport::{self as transport, Envelope, Task, Worker};
-use std::{
-    sync::{
-        Arc,
-        atomic::Ordering::{Relaxed, SeqCst},
-    },
-    time::Instant,
+use std::sync::{
+    Arc,
+    atomic::Ordering::{Relaxed, SeqCst},
 };
 
 /// The bound keeps one busy window from holding up all else.
@@ -67,13 +64,10 @@ impl Task for Service {
             self.grant_locks(worker);
         }
         let mut client = lock(&self.common.client);
-        if !client.kept_locks.is_empty() {
-            client.release_kept_locks(Some(Instant::now()), worker);
-        }
         client.advance(worker);
         self.revocations.answer(&mut client, worker);
-        // Nothing wakes the task for a lock word, a transfer's completion or a kept lock's time.
-        if !self.tickets.is_empty() || client.has_transfers() || !client.kept_locks.is_empty() {
+        // Nothing wakes the task for a lock word in shared memory, or for a transfer's completion.
+        if !self.tickets.is_empty() || client.has_transfers() {
             worker.poll_again();
         }
         None

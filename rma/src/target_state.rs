@@ -2,7 +2,6 @@
 
 use crate::{
     access::ResultBuffer, command::ReplyStatus, control::abandoned_lock_error, message::Receive,
-    reuse::LockReuse,
 };
 use ringbell_collectives::{Error, Result};
 use ringbell_transport::{Started, Worker};
@@ -33,7 +32,6 @@ pub(crate) struct TargetState {
     pub joined: Option<bool>,
     /// Whether the device may no longer update the target's integers.
     pub revoked: bool,
-    pub reuse: LockReuse,
     /// The number of the last transfer that was an atomic update.
     last_atomic: u64,
     /// The [`word_bit`] of each such update that may be under way.

@@ -39,22 +39,3 @@ fn windows_work_on_verbs_beside_shared_memory() {
         needs_no_call_of_the_target(world, Kind::Borrowed, &done);
     });
 }
-
-#[test]
-#[ignore = "needs an RDMA device"]
-fn a_writer_gets_the_lock_that_an_absent_reader_has_kept() {
-    let step = std::sync::Barrier::new(2);
-    job_with(2, VERBS, |world| {
-        let window = Zeroed::new(world, Kind::Allocated, 8);
-        let lock = |kind| window.lock(0, Some(kind)).and_then(|()| window.unlock(0)).unwrap();
-        let read = || (0..20).filter(|_| world.rank() == 1).for_each(|_| lock(LockKind::Shared));
-        for writer in [0, 1].repeat(10) {
-            read();
-            step.wait();
-            (world.rank() == writer).then(|| lock(LockKind::Exclusive));
-            step.wait();
-        }
-        read();
-        window.close().unwrap();
-    });
-}
