@@ -67,7 +67,7 @@ pub(crate) struct Run {
     /// At most one, since a round has at most one `Combine`. On the heap, since the receive points
     /// to it while the run may move.
     combiner: Vec<Combiner>,
-    /// Receives an operand that cannot be reduced as it arrives.
+    /// Receives an operand that is not reduced as it arrives. Then there is no combiner.
     staging: Bytes,
 }
 
@@ -212,13 +212,17 @@ impl Run {
         into: Span,
     ) -> transport::Result<Request> {
         let bytes = self.binding.len(into);
-        let Some(kernel) = self.binding.function.streaming_kernel() else {
+        // A longer staging buffer would be mapped and registered anew for each call.
+        let is_offloaded =
+            bytes < Bytes::KEPT / 2 && from.rank.is_some_and(|peer| worker.offloads(peer, bytes));
+        self.combiner.clear();
+        let Some(kernel) = self.binding.function.streaming_kernel().filter(|_| !is_offloaded)
+        else {
             let staging = RawBuffer::contiguous(self.staging.reserve(bytes), bytes);
             // SAFETY: the caller's promise.
             return unsafe { worker.start_recv(&staging, from) };
         };
         let [with, into] = [with, into].map(|span| self.binding.start(span));
-        self.combiner.clear();
         self.combiner.push(Combiner { kernel, with, into });
         // SAFETY: the caller's promise.
         unsafe { worker.start_consume(NonNull::from(&mut self.combiner[0]), bytes, from) }
@@ -239,7 +243,7 @@ impl Run {
                 route.check(peer, message, self.binding.len(into))?;
             }
             if let Step::Combine { with, into, peer_first, .. } = step
-                && self.binding.function.streaming_kernel().is_none()
+                && self.combiner.is_empty()
             {
                 let (theirs, mine) = (self.staging.start(), self.binding.start(with));
                 let (left, right) = if peer_first { (theirs, mine) } else { (mine, theirs) };

@@ -11,7 +11,7 @@ pub(crate) struct Bytes(Vec<u8>);
 impl Bytes {
     pub const ALIGNMENT: usize = 64;
     /// Faulting pages in anew costs more than the collective, so up to this much is kept.
-    const KEPT: usize = 16 << 20;
+    pub const KEPT: usize = 16 << 20;
 
     /// Makes room for `len` bytes. The old contents may be lost.
     pub fn reserve(&mut self, len: usize) -> *mut u8 {

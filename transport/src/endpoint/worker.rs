@@ -86,6 +86,12 @@ impl Worker {
         self.engine.claim_from_any(context, tag)
     }
 
+    /// Whether a device would move a message of this length from the peer. Then it is better received
+    /// into a buffer than by a [`Consumer`](crate::Consumer).
+    pub fn offloads(&mut self, peer: usize, bytes: usize) -> bool {
+        self.engine.offloads(peer, bytes)
+    }
+
     /// Has short sends to peers that have finished succeed, with one warning, as MPI programs expect.
     pub fn allow_unreceived_sends(&mut self) {
         self.engine.allow_unreceived_sends();

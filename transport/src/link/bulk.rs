@@ -101,6 +101,12 @@ impl Connection {
         }
     }
 
+    /// Whether a device would move a message of this length, which through the ring costs each side's
+    /// processor a copy and a checksum.
+    pub(crate) fn offloads(&self, bytes: usize) -> bool {
+        matches!(self.link, Link::Rdma(_)) && bytes > 2 * self.thresholds.eager
+    }
+
     /// How many bytes of messages should be exposed to the peer at a time.
     pub(crate) fn most_exposed(&self) -> usize {
         match &self.link {

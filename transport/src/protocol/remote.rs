@@ -49,6 +49,10 @@ impl Engine {
         Ok(completed)
     }
 
+    pub(crate) fn offloads(&mut self, peer: usize, bytes: usize) -> bool {
+        self.peers.channel(peer).is_some_and(|channel| channel.connection.offloads(bytes))
+    }
+
     pub(crate) fn copies_by_kernel(&mut self, peer: usize) -> bool {
         self.peers.channel(peer).is_some_and(|channel| channel.connection.copies_by_kernel())
     }
