@@ -56,6 +56,7 @@ impl Listener {
 pub(super) struct Incoming {
     pub(super) identity: Identity,
     pub(super) purpose: Purpose,
+    pub(super) session: Option<u64>,
     pub(super) socket: Socket,
 }
 
@@ -179,7 +180,9 @@ async fn accept(
 async fn read_hello(mut socket: Socket, handshake: Handshake) -> io::Result<Incoming> {
     handshake.respond(&mut socket).await?;
     match socket.receive().await? {
-        Message::Hello(identity, purpose) => Ok(Incoming { identity, purpose, socket }),
+        Message::Hello(identity, purpose, session) => {
+            Ok(Incoming { identity, purpose, session, socket })
+        }
         _ => Err(codec::unexpected()),
     }
 }

@@ -11,8 +11,9 @@ pub(super) const LONGEST: usize = 4096;
 
 #[derive(Debug, Encode, Decode)]
 pub(super) enum Message {
-    /// The first message after the handshake, from the side that connects.
-    Hello(Identity, Purpose),
+    /// The first message after the handshake, from the side that connects. The number is the id of a
+    /// session that may be resumed.
+    Hello(Identity, Purpose, Option<u64>),
     Accept(ConnectInfo),
     Reject(String),
     Ready,
@@ -36,6 +37,8 @@ pub(crate) enum Purpose {
     Data,
     /// For the [`Extension`](super::Extension), with a number that only it understands.
     Extension(u8),
+    /// After a `Ready`, this stream replaces that of the session with this id.
+    Resume(u64),
 }
 
 fn format() -> impl bincode::config::Config {

@@ -1,6 +1,6 @@
 //! Opening a control connection. Some of a peer's addresses may be unreachable or belong to another
 //! machine, so all are tried at once. The first that passes the handshake is used for that host
-//! from then on.
+//! from then on, for as long as it answers.
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tokio::net::{TcpStream, UnixStream, unix};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout};
 
 use super::address::Name;
 use super::codec::{Identity, Message, Purpose};
@@ -18,6 +19,10 @@ use super::{Address, Contact, Handshake, Secret, Service, Socket};
 const HANDSHAKES: u32 = 11;
 /// The first and the longest pause between attempts to connect.
 const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(200)];
+
+/// How long one attempt to connect lasts. The kernel would wait ever longer between its own. It is
+/// also how long the address that served before has, until the others are tried too.
+const ATTEMPT: Duration = Duration::from_millis(1500);
 
 /// How many connections may try several addresses at once.
 pub(super) const MOST_PROBES: usize = 4;
@@ -43,7 +48,8 @@ pub(crate) fn has_left(error: &io::Error) -> bool {
     matches!(error.kind(), BrokenPipe | ConnectionRefused | ConnectionReset | UnexpectedEof)
 }
 
-fn is_silence(error: &io::Error) -> bool {
+/// Whether the error says that the machine, or the network to it, does not answer.
+pub(crate) fn is_silence(error: &io::Error) -> bool {
     use ErrorKind::{HostUnreachable, NetworkDown, NetworkUnreachable, TimedOut};
     matches!(error.kind(), TimedOut | HostUnreachable | NetworkUnreachable | NetworkDown)
 }
@@ -65,7 +71,7 @@ impl Service {
         contact: &Contact,
         purpose: Purpose,
     ) -> io::Result<Socket> {
-        let (book, own_id) = (self.book(), self.book().own_id);
+        let own_id = self.book().own_id;
         let socket = if self.host(peer) == self.host(own_id) && !self.needs(peer).socket {
             let address = contact.local_address()?.into();
             handshake(self.secret, contact.name, None, async || connect_locally(&address).await)
@@ -77,12 +83,23 @@ impl Service {
                 socket = self.connect_by_network(peer, contact) => socket?,
             }
         };
-        let identity = match book.is_member(peer) {
-            true => Identity::Member(own_id),
-            false => Identity::Other(Address::here(self.contact.clone())),
-        };
-        socket.send(&Message::Hello(identity, purpose)).await?;
+        // The data of `tcp` cannot move, so its control connection must fail with it.
+        let may_move = matches!(purpose, Purpose::Extension(_)) || !self.needs(peer).socket;
+        let session = socket.session().filter(|_| may_move);
+        let id = session.map(|_| getrandom::u64()).transpose()?;
+        socket.send(&Message::Hello(self.identity(peer), purpose, id)).await?;
+        if let Some((id, session)) = id.zip(session) {
+            session.begin();
+            self.keep_resuming(peer, contact.clone(), id, session);
+        }
         Ok(socket)
+    }
+
+    pub(super) fn identity(&self, peer: usize) -> Identity {
+        match self.book().is_member(peer) {
+            true => Identity::Member(self.book().own_id),
+            false => Identity::Other(Address::here(self.contact.clone())),
+        }
     }
 
     fn host(&self, peer: usize) -> u64 {
@@ -100,38 +117,35 @@ impl Service {
         }
     }
 
-    async fn connect_by_network(&self, peer: usize, contact: &Contact) -> io::Result<Socket> {
-        let name = contact.name;
-        let (secret, timeout) = (self.secret, self.shared.links.settings.peer_timeout);
-        let mut attempts = JoinSet::new();
+    pub(super) async fn connect_by_network(
+        &self,
+        peer: usize,
+        contact: &Contact,
+    ) -> io::Result<Socket> {
+        let (all, start) = (self.candidates(contact), Instant::now());
         // The limit on descriptors allows for one socket a peer. A stopped peer keeps its permit, so
         // the wait for one is bounded.
-        let is_probe = self.candidates(peer, contact).len() > 1;
-        let permit = tokio::time::timeout(Duration::from_secs(1), self.probes.acquire());
+        let is_probe = all.len() > 1 && self.known_address(peer, &all).is_none();
+        let permit = timeout(Duration::from_secs(1), self.probes.acquire());
         let _permit = if is_probe { Some(permit.await) } else { None };
-        let candidates = self.candidates(peer, contact);
-        let is_only_way = candidates.len() == 1;
-        for address in candidates {
-            let connect = async move || {
-                let is_temporary = |error: &_| is_outage(error, is_only_way);
-                let stream = retry(async || TcpStream::connect(address).await, is_temporary);
-                let stream = tokio::time::timeout(longest_silence(timeout), stream).await??;
-                Socket::tcp(stream, timeout)
-            };
-            attempts.spawn_local(async move {
-                (address, handshake(secret, name, Some(address), connect).await)
-            });
+
+        let known = self.known_address(peer, &all);
+        let mut outcome = Err(Vec::new());
+        if let Some(known) = known {
+            outcome = self.first_to_answer(contact.name, &[known], Some(known), ATTEMPT).await;
         }
-        let mut failures = Vec::new();
-        while let Some(attempt) = attempts.join_next().await {
-            match attempt? {
-                (address, Ok(socket)) => {
-                    self.note_route(peer, Route::Through(address.ip()));
-                    return Ok(socket);
-                }
-                (address, Err(error)) => failures.push((address, error)),
+        if outcome.as_ref().is_err_and(|tried| tried.iter().all(|(_, error)| is_silence(error))) {
+            let limit = longest_silence(self.shared.links.settings.peer_timeout);
+            let left = limit.saturating_sub(start.elapsed()).max(ATTEMPT);
+            outcome = self.first_to_answer(contact.name, &all, known, left).await;
+        }
+        let failures = match outcome {
+            Ok((address, socket)) => {
+                self.note_route(peer, Route::Through(address.ip()));
+                return Ok(socket);
             }
-        }
+            Err(failures) => failures,
+        };
         let each = failures.iter().map(|(address, error)| format!("{address}: {}", explain(error)));
         let cause = format!(
             "it does not answer ({}); if its machine is up, check the firewall, or name an \
@@ -146,20 +160,50 @@ impl Service {
         Err(io::Error::new(kind, cause))
     }
 
-    fn candidates(&self, peer: usize, contact: &Contact) -> Vec<SocketAddr> {
-        let mut all = contact.addresses.clone();
-        // A rule that would leave no address does not apply.
-        let mut narrow = |keep: &dyn Fn(&SocketAddr) -> bool| {
-            if all.iter().any(keep) {
-                all.retain(keep);
-            }
-        };
-        if let Some(Route::Through(known)) = self.routes.borrow().get(&self.host(peer)) {
-            narrow(&|address| address.ip() == *known);
+    /// Tries the addresses at once, each for as long as `limit`. `known` has led to this host before.
+    async fn first_to_answer(
+        &self,
+        name: Name,
+        addresses: &[SocketAddr],
+        known: Option<SocketAddr>,
+        limit: Duration,
+    ) -> Result<(SocketAddr, Socket), Vec<(SocketAddr, io::Error)>> {
+        let (secret, peer_timeout) = (self.secret, self.shared.links.settings.peer_timeout);
+        let mut attempts = JoinSet::new();
+        for &address in addresses {
+            let is_only_way = addresses.len() == 1 || known == Some(address);
+            let connect = async move || {
+                let is_temporary = |error: &_| is_outage(error, is_only_way);
+                let attempt = async || timeout(ATTEMPT, TcpStream::connect(address)).await?;
+                Socket::tcp(timeout(limit, retry(attempt, is_temporary)).await??, peer_timeout)
+            };
+            attempts.spawn_local(async move {
+                (address, handshake(secret, name, Some(address), connect).await)
+            });
         }
-        // An address that every machine has, such as that of a Docker bridge, leads back here.
-        narrow(&|address| self.contact.addresses.iter().all(|own| own.ip() != address.ip()));
-        all
+        let mut failures = Vec::new();
+        while let Some(Ok((address, outcome))) = attempts.join_next().await {
+            match outcome {
+                Ok(socket) => return Ok((address, socket)),
+                Err(error) => failures.push((address, error)),
+            }
+        }
+        Err(failures)
+    }
+
+    fn known_address(&self, peer: usize, among: &[SocketAddr]) -> Option<SocketAddr> {
+        match self.routes.borrow().get(&self.host(peer))? {
+            Route::Through(known) => among.iter().copied().find(|address| address.ip() == *known),
+            Route::Lost(_) => None,
+        }
+    }
+
+    /// An address that every machine has, such as that of a Docker bridge, leads back here. So those
+    /// are left out, unless there is no other.
+    fn candidates(&self, contact: &Contact) -> Vec<SocketAddr> {
+        let mut others = contact.addresses.clone();
+        others.retain(|address| self.contact.addresses.iter().all(|own| own.ip() != address.ip()));
+        if others.is_empty() { contact.addresses.clone() } else { others }
     }
 
     /// Only for members: other peers come and go, and a host that was lost may be back.
@@ -203,7 +247,8 @@ impl Service {
 /// The kernel reports a short outage at once or after three seconds. One of several addresses may
 /// simply be of a network that this machine is not on.
 fn is_outage(error: &io::Error, is_only_way: bool) -> bool {
-    error.kind() == ErrorKind::HostUnreachable || is_only_way && is_silence(error)
+    matches!(error.kind(), ErrorKind::HostUnreachable | ErrorKind::TimedOut)
+        || is_only_way && is_silence(error)
 }
 
 /// Connections to a stopped process can fill its listen queue, and no event tells when there is room again.

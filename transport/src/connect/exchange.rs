@@ -257,7 +257,7 @@ impl Service {
     }
 }
 
-async fn receive_ready(socket: &mut Socket) -> io::Result<()> {
+pub(super) async fn receive_ready(socket: &mut Socket) -> io::Result<()> {
     match socket.receive().await? {
         Message::Ready => Ok(()),
         Message::Reject(cause) => Err(io::Error::other(cause)),

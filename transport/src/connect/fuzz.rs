@@ -16,7 +16,7 @@ pub(crate) fn control(bytes: &[u8]) -> bool {
     let again: Message = codec::decode(&codec::encode(&message).unwrap()).unwrap();
     assert_eq!(format!("{again:?}"), format!("{message:?}"));
     match &message {
-        Message::Hello(_, Purpose::Link(theirs)) | Message::Accept(theirs) => {
+        Message::Hello(_, Purpose::Link(theirs), _) | Message::Accept(theirs) => {
             theirs.check().is_ok()
                 && [false, true].iter().any(|&is_stream| connect(theirs, is_stream))
         }

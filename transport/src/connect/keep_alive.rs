@@ -9,17 +9,23 @@ use rustix::net::sockopt;
 
 use crate::os::tcp_idle_time;
 
-/// How long a machine may be silent. The rest of the timeout is for the failure notice to spread.
-pub(super) fn longest_silence(peer_timeout: Duration) -> Duration {
-    Duration::from_secs(peer_timeout.as_secs() * 2 / 3)
+/// The silence before the first probe, and the time between probes.
+fn probe_times(peer_timeout: Duration) -> [Duration; 2] {
+    // The kernel takes no more than some nine hours.
+    [10, 30].map(|parts| Duration::from_secs((peer_timeout.as_secs() / parts).clamp(1, 32_000)))
 }
 
-/// Makes a TCP socket fail within the timeout once the machine at its other end is gone.
+/// How long a machine may be silent. An outage of the whole timeout may begin just before a probe,
+/// and end just after one.
+pub(super) fn longest_silence(peer_timeout: Duration) -> Duration {
+    peer_timeout + probe_times(peer_timeout).iter().sum::<Duration>()
+}
+
+/// Makes a TCP socket fail soon after the machine at its other end has been gone for the timeout.
 pub(crate) fn keep_alive(socket: impl AsFd, peer_timeout: Duration) -> io::Result<()> {
-    // The kernel takes no more than some nine hours.
-    let part = |parts: u64| Duration::from_secs((peer_timeout.as_secs() / parts).clamp(1, 32_000));
-    sockopt::set_tcp_keepidle(&socket, part(10))?;
-    sockopt::set_tcp_keepintvl(&socket, part(30))?;
+    let [idle, interval] = probe_times(peer_timeout);
+    sockopt::set_tcp_keepidle(&socket, idle)?;
+    sockopt::set_tcp_keepintvl(&socket, interval)?;
     sockopt::set_tcp_user_timeout(&socket, longest_silence(peer_timeout).as_millis() as u32)?;
     Ok(sockopt::set_socket_keepalive(&socket, true)?)
 }
@@ -40,9 +46,17 @@ impl KeepAlive {
 
     /// How much longer the other machine may stay silent, or the error once that is over.
     pub(super) fn time_left(&self, socket: BorrowedFd) -> io::Result<Duration> {
-        let left =
-            self.longest_silence.checked_sub(tcp_idle_time(socket).min(self.since.elapsed()));
+        let left = self.longest_silence.checked_sub(self.silence(socket));
         left.ok_or_else(|| io::Error::from_raw_os_error(libc::ETIMEDOUT))
+    }
+
+    /// The time until probes have gone unanswered, with time left to find another way.
+    pub(super) fn time_until_suspect(&self, socket: BorrowedFd) -> Duration {
+        (self.longest_silence / 3).saturating_sub(self.silence(socket))
+    }
+
+    fn silence(&self, socket: BorrowedFd) -> Duration {
+        tcp_idle_time(socket).min(self.since.elapsed())
     }
 }
 

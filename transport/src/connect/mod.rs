@@ -3,7 +3,8 @@
 //! it does flush those that the application has left queued (`timer.rs`).
 //!
 //! `connector.rs` and `acceptor.rs` yield an authenticated socket, the *control connection*.
-//! `exchange.rs` opens a link over it, and keeps it for as long as the link is open.
+//! `exchange.rs` opens a link over it, and keeps it for as long as the link is open. Between
+//! machines it outlasts the loss of one network (`session.rs`).
 
 mod acceptor;
 mod address;
@@ -15,7 +16,9 @@ pub(crate) mod fuzz;
 mod handshake;
 pub(crate) mod interfaces;
 mod keep_alive;
+mod resume;
 mod service;
+mod session;
 mod socket;
 mod timer;
 
@@ -32,7 +35,7 @@ use crate::link::{Connection, Links};
 pub(crate) use acceptor::Listener;
 pub use address::Address;
 pub(crate) use address::{AddressBook, Contact, Directory, Location, kernel_id};
-pub(crate) use connector::{Loss, explain, has_left};
+pub(crate) use connector::{Loss, explain, has_left, is_silence};
 pub(crate) use handshake::{Handshake, HandshakeStream, Secret, Step, VERSION};
 pub(crate) use keep_alive::keep_alive;
 pub(crate) use service::{Extension, ExtensionConnection, Service};

@@ -5,9 +5,9 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
 use std::pin::Pin;
-use std::rc::Rc;
-use std::sync::Arc;
+use std::rc::{self, Rc};
 use std::sync::atomic::Ordering::Acquire;
+use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 
 use tokio::sync::{Semaphore, mpsc, watch};
@@ -17,6 +17,7 @@ use super::acceptor::{Acceptor, Incoming};
 use super::codec::{Identity, Purpose};
 use super::connector::{MOST_PROBES, Route, explain};
 use super::exchange::Exchange;
+use super::session::Session;
 use super::{AddressBook, Command, Contact, Event, Listener, Secret, Shared, Socket};
 use crate::link::Needs;
 
@@ -34,6 +35,7 @@ pub(crate) type Extension = Box<
 >;
 
 pub(crate) struct Service {
+    pub(super) this: rc::Weak<Self>,
     pub(super) secret: Secret,
     pub(super) contact: Contact,
     pub(super) shared: Arc<Shared>,
@@ -41,6 +43,8 @@ pub(crate) struct Service {
     pub(super) exchanges: RefCell<HashMap<usize, Exchange>>,
     /// By host.
     pub(super) routes: watch::Sender<HashMap<u64, Route>>,
+    /// Those that peers have opened, by id.
+    pub(super) sessions: RefCell<HashMap<u64, Weak<Session>>>,
     /// Bounds how many connections try several addresses at once.
     pub(super) probes: Semaphore,
     extension: mpsc::UnboundedSender<ExtensionConnection>,
@@ -63,8 +67,10 @@ pub(super) fn spawn(
     crate::os::spawn("ringbell", move || {
         let ((stop, stopping), (extension, incoming)) =
             (watch::channel(()), mpsc::unbounded_channel());
-        let (exchanges, routes) = Default::default();
-        let service = Rc::new(Service {
+        let (exchanges, routes, sessions) = Default::default();
+        let service = Rc::new_cyclic(|this| Service {
+            this: this.clone(),
+            sessions,
             secret,
             contact,
             shared,
@@ -101,7 +107,9 @@ impl Service {
             tasks.spawn_local(self.clone().watch_device(rail));
         }
         let (mut stop, mut listening) = (Some(stop), true);
-        loop {
+        let mut is_extended = true;
+        // A connection that is closing may have to be resumed first, so go on accepting.
+        while is_extended || !tasks.is_empty() {
             tokio::select! {
                 command = commands.recv(), if stop.is_some() => match command {
                     Some(Command::Connect(peer)) => {
@@ -118,14 +126,20 @@ impl Service {
                     }
                 },
                 Some(_) = tasks.join_next() => {}
-                _ = &mut extension => break,
+                _ = &mut extension, if is_extended => (is_extended, stop) = (false, None),
             }
         }
-        drop((acceptor, stop));
-        while tasks.join_next().await.is_some() {}
     }
 
-    async fn serve(self: Rc<Self>, Incoming { identity, purpose, socket }: Incoming) {
+    async fn serve(self: Rc<Self>, incoming: Incoming) {
+        let Incoming { identity, purpose, session, socket } = incoming;
+        if let Purpose::Resume(id) = purpose {
+            return self.accept_resumption(id, socket).await;
+        }
+        if let (Some(id), Some(session)) = (session, socket.session()) {
+            session.begin();
+            self.expect_resumption(id, session);
+        }
         let peer = match identity {
             Identity::Member(member) if self.is_other_member(member) => member,
             Identity::Member(_) => return,
@@ -137,6 +151,7 @@ impl Service {
             _ if self.is_stopped() => {}
             Purpose::Link(theirs) => self.accept(peer, theirs, socket).await,
             Purpose::Data => self.keep_data_socket(peer, socket).await,
+            Purpose::Resume(_) => {}
         }
     }
 

@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bincode::{Decode, Encode};
@@ -17,12 +18,13 @@ use tokio::time::timeout;
 use super::codec::{self, LONGEST};
 use super::handshake::{HandshakeStream, Step};
 use super::keep_alive::KeepAlive;
+use super::session::Session;
 use crate::link::unacknowledged;
 use crate::os::keep_from_children;
 
 enum Stream {
     Unix(UnixStream),
-    Network(TcpStream, KeepAlive),
+    Network(Arc<Session>),
 }
 
 /// It never reads ahead, so a descriptor or a link's records can follow a message.
@@ -42,38 +44,42 @@ impl Socket {
         keep_from_children(&stream);
         stream.set_nodelay(true)?;
         let keep_alive = KeepAlive::begin(&stream, peer_timeout)?;
-        Ok(Self { socket: Stream::Network(stream, keep_alive), unfinished: Vec::new() })
+        Ok(Self {
+            socket: Stream::Network(Arc::new(Session::new(stream, keep_alive))),
+            unfinished: Vec::new(),
+        })
     }
 
-    fn descriptor(&self) -> BorrowedFd<'_> {
+    /// None inside a machine.
+    pub(super) fn session(&self) -> Option<&Arc<Session>> {
         match &self.socket {
-            Stream::Unix(stream) => stream.as_fd(),
-            Stream::Network(stream, _) => stream.as_fd(),
+            Stream::Unix(_) => None,
+            Stream::Network(session) => Some(session),
         }
     }
 
+    /// Repeats a call on a Unix socket until it does not block.
     async fn when<T>(
         &self,
         interest: Interest,
         mut call: impl FnMut(BorrowedFd) -> rustix::io::Result<T>,
     ) -> io::Result<T> {
-        let mut attempt = || call(self.descriptor()).map_err(io::Error::from);
+        let Stream::Unix(stream) = &self.socket else {
+            return Err(codec::unexpected());
+        };
+        let mut attempt = || call(stream.as_fd()).map_err(io::Error::from);
         match attempt() {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            outcome => return outcome,
-        }
-        match &self.socket {
-            Stream::Unix(stream) => stream.async_io(interest, attempt).await,
-            Stream::Network(stream, keep_alive) => loop {
-                let left = keep_alive.time_left(stream.as_fd())?;
-                if let Ok(outcome) = timeout(left, stream.async_io(interest, &mut attempt)).await {
-                    return outcome;
-                }
-            },
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                stream.async_io(interest, attempt).await
+            }
+            outcome => outcome,
         }
     }
 
     async fn write(&self, mut bytes: &[u8]) -> io::Result<()> {
+        if let Some(session) = self.session() {
+            return session.write(bytes).await;
+        }
         while !bytes.is_empty() {
             let call = |socket: BorrowedFd| send(socket, bytes, SendFlags::NOSIGNAL);
             bytes = &bytes[self.when(Interest::WRITABLE, call).await?..];
@@ -84,8 +90,13 @@ impl Socket {
     async fn read_up_to(&mut self, len: usize) -> io::Result<()> {
         while self.unfinished.len() < len {
             let mut space = vec![0; len - self.unfinished.len()];
-            let call = |socket: BorrowedFd| recv(socket, &mut space[..], RecvFlags::empty());
-            match self.when(Interest::READABLE, call).await?.0 {
+            let count = if let Some(session) = self.session() {
+                session.read(&mut space).await?
+            } else {
+                let call = |socket: BorrowedFd| recv(socket, &mut space[..], RecvFlags::empty());
+                self.when(Interest::READABLE, call).await?.0
+            };
+            match count {
                 0 => return Err(ErrorKind::UnexpectedEof.into()),
                 count => self.unfinished.extend(&space[..count]),
             }
@@ -145,9 +156,9 @@ impl Socket {
 
     /// Gives the socket to a link. It gets no timeout, since a slow reader may keep it full for long.
     pub(super) fn into_data_socket(self) -> io::Result<OwnedFd> {
-        let Stream::Network(stream, _) = self.socket else {
-            return Err(codec::unexpected());
-        };
+        let leg = self.session().map(|session| session.leg());
+        drop(self);
+        let stream = leg.and_then(Arc::into_inner).ok_or_else(codec::unexpected)?.stream;
         // These probes only keep a firewall from forgetting the connection.
         sockopt::set_tcp_keepidle(&stream, Duration::from_secs(60))?;
         sockopt::set_tcp_keepintvl(&stream, Duration::from_secs(60))?;
@@ -159,8 +170,8 @@ impl Socket {
     /// Sends a last message, and closes once that has arrived. A reset would stop its retransmission.
     pub(crate) async fn close_with(mut self, last: &impl Encode) {
         const POLL_EVERY: Duration = Duration::from_millis(5);
-        let mut open = self.send(last).await.is_ok() && matches!(self.socket, Stream::Network(..));
-        while open && unacknowledged(self.descriptor()) > 0 {
+        let mut open = self.send(last).await.is_ok();
+        while open && self.session().is_some_and(|it| unacknowledged(it.leg().as_fd()) > 0) {
             open = !matches!(timeout(POLL_EVERY, self.receive::<()>()).await, Ok(Err(_)));
         }
         self.close();
@@ -168,7 +179,10 @@ impl Socket {
 
     /// Shuts the socket down, since a forked child may hold it open.
     pub(crate) fn close(self) {
-        let _ = shutdown(self.descriptor(), Shutdown::Both);
+        let _ = match &self.socket {
+            Stream::Unix(stream) => shutdown(stream, Shutdown::Both),
+            Stream::Network(session) => shutdown(&*session.leg(), Shutdown::Both),
+        };
     }
 }
 

@@ -13,13 +13,21 @@ const LONGEST: usize = 1 << 30;
 
 #[derive(Debug, bincode::Encode, bincode::Decode)]
 pub(super) enum Message {
-    Join { rank: usize, size: usize, host: String },
-    Welcome { host: String },
+    Join {
+        rank: usize,
+        size: usize,
+        host: String,
+    },
+    Welcome {
+        host: String,
+    },
     Refusal(String),
     Share(Vec<u8>),
     Gathered(Vec<Vec<u8>>),
     Finished,
     End(End),
+    /// A failure notice has come, with this cause.
+    PeerFailed(String),
 }
 
 fn format() -> impl bincode::config::Config {

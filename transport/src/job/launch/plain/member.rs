@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::connection::{self, Message};
 use super::{End, Mailbox, NOTICE_DELAY, Plan, is_hang_up};
 use crate::base::notify;
+use crate::connect::is_silence;
 
 /// How long to try one address, so that a dead one does not hide the next.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -19,7 +20,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 pub(super) async fn serve(plan: &Plan, mailbox: &mut Mailbox, first: Message) -> Result<(), End> {
     let (stream, root) = join(plan).await.map_err(End::failure)?;
     let (mut reader, mut writer) = stream.into_split();
-    let mut request = Some(first);
+    let (mut request, mut has_finished) = (Some(first), false);
     loop {
         let incoming = Message::receive(&mut reader);
         tokio::pin!(incoming);
@@ -27,6 +28,10 @@ pub(super) async fn serve(plan: &Plan, mailbox: &mut Mailbox, first: Message) ->
             if let Some(request) = request.take() {
                 // If this fails, the reader learns why.
                 let _ = request.send(&mut writer).await;
+                has_finished |= matches!(request, Message::Finished);
+                if let Message::PeerFailed(reason) = request {
+                    return Err(End::failure(reason));
+                }
             }
             tokio::select! {
                 message = &mut incoming => break message,
@@ -40,8 +45,23 @@ pub(super) async fn serve(plan: &Plan, mailbox: &mut Mailbox, first: Message) ->
             Ok(Message::Gathered(values)) => mailbox.deliver(values),
             Ok(Message::Finished) => return Ok(()),
             Ok(Message::End(end)) => return Err(end),
+            Err(error) if is_silence(&error) && has_finished => return Ok(()),
+            Err(error) if is_silence(&error) && !mailbox.sharing && !mailbox.aborted => {
+                return serve_alone(mailbox, End::lost(0, &root, Some(error))).await;
+            }
             other => return Err(End::lost(0, &root, other.err())),
         }
+    }
+}
+
+/// Awaits the rank's last request, with no connection to rank 0.
+async fn serve_alone(mailbox: &mut Mailbox, lost: End) -> Result<(), End> {
+    tracing::warn!(cause = lost.reason, "going on without the start-up connection");
+    match mailbox.next().await {
+        None | Some(Message::Finished) => Ok(()),
+        Some(Message::End(end)) => Err(end),
+        Some(Message::PeerFailed(reason)) => Err(End::failure(reason)),
+        Some(_) => Err(lost),
     }
 }
 

@@ -2,6 +2,9 @@
 //! connected. Rank 0 gathers what the ranks share. When one dies or aborts, it notifies the rest,
 //! which exit.
 //!
+//! After start-up, a connection that falls silent is only dropped: one of several networks may have
+//! failed. If the machine has, a failure notice says so.
+//!
 //! Each rank does this on a thread of its own, since the application may be computing.
 
 mod connection;
@@ -145,5 +148,9 @@ impl Protocol for Plain {
         let _ = self.requests.send(Message::End(End { status, reason }));
         let _ = self.answers.recv_timeout(ABORT_TIMEOUT);
         false
+    }
+
+    fn end_failed_job(&mut self, reason: &str) {
+        let _ = self.requests.send(Message::PeerFailed(reason.into()));
     }
 }

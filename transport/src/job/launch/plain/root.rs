@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::connection::{self, Message};
 use super::{End, Mailbox, NOTICE_DELAY, Plan};
 use crate::base::notify;
-use crate::connect::Secret;
+use crate::connect::{Secret, is_silence};
 
 /// How many unauthenticated connections are kept, besides one for each missing rank. Beyond that,
 /// the oldest is dropped.
@@ -35,11 +35,18 @@ struct Root<'a> {
     /// The next message of each member.
     incoming: JoinSet<(usize, OwnedReadHalf, io::Result<Message>)>,
     shares: BTreeMap<usize, Vec<u8>>,
+    /// Set once a member has been dropped for its silence. No round can be completed after that.
+    silent: Option<End>,
 }
 
 pub(super) async fn serve(plan: &Plan, mailbox: &mut Mailbox, first: Message) -> Result<(), End> {
-    let mut root =
-        Root { plan, members: BTreeMap::new(), incoming: JoinSet::new(), shares: BTreeMap::new() };
+    let mut root = Root {
+        plan,
+        members: BTreeMap::new(),
+        incoming: JoinSet::new(),
+        shares: BTreeMap::new(),
+        silent: None,
+    };
     let outcome = root.run(mailbox, first).await;
     if let Err(end) = &outcome {
         let _ = timeout(LINGER, root.broadcast_end(end)).await;
@@ -82,9 +89,15 @@ impl Root<'_> {
                 }
             }
             Ok(Message::End(end)) => return Err(end),
+            Ok(Message::PeerFailed(reason)) => return Err(End::failure(reason)),
+            Err(error) if is_silence(&error) => {
+                let member = self.members.remove(&rank).expect("it was listened to");
+                let end = self.silent.insert(End::lost(rank, &member.host, Some(error)));
+                tracing::warn!(cause = end.reason, "going on without a start-up connection");
+            }
             other => return Err(End::lost(rank, &self.members[&rank].host, other.err())),
         }
-        Ok(())
+        self.silent.clone().filter(|_| !self.shares.is_empty()).map_or(Ok(()), Err)
     }
 
     fn listen_to(&mut self, rank: usize, mut reader: OwnedReadHalf) {
