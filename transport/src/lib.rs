@@ -63,7 +63,7 @@ pub use {
     endpoint::{AnyOf, MemoryRegion, Persistent},
     job::doctor::Probe,
     job::launch::is_launched,
-    job::startup::Forecast,
+    job::startup::{Forecast, RdmaNetwork, Reach},
     link::{Direction, Started},
     memory::{Consumer, Memory, MemoryHandle, PinGuard, RemoteKey, SharedMemory},
     memory::{mark_defined, racy_copy, racy_copy_between},

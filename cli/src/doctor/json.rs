@@ -1,12 +1,13 @@
 //! The report for programs.
 
+use ringbell_transport::RdmaNetwork;
 use ringbell_transport::verbs::{Gid, Port};
 use serde_json::{Value, json};
 
 use super::{Diagnosis, Facts};
 
 pub(super) fn render(diagnosis: &Diagnosis, host: &str, healthy: bool) -> Value {
-    let Diagnosis { facts, forecast, trials, problems } = diagnosis;
+    let Diagnosis { facts, forecast, trials, reach, problems } = diagnosis;
     let Facts { ports, probe, locked_memory, .. } = facts;
     let interfaces = forecast.interfaces.iter().flatten();
     json!({
@@ -25,10 +26,16 @@ pub(super) fn render(diagnosis: &Diagnosis, host: &str, healthy: bool) -> Value 
         "transfers": Value::from_iter(trials.iter().map(|(link, outcome)| {
             json!({ "link": link, "passed": outcome.is_ok(), "error": outcome.as_ref().err() })
         })),
+        "networks": reach.as_ref().map(|reach| Value::from_iter(reach.networks.iter().map(network))),
         "problems": Value::from_iter(problems.iter().map(|problem| {
             json!({ "fault": problem.is_fault, "text": problem.text, "fix": problem.fix })
         })),
     })
+}
+
+fn network(network: &RdmaNetwork) -> Value {
+    let ports = network.ports.iter().map(|(host, port)| json!({ "host": host, "port": port }));
+    json!({ "ports": Value::from_iter(ports), "isolated": network.is_isolated, "used": network.is_used })
 }
 
 fn port(port: &Port) -> Value {

@@ -9,7 +9,7 @@ mod trial;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use ringbell_transport::Forecast;
+use ringbell_transport::{Forecast, Reach, is_launched};
 
 use facts::Facts;
 use problems::Problem;
@@ -27,6 +27,8 @@ struct Diagnosis {
     forecast: Forecast,
     /// How a transfer within this process went on each of those links.
     trials: Vec<(&'static str, Result<(), String>)>,
+    /// Only on rank 0, under a launcher.
+    reach: Option<Reach>,
     problems: Vec<Problem>,
 }
 
@@ -46,13 +48,20 @@ impl Diagnosis {
             let asked_for = facts::is_set(probe, "RINGBELL_INTERFACE");
             problems.push(Problem::in_interfaces(cause.clone(), asked_for));
         }
+        let reach = is_launched().then(|| Reach::survey(&probe.settings)).transpose();
+        let reach = reach.unwrap_or_else(|cause| {
+            problems.push(Problem::in_launcher(&cause));
+            None
+        });
+        let reach = reach.flatten().filter(|_| probe.wants_rdma != Some(false));
         // A fault that is known already explains a failed transfer.
         if !problems.iter().any(|problem| problem.is_fault) {
             problems.extend(trials.iter().find_map(|(link, outcome)| {
                 Some(Problem::in_trial(link, outcome.as_ref().err()?))
             }));
         }
-        Self { facts, forecast, trials, problems }
+        problems.extend(reach.iter().flat_map(problems::between_machines));
+        Self { facts, forecast, trials, reach, problems }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Turns facts into problems, each with a command that fixes it. Nothing here touches the machine.
 
-use ringbell_transport::CannotWatch;
 use ringbell_transport::verbs::{Gid, Port};
+use ringbell_transport::{CannotWatch, Reach};
 
 use super::facts::{Availability, Facts, SysfsPort};
 
@@ -37,6 +37,10 @@ impl Problem {
 
     pub(super) fn in_interfaces(cause: String, asked_for: bool) -> Self {
         problem(asked_for, cause, if asked_for { "unset RINGBELL_INTERFACE" } else { "ip address" })
+    }
+
+    pub(super) fn in_launcher(cause: &str) -> Self {
+        problem(false, format!("the paths between machines were not tried: {cause}"), DEBUG_COMMAND)
     }
 
     pub(super) fn in_trial(link: &str, cause: &str) -> Self {
@@ -78,6 +82,29 @@ fn no_registration_cache(facts: &Facts) -> Option<Problem> {
         format!("long messages are slower with no registration cache: {cause}"),
         fix,
     ))
+}
+
+pub(super) fn between_machines(reach: &Reach) -> Vec<Problem> {
+    let used = reach.networks.iter().filter(|network| network.is_used);
+    let used: Vec<_> = used.flat_map(|network| &network.ports).collect();
+    let isolated = reach.networks.iter().filter(|network| network.is_isolated);
+    let unreachable = isolated.flat_map(|network| &network.ports).map(|(host, port)| {
+        let text =
+            format!("{port} on {host} reaches no other machine: check its cable and address");
+        let others = used.iter().filter(|it| it.0 == *host).map(|it| it.1.as_str());
+        match Vec::from_iter(others).join(",") {
+            none if none.is_empty() => problem(true, text, "rdma link show"),
+            others => {
+                let fix = format!("export RINGBELL_DEVICE={}", quote(&others));
+                problem(true, text + ", or leave it out", fix)
+            }
+        }
+    });
+    let obstacle = reach.obstacle.iter().map(|cause| {
+        let cause = cause.split(". Run ").next().unwrap_or_default();
+        problem(true, format!("a job could not use RDMA: {cause}"), "rdma link show")
+    });
+    unreachable.chain(obstacle).collect()
 }
 
 fn no_ports(facts: &Facts, cause: &str) -> Problem {

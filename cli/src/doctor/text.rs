@@ -1,11 +1,12 @@
 //! The report for people.
 
+use ringbell_transport::RdmaNetwork;
 use ringbell_transport::verbs::Port;
 
 use super::{Diagnosis, Facts};
 
 pub(super) fn render(diagnosis: &Diagnosis, host: &str) -> String {
-    let Diagnosis { facts, forecast, trials, problems } = diagnosis;
+    let Diagnosis { facts, forecast, trials, reach, problems } = diagnosis;
     let Facts { ports, probe, locked_memory, .. } = facts;
     let mut lines =
         vec![format!("ringbell {} on {host}", env!("CARGO_PKG_VERSION")), String::new()];
@@ -40,6 +41,7 @@ pub(super) fn render(diagnosis: &Diagnosis, host: &str) -> String {
         Err(cause) => format!("{link} FAILED: {cause}"),
     });
     section("Loopback transfer", trials.collect());
+    section("RDMA networks", reach.iter().flat_map(|it| &it.networks).flat_map(members).collect());
 
     for problem in problems {
         let kind = if problem.is_fault { "Fault" } else { "Advice" };
@@ -49,6 +51,20 @@ pub(super) fn render(diagnosis: &Diagnosis, host: &str) -> String {
         lines.push("\nNo faults found.".into());
     }
     lines.join("\n")
+}
+
+/// A heading, and a row for each machine.
+fn members(network: &RdmaNetwork) -> Vec<String> {
+    let heading = match network {
+        RdmaNetwork { is_isolated: true, .. } => "no other machine is reached by",
+        RdmaNetwork { is_used: true, .. } => "these reach each other, and a job would use them",
+        _ => "these reach each other, but a job would not use them",
+    };
+    let hosts = network.ports.chunk_by(|one, other| one.0 == other.0).map(|ports| {
+        let names: Vec<_> = ports.iter().map(|(_, name)| name.as_str()).collect();
+        format!("  {} {}", ports[0].0, names.join(","))
+    });
+    [heading.into()].into_iter().chain(hosts).collect()
 }
 
 fn or_none(rows: Vec<String>) -> Vec<String> {

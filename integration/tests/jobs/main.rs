@@ -13,6 +13,7 @@ mod mistakes;
 mod mpi;
 mod network;
 mod pauses;
+mod ports;
 mod rust;
 mod sim;
 mod verbs;

@@ -2,10 +2,8 @@
 
 use std::fmt;
 
-use super::Rail;
+use super::{Rail, rails};
 use crate::base::{Error, Result, Settings};
-use crate::memory::locked_memory_limit;
-use crate::verbs::Device;
 
 /// The peers for which an endpoint outside a job sizes its rings.
 const USUAL_PEERS: usize = 16;
@@ -90,7 +88,7 @@ impl LinkPlan {
     pub(crate) fn open_ended(settings: &Settings, machine: u64) -> Result<Self> {
         let choice = LinkChoice::of(settings)?;
         let wants_device = choice.kinds(LinkKind::Verbs).contains(&LinkKind::Verbs);
-        let rails = match wants_device.then(|| Self::open_rails(settings)).transpose() {
+        let rails = match wants_device.then(|| rails::open_unproven(settings)).transpose() {
             Err(cause) if choice != LinkChoice::Best => {
                 return Err(Error::Start(format!("RINGBELL_LINK is {choice}, but {cause}")));
             }
@@ -99,12 +97,6 @@ impl LinkPlan {
         let kinds = choice.kinds(if rails.is_empty() { LinkKind::Tcp } else { LinkKind::Verbs });
         let peers = LinkKind::ALL.map(|kind| USUAL_PEERS * usize::from(kinds.contains(&kind)));
         Ok(Self { machine, kinds, peers, rails })
-    }
-
-    /// Fails also if too little memory may be locked to use the device.
-    pub(crate) fn open_rails(settings: &Settings) -> std::result::Result<Vec<Rail>, String> {
-        let nic = Device::open(&settings.device)?;
-        locked_memory_limit().map(|_| vec![Rail { nic, network: 0 }])
     }
 }
 

@@ -21,6 +21,7 @@ mod kind;
 #[cfg_attr(not(test), allow(dead_code, reason = "the fuzzer uses a part"))]
 pub(crate) mod model;
 mod open;
+pub(crate) mod rails;
 mod rdma;
 mod remote;
 #[cfg(any(test, feature = "fuzzing"))]

@@ -2,13 +2,14 @@
 #![allow(unsafe_code)]
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::completions::Completions;
 use super::events::Health;
 use super::library::{Adapter, Handle};
-use super::survey::survey;
+use super::survey::{own_addresses, survey};
 use super::{Choice, Limits, Port, QueuePair, Result, sys};
+use crate::base::lock;
 
 /// One port of an RDMA device.
 pub struct Device {
@@ -16,24 +17,31 @@ pub struct Device {
     pub(super) completions: Completions,
     pub(super) domain: Handle<sys::ibv_pd>,
     pub(super) adapter: Adapter,
+    /// As it was when it was opened.
     pub(super) port: Port,
+    /// The port as it is now, and the index of its partition key.
+    pub(super) current: Mutex<(Port, u16)>,
     pub(super) limits: Limits,
     pub(super) health: Health,
     /// The device refuses any registration without relaxed ordering.
     pub(super) is_always_relaxed: bool,
-    pub(super) pkey_index: u16,
-    pub(super) traffic_class: u8,
-    pub(super) service_level: u8,
+    pub(super) choice: Choice,
 }
 
 impl Device {
     /// Opens the best port that `choice` allows.
     pub fn open(choice: &Choice) -> Result<Arc<Device>> {
-        let (adapters, ports) = survey(choice)?;
-        let port = choice.choose(&ports)?;
+        Self::open_port(choice, &choice.survey()?[0].port)
+    }
+
+    /// Opens a port that [`Choice::survey`] has returned.
+    pub(crate) fn open_port(choice: &Choice, port: &Port) -> Result<Arc<Device>> {
+        let port = port.clone();
+        let (adapters, _) =
+            survey(&Choice { device: Some(port.device.clone()), ..choice.clone() })?;
         let adapter = (adapters.into_iter())
             .find(|adapter| adapter.name == port.device)
-            .expect("every surveyed port has its adapter");
+            .ok_or_else(|| format!("{} has gone; see `dmesg`", port.device))?;
         let pkey_index = choice.partition(&port, |at| adapter.query_pkey(port.number, at))?;
 
         let library = adapter.library;
@@ -62,13 +70,12 @@ impl Device {
             completions,
             domain,
             adapter,
+            current: Mutex::new((port.clone(), pkey_index)),
             port,
             limits,
             health: Health::default(),
             is_always_relaxed: false,
-            pkey_index,
-            traffic_class: choice.traffic_class,
-            service_level: choice.service_level,
+            choice: choice.clone(),
         });
         // A device states no limit on inline data, and its stated `max_sge` need not hold for RC.
         // So a trial queue pair finds what it grants.
@@ -80,6 +87,19 @@ impl Device {
         opened.completions.destroy_queues();
         tracing::debug!(%device, limits = ?device.limits, "opened an RDMA device");
         Ok(device)
+    }
+
+    /// Reads the port's GIDs, LID and partition keys again, for later connections. A port that has
+    /// nothing usable now keeps what it had.
+    pub(super) fn read_port_again(&self) {
+        let port = self.adapter.port(self.port.number).ok();
+        let candidate = port.and_then(|port| self.choice.candidate(&port, &own_addresses()));
+        let Some(port) = candidate.map(|it| it.port) else { return };
+        let key_at = |at| self.adapter.query_pkey(port.number, at);
+        if let Ok(pkey_index) = self.choice.partition(&port, key_at) {
+            tracing::info!(%port, pkey_index, "read an RDMA port again");
+            *lock(&self.current) = (port, pkey_index);
+        }
     }
 
     pub(crate) fn port(&self) -> &Port {

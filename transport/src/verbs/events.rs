@@ -73,6 +73,9 @@ impl Device {
         const ACCESS: u32 = IBV_EVENT_QP_ACCESS_ERR as u32;
         const UP: u32 = IBV_EVENT_PORT_ACTIVE as u32;
         const DOWN: u32 = IBV_EVENT_PORT_ERR as u32;
+        const LID: u32 = IBV_EVENT_LID_CHANGE as u32;
+        const KEYS: u32 = IBV_EVENT_PKEY_CHANGE as u32;
+        const GIDS: u32 = IBV_EVENT_GID_CHANGE as u32;
         const DEVICE: u32 = IBV_EVENT_DEVICE_FATAL as u32;
 
         // SAFETY: the event's type says which member of the union is set. The type is read as a
@@ -89,6 +92,9 @@ impl Device {
                 kind @ (UP | DOWN) if element.port_num == i32::from(self.port.number) => {
                     return self.note_port(kind == DOWN);
                 }
+                LID | KEYS | GIDS if element.port_num == i32::from(self.port.number) => {
+                    return self.read_port_again();
+                }
                 kind => return tracing::debug!(kind, "ignoring a harmless RDMA event"),
             }
         };
@@ -101,6 +107,9 @@ impl Device {
 
     fn note_port(&self, is_down: bool) {
         tracing::warn!(device = %self, is_down, "an RDMA port changed its state");
+        if !is_down {
+            self.read_port_again();
+        }
         let mut since = lock(&self.health.down_since);
         *since = is_down.then(|| since.unwrap_or_else(Instant::now));
         self.health.is_down.store(is_down, Relaxed);

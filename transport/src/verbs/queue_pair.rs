@@ -15,6 +15,7 @@ use super::sys::{
     ibv_wr_opcode::*,
 };
 use super::{Address, Atomic, Device, Limits, Opcode, QueueStatus, Result, Sge, WorkRequest};
+use crate::base::lock;
 
 /// How many receives a queue pair can hold.
 pub const RECEIVES: usize = 4;
@@ -104,7 +105,7 @@ impl QueuePair {
             let pair = Handle::new(pair, library.ibv_destroy_qp)?;
             ((*pair.as_ptr()).qp_num, pair)
         };
-        let mut address = Address::new(&device.port, number, psn);
+        let mut address = Address::new(&lock(&device.current).0, number, psn);
         address.reads = limits.max_reads as u8;
         Ok(Self { pair, reservation, limits: limits.within(&init.cap), address, chain: Vec::new() })
     }
@@ -141,7 +142,7 @@ impl QueuePair {
 
         // SAFETY: all integers.
         let mut attr: sys::ibv_qp_attr = unsafe { mem::zeroed() };
-        attr.pkey_index = device.pkey_index;
+        attr.pkey_index = lock(&device.current).1;
         attr.port_num = device.port.number;
         attr.qp_access_flags = ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0
             | ibv_access_flags::IBV_ACCESS_REMOTE_READ.0
@@ -161,13 +162,13 @@ impl QueuePair {
         let path = &mut attr.ah_attr;
         path.port_num = device.port.number;
         path.dlid = peer.lid;
-        path.sl = device.service_level;
+        path.sl = device.choice.service_level;
         if route.global {
             path.is_global = 1;
             path.grh.dgid.raw = route.to.address.octets();
             path.grh.sgid_index = route.from.index;
             path.grh.hop_limit = HOP_LIMIT;
-            path.grh.traffic_class = device.traffic_class;
+            path.grh.traffic_class = device.choice.traffic_class;
         }
 
         self.make_ready(attr).map_err(|error| {

@@ -1,10 +1,11 @@
 //! Describes the ports and GIDs of this machine's devices.
 
 use std::io;
+use std::net::IpAddr;
 
 use super::library::{Adapter, Library};
 use super::sys::ibv_port_state::IBV_PORT_ACTIVE;
-use super::{Choice, Fabric, Gid, Port, Result, sys};
+use super::{Candidate, Choice, Fabric, Gid, Port, Result, sys};
 
 // `rdma-sys` has no names for these.
 const IBV_LINK_LAYER_ETHERNET: u8 = 2;
@@ -18,7 +19,24 @@ pub fn ports() -> Result<Vec<Port>> {
     Ok(survey(&Choice::default())?.1)
 }
 
-/// Opens the device that `choice` names, or else all of them, and describes their ports.
+impl Choice {
+    /// The ports of this machine that it allows: at least one, and the best first.
+    pub(crate) fn survey(&self) -> Result<Vec<Candidate>> {
+        self.candidates(&survey(self)?.1, &own_addresses())
+    }
+}
+
+/// The IP addresses of this network namespace.
+pub(super) fn own_addresses() -> Vec<IpAddr> {
+    let addresses = nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|it| it.address);
+    let ip = |address: nix::sys::socket::SockaddrStorage| {
+        let v4 = address.as_sockaddr_in().map(|it| it.ip().into());
+        v4.or(address.as_sockaddr_in6().map(|it| it.ip().into()))
+    };
+    addresses.filter_map(ip).collect()
+}
+
+/// Opens the devices that `choice` names, or else all of them, and describes their ports.
 pub(super) fn survey(choice: &Choice) -> Result<(Vec<Adapter>, Vec<Port>)> {
     let devices = Adapter::open_all(Library::get()?, |name| choice.allows_device(name))
         .map_err(|error| format!("this machine has no RDMA device ({error}); {NO_DEVICE}"))?;
@@ -47,7 +65,7 @@ impl Adapter {
         numbers.map(|number| self.port(number)).collect()
     }
 
-    fn port(&self, number: u8) -> io::Result<Port> {
+    pub(super) fn port(&self, number: u8) -> io::Result<Port> {
         let port = self.query_port(number)?;
         let active = port.state == IBV_PORT_ACTIVE;
         let ethernet = port.link_layer == IBV_LINK_LAYER_ETHERNET;

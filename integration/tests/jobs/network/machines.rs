@@ -13,17 +13,22 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::{exercise_machines, listeners};
 
 const HEAT: &str = env!("CARGO_BIN_EXE_heat");
-const PEER_TIMEOUT: Duration = Duration::from_secs(6);
+const PEER_TIMEOUT: Duration = Duration::from_secs(5);
+/// Two probes more, and the time for the failure notice to spread.
+const NOTICED_WITHIN: Duration = Duration::from_secs(9);
 
 /// A job with the ranks on these machines, which is told nothing about links.
 fn across(machines: &[usize]) -> Job {
+    with_devices(Link::Tcp, machines).env("RINGBELL_DEVICE", "absent")
+}
+
+/// The machines have the RDMA devices of `link`.
+fn with_devices(link: Link, machines: &[usize]) -> Job {
     let list: Vec<_> = machines.iter().map(usize::to_string).collect();
     let enter = r#"host=host$(echo $MACHINES | cut -d ' ' -f $((PMI_RANK + 1)))
         exec ip netns exec $host unshare --uts sh -c 'hostname $0 && exec "$@"' $host "$@""#;
-    Link::Tcp
-        .job(machines.len())
+    link.job(machines.len())
         .env("RINGBELL_LINK", "")
-        .env("RINGBELL_DEVICE", "absent")
         .env("RINGBELL_PEER_TIMEOUT", PEER_TIMEOUT.as_secs().to_string())
         .env("MACHINES", list.join(" "))
         .env("SITE", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/jobs/network/site"))
@@ -48,6 +53,17 @@ fn uneven_machines_find_a_way_and_warn_once_of_tcp() {
     let outcome = across(&[1, 0, 0, 1]).env("RINGBELL_LINK", "shm,tcp").run_program(HEAT);
     assert!(serial.last_line().starts_with("checksum "), "{serial}");
     assert_eq!((outcome.last_line(), &*outcome.stderr), (serial.last_line(), ""));
+}
+
+#[test]
+#[ignore = "needs root: run `.ci/run networks`"]
+fn machines_whose_rdma_ports_reach_nobody_warn_once_and_use_tcp() {
+    let job = with_devices(Link::Sim, &[0, 0, 1, 1]).env("SIM_RANKS_PER_HOST", "2");
+    let outcome = job.env("SIM_DEVICES_1", "2").run(|_| {
+        exercise_machines(&ringbell::init().unwrap(), |rank| rank / 2).unwrap();
+    });
+    assert_eq!(outcome.stderr.matches("warning: machines talk by tcp").count(), 1, "{outcome}");
+    outcome.assert_stderr("host0 (sim0:1) and host1 (sim0:1)");
 }
 
 #[test]
@@ -163,7 +179,7 @@ fn a_silent_machine_fails_every_kind_of_wait_in_time() {
             let (error, waited) = (result.unwrap_err(), start.elapsed());
             assert_eq!(error.kind(), ErrorKind::Peer, "{error}");
             assert!(error.to_string().ends_with("(host host1)"), "{error}");
-            let verdict = if waited < PEER_TIMEOUT { "in time" } else { "late" };
+            let verdict = if waited < NOTICED_WITHIN { "in time" } else { "late" };
             println!("gave up {verdict}, after {waited:?}: {error}");
             post(&format!("failed {rank}"), "");
         }
@@ -200,7 +216,7 @@ fn a_stopped_rank_is_not_dead() {
             kill_process(process, Signal::STOP).unwrap();
             post("stopped", "");
             world.send(&bytes, 1, 0).unwrap();
-            thread::sleep(PEER_TIMEOUT * 3 / 2);
+            thread::sleep(NOTICED_WITHIN);
             kill_process(process, Signal::CONT).unwrap();
         } else {
             await_post("stopped");

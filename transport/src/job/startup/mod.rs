@@ -5,7 +5,10 @@
 
 mod forecast;
 mod map;
+mod networks;
+mod paths;
 mod placement;
+mod reach;
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -18,10 +21,14 @@ use crate::base::Settings;
 use crate::connect::{
     AddressBook, Contact, Control, Directory, Listener, Location, Secret, VERSION, interfaces,
 };
-use crate::link::{LinkChoice, LinkKind, LinkPlan, Links, Rail};
+use crate::link::{LinkChoice, LinkKind, Links, Rail, rails};
+use crate::verbs::Candidate;
 pub use forecast::Forecast;
 use map::{Map, RankInfo};
+use networks::Labels;
+use paths::{Group, Summary};
 use placement::Placement;
+pub use reach::{RdmaNetwork, Reach};
 
 const LONGEST_SHARED: usize = 1 << 28;
 
@@ -32,6 +39,10 @@ enum Round {
     /// This round and the next run only in a job that needs more than shared memory.
     Networks,
     Link,
+    /// These three run only if RDMA ports on several machines have to be probed.
+    Offers,
+    Paths,
+    Labels,
     Chain,
 }
 
@@ -39,7 +50,7 @@ enum Round {
 #[derive(Encode, Decode)]
 struct Network {
     contact: Result<Contact, String>,
-    device: Result<(), String>,
+    ports: Result<Summary, String>,
 }
 
 /// Where the contacts of the other ranks are found.
@@ -99,15 +110,28 @@ impl Member {
             Map::build((0..launcher.size).map(|rank| read(launcher, Round::Ranks, rank)))
         })?;
         let mut placement = Placement::new(map.hosts, &map.runs, &settings, link);
-        let (mut contacts, mut rails) = (Contacts::Ranks, Vec::new());
+        let (mut contacts, mut rails) = (Contacts::Ranks, Ok(Vec::new()));
         if placement.uses(LinkKind::Verbs) || placement.uses(LinkKind::Tcp) {
-            let opened = open_rails(&placement, &settings);
+            let wants_ports = placement.uses(LinkKind::Verbs);
+            let ports = if wants_ports { rails::candidates(&settings) } else { Ok(Vec::new()) };
+            let summary = ports.as_ref().map(|it| Summary::new(&settings.device, it));
             let contact = listen(&mut listener, &placement, &settings);
-            let network = Network { contact, device: opened.clone().map(drop) };
-            share(launcher, Round::Networks, network)?;
-            placement.between =
-                conclude(launcher, Round::Link, || choose_link(launcher, &placement, link))?;
-            rails = opened.ok().filter(|_| placement.uses(LinkKind::Verbs)).unwrap_or_default();
+            share(
+                launcher,
+                Round::Networks,
+                Network { contact, ports: summary.map_err(Into::into) },
+            )?;
+            let groups = conclude(launcher, Round::Link, || group(launcher, &placement, link))?;
+            let ports = ports.unwrap_or_default();
+            if wants_ports {
+                match choose_networks(launcher, groups, &settings, &ports, link)? {
+                    Some(networks) => {
+                        let local_rank = placement.local_rank(launcher.rank);
+                        rails = rails::open(&settings, &ports, &networks, local_rank);
+                    }
+                    None => placement.between = LinkKind::Tcp,
+                }
+            }
             contacts = Contacts::Networks;
         } else if let Some(rank) = (0..launcher.size).find(|&rank| !placement.is_same_host(0, rank))
         {
@@ -119,7 +143,8 @@ impl Member {
         }
         let secret = map.secret.mixed_with(settings.launch.secret.as_deref());
         let table = RankTable { placement, launcher: Arc::clone(launcher), contacts };
-        let started = Self::start(launcher.rank, table, settings, rails, listener, secret);
+        let started = rails
+            .and_then(|rails| Self::start(launcher.rank, table, settings, rails, listener, secret));
         Self::last_round(launcher, started)
     }
 
@@ -147,7 +172,7 @@ impl Member {
         let (contacts, secret) =
             (Arc::<[_]>::from(contacts), Secret::new().map_err(cannot_listen)?);
         let start = |(rank, listener)| {
-            let rails = open_rails(&placement, settings)
+            let rails = open_local_rails(&placement, settings, rank)
                 .map_err(|cause| format!("RINGBELL_LINK is {link}, but {cause}"))?;
             let (launcher, contacts) =
                 (Arc::new(Launcher::alone()), Contacts::Local(contacts.clone()));
@@ -196,8 +221,21 @@ fn cannot_listen(error: std::io::Error) -> String {
     format!("cannot listen for peers: {error}")
 }
 
-fn open_rails(placement: &Placement, settings: &Settings) -> Result<Vec<Rail>, String> {
-    if placement.uses(LinkKind::Verbs) { LinkPlan::open_rails(settings) } else { Ok(Vec::new()) }
+fn open_local_rails(
+    placement: &Placement,
+    settings: &Settings,
+    rank: usize,
+) -> Result<Vec<Rail>, String> {
+    if !placement.uses(LinkKind::Verbs) {
+        return Ok(Vec::new());
+    }
+    let ports = rails::candidates(settings)?;
+    rails::open(settings, &ports, &unprobed_networks(settings, &ports)?, rank)
+}
+
+/// For ranks that all have the same ports. A port reaches itself, so each counts as a network.
+fn unprobed_networks(settings: &Settings, ports: &[Candidate]) -> Result<Vec<Option<u8>>, String> {
+    Ok(networks::choose(&[paths::describe(&settings.device, ports)])?.remove(0))
 }
 
 /// Listens on the network only if the job has other machines, and on loopback only for `tcp`.
@@ -218,29 +256,56 @@ fn listen(
     Ok(listener.contact.clone())
 }
 
-/// The link between machines.
-fn choose_link(
+/// Groups the ranks by their RDMA ports. None if machines must talk by tcp.
+fn group(
     launcher: &Launcher,
     placement: &Placement,
     link: LinkChoice,
-) -> Result<LinkKind, String> {
-    let mut lack = None;
+) -> Result<Option<Vec<Group>>, String> {
+    let mut summaries = Vec::new();
     for rank in 0..launcher.size {
-        let Network { contact, device } = read(launcher, Round::Networks, rank)?;
+        let Network { contact, ports } = read(launcher, Round::Networks, rank)?;
         let there = |cause| format!("for rank {rank} on {}, {cause}", placement.host(rank));
         contact.map_err(there)?;
-        lack = lack.or(device.err().map(there));
+        summaries.push(ports.map(|summary| (rank, summary)).map_err(there));
     }
-    match (lack, link) {
-        (None, _) => Ok(placement.between),
-        (Some(cause), LinkChoice::Best) => {
+    let summaries: Result<Vec<_>, _> = summaries.into_iter().collect();
+    or_tcp(summaries.map(paths::groups), link)
+}
+
+/// Collective. The network of each of this rank's ports, or none if machines must talk by tcp.
+fn choose_networks(
+    launcher: &Bootstrap,
+    groups: Option<Vec<Group>>,
+    settings: &Settings,
+    ports: &[Candidate],
+    link: LinkChoice,
+) -> Result<Option<Vec<Option<u8>>>, String> {
+    let Some(groups) = groups else { return Ok(None) };
+    if groups.len() == 1 {
+        return unprobed_networks(settings, ports).map(Some);
+    }
+    paths::probe(launcher, &groups, &settings.device, ports, false)?;
+    let labels: Option<Labels> = conclude(launcher, Round::Labels, || {
+        or_tcp(networks::choose(&paths::findings(launcher, &groups)?), link)
+    })?;
+    let summary = Summary::new(&settings.device, ports);
+    let own = groups.iter().position(|group| group.summary == summary).expect("it was shared");
+    Ok(labels.map(|mut labels| labels.swap_remove(own)))
+}
+
+/// Turns a reason against RDMA into a warning, unless the user has demanded that link.
+fn or_tcp<T>(outcome: Result<T, String>, link: LinkChoice) -> Result<Option<T>, String> {
+    match (outcome, link) {
+        (Ok(value), _) => Ok(Some(value)),
+        (Err(cause), LinkChoice::Best) => {
             crate::base::notify(&format!(
                 "warning: machines talk by tcp, which is slower than RDMA, because {cause}. \
                  RINGBELL_LINK=tcp+shm silences this"
             ));
-            Ok(LinkKind::Tcp)
+            Ok(None)
         }
-        (Some(cause), link) => Err(format!("RINGBELL_LINK is {link}, but {cause}")),
+        (Err(cause), link) => Err(format!("RINGBELL_LINK is {link}, but {cause}")),
     }
 }
 

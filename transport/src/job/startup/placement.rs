@@ -96,6 +96,11 @@ impl Placement {
         LinkPlan { machine, kinds, peers, rails }
     }
 
+    /// How many lower ranks are on this one's host.
+    pub(super) fn local_rank(&self, rank: usize) -> usize {
+        (0..rank).filter(|&other| self.is_same_host(rank, other)).count()
+    }
+
     /// Whether the ranks on this one's host outnumber its cores.
     pub(crate) fn is_oversubscribed(&self, rank: usize, cores: Option<usize>) -> bool {
         let here = (0..self.size).filter(|&other| self.is_same_host(rank, other)).count();

@@ -52,6 +52,9 @@ pub enum ibv_event_type {
     IBV_EVENT_DEVICE_FATAL = 8,
     IBV_EVENT_PORT_ACTIVE = 9,
     IBV_EVENT_PORT_ERR = 10,
+    IBV_EVENT_LID_CHANGE = 11,
+    IBV_EVENT_PKEY_CHANGE = 12,
+    IBV_EVENT_GID_CHANGE = 18,
 }
 
 pub struct ibv_access_flags(pub u32);
