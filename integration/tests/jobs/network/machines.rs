@@ -178,7 +178,8 @@ fn a_silent_machine_fails_every_kind_of_wait_in_time() {
         if rank < WAITING {
             let (error, waited) = (result.unwrap_err(), start.elapsed());
             assert_eq!(error.kind(), ErrorKind::Peer, "{error}");
-            assert!(error.to_string().ends_with("(host host1)"), "{error}");
+            // The rank that was given up first may be named after it.
+            assert!(error.to_string().contains("(host host1)"), "{error}");
             let verdict = if waited < NOTICED_WITHIN { "in time" } else { "late" };
             println!("gave up {verdict}, after {waited:?}: {error}");
             post(&format!("failed {rank}"), "");
