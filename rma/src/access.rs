@@ -93,7 +93,8 @@ impl<'a> Access<'a> {
             unsafe { operand.pack(0, operands.as_mut_ptr().cast(), self.effect.operand_len(8)) };
         }
         let atomic = match self.effect.action {
-            Action::Keep | Action::Reduce(Op::Sum, _) => Atomic::FetchAdd(operands[0]),
+            // Adding 0 would not do for a read: its write could undo a store of the target's.
+            Action::Reduce(Op::Sum, _) => Atomic::FetchAdd(operands[0]),
             Action::Swap => Atomic::CompareSwap { expected: operands[1], new: operands[0] },
             _ => return None,
         };

@@ -67,7 +67,8 @@ pub(crate) struct Run {
     /// At most one, since a round has at most one `Combine`. On the heap, since the receive points
     /// to it while the run may move.
     combiner: Vec<Combiner>,
-    /// Receives an operand that is not reduced as it arrives. Then there is no combiner.
+    /// Where an operand is received that is not reduced as it arrives: its result's place, or `staging`.
+    operand: Option<*mut u8>,
     staging: Bytes,
 }
 
@@ -86,7 +87,7 @@ impl Run {
     /// Until `advance` returns a result, the bound buffers stay valid and otherwise unused, and the
     /// run is not bound, loaded or released again.
     pub unsafe fn begin(&mut self) {
-        (self.next, self.is_running) = (0, true);
+        (self.next, self.is_running, self.operand) = (0, true, None);
         // SAFETY: the caller's promise.
         unsafe { self.binding.begin() };
     }
@@ -212,17 +213,19 @@ impl Run {
         into: Span,
     ) -> transport::Result<Request> {
         let bytes = self.binding.len(into);
+        let is_offloaded = from.rank.is_some_and(|peer| worker.offloads(peer, bytes));
+        let has_room = self.binding.function.kernel.is_some() && with != into;
         // A longer staging buffer would be mapped and registered anew for each call.
-        let is_offloaded =
-            bytes < Bytes::KEPT / 2 && from.rank.is_some_and(|peer| worker.offloads(peer, bytes));
-        self.combiner.clear();
-        let Some(kernel) = self.binding.function.streaming_kernel().filter(|_| !is_offloaded)
-        else {
-            let staging = RawBuffer::contiguous(self.staging.reserve(bytes), bytes);
+        let streams = !is_offloaded || !has_room && bytes > Bytes::KEPT / 2;
+        let Some(kernel) = self.binding.function.streaming_kernel().filter(|_| streams) else {
+            let operand =
+                if has_room { self.binding.start(into) } else { self.staging.reserve(bytes) };
+            self.operand = Some(operand);
             // SAFETY: the caller's promise.
-            return unsafe { worker.start_recv(&staging, from) };
+            return unsafe { worker.start_recv(&RawBuffer::contiguous(operand, bytes), from) };
         };
         let [with, into] = [with, into].map(|span| self.binding.start(span));
+        self.combiner.clear();
         self.combiner.push(Combiner { kernel, with, into });
         // SAFETY: the caller's promise.
         unsafe { worker.start_consume(NonNull::from(&mut self.combiner[0]), bytes, from) }
@@ -243,9 +246,9 @@ impl Run {
                 route.check(peer, message, self.binding.len(into))?;
             }
             if let Step::Combine { with, into, peer_first, .. } = step
-                && self.combiner.is_empty()
+                && let Some(theirs) = self.operand.take()
             {
-                let (theirs, mine) = (self.staging.start(), self.binding.start(with));
+                let mine = self.binding.start(with);
                 let (left, right) = if peer_first { (theirs, mine) } else { (mine, theirs) };
                 // SAFETY: the step's spans are its own until the end of the round.
                 unsafe { self.binding.reduce(into, left, right)? };

@@ -128,6 +128,36 @@ fn a_flap_is_survived() {
 }
 
 #[test]
+fn overlapping_flaps_of_different_rails_are_survived() {
+    hosts(2, "1 2").env("RINGBELL_PEER_TIMEOUT", "10").run(|_| {
+        stream(|| {
+            [0, 1].iter().for_each(|&end| Fabric::of_this_job().port(end, end, 1).down());
+            std::thread::spawn(|| {
+                std::thread::sleep(Duration::from_secs(5));
+                [0, 1].iter().for_each(|&end| Fabric::of_this_job().port(end, end, 1).up());
+            });
+        });
+    });
+}
+
+#[test]
+fn a_message_leaves_a_dead_rail_while_its_sender_computes() {
+    hosts(2, "1 2").run(|_| {
+        let world = ringbell::init().unwrap();
+        world.barrier().unwrap();
+        if world.rank() == 0 {
+            Fabric::of_this_job().port(0, 0, 1).down();
+            world.send(&[7_u8], 1, 0).unwrap();
+            ringbell_integration::await_event("received");
+            assert_eq!(world.counters().failovers, 1);
+        } else {
+            world.recv(&mut [0_u8], 0, 0).unwrap();
+            ringbell_integration::announce("received");
+        }
+    });
+}
+
+#[test]
 fn a_rail_that_is_cut_changes_no_byte() {
     let outcome = hosts(2, "1 2").env("RINGBELL_LOG", "warn").run(|_| {
         stream(|| Fabric::of_this_job().port(0, 0, 1).down_after(MESSAGE));

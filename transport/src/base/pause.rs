@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use twox_hash::XxHash3_64;
 
 const SHORTEST: Duration = Duration::from_micros(20);
 /// Pauses are up to two to this power times as long.
@@ -17,7 +17,7 @@ static SEED: OnceLock<u64> = OnceLock::new();
 static VISITS: [AtomicU64; 256] = [const { AtomicU64::new(0) }; 256];
 
 pub(crate) fn enable_pauses(seed: u64, rank: usize) {
-    SEED.get_or_init(|| xxh3_64_with_seed(&rank.to_ne_bytes(), seed));
+    SEED.get_or_init(|| XxHash3_64::oneshot_with_seed(seed, &rank.to_ne_bytes()));
 }
 
 /// Marks a point between two steps that another process can see.
@@ -35,9 +35,12 @@ pub fn pause_point() {
 /// chance falls with each visit, so that rarely passed points get most of the time.
 #[cold]
 fn pause(seed: u64, location: &Location) {
-    let point = xxh3_64_with_seed(location.file().as_bytes(), seed ^ u64::from(location.line()));
+    let point = XxHash3_64::oneshot_with_seed(
+        seed ^ u64::from(location.line()),
+        location.file().as_bytes(),
+    );
     let visit = VISITS[(point >> 56) as usize].fetch_add(1, Relaxed);
-    let draw = xxh3_64_with_seed(&visit.to_ne_bytes(), point);
+    let draw = XxHash3_64::oneshot_with_seed(point, &visit.to_ne_bytes());
     if point.is_multiple_of(3) && (draw >> 8).is_multiple_of(1 + visit / 4) {
         std::thread::sleep(SHORTEST * (1 << (draw % (DOUBLINGS + 1))));
     }

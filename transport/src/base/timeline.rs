@@ -126,7 +126,7 @@ impl Timeline {
             .and_modify(|last| *last += 1)
             .or_default();
         // Perfetto reads an arrow's name as one number.
-        let id = xxhash_rust::xxh3::xxh3_64(bytemuck::bytes_of(&[ends[0], ends[1], number]));
+        let id = twox_hash::XxHash3_64::oneshot(bytemuck::bytes_of(&[ends[0], ends[1], number]));
         self.record(format_args!(
             r#""ph":"X","dur":0.001,"name":"{name}","bind_id":"{id:#x}","flow_{flow}":true,"args":{{"{peer}":{rank},"tag":{tag},"context":{context},"bytes":{bytes}}}"#
         ));

@@ -21,6 +21,8 @@ use super::session::Session;
 use super::{AddressBook, Command, Contact, Event, Listener, Secret, Shared, Socket};
 use crate::link::Needs;
 
+const RAIL_CHECK: std::time::Duration = std::time::Duration::from_secs(1);
+
 /// A member that has connected for [`Purpose::Extension`], that purpose's number, and the socket.
 pub(crate) type ExtensionConnection = (usize, u8, Socket);
 
@@ -103,6 +105,9 @@ impl Service {
         stop: watch::Sender<()>,
     ) {
         let mut tasks = JoinSet::new();
+        if self.shared.links.can_fail_over() {
+            tasks.spawn_local(self.clone().watch_rails());
+        }
         for rail in 0..self.shared.links.devices().count() {
             tasks.spawn_local(self.clone().watch_device(rail));
         }
@@ -188,6 +193,13 @@ impl Service {
         self.stopped().await;
         if self.has_finished() {
             std::future::pending().await
+        }
+    }
+
+    /// A send that has returned must arrive even if its rail fails while the application computes.
+    async fn watch_rails(self: Rc<Self>) {
+        while tokio::time::timeout(RAIL_CHECK, self.stopped()).await.is_err() {
+            self.shared.timer.flush();
         }
     }
 

@@ -46,11 +46,16 @@ impl FlushTimer {
         }
     }
 
+    /// Returns false if the application is inside a call.
+    pub(super) fn flush(&self) -> bool {
+        self.flush.get().is_none_or(|flush| flush())
+    }
+
     /// Gives the application one tick to flush by itself, since taking its lock slows it down.
     pub(super) async fn flush_if(&self, is_due: impl Fn() -> bool) {
         loop {
             tokio::time::sleep(TICK).await;
-            if !is_due() || self.flush.get().is_none_or(|flush| flush()) {
+            if !is_due() || self.flush() {
                 return;
             }
         }

@@ -159,6 +159,11 @@ impl Links {
         self.rails.as_ref().inspect(|rails| rails.nics().for_each(|nic| nic.arm())).is_some()
     }
 
+    /// Whether connections may have to move their traffic, which [`Connection::check`] does.
+    pub(crate) fn can_fail_over(&self) -> bool {
+        self.rails.as_ref().is_some_and(|rails| rails.nics().count() > 1)
+    }
+
     /// Whether peers may do atomics on our memory regions.
     pub(crate) fn has_atomics(&self) -> bool {
         self.rails.as_ref().is_some_and(Rails::has_atomics)

@@ -89,11 +89,16 @@ impl Engine {
         any
     }
 
-    /// Sends what the application left queued. This runs none of the user's code, so the service
-    /// thread may call it.
+    /// Sends what the application left queued, or on a rail that has failed since. This runs none of the
+    /// user's code, so the service thread may call it.
     pub(crate) fn flush_queued(&mut self) {
         self.handle_events(|event| matches!(event, Event::Opened(..)));
         self.flush_deferred();
+        if self.core.links.can_fail_over() {
+            self.core.links.poll_completions();
+            // A failure stays, for the application's next poll.
+            self.peers.for_each_channel(|channel| _ = channel.connection.check());
+        }
     }
 
     #[cold]

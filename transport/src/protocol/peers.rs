@@ -69,6 +69,14 @@ impl Peers {
         })
     }
 
+    pub(super) fn for_each_channel(&mut self, mut visit: impl FnMut(&mut Channel)) {
+        for &peer in &self.open {
+            if let Peer::Open(channel) = &mut self.by_id[peer] {
+                visit(channel);
+            }
+        }
+    }
+
     /// Returns the channel, and adds it to `active`.
     #[inline(always)]
     pub(super) fn activate(&mut self, peer: usize) -> Option<&mut Channel> {

@@ -50,11 +50,7 @@ impl Engine {
     pub(crate) fn arm(&mut self) {
         if self.core.links.arm() {
             self.core.links.poll_completions();
-            for index in 0..self.peers.open.len() {
-                if let Some(channel) = self.peers.channel(self.peers.open[index]) {
-                    channel.connection.arm();
-                }
-            }
+            self.peers.for_each_channel(|channel| channel.connection.arm());
         }
     }
 
@@ -101,10 +97,6 @@ impl Engine {
     #[cold]
     fn review_channels(&mut self) {
         self.peers.deactivate_idle(|peer| self.core.requests.any_pending_with(peer));
-        for index in 0..self.peers.open.len() {
-            if let Some(channel) = self.peers.channel(self.peers.open[index]) {
-                channel.connection.unmap_freed();
-            }
-        }
+        self.peers.for_each_channel(|channel| channel.connection.unmap_freed());
     }
 }

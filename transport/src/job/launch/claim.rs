@@ -15,7 +15,7 @@ pub(super) struct Claim {
 impl Claim {
     /// Claims `rank` of `job`. The error names `variable`, from which the rank's number came.
     pub(super) fn take(job: &str, rank: usize, variable: &str) -> Result<Self, String> {
-        let job = xxhash_rust::xxh3::xxh3_64(job.as_bytes());
+        let job = twox_hash::XxHash3_64::oneshot(job.as_bytes());
         let name = SocketAddr::from_abstract_name(format!("ringbell-{job:x}-{rank}"));
         match name.and_then(|name| UnixDatagram::bind_addr(&name)) {
             Err(error) if error.kind() == ErrorKind::AddrInUse => Err(format!(

@@ -68,6 +68,8 @@ pub(super) struct RdmaLink {
     replay_write: u64,
     /// A lane has failed, and `staging` has not been posted since.
     needs_replay: bool,
+    /// While a port is down: the id of another lane, and the number of a write that tests it.
+    probe: Option<(u8, u64)>,
 
     /// We have asked for a wake-up, and it has not come.
     is_armed: bool,
@@ -156,6 +158,14 @@ impl RdmaLink {
         let (length, key) = (bytes.len() as u32, self.staging.keys.local_keys[lane.rail]);
         let target = remote.ring.wrapping_add(bytes.start as u64);
         lane.add(opcode, Sge { address, length, key }, target, remote.key.0[lane.their_rail]);
+    }
+
+    /// No frame may be staged.
+    fn post_signalled(&mut self, lane: usize) {
+        match lane {
+            0 => self.post_on_first_lane(true),
+            _ => self.lanes[lane].post(Some(0), &mut self.counters),
+        }
     }
 
     fn post_on_first_lane(&mut self, must_signal: bool) {

@@ -203,6 +203,7 @@ impl Rails {
             slots_signalled: 0,
             credit_write: 0,
             replay_write: 0,
+            probe: None,
             is_armed: false,
             woken: 0,
             transfers: Transfers::default(),

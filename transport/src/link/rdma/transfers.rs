@@ -334,10 +334,7 @@ impl RdmaLink {
         if fences {
             self.add_staging(index, Opcode::Read, SCRATCH..SCRATCH + 1);
         }
-        match index {
-            0 => self.post_on_first_lane(true),
-            _ => self.lanes[index].post(Some(0), &mut self.counters),
-        }
+        self.post_signalled(index);
         all
     }
 }

@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use bytemuck::{bytes_of, pod_read_unaligned};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use twox_hash::XxHash3_64;
 
 use crate::base::pause_point;
 use crate::memory::from_device_barrier;
@@ -73,7 +73,7 @@ impl Shape {
     }
 
     fn credit_hash(&self, credit: u64) -> u64 {
-        xxh3_64_with_seed(&credit.to_ne_bytes(), self.key)
+        checksum(&credit.to_ne_bytes(), self.key)
     }
 }
 
@@ -362,5 +362,5 @@ impl<C: Cells> Rings<C> {
 
 #[inline(never)]
 fn checksum(bytes: &[u8], seed: u64) -> u64 {
-    xxh3_64_with_seed(bytes, seed)
+    XxHash3_64::oneshot_with_seed(seed, bytes)
 }
