@@ -135,6 +135,12 @@ impl Operation {
         matches!(self, Reduce | Allreduce | ReduceScatter | Scan | Exscan)
     }
 
+    /// Whether its data is one block for each rank, and not one vector.
+    pub fn has_blocks(self) -> bool {
+        use Operation::*;
+        !matches!(self, Barrier | Broadcast | Reduce | Allreduce | Scan | Exscan)
+    }
+
     pub fn has(self, algorithm: Algorithm) -> bool {
         use {Algorithm::*, Operation::*};
         match algorithm {
@@ -150,10 +156,10 @@ impl Operation {
             Dissemination => self == Barrier,
             Bruck => matches!(self, Broadcast | Allgather | Alltoall),
             Pairwise => matches!(self, ReduceScatter | Alltoall | Alltoallv),
-            TwoLevel => matches!(self, Barrier | Broadcast | Reduce | Allreduce | Allgather),
-            SharedMemory => {
+            TwoLevel | SharedMemory => {
                 matches!(self, Barrier | Broadcast | Reduce | Allreduce | ReduceScatter)
                     || matches!(self, Gather | Scatter | Allgather | Alltoall)
+                    || (self, algorithm) == (Alltoallv, SharedMemory)
             }
         }
     }

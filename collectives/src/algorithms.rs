@@ -89,6 +89,16 @@ impl Shape {
         }
         builder.finish()
     }
+
+    /// The schedule of `rank` for an operation on blocks among some `members` of a communicator.
+    pub fn build_among(&self, members: &[usize], rank: usize) -> Schedule {
+        let mut trees = Trees::default();
+        let mut builder = Builder::new(members.len(), rank, &mut trees);
+        let (input, home) = (Buffer::Input, Buffer::Output);
+        let unused = Vector { input, home, units: 1, segments: 1, ordered: false };
+        builder.among(members, |b| one_level(b, self, unused));
+        builder.finish()
+    }
 }
 
 /// The data of a broadcast or a reduction.

@@ -19,7 +19,7 @@ pub struct CacheCount {
 pub struct CacheCounts {
     /// Trees, which are asked for only while a schedule is built.
     pub trees: CacheCount,
-    /// Schedules. A collective in shared memory needs none.
+    /// Schedules. A collective in the shared segment of one machine needs none.
     pub schedules: CacheCount,
 }
 

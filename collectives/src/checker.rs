@@ -1,7 +1,8 @@
 //! Proves schedules by running them on symbols, for all ranks, with no processes.
 //!
 //! The model is the least forgiving that the executor allows: no send ends before its receive is
-//! posted, and a transfer may touch its spans at any time until the next `Wait`.
+//! posted, and a transfer may touch its spans at any time until the next `Wait`. No exchange
+//! through a shared segment ends before all ranks of the machine have begun it.
 
 mod costs;
 mod simulation;
@@ -118,7 +119,21 @@ impl Case<'_> {
     }
 
     fn judge(&self, schedule: &mut dyn FnMut(usize) -> Schedule) -> Verdict<Cost> {
-        let simulation = Simulation::run(self, schedule)?;
+        if self.shape.two_level {
+            // Whether a machine has a segment is its own affair.
+            self.judge_with(schedule, |_| true)?;
+            self.judge_with(schedule, |machine| machine % 2 == 1)?;
+        }
+        self.judge_with(schedule, |_| false)
+    }
+
+    /// `has_segment` says which machines take their `Share` steps.
+    fn judge_with(
+        &self,
+        schedule: &mut dyn FnMut(usize) -> Schedule,
+        has_segment: fn(usize) -> bool,
+    ) -> Verdict<Cost> {
+        let simulation = Simulation::run(self, schedule, has_segment)?;
         let operation = self.shape.operation;
         // The first result for each unit, which saves walking it again on every rank.
         let mut first: Vec<Option<(Value, Vec<Token>)>> = vec![None; self.units()];

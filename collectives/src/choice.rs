@@ -36,6 +36,14 @@ pub(crate) struct Summary {
     pub bytes: usize,
 }
 
+impl Summary {
+    /// Whether it only moves blocks, whose lengths may differ.
+    #[inline]
+    pub fn has_varying_blocks(&self) -> bool {
+        self.operation == Alltoallv || self.operation == Allgather && !self.regular
+    }
+}
+
 /// What the choice needs to know of the communicator.
 pub(crate) struct Chooser<'a> {
     pub size: usize,
@@ -48,29 +56,29 @@ pub(crate) struct Chooser<'a> {
 impl Chooser<'_> {
     /// The algorithm that the call or the environment names, or `Tuned`.
     #[inline]
-    pub fn named(&self, call: &Summary, asked: Algorithm, blocking: bool) -> Result<Algorithm> {
+    pub fn named(&self, call: &Summary, asked: Algorithm) -> Result<Algorithm> {
         if asked == Tuned && self.preferred == Tuned {
             return Ok(Tuned);
         }
         let named = if asked == Tuned { self.preferred } else { asked };
-        match self.objection(call, named, blocking) {
+        match self.objection(call, named) {
             Some(error) if asked != Tuned => Err(error),
             None if !self.is_pinned(call) || is_canonical(call.operation, named) => Ok(named),
             _ => Ok(Tuned),
         }
     }
 
-    fn objection(&self, call: &Summary, algorithm: Algorithm, blocking: bool) -> Option<Error> {
+    fn objection(&self, call: &Summary, algorithm: Algorithm) -> Option<Error> {
         let need = match (call.operation, algorithm) {
             (operation, _) if !operation.has(algorithm) => return Some(operation.lacks(algorithm)),
-            (_, Ring) | (ReduceScatter, RecursiveHalving) if call.ordered => {
+            (_, Ring) | (ReduceScatter, RecursiveHalving | TwoLevel) if call.ordered => {
                 "a commutative reduction"
             }
             (_, TwoLevel) if !self.allows_two_levels(call) => {
                 "each machine's ranks to follow one another"
             }
-            (_, SharedMemory) if !(blocking && self.allows_shared_memory(call)) => {
-                "a blocking call on one machine, with blocks of one length and no user function"
+            (_, SharedMemory) if !self.allows_shared_memory(call) => {
+                "one machine, and no user function or varying counts in a reduction"
             }
             _ => return None,
         };
@@ -87,11 +95,16 @@ impl Chooser<'_> {
 
     #[inline]
     pub fn allows_shared_memory(&self, call: &Summary) -> bool {
-        self.machines.count() == 1 && call.regular && call.operation.has(SharedMemory)
+        self.machines.count() == 1
+            && (call.regular || call.has_varying_blocks())
+            && call.operation.has(SharedMemory)
     }
 
     fn allows_two_levels(&self, call: &Summary) -> bool {
-        self.machines.are_runs() || !(call.ordered || call.operation == Allgather)
+        match call.operation {
+            ReduceScatter if call.ordered => false,
+            operation => self.machines.are_runs() || !(call.ordered || operation.has_blocks()),
+        }
     }
 
     /// The schedule for an algorithm that [`Self::named`] returned.
@@ -103,7 +116,9 @@ impl Chooser<'_> {
                 && (2..self.size).contains(&machines)
                 && call.operation.has(TwoLevel)
                 && self.allows_two_levels(call)
-                && !self.is_pinned(call);
+                && !self.is_pinned(call)
+                && (!matches!(call.operation, Gather | Scatter | Alltoall)
+                    || call.bytes / self.size <= BRUCK_BLOCK_BYTES);
         let algorithm = match named {
             _ if two_level => self.tuned(call, machines),
             _ if tuned => self.tuned(call, self.size),

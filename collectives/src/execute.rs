@@ -4,6 +4,7 @@ mod binding;
 mod function;
 mod memory;
 mod run;
+mod sharing;
 mod stream;
 mod task;
 

@@ -2,8 +2,8 @@
 //!
 //! A call is checked and bound to its memory; an algorithm is chosen; and the algorithm, a pure
 //! function, gives a schedule of sends, receives, reductions and copies. One executor runs
-//! schedules for the blocking, non-blocking and persistent forms. Blocking calls among the ranks of
-//! one machine go through a shared segment instead.
+//! schedules for the blocking, non-blocking and persistent forms. Among the ranks of one machine,
+//! it moves the data through a shared segment.
 //!
 //! Programs use these operations through the `ringbell` crate.
 

@@ -6,6 +6,7 @@
 
 use crate::{
     Algorithm,
+    algorithm::Operation,
     tree::{Tree, Trees},
 };
 use std::{ops::Range, sync::Arc};
@@ -41,6 +42,33 @@ impl Span {
     pub fn units(self) -> Range<usize> {
         self.start as usize..self.end as usize
     }
+
+    /// One of `count` equal parts.
+    pub fn part(self, index: usize, count: usize) -> Span {
+        let (start, len) = (self.units().start, self.units().len() / count);
+        self.buffer.span(start + index * len..start + (index + 1) * len)
+    }
+}
+
+/// A broadcast, reduce, gather or scatter among the ranks of a machine, through their shared
+/// segment. A span is [`Span::NOTHING`] where a rank sends or receives nothing, and for a root's own
+/// block if that is in place.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Share {
+    pub operation: Operation,
+    /// An index into the machine's ranks.
+    pub root: u32,
+    pub from: Span,
+    pub into: Span,
+    /// The steps after this one that do the same by messages. Either they run, or this one does.
+    pub replaces: u32,
+}
+
+impl Share {
+    /// Whether it suits a call with blocks of varying length, or with a user's function.
+    pub fn suits_any_call(self) -> bool {
+        self.operation == Operation::Broadcast
+    }
 }
 
 /// Transfers go on in the background until the next `Wait`. Other steps happen at once.
@@ -71,6 +99,14 @@ pub(crate) enum Step {
         right: Span,
         into: Span,
     },
+    /// Copies a matrix of units of one length, which has `rows` rows, column by column.
+    Transpose {
+        from: Span,
+        into: Span,
+        rows: u32,
+    },
+    /// No transfer is under way when it begins, and the next step waits for its end.
+    Share(Share),
     Wait,
 }
 
@@ -90,11 +126,27 @@ impl Step {
         match self {
             Step::Send { from, .. } => [from, none, none],
             Step::Receive { into, .. } => [none, none, into],
-            Step::Combine { with: from, into, .. } | Step::Copy { from, into } => {
-                [from, none, into]
-            }
+            Step::Combine { with: from, into, .. }
+            | Step::Copy { from, into }
+            | Step::Transpose { from, into, .. }
+            | Step::Share(Share { from, into, .. }) => [from, none, into],
             Step::Reduce { left, right, into } => [left, right, into],
             Step::Wait => [none; 3],
+        }
+    }
+
+    fn relocate(&mut self, place: impl Fn(Span) -> Span) {
+        let relocate = |spans: &mut [&mut Span]| spans.iter_mut().for_each(|it| **it = place(**it));
+        match self {
+            Step::Send { from: span, .. } | Step::Receive { into: span, .. } => {
+                relocate(&mut [span])
+            }
+            Step::Combine { with: from, into, .. }
+            | Step::Copy { from, into }
+            | Step::Transpose { from, into, .. }
+            | Step::Share(Share { from, into, .. }) => relocate(&mut [from, into]),
+            Step::Reduce { left, right, into } => relocate(&mut [left, right, into]),
+            Step::Wait => {}
         }
     }
 }
@@ -141,6 +193,37 @@ impl<'a> Builder<'a> {
         (self.size, self.rank, self.team) = outer;
     }
 
+    /// Adds the steps of an algorithm, with each of its spans moved to where `place` says.
+    pub fn relocated(&mut self, place: impl Fn(Span) -> Span, algorithm: impl FnOnce(&mut Self)) {
+        let first = self.steps.len();
+        algorithm(self);
+        for mut step in self.steps.split_off(first) {
+            step.relocate(&place);
+            match step {
+                Step::Copy { from, into } => self.copy(from, into),
+                _ => self.steps.push(step),
+            }
+        }
+    }
+
+    /// Adds a [`Share`] among the team, which is a whole machine, and the `messages` that it replaces.
+    pub fn share(
+        &mut self,
+        operation: Operation,
+        root: usize,
+        [from, into]: [Span; 2],
+        messages: impl FnOnce(&mut Self),
+    ) {
+        self.wait();
+        let first = self.steps.len();
+        messages(self);
+        self.wait();
+        if self.size > 1 {
+            let (root, replaces) = (root as u32, (self.steps.len() - first) as u32);
+            self.steps.insert(first, Step::Share(Share { operation, root, from, into, replaces }));
+        }
+    }
+
     /// The rank that is `distance` ahead on the ring of ranks.
     pub fn ahead(&self, distance: usize) -> usize {
         (self.rank + distance) % self.size
@@ -176,6 +259,10 @@ impl<'a> Builder<'a> {
 
     pub fn reduce(&mut self, left: Span, right: Span, into: Span) {
         self.steps.push(Step::Reduce { left, right, into });
+    }
+
+    pub fn transpose(&mut self, from: Span, into: Span, rows: usize) {
+        self.steps.push(Step::Transpose { from, into, rows: rows as u32 });
     }
 
     pub fn wait(&mut self) {

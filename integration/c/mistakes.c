@@ -158,7 +158,7 @@ static int sends_to_self(void) { return flood(0, 0); }
 
 /* Root may reach any process, so the ranks first become another user, and dumpable again. */
 static int undumpable(void) {
-    enum { COUNT = 100000 };
+    enum { COUNT = 1100000 }; /* Long enough for the kernel to copy it. */
     static int values[COUNT];
     if (getuid() == 0 && (setuid(65534) || prctl(PR_SET_DUMPABLE, 1))) return 0;
     warm_up();

@@ -43,6 +43,10 @@ pub(super) fn gather(b: &mut Builder, tree: Algorithm, root: usize, in_place: bo
     if !in_place {
         b.copy(Input.unit(0), store(b.rank..b.rank + 1));
     }
+    hand_up(b, &tree, &store);
+}
+
+pub(super) fn hand_up(b: &mut Builder, tree: &Tree, store: Store) {
     for child in &tree.children {
         for ranks in runs(child.rank, child.ranks, b.size) {
             b.receive(child.rank, store(ranks));
@@ -56,7 +60,7 @@ pub(super) fn gather(b: &mut Builder, tree: Algorithm, root: usize, in_place: bo
     }
 }
 
-fn hand_down(b: &mut Builder, tree: &Tree, store: Store) {
+pub(super) fn hand_down(b: &mut Builder, tree: &Tree, store: Store) {
     if let Some(parent) = tree.parent {
         for ranks in runs(b.rank, tree.ranks(), b.size) {
             b.receive(parent, store(ranks));

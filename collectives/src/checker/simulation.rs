@@ -3,7 +3,8 @@
 use super::{Case, Verdict};
 use crate::{
     algorithm::Operation,
-    schedule::{Buffer, Schedule, Span, Step},
+    algorithms::Butterfly,
+    schedule::{Buffer, Schedule, Share, Span, Step},
 };
 
 /// Steps of a rank that are held at once. All those of 4,096 ranks would take gigabytes.
@@ -56,6 +57,9 @@ struct Rank {
     transfers: Vec<Transfer>,
     open: usize,
     waiting: bool,
+    /// The exchange in which it waits for its machine, and the steps that it has yet to skip.
+    share: Option<Share>,
+    skipped: u32,
     /// When its round began, if a rank sends one message and receives one in each step.
     clock: usize,
     /// Units received and sent.
@@ -69,6 +73,7 @@ pub(super) struct Simulation<'a> {
     ranks: Vec<Rank>,
     nodes: Vec<[u32; 2]>,
     runnable: Vec<usize>,
+    has_segment: fn(usize) -> bool,
 }
 
 fn overlap(a: Span, b: Span) -> bool {
@@ -82,7 +87,11 @@ fn race(a: Step, b: Step) -> bool {
 }
 
 impl<'a> Simulation<'a> {
-    pub fn run(case: &'a Case, schedule: &mut dyn FnMut(usize) -> Schedule) -> Verdict<Self> {
+    pub fn run(
+        case: &'a Case,
+        schedule: &mut dyn FnMut(usize) -> Schedule,
+        has_segment: fn(usize) -> bool,
+    ) -> Verdict<Self> {
         let rank = |rank: usize| {
             let [input, output] = case.buffers(rank);
             let mut heard = Vec::new();
@@ -98,14 +107,20 @@ impl<'a> Simulation<'a> {
             }
         };
         let ranks = (0..case.size).map(rank).collect();
-        let mut simulation =
-            Simulation { case, ranks, nodes: Vec::new(), runnable: (0..case.size).collect() };
+        let mut simulation = Simulation {
+            case,
+            ranks,
+            nodes: Vec::new(),
+            runnable: (0..case.size).collect(),
+            has_segment,
+        };
         while let Some(rank) = simulation.runnable.pop() {
             simulation
                 .resume(rank, schedule)
                 .map_err(|fault| format!("at rank {rank}, {fault}"))?;
         }
-        match simulation.ranks.iter().position(|rank| !rank.transfers.is_empty()) {
+        match simulation.ranks.iter().position(|it| !it.transfers.is_empty() || it.share.is_some())
+        {
             Some(rank) => Err(format!("rank {rank} waits for ever")),
             None => Ok(simulation),
         }
@@ -114,6 +129,9 @@ impl<'a> Simulation<'a> {
     fn resume(&mut self, index: usize, schedule: &mut dyn FnMut(usize) -> Schedule) -> Verdict<()> {
         loop {
             let rank = &mut self.ranks[index];
+            if rank.share.is_some() {
+                return Ok(());
+            }
             if rank.waiting {
                 if rank.open > 0 {
                     return Ok(());
@@ -141,6 +159,7 @@ impl<'a> Simulation<'a> {
             }
             match rank.batch.next() {
                 None => return Ok(()),
+                Some(_) if rank.skipped > 0 => rank.skipped -= 1,
                 Some(Step::Wait) => rank.waiting = true,
                 Some(step) => {
                     self.take_step(index, step).map_err(|fault| format!("{step:?} {fault}"))?
@@ -168,8 +187,76 @@ impl<'a> Simulation<'a> {
             Step::Reduce { left, right, into } => {
                 self.deliver(rank, into, (rank, left), Some((rank, right)))
             }
+            Step::Transpose { from, into, rows } => {
+                let (units, rows) = (from.units().len(), rows as usize);
+                if from == into || into.units().len() != units || units % rows != 0 {
+                    return Err("has no matrix to transpose".into());
+                }
+                (0..units).try_for_each(|at| {
+                    let source = from.part(at % rows * (units / rows) + at / rows, units);
+                    self.deliver(rank, into.part(at, units), (rank, source), None)
+                })
+            }
+            Step::Share(share) => self.join(rank, share),
             _ => self.post(rank, step),
         }
+    }
+
+    /// Enters an exchange. The last rank of the machine to do so moves the data of all.
+    fn join(&mut self, rank: usize, share: Share) -> Verdict<()> {
+        let machine = self.case.machines.machine_of(rank);
+        if !(self.has_segment)(machine) {
+            return Ok(());
+        }
+        if !self.ranks[rank].transfers.is_empty() {
+            return Err("begins during a transfer".into());
+        }
+        (self.ranks[rank].share, self.ranks[rank].skipped) = (Some(share), share.replaces);
+        let members = self.case.machines.ranks_on(machine);
+        let shares: Option<Vec<_>> = members.iter().map(|&it| self.ranks[it].share).collect();
+        let Some(shares) = shares else { return Ok(()) };
+        if shares.iter().any(|it| (it.operation, it.root) != (share.operation, share.root)) {
+            return Err("meets another exchange".into());
+        }
+        self.exchange(&members, &shares)?;
+        let clock = members.iter().map(|&it| self.ranks[it].clock).max().unwrap_or(0) + 1;
+        for &member in &members {
+            (self.ranks[member].share, self.ranks[member].clock) = (None, clock);
+        }
+        self.runnable.extend(members.iter().filter(|&&member| member != rank));
+        Ok(())
+    }
+
+    fn exchange(&mut self, members: &[usize], shares: &[Share]) -> Verdict<()> {
+        let (operation, top, count) = (shares[0].operation, shares[0].root as usize, members.len());
+        let (root, Share { from, into, .. }) = (members[top], shares[top]);
+        if operation == Operation::Reduce {
+            for (index, unit) in into.units().enumerate() {
+                let read = |(&rank, it): (&usize, &Share)| self.read((rank, it.from), index);
+                let mut values: Vec<_> =
+                    members.iter().zip(shares).map(read).collect::<Verdict<_>>()?;
+                for (left, right) in Butterfly::new(count, 0).merges() {
+                    values[left] = self.combine(values[left], values[right])?;
+                }
+                self.write(root, into.buffer, unit, values[0])?;
+            }
+            return Ok(());
+        }
+        for (index, (&rank, own)) in members.iter().zip(shares).enumerate() {
+            let (sent, target, place) = match operation {
+                Operation::Gather => ((rank, own.from), root, into.part(index, count)),
+                Operation::Scatter => ((root, from.part(index, count)), rank, own.into),
+                _ => ((root, from), rank, own.into),
+            };
+            if rank != root || ![from, into].contains(&Span::NOTHING) {
+                self.deliver(target, place, sent, None)?;
+            }
+            for word in 0..self.ranks[rank].heard[0].len() {
+                let heard = self.ranks[sent.0].heard[0][word];
+                self.ranks[target].heard.iter_mut().for_each(|it| it[word] |= heard);
+            }
+        }
+        Ok(())
     }
 
     fn post(&mut self, rank: usize, step: Step) -> Verdict<()> {
@@ -224,25 +311,26 @@ impl<'a> Simulation<'a> {
         if [left].iter().chain(&right).any(|(_, span)| span.units().len() != into.units().len()) {
             return Err("meets a span of another length".into());
         }
-        let like = match into.buffer {
-            Buffer::Scratch if self.ranks[rank].scratch_like_output => Buffer::Output,
-            buffer => buffer,
-        };
         for (index, unit) in into.units().enumerate() {
             let mut value = self.read(left, index)?;
             if let Some(right) = right {
                 value = self.combine(value, self.read(right, index)?)?;
             }
-            if self
-                .case
-                .fitting_unit(rank, like, unit)
-                .is_some_and(|fits| fits != value.unit as usize)
-            {
-                return Err("puts a unit where it may not fit".into());
-            }
-            let place = self.ranks[rank].buffers[into.buffer as usize].get_mut(unit);
-            *place.ok_or("writes out of bounds")? = Some(value);
+            self.write(rank, into.buffer, unit, value)?;
         }
+        Ok(())
+    }
+
+    fn write(&mut self, rank: usize, buffer: Buffer, unit: usize, value: Value) -> Verdict<()> {
+        let like = match buffer {
+            Buffer::Scratch if self.ranks[rank].scratch_like_output => Buffer::Output,
+            buffer => buffer,
+        };
+        if self.case.fitting_unit(rank, like, unit).is_some_and(|it| it != value.unit as usize) {
+            return Err("puts a unit where it may not fit".into());
+        }
+        let place = self.ranks[rank].buffers[buffer as usize].get_mut(unit);
+        *place.ok_or("writes out of bounds")? = Some(value);
         Ok(())
     }
 

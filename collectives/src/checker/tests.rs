@@ -8,7 +8,7 @@ use crate::schedule::Step;
 fn forms(shape: Shape, machines: &Machines) -> Vec<Shape> {
     let Shape { operation, algorithm, two_level, .. } = shape;
     let commutes = algorithm == Algorithm::Ring
-        || (operation, algorithm) == (ReduceScatter, Algorithm::RecursiveHalving);
+        || operation == ReduceScatter && (two_level || algorithm == Algorithm::RecursiveHalving);
     let may_order = operation.reduces() && !commutes && (machines.are_runs() || !two_level);
     let may_be_in_place =
         !matches!(operation, Barrier | Broadcast | ReduceScatter | Alltoall | Alltoallv);
@@ -43,7 +43,7 @@ fn prove_all(size: usize, roots: &[usize], machines: &Machines, which: Forms) {
     for &operation in OPERATIONS {
         if two_level
             && (!operation.has(Algorithm::TwoLevel)
-                || operation == Allgather && !machines.are_runs())
+                || operation.has_blocks() && !machines.are_runs())
         {
             continue;
         }
@@ -168,4 +168,30 @@ fn the_checker_finds_contributions_lost_doubled_or_out_of_order() {
         let fault = objection(reduce, |rank, steps| steps.extend((rank == 0).then_some(last)));
         assert!(fault.contains("does not count each rank once"), "{fault}");
     }
+}
+
+#[test]
+fn the_checker_follows_exchanges_through_a_shared_segment() {
+    let shape = Shape { two_level: true, ..Shape::plain(Alltoall, Algorithm::Linear) };
+    let case = Case { shape, size: 6, machines: &Machines::new((0..6).map(|rank| rank / 3)) };
+    let objection = |tamper: fn(usize, &mut Step)| {
+        let verdict = case.judge(&mut |rank| {
+            let mut schedule = case.schedule(rank, &mut Trees::default());
+            schedule.steps.iter_mut().for_each(|step| tamper(rank, step));
+            schedule
+        });
+        verdict.err().expect("an objection")
+    };
+    let another_root = objection(|rank, step| {
+        if let Step::Share(share) = step {
+            share.root += u32::from(rank == 4);
+        }
+    });
+    assert!(another_root.contains("meets another exchange"), "{another_root}");
+    let untransposed = objection(|_, step| {
+        if let Step::Transpose { rows, .. } = step {
+            *rows = 1;
+        }
+    });
+    assert!(untransposed.contains("lacks its data"), "{untransposed}");
 }

@@ -1,18 +1,12 @@
 //! The entry points of collectives, where callers vouch for their memory.
 #![allow(unsafe_code)]
 
-use super::{
-    Communicator, Duplicate, Inner,
-    create::DERIVE,
-    planner::{Planner, State},
-};
+use super::{Communicator, Duplicate, Inner, create::DERIVE, planner::State};
 use crate::{
     Algorithm, Blocks, Call, Data, Error, Persistent, Result,
     call::BYTE,
     digest::Digest,
     execute::{CollectiveTask, Route, Run},
-    history::Record,
-    shared_segment::SegmentState,
 };
 use bytemuck::Pod;
 use ringbell_transport::Request;
@@ -23,19 +17,14 @@ impl Inner {
     /// As for [`Communicator::run`].
     #[inline]
     unsafe fn run(&self, state: &mut State, call: &Call, algorithm: Algorithm) -> Result<()> {
-        let State { segment, run, planner, .. } = state;
+        let State { run, planner, .. } = state;
         let summary = run.binding.bind(call, self.info)?;
         let _span = self.endpoint.span(|| summary.operation.name());
-        let chooser = planner.chooser(self);
-        let named = chooser.named(&summary, algorithm, true)?;
-        let forced = named == Algorithm::SharedMemory;
-        let shares_memory = (forced || named == Algorithm::Tuned)
-            && self.info.size > 1
-            && chooser.allows_shared_memory(&summary);
+        let named = planner.chooser(self).named(&summary, algorithm)?;
         let digest = Digest::new(call, &summary, named, true, self.family.typed);
-        let record = self.record(segment, digest, summary.root);
+        let record = planner.record(self, digest, summary.root);
+        let route = planner.route(self, record);
         if self.endpoint.settings().check {
-            let route = planner.route(self, record);
             let mut argument_check = planner.argument_check(self, call, named, true)?;
             argument_check.begin();
             self.endpoint.wait_until(|worker| {
@@ -43,32 +32,25 @@ impl Inner {
                 argument_check.advance(worker, route)
             })?;
         }
-        if shares_memory && segment.is_due(record.sequence(), forced) {
-            *segment = SegmentState::Closed;
-            *segment = SegmentState::open(&self.endpoint, &self.history, &mut |words| {
-                self.allgather_words(planner, record, words)
-            })?;
-            if let SegmentState::Open(segment) = segment {
-                segment.log(record);
-            }
+        if planner.shares_whole(self, &summary, named)
+            && let Some(segment) = planner.segment(self, record, named)
+            // SAFETY: the caller's promise; and the state's lock keeps other calls out.
+            && unsafe { run.binding.run_shared(&self.endpoint, segment, route, &summary)? }
+        {
+            return Ok(());
         }
-        match segment {
-            SegmentState::Open(open) if shares_memory => {
-                // SAFETY: the caller's promise.
-                let result =
-                    unsafe { open.run(&self.endpoint, &summary, record, &mut run.binding) };
-                result.inspect_err(|_| *segment = SegmentState::Closed)
-            }
-            _ => {
-                planner.load(self, run, &summary, named);
-                // SAFETY: the caller's promise.
-                unsafe { self.run_schedule(run, planner.route(self, record)) }
-            }
+        run.name = summary.operation.name();
+        let two_level = planner.load(self, run, &summary, named);
+        let segment = two_level.then(|| planner.segment(self, record, named)).flatten();
+        if let Some(segment) = segment {
+            run.allow_sharing(&summary, false);
+            // SAFETY: the state's lock keeps other calls out, and the route names this segment.
+            run.set_ticket(unsafe { segment.queue.take_ticket() });
         }
+        // SAFETY: the caller's promise.
+        unsafe { self.run_schedule(run, Route { segment: segment.map(|it| &**it), ..route }) }
     }
 
-    /// Runs a bound call as messages.
-    ///
     /// # Safety
     /// Its buffers are valid.
     #[inline(never)]
@@ -81,22 +63,30 @@ impl Inner {
         })
     }
 
-    /// An allgather of two words by messages, in the middle of the call that has `record`.
-    #[cold]
-    fn allgather_words(
+    /// A non-blocking call that uses the segment takes its place in the queue here.
+    fn task(
         &self,
-        planner: &mut Planner,
-        record: Record,
-        own: [u64; 2],
-    ) -> Result<Vec<[u64; 2]>> {
-        let (mut all, mut run) = (vec![own; self.info.size], Run::default());
-        let call = Call::Allgather { send: None, recv: Blocks::of_items(&mut all) };
-        let summary = run.binding.bind(&call, self.info)?;
-        planner.load(self, &mut run, &summary, Algorithm::Tuned);
-        let route = Route { digest: record.digest().for_set_up(), ..planner.route(self, record) };
-        // SAFETY: there is a block for each rank.
-        unsafe { self.run_schedule(&mut run, route)? };
-        Ok(all)
+        call: &Call,
+        algorithm: Algorithm,
+        persistent: bool,
+    ) -> Result<Box<CollectiveTask>> {
+        let State { planner, pool, .. } = &mut *self.state.try_lock(&self.endpoint)?;
+        let pool = pool.get_or_insert_default();
+        let mut task = pool.take().unwrap_or_else(|| CollectiveTask::new(&self.history, pool));
+        if planner.plan_task(self, &mut task, call, algorithm, persistent)? && !persistent {
+            // SAFETY: the state's lock keeps other calls out.
+            unsafe { take_ticket(&mut task) };
+        }
+        Ok(task)
+    }
+}
+
+/// # Safety
+/// No other thread is taking a ticket for the task's segment.
+unsafe fn take_ticket(task: &mut CollectiveTask) {
+    if let Some(segment) = &task.segment {
+        // SAFETY: the caller's promise; and the task's route names this segment.
+        task.run.set_ticket(unsafe { segment.queue.take_ticket() });
     }
 }
 
@@ -111,6 +101,17 @@ unsafe fn begin(task: &mut CollectiveTask) {
 }
 
 impl Communicator {
+    /// Checks and plans a call. Unless it is persistent, later calls may wait for it: spawn it.
+    fn task(
+        &self,
+        call: &Call,
+        algorithm: Algorithm,
+        persistent: bool,
+    ) -> Result<Box<CollectiveTask>> {
+        let before = self.sequence();
+        self.0.task(call, algorithm, persistent).inspect_err(|_| self.count_refusal(before))
+    }
+
     /// Returns once every rank has called it.
     pub fn barrier(&self) -> Result<()> {
         // SAFETY: a barrier has no buffers.
@@ -210,6 +211,11 @@ impl Persistent {
     /// The call's buffers must be valid, and left alone, until the request is done.
     pub unsafe fn start(&self) -> Result<Request> {
         let mut task = self.pool.take().ok_or(Error::Busy)?;
+        match task.starts_before_opening.checked_sub(1) {
+            Some(starts) => task.starts_before_opening = starts,
+            // SAFETY: the segment is this task's own.
+            None => unsafe { take_ticket(&mut task) },
+        }
         // SAFETY: the caller's promise.
         unsafe { begin(&mut task) };
         Ok(self.endpoint.spawn(task))

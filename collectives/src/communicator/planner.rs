@@ -12,20 +12,19 @@ use crate::{
     history::{Record, SEQUENCES},
     machines::Machines,
     schedule::Schedule,
-    shared_segment::SegmentState,
+    shared_segment::{CALLS_BEFORE_OPENING, Members, SharedSegment},
     tree::Trees,
 };
-use std::sync::Arc;
+use std::{cell::OnceCell, sync::Arc};
 
 /// The bound on a communicator's cached schedules, in steps: a few megabytes.
 const CACHED_STEPS: usize = 1 << 16;
 
 /// What a communicator keeps between calls.
 pub(super) struct State {
-    pub segment: SegmentState,
     pub run: Run,
     pub planner: Planner,
-    pool: Option<Arc<Pool>>,
+    pub pool: Option<Arc<Pool>>,
 }
 
 pub(super) struct Planner {
@@ -34,6 +33,8 @@ pub(super) struct Planner {
     trees: Trees,
     schedules: Cache<Shape, Arc<Schedule>>,
     fixed_tag: Option<i32>,
+    /// Set by the first call that could use a segment.
+    segment: OnceCell<Option<Arc<SharedSegment>>>,
 }
 
 impl State {
@@ -44,9 +45,9 @@ impl State {
             trees: Trees::default(),
             schedules: Cache::new(CACHED_STEPS),
             fixed_tag,
+            segment: OnceCell::new(),
         };
-        let segment = if fixed_tag.is_some() { SegmentState::Closed } else { SegmentState::Wanted };
-        State { segment, run: Run::default(), planner, pool: None }
+        State { run: Run::default(), planner, pool: None }
     }
 
     pub fn cache_counts(&self) -> CacheCounts {
@@ -73,9 +74,52 @@ impl Planner {
     #[inline]
     pub(super) fn route<'a>(&self, inner: &'a Inner, call: Record) -> Route<'a> {
         let tag = self.fixed_tag.unwrap_or(call.sequence() as i32);
-        Route { history: &inner.history, tag, digest: call.digest() }
+        Route { history: &inner.history, tag, digest: call.digest(), segment: None }
     }
 
+    /// Gives a call its sequence number.
+    #[inline(always)]
+    pub(super) fn record(&self, inner: &Inner, digest: Digest, root: usize) -> Record {
+        let record = inner.history.record(digest, root);
+        if let Some(Some(segment)) = self.segment.get() {
+            segment.log(record);
+        }
+        record
+    }
+
+    /// The communicator's segment, if this call may use it. That depends on the call alone, and not
+    /// on how far earlier ones have come, so all ranks of the machine agree.
+    #[inline(always)]
+    pub(super) fn segment(
+        &self,
+        inner: &Inner,
+        call: Record,
+        named: Algorithm,
+    ) -> Option<&Arc<SharedSegment>> {
+        if call.sequence() <= CALLS_BEFORE_OPENING && named != Algorithm::SharedMemory {
+            return None;
+        }
+        let segment = self.segment.get_or_init(|| self.new_segment(inner, false));
+        segment.as_ref().filter(|segment| segment.has_opened() != Some(false))
+    }
+
+    #[cold]
+    fn new_segment(&self, inner: &Inner, persistent: bool) -> Option<Arc<SharedSegment>> {
+        let ranks = self.machines.ranks_on(self.machines.machine_of(inner.info.rank));
+        let own = ranks.partition_point(|&rank| rank < inner.info.rank);
+        let (history, oversubscribed) = (inner.history.clone(), inner.endpoint.oversubscribed());
+        let members = Members { history, ranks: ranks.into(), own, oversubscribed, persistent };
+        SharedSegment::new(members).filter(|_| self.fixed_tag.is_none())
+    }
+
+    /// Whether a shared segment can take all of a call, in place of a schedule.
+    #[inline(always)]
+    pub(super) fn shares_whole(&mut self, inner: &Inner, call: &Summary, named: Algorithm) -> bool {
+        matches!(named, Algorithm::Tuned | Algorithm::SharedMemory)
+            && self.chooser(inner).allows_shared_memory(call)
+    }
+
+    /// Returns whether the schedule has two levels.
     #[inline(never)]
     pub(super) fn load(
         &mut self,
@@ -83,10 +127,10 @@ impl Planner {
         run: &mut Run,
         summary: &Summary,
         named: Algorithm,
-    ) {
+    ) -> bool {
         let shape = self.chooser(inner).shape(summary, named);
-        run.name = summary.operation.name();
         run.load(self.schedule(inner, shape), shape.units(inner.info.size, &self.machines));
+        shape.two_level
     }
 
     /// Plans the argument check of a call.
@@ -114,37 +158,49 @@ impl Planner {
     }
 }
 
-impl Inner {
-    /// Gives a call its sequence number.
-    #[inline(always)]
-    pub(super) fn record(&self, segment: &SegmentState, digest: Digest, root: usize) -> Record {
-        let record = self.history.record(digest, root);
-        if let SegmentState::Open(segment) = segment {
-            segment.log(record);
-        }
-        record
-    }
-
-    fn task(
-        &self,
+impl Planner {
+    /// Checks and plans a non-blocking or persistent call. Returns whether it uses its segment.
+    pub(super) fn plan_task(
+        &mut self,
+        inner: &Inner,
+        task: &mut CollectiveTask,
         call: &Call,
         algorithm: Algorithm,
         persistent: bool,
-    ) -> Result<Box<CollectiveTask>> {
-        let State { segment, planner, pool, .. } = &mut *self.state.try_lock(&self.endpoint)?;
-        let pool = pool.get_or_insert_default();
-        let new = || CollectiveTask::new(&self.history, pool);
-        let mut task = pool.take().unwrap_or_else(new);
-        let summary = task.run.binding.bind(call, self.info)?;
-        let named = planner.chooser(self).named(&summary, algorithm, false)?;
-        if self.endpoint.settings().check {
-            task.argument_check = Some(planner.argument_check(self, call, named, false)?);
+    ) -> Result<bool> {
+        let summary = task.run.binding.bind(call, inner.info)?;
+        let named = self.chooser(inner).named(&summary, algorithm)?;
+        if inner.endpoint.settings().check {
+            task.argument_check = Some(self.argument_check(inner, call, named, false)?);
         }
-        planner.load(self, &mut task.run, &summary, named);
-        task.digest = Digest::new(call, &summary, named, false, self.family.typed);
-        let sequence = self.record(segment, task.digest, summary.root).sequence();
-        task.tag = (sequence + if persistent { SEQUENCES } else { 0 }) as i32;
-        Ok(task)
+        task.run.name = summary.operation.name();
+        task.digest = Digest::new(call, &summary, named, false, inner.family.typed);
+        let record = self.record(inner, task.digest, summary.root);
+        task.tag = (record.sequence() + if persistent { SEQUENCES } else { 0 }) as i32;
+
+        let whole = self.shares_whole(inner, &summary, named);
+        let is_open = |segment: &Arc<SharedSegment>| segment.has_opened() == Some(true);
+        let needs_schedule =
+            !whole || persistent || !self.segment(inner, record, named).is_some_and(is_open);
+        let two_level = needs_schedule && self.load(inner, &mut task.run, &summary, named);
+        if !whole && !two_level {
+            task.segment.take_if(|_| persistent);
+            return Ok(false);
+        }
+        if persistent {
+            let is_forced = named == Algorithm::SharedMemory;
+            task.starts_before_opening = if is_forced { 0 } else { CALLS_BEFORE_OPENING };
+            task.segment = self.new_segment(inner, true);
+        } else if let Some(segment) = self.segment(inner, record, named) {
+            // A task from the pool has it already.
+            task.segment.get_or_insert_with(|| segment.clone());
+        } else {
+            return Ok(false);
+        }
+        if task.segment.is_some() {
+            task.run.allow_sharing(&summary, whole);
+        }
+        Ok(task.segment.is_some())
     }
 }
 
@@ -165,19 +221,8 @@ impl Communicator {
         if let Ok(state) = self.0.state.try_lock(self.endpoint())
             && self.sequence() == before
         {
-            let call = self.0.record(&state.segment, Digest::REFUSED, 0);
+            let call = state.planner.record(&self.0, Digest::REFUSED, 0);
             crate::lock(&self.0.history.refused).insert(call.sequence());
         }
-    }
-
-    /// Checks and plans a non-blocking or persistent call.
-    pub(super) fn task(
-        &self,
-        call: &Call,
-        algorithm: Algorithm,
-        persistent: bool,
-    ) -> Result<Box<CollectiveTask>> {
-        let before = self.sequence();
-        self.0.task(call, algorithm, persistent).inspect_err(|_| self.count_refusal(before))
     }
 }

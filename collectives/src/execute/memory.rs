@@ -17,6 +17,19 @@ impl Binding {
         unsafe { self.buffer(into).copy_from(&self.buffer(from), self.len(from)) };
     }
 
+    pub unsafe fn transpose(&self, from: Span, into: Span, rows: usize) {
+        let units = from.units().len();
+        let (bytes, columns) = (self.len(from) / units, units / rows);
+        let (from, into) = (self.start(from), self.start(into));
+        for (column, row) in (0..columns).flat_map(|it| (0..rows).map(move |row| (it, row))) {
+            let [source, target] = [row * columns + column, column * rows + row];
+            // SAFETY: the caller's promise; the spans are disjoint, and hold as many equal units.
+            unsafe {
+                from.add(source * bytes).copy_to_nonoverlapping(into.add(target * bytes), bytes)
+            };
+        }
+    }
+
     pub unsafe fn reduce(&mut self, into: Span, left: *const u8, right: *const u8) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.function.apply(self.start(into), left, right, self.len(into)) }

@@ -1,13 +1,16 @@
-//! Carries out the steps of a schedule as sends, receives, reductions and copies.
+//! Carries out the steps of a schedule as sends, receives, reductions, copies, and exchanges
+//! through the shared segment.
 #![allow(unsafe_code)]
 
-use super::{Binding, Bytes, RankInfo, memory::Combiner};
+use super::{Binding, Bytes, RankInfo, memory::Combiner, sharing::Sharing};
 use crate::{
     Algorithm, Blocks, Call, Error, Result,
     algorithms::Shape,
+    choice::Summary,
     digest::Digest,
-    history::History,
+    history::{History, Record, SEQUENCES},
     schedule::{Schedule, Span, Step},
+    shared_segment::{SharedSegment, Ticket},
 };
 use bytemuck::Pod;
 use ringbell_transport::{self as transport, Envelope, Mode, Pattern, Request, Status, Worker};
@@ -20,9 +23,16 @@ pub(crate) struct Route<'a> {
     pub history: &'a History,
     pub tag: i32,
     pub digest: Digest,
+    /// The segment for which the run has a ticket, if it has one.
+    pub segment: Option<&'a SharedSegment>,
 }
 
 impl Route<'_> {
+    #[inline]
+    pub fn record(&self) -> Record {
+        Record::new(self.tag as u32 % SEQUENCES, self.digest)
+    }
+
     fn envelope(&self, peer: u32) -> Envelope {
         let History { group, context, .. } = self.history;
         let rank = group.job_rank(peer as usize).expect("schedules name members");
@@ -59,6 +69,8 @@ pub(crate) struct Run {
     pub binding: Binding,
     /// The operation's name, for the hang report and the timeline.
     pub name: &'static str,
+    pub(super) sharing: Sharing,
+    /// None if the shared segment is known to take the whole call.
     schedule: Option<Arc<Schedule>>,
     is_running: bool,
     next: usize,
@@ -83,6 +95,20 @@ impl Run {
         self.schedule = Some(schedule);
     }
 
+    /// Has the shared segment take the whole call, or only the schedule's `Share` steps. It comes
+    /// after [`Self::load`], which a whole call needs only if the segment may prove unavailable.
+    pub fn allow_sharing(&mut self, call: &Summary, whole: bool) {
+        (self.sharing.call, self.sharing.is_whole) = (*call, whole);
+        if !(whole && call.has_varying_blocks()) {
+            self.binding.lay_out_streams();
+        }
+    }
+
+    /// Has the next run use the route's segment, which the ticket is for.
+    pub fn set_ticket(&mut self, ticket: Ticket) {
+        self.sharing.set_ticket(ticket);
+    }
+
     /// # Safety
     /// Until `advance` returns a result, the bound buffers stay valid and otherwise unused, and the
     /// run is not bound, loaded or released again.
@@ -100,8 +126,7 @@ impl Run {
             // SAFETY: the promise made to `begin`.
             match unsafe { self.proceed(worker, route) } {
                 Ok(done) => {
-                    self.is_running = !done;
-                    return done.then_some(Ok(()));
+                    return done.then(|| self.end(worker, route)).map(Ok);
                 }
                 Err(error) => self.abort(worker, route, error),
             }
@@ -112,8 +137,13 @@ impl Run {
                 false => self.transfers.push(transfer),
             }
         }
-        self.is_running = !self.transfers.is_empty();
-        self.failure.take_if(|_| !self.is_running).map(Err)
+        self.transfers.is_empty().then(|| self.end(worker, route))?;
+        self.failure.take().map(Err)
+    }
+
+    pub(super) fn end(&mut self, worker: &mut Worker, route: Route) {
+        self.is_running = false;
+        self.sharing.leave(worker, route);
     }
 
     fn steps(&self) -> &[Step] {
@@ -133,7 +163,7 @@ impl Run {
             worker.cancel(&transfer.request);
         }
         let peers = peers.into_iter().map(|peer| route.envelope(peer as u32).rank);
-        self.failure = Some(route.history.abort(worker, peers, error));
+        self.failure = Some(self.sharing.abort(worker, route, peers, error));
     }
 
     /// Reports a stalled wait to the awaited peers, and looks for a disagreement behind it.
@@ -148,7 +178,16 @@ impl Run {
 
     /// Returns whether the schedule is complete.
     unsafe fn proceed(&mut self, worker: &mut Worker, route: Route) -> Result<bool> {
-        while let Some(&step) = self.steps().get(self.next) {
+        if !self.sharing.enter(worker, route, &self.binding)? {
+            return Ok(false);
+        }
+        loop {
+            // SAFETY: the buffers are valid, and no transfer is under way during an exchange.
+            match unsafe { self.sharing.advance(worker, route, &self.binding)? } {
+                Some(replaced) => self.next += replaced,
+                None => return Ok(false),
+            }
+            let Some(&step) = self.steps().get(self.next) else { break };
             // SAFETY: the buffers are valid, and the checker proves that no step touches what a
             // transfer under way is using.
             unsafe {
@@ -161,6 +200,10 @@ impl Run {
                     }
                     Step::Wait => {}
                     Step::Copy { from, into } => self.binding.copy(from, into),
+                    Step::Transpose { from, into, rows } => {
+                        self.binding.transpose(from, into, rows as usize)
+                    }
+                    Step::Share(step) => self.sharing.begin_step(route, step, &self.binding),
                     Step::Reduce { left, right, into } => {
                         let [left, right] = [left, right].map(|span| self.binding.start(span));
                         self.binding.reduce(into, left, right)?;
@@ -262,6 +305,7 @@ impl Run {
     pub fn release(&mut self) {
         self.binding.release();
         self.staging.trim();
+        self.schedule = None;
     }
 }
 

@@ -1,7 +1,10 @@
 //! A non-blocking or persistent collective, as a task that moves on in the background.
 
 use super::{Route, Run};
-use crate::{Error, argument_check::ArgumentCheck, digest::Digest, history::History, lock};
+use crate::{
+    Error, argument_check::ArgumentCheck, digest::Digest, history::History, lock,
+    shared_segment::SharedSegment,
+};
 use ringbell_transport::{self as transport, Endpoint, Task, Worker};
 use std::sync::{Arc, Mutex, Weak};
 
@@ -31,6 +34,10 @@ pub(crate) struct CollectiveTask {
     pub digest: Digest,
     /// In check mode, comes before the run.
     pub argument_check: Option<Box<ArgumentCheck>>,
+    /// The communicator's, or a persistent call's own.
+    pub segment: Option<Arc<SharedSegment>>,
+    /// How often a persistent call has yet to go by messages before it opens its segment.
+    pub starts_before_opening: u32,
     history: Arc<History>,
     pool: Weak<Pool>,
     persistent: bool,
@@ -43,6 +50,8 @@ impl CollectiveTask {
             tag: 0,
             argument_check: None,
             digest: Digest::NONE,
+            segment: None,
+            starts_before_opening: 0,
             history: history.clone(),
             pool: Arc::downgrade(pool),
             persistent: false,
@@ -52,19 +61,27 @@ impl CollectiveTask {
 
 impl Task for CollectiveTask {
     fn advance(&mut self, worker: &mut Worker) -> Option<transport::Result<()>> {
-        let route = Route { history: &self.history, tag: self.tag, digest: self.digest };
+        let segment = self.segment.as_deref();
+        let route = Route { history: &self.history, tag: self.tag, digest: self.digest, segment };
         let mut result = Ok(());
         if let Some(argument_check) = &mut self.argument_check {
+            // Only the first call in the segment's queue can leave it.
+            self.run.sharing.await_earlier_calls(worker, route)?;
             result = argument_check.advance(worker, route)?;
         }
-        if result.is_ok() {
-            result = self.run.advance(worker, route)?;
+        match result {
+            Ok(()) => result = self.run.advance(worker, route)?,
+            Err(_) => self.run.end(worker, route),
         }
         Some(result.map_err(Error::into_transport))
     }
 
     fn name(&self) -> Option<&'static str> {
         Some(self.run.name)
+    }
+
+    fn awaited(&self) -> Option<usize> {
+        self.run.sharing.awaited
     }
 
     fn retire(mut self: Box<Self>) {

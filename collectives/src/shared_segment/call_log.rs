@@ -8,6 +8,7 @@ use crate::{
     history::{History, Record},
     lock,
 };
+use std::sync::Arc;
 use std::sync::atomic::{
     AtomicU64,
     Ordering::{Acquire, Relaxed, Release, SeqCst},
@@ -19,7 +20,10 @@ const UNKNOWN: u64 = u64::MAX;
 
 pub(crate) struct CallLog {
     pub(super) layout: Layout,
+    /// This rank's index in `ranks`.
     pub(super) rank: usize,
+    /// The members' ranks in the communicator.
+    pub(super) ranks: Arc<[usize]>,
 }
 
 impl CallLog {
@@ -49,7 +53,7 @@ impl CallLog {
         counts: impl Fn(Digest, Digest) -> bool,
     ) -> Option<(u32, Error)> {
         let load = |call: &AtomicU64| Record(call.load(Relaxed));
-        let pairs = (0..history.group.size()).flat_map(|peer| {
+        let pairs = (0..self.ranks.len()).flat_map(|peer| {
             let pairs = self.layout.calls(self.rank).last.iter().zip(&self.layout.calls(peer).last);
             pairs.map(move |(mine, theirs)| (load(mine), peer, load(theirs)))
         });
@@ -59,7 +63,7 @@ impl CallLog {
                 && counts(mine.digest(), theirs.digest())
         });
         let (mine, peer, theirs) = differing.min_by_key(|(mine, ..)| mine.sequence())?;
-        let sequence = mine.sequence();
+        let (sequence, peer) = (mine.sequence(), self.ranks[peer]);
         Some((sequence, history.disagreement(sequence, Some(mine.digest()), peer, theirs.digest())))
     }
 
@@ -77,12 +81,12 @@ impl CallLog {
                 || (mine == Digest::END && theirs.waits_for_all()))
         };
         self.compare(history, is_unreported).map(|(_, error)| error).or_else(|| {
-            let peer = (0..history.group.size()).find(|&peer| {
+            let peer = (0..self.ranks.len()).find(|&peer| {
                 let has_ended = self.layout.calls(peer).last[end.slot()].load(Acquire) == end.0;
                 let hashes = [own, self.layout.calls(peer)].map(|calls| calls.hash.load(Relaxed));
                 has_ended && hashes[0] != hashes[1] && !hashes.contains(&UNKNOWN)
             })?;
-            Some(Error::earlier_calls(self.rank, peer))
+            Some(Error::earlier_calls(history.rank, self.ranks[peer]))
         })
     }
 }

@@ -1,20 +1,25 @@
-//! Collectives whose data goes straight between the ranks' own buffers. For long blocks.
+//! Collectives whose data goes straight between the ranks' own buffers. For very long blocks,
+//! in blocking calls on one machine.
 //!
 //! They take two rounds. In the first, the ranks publish their addresses and then share the copying
 //! and reducing. The second tells each rank that its peers are done with its buffers.
 #![allow(unsafe_code)]
 
 use super::{
-    SharedSegment,
+    OpenSegment,
+    driver::Poll,
     exchange::Exchange,
     reduce::{GRAIN, share},
     rounds::Rounds,
 };
 use crate::Result;
-use ringbell_transport::{COLLECTIVE_CONTEXT, Endpoint, is_dumpable, mark_defined};
+use ringbell_transport::{COLLECTIVE_CONTEXT, Endpoint, Worker, is_dumpable, mark_defined};
 use ringbell_typecache::{Kernel, RawBuffer};
 use std::ops::Range;
 
+/// Past this many bytes in a block, the data has left its sender's cache, and one copy by the
+/// kernel beats two of ours.
+const DIRECT_BYTES: usize = 4 << 20;
 /// The bytes that a rank reads from all peers before it reduces them: enough to hide the cost of
 /// the system calls, and few enough to stay in its cache.
 const BATCH_BYTES: usize = 256 << 10;
@@ -49,21 +54,14 @@ impl Buffers {
     }
 }
 
-/// Connects to the peers, and returns whether the kernel lets this rank read and write them all.
+/// Whether the kernel lets this rank read and write all its peers.
 /// `probes` has the job rank of each peer, and the `Layout::probe_address` that it has sent.
-pub(super) fn reaches_all(endpoint: &Endpoint, probes: &[(usize, usize)]) -> bool {
-    endpoint.wait_until(|worker| {
-        // Asking starts a connection, so all are asked and open at once. One that fails is refused.
-        let opening =
-            probes.iter().filter(|probe| matches!(worker.is_connected(probe.0), Ok(false)));
-        let mut word = [0u8; 8];
-        (opening.count() == 0).then(|| {
-            // SAFETY: the peer has mapped the probe for this purpose, and `word` is as long.
-            probes.iter().all(|&(peer, address)| unsafe {
-                worker.read_peer(peer, address, word.as_mut_ptr(), word.len())
-                    && worker.write_peer(peer, address, word.as_ptr(), word.len())
-            })
-        })
+pub(super) fn reaches_all(worker: &mut Worker, probes: &[(usize, usize)]) -> bool {
+    let mut word = [0u8; 8];
+    // SAFETY: the peer has mapped the probe for this purpose, and `word` is as long.
+    probes.iter().all(|&(peer, address)| unsafe {
+        worker.read_peer(peer, address, word.as_mut_ptr(), word.len())
+            && worker.write_peer(peer, address, word.as_ptr(), word.len())
     })
 }
 
@@ -104,11 +102,25 @@ unsafe fn transfer(
     Ok(())
 }
 
-impl SharedSegment {
+impl OpenSegment {
+    #[inline(always)]
+    pub(super) fn prefers_direct(&self, x: &Exchange) -> bool {
+        // A slot that many ranks read costs little more than one copy for each of them.
+        let has_one_reader =
+            || self.rounds.is_pair() || x.scatters || x.targets.len() == 1 && x.kernel.is_none();
+        x.bytes > DIRECT_BYTES && self.direct && has_one_reader()
+    }
+
+    /// Returns false on all ranks, with no data moved, if the kernel now refuses any of them.
+    ///
     /// # Safety
     /// The buffers must be valid, here and in the other methods.
     #[inline(never)]
-    pub(super) unsafe fn run_direct(&mut self, endpoint: &Endpoint, x: &Exchange) -> Result<()> {
+    pub(super) unsafe fn try_direct(
+        &mut self,
+        mut endpoint: &Endpoint,
+        x: &Exchange,
+    ) -> Poll<bool> {
         let rank = self.rounds.rank();
         // The root of a scatter in place has no output.
         let has_output = x.targets.contains(&rank) && !(x.scatters && x.in_place);
@@ -128,27 +140,27 @@ impl SharedSegment {
         let (input, output_at) = (x.input.expose_provenance(), x.output.expose_provenance());
         // SAFETY: a payload is aligned for addresses. Peers publish theirs for the same call.
         unsafe {
-            self.rounds.publish(endpoint, size_of::<Buffers>(), |slot| {
+            self.rounds.publish(&mut endpoint, size_of::<Buffers>(), |slot| {
                 slot.cast::<Buffers>().write(Buffers { input, output: output_at, is_reachable })
             })?;
-            self.rounds.wait_for_all(endpoint)?;
+            self.rounds.wait_for_all(&mut endpoint)?;
             self.direct = is_reachable
                 && self.rounds.peers().all(|peer| Buffers::of(&self.rounds, peer).is_reachable);
             if !self.direct {
-                self.rounds.finish(endpoint);
-                return self.run_published(endpoint, x);
+                self.rounds.finish(&mut endpoint);
+                return Ok(false);
             }
             match x.kernel {
                 Some(kernel) => self.combine(endpoint, x, kernel)?,
                 None => self.copy(endpoint, x)?,
             }
         }
-        self.rounds.finish(endpoint);
-        self.rounds.publish(endpoint, 0, |_| {})?;
-        self.rounds.wait_for_all(endpoint)?;
-        self.rounds.finish(endpoint);
+        self.rounds.finish(&mut endpoint);
+        self.rounds.publish(&mut endpoint, 0, |_| {})?;
+        self.rounds.wait_for_all(&mut endpoint)?;
+        self.rounds.finish(&mut endpoint);
         mark_defined(&output, 0..output.len());
-        Ok(())
+        Ok(true)
     }
 
     unsafe fn copy(&self, endpoint: &Endpoint, x: &Exchange) -> Result<()> {

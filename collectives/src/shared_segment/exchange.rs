@@ -1,14 +1,20 @@
-//! Runs a collective on the shared segment: one copy into a slot, and one copy or reduction out.
+//! Runs an exchange on the shared segment: one copy into a slot, and one copy or reduction out.
 //!
-//! Data of any length takes as many rounds as it needs. Long blocks may go `direct` instead.
+//! Data of any length takes as many rounds as it needs, and a source runs ahead of its readers.
 #![allow(unsafe_code)]
 
 use super::{
-    SharedSegment,
+    Driver, OpenSegment,
+    driver::Poll,
     layout::PAYLOAD_BYTES,
     reduce::{GRAIN, Intent, copy, share},
 };
-use crate::{Result, algorithm::Operation, choice::Summary, execute::Binding, history::Record};
+use crate::{
+    algorithm::Operation,
+    choice::Summary,
+    execute::{Binding, Route},
+    schedule::{Share, Span},
+};
 use ringbell_transport::Endpoint;
 use ringbell_typecache::Kernel;
 use std::ops::Range;
@@ -16,14 +22,15 @@ use std::ops::Range;
 /// Past this many bytes from all ranks together, a second round pays: the ranks share the
 /// reduction.
 const SHARED_REDUCTION_BYTES: usize = 32 << 10;
-/// Past this many bytes in a block, one copy by the kernel beats two of ours.
-const DIRECT_BYTES: usize = 64 << 10;
+/// The part of a block that one round carries. It is short, so that the slots stay in the caches
+/// and a reader starts early.
+const CHUNK_BYTES: usize = 48 * GRAIN;
 
 /// A collective, seen as blocks that go from each of the `sources` to each of the `targets`.
-pub(super) struct Exchange {
+pub(crate) struct Exchange {
     pub sources: Range<usize>,
     pub targets: Range<usize>,
-    /// The length of one block.
+    /// The length of one block. If they vary, that of the longest that is known so far.
     pub bytes: usize,
     pub input: *const u8,
     /// The input has a block for each target, and not one for all.
@@ -33,17 +40,26 @@ pub(super) struct Exchange {
     pub kernel: Option<Kernel>,
     /// This rank's block is where it belongs already.
     pub in_place: bool,
+    /// The blocks are the binding's units, and not in `input` and `output`.
+    pub varying: bool,
+    /// The bytes of each block that are done.
+    pub at: usize,
+    /// This rank has reduced its share of the current part.
+    has_share: bool,
 }
 
 impl Exchange {
+    /// A whole call among `size` ranks of one machine.
     #[inline(always)]
-    fn new(call: &Summary, binding: &Binding, size: usize, rank: usize) -> Exchange {
+    fn of_call(call: &Summary, binding: &Binding, size: usize, rank: usize) -> Exchange {
         use Operation::*;
         let (input, output) = (&binding.input, &binding.output);
         let (all, root) = (0..size, call.root..call.root + 1);
         let (sources, targets, bytes) = match call.operation {
             Broadcast => (root, all, call.bytes),
             Reduce => (all, root, call.bytes),
+            Allreduce => (all.clone(), all, call.bytes),
+            _ if call.has_varying_blocks() => (all.clone(), all, 0),
             Scatter => (root, all, if call.in_place { input.len_of(0..1) } else { output.len }),
             Gather => (all, root, if call.in_place { output.len_of(0..1) } else { input.len }),
             _ => (all.clone(), all, output.len_of(0..1)),
@@ -58,10 +74,41 @@ impl Exchange {
             targets,
             bytes,
             input,
-            scatters: matches!(call.operation, Scatter | Alltoall | ReduceScatter),
+            scatters: matches!(call.operation, Scatter | Alltoall | Alltoallv | ReduceScatter),
             output: output.start,
             kernel: binding.function.kernel,
             in_place: call.in_place,
+            varying: call.has_varying_blocks(),
+            at: 0,
+            has_share: false,
+        }
+    }
+
+    /// A step of a schedule among `size` ranks of one machine.
+    fn of_step(step: Share, binding: &Binding, size: usize, rank: usize) -> Exchange {
+        use Operation::*;
+        let Share { operation, from, into, .. } = step;
+        let (all, root) = (0..size, step.root as usize..step.root as usize + 1);
+        let (sent, received, is_root) = (binding.len(from), binding.len(into), root.start == rank);
+        let bytes = match operation {
+            Gather if is_root => received / size,
+            Scatter if is_root => sent / size,
+            _ => sent.max(received),
+        };
+        let (sources, targets) =
+            if matches!(operation, Broadcast | Scatter) { (root, all) } else { (all, root) };
+        Exchange {
+            sources,
+            targets,
+            bytes,
+            input: binding.start(from),
+            scatters: operation == Scatter,
+            output: binding.start(into),
+            kernel: binding.function.kernel.filter(|_| operation == Reduce),
+            in_place: [from, into].contains(&Span::NOTHING),
+            varying: false,
+            at: 0,
+            has_share: false,
         }
     }
 
@@ -91,94 +138,112 @@ impl Exchange {
     }
 }
 
-impl SharedSegment {
-    /// Runs a bound call. On an error it aborts the connections to all peers, so that none waits
-    /// for this rank or writes to it.
+impl OpenSegment {
+    /// Begins a whole call, if all its ranks share this segment.
+    #[inline(always)]
+    pub fn begin_call(&mut self, route: Route, call: &Summary, binding: &Binding) -> Exchange {
+        let exchange = Exchange::of_call(call, binding, self.rounds.size(), self.rounds.rank());
+        self.rounds.begin_call(route, exchange.bytes);
+        exchange
+    }
+
+    pub fn begin_step(&mut self, route: Route, step: Share, binding: &Binding) -> Exchange {
+        let exchange = Exchange::of_step(step, binding, self.rounds.size(), self.rounds.rank());
+        self.rounds.begin_call(route, exchange.bytes);
+        exchange
+    }
+
+    /// The job rank that a pending exchange waits for.
+    pub fn awaited(&self) -> usize {
+        self.rounds.awaited.get()
+    }
+
+    /// Runs an exchange to its end, in a call that blocks on all ranks.
     ///
     /// # Safety
-    /// The bound buffers must be valid.
+    /// The bound buffers must be valid, here and in the methods below.
     #[inline(always)]
-    pub unsafe fn run(
+    pub unsafe fn complete(
         &mut self,
-        endpoint: &Endpoint,
-        call: &Summary,
-        record: Record,
-        binding: &mut Binding,
-    ) -> Result<()> {
-        binding.lay_out_streams();
-        let exchange = Exchange::new(call, binding, self.rounds.size(), self.rounds.rank());
-        self.rounds.begin_call(call.operation, record, exchange.bytes);
+        mut endpoint: &Endpoint,
+        x: &mut Exchange,
+        binding: &Binding,
+    ) -> Poll {
         // SAFETY: the caller's promise.
-        let result = unsafe {
-            binding.begin();
-            match self.direct && self.prefers_direct(&exchange) {
-                true => self.run_direct(endpoint, &exchange),
-                false => self.run_published(endpoint, &exchange),
+        unsafe {
+            if self.prefers_direct(x) && self.try_direct(endpoint, x)? {
+                return Ok(());
             }
-        };
-        // SAFETY: the caller's promise.
-        result
-            .map(|()| unsafe { binding.finish() })
-            .map_err(|error| self.rounds.abort(endpoint, error))
+            self.advance(&mut endpoint, x, binding)
+        }
     }
 
-    #[inline]
-    fn prefers_direct(&self, exchange: &Exchange) -> bool {
-        // A slot that many ranks read costs little more than one copy for each of them.
-        let has_one_reader = || {
-            self.rounds.is_pair()
-                || exchange.scatters
-                || exchange.targets.len() == 1 && exchange.kernel.is_none()
-        };
-        exchange.bytes > DIRECT_BYTES && has_one_reader()
-    }
-
-    /// # Safety
-    /// The buffers must be valid, here and in the methods below.
+    /// Runs an exchange from where it stopped.
     #[inline(always)]
-    pub(super) unsafe fn run_published(&mut self, endpoint: &Endpoint, x: &Exchange) -> Result<()> {
+    pub unsafe fn advance<D: Driver>(
+        &mut self,
+        driver: &mut D,
+        x: &mut Exchange,
+        binding: &Binding,
+    ) -> Poll {
+        if x.varying {
+            // SAFETY: the caller's promise.
+            return unsafe { self.exchange_varying(driver, x, binding) };
+        }
         let size = self.rounds.size();
         let blocks = if x.scatters { size - 1 } else { 1 };
-        let fits = x.bytes * blocks <= PAYLOAD_BYTES;
-        let chunk = if fits { x.bytes } else { PAYLOAD_BYTES / blocks / GRAIN * GRAIN };
         let shares_work = size > 2 && !x.scatters && x.bytes * size > SHARED_REDUCTION_BYTES;
-        let mut at = 0;
+        let chunk = match x.bytes {
+            ..=GRAIN => GRAIN,
+            // Each rank reads only its share of a slot.
+            _ if shares_work && x.kernel.is_some() => PAYLOAD_BYTES / GRAIN * GRAIN,
+            _ => self.chunk(blocks),
+        };
         loop {
-            let part = at..x.bytes.min(at + chunk);
-            at = part.end;
+            let part = x.at..x.bytes.min(x.at + chunk);
             // SAFETY: the caller's promise; and a part of each block fits a slot.
             unsafe {
                 match x.kernel {
                     Some(kernel) if shares_work => {
-                        self.reduce_in_shares(endpoint, x, kernel, part)?
+                        self.reduce_in_shares(driver, x, kernel, part.clone())?
                     }
-                    _ => self.one_round(endpoint, x, part, blocks)?,
+                    _ => self.one_round(driver, x, part.clone(), blocks)?,
                 }
             }
-            if at == x.bytes {
+            x.at = part.end;
+            if x.at == x.bytes {
                 return Ok(());
             }
+            self.rounds.yield_at_times(driver)?;
         }
+    }
+
+    /// The room in a slot for each of so many blocks. Where ranks share cores, each round costs a
+    /// context switch, and so fills the slot.
+    #[inline]
+    pub(super) fn chunk(&self, blocks: usize) -> usize {
+        let most = PAYLOAD_BYTES / blocks / GRAIN * GRAIN;
+        if self.rounds.is_oversubscribed() { most } else { most.min(CHUNK_BYTES) }
     }
 
     /// How to prefetch a peer's slot. Of two ranks, the reader writes to the slot next.
     #[inline]
-    fn reading(&self) -> Intent {
+    pub(super) fn reading(&self) -> Intent {
         if self.rounds.is_pair() { Intent::Write } else { Intent::Read }
     }
 
     /// One round, in which each source publishes this part of its `blocks` for the others.
     #[inline(always)]
-    unsafe fn one_round(
+    unsafe fn one_round<D: Driver>(
         &mut self,
-        endpoint: &Endpoint,
+        driver: &mut D,
         x: &Exchange,
         part: Range<usize>,
         blocks: usize,
-    ) -> Result<()> {
+    ) -> Poll {
         let (rank, len, reading) = (self.rounds.rank(), part.len(), self.reading());
         if x.sources.contains(&rank) && x.targets != (rank..rank + 1) {
-            self.rounds.publish(endpoint, blocks * len, |slot| {
+            self.rounds.publish(driver, blocks * len, |slot| {
                 for block in 0..blocks {
                     let from = x.input_offset(block + usize::from(block >= rank)) + part.start;
                     let to = slot.wrapping_add(block * len);
@@ -191,7 +256,7 @@ impl SharedSegment {
             if x.sources.len() > 1 {
                 self.rounds.prefetch_headers();
             }
-            let mine = |segment: &SharedSegment, source: usize| {
+            let mine = |segment: &OpenSegment, source: usize| {
                 let block = if x.scatters { rank - usize::from(rank > source) } else { 0 };
                 segment.rounds.payload(source, blocks * len).wrapping_add(block * len)
             };
@@ -201,7 +266,7 @@ impl SharedSegment {
                 }
                 self.reduction.operands[rank] =
                     x.input.wrapping_add(x.input_offset(rank) + part.start);
-                self.rounds.wait_for_all(endpoint)?;
+                self.rounds.wait_for_all(driver)?;
                 // SAFETY: every peer has published this much, and leaves it until this rank has
                 // finished.
                 unsafe {
@@ -213,32 +278,37 @@ impl SharedSegment {
                     )
                 };
             } else {
-                // SAFETY: the caller's promise.
-                unsafe { x.copy_own(rank, part.clone()) };
-                for source in self.rounds.peers().filter(|peer| x.sources.contains(peer)) {
-                    let (from, to) = (mine(self, source), x.output_offset(source) + part.start);
-                    self.rounds.wait_for(endpoint, source)?;
-                    // SAFETY: as for the operands.
-                    unsafe { copy(from, x.output.wrapping_add(to), len, from, reading) };
+                if self.rounds.first_time() {
+                    // SAFETY: the caller's promise.
+                    unsafe { x.copy_own(rank, part.clone()) };
+                }
+                for source in self.rounds.unread_peers() {
+                    if x.sources.contains(&source) {
+                        let (from, to) = (mine(self, source), x.output_offset(source) + part.start);
+                        self.rounds.wait_for(driver, source)?;
+                        // SAFETY: as for the operands.
+                        unsafe { copy(from, x.output.wrapping_add(to), len, from, reading) };
+                    }
+                    self.rounds.note_read();
                 }
                 if x.sources.len() > 1 {
                     self.rounds.note_all_published();
                 }
             }
         }
-        self.rounds.finish(endpoint);
+        self.rounds.finish(driver);
         Ok(())
     }
 
     /// Two rounds: each rank reduces its share of all the vectors, and then publishes the result.
     #[inline(never)]
-    unsafe fn reduce_in_shares(
+    unsafe fn reduce_in_shares<D: Driver>(
         &mut self,
-        endpoint: &Endpoint,
-        x: &Exchange,
+        driver: &mut D,
+        x: &mut Exchange,
         kernel: Kernel,
         part: Range<usize>,
-    ) -> Result<()> {
+    ) -> Poll {
         let (size, rank, len) = (self.rounds.size(), self.rounds.rank(), part.len());
         let share = |rank| share(len, rank..rank + 1, size);
         let (input, output, own) =
@@ -249,33 +319,38 @@ impl SharedSegment {
 
         // SAFETY: all stays within this part of the buffers, and within slots that are published.
         unsafe {
-            self.rounds.publish(endpoint, len, |slot| {
-                for others in [0..own.start, own.end..len] {
-                    let to = slot.add(others.start);
-                    copy(input.add(others.start), to, others.len(), to, Intent::Write);
+            if !x.has_share {
+                self.rounds.publish(driver, len, |slot| {
+                    for others in [0..own.start, own.end..len] {
+                        let to = slot.add(others.start);
+                        copy(input.add(others.start), to, others.len(), to, Intent::Write);
+                    }
+                })?;
+                for source in self.rounds.peers() {
+                    self.reduction.operands[source] =
+                        self.rounds.payload(source, len).add(own.start);
                 }
-            })?;
-            for source in self.rounds.peers() {
-                self.reduction.operands[source] = self.rounds.payload(source, len).add(own.start);
+                self.reduction.operands[rank] = input.add(own.start);
+                self.rounds.wait_for_all(driver)?;
+                self.reduction.apply(kernel, result, own.len(), Some(Intent::Read));
+                self.rounds.finish(driver);
+                x.has_share = true;
             }
-            self.reduction.operands[rank] = input.add(own.start);
-            self.rounds.wait_for_all(endpoint)?;
-            self.reduction.apply(kernel, result, own.len(), Some(Intent::Read));
-            self.rounds.finish(endpoint);
-
             if x.targets != (rank..rank + 1) {
-                self.rounds.publish(endpoint, own.len(), |slot| {
+                self.rounds.publish(driver, own.len(), |slot| {
                     copy(result, slot, own.len(), slot, Intent::Write)
                 })?;
             }
-            for source in self.rounds.peers().filter(|_| is_target) {
+            for source in self.rounds.unread_peers().filter(|_| is_target) {
                 let (share, from) =
                     (share(source), self.rounds.payload(source, share(source).len()));
-                self.rounds.wait_for(endpoint, source)?;
+                self.rounds.wait_for(driver, source)?;
                 copy(from, output.add(share.start), share.len(), from, Intent::Read);
+                self.rounds.note_read();
             }
         }
-        self.rounds.finish(endpoint);
+        x.has_share = false;
+        self.rounds.finish(driver);
         Ok(())
     }
 }

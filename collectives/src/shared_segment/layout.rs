@@ -7,7 +7,7 @@
 
 use super::reduce::LINE;
 use crate::history::KEPT_CALLS;
-use ringbell_transport::{Endpoint, MemoryHandle, SharedMemory};
+use ringbell_transport::{MemoryHandle, SharedMemory, Worker};
 use std::sync::{
     Arc,
     atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
@@ -21,7 +21,8 @@ pub(super) const DEPTH: usize = 4;
 const LINE_PAIR: usize = 2 * LINE;
 /// An odd number of pairs, so that the slots' first lines fall in different cache sets.
 const SLOT: usize = PAYLOAD_BYTES + LINE_PAIR;
-/// The segments that one process hosts. Further communicators use messages.
+/// The segments that one process hosts. Further communicators use messages. Persistent calls
+/// give up sooner, so that many of them leave room for communicators.
 const MAX_HOSTED: usize = 64;
 
 static HOSTED: AtomicUsize = AtomicUsize::new(0);
@@ -69,24 +70,24 @@ impl Layout {
         Layout { start: memory.as_ptr(), size, mapping: Arc::new(Mapping(memory)) }
     }
 
-    pub fn host(endpoint: &Endpoint, size: usize) -> Option<Layout> {
-        if HOSTED.load(Relaxed) >= MAX_HOSTED {
+    pub fn host(worker: &Worker, size: usize, persistent: bool) -> Option<Layout> {
+        if HOSTED.load(Relaxed) >= if persistent { MAX_HOSTED / 2 } else { MAX_HOSTED } {
             return None;
         }
         let bytes = slot_offset(size, size * DEPTH) + size * size_of::<Calls>();
-        let memory = endpoint.allocate_shared(bytes, size - 1).ok()?;
+        let memory = worker.allocate_shared(bytes, size - 1).ok()?;
         HOSTED.fetch_add(1, Relaxed);
         Some(Layout::new(memory, size))
     }
 
     /// Maps what the job rank `host` has got from [`Layout::host`] for the same `size`.
     pub fn map(
-        endpoint: &Endpoint,
+        worker: &mut Worker,
         size: usize,
         host: usize,
         handle: MemoryHandle,
     ) -> Option<Layout> {
-        Some(Layout::new(endpoint.map(host, handle).ok()?, size))
+        Some(Layout::new(worker.map(host, handle).ok()?, size))
     }
 
     pub fn handle(&self) -> Option<MemoryHandle> {

@@ -1,67 +1,99 @@
-//! When and how a communicator opens its shared segment.
+//! How the ranks of a machine open their shared segment, by messages and without blocking.
 
-use super::{
-    Reduction, Rounds, SharedSegment,
-    direct::reaches_all,
-    layout::{Layout, PAYLOAD_BYTES},
-    reduce::GRAIN,
+use super::{Members, OpenSegment, Reduction, Rounds, direct::reaches_all, layout::Layout};
+use crate::{
+    Call, Result,
+    execute::{Bytes, OwnedRun, RankInfo, Route},
 };
-use crate::{Result, execute::Bytes, history::History};
-use ringbell_transport::Endpoint;
+use ringbell_transport::Worker;
 use std::sync::Arc;
 
-/// A segment costs about as much to open as it saves in this many calls.
-const CALLS_BEFORE_OPENING: u32 = 8;
-/// A slot must hold a grain for each peer.
-const MAX_RANKS: usize = PAYLOAD_BYTES / GRAIN + 1;
-
-/// An allgather of two words, by messages.
-pub(crate) type Allgather<'a> = &'a mut dyn FnMut([u64; 2]) -> Result<Vec<[u64; 2]>>;
-
-/// A communicator's shared segment. Its state is the same on all ranks, until one fails.
-pub(crate) enum SegmentState {
-    Wanted,
-    Open(Box<SharedSegment>),
-    Closed,
+/// What the members are telling one another.
+enum Stage {
+    /// The first member's handle of the segment, or zeros.
+    Handle,
+    /// Nothing: each connects to all others, so that it can wake them and sees them leave.
+    Connecting([u64; 2]),
+    /// Each member's probe address, which is 0 if it has no mapping, and its oversubscription.
+    Mappings,
+    /// Whether each member can copy to and from all others.
+    Reach { oversubscribed: bool },
 }
 
-impl SegmentState {
-    /// Whether to open the segment now, in a call that could use it.
-    #[inline]
-    pub fn is_due(&self, sequence: u32, forced: bool) -> bool {
-        matches!(self, SegmentState::Wanted) && (forced || sequence > CALLS_BEFORE_OPENING)
+pub(crate) struct Opening {
+    stage: Stage,
+    allgather: OwnedRun<[u64; 2]>,
+    layout: Option<Layout>,
+}
+
+impl Opening {
+    pub(super) fn begin(members: &Members, worker: &Worker) -> Result<Box<Opening>> {
+        let (size, rank) = (members.ranks.len(), members.own);
+        let mut allgather = OwnedRun::new(
+            |recv| Call::Allgather { send: None, recv },
+            RankInfo { size, rank, degrees: None },
+            |shape| Arc::new(shape.build_among(&members.ranks, members.history.rank)),
+        )?;
+        let layout = (rank == 0).then(|| Layout::host(worker, size, members.persistent)).flatten();
+        allgather.begin(&vec![layout.as_ref().and_then(Layout::handle).unwrap_or_default(); size]);
+        Ok(Box::new(Opening { stage: Stage::Handle, allgather, layout }))
     }
 
-    /// Collective. If any rank cannot map the segment, all go on with messages.
-    pub fn open(
-        endpoint: &Endpoint,
-        history: &Arc<History>,
-        allgather: Allgather,
-    ) -> Result<SegmentState> {
-        let (size, rank) = (history.group.size(), history.rank);
-        if size > MAX_RANKS {
-            return Ok(SegmentState::Closed);
+    /// Ends with no segment on all members, if any cannot map it.
+    pub(super) fn advance(
+        &mut self,
+        members: &Members,
+        worker: &mut Worker,
+        route: Route,
+    ) -> Option<Result<Option<Box<OpenSegment>>>> {
+        let route = Route { digest: route.digest.for_set_up(), ..route };
+        let size = members.ranks.len();
+        loop {
+            if let Stage::Connecting(handle) = self.stage {
+                self.map(members, worker, handle)?;
+                let probe = self.layout.as_ref().map_or(0, Layout::probe_address);
+                self.allgather.begin(&vec![[probe as u64, members.oversubscribed.into()]; size]);
+                self.stage = Stage::Mappings;
+            }
+            let words = match self.allgather.advance(worker, route)? {
+                Ok(words) => words,
+                Err(error) => return Some(Err(error)),
+            };
+            self.stage = match self.stage {
+                Stage::Handle if words[0] != [0; 2] => Stage::Connecting(words[0]),
+                Stage::Mappings if words.iter().all(|&[probe, _]| probe != 0) => {
+                    let oversubscribed = words.iter().any(|&[_, it]| it == 1);
+                    let probes = words.iter().map(|&[probe, _]| probe as usize);
+                    let mut probes = Vec::from_iter(members.job_ranks().zip(probes));
+                    probes.remove(members.own);
+                    self.allgather.begin(&vec![[reaches_all(worker, &probes).into(), 0]; size]);
+                    Stage::Reach { oversubscribed }
+                }
+                Stage::Reach { oversubscribed } => {
+                    let open = |layout| OpenSegment {
+                        rounds: Rounds::new(layout, Members { oversubscribed, ..members.clone() }),
+                        reduction: Reduction::new(size, members.own),
+                        spare: Bytes::default(),
+                        direct: words.iter().all(|&[reaches, _]| reaches == 1),
+                    };
+                    return Some(Ok(self.layout.take().map(open).map(Box::new)));
+                }
+                _ => return Some(Ok(None)),
+            };
         }
-        let hosted = (rank == 0).then(|| Layout::host(endpoint, size)).flatten();
-        let handle = allgather(hosted.as_ref().and_then(Layout::handle).unwrap_or_default())?[0];
-        let host = history.group.job_rank(0).filter(|_| handle != [0; 2]);
-        let layout = hosted.or_else(|| Layout::map(endpoint, size, host?, handle));
+    }
 
-        let probe = layout.as_ref().map_or(0, Layout::probe_address);
-        let ranks = allgather([probe as u64, endpoint.oversubscribed().into()])?;
-        let Some(layout) = layout.filter(|_| ranks.iter().all(|&[probe, _]| probe != 0)) else {
-            return Ok(SegmentState::Closed);
-        };
-        let probes = history.group.job_ranks().zip(ranks.iter().map(|&[probe, _]| probe as usize));
-        let probes = Vec::from_iter(probes.filter(|&(peer, _)| peer != endpoint.rank()));
-        let reached = allgather([reaches_all(endpoint, &probes).into(), 0])?;
-        let direct = reached.iter().all(|&[reaches, _]| reaches == 1);
-        let oversubscribed = ranks.iter().any(|&[_, oversubscribed]| oversubscribed == 1);
-        Ok(SegmentState::Open(Box::new(SharedSegment {
-            rounds: Rounds::new(layout, history.clone(), oversubscribed),
-            reduction: Reduction::new(size, rank),
-            spare: Bytes::default(),
-            direct,
-        })))
+    /// Tries to map the segment, once no connection is opening. The next messages show a failure.
+    fn map(&mut self, members: &Members, worker: &mut Worker, handle: [u64; 2]) -> Option<()> {
+        let peers = members.job_ranks().enumerate().filter(|&(index, _)| index != members.own);
+        // Asking starts a connection, so all are asked and open at once.
+        if peers.filter(|&(_, peer)| matches!(worker.is_connected(peer), Ok(false))).count() > 0 {
+            return None;
+        }
+        if members.own != 0 {
+            let host = members.job_ranks().next();
+            self.layout = host.and_then(|it| Layout::map(worker, members.ranks.len(), it, handle));
+        }
+        Some(())
     }
 }

@@ -1,18 +1,15 @@
 //! How the ranks of a shared segment publish data in rounds, and wait for one another.
 
 use super::{
+    Driver, Members, Stop,
     call_log::CallLog,
+    driver::Poll,
     layout::{DEPTH, Layout},
     reduce::{Intent, prefetch},
 };
-use crate::{
-    Error, Result,
-    algorithm::Operation,
-    digest::Digest,
-    history::{History, Record},
-    lock,
-};
-use ringbell_transport::{Endpoint, Envelope, Worker, pause_point};
+use crate::{Error, Result, digest::Digest, execute::Route, history::SEQUENCES, lock};
+use ringbell_transport::{Envelope, Worker, pause_point};
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{
     AtomicU64,
@@ -21,13 +18,15 @@ use std::sync::atomic::{
 
 /// Polls of a peer's counter before the wait loop takes over: a few microseconds' worth.
 const SPINS: usize = 128;
+/// Polls of a resumed exchange before it asks for wake-ups, which cost all ranks time.
+const QUIET_POLLS: u32 = 64;
 /// A rank that never has to wait long must still make progress on its messages.
 const ROUNDS_PER_PROGRESS: u64 = 16;
 
 pub(super) struct Rounds {
     layout: Layout,
     pub log: Arc<CallLog>,
-    history: Arc<History>,
+    members: Members,
     job_ranks: Vec<usize>,
     rank: usize,
     /// Ranks outnumber cores, so none spins and any may be asleep.
@@ -37,32 +36,52 @@ pub(super) struct Rounds {
     /// plus the length of a block. By it a reader recognizes data of another call.
     call: u64,
     bytes: usize,
-    operation: Operation,
+    tag: i32,
     /// The round in which this rank last published in each of its slots.
     published: [u64; DEPTH],
     /// All peers are known to have finished this round.
     finished: u64,
+    /// How far this round has come, so that an exchange can resume in it.
+    has_begun: bool,
+    peers_read: usize,
+    /// The polls in this round that found a peer not ready, and the job rank of the last such peer.
+    failed_polls: Cell<u32>,
+    pub awaited: Cell<usize>,
+    /// This rank counts among the segment's sleepers, until the round ends.
+    is_sleeper: Cell<bool>,
 }
 
 impl Rounds {
-    pub fn new(layout: Layout, history: Arc<History>, oversubscribed: bool) -> Rounds {
-        let (job_ranks, rank) = (Vec::from_iter(history.group.job_ranks()), history.rank);
-        let log = Arc::new(CallLog { layout: layout.clone(), rank });
-        *lock(&history.log) = Arc::downgrade(&log);
+    pub fn new(layout: Layout, members: Members) -> Rounds {
+        let (job_ranks, rank) = (Vec::from_iter(members.job_ranks()), members.own);
+        let log = Arc::new(CallLog { layout: layout.clone(), rank, ranks: members.ranks.clone() });
+        if !members.persistent {
+            *lock(&members.history.log) = Arc::downgrade(&log);
+        }
         Rounds {
             layout,
             log,
-            history,
+            awaited: Cell::new(job_ranks[0]),
             job_ranks,
             rank,
-            oversubscribed,
+            oversubscribed: members.oversubscribed,
+            members,
             round: 1,
             call: 0,
             bytes: 0,
-            operation: Operation::Barrier,
+            tag: 0,
             published: [0; DEPTH],
             finished: 0,
+            has_begun: false,
+            peers_read: 0,
+            failed_polls: Cell::new(0),
+            is_sleeper: Cell::new(false),
         }
+    }
+
+    #[inline]
+    pub fn is_oversubscribed(&self) -> bool {
+        self.oversubscribed
     }
 
     #[inline]
@@ -83,9 +102,31 @@ impl Rounds {
     /// The other ranks, starting with the next, so that not all ranks read the same peer first.
     #[inline]
     pub fn peers(&self) -> impl Iterator<Item = usize> + use<> {
+        self.peers_after(0)
+    }
+
+    /// The [`Self::peers`] for which [`Self::note_read`] has yet to be called in this round.
+    #[inline]
+    pub fn unread_peers(&self) -> impl Iterator<Item = usize> + use<> {
+        self.peers_after(self.peers_read)
+    }
+
+    #[inline]
+    fn peers_after(&self, skipped: usize) -> impl Iterator<Item = usize> + use<> {
         let size = self.size();
-        (self.rank + 1..self.rank + size)
+        (self.rank + 1 + skipped..self.rank + size)
             .map(move |peer| if peer < size { peer } else { peer - size })
+    }
+
+    #[inline]
+    pub fn note_read(&mut self) {
+        self.peers_read += 1;
+    }
+
+    /// Whether this is asked for the first time in this round.
+    #[inline]
+    pub fn first_time(&mut self) -> bool {
+        !std::mem::replace(&mut self.has_begun, true)
     }
 
     /// Two ranks have two slots, which they swap in each round. So a rank publishes in the cache
@@ -109,42 +150,49 @@ impl Rounds {
         self.layout.payload(self.slot(rank), bytes)
     }
 
-    /// Starts a call, whose blocks are `bytes` long.
+    /// Starts an exchange, whose blocks are `bytes` long.
     #[inline]
-    pub fn begin_call(&mut self, operation: Operation, record: Record, bytes: usize) {
+    pub fn begin_call(&mut self, route: Route, bytes: usize) {
+        let record = route.record();
         let sum = (self.log.add_to_hash(record) ^ record.sequence()).wrapping_add(bytes as u32);
         self.bytes = bytes;
         self.call = u64::from(record.digest().0) << 32 | u64::from(sum);
-        self.operation = operation;
+        self.tag = route.tag;
     }
 
-    /// Publishes `bytes`, at most `PAYLOAD_BYTES`, which `write` stores in the slot.
+    /// Publishes `bytes`, at most `PAYLOAD_BYTES`, which `write` stores in the slot. It does nothing
+    /// if this rank has published in this round.
     #[inline(always)]
-    pub fn publish(
+    pub fn publish<D: Driver>(
         &mut self,
-        endpoint: &Endpoint,
+        driver: &mut D,
         bytes: usize,
         write: impl FnOnce(*mut u8),
-    ) -> Result<()> {
-        let last = std::mem::replace(&mut self.published[self.slot(self.rank) % DEPTH], self.round);
+    ) -> Poll {
+        let slot = self.slot(self.rank) % DEPTH;
+        let last = self.published[slot];
         if last > self.finished {
-            self.wait_for_readers(endpoint, last)?;
+            if last == self.round {
+                return Ok(());
+            }
+            self.wait_for_readers(driver, last)?;
         }
+        self.published[slot] = self.round;
         write(self.payload(self.rank, bytes));
         let header = self.layout.header(self.slot(self.rank));
         header.call.store(self.call, Relaxed);
         pause_point();
         header.round.store(self.round, Release);
         pause_point();
-        self.wake_peers(endpoint);
+        self.wake_peers(driver);
         Ok(())
     }
 
-    fn wait_for_readers(&mut self, endpoint: &Endpoint, round: u64) -> Result<()> {
+    fn wait_for_readers<D: Driver>(&mut self, driver: &mut D, round: u64) -> Poll {
         let mut slowest = u64::MAX;
         for peer in self.peers() {
             slowest =
-                slowest.min(self.wait(endpoint, peer, self.layout.last_finished(peer), round)?);
+                slowest.min(self.wait(driver, peer, self.layout.last_finished(peer), round)?);
         }
         self.finished = slowest;
         Ok(())
@@ -162,9 +210,9 @@ impl Rounds {
 
     /// Waits until a peer has published in this round.
     #[inline(always)]
-    pub fn wait_for(&mut self, endpoint: &Endpoint, peer: usize) -> Result<()> {
+    pub fn wait_for<D: Driver>(&mut self, driver: &mut D, peer: usize) -> Poll {
         let header = self.layout.header(self.slot(peer));
-        let round = self.wait(endpoint, peer, &header.round, self.round)?;
+        let round = self.wait(driver, peer, &header.round, self.round)?;
         pause_point();
         let call = header.call.load(Relaxed);
         if round != self.round || call != self.call {
@@ -177,9 +225,9 @@ impl Rounds {
     }
 
     #[inline(always)]
-    pub fn wait_for_all(&mut self, endpoint: &Endpoint) -> Result<()> {
+    pub fn wait_for_all<D: Driver>(&mut self, driver: &mut D) -> Poll {
         for peer in self.peers() {
-            self.wait_for(endpoint, peer)?;
+            self.wait_for(driver, peer)?;
         }
         self.note_all_published();
         Ok(())
@@ -193,68 +241,104 @@ impl Rounds {
 
     /// Returns a peer's counter once it has reached `round`.
     #[inline(always)]
-    fn wait(
+    fn wait<D: Driver>(
         &self,
-        endpoint: &Endpoint,
+        driver: &mut D,
         peer: usize,
         counter: &AtomicU64,
         round: u64,
-    ) -> Result<u64> {
-        for _ in 0..if self.oversubscribed { 1 } else { SPINS } {
+    ) -> Poll<u64> {
+        for _ in 0..if D::BLOCKS && !self.oversubscribed { SPINS } else { 1 } {
             let value = counter.load(Acquire);
             if value >= round {
                 return Ok(value);
             }
-            std::hint::spin_loop();
+            if D::BLOCKS {
+                std::hint::spin_loop();
+            }
         }
-        self.wait_with_progress(endpoint, peer, counter, round)
+        self.wait_with_progress(driver, peer, counter, round)
     }
 
     #[inline(never)]
-    fn wait_with_progress(
+    fn wait_with_progress<D: Driver>(
         &self,
-        endpoint: &Endpoint,
+        driver: &mut D,
         peer: usize,
         counter: &AtomicU64,
         round: u64,
-    ) -> Result<u64> {
+    ) -> Poll<u64> {
+        self.failed_polls.set(self.failed_polls.get().saturating_add(1));
+        self.awaited.set(self.job_ranks[peer]);
+        if !self.oversubscribed
+            && (D::BLOCKS || self.failed_polls.get() > QUIET_POLLS)
+            && !self.is_sleeper.replace(true)
+        {
+            self.layout.sleepers().fetch_add(1, SeqCst);
+        }
+        let gets_wake_ups = self.oversubscribed || self.is_sleeper.get();
         let reached = || Some(counter.load(Acquire)).filter(|&value| value >= round);
-        let sleepers = Some(self.layout.sleepers()).filter(|_| !self.oversubscribed);
-        sleepers.map(|sleepers| sleepers.fetch_add(1, SeqCst));
-        let result = endpoint.wait_until(|worker| {
-            worker.name_wait(|| self.operation.name());
+        let result = driver.wait(|worker| {
+            worker.name_wait(|| self.digest().operation().name());
             // The peer is checked before its counter, since it may publish and then finish.
-            let gone = worker.check_in(self.history.context, self.job_ranks[peer]).err();
+            let gone = worker.check_in(self.members.history.context, self.job_ranks[peer]).err();
             let failed = || gone.map(Error::from).or_else(|| self.stalled(worker, peer));
-            reached().map(Ok).or_else(|| failed().map(Err))
+            let result = reached().map(Ok).or_else(|| failed().map(Err));
+            // A wake-up starts a progress pass, but makes no task ready.
+            if result.is_none() && (!gets_wake_ups || worker.current_task().is_some()) {
+                worker.poll_again();
+            }
+            result
         });
-        sleepers.map(|sleepers| sleepers.fetch_sub(1, Relaxed));
-        result
+        Ok(result.ok_or(Stop::Pending)??)
     }
 
     /// Ends the round, which lets the peers reuse the slots that this rank has read.
     #[inline(always)]
-    pub fn finish(&mut self, endpoint: &Endpoint) {
+    pub fn finish<D: Driver>(&mut self, driver: &mut D) {
         pause_point();
         self.layout.last_finished(self.rank).store(self.round, Release);
         pause_point();
         self.round += 1;
-        self.wake_peers(endpoint);
+        (self.has_begun, self.peers_read) = (false, 0);
+        self.failed_polls.set(0);
+        if self.is_sleeper.take() {
+            self.layout.sleepers().fetch_sub(1, Relaxed);
+        }
+        self.wake_peers(driver);
         if self.round.is_multiple_of(ROUNDS_PER_PROGRESS) {
-            endpoint.with(Worker::progress);
+            driver.with_worker(|worker| _ = worker.current_task().is_none() && worker.progress());
+        }
+        if !D::BLOCKS {
+            driver.with_worker(Worker::mark_progress);
         }
     }
 
+    /// Between two rounds, keeps a long exchange from holding the endpoint's lock throughout.
     #[inline(always)]
-    fn wake_peers(&self, endpoint: &Endpoint) {
+    pub fn yield_at_times<D: Driver>(&self, driver: &mut D) -> Poll {
+        // One part of the data may take two rounds.
+        if D::BLOCKS || self.round % ROUNDS_PER_PROGRESS > 1 {
+            return Ok(());
+        }
+        driver.with_worker(Worker::poll_again);
+        Err(Stop::Pending)
+    }
+
+    #[inline(always)]
+    fn wake_peers<D: Driver>(&self, driver: &mut D) {
         if self.oversubscribed || self.layout.sleepers().load(Relaxed) > 0 {
-            self.wake_each_peer(endpoint);
+            self.wake_each_peer(driver);
         }
     }
 
     #[inline(never)]
-    fn wake_each_peer(&self, endpoint: &Endpoint) {
-        endpoint.with(|worker| self.peers().for_each(|peer| worker.wake(self.job_ranks[peer])));
+    fn wake_each_peer<D: Driver>(&self, driver: &mut D) {
+        driver.with_worker(|worker| self.peers().for_each(|it| worker.wake(self.job_ranks[it])));
+    }
+
+    fn digest(&self) -> Digest {
+        Digest((self.call >> 32) as u32)
     }
 
     /// If the wait has stalled, reports it to the peer and looks for a disagreement behind it.
@@ -262,10 +346,18 @@ impl Rounds {
         if !worker.is_stalled() {
             return None;
         }
-        let (context, tag) = (self.history.context, self.history.sequence() as i32);
-        let signature = (self.call >> 32) as u32;
-        worker.report_blocked(Envelope { context, rank: self.job_ranks[peer], tag, signature });
-        self.history.find_disagreement(worker, None)
+        let (history, rank) = (&self.members.history, self.job_ranks[peer]);
+        let (context, tag, signature) = (history.context, self.tag, self.digest().0);
+        worker.report_blocked(Envelope { context, rank, tag, signature });
+        history.find_disagreement(worker, None)
+    }
+
+    #[inline]
+    pub fn check_length(&self, peer: usize, sent: usize, due: usize) -> Result<()> {
+        if sent == due {
+            return Ok(());
+        }
+        Err(Error::wrong_length(self.members.ranks[peer], sent, self.members.history.rank, due))
     }
 
     /// Examines a header that differs from this rank's. The calls may still be compatible.
@@ -276,32 +368,27 @@ impl Rounds {
         if round == self.round && surplus == 0 && mine.matches(theirs) {
             return Ok(());
         }
-        let (sequence, due) = (self.history.sequence(), self.bytes);
-        let logged = self.log.compare(&self.history, |_, _| true);
+        let (history, peer) = (&self.members.history, self.members.ranks[peer]);
+        let (sequence, due) = (self.tag as u32 % SEQUENCES, self.bytes);
+        let logged = self.log.compare(history, |_, _| true);
         Err(match (logged, due.checked_add_signed(surplus as isize)) {
             (Some((at, _)), Some(sent))
                 if at == sequence && sent != due && mine.is_like(theirs) =>
             {
-                Error::wrong_length(peer, sent, self.rank, due)
+                Error::wrong_length(peer, sent, history.rank, due)
             }
             (Some((_, error)), _) => error,
-            _ if !mine.matches(theirs) => {
-                self.history.disagreement(sequence, Some(mine), peer, theirs)
-            }
-            _ => Error::earlier_calls(self.rank, peer),
+            _ if !mine.matches(theirs) => history.disagreement(sequence, Some(mine), peer, theirs),
+            _ => Error::earlier_calls(history.rank, peer),
         })
-    }
-
-    /// Aborts the connections to all peers. Returns the error, or the disagreement behind it.
-    #[cold]
-    pub fn abort(&self, endpoint: &Endpoint, error: Error) -> Error {
-        let peers = self.peers().map(|peer| self.job_ranks[peer]);
-        endpoint.with(|worker| self.history.abort(worker, peers, error))
     }
 }
 
 impl Drop for Rounds {
     fn drop(&mut self) {
-        *lock(&self.history.found) = self.log.close(&self.history);
+        let Members { history, persistent, .. } = &self.members;
+        if !persistent {
+            *lock(&history.found) = self.log.close(history);
+        }
     }
 }

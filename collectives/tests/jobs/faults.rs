@@ -1,7 +1,7 @@
 //! A rank that fails, leaves or disagrees gives the others errors, and never a hang.
 
 use crate::*;
-use ringbell_collectives::{Error, UserOp};
+use ringbell_collectives::{Blocks, Error, UserOp};
 use std::sync::Barrier;
 
 #[test]
@@ -11,6 +11,8 @@ fn every_rank_hears_of_a_peer_that_died_or_finished() {
         (Algorithm::Pipeline, Form::NonBlocking),
         (Algorithm::RecursiveHalving, Form::Persistent),
         (Algorithm::SharedMemory, Form::Blocking),
+        (Algorithm::SharedMemory, Form::NonBlocking),
+        (Algorithm::SharedMemory, Form::Persistent),
     ];
     for (algorithm, form) in ways {
         for (count, dies) in [(1, true), (1, false), (100_000, true), (100_000, false)] {
@@ -59,6 +61,46 @@ fn a_block_of_the_wrong_length_is_an_error_and_overruns_nothing() {
             );
         }
     }
+}
+
+#[test]
+fn a_varying_block_of_the_wrong_length_is_an_error_in_the_shared_segment() {
+    for form in FORMS {
+        let results = job(2, |world| {
+            let (mut send, mut recv) = ([1; 6], [0; 6]);
+            let blocks = |items: &mut [u64], counts| Blocks::Varying {
+                base: data(items).base,
+                counts,
+                displacements: &[0, 3],
+                datatype: &U64,
+            };
+            let sent = blocks(&mut send, [&[2, 3], &[2, 2]][world.rank()]);
+            let call = Call::Alltoall { send: Some(sent), recv: blocks(&mut recv, &[2, 2]) };
+            let result = perform(world, &call, Algorithm::SharedMemory, form);
+            assert_eq!(recv[2], 0);
+            result
+        });
+        let message = results[1].as_ref().unwrap_err().to_string();
+        assert!(message.contains("rank 0 sent 24 bytes where 16 were due"), "{message}");
+    }
+}
+
+#[test]
+fn a_failure_reaches_every_machine_and_every_queued_call() {
+    let all_have_heard = Barrier::new(5);
+    job_with(6, &[("RANKS_PER_MACHINE", "3")], |world| {
+        warm_up(world);
+        if world.rank() == 4 {
+            return world.endpoint().abandon("on purpose");
+        }
+        let mut items = [[1u64]; 3];
+        let requests = items.each_mut().map(|items| {
+            start(world, &Call::Allreduce(in_place(items, &U64, Op::Sum)), Algorithm::Tuned)
+        });
+        let results = requests.map(|request| world.endpoint().wait(request.unwrap()));
+        all_have_heard.wait();
+        assert!(results.iter().all(|result| result.is_err()), "{results:?}");
+    });
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod model;
 mod modes;
 mod operations;
 mod reductions;
+mod shared_segment;
 mod topologies;
 
 use harness::*;

@@ -3,6 +3,7 @@
 use super::Endpoint;
 use crate::base::{Error, Result};
 use crate::memory::{Memory, MemoryHandle, Region, RemoteKey, SharedMemory};
+use crate::progress::Worker;
 
 /// Lets peers that have its key read and write some memory by RDMA, until it is dropped.
 pub struct MemoryRegion(pub(super) Region);
@@ -35,7 +36,20 @@ impl Endpoint {
     /// Maps memory that a peer on this machine got from [`Self::allocate_shared`].
     pub fn map(&self, peer: usize, memory: MemoryHandle) -> Result<SharedMemory> {
         self.await_connection(peer)?;
-        self.with(|worker| worker.engine.map(peer, memory))
+        self.with(|worker| worker.map(peer, memory))
+    }
+}
+
+#[doc(hidden)]
+impl Worker {
+    /// [`Endpoint::allocate_shared`] for a task.
+    pub fn allocate_shared(&self, bytes: usize, users: usize) -> Result<SharedMemory> {
+        self.engine.host(bytes, users).map_err(refused(bytes))
+    }
+
+    /// [`Endpoint::map`] for a peer that is connected already.
+    pub fn map(&mut self, peer: usize, memory: MemoryHandle) -> Result<SharedMemory> {
+        self.engine.map(peer, memory)
     }
 }
 

@@ -21,6 +21,11 @@ pub trait Task: Send {
         None
     }
 
+    /// For the hang report: a rank that it waits for other than through a request.
+    fn awaited(&self) -> Option<usize> {
+        None
+    }
+
     /// Takes the task back when it has ended.
     fn retire(self: Box<Self>) {}
 }
@@ -48,6 +53,10 @@ impl Worker {
 
     pub(crate) fn task_names(&self) -> impl Iterator<Item = &'static str> {
         self.tasks.iter().flatten().filter_map(|(task, _)| task.name())
+    }
+
+    pub(crate) fn awaited_by_tasks(&self) -> impl Iterator<Item = usize> {
+        self.tasks.iter().flatten().filter_map(|(task, _)| task.awaited())
     }
 
     /// Runs the tasks that are ready, and returns whether any has ended.

@@ -72,6 +72,10 @@ impl Engine {
             .map_err(|error| Error::Resource(format!("cannot map memory of rank {peer}: {error}")))
     }
 
+    pub(crate) fn host(&self, bytes: usize, users: usize) -> std::io::Result<SharedMemory> {
+        SharedMemory::host(&self.core.links.segment, bytes, users)
+    }
+
     #[inline]
     pub(crate) fn wake(&mut self, peer: usize) {
         self.progressed = true;

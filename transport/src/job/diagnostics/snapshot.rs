@@ -91,6 +91,7 @@ impl Snapshot {
         for name in worker.task_names() {
             snapshot.pending.add(|| format!("a non-blocking {name}"));
         }
+        snapshot.awaited.extend(worker.awaited_by_tasks());
         let probes = blocked.iter().filter_map(|wait| wait.probe);
         let probes = probes.chain(last_probe.filter(|_| blocked.is_empty()));
         for (item, pattern) in probes.map(|probe| (Item::Probe, probe)).chain(engine.pending()) {
