@@ -3,15 +3,17 @@
 
 use crate::{
     Member, Signal, Target, Update, Window,
+    command::StreamCommand,
     control::{LivenessTimer, Words, abandoned_lock_error},
     device::{RemoteWords, WordAccess},
     target_state::Mark,
-    update::{Action, Effect, Operands, Stage, word_size},
+    update::{Action, CHUNK, Effect, Operands, Stage, word_size},
     validate::{buffer, check_fit, check_writable, common_element, plain_length},
 };
 use ringbell_collectives::{Data, Error, Result};
 use ringbell_transport::{
-    self as transport, Atomic, Direction, RemoteKey, Started, Worker, racy_copy_between,
+    self as transport, Atomic, Direction, Envelope, Mode, RemoteKey, Request, Started, Worker,
+    racy_copy_between,
 };
 use ringbell_typecache::{Datatype, Element, Op, RawBuffer};
 use std::{marker::PhantomData, ops::Range, ptr, sync::atomic::Ordering::SeqCst};
@@ -20,6 +22,8 @@ use std::{marker::PhantomData, ops::Range, ptr, sync::atomic::Ordering::SeqCst};
 /// pieces is packed, and scattered by the target.
 const FEW_PIECES: usize = 64;
 const LONG_PIECE: usize = 256;
+/// Up to this length, two more copies of a put cost less than a system call.
+const SHORT_PUT: usize = 8 << 10;
 /// Attempts at a part's update lock before the wait loop takes over. Most updates end sooner.
 const SPINS: usize = 200;
 
@@ -41,6 +45,29 @@ impl<'a> Access<'a> {
 
     pub fn target(&self) -> &RawBuffer {
         self.remote
+    }
+
+    pub fn fetches(&self) -> bool {
+        self.fetched.is_some()
+    }
+
+    /// The access as a stream, if it is long and suits one. An update suits only a `borrowed` part,
+    /// whose update lock no other process takes.
+    pub fn as_stream(&self, borrowed: bool) -> Option<StreamCommand> {
+        let suits = self.bytes > CHUNK
+            && !self.fetches()
+            && self.effect.streams()
+            && (borrowed || matches!(self.effect.action, Action::Put));
+        let target = suits.then(|| self.remote.pieces(0..self.bytes).next())??;
+        (target.len == self.bytes).then_some(StreamCommand { effect: self.effect, target })
+    }
+
+    /// Starts to send the operand of a stream. The access must not be released before that is done.
+    pub fn send_operand(&self, to: Envelope, worker: &mut Worker) -> transport::Result<Request> {
+        let operand = self.operand.expect("a stream has an operand");
+        // SAFETY: the buffer is lent until it is released. A window that is dropped early aborts its
+        // connections.
+        unsafe { worker.start_send(operand, to, Mode::Standard) }
     }
 
     /// The ranges of packed bytes that one command, or one hold of the update lock, covers.
@@ -198,8 +225,14 @@ impl Window {
             self.note_store();
             return Ok(());
         }
-        let direct =
-            !self.dynamic && (remote.piece_count() <= FEW_PIECES || remote.gathers(LONG_PIECE));
+        // On one machine, a transfer is a system call.
+        let batches = direction == Direction::ToPeer
+            && access.bytes <= SHORT_PUT
+            && member.control.is_some()
+            && !member.access.is_locked();
+        let direct = !self.dynamic
+            && !batches
+            && (remote.piece_count() <= FEW_PIECES || remote.gathers(LONG_PIECE));
         if direct && self.transfer(member, &access)? {
             return Ok(());
         }
@@ -223,6 +256,9 @@ impl Window {
         // The signal may go as a command. Commands keep their order, but may overtake a transfer.
         // And the target of a dynamic window may refuse the data.
         let member = &self.members[target.rank];
+        if self.dynamic {
+            self.send_batch(member)?;
+        }
         self.await_completion(member, |target| {
             if self.dynamic { target.issued } else { Mark { commands: 0, ..target.issued } }
         })?;
@@ -237,6 +273,7 @@ impl Window {
             Access { effect, operand: Some(&operand), fetched: None, remote, bytes: operand.len() };
         // Not by the device, which would not wake a target that waits.
         self.update_by_processor(member, &access)?;
+        self.send_batch(member)?;
         if member.mapped && member.control.is_some_and(|words| words.listeners().load(SeqCst) > 0) {
             self.endpoint().with(|worker| worker.wake(member.job_rank));
         }
@@ -246,7 +283,7 @@ impl Window {
     /// Updates each element of the target atomically, and fetches the old values into any result.
     ///
     /// # Safety
-    /// The origin can be read during the call. The result is as for `get`.
+    /// The origin is as for `put`, but is free on return if there is a result. That is as for `get`.
     pub unsafe fn accumulate(
         &self,
         origin: Option<Data>,

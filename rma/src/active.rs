@@ -3,10 +3,12 @@
 use crate::{
     Window,
     epoch::{Kind, wrong_epoch},
+    inbox::EXPOSURE,
     message::{self, CLOSING, COMPLETED, POSTED, Receive},
 };
 use ringbell_collectives::{Error, Group, Result};
 use ringbell_transport::{self as transport, Envelope};
+use std::sync::atomic::Ordering::Relaxed;
 
 const NOT_POSTED: &str = "this rank has not posted; post first";
 
@@ -14,12 +16,21 @@ impl Window {
     /// Completes all accesses, and opens an epoch unless it is the last. Collective.
     pub fn fence(&self, last: bool) -> Result<()> {
         self.epochs().check_only_fence_open("fence")?;
-        let completed = self.end_active_epoch();
-        self.communicator.barrier()?;
+        let completed = self.end_fence_epoch()?;
         if !last {
             self.epochs().kind = Kind::Fence;
         }
         completed
+    }
+
+    /// Completes this rank's accesses, and all accesses to its part. Collective. The outer error is
+    /// that of the barrier, and the inner one that of an access.
+    pub(crate) fn end_fence_epoch(&self) -> Result<Result<()>> {
+        let inbox = self.fence_inbox();
+        let completed = self.end_active_epoch(inbox);
+        self.communicator.barrier()?;
+        self.fences.store(self.fences.load(Relaxed).wrapping_add(1), Relaxed);
+        Ok(completed.and(self.apply_inbox(inbox)))
     }
 
     /// A barrier with a tag of its own, which a peer's fence cannot match. After it no rank
@@ -116,13 +127,14 @@ impl Window {
             return Err(wrong_epoch("complete", "no epoch was started; start one first"));
         }
         let targets = self.epochs().opened.clone();
-        self.end_active_epoch().and(self.notify(&targets, COMPLETED))
+        self.end_active_epoch(EXPOSURE).and(self.notify(&targets, COMPLETED))
     }
 
     /// Waits until the origins that `post` named have completed.
     pub fn wait(&self) -> Result<()> {
         let exposure = self.epochs().exposure.take();
-        self.await_notifications(exposure.ok_or_else(|| wrong_epoch("wait", NOT_POSTED))?)
+        self.await_notifications(exposure.ok_or_else(|| wrong_epoch("wait", NOT_POSTED))?)?;
+        self.apply_inbox(EXPOSURE)
     }
 
     /// Like `wait`, but returns false where that would block.

@@ -1,19 +1,25 @@
 //! The origin's side of accesses that outlast their call: remote writes, reads and atomics
 //! (*transfers*), and commands that await their replies. Each kind is bounded for each target, and
 //! completes in order.
+//!
+//! Commands collect in a batch for each target. Under a lock each is sent at once. Otherwise the batch
+//! waits until it is full, a command fetches or is streamed, or the epoch ends.
 
 use crate::{
     Common, LockKind, Member, Window,
     access::{Access, ResultBuffer},
-    command::{self, ReplyStatus},
+    command::{self, ReplyStatus, StreamCommand},
     lock,
-    message::{self, COMMAND, REPLY, Receive},
-    target_state::{Mark, TargetState},
+    message::{self, COMMAND, OPERAND, REPLY, Receive},
+    target_state::{Mark, Pending, TargetState},
 };
 use foldhash::HashMap;
 use ringbell_collectives::{Error, Result};
 use ringbell_transport::{self as transport, Envelope, Request, Task, Worker};
 use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+/// A batch of this length is sent without waiting for more.
+const FULL_BATCH: usize = 16 << 10;
 
 pub(crate) struct Client {
     context: u64,
@@ -21,8 +27,6 @@ pub(crate) struct Client {
     targets: HashMap<usize, TargetState>,
     /// The targets that have accesses under way, or an error to report.
     active: Vec<usize>,
-    /// The command being written.
-    message: Vec<u8>,
     /// Buffers of earlier replies, for reuse.
     spare: Vec<Vec<u8>>,
     /// Empty. `await_all_completions` borrows its capacity, so that a fence allocates nothing.
@@ -31,8 +35,8 @@ pub(crate) struct Client {
 
 impl Client {
     pub fn new(context: u64) -> Client {
-        let (active, message, spare, marks) = Default::default();
-        Client { context, targets: HashMap::default(), active, message, spare, marks }
+        let (active, spare, marks) = Default::default();
+        Client { context, targets: HashMap::default(), active, spare, marks }
     }
 
     pub fn target(&mut self, peer: usize) -> &mut TargetState {
@@ -79,26 +83,61 @@ impl Client {
         self.outcome(peer, mark, worker)
     }
 
-    /// Sends `self.message` as a command, and posts the receive of its reply.
-    fn send_command(
+    /// Sends the target's batch, and posts the receive of its reply.
+    fn send_batch(
         &mut self,
         peer: usize,
         result: Option<ResultBuffer>,
         worker: &mut Worker,
     ) -> transport::Result<()> {
-        let envelope = |tag| Envelope::untyped(self.context, peer, tag);
-        message::send(worker, &mut self.message, envelope(COMMAND))?;
-        let mut bytes = self.spare.pop().unwrap_or_default();
-        bytes.resize(ReplyStatus::BYTES + result.as_ref().map_or(0, ResultBuffer::len), 0);
-        let reply = Receive::post(worker, bytes, envelope(REPLY))?;
-        self.activate(peer).add_command(reply, result);
+        let reply = self.start_batch(peer, result.as_ref().map_or(0, ResultBuffer::len), worker)?;
+        self.activate(peer).add_batch(Pending { reply, result, operand: None });
         Ok(())
     }
 
+    fn start_batch(
+        &mut self,
+        peer: usize,
+        fetched: usize,
+        worker: &mut Worker,
+    ) -> transport::Result<Receive> {
+        let context = self.context;
+        let envelope = |tag| Envelope::untyped(context, peer, tag);
+        message::send(worker, &mut self.target(peer).batch, envelope(COMMAND))?;
+        let mut bytes = self.spare.pop().unwrap_or_default();
+        bytes.resize(ReplyStatus::BYTES + fetched, 0);
+        Receive::post(worker, bytes, envelope(REPLY))
+    }
+
+    /// Ends the target's batch with a streamed command, and sends the batch and the operand.
+    fn send_stream(
+        &mut self,
+        peer: usize,
+        command: StreamCommand,
+        access: &Access,
+        worker: &mut Worker,
+    ) -> transport::Result<()> {
+        command::write_stream(command, &mut self.target(peer).batch);
+        let reply = self.start_batch(peer, 0, worker)?;
+        match access.send_operand(Envelope::untyped(self.context, peer, OPERAND), worker) {
+            Ok(send) => {
+                let operand = Some(send).filter(|send| !send.is_immediate());
+                self.activate(peer).add_batch(Pending { reply, result: None, operand });
+                Ok(())
+            }
+            Err(error) => {
+                reply.abandon(worker);
+                Err(error)
+            }
+        }
+    }
+
+    /// The connections must have been aborted, unless all accesses are complete.
     pub fn abandon_replies(&mut self, worker: &mut Worker) {
         self.active.clear();
-        for (reply, _) in self.targets.drain().flat_map(|(_, target)| target.replies) {
-            reply.abandon(worker);
+        for pending in self.targets.drain().flat_map(|(_, target)| target.pending) {
+            pending.reply.abandon(worker);
+            pending.operand.into_iter().for_each(|send| worker.detach(send, None));
         }
     }
 }
@@ -120,7 +159,7 @@ impl Task for Completion {
 }
 
 impl Window {
-    /// Calls `issue` whenever the target has room for another access, until that returns a result.
+    /// Calls `issue` whenever the target is ready for another access, until that returns a result.
     /// After an error, none of the caller's buffers is in use any more.
     pub(crate) fn with_room<T>(
         &self,
@@ -128,6 +167,13 @@ impl Window {
         mut issue: impl FnMut(&mut Client, &mut Worker) -> Option<transport::Result<T>>,
     ) -> Result<T> {
         let issued = self.endpoint().wait_until(|worker| {
+            if !self.has_applied_last_fence(member) {
+                worker.name_wait(|| "the target of an access to end its fence");
+                worker.poll_again();
+                let alive = worker.check(member.job_rank);
+                let ranks = self.members.iter().map(|member| member.job_rank);
+                return alive.err().or_else(|| worker.failure_among(ranks)).map(Err);
+            }
             let client = &mut *lock(&self.common.client);
             let full = client.activate(member.job_rank).is_full();
             if full {
@@ -153,17 +199,58 @@ impl Window {
         })
     }
 
-    /// Sends an access to the member's service, as one command for each chunk.
+    /// Has the member carry out an access: as a stream, or else as one command for each chunk.
     pub(crate) fn delegate(&self, member: &Member, access: &Access) -> Result<()> {
+        let peer = member.job_rank;
+        if let Some(command) = access.as_stream(self.borrowed) {
+            return self.with_room(member, |client, worker| {
+                Some(client.send_stream(peer, command, access, worker))
+            });
+        }
         access.chunks().try_for_each(|chunk| {
-            self.with_room(member, |client, worker| {
-                let (result, out) = (access.result(chunk.clone()), &mut client.message);
-                let pieces = access.target().pieces(chunk.clone());
-                command::write_access(access.effect(), result.is_some(), pieces, out);
-                access.pack_operand(chunk.clone(), out);
-                Some(client.send_command(member.job_rank, result, worker))
-            })
+            let append = |client: &mut Client| {
+                let (pieces, batch) =
+                    (access.target().pieces(chunk.clone()), &mut client.target(peer).batch);
+                command::write_access(access.effect(), access.fetches(), pieces, batch);
+                access.pack_operand(chunk.clone(), batch);
+                batch.len()
+            };
+            if access.fetches() || member.access.is_locked() {
+                return self.with_room(member, |client, worker| {
+                    append(client);
+                    Some(client.send_batch(peer, access.result(chunk.clone()), worker))
+                });
+            }
+            let batched = append(&mut lock(&self.common.client));
+            if batched < FULL_BATCH { Ok(()) } else { self.send_batch(member) }
         })
+    }
+
+    /// Sends the member's service its batch, if there is one.
+    pub(crate) fn send_batch(&self, member: &Member) -> Result<()> {
+        let peer = member.job_rank;
+        if member.mapped || lock(&self.common.client).target(peer).batch.is_empty() {
+            return Ok(());
+        }
+        let sent = self.with_room(member, |client, worker| {
+            // Another thread may have sent it meanwhile.
+            let is_empty = client.target(peer).batch.is_empty();
+            Some(if is_empty { Ok(()) } else { client.send_batch(peer, None, worker) })
+        });
+        sent.inspect_err(|_| lock(&self.common.client).target(peer).batch.clear())
+    }
+
+    /// Leaves an epoch's last batch in the member's inbox with this index, or else sends it.
+    pub(crate) fn deliver_batch(&self, member: &Member, inbox: usize) -> Result<()> {
+        if let Some(inboxes) = member.inboxes {
+            let mut client = lock(&self.common.client);
+            let batch = &mut client.target(member.job_rank).batch;
+            if batch.is_empty() || inboxes[inbox].push(batch) {
+                batch.clear();
+                return Ok(());
+            }
+        }
+        self.send_batch(member)
     }
 
     pub(crate) fn delegate_lock(
@@ -173,8 +260,8 @@ impl Window {
         acquire: bool,
     ) -> Result<()> {
         self.with_room(member, |client, worker| {
-            command::write_lock(kind, acquire, &mut client.message);
-            Some(client.send_command(member.job_rank, None, worker))
+            command::write_lock(kind, acquire, &mut client.target(member.job_rank).batch);
+            Some(client.send_batch(member.job_rank, None, worker))
         })
     }
 
@@ -183,8 +270,8 @@ impl Window {
     pub(crate) fn request_revocation(&self, member: &Member) -> Result<()> {
         let peer = member.job_rank;
         let mark = self.with_room(member, |client, worker| {
-            command::write_revoke(&mut client.message);
-            Some(client.send_command(peer, None, worker).map(|()| client.target(peer).issued))
+            command::write_revoke(&mut client.target(peer).batch);
+            Some(client.send_batch(peer, None, worker).map(|()| client.target(peer).issued))
         })?;
         self.endpoint()
             .wait_until(|worker| lock(&self.common.client).await_mark(peer, mark, worker))
@@ -209,6 +296,10 @@ impl Window {
             let mut client = lock(&self.common.client);
             let mut marks = std::mem::take(&mut client.marks);
             marks.extend(client.active.iter().map(|peer| (*peer, mark(&client.targets[peer]))));
+            if marks.is_empty() {
+                client.marks = marks;
+                return Ok(());
+            }
             marks
         };
         let mut outcome = Ok(());

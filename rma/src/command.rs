@@ -1,7 +1,9 @@
-//! The messages between an origin and a target's service. Every command gets one reply, in order.
+//! The messages between an origin and a target's service. A message is a batch of commands, and gets
+//! one reply, in order. All commands but its last are accesses that fetch nothing.
 //!
 //! ```text
-//! command: | head | runs of the target … | packed operand … |
+//! access:  | head | runs of the target … | packed operand … |
+//! stream:  | head | address | length |, and the packed operand as a message of its own
 //! reply:   | status | packed result … |
 //! ```
 
@@ -22,13 +24,17 @@ const LOCK: u8 = 6;
 const UNLOCK: u8 = 7;
 const REVOKE: u8 = 8;
 
+/// The flag of a [`StreamCommand`].
+const STREAMED: u8 = 2;
+
 #[derive(Clone, Copy, Default, Zeroable, Pod)]
 #[repr(C)]
 struct Head {
     kind: u8,
     element: u8,
     op: u8,
-    /// 0 or 1: whether the reply has the old bytes; for a lock, whether it is exclusive.
+    /// 0 or 1: whether the reply has the old bytes; for a lock, whether it is exclusive. Or else
+    /// [`STREAMED`].
     flag: u8,
     runs: u32,
 }
@@ -63,6 +69,7 @@ impl Run {
 
 pub(crate) enum Command<'a> {
     Access(AccessCommand<'a>),
+    Stream(StreamCommand),
     Lock(LockKind),
     Unlock(LockKind),
     /// Asks that no device update the part any more.
@@ -78,6 +85,13 @@ pub(crate) struct AccessCommand<'a> {
     /// Packed, and as long as the effect needs.
     pub operand: &'a [u8],
     runs: &'a [u8],
+}
+
+/// A whole put or accumulate, of any length, to one piece of the target.
+#[derive(Clone, Copy)]
+pub(crate) struct StreamCommand {
+    pub effect: Effect,
+    pub target: Piece,
 }
 
 fn runs(bytes: &[u8]) -> impl Iterator<Item = Run> + Clone {
@@ -100,13 +114,7 @@ pub(crate) fn write_revoke(out: &mut Vec<u8>) {
     out.extend_from_slice(bytes_of(&Head { kind: REVOKE, ..Head::default() }));
 }
 
-/// Writes the head and the runs of an access command. Its packed operand is to follow.
-pub(crate) fn write_access(
-    effect: Effect,
-    fetches: bool,
-    pieces: impl Iterator<Item = Piece>,
-    out: &mut Vec<u8>,
-) {
+fn head_of(effect: Effect, flag: u8) -> Head {
     let (kind, op) = match effect.action {
         Action::Put => (PUT, 0),
         Action::Get => (GET, 0),
@@ -115,8 +123,23 @@ pub(crate) fn write_access(
         Action::Swap => (SWAP, 0),
         Action::Reduce(op, _) => (REDUCE, op as u8),
     };
-    let mut head = Head { kind, element: effect.element as u8, op, flag: fetches.into(), runs: 0 };
-    out.resize(size_of::<Head>(), 0);
+    Head { kind, element: effect.element as u8, op, flag, runs: 0 }
+}
+
+pub(crate) fn write_stream(StreamCommand { effect, target }: StreamCommand, out: &mut Vec<u8>) {
+    out.extend_from_slice(bytes_of(&head_of(effect, STREAMED)));
+    out.extend_from_slice(bytes_of(&[target.address, target.len]));
+}
+
+/// Appends the head and the runs of an access command. Its packed operand is to follow.
+pub(crate) fn write_access(
+    effect: Effect,
+    fetches: bool,
+    pieces: impl Iterator<Item = Piece>,
+    out: &mut Vec<u8>,
+) {
+    let (mut head, start) = (head_of(effect, fetches.into()), out.len());
+    out.extend_from_slice(bytes_of(&head));
     let mut pieces = pieces.peekable();
     while let Some(Piece { address, len }) = pieces.next() {
         let mut run = Run { address, stride: 0, len: len as u32, count: 1 };
@@ -124,19 +147,21 @@ pub(crate) fn write_access(
         out.extend_from_slice(bytes_of(&run));
         head.runs += 1;
     }
-    out[..size_of::<Head>()].copy_from_slice(bytes_of(&head));
+    out[start..][..size_of::<Head>()].copy_from_slice(bytes_of(&head));
 }
 
-/// Parses a command, or returns `None` if it is malformed. The caller checks its addresses.
-pub(crate) fn read(message: &[u8]) -> Option<Command<'_>> {
-    let (head, rest) = message.split_at_checked(size_of::<Head>())?;
+/// Parses the first command of a batch, and returns it with the rest, or `None` if it is malformed.
+/// The caller checks its addresses.
+pub(crate) fn read(batch: &[u8]) -> Option<(Command<'_>, &[u8])> {
+    let (head, rest) = batch.split_at_checked(size_of::<Head>())?;
     let head: Head = pod_read_unaligned(head);
     let element = *Element::ALL.get(usize::from(head.element))?;
     let kind = if head.flag == 1 { LockKind::Exclusive } else { LockKind::Shared };
+    let last = |command, rest: &[u8]| rest.is_empty().then_some((command, &batch[..0]));
     let effect = match head.kind {
-        LOCK => return Some(Command::Lock(kind)),
-        UNLOCK => return Some(Command::Unlock(kind)),
-        REVOKE => return Some(Command::Revoke),
+        LOCK => return last(Command::Lock(kind), rest),
+        UNLOCK => return last(Command::Unlock(kind), rest),
+        REVOKE => return last(Command::Revoke, rest),
         PUT => Effect::PUT,
         GET => Effect::GET,
         KEEP => Effect { action: Action::Keep, element },
@@ -145,8 +170,16 @@ pub(crate) fn read(message: &[u8]) -> Option<Command<'_>> {
         REDUCE => Effect::new(Update::Reduce(*Op::ALL.get(usize::from(head.op))?), element).ok()?,
         _ => return None,
     };
-    let (listed, operand) = rest.split_at_checked(head.runs as usize * size_of::<Run>())?;
     let size = effect.element.size();
+    if head.flag == STREAMED {
+        let (target, rest) = rest.split_at_checked(size_of::<[usize; 2]>())?;
+        let [address, len]: [usize; 2] = pod_read_unaligned(target);
+        let fits = address.checked_add(len).is_some() && isize::try_from(len).is_ok();
+        let command = Command::Stream(StreamCommand { effect, target: Piece { address, len } });
+        return last(command, rest)
+            .filter(|_| fits && effect.streams() && len.is_multiple_of(size));
+    }
+    let (listed, rest) = rest.split_at_checked(head.runs as usize * size_of::<Run>())?;
     // Pieces hold whole elements, except for a value and index pair with padding between the two.
     let grain = if size == effect.element.extent() { size } else { 1 };
     let bytes = runs(listed).try_fold(0, |bytes, run| {
@@ -154,8 +187,10 @@ pub(crate) fn read(message: &[u8]) -> Option<Command<'_>> {
         (run.len > 0 && (run.len as usize).is_multiple_of(grain) && bytes <= CHUNK).then_some(bytes)
     })?;
     let whole = if head.kind == SWAP { bytes == size } else { bytes.is_multiple_of(size) };
-    let command = AccessCommand { effect, fetches: head.flag == 1, bytes, operand, runs: listed };
-    (whole && operand.len() == effect.operand_len(bytes)).then_some(Command::Access(command))
+    let (operand, rest) = rest.split_at_checked(effect.operand_len(bytes))?;
+    let fetches = head.flag == 1;
+    let command = Command::Access(AccessCommand { effect, fetches, bytes, operand, runs: listed });
+    (whole && (!fetches || rest.is_empty())).then_some((command, rest))
 }
 
 /// The start of a reply.
@@ -209,8 +244,20 @@ mod tests {
     fn a_strided_target_is_one_run() {
         let (message, pieces) = column_sum();
         assert_eq!(message.len(), size_of::<Head>() + size_of::<Run>() + 800);
-        let Some(Command::Access(command)) = read(&message) else { panic!("it is an access") };
+        let Some((Command::Access(command), [])) = read(&message) else {
+            panic!("it is an access")
+        };
         assert_eq!(command.pieces().collect::<Vec<_>>(), pieces);
+    }
+
+    #[test]
+    fn only_the_last_command_of_a_batch_may_fetch() {
+        let (sum, pieces) = column_sum();
+        let mut batch = sum.clone();
+        write_access(Effect::GET, true, pieces.into_iter(), &mut batch);
+        let (_, get) = read(&batch).unwrap();
+        assert!(matches!(read(get), Some((Command::Access(command), [])) if command.fetches));
+        assert!(read(&[get, &sum].concat()).is_none());
     }
 
     #[test]
@@ -222,7 +269,7 @@ mod tests {
                 let at = rng.usize(..damaged.len().min(32));
                 damaged[at] = [rng.u8(..), rng.u8(..8)][rng.usize(..2)];
             }
-            if let Some(Command::Access(command)) = read(&damaged) {
+            if let Some((Command::Access(command), _)) = read(&damaged) {
                 assert!(command.bytes <= CHUNK);
                 assert_eq!(command.pieces().map(|piece| piece.len).sum::<usize>(), command.bytes);
                 assert_eq!(command.operand.len(), command.effect.operand_len(command.bytes));

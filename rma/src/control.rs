@@ -73,7 +73,7 @@ pub(crate) struct Control {
     pub device_users: Mapped<[AtomicU8]>,
     /// Whether ranks of other machines can reach the words by the owner's device.
     pub has_device: bool,
-    /// Whether even integers are updated under the update lock, which makes long sums faster.
+    /// Whether even integers are updated under the update lock, which lets runs of them be vectorised.
     pub locks_every_update: bool,
 }
 

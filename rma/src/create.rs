@@ -3,7 +3,7 @@
 
 use crate::{
     Common, Member, Storage, Window, client::Client, control::Control, device::RemoteWords,
-    epoch::AccessState, memory::Exposed, service::Service,
+    epoch::AccessState, inbox::Inboxes, memory::Exposed, service::Service,
 };
 use bytemuck::{Pod, Zeroable};
 use ringbell_collectives::{Communicator, Error, Result};
@@ -43,10 +43,18 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// Whether updates come mostly through the service: the window spans machines, and no rank maps
-    /// another's part here.
+    /// Whether the owner of a part here applies the updates of all ranks, since no other maps it.
     pub fn locks_every_update(&self) -> bool {
-        self.spans_machines && (self.local_ranks.len() == 1 || !self.configs[0].is_in_block())
+        self.served && (self.local_ranks.len() == 1 || !self.configs[0].is_in_block())
+    }
+
+    pub fn has_inboxes(&self) -> bool {
+        self.served && !self.spans_machines && self.configs[0].kind == BORROWED
+    }
+
+    /// The length of one rank's lock words, and of any inboxes after them.
+    pub fn header_bytes(&self) -> usize {
+        Control::bytes(self.configs.len()) + usize::from(self.has_inboxes()) * size_of::<Inboxes>()
     }
 }
 
@@ -124,12 +132,12 @@ impl Configuration {
 }
 
 /// The offset of each local rank's part in the machine's block, and the block's length. The lock
-/// words of all local ranks come first.
-fn lay_out(configs: &[Configuration], local_ranks: &[usize]) -> Option<(Vec<usize>, usize)> {
+/// words and inboxes of all local ranks come first.
+fn lay_out(plan: &Plan) -> Option<(Vec<usize>, usize)> {
+    let Plan { configs, local_ranks, .. } = plan;
     let contiguous = configs.iter().any(|config| config.contiguous == 1);
     let alignment = if contiguous { 1 } else { PART_ALIGNMENT };
-    let controls = local_ranks.len() * Control::bytes(configs.len());
-    let mut end = controls.next_multiple_of(PART_ALIGNMENT);
+    let mut end = (local_ranks.len() * plan.header_bytes()).next_multiple_of(PART_ALIGNMENT);
     let mut starts = Vec::with_capacity(local_ranks.len());
     for config in local_ranks.iter().map(|&rank| &configs[rank]) {
         let start = end.checked_next_multiple_of(alignment)?;
@@ -224,6 +232,7 @@ impl Window {
             unit: config.unit,
             key: None,
             control: None,
+            inboxes: None,
             words: None,
             locked_by_device: false.into(),
             guarded: false.into(),
@@ -234,6 +243,9 @@ impl Window {
             polls: 0.into(),
             stored: false.into(),
             dynamic: configs[0].kind == DYNAMIC,
+            borrowed: !configs[0].is_in_block(),
+            fences: 0.into(),
+            inbox_copy: Mutex::default(),
             closed: true.into(),
             epochs: Mutex::default(),
             locking_all: Mutex::default(),
@@ -253,7 +265,7 @@ impl Window {
     pub(crate) fn map_block(&mut self, plan: &Plan) -> Result<Result<()>> {
         let Plan { configs, local_ranks, .. } = plan;
         let (endpoint, host) = (self.communicator.endpoint(), local_ranks[0]);
-        let layout = lay_out(configs, local_ranks).ok_or_else(Error::overflow);
+        let layout = lay_out(plan).ok_or_else(Error::overflow);
         let hosted = (host == self.communicator.rank()).then(|| -> Result<SharedMemory> {
             let (_, bytes) = layout.as_ref().map_err(Error::clone)?;
             Ok(endpoint.allocate_shared(*bytes, local_ranks.len() - 1)?)

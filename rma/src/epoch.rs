@@ -155,12 +155,22 @@ impl Window {
         Ok(member)
     }
 
-    /// Ends the epoch of a fence or a start, once its accesses are complete at their targets.
-    pub(crate) fn end_active_epoch(&self) -> Result<()> {
+    /// Ends the epoch of a fence or a start, once each access is complete at its target or lies in
+    /// the target's inbox with this index.
+    pub(crate) fn end_active_epoch(&self, inbox: usize) -> Result<()> {
         let mut epochs = self.epochs();
         epochs.kind = Kind::Single;
-        epochs.opened.drain(..).for_each(|rank| self.members[rank].access.close());
+        epochs.opened.retain(|&rank| {
+            self.members[rank].access.close();
+            !self.members[rank].mapped
+        });
+        let mut delivered = Ok(());
+        while let Some(rank) = epochs.opened.pop() {
+            drop(epochs);
+            delivered = delivered.and(self.deliver_batch(&self.members[rank], inbox));
+            epochs = self.epochs();
+        }
         drop(epochs);
-        self.await_all_completions(|target| target.issued)
+        delivered.and(self.await_all_completions(|target| target.issued))
     }
 }

@@ -1,4 +1,4 @@
-//! The commonest accesses to mapped memory, with no lock and no error value. Each returns false,
+//! The commonest accesses to mapped memory, with no wait and no error value. Each returns false,
 //! having done nothing, where the general path is needed.
 #![allow(unsafe_code)]
 
@@ -84,8 +84,18 @@ impl Window {
                 else {
                     return false;
                 };
-                if update != Update::Keep && self.members[rank].is_guarded() {
-                    return false;
+                let mut _updating = None;
+                if self.members[rank].is_guarded() {
+                    let Some(control) = &self.members[rank].control else { return false };
+                    if update != Update::Keep && control.admits_device() {
+                        return false;
+                    }
+                    if control.locks_every_update {
+                        let Ok(guard) = control.try_lock_updates(self.own().job_rank) else {
+                            return false;
+                        };
+                        _updating = Some(guard);
+                    }
                 }
                 // SAFETY: the word is aligned and in the window; the rest is the caller's promise.
                 unsafe {

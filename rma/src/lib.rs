@@ -3,7 +3,8 @@
 //! An access takes the first of three paths that applies. An origin that maps the target's memory
 //! loads and stores it. Otherwise a put or a get is a remote write or read by the transport, and
 //! a lock or an update of one integer is an atomic of the target's `device`. All else is a
-//! `command`, which the origin's `client` sends to the target's `service`.
+//! `command`, which the origin's `client` sends to the target's `service`. Until a fence or a
+//! complete, short writes are batched, and the last batch may go to the target's `inbox` instead.
 //!
 //! Programs use windows through the `ringbell` crate.
 
@@ -16,12 +17,14 @@ mod create;
 mod device;
 mod epoch;
 mod fast_path;
+mod inbox;
 mod memory;
 mod message;
 mod passive;
 mod revocation;
 mod service;
 mod signal;
+mod stream;
 mod target_state;
 mod update;
 mod validate;
@@ -31,14 +34,15 @@ use control::Control;
 use create::Resources;
 use device::RemoteWords;
 use epoch::{AccessState, Epochs};
-use memory::Exposed;
+use inbox::Inboxes;
+use memory::{Exposed, Mapped};
 use ringbell_collectives::{Communicator, Result};
 use ringbell_transport::{self as transport, Endpoint, RemoteKey, TaskId, Worker};
 use ringbell_typecache::{Datatype, Op};
 use std::sync::{
     Arc, Mutex, MutexGuard, OnceLock, PoisonError,
     atomic::{
-        AtomicBool, AtomicU8,
+        AtomicBool, AtomicU8, AtomicUsize,
         Ordering::{Acquire, Relaxed, Release},
     },
 };
@@ -123,6 +127,7 @@ struct Member {
     key: Option<RemoteKey>,
     /// The part's lock words, if the rank is on this machine.
     control: Option<Control>,
+    inboxes: Option<Mapped<Inboxes>>,
     /// The part's lock words, if the rank is elsewhere and its device does atomics.
     words: Option<RemoteWords>,
     /// Whether the lock that this rank holds on the part was taken by the device.
@@ -170,6 +175,12 @@ pub struct Window {
     /// Whether a plain store to mapped memory may have been made since the last flush.
     stored: AtomicBool,
     dynamic: bool,
+    /// Whether the memory is the program's own, so that no rank maps another's part.
+    borrowed: bool,
+    /// The number of fences that have succeeded.
+    fences: AtomicUsize,
+    /// Kept for its capacity, so that a fence allocates nothing.
+    inbox_copy: Mutex<Vec<u8>>,
     closed: AtomicBool,
     epochs: Mutex<Epochs>,
     /// Held while `lock_all` takes its locks, so that an access by another thread can wait for
@@ -214,8 +225,7 @@ impl Window {
     /// Ends all access and gives up the window's memory, as `MPI_Win_free`. Collective.
     pub fn close(&self) -> Result<()> {
         self.check_may_close()?;
-        let completed = self.end_active_epoch();
-        self.communicator.barrier()?;
+        let completed = self.end_fence_epoch()?;
         self.await_all_closing()?;
         self.closed.store(true, Relaxed);
         completed

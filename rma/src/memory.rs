@@ -8,10 +8,10 @@ use crate::{
     control::{Control, Words},
     create::Plan,
     lock,
-    update::Operands,
+    update::{Effect, Operands},
 };
 use ringbell_collectives::{Communicator, Error, Result};
-use ringbell_transport::mark_defined;
+use ringbell_transport::{mark_defined, racy_copy};
 use ringbell_typecache::{Piece, RawBuffer};
 use std::{
     collections::BTreeMap,
@@ -19,7 +19,7 @@ use std::{
     ptr::{self, NonNull},
     sync::{
         Mutex, MutexGuard,
-        atomic::{AtomicU64, Ordering::SeqCst},
+        atomic::{AtomicU8, AtomicU64, Ordering::SeqCst},
     },
 };
 
@@ -47,6 +47,20 @@ impl<T: ?Sized> Deref for Mapped<T> {
         // SAFETY: the block stays mapped while the window lives, and zeroed atomics are valid.
         unsafe { self.0.as_ref() }
     }
+}
+
+/// Copies into shared memory of the same length.
+pub(crate) fn store_bytes(from: &[u8], to: &[AtomicU8]) {
+    assert!(from.len() == to.len());
+    // SAFETY: both have that length, and atomics may be written through a shared reference.
+    unsafe { racy_copy(from.as_ptr(), to.as_ptr().cast_mut().cast(), from.len()) };
+}
+
+/// Makes `to` a copy of shared memory.
+pub(crate) fn load_bytes(from: &[AtomicU8], to: &mut Vec<u8>) {
+    to.resize(from.len(), 0);
+    // SAFETY: both have that length.
+    unsafe { racy_copy(from.as_ptr().cast(), to.as_mut_ptr(), from.len()) };
 }
 
 /// The end of each range, by its start.
@@ -93,6 +107,31 @@ impl Exposed {
         // SAFETY: the pieces are exposed, and `command::read` has checked the lengths.
         Some(unsafe { command.effect.apply(command.pieces(), operands, updater) })
     }
+
+    /// Applies a chunk that fetches nothing, and waits for the update lock. So the effect must be a
+    /// put, or else no other process may take that lock. Returns false, having done nothing, unless
+    /// the pieces are exposed and fit the operand.
+    pub fn write(
+        &self,
+        effect: Effect,
+        pieces: impl Iterator<Item = Piece> + Clone,
+        operand: &[u8],
+        updater: (&Control, usize),
+    ) -> bool {
+        let bytes: usize = pieces.clone().map(|piece| piece.len).sum();
+        let fits = bytes <= effect.chunk()
+            && bytes.is_multiple_of(effect.element.size())
+            && effect.operand_len(bytes) == operand.len();
+        let Some(_attached) = self.hold(pieces.clone()).filter(|_| fits) else {
+            return false;
+        };
+        let operands = Operands { operand: operand.as_ptr(), fetched: ptr::null_mut() };
+        // SAFETY: the pieces are exposed, and the lengths were checked above.
+        while unsafe { effect.apply(pieces.clone(), operands, updater) }.is_err() {
+            std::thread::yield_now();
+        }
+        true
+    }
 }
 
 impl Window {
@@ -111,17 +150,19 @@ impl Window {
         window.open(&plan, prepared)
     }
 
-    /// The block starts with [`Control::bytes`] for each local rank.
+    /// The block starts with [`Plan::header_bytes`] for each local rank.
     fn find_lock_words(&mut self, plan: &Plan) {
         let block = self.resources.block.as_ref().expect("it is mapped").as_ptr();
         let size = self.members.len();
         for (index, &rank) in plan.local_ranks.iter().enumerate() {
-            let words = block.wrapping_add(index * Control::bytes(size)).cast::<Words>();
+            let words = block.wrapping_add(index * plan.header_bytes()).cast::<Words>();
             let at = |offset| {
                 NonNull::new(words.wrapping_byte_add(offset))
                     .expect("a mapping is not at address 0")
             };
             let array = |offset| Mapped(NonNull::slice_from_raw_parts(at(offset).cast(), size));
+            self.members[rank].inboxes =
+                plan.has_inboxes().then(|| Mapped(at(Control::bytes(size)).cast()));
             self.members[rank].control = Some(Control {
                 words: Mapped(at(0)),
                 device_users: array(Words::DEVICE_USERS),

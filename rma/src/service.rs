@@ -3,11 +3,13 @@
 
 use crate::{
     Common, LockKind, Window,
-    command::{self, AccessCommand, Command, ReplyStatus},
+    command::{self, AccessCommand, Command, ReplyStatus, StreamCommand},
     control::{Control, LivenessTimer, Ticket},
     lock,
-    message::{self, COMMAND, REPLY, Receive},
+    message::{self, COMMAND, Consume, OPERAND, REPLY, Receive},
     revocation::Revocations,
+    stream::Stream,
+    update::{Action, Effect},
 };
 use ringbell_collectives::Group;
 use ringbell_transport::{self as transport, Envelope, Task, Worker};
@@ -17,7 +19,7 @@ use std::sync::{
 };
 
 /// The bound keeps one busy window from holding up all else.
-const COMMANDS_PER_PASS: usize = 64;
+const BATCHES_PER_PASS: usize = 64;
 
 pub(crate) struct Service {
     common: Arc<Common>,
@@ -25,10 +27,15 @@ pub(crate) struct Service {
     group: Group,
     job_rank: usize,
     control: Control,
-    /// The job rank whose command is next, and the receive of that command until it is done.
+    /// The job rank whose batch is next, and the receive of that batch until it is done.
     origin: Option<usize>,
     receive: Option<Receive>,
     message: Vec<u8>,
+    /// How much of `message` has been carried out, and how that went.
+    served: usize,
+    status: ReplyStatus,
+    /// The receive of the operand, if the next command is streamed and has begun.
+    operand: Option<Consume<Stream>>,
     reply: Vec<u8>,
     /// The number of ranks of other machines that hold or await this part's lock.
     remote_locks: usize,
@@ -38,6 +45,8 @@ pub(crate) struct Service {
     membership_version: u64,
     update_timer: LivenessTimer,
     revocations: Revocations,
+    /// Whether this rank may use the device of any other, and so be asked to stop.
+    may_use_devices: bool,
 }
 
 impl Task for Service {
@@ -47,11 +56,14 @@ impl Task for Service {
             if let Some(receive) = self.receive.take() {
                 receive.abandon(worker);
             }
+            if let Some(operand) = self.operand.take() {
+                operand.abandon(worker);
+            }
             self.revocations.abandon(worker);
             return Some(Ok(()));
         }
-        let served = (0..COMMANDS_PER_PASS).take_while(|_| self.serve(worker).is_some()).count();
-        if served == COMMANDS_PER_PASS {
+        let served = (0..BATCHES_PER_PASS).take_while(|_| self.serve(worker).is_some()).count();
+        if served == BATCHES_PER_PASS {
             worker.poll_again();
         }
         if served > 0 {
@@ -65,7 +77,9 @@ impl Task for Service {
         }
         let mut client = lock(&self.common.client);
         client.advance(worker);
-        self.revocations.answer(&mut client, worker);
+        if self.may_use_devices {
+            self.revocations.answer(&mut client, worker);
+        }
         // Nothing wakes the task for a lock word in shared memory, or for a transfer's completion.
         if !self.tickets.is_empty() || client.has_transfers() {
             worker.poll_again();
@@ -85,6 +99,9 @@ impl Service {
             origin: None,
             receive: None,
             message: Vec::new(),
+            served: 0,
+            status: ReplyStatus::Done,
+            operand: None,
             reply: Vec::new(),
             remote_locks: 0,
             tickets: Vec::new(),
@@ -92,11 +109,12 @@ impl Service {
             membership_version: 0,
             update_timer: LivenessTimer::default(),
             revocations: Revocations::new(window.communicator.context()),
+            may_use_devices: window.members.iter().any(|member| member.words.is_some()),
         }
     }
 
-    /// Receives the next command into `message`, and returns its origin.
-    fn next_command(&mut self, worker: &mut Worker) -> Option<usize> {
+    /// Receives the next batch into `message`, and returns its origin.
+    fn next_batch(&mut self, worker: &mut Worker) -> Option<usize> {
         if self.origin.is_none() {
             let claimed = worker.claim_from_any(self.context, COMMAND)?;
             self.origin = Some(claimed.status().source);
@@ -115,12 +133,48 @@ impl Service {
         self.origin
     }
 
-    /// Carries out one command. Returns `None` if there is none, or if it has to wait.
+    /// Carries out one batch. Returns `None` if there is none, or if it has to wait.
     fn serve(&mut self, worker: &mut Worker) -> Option<()> {
-        let origin = self.next_command(worker)?;
+        let origin = self.next_batch(worker)?;
         let message = std::mem::take(&mut self.message);
-        let done = match (command::read(&message), self.group.rank_of(origin)) {
-            (Some(Command::Access(command)), _) => self.access(&command, origin, worker),
+        let done = loop {
+            let (command, rest) = command::read(&message[self.served..]).unzip();
+            let left = rest.map_or(0, <[u8]>::len);
+            let done = self.carry_out(command, left == 0, origin, worker);
+            if !done || left == 0 {
+                break done;
+            }
+            self.served = message.len() - left;
+        };
+        self.message = message;
+        done.then(|| (self.origin, self.served, self.status) = (None, 0, ReplyStatus::Done))
+    }
+
+    /// Returns false if the command has to wait. The last one of a batch replies.
+    fn carry_out(
+        &mut self,
+        command: Option<Command>,
+        is_last: bool,
+        origin: usize,
+        worker: &mut Worker,
+    ) -> bool {
+        match (command, self.group.rank_of(origin)) {
+            (Some(Command::Access(command)), _) => {
+                let done = self.access(&command, worker);
+                match self.status {
+                    _ if !done || !is_last => {}
+                    ReplyStatus::Done => self.send_reply(origin, worker),
+                    status => self.reply_with(origin, status, worker),
+                }
+                done
+            }
+            // A stream cannot give up on an update lock that another process holds.
+            (Some(Command::Stream(command)), _)
+                if self.control.locks_every_update
+                    || matches!(command.effect.action, Action::Put) =>
+            {
+                self.stream(command, origin, worker)
+            }
             (Some(Command::Lock(kind)), Some(rank)) => {
                 self.remote_locks += 1;
                 match self.control.request(rank, kind) {
@@ -147,9 +201,7 @@ impl Service {
                 worker.abort_connection(origin, "it sent a window a malformed command");
                 true
             }
-        };
-        self.message = message;
-        done.then(|| self.origin = None)
+        }
     }
 
     fn reply_with(&mut self, origin: usize, status: ReplyStatus, worker: &mut Worker) {
@@ -163,21 +215,51 @@ impl Service {
         let _ = message::send(worker, &mut self.reply, to);
     }
 
-    /// Returns false while a revocation is under way, or another thread holds the update lock.
-    fn access(&mut self, command: &AccessCommand, origin: usize, worker: &mut Worker) -> bool {
-        if command.effect.updates_words()
-            && !self.revocations.revoke(&self.control, &self.group, worker)
-        {
+    /// Whether no device updates the elements of this effect any more. If one may, this revokes that.
+    fn excludes_device(&mut self, effect: Effect, worker: &mut Worker) -> bool {
+        !effect.updates_words() || self.revocations.revoke(&self.control, &self.group, worker)
+    }
+
+    /// Returns false until all of the operand has been applied.
+    fn stream(&mut self, command: StreamCommand, origin: usize, worker: &mut Worker) -> bool {
+        if self.operand.is_none() {
+            if !self.excludes_device(command.effect, worker) {
+                return false;
+            }
+            let (common, control, job_rank) = (self.common.clone(), self.control, self.job_rank);
+            let stream = Stream { command, common, control, job_rank, refused: false };
+            let from = Envelope::untyped(self.context, origin, OPERAND);
+            // The post fails only if the origin is gone.
+            let Ok(operand) = Consume::post(worker, stream, command.target.len, from) else {
+                return true;
+            };
+            self.operand = Some(operand);
+        }
+        let Some(operand) = self.operand.take_if(|operand| operand.test(worker)) else {
+            return false;
+        };
+        match operand.finish(worker, |stream| stream.refused) {
+            Ok(false) => self.reply_with(origin, self.status, worker),
+            Ok(true) => self.reply_with(origin, ReplyStatus::Outside, worker),
+            Err(_) => worker.abort_connection(origin, "an access to a window did not arrive whole"),
+        }
+        true
+    }
+
+    /// Leaves any fetched bytes in `reply`, and any failure in `status`. Returns false while a
+    /// revocation is under way, or another thread holds the update lock.
+    fn access(&mut self, command: &AccessCommand, worker: &mut Worker) -> bool {
+        if !self.excludes_device(command.effect, worker) {
             return false;
         }
         ReplyStatus::Done.write(&mut self.reply);
         match self.common.exposed.apply(command, &mut self.reply, (&self.control, self.job_rank)) {
-            None => self.reply_with(origin, ReplyStatus::Outside, worker),
-            Some(Ok(())) => self.send_reply(origin, worker),
+            None => self.status = ReplyStatus::Outside,
+            Some(Ok(())) => {}
             Some(Err(other))
                 if self.update_timer.is_due() && self.control.is_abandoned_by(other, worker) =>
             {
-                self.reply_with(origin, ReplyStatus::BlockedBy(other), worker);
+                self.status = ReplyStatus::BlockedBy(other);
             }
             Some(Err(_)) => {
                 worker.mark_progress();

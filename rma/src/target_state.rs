@@ -4,27 +4,43 @@ use crate::{
     access::ResultBuffer, command::ReplyStatus, control::abandoned_lock_error, message::Receive,
 };
 use ringbell_collectives::{Error, Result};
-use ringbell_transport::{Started, Worker};
+use ringbell_transport::{Request, Started, Worker};
 use std::collections::VecDeque;
 
 const MAX_COMMANDS: u64 = 64;
 const MAX_TRANSFERS: u64 = 256;
 
-/// A point in the accesses to one target: the number of a command, and that of a transfer.
+/// A point in the accesses to one target: the number of a batch of commands, and that of a transfer.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Mark {
     pub commands: u64,
     pub transfers: u64,
 }
 
+/// A batch that has been sent.
+pub(crate) struct Pending {
+    pub reply: Receive,
+    /// Where the fetched bytes go.
+    pub result: Option<ResultBuffer>,
+    /// The send of a streamed operand, unless that was done at once.
+    pub operand: Option<Request>,
+}
+
+impl Pending {
+    fn test(&self, worker: &mut Worker) -> bool {
+        self.reply.test(worker) && self.operand.as_ref().is_none_or(|send| worker.test(send))
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct TargetState {
+    /// The commands that have not been sent yet.
+    pub batch: Vec<u8>,
     pub issued: Mark,
     /// The last accesses that use a caller's buffer. Local completion waits for these.
     pub with_buffers: Mark,
     pub completed: Mark,
-    /// For each command under way: its reply, and where the fetched bytes go.
-    pub replies: VecDeque<(Receive, Option<ResultBuffer>)>,
+    pub pending: VecDeque<Pending>,
     /// Whether the client lists it as active.
     pub active: bool,
     pub error: Option<Error>,
@@ -53,12 +69,12 @@ impl TargetState {
             || self.issued.transfers - self.completed.transfers >= MAX_TRANSFERS
     }
 
-    pub fn add_command(&mut self, reply: Receive, result: Option<ResultBuffer>) {
+    pub fn add_batch(&mut self, pending: Pending) {
         self.issued.commands += 1;
-        if result.is_some() {
+        if pending.result.is_some() || pending.operand.is_some() {
             self.with_buffers.commands = self.issued.commands;
         }
-        self.replies.push_back((reply, result));
+        self.pending.push_back(pending);
     }
 
     /// Returns whether the transport has taken the transfer.
@@ -112,9 +128,11 @@ impl TargetState {
             let completed = completed.map_err(|error| self.error = Some(error.into()));
             self.completed.transfers = completed.unwrap_or(u64::MAX).min(self.issued.transfers);
         }
-        while let Some((reply, result)) = self.replies.pop_front_if(|next| next.0.test(worker)) {
+        while let Some(pending) = self.pending.pop_front_if(|next| next.test(worker)) {
+            let Pending { reply, result, operand } = pending;
+            let sent = operand.map_or(Ok(()), |send| worker.take(send).map(drop));
             let (reply, outcome) = reply.finish(worker);
-            match outcome.map(|()| ReplyStatus::read(&reply)) {
+            match outcome.and(sent).map(|()| ReplyStatus::read(&reply)) {
                 Ok(ReplyStatus::Done) => {
                     if let Some(result) = result {
                         result.store(&reply[ReplyStatus::BYTES..]);

@@ -2,10 +2,10 @@
 //!
 //! Aligned integers of 4 and 8 bytes are updated by the processor's atomic instructions, so a
 //! counter needs no lock. All other elements are updated by the reduction kernels, under the part's
-//! update lock. The kernels work on a copy, since a put or a store may race with them.
+//! update lock.
 //!
-//! Where a part `locks_every_update`, integers take the lock too. A long sum then needs only loads and
-//! stores, which are several times faster than atomic additions.
+//! Where a part `locks_every_update`, integers take the lock too. Runs of them then go through the
+//! kernels, which are many times faster than atomic instructions.
 #![allow(unsafe_code)]
 
 use crate::{Update, control::Control};
@@ -13,12 +13,10 @@ use ringbell_collectives::{Error, Result};
 use ringbell_transport::racy_copy;
 use ringbell_typecache::{Element, Kernel, Op, Piece};
 use std::{
+    hint::black_box,
     mem::MaybeUninit,
     ptr,
-    sync::atomic::{
-        AtomicU32, AtomicU64,
-        Ordering::{Relaxed, SeqCst},
-    },
+    sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst},
 };
 
 /// The most bytes that one command, or one hold of the update lock, covers.
@@ -111,26 +109,6 @@ macro_rules! word_update {
 word_update!(update_u32, AtomicU32, u32);
 word_update!(update_u64, AtomicU64, u64);
 
-macro_rules! locked_sum {
-    ($name:ident, $atomic:ty, $word:ty) => {
-        /// # Safety
-        /// The words are aligned, and they and the operand are valid for `bytes`.
-        unsafe fn $name(words: *mut u8, operand: *const u8, bytes: usize) {
-            for at in (0..bytes).step_by(size_of::<$word>()) {
-                // SAFETY: the caller's promise.
-                let (word, term) = unsafe {
-                    let term = operand.add(at).cast::<$word>().read_unaligned();
-                    (<$atomic>::from_ptr(words.add(at).cast()), term)
-                };
-                word.store(word.load(Relaxed).wrapping_add(term), Relaxed);
-            }
-        }
-    };
-}
-
-locked_sum!(locked_sum_u32, AtomicU32, u32);
-locked_sum!(locked_sum_u64, AtomicU64, u64);
-
 impl Effect {
     pub const PUT: Effect = Effect { action: Action::Put, element: Element::Byte };
     pub const GET: Effect = Effect { action: Action::Get, element: Element::Byte };
@@ -167,6 +145,13 @@ impl Effect {
         word_size(self.element).is_some() && self.operand_len(1) > 0
     }
 
+    /// Whether it can be applied to each part of a message, which the transport cuts at multiples of
+    /// 64 bytes.
+    pub fn streams(&self) -> bool {
+        let size = self.element.size();
+        self.operand_len(1) == 1 && size == self.element.extent() && 64usize.is_multiple_of(size)
+    }
+
     fn is_lock_free(&self, piece: Piece) -> bool {
         word_size(self.element).is_some_and(|size| (piece.address | piece.len) & (size - 1) == 0)
     }
@@ -184,8 +169,8 @@ impl Effect {
     ) -> std::result::Result<(), usize> {
         let atomic = !matches!(self.action, Action::Put | Action::Get);
         let sole_updater = control.locks_every_update && self.updates_words();
-        let locked =
-            sole_updater || atomic && !pieces.clone().all(|piece| self.is_lock_free(piece));
+        let locked = atomic
+            && (control.locks_every_update || !pieces.clone().all(|it| self.is_lock_free(it)));
         let _guard = locked.then(|| control.try_lock_updates(job_rank)).transpose()?;
         // SAFETY: the caller's promise.
         unsafe {
@@ -195,9 +180,11 @@ impl Effect {
             }
             for piece in pieces {
                 let start = ptr::with_exposed_provenance_mut(piece.address);
-                if self.is_lock_free(piece) {
-                    self.apply_to_words(start, piece.len, operands, sole_updater);
-                } else if matches!(self.action, Action::Swap | Action::Reduce(..)) {
+                // One word may be a signal, which needs the ordering of an atomic instruction.
+                let is_plain = sole_updater && piece.len > self.element.size();
+                if self.is_lock_free(piece) && !is_plain {
+                    self.apply_to_words(start, piece.len, operands);
+                } else if matches!(self.action, Action::Swap) {
                     self.apply_to_copy([piece].into_iter(), operands);
                 } else {
                     self.apply_to_run(start, piece.len, operands);
@@ -210,21 +197,8 @@ impl Effect {
 
     /// # Safety
     /// As for `apply`, with one aligned piece.
-    unsafe fn apply_to_words(
-        &self,
-        start: *mut u8,
-        bytes: usize,
-        operands: Operands,
-        sole_updater: bool,
-    ) {
+    unsafe fn apply_to_words(&self, start: *mut u8, bytes: usize, operands: Operands) {
         let size = self.element.size();
-        let sums = matches!(self.action, Action::Reduce(Op::Sum, _)) && operands.fetched.is_null();
-        // One word may be a signal, which needs the ordering of an atomic instruction.
-        if sole_updater && sums && bytes > size {
-            let sum = if size == 4 { locked_sum_u32 } else { locked_sum_u64 };
-            // SAFETY: the caller's promise.
-            return unsafe { sum(start, operands.operand, bytes) };
-        }
         for at in (0..bytes).step_by(size) {
             // SAFETY: the caller's promise.
             unsafe {
@@ -237,7 +211,7 @@ impl Effect {
     }
 
     /// # Safety
-    /// As for `apply`, with one piece. For a swap or a reduction, nothing else writes the piece.
+    /// As for `apply`, with one piece. For a swap, nothing else writes the piece.
     unsafe fn apply_to_run(&self, start: *mut u8, bytes: usize, operands: Operands) {
         let Operands { operand, fetched } = operands;
         // SAFETY: the caller's promise.
@@ -251,7 +225,9 @@ impl Effect {
                 Action::Swap if view(start.cast_const()) != view(operand.add(bytes)) => {}
                 Action::Put | Action::Replace | Action::Swap => racy_copy(operand, start, bytes),
                 Action::Reduce(_, kernel) => {
-                    kernel.apply(start, start, operand, bytes / self.element.size());
+                    // A put or a store may race with it. So, as in `racy_copy`, the compiler must
+                    // not see into the call. No address in a kernel depends on the values.
+                    black_box(kernel).apply(start, start, operand, bytes / self.element.size());
                 }
             }
         }

@@ -11,7 +11,7 @@ fn survivors_fail(
 ) {
     let (ready, all_have_failed) = (Barrier::new(4), Barrier::new(3));
     on_every_path(4, |world, kind| {
-        let window = Zeroed::new(world, kind, 16);
+        let window = Zeroed::new(world, kind, 1 << 20);
         before(&window, world.rank());
         ready.wait();
         if world.rank() == victim {
@@ -65,6 +65,23 @@ fn every_wait_for_a_dead_rank_fails() {
         |_, _| (),
         |window| window.wait_until(own(window), |seen| seen > 0).map(drop),
     );
+}
+
+#[test]
+fn batches_and_streams_to_a_dead_target_fail() {
+    for len in [1, 1 << 17] {
+        survivors_fail(
+            2,
+            |window, _| window.fence(false).unwrap(),
+            |window| {
+                let (mut ones, target) = (vec![1; len], window.words(2, 0, len));
+                let sum = Update::Reduce(Op::Sum);
+                // The others wait in the fence for this rank, whatever its access has found.
+                accumulate(window, Some(data(&mut ones)), None, target, sum)
+                    .and(window.fence(false))
+            },
+        );
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Windows, of every kind of memory and on every path to a target.
 
+mod batches;
 mod contention;
 mod faults;
 #[allow(dead_code, reason = "the tests of collectives use the rest")]

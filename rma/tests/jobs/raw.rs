@@ -30,6 +30,14 @@ raw_calls! {
     compare_and_swap(new: *const u8, old: *const u8, result: *mut u8, of: Element, rank: usize, at: usize);
 }
 
+/// Adds 1 to a word by the fast path, and returns whether that applies.
+pub fn try_increment(window: &Window, rank: usize, at: usize) -> bool {
+    let (one, mut old, sum) = (1u64, 0u64, Update::Reduce(Op::Sum));
+    let (one, old) = ((&raw const one).cast(), (&raw mut old).cast());
+    // SAFETY: each is one word.
+    unsafe { window.try_fetch_and_op(one, old, Element::U64, rank, at, sum) }
+}
+
 /// Copies the start of a mapped part, which no rank is writing.
 pub fn snapshot(base: *mut u8, bytes: usize) -> Vec<u8> {
     // SAFETY: the tests name bytes of the window.
