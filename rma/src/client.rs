@@ -2,8 +2,8 @@
 //! (*transfers*), and commands that await their replies. Each kind is bounded for each target, and
 //! completes in order.
 //!
-//! Commands collect in a batch for each target. Under a lock each is sent at once. Otherwise the batch
-//! waits until it is full, a command fetches or is streamed, or the epoch ends.
+//! Commands collect in a batch for each target. Under a lock each is sent at once. Otherwise the
+//! batch waits until it is full, a command fetches or is streamed, or the epoch ends.
 
 use crate::{
     Common, LockKind, Member, Window,

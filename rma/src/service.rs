@@ -215,7 +215,7 @@ impl Service {
         let _ = message::send(worker, &mut self.reply, to);
     }
 
-    /// Whether no device updates the elements of this effect any more. If one may, this revokes that.
+    /// Whether no device may update such elements any more. If one may, this revokes that.
     fn excludes_device(&mut self, effect: Effect, worker: &mut Worker) -> bool {
         !effect.updates_words() || self.revocations.revoke(&self.control, &self.group, worker)
     }
@@ -262,6 +262,8 @@ impl Service {
                 self.status = ReplyStatus::BlockedBy(other);
             }
             Some(Err(_)) => {
+                // The holder may be a thread that this one has displaced.
+                std::thread::yield_now();
                 worker.mark_progress();
                 worker.poll_again();
                 return false;
