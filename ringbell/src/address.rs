@@ -116,7 +116,7 @@ impl Communicator {
     }
 
     #[inline]
-    fn job_rank(&self, rank: usize) -> Result<usize> {
+    pub(crate) fn job_rank(&self, rank: usize) -> Result<usize> {
         self.inner().job_rank(rank).ok_or_else(|| no_such_rank(rank, self.size()))
     }
 }

@@ -85,6 +85,11 @@ impl Communicator {
         self.endpoint().counters()
     }
 
+    /// The link between this rank and `rank`: `"shm"`, `"verbs"` or `"tcp"`.
+    pub fn link_to(&self, rank: usize) -> Result<&'static str> {
+        Ok(self.endpoint().link_to(self.job_rank(rank)?))
+    }
+
     /// Delivers what this rank has sent and leaves the job, with no barrier. Later calls fail, on
     /// every communicator.
     ///

@@ -58,4 +58,9 @@ impl Endpoint {
     pub fn machine_of(&self, peer: usize) -> usize {
         self.book.location(peer).machine as usize
     }
+
+    /// The name of the link to a peer.
+    pub fn link_to(&self, peer: usize) -> &'static str {
+        self.progress.links.kind(self.book.location(peer).machine).name()
+    }
 }

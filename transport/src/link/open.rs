@@ -198,7 +198,7 @@ impl Links {
         self.rails.iter().flat_map(Rails::devices)
     }
 
-    fn kind(&self, machine: u64) -> LinkKind {
+    pub(crate) fn kind(&self, machine: u64) -> LinkKind {
         self.plan.kinds[usize::from(machine != self.plan.machine)]
     }
 
