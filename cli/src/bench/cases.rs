@@ -7,6 +7,7 @@ use std::ops::Range;
 use ringbell::op::Sum;
 use ringbell::{Communicator, Datatype, Operation, Plain, Result, View};
 
+use super::buffers::Buffers;
 use super::report::size_name;
 use super::trial::Trial;
 
@@ -115,78 +116,100 @@ fn trial<'a>(
     sent: impl Iterator<Item = u64>,
     expected: impl Iterator<Item = u64>,
     operations: usize,
-    step: impl Fn(&mut [u64], &mut [u64]) -> Result<()> + 'a,
+    step: impl Fn(&mut Buffers) -> Result<()> + 'a,
 ) -> Result<Trial<'a>> {
-    let (sent, expected) = (sent.collect(), expected.collect());
-    Ok(Trial { sent, expected, operations, step: Box::new(step) })
+    let buffers = Buffers::new(sent.collect(), expected.collect());
+    Ok(Trial { buffers, operations, step: Box::new(step) })
 }
 
-/// The peer returns what it got, so the data crosses both ways.
+/// Rank 0 sends first, and rank 1 answers once it has read the message.
+fn round_trip(
+    pair: &Communicator,
+    buffers: &mut Buffers,
+    send: impl FnOnce(&mut [u64]) -> Result<()>,
+    receive: impl FnOnce(&mut [u64]) -> Result<()>,
+) -> Result<()> {
+    if pair.rank() == 0 {
+        buffers.send(send)?;
+        buffers.receive(receive)
+    } else {
+        buffers.receive(receive)?;
+        buffers.send(send)
+    }
+}
+
 fn ping_pong<'a>(case: &Case, pair: &'a Communicator) -> Result<Trial<'a>> {
-    trial(data(0, 0..case.words()), data(0, 0..case.words()), 2, |sent, received| {
-        if pair.rank() == 0 {
-            pair.send(sent, 1, 0)?;
-            pair.recv(received, 1, 0).map(drop)
-        } else {
-            pair.recv(received, 0, 0)?;
-            pair.send(received, 0, 0)
-        }
+    let (words, peer) = (case.words(), 1 - pair.rank());
+    trial(data(pair.rank(), 0..words), data(peer, 0..words), 2, move |buffers| {
+        round_trip(
+            pair,
+            buffers,
+            |sent| pair.send(&*sent, peer, 0),
+            |received| pair.recv(received, peer, 0).map(drop),
+        )
     })
 }
 
-/// Each message of a window has a buffer of its own, and the receiver answers each window.
+/// Each message of a window has a buffer of its own. The receiver answers each window, and reads it
+/// while the sender writes the next.
 fn stream<'a>(case: &Case, pair: &'a Communicator) -> Result<Trial<'a>> {
     let (words, window) = (case.words(), (WINDOW_BYTES / case.bytes).clamp(1, WINDOW));
     let (all, none) = (data(0, 0..words * window), data(0, 0..0));
     if pair.rank() == 0 {
-        trial(all, none, window, move |sent, answer| {
-            pair.scope(|scope| {
-                sent.chunks(words).try_for_each(|message| scope.send(message, 1, 0).map(drop))
-            })?;
-            pair.recv(answer, 1, 0).map(drop)
+        trial(all, none, window, move |buffers| {
+            buffers.exchange(|sent, answer| {
+                pair.scope(|scope| {
+                    sent.chunks(words).try_for_each(|message| scope.send(message, 1, 0).map(drop))
+                })?;
+                pair.recv(answer, 1, 0).map(drop)
+            })
         })
     } else {
-        trial(none, all, window, move |answer, received| {
-            pair.scope(|scope| {
-                received.chunks_mut(words).try_for_each(|room| scope.recv(room, 0, 0).map(drop))
-            })?;
-            pair.send(answer, 0, 0)
+        trial(none, all, window, move |buffers| {
+            buffers.exchange(|answer, received| {
+                pair.scope(|scope| {
+                    received.chunks_mut(words).try_for_each(|room| scope.recv(room, 0, 0).map(drop))
+                })?;
+                pair.send(answer, 0, 0)
+            })
         })
     }
 }
 
-/// A ping-pong of every other run of rank 0's array. `spacings` says for each rank how many runs
-/// apart its runs begin.
+/// A ping-pong of every other run of an array. `spacings` says for each rank how many runs apart
+/// its runs begin.
 fn strided<'a>(case: &Case, pair: &'a Communicator, spacings: [usize; 2]) -> Result<Trial<'a>> {
-    let spacing = spacings[pair.rank()];
+    let (here, peer) = (pair.rank(), 1 - pair.rank());
+    let spacing = spacings[here];
     let run = case.run_bytes.unwrap_or(case.bytes) / WORD;
     let runs = case.words() / run;
     let layout = Datatype::vector(runs, run, (spacing * run) as isize, &u64::datatype())?;
-    let expected = (0..runs).flat_map(|index| {
-        let gap = std::iter::repeat_n(0, (spacing - 1) * run);
-        data(0, 2 * index * run..(2 * index + 1) * run).chain(gap)
-    });
-    trial(data(0, 0..2 * case.words()), expected, 2, move |sent, received| {
-        if pair.rank() == 0 {
-            pair.send(&View::new(&*sent, &layout), 1, 0)?;
-            pair.recv(&mut View::new(received, &layout), 1, 0).map(drop)
-        } else {
-            pair.recv(&mut View::new(&mut *received, &layout), 0, 0)?;
-            pair.send(&View::new(&*received, &layout), 0, 0)
-        }
+    let starts = (0..runs).map(|index| 2 * index * run);
+    let sent = starts.clone().flat_map(|start| data(here, start..start + spacing * run));
+    let gap = std::iter::repeat_n(0, (spacing - 1) * run);
+    let expected = starts.flat_map(|start| data(peer, start..start + run).chain(gap.clone()));
+    trial(sent, expected, 2, move |buffers| {
+        round_trip(
+            pair,
+            buffers,
+            |sent| pair.send(&View::new(&*sent, &layout), peer, 0),
+            |received| pair.recv(&mut View::new(received, &layout), peer, 0).map(drop),
+        )
     })
 }
 
 fn barrier<'a>(_: &Case, world: &'a Communicator) -> Result<Trial<'a>> {
-    trial(data(0, 0..0), data(0, 0..0), 1, |_, _| world.barrier())
+    trial(data(0, 0..0), data(0, 0..0), 1, |_| world.barrier())
 }
 
-/// The last rank sends back what the first sent, so that no root runs ahead of the others.
+/// The first and the last rank are the root in turn, so that no root runs ahead of the others.
 fn broadcast<'a>(case: &Case, world: &'a Communicator) -> Result<Trial<'a>> {
     let words = case.words();
-    trial(data(0, 0..words), data(0, 0..words), 2, |sent, received| {
-        world.broadcast(if world.rank() == 0 { sent } else { &mut *received }, 0)?;
-        world.broadcast(received, world.size() - 1)
+    trial(data(0, 0..words), data(0, 0..words), 2, |buffers| {
+        [0, world.size() - 1].into_iter().try_for_each(|root| {
+            let call = |words: &mut [u64]| world.broadcast(words, root);
+            if world.rank() == root { buffers.send(call) } else { buffers.receive(call) }
+        })
     })
 }
 
@@ -197,23 +220,25 @@ fn allreduce<'a>(case: &Case, world: &'a Communicator) -> Result<Trial<'a>> {
     let offset = offsets.fold(0, u64::wrapping_add);
     let sums = data(0, 0..words).map(|word| word.wrapping_mul(world.size() as u64));
     let sums = sums.map(|sum| sum.wrapping_add(offset));
-    trial(data(world.rank(), 0..words), sums, 1, |sent, received| {
-        world.run(Operation::allreduce(&*sent, received, Sum)).map(drop)
+    trial(data(world.rank(), 0..words), sums, 1, |buffers| {
+        buffers.exchange(|sent, received| {
+            world.run(Operation::allreduce(sent, received, Sum)).map(drop)
+        })
     })
 }
 
 fn allgather<'a>(case: &Case, world: &'a Communicator) -> Result<Trial<'a>> {
     let words = case.words();
     let all = (0..world.size()).flat_map(|rank| data(rank, 0..words));
-    trial(data(world.rank(), 0..words), all, 1, |sent, received| {
-        world.run(Operation::allgather(&*sent, received)).map(drop)
+    trial(data(world.rank(), 0..words), all, 1, |buffers| {
+        buffers.exchange(|sent, received| world.run(Operation::allgather(sent, received)).map(drop))
     })
 }
 
 fn alltoall<'a>(case: &Case, world: &'a Communicator) -> Result<Trial<'a>> {
     let (words, here) = (case.words(), world.rank());
     let all = (0..world.size()).flat_map(|rank| data(rank, here * words..(here + 1) * words));
-    trial(data(here, 0..words * world.size()), all, 1, |sent, received| {
-        world.run(Operation::alltoall(&*sent, received)).map(drop)
+    trial(data(here, 0..words * world.size()), all, 1, |buffers| {
+        buffers.exchange(|sent, received| world.run(Operation::alltoall(sent, received)).map(drop))
     })
 }

@@ -1,5 +1,6 @@
 //! `ringbell bench`: times the job's own links, through the API that applications use.
 
+mod buffers;
 mod cases;
 mod plot;
 mod progress;
@@ -122,7 +123,7 @@ fn take_part(world: &Communicator, options: &Options) -> Result<()> {
         if let Some(members) = members {
             let time = case.trial(members)?.time(members, options.seconds);
             let time = time.map_err(|error| Error::other(format!("{case}: {error}")))?;
-            results.push(Timing::new(case, time));
+            results.push(Timing::new(case, &time));
         }
         world.barrier()?;
     }
@@ -152,7 +153,7 @@ fn check(world: &Communicator, options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Describes the job. Only rank 0 learns the peer's host.
+/// Describes the job. Only rank 0 learns the pair's hosts and link.
 fn survey(world: &Communicator, peer: Option<usize>) -> Result<Job> {
     let (rank, ranks) = (world.rank(), world.size());
     let mut first_here = [rank];
@@ -166,8 +167,10 @@ fn survey(world: &Communicator, peer: Option<usize>) -> Result<Job> {
     if rank == peer {
         world.send_value(&host, 0, 0)?;
     }
-    let peer_host = if rank == 0 { world.recv_value(peer, 0)?.0 } else { String::new() };
-    let link = std::env::var("RINGBELL_LINK").ok();
+    let (peer_host, link) = match rank {
+        0 => (world.recv_value(peer, 0)?.0, world.link_to(peer)?),
+        _ => Default::default(),
+    };
     Ok(Job { version: env!("CARGO_PKG_VERSION"), ranks, machines, host, peer, peer_host, link })
 }
 

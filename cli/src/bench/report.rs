@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::cases::{Case, Suite};
+use super::trial::Time;
 
 #[derive(Serialize)]
 pub(super) struct Report {
@@ -21,7 +22,7 @@ pub(super) struct Job {
     pub(super) host: String,
     pub(super) peer: usize,
     pub(super) peer_host: String,
-    pub(super) link: Option<String>,
+    pub(super) link: &'static str,
 }
 
 #[derive(Serialize)]
@@ -32,17 +33,23 @@ pub(super) struct Timing {
     #[serde(skip_serializing_if = "Option::is_none")]
     run_bytes: Option<usize>,
     microseconds: f64,
+    spread: f64,
 }
 
 impl Timing {
-    pub(super) fn new(case: &Case, seconds: f64) -> Self {
+    pub(super) fn new(case: &Case, &Time { seconds, spread }: &Time) -> Self {
         let &Case { suite, name, bytes, run_bytes, .. } = case;
-        Self { suite, case: name, bytes, run_bytes, microseconds: seconds * 1e6 }
+        Self { suite, case: name, bytes, run_bytes, microseconds: seconds * 1e6, spread }
     }
 
     /// What its suite varies.
     pub(super) fn size(&self) -> usize {
         self.run_bytes.unwrap_or(self.bytes)
+    }
+
+    /// The figure and its spread, which is padded so that a column's figures line up.
+    fn cell(&self) -> String {
+        format!("{} {:>4}", rounded(self.figure()), format!("±{:.0}%", 100.0 * self.spread))
     }
 
     /// In its suite's unit.
@@ -95,7 +102,7 @@ impl fmt::Display for Job {
         let plural = if *machines == 1 { "" } else { "s" };
         writeln!(formatter, "ringbell {version}: {ranks} ranks on {machines} machine{plural}")?;
         write!(formatter, "the pair is rank 0 on {host} and rank {peer} on {peer_host}")?;
-        link.iter().try_for_each(|link| write!(formatter, ", over {link}"))
+        write!(formatter, ", over {link}")
     }
 }
 
@@ -106,7 +113,7 @@ impl fmt::Display for Report {
         for suite in self.suites() {
             let (name, (varied, unit)) = (suite[0].suite.name(), suite[0].suite.axes());
             write!(formatter, "\n\n{name} ({unit})\n{varied:>10}")?;
-            series(suite).try_for_each(|case| write!(formatter, "{:>12}", case[0].case))?;
+            series(suite).try_for_each(|case| write!(formatter, "{:>15}", case[0].case))?;
 
             let mut sizes: Vec<_> = suite.iter().map(Timing::size).collect();
             sizes.sort_unstable();
@@ -115,8 +122,8 @@ impl fmt::Display for Report {
                 write!(formatter, "\n{:>10}", size_name(size))?;
                 for case in series(suite) {
                     let timing = case.iter().find(|timing| timing.size() == size);
-                    let cell = timing.map_or("-".into(), |timing| rounded(timing.figure()));
-                    write!(formatter, "{cell:>12}")?;
+                    let cell = timing.map_or("-".into(), Timing::cell);
+                    write!(formatter, "{cell:>15}")?;
                 }
             }
         }
@@ -148,6 +155,7 @@ mod tests {
             bytes,
             run_bytes,
             microseconds,
+            spread: if suite == Suite::Latency { 0.124 } else { 0.03 },
         };
         let results = vec![
             timing(Suite::Latency, "ping-pong", 8, None, 0.4321),
@@ -157,7 +165,7 @@ mod tests {
             timing(Suite::Collectives, "barrier", 0, None, 1.5),
             timing(Suite::Collectives, "alltoall", 8, None, 123.4),
         ];
-        let (host, peer_host, link) = ("a<b".into(), "c".into(), Some("tcp".into()));
+        let (host, peer_host, link) = ("a<b".into(), "c".into(), "tcp");
         let job = Job { version: "1.2.3", ranks: 4, machines: 2, host, peer: 2, peer_host, link };
         let report = Report { job, results };
         let table = "\
@@ -165,25 +173,25 @@ ringbell 1.2.3: 4 ranks on 2 machines
 the pair is rank 0 on a<b and rank 2 on c, over tcp
 
 latency (µs)
-   message   ping-pong
-       8 B       0.432
+   message      ping-pong
+       8 B     0.432 ±12%
 
 bandwidth (MB/s)
-   message      stream
-     2 MiB       10486
+   message         stream
+     2 MiB     10486  ±3%
 
 message rate (millions/s)
-   message      stream
-    1000 B        12.5
+   message         stream
+    1000 B      12.5  ±3%
 
 layouts (MB/s)
-       run     one-end
-     2 KiB        2048
+       run        one-end
+     2 KiB      2048  ±3%
 
 collectives (µs)
-     block     barrier    alltoall
-       0 B        1.50           -
-       8 B           -         123";
+     block        barrier       alltoall
+       0 B      1.50  ±3%              -
+       8 B              -       123  ±3%";
         assert_eq!(report.to_string(), table);
         assert!(crate::bench::plot::draw(&report).unwrap().contains("on a&lt;b and"));
     }

@@ -1,69 +1,67 @@
-//! Timing one case, and checking what it delivered.
+//! Timing one case.
 
 use std::time::{Duration, Instant};
 
 use ringbell::op::Max;
-use ringbell::{Communicator, Error, Result};
+use ringbell::{Communicator, Result};
+
+use super::buffers::Buffers;
 
 const BATCHES: usize = 9;
 
-type Step<'a> = Box<dyn Fn(&mut [u64], &mut [u64]) -> Result<()> + 'a>;
+type Step<'a> = Box<dyn Fn(&mut Buffers) -> Result<()> + 'a>;
 
 /// One rank's part in a case.
 pub(super) struct Trial<'a> {
-    pub(super) sent: Vec<u64>,
-    /// What the steps must leave in a buffer of zeros.
-    pub(super) expected: Vec<u64>,
-    /// Takes the words to send, and the buffer to receive into.
+    pub(super) buffers: Buffers,
     pub(super) step: Step<'a>,
     /// How many messages or calls a step counts as.
     pub(super) operations: usize,
 }
 
-impl Trial<'_> {
-    /// The seconds per operation on the slowest rank, in the median batch.
-    pub(super) fn time(mut self, members: &Communicator, budget: Duration) -> Result<f64> {
-        let mut received = vec![0; self.expected.len()];
-        let mut batch = |steps: usize, received: &mut [u64]| -> Result<f64> {
-            members.barrier()?;
-            let start = Instant::now();
-            for _ in 0..steps {
-                (self.step)(&mut self.sent, received)?;
-            }
-            let mut seconds = [start.elapsed().as_secs_f64()];
-            members.allreduce(&mut seconds, Max)?;
-            Ok(seconds[0])
-        };
+#[derive(Debug, PartialEq)]
+pub(super) struct Time {
+    /// Per operation, on the slowest rank, in the median batch.
+    pub(super) seconds: f64,
+    /// Half the distance between the batches' quartiles, as a fraction of the median.
+    pub(super) spread: f64,
+}
 
-        // The first step opens connections and faults pages in.
-        batch(1, &mut received)?;
-        let mut steps = 1;
-        while batch(steps, &mut received)? < budget.as_secs_f64() / (2 * BATCHES) as f64 {
-            steps *= 2;
-        }
-        let mut times = [0.0; BATCHES];
-        for time in &mut times {
-            *time = batch(steps, &mut received)?;
-        }
-        check(&received, &self.expected)?;
-        // Those words might all be from the first step.
-        received.fill(0);
-        batch(1, &mut received)?;
-        check(&received, &self.expected)?;
-
-        times.sort_by(f64::total_cmp);
-        Ok(times[BATCHES / 2] / (steps * self.operations) as f64)
+impl Time {
+    fn of(mut batches: [f64; BATCHES], operations: usize) -> Self {
+        batches.sort_by(f64::total_cmp);
+        let [lower, median, upper] = [1, 2, 3].map(|quarters| batches[quarters * BATCHES / 4]);
+        Self { seconds: median / operations as f64, spread: (upper - lower) / 2.0 / median }
     }
 }
 
-fn check(received: &[u64], expected: &[u64]) -> Result<()> {
-    match received.iter().zip(expected).position(|(got, due)| got != due) {
-        None => Ok(()),
-        Some(word) => Err(Error::other(format!(
-            "wrong data: word {word} is {:#x}, and should be {:#x}; the link or ringbell is at \
-             fault, so try another RINGBELL_LINK, and report it with what `ringbell doctor` prints",
-            received[word], expected[word]
-        ))),
+impl Trial<'_> {
+    pub(super) fn time(mut self, members: &Communicator, budget: Duration) -> Result<Time> {
+        // The first step opens connections and faults pages in.
+        self.batch(members, 1)?;
+        let mut steps = 1;
+        while self.batch(members, steps)? < budget.as_secs_f64() / (2 * BATCHES) as f64 {
+            steps *= 2;
+        }
+        let mut batches = [0.0; BATCHES];
+        for seconds in &mut batches {
+            *seconds = self.batch(members, steps)?;
+        }
+        self.buffers.check_every_word()?;
+        Ok(Time::of(batches, steps * self.operations))
+    }
+
+    /// The slowest rank's seconds for so many steps.
+    fn batch(&mut self, members: &Communicator, steps: usize) -> Result<f64> {
+        members.barrier()?;
+        let start = Instant::now();
+        for _ in 0..steps {
+            self.buffers.begin_step();
+            (self.step)(&mut self.buffers)?;
+        }
+        let mut seconds = [start.elapsed().as_secs_f64()];
+        members.allreduce(&mut seconds, Max)?;
+        Ok(seconds[0])
     }
 }
 
@@ -73,20 +71,41 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn a_step_that_stops_delivering_is_caught() {
-        for good_steps in [0, 1, 5] {
-            let errors = ringbell::testing::run(1, move |world| {
-                let steps = Cell::new(0);
-                let step = Box::new(|sent: &mut [u64], received: &mut [u64]| {
-                    let words = if steps.replace(steps.get() + 1) < good_steps { 2 } else { 1 };
-                    received[..words].copy_from_slice(&sent[..words]);
+    /// The error of a trial whose transfer is `deliver`, which gets the step's number, from 0.
+    fn error_of(deliver: fn(usize, &[u64], &mut [u64])) -> String {
+        let mut errors = ringbell::testing::run(1, move |world| {
+            let steps = Cell::new(0);
+            let step = Box::new(|buffers: &mut Buffers| {
+                buffers.exchange(|sent, received| {
+                    deliver(steps.replace(steps.get() + 1), sent, received);
                     Ok(())
-                });
-                let trial = Trial { sent: vec![6, 7], expected: vec![6, 7], step, operations: 1 };
-                Ok(trial.time(world, Duration::ZERO).unwrap_err().to_string())
+                })
             });
-            assert!(errors[0].contains("word 1 is 0x0, and should be 0x7"), "{errors:?}");
-        }
+            let buffers = Buffers::new(vec![2, 1], vec![2, 1]);
+            let trial = Trial { buffers, step, operations: 1 };
+            Ok(trial.time(world, Duration::ZERO).unwrap_err().to_string())
+        });
+        errors.remove(0)
+    }
+
+    #[test]
+    fn one_step_that_leaves_an_old_word_is_caught() {
+        let error = error_of(|step, sent, received| {
+            let words = if step == 2 { 1 } else { 2 };
+            received[..words].copy_from_slice(&sent[..words]);
+        });
+        assert!(error.contains("word 1 is 0x9, and should be 0x1b"), "{error}");
+    }
+
+    #[test]
+    fn words_in_the_wrong_order_are_caught() {
+        let error = error_of(|_, sent, received| received.copy_from_slice(&[sent[1], sent[0]]));
+        assert!(error.contains("wrong data: word 0"), "{error}");
+    }
+
+    #[test]
+    fn outliers_change_neither_the_time_nor_its_spread() {
+        let time = Time::of([900.0, 7.0, 8.0, 0.1, 11.0, 8.0, 9.0, 1.0, 50.0], 4);
+        assert_eq!(time, Time { seconds: 2.0, spread: 0.25 });
     }
 }

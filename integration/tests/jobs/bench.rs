@@ -19,6 +19,7 @@ fn every_suite_runs_under_a_launcher(link: Link) {
     let outcome = bench(job, &format!("--json --max-size {}", link.pick("40k", "32")));
     let report: Value = serde_json::from_str(&outcome.stdout).unwrap();
     assert_eq!(report["ranks"], 3);
+    assert_eq!(report["link"], link.name());
     if link == Link::Shm {
         assert_eq!((&report["machines"], &report["peer"]), (&2.into(), &2.into()));
     }
@@ -26,8 +27,18 @@ fn every_suite_runs_under_a_launcher(link: Link) {
     let suites: BTreeSet<_> = results.iter().map(|result| result["suite"].as_str()).collect();
     assert_eq!(suites, ["latency", "bandwidth", "rate", "layouts", "collectives"].map(Some).into());
     assert!(results.iter().all(|result| result["microseconds"].as_f64() > Some(0.0)));
+    assert!(results.iter().any(|result| result["spread"].as_f64() > Some(0.0)));
     let longest = results.iter().filter_map(|result| result["bytes"].as_u64()).max();
     assert_eq!(longest, Some(link.pick(40 << 10, 32)));
+}
+
+#[test]
+fn a_mixed_job_names_the_link_of_its_pair() {
+    for (peer, link) in [(1, ", over shm\n"), (2, ", over tcp\n")] {
+        let job = Link::Shm.job(3).env("RINGBELL_LINK", "tcp+shm");
+        let job = job.env("RINGBELL_RANKS_PER_MACHINE", "2");
+        bench(job, &format!("latency --max-size 8 --peer {peer}")).assert_stdout(link);
+    }
 }
 
 #[test]
