@@ -1,79 +1,97 @@
-"""Installs each library, compiles mpibench.c for it, and knows how to start it."""
+"""Installs each library, compiles a benchmark for it, and knows how to start it."""
 
 import os
 import shutil
 import subprocess
 from pathlib import Path
 
+from run import Run
+
 CHECKOUT = Path(__file__).resolve().parents[2]
 WORK = Path(os.environ.get("CARGO_TARGET_DIR", CHECKOUT / "target")).resolve() / "compare"
-PEERS = Path(os.environ.get("MPI_PEERS", WORK)).resolve()
+PEERS = Path(os.environ.get("MPI_PEERS", Path.home() / ".cache/mpi-peers")).resolve()
 
-UCX = "--mca pml ucx --mca osc ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
-# GID 1 is the device's IPv4 address.
-RXE = "-x UCX_TLS=self,rc_verbs,ud_verbs -x UCX_NET_DEVICES=rxe0:1 -x UCX_IB_GID_INDEX=1"
-OPEN_MPI_FLAGS = {
-    "openmpi": "--mca pml ob1 --mca btl self,sm",
-    "openmpi-ucx": f"{UCX} -x UCX_TLS=self,sm",
-    "openmpi-verbs": f"{UCX} {RXE}",
+CONDA_PACKAGES = {
+    "mvapich": ["mvapich"],
+    "mpich": ["mpich>=5"],
+    "openmpi": ["openmpi>=5", "ucx", "ucc"],
 }
+OB1 = "--mca pml ob1"
+UCX = "--mca pml ucx --mca osc ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
+OPEN_MPI_ON_SHM = {
+    "openmpi": f"{OB1} --mca btl self,sm",
+    "openmpi-ucx": f"{UCX} -x UCX_TLS=self,sm",
+}
+OPEN_MPI_ON_TCP = {
+    "openmpi": f"{OB1} --mca btl self,tcp --mca btl_tcp_if_include lo",
+    "openmpi-ucx": f"{UCX} -x UCX_TLS=self,tcp -x UCX_NET_DEVICES=lo",
+}
+HYDRA = ["-hosts", "127.0.0.1", "-launcher", "fork"]
 
 
-def run(*command: str | Path) -> None:
-    subprocess.run([str(word) for word in command], check=True, stdout=subprocess.DEVNULL)
+def call(*command: str | Path) -> None:
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
 
-def install_peer(name: str, *packages: str) -> Path:
+def install_peer(name: str) -> Path:
     prefix = PEERS / name
-    if not (prefix / "bin/mpiexec").exists():
-        if not shutil.which("micromamba"):
-            raise ValueError(f"{name} comes from conda-forge; put micromamba on the PATH")
-        run("micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", *packages)
+    if (prefix / "bin/mpicc").exists():
+        return prefix
+    if name in CONDA_PACKAGES:
+        command = ["micromamba", "create", "-y", "-c", "conda-forge", *CONDA_PACKAGES[name]]
+    else:
+        command = ["pip", "install", "--ignore-installed", "impi-rt", "impi-devel"]
+    if not shutil.which(command[0]):
+        raise ValueError(f"installing {name} needs {command[0]}; put it on the PATH")
+    call(*command, "-q", "--prefix", prefix)
     return prefix
 
 
-def compile_for(prefix: Path, *flags: str) -> str:
-    """The same compiler and options serve every library."""
-    program = WORK / f"mpibench-{prefix.name}"
+def job(run: Run, prefix: Path, *flags: str) -> list[str]:
+    """The end of a launcher's command. The same compiler and options serve every library."""
+    source = Path(__file__).with_name(run.source())
+    program = WORK / f"{source.stem}-{prefix.name}"
     paths = [f"-I{prefix}/include", f"-L{prefix}/lib", "-Xlinker", f"-rpath={prefix}/lib"]
-    run("cc", "-O2", Path(__file__).with_name("mpibench.c"), "-o", program, *paths, *flags)
-    return str(program)
+    call("gcc", "-O2", f"-DSCALE={run.scale}", source, "-o", program, *paths, *flags)
+    return ["-n", str(run.ranks), str(program)]
 
 
-def ringbell(ranks: int, rxe: bool, build: Path | None) -> list[str]:
+def ringbell(run: Run, build: Path | None) -> list[str]:
     prefix = WORK / "ringbell"
-    run(CHECKOUT / "install", "--prefix", prefix, *([f"--from={build}"] if build else []))
-    settings = ["RINGBELL_LINK=verbs", "RINGBELL_SOFT_NICE=19"] if rxe else ["RINGBELL_LINK=shm"]
-    program = compile_for(prefix, "-lmpi_abi")
-    return ["env", *settings, f"{prefix}/bin/ringbell", "run", "-n", str(ranks), program]
+    call(CHECKOUT / "install", "--prefix", prefix, *([f"--from={build}"] if build else []))
+    link = f"RINGBELL_LINK={'tcp' if run.tcp else 'shm'}"
+    return ["env", link, f"{prefix}/bin/ringbell", "run", *job(run, prefix, "-lmpi_abi")]
 
 
-def open_mpi(variant: str, ranks: int, oversubscribed: bool) -> list[str]:
-    prefix = install_peer("openmpi", "openmpi>=5", "ucx", "ucc")
-    flags = f"--allow-run-as-root {OPEN_MPI_FLAGS[variant]} -n {ranks}"
-    if oversubscribed:
-        flags += " --oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
-    return [f"{prefix}/bin/mpirun", *flags.split(), compile_for(prefix, "-lmpi")]
+def open_mpi(run: Run) -> dict[str, list[str]]:
+    prefix = install_peer("openmpi")
+    launcher = [f"{prefix}/bin/mpirun", "--allow-run-as-root"]
+    if run.is_oversubscribed():
+        launcher += "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1".split()
+    ending = job(run, prefix, "-lmpi")
+    variants = OPEN_MPI_ON_TCP if run.tcp else OPEN_MPI_ON_SHM
+    return {name: [*launcher, *flags.split(), *ending] for name, flags in variants.items()}
 
 
-def mpich(ranks: int) -> list[str]:
-    prefix = install_peer("mpich", "mpich>=5")
-    flags = f"-hosts 127.0.0.1 -launcher fork -bind-to core -n {ranks}"
-    program = compile_for(prefix, "-DMPI_ABI", "-lmpi_abi")
-    return ["env", "UCX_TLS=self,sm", f"{prefix}/bin/mpiexec", *flags.split(), program]
+def intel_mpi(run: Run) -> list[str]:
+    prefix = install_peer("intelmpi")
+    settings = [f"I_MPI_ROOT={prefix}", "I_MPI_FABRICS=shm"]
+    return ["env", *settings, f"{prefix}/bin/mpiexec.hydra", *HYDRA, *job(run, prefix, "-lmpi")]
 
 
-def is_oversubscribed(ranks: int) -> bool:
-    return ranks > len(os.sched_getaffinity(0))
+def mpich_family(run: Run, name: str, *flags: str) -> list[str]:
+    prefix = install_peer(name)
+    launcher = [f"{prefix}/bin/mpiexec", "-bind-to", "core", *HYDRA]
+    return ["env", "UCX_TLS=self,sm", *launcher, *job(run, prefix, *flags)]
 
 
-def prepare(ranks: int, rxe: bool, build: Path | None) -> dict[str, list[str]]:
-    """Returns the command that runs mpibench on each library, ringbell's first."""
-    oversubscribed = is_oversubscribed(ranks)
-    commands = {"ringbell": ringbell(ranks, rxe, build)}
-    for variant in ["openmpi-verbs"] if rxe else ["openmpi", "openmpi-ucx"]:
-        commands[variant] = open_mpi(variant, ranks, oversubscribed)
-    # MPICH spins without yielding, so an oversubscribed run of it takes minutes.
-    if not (rxe or oversubscribed):
-        commands["mpich"] = mpich(ranks)
+def prepare(run: Run, build: Path | None) -> dict[str, list[str]]:
+    """Returns the command that runs the benchmark on each library, ringbell's first."""
+    commands = {"ringbell": ringbell(run, build), **open_mpi(run)}
+    # The others are set up for shared memory only. They also spin without yielding, so an
+    # oversubscribed run of them takes minutes.
+    if not (run.tcp or run.is_oversubscribed()):
+        commands["intelmpi"] = intel_mpi(run)
+        commands["mvapich"] = mpich_family(run, "mvapich", "-lmpi")
+        commands["mpich"] = mpich_family(run, "mpich", "-DMPI_ABI", "-lmpi_abi")
     return commands

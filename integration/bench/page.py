@@ -1,30 +1,32 @@
-"""Rewrites the marked parts of a Markdown page. A part is the lines between
+"""Writes a comparison into the docs.
 
-    <!-- compare RUN chart|summary|table [PREFIX] -->
-    <!-- end -->
-
-where RUN is a link and a number of ranks, such as shm-2, and PREFIX selects cases.
+The plain --app run has a block in the README and one in docs/performance.md: the lines between
+BEGIN and END. Every other run has a row in that page, which holds its command. The cells after the
+command are rewritten.
 """
 
 import math
 import re
+from collections.abc import Callable
 from pathlib import Path
 
-import chart
-from table import Table
+from run import Run
+from table import LOSS, Table
 
-PART = re.compile(r"^(<!-- compare (\S+) (\S+) ?(\S*) -->\n).*?^(<!-- end -->)", re.M | re.S)
+HEADLINE = Run("--app")
+BEGIN, END = f"<!-- {HEADLINE} -->", "<!-- end -->"
 FAMILIES = {
-    "p2p/": "Point to point",
-    "type/": "Layouts",
-    "coll/": "Collectives",
-    "rma/": "One-sided",
+    "msg/": "Messages",
+    "all/": "Blocking collectives",
+    "started/": "Non-blocking collectives",
+    "window/": "One-sided",
     "": "All",
 }
 LIBRARIES = {
     "openmpi": "Open MPI",
     "openmpi-ucx": "Open MPI, UCX",
-    "openmpi-verbs": "Open MPI, UCX",
+    "intelmpi": "Intel MPI",
+    "mvapich": "MVAPICH",
     "mpich": "MPICH",
 }
 
@@ -35,59 +37,74 @@ def markdown(head: list[str], rows: list[list[str]]) -> str:
     return "\n".join(lines)
 
 
-def rounded(time: float) -> str:
-    """With three significant digits, as far as a printed table has them."""
+def rounded(time: float | None) -> str:
+    """With three significant digits, as far as the benchmarks print them."""
+    if time is None:
+        return "-"
     return f"{time:.{min(3, max(0, 2 - math.floor(math.log10(max(time, 0.001)))))}f}"
 
 
 def ratio(speedup: float) -> str:
-    """A loss is bold."""
-    return f"**{speedup:.2f}**" if chart.is_loss(speedup) else f"{speedup:.2f}"
+    return f"**{speedup:.2f}**" if speedup < LOSS else f"{speedup:.2f}"
 
 
-def every_case(table: Table, prefix: str) -> str:
-    head = ["Case", *(LIBRARIES.get(name, name) for name in table.libraries), "Speed-up"]
+def summary(table: Table) -> list[str]:
+    worst = f"{ratio(table.worst().speedup)} (`{table.worst().case}`)"
+    return [str(len(table.rows)), ratio(table.mean()), str(table.losses()), worst]
+
+
+def families(table: Table) -> str:
+    rows = [[name, *summary(table.only(prefix))] for prefix, name in FAMILIES.items()]
+    block = markdown(["Speed-up", "Cases", "Geometric mean", f"Under {LOSS}", "Worst"], rows)
+    return f"\n\n{block}\n\n"
+
+
+def every_case(table: Table) -> str:
+    head = ["Case", "Cores", *(LIBRARIES.get(name, name) for name in table.libraries), "Speed-up"]
     rows = [
-        [row.case.removeprefix(prefix), *map(rounded, row.times), ratio(row.speedup)]
+        [f"`{row.case}`", row.placement, *map(rounded, row.times), ratio(row.speedup)]
         for row in table.rows
     ]
-    return markdown(head, rows)
+    cases, mean, losses, worst = summary(table)
+    return (
+        f"\n\nOver {cases} cases and {table.rounds} rounds, the geometric mean is {mean}.\n"
+        f"Cases under {LOSS}: {losses}. The worst is {worst}.\n\n{markdown(head, rows)}\n\n"
+    )
 
 
-def summary(table: Table) -> str:
-    rows = []
-    for prefix, name in FAMILIES.items():
-        if (family := table.only(prefix)).rows:
-            losses = sum(chart.is_loss(row.speedup) for row in family.rows)
-            worst = f"{ratio(family.worst().speedup)} (`{family.worst().case}`)"
-            rows.append([name, str(len(family.rows)), str(losses), ratio(family.mean()), worst])
-    return markdown(["Speed-up", "Cases", "Losses", "Geometric mean", "Worst"], rows)
+def one_row(table: Table) -> str:
+    return f" {' | '.join([str(table.rounds), *summary(table)])} |"
 
 
-def redraw(page: Path, run: str, table: Table) -> None:
+def parts(checkout: Path, run: Run) -> list[tuple[Path, str, Callable[[Table], str]]]:
+    """Each file of this run, a pattern for the text to replace, and what makes the new text."""
+    page = checkout / "docs/performance.md"
+    if run == HEADLINE:
+        block = f"(?s)(?<={BEGIN})(?:(?!<!--).)*(?={END})"
+        return [(page, block, every_case), (checkout / "README.md", block, families)]
+    return [(page, rf"(?<=\| `{re.escape(str(run))}` \|).*", one_row)]
+
+
+def split(path: Path, pattern: str, run: Run) -> list[str]:
+    """The text before and after the part."""
+    pieces = re.split(pattern, path.read_text(encoding="utf-8"))
+    if len(pieces) != 2:
+        place = f"block from {BEGIN} to {END}" if run == HEADLINE else f"row with `{run}`"
+        raise ValueError(f"--update needs exactly one {place} in {path}")
+    return pieces
+
+
+def check(checkout: Path, run: Run) -> None:
+    """Fails if the docs have no place for this run."""
+    for path, pattern, _ in parts(checkout, run):
+        split(path, pattern, run)
+
+
+def update(checkout: Path, run: Run, table: Table) -> None:
     """Changes nothing unless every part of this run can be made."""
-    files: dict[Path, str] = {}
-
-    def remake(part: re.Match[str]) -> str:
-        opening, name, kind, prefix, closing = part.groups()
-        if name != run:
-            return part[0]
-        cases = table.only(prefix)
-        if not cases.rows or "<!--" in part[0][len(opening):-len(closing)]:
-            raise ValueError(f"{opening.strip()} matches no case, or lacks its {closing}")
-        if kind == "chart":
-            picture = f"speed-{run}{'-' if prefix else ''}{prefix.strip('/')}.svg".replace("/", "-")
-            files[page.with_name(picture)] = chart.draw(cases, run)
-            text = f"![The speed-up of each case]({picture})"
-        elif kind in ("summary", "table"):
-            text = summary(cases) if kind == "summary" else every_case(cases, prefix)
-        else:
-            raise ValueError(f"{opening.strip()} must ask for a chart, a summary or a table")
-        return f"{opening}\n{text}\n\n{closing}"
-
-    old = page.read_text(encoding="utf-8")
-    if all(part[2] != run for part in PART.finditer(old)):
-        raise ValueError(f"{page} has no part for {run}; add <!-- compare {run} table -->")
-    files[page] = PART.sub(remake, old)
-    for path, text in files.items():
+    texts = {
+        path: make(table).join(split(path, pattern, run))
+        for path, pattern, make in parts(checkout, run)
+    }
+    for path, text in texts.items():
         path.write_text(text, encoding="utf-8")

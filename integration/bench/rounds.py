@@ -1,60 +1,51 @@
-"""Collects the times of many rounds, and sums them up in a table."""
+"""Collects the times of many rounds, and compares those from the same placement of the cores."""
 
-import statistics
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from statistics import geometric_mean, median
 
 from table import Row, Table
 
-# How many more rounds may be run for each that is wanted, while the cores are placed otherwise.
-SPARE_ROUNDS = 20
+# How many rounds may be added while some case cannot be compared.
+SPARE_ROUNDS = 5
+
+# One library's microseconds in one case, by placement.
+Times = dict[str, list[float]]
 
 
-@dataclass
-class Rounds:
-    libraries: list[str]
-    # Runs so many rounds of the cases with these prefixes. Returns mpibench's output, with a line
-    # "# LIBRARY" before each turn.
-    take_turns: Callable[[list[str], int], str]
-    # If set, a time counts only where a cache line crossed in about so many microseconds.
-    crossing: float | None = None
-    # Microseconds in each round, by case and library.
-    samples: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+def measure(libraries: list[str], run_once: Callable[[str], str], rounds: int) -> Table:
+    """`run_once` runs every case on a library, and returns the benchmark's output."""
+    samples: dict[str, dict[str, Times]] = {}
+    for done in range(1, rounds + SPARE_ROUNDS + 1):
+        for library in libraries:
+            for line in run_once(library).splitlines():
+                if line.count("\t") == 2:
+                    case, time, placement = line.split("\t")
+                    times = samples.setdefault(case, {name: {} for name in libraries})[library]
+                    if placement != "moved":
+                        times.setdefault(placement, []).append(float(time))
+        if not samples:
+            raise ValueError("this benchmark has no such case; docs/bench.md lists the prefixes")
+        unmatched = [case for case in samples if not is_comparable(*samples[case].values())]
+        if done >= rounds and not unmatched:
+            return Table(libraries, [row(case, *samples[case].values()) for case in samples], done)
+    raise ValueError(
+        f"two libraries never met the same placement of the cores in {unmatched[0]}; "
+        "give more --rounds"
+    )
 
-    def measure(self, prefixes: list[str], rounds: int) -> Table:
-        self.run(prefixes, rounds)
-        if not self.samples:
-            raise ValueError("no case has such a name; they begin with p2p/, type/, coll/ or rma/")
-        self.top_up(list(self.samples), rounds)
-        if lost := [case for case in self.samples if self.row(case).speedup < 1]:
-            self.run(lost, 2 * rounds)
-            self.top_up(lost, 3 * rounds)
-        return Table(self.libraries, [self.row(case) for case in self.samples])
 
-    def run(self, prefixes: list[str], rounds: int) -> None:
-        for line in self.take_turns(prefixes, rounds).splitlines():
-            if line.startswith("# "):
-                library = line[2:]
-            elif "\t" in line:
-                case, time, *crossings = line.split("\t")
-                times = self.samples.setdefault(case, {name: [] for name in self.libraries})
-                if all(self.is_wanted(float(crossing)) for crossing in crossings):
-                    times[library].append(float(time))
+def is_comparable(ours: Times, *peers: Times) -> bool:
+    return all(ours.keys() & peer.keys() for peer in peers)
 
-    def is_wanted(self, crossing: float) -> bool:
-        return self.crossing is None or self.crossing / 2 < crossing < self.crossing * 2
 
-    def top_up(self, cases: list[str], wanted: int) -> None:
-        spare = SPARE_ROUNDS * wanted
-        while short := [c for c in cases if min(map(len, self.samples[c].values())) < wanted]:
-            if not spare:
-                raise ValueError(
-                    f"a cache line too seldom crossed in about {self.crossing} µs during "
-                    f"{short[0]}; give --crossing another time, or leave it out"
-                )
-            self.run(short, 1)
-            spare -= 1
+def speedup(ours: Times, peer: Times) -> float:
+    """Placements count alike, but one that either library met only once is a last resort."""
+    shared = [at for at in ours if at in peer]
+    repeated = [at for at in shared if min(len(ours[at]), len(peer[at])) > 1]
+    return geometric_mean(median(peer[at]) / median(ours[at]) for at in repeated or shared)
 
-    def row(self, case: str) -> Row:
-        times = [statistics.median(rounds) for rounds in self.samples[case].values()]
-        return Row(case, times, min(times[1:]) / times[0])
+
+def row(case: str, ours: Times, *peers: Times) -> Row:
+    shown = max(ours, key=lambda at: len(ours[at]))
+    medians = [median(times[shown]) if shown in times else None for times in [ours, *peers]]
+    return Row(case, shown, medians, min(speedup(ours, peer) for peer in peers))

@@ -1,14 +1,19 @@
-"""The result of a comparison, and the text in which it is printed and read back."""
+"""The result of a comparison, and the text in which it is printed."""
 
 import statistics
 from dataclasses import dataclass
+
+# A smaller speed-up is a loss. Nearer to 1, noise decides.
+LOSS = 0.95
 
 
 @dataclass
 class Row:
     case: str
-    # Microseconds on each library, ringbell first.
-    times: list[float]
+    # The placement of the cores that `times` are from.
+    placement: str
+    # Microseconds on each library, ringbell first. None if the library never met that placement.
+    times: list[float | None]
     speedup: float
 
 
@@ -16,44 +21,30 @@ class Row:
 class Table:
     libraries: list[str]
     rows: list[Row]
+    rounds: int
 
     def only(self, prefix: str) -> "Table":
-        return Table(self.libraries, [row for row in self.rows if row.case.startswith(prefix)])
+        rows = [row for row in self.rows if row.case.startswith(prefix)]
+        return Table(self.libraries, rows, self.rounds)
 
     def mean(self) -> float:
         return statistics.geometric_mean(row.speedup for row in self.rows)
+
+    def losses(self) -> int:
+        return sum(row.speedup < LOSS for row in self.rows)
 
     def worst(self) -> Row:
         return min(self.rows, key=lambda row: row.speedup)
 
     def __str__(self) -> str:
-        names = "".join(f"{name:>14}" for name in [*self.libraries, "speed-up"])
-        lines = [f"{'microseconds':28}{names}"]
+        names = "".join(f"{name:>13}" for name in [*self.libraries, "speed-up"])
+        lines = [f"{'microseconds':28}cores{names}"]
         for row in self.rows:
-            times = "".join(f"{time:14.3f}" for time in row.times)
-            lines.append(f"{row.case:28}{times}{row.speedup:14.2f}")
+            times = "".join(f"{'-' if time is None else f'{time:.3f}':>13}" for time in row.times)
+            lines.append(f"{row.case:28}{row.placement:5}{times}{row.speedup:13.2f}")
         worst = self.worst()
         lines.append(
             f"geometric mean {self.mean():.2f} over {len(self.rows)} cases; "
-            f"worst {worst.speedup:.2f} in {worst.case}"
+            f"{self.losses()} under {LOSS}; worst {worst.speedup:.2f} in {worst.case}"
         )
         return "\n".join(lines)
-
-    @staticmethod
-    def parse(text: str) -> "Table":
-        """Reads the one table in a log, and refuses one that has lost a row."""
-        lines = [line.split() for line in text.splitlines() if line.strip()]
-        heads = [at for at, words in enumerate(lines) if words[0] == "microseconds"]
-        feet = [at for at, words in enumerate(lines) if words[:2] == ["geometric", "mean"]]
-        if len(heads) != 1 or len(feet) != 1:
-            raise ValueError("give one whole table, from 'microseconds' to 'geometric mean'")
-        head, foot = heads[0], feet[0]
-        table = Table(lines[head][1:-1], [])
-        for case, *cells in lines[head + 1:foot]:
-            if len(cells) != len(table.libraries) + 1:
-                raise ValueError(f"{case} needs a time for each library, and a speed-up")
-            *times, speedup = map(float, cells)
-            table.rows.append(Row(case, times, speedup))
-        if lines[foot][4:5] != [str(len(table.rows))]:
-            raise ValueError(f"the last line counts other than the table's {len(table.rows)} cases")
-        return table

@@ -1,63 +1,59 @@
-"""Redrawing a page from a printed table."""
+"""Writing a comparison into the docs."""
 
 import tempfile
 import unittest
 from pathlib import Path
-from xml.etree import ElementTree
 
-import chart
 import page
-from table import Table
+from libraries import CHECKOUT
+from run import Run
+from table import Row, Table
 
-PRINTED = """\
-microseconds                      ringbell       openmpi         mpich      speed-up
-p2p/latency/8                        0.250         2.000         3.000          8.00
-coll/a<b                          1234.567       617.284       900.000          0.50
-geometric mean 2.00 over 2 cases; worst 0.50 in coll/a<b"""
+ROWS = [
+    Row("msg/halo/8", "near", [0.25, 8], 32),
+    Row("all/bcast/8", "far", [1234.567, 617.284], 0.5),
+    Row("started/bcast/8", "far", [1, None], 1),
+    Row("window/put/8", "far", [1, 1], 1),
+]
+TABLE = Table(["ringbell", "intelmpi"], ROWS, 9)
+BLOCK = f"Before.\n{page.BEGIN}\nstale\n{page.END}\nAfter.\n"
+OTHERS = "| A | `compare` | old |\n| B | `compare --app --scale 3` | old |\n"
 
 
-def part(marker: str) -> str:
-    return f"<!-- compare {marker} -->\nstale\n<!-- end -->\n"
-
-
-class Redrawing(unittest.TestCase):
+class Updating(unittest.TestCase):
     def setUp(self) -> None:
-        self.page = Path(self.enterContext(tempfile.TemporaryDirectory())) / "page.md"
+        self.checkout = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        self.readme, self.page = self.checkout / "README.md", self.checkout / "docs/performance.md"
+        self.page.parent.mkdir()
+        self.readme.write_text(BLOCK)
+        self.page.write_text(BLOCK + OTHERS)
 
-    def redraw(self, text: str) -> str:
-        self.page.write_text(text)
-        page.redraw(self.page, "shm-2", Table.parse(PRINTED))
-        return self.page.read_text()
+    def test_the_headline_run_rewrites_both_blocks_and_shows_its_losses(self) -> None:
+        page.update(self.checkout, Run("--app"), TABLE)
+        readme, text = self.readme.read_text(), self.page.read_text()
+        self.assertIn("| All | 4 | 2.00 | 1 | **0.50** (`all/bcast/8`) |", readme)
+        self.assertIn("| `all/bcast/8` | far | 1235 | 617 | **0.50** |", text)
+        self.assertIn("| `started/bcast/8` | far | 1.00 | - | 1.00 |", text)
+        self.assertNotIn("stale", readme + text)
+        self.assertTrue(text.startswith("Before.\n") and text.endswith(f"After.\n{OTHERS}"))
+        page.update(self.checkout, Run("--app"), TABLE)
+        self.assertEqual(self.page.read_text(), text)
 
-    def test_a_table_reads_back_from_a_log(self) -> None:
-        self.assertEqual(str(Table.parse(f"round 1\n\n{PRINTED}\nreal 3m")), PRINTED)
+    def test_another_run_rewrites_only_its_row(self) -> None:
+        page.update(self.checkout, Run(), TABLE)
+        cells = "9 | 4 | 2.00 | 1 | **0.50** (`all/bcast/8`)"
+        self.assertEqual(self.page.read_text(), BLOCK + OTHERS.replace("old", cells, 1))
+        self.assertEqual(self.readme.read_text(), BLOCK)
 
-    def test_a_damaged_table_is_refused(self) -> None:
-        lines = PRINTED.splitlines()
-        for damaged in [lines[:-1], lines[1:], [lines[0], *lines[2:]], lines * 2]:
-            with self.assertRaises(ValueError):
-                Table.parse("\n".join(damaged))
+    def test_nothing_changes_unless_every_part_has_its_place(self) -> None:
+        for readme in ["", BLOCK * 2, f"{page.BEGIN}\nProse.\n<!-- other -->\n{page.END}"]:
+            self.readme.write_text(readme)
+            for run in [Run("--app"), Run("--app", ranks=8)]:
+                with self.assertRaisesRegex(ValueError, "exactly one"):
+                    page.update(self.checkout, run, TABLE)
+            self.assertEqual(self.page.read_text(), BLOCK + OTHERS)
 
-    def test_only_the_parts_of_this_run_change(self) -> None:
-        kept = f"Prose.\n{part('shm-8 table')}"
-        text = self.redraw(kept + part("shm-2 table coll/") + part("shm-2 summary"))
-        self.assertTrue(text.startswith(kept))
-        self.assertEqual(text.count("stale"), 1)
-        self.assertIn("| a<b | 1235 | 617 | 900 | **0.50** |", text)
-        self.assertIn("| All | 2 | 1 | 2.00 | **0.50** (`coll/a<b`) |", text)
-        self.assertEqual(self.redraw(text), text)
-
-    def test_a_loss_points_left(self) -> None:
-        self.assertIn("(speed-shm-2.svg)", self.redraw(part("shm-2 chart")))
-        picture = ElementTree.parse(self.page.with_name("speed-shm-2.svg")).getroot()
-        bars = {mark.get("fill"): mark.attrib for mark in picture}
-        win, loss = bars[chart.WIN], bars[chart.LOSS]
-        self.assertEqual(float(loss["x"]) + float(loss["width"]), float(win["x"]))
-        self.assertEqual(float(win["width"]), 3 * float(loss["width"]))
-
-    def test_a_page_with_wrong_markers_is_left_alone(self) -> None:
-        unclosed = f"<!-- compare shm-2 table -->\nProse.\n{part('shm-8 table')}"
-        for text in [part("shm-8 table"), part("shm-2 pie"), part("shm-2 table rma/"), unclosed]:
-            with self.assertRaises(ValueError):
-                self.redraw(text)
-            self.assertEqual(self.page.read_text(), text)
+    def test_the_docs_have_a_place_for_each_published_run(self) -> None:
+        scaled = [Run("--app", scale) for scale in [0.4, 1.0, 3.0]]
+        for run in [*scaled, Run(), Run("--waits"), Run("--app", tcp=True), Run("--app", ranks=4)]:
+            page.check(CHECKOUT, run)
