@@ -64,7 +64,7 @@ pub use {
     job::doctor::Probe,
     job::launch::is_launched,
     job::startup::{Forecast, RdmaNetwork, Reach},
-    link::{Direction, Started},
+    link::{Direction, LinkCosts, Started},
     memory::{Consumer, Memory, MemoryHandle, PinGuard, RemoteKey, SharedMemory},
     memory::{mark_defined, racy_copy, racy_copy_between},
     os::{BiasedLock, CannotWatch, begin_abort, exit_now, is_dumpable, thread_builder},

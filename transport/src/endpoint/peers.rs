@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Endpoint;
 use crate::base::{Error, Result, Settings};
 use crate::connect::{Address, AddressBook, Control, Listener, Secret};
-use crate::link::{LinkPlan, Links};
+use crate::link::{LinkCosts, LinkPlan, Links};
 use crate::os::can_bias;
 
 #[doc(hidden)]
@@ -62,5 +62,11 @@ impl Endpoint {
     /// The name of the link to a peer.
     pub fn link_to(&self, peer: usize) -> &'static str {
         self.progress.links.kind(self.book.location(peer).machine).name()
+    }
+
+    /// What messages cost inside a machine, and between machines. Equal on all ranks of a job.
+    #[inline]
+    pub fn link_costs(&self) -> [&'static LinkCosts; 2] {
+        self.progress.links.costs()
     }
 }

@@ -11,11 +11,13 @@
 //! | write, read, atomic | `start_transfer`, `start_atomic` |
 //! | poll completions | [`Links::poll_completions`], `check`, `poll_transfers` |
 //! | arm a wake-up | [`Links::wake_up`], [`Links::arm`], `arm` |
+//! | know what a message costs | [`Links::costs`] (`costs.rs`) |
 //! | close | drop it |
 
 mod bulk;
 mod coalescing;
 mod connection;
+mod costs;
 mod kind;
 #[cfg(any(test, feature = "fuzzing"))]
 #[cfg_attr(not(test), allow(dead_code, reason = "the fuzzer uses a part"))]
@@ -33,6 +35,7 @@ mod tcp;
 pub(crate) use bulk::{BulkMethod, Exposed, Transfer};
 pub use bulk::{Direction, Started};
 pub(crate) use connection::{Connection, Thresholds};
+pub use costs::LinkCosts;
 pub(crate) use kind::{LinkChoice, LinkKind, LinkPlan};
 pub(crate) use open::{Attachment, ConnectInfo, Links, LocalSide, Needs, PeerProcess};
 pub(crate) use rdma::Rail;

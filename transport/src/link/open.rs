@@ -12,7 +12,7 @@ use super::rdma::{self, Rails};
 use super::ring::{Mapped, Rings, SLOT, Shape};
 use super::shm::{PeerAccess, ShmLink};
 use super::tcp::{Sockets, TcpLink};
-use super::{Connection, LinkKind, LinkPlan, Thresholds};
+use super::{Connection, LinkCosts, LinkKind, LinkPlan, Thresholds};
 use crate::base::{RING_SIZES, Settings, lock};
 use crate::memory::{
     Block, Mapping, MemoryHandle, PinnedSpans, RegistrationCache, Segment, WakeUp,
@@ -26,15 +26,15 @@ const ALL_RINGS: usize = 16 << 20;
 
 const OTHER_LINK: &str = "it uses another link: give all ranks the same RINGBELL_LINK";
 
-const SHM: Thresholds = Thresholds {
+pub(super) const SHM: Thresholds = Thresholds {
     eager: 64 << 10,
     fragments: [4 << 10, 16 << 10],
     zero_copy: 32 << 10,
     piece: 64 << 10,
 };
-const RDMA: Thresholds =
+pub(super) const RDMA: Thresholds =
     Thresholds { eager: 32 << 10, fragments: [32 << 10; 2], zero_copy: 16 << 10, piece: 2 << 10 };
-const TCP: Thresholds =
+pub(super) const TCP: Thresholds =
     Thresholds { eager: 64 << 10, fragments: [32 << 10; 2], zero_copy: 64 << 10, piece: 1 << 10 };
 
 /// What the peer needs to know of a [`LocalSide`].
@@ -196,6 +196,12 @@ impl Links {
 
     pub(crate) fn devices(&self) -> impl Iterator<Item = &Device> {
         self.rails.iter().flat_map(Rails::devices)
+    }
+
+    /// The costs of the links inside a machine and between machines.
+    #[inline]
+    pub(crate) fn costs(&self) -> [&'static LinkCosts; 2] {
+        self.plan.kinds.map(LinkCosts::of)
     }
 
     pub(crate) fn kind(&self, machine: u64) -> LinkKind {
