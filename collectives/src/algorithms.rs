@@ -58,6 +58,13 @@ impl Shape {
         Shape { operation, algorithm, segments: 1, ..Shape::default() }
     }
 
+    /// Whether its vector can travel in more than one segment.
+    pub fn may_segment(&self) -> bool {
+        use Operation::*;
+        matches!(self.operation, Broadcast | Reduce | Allreduce | Scan | Exscan)
+            && (self.algorithm.is_tree() || self.two_level)
+    }
+
     /// The units into which a broadcast or a reduction of whole vectors cuts them.
     pub fn units(&self, size: usize, machines: &Machines) -> usize {
         let team = if self.two_level { machines.count() } else { size };

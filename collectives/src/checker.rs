@@ -5,8 +5,11 @@
 //! through a shared segment ends before all ranks of the machine have begun it.
 
 mod costs;
+mod network;
 mod simulation;
 mod tests;
+mod timing;
+mod tuning;
 
 use crate::{
     Algorithm,

@@ -1,24 +1,21 @@
-//! Which algorithm runs a call. Every rank decides alone, from facts on which all agree.
+//! Which algorithm runs a call: of those that are allowed, the cheapest by the cost model.
+//!
+//! Every rank decides alone, from facts on which all agree.
 
 use crate::{
     Algorithm::{self, *},
     Error, Result,
     algorithm::Operation::{self, *},
     algorithms::Shape,
+    cost::Cluster,
     machines::Machines,
 };
+use foldhash::HashMap;
+use ringbell_transport::LinkCosts;
 
-/// Up to here a message costs its latency rather than its bytes.
-const SHORT_BYTES: usize = 8 << 10;
-/// Long enough that the handshake of each segment does not show.
-const SEGMENT_BYTES: usize = 256 << 10;
-/// Keeps the schedule of a huge message small.
-const MAX_SEGMENTS: usize = 256;
-/// Shorter blocks make a ring's p − 1 steps a matter of latency.
-const RING_BLOCK_BYTES: usize = 32 << 10;
-/// Bruck's alltoall sends each byte about lg p / 2 times, to save messages.
-const BRUCK_BLOCK_BYTES: usize = 256;
-const FEW_RANKS: usize = 8;
+/// These keep a schedule small, and the search for one short.
+pub(crate) const MIN_SEGMENT_BYTES: usize = 8 << 10;
+pub(crate) const MAX_SEGMENTS: usize = 256;
 
 /// What the choice needs to know of a call.
 #[derive(Clone, Copy, Default)]
@@ -51,6 +48,19 @@ pub(crate) struct Chooser<'a> {
     pub reproducible: bool,
     /// From `RINGBELL_ALGORITHM`. Calls that it cannot do are tuned.
     pub preferred: Algorithm,
+    /// Inside a machine, and between machines.
+    pub links: [&'static LinkCosts; 2],
+    pub choices: &'a mut Choices,
+}
+
+/// The cheapest shape for each kind of call that a communicator has made. Lengths count by their
+/// class, which bounds the entries.
+pub(crate) type Choices = HashMap<u64, Shape>;
+
+/// Rounds a length up to 1, 1¼, 1½ or 1¾ times a power of two, and to at most 256 TiB.
+fn length_class(bytes: usize) -> usize {
+    let bytes = (bytes as u64).min(1 << 48);
+    bytes.next_multiple_of(1 << (bytes | 1).ilog2().saturating_sub(2)) as usize
 }
 
 impl Chooser<'_> {
@@ -71,7 +81,7 @@ impl Chooser<'_> {
     fn objection(&self, call: &Summary, algorithm: Algorithm) -> Option<Error> {
         let need = match (call.operation, algorithm) {
             (operation, _) if !operation.has(algorithm) => return Some(operation.lacks(algorithm)),
-            (_, Ring) | (ReduceScatter, RecursiveHalving | TwoLevel) if call.ordered => {
+            (operation, _) if call.ordered && reorders(operation, algorithm) => {
                 "a commutative reduction"
             }
             (_, TwoLevel) if !self.allows_two_levels(call) => {
@@ -108,69 +118,87 @@ impl Chooser<'_> {
     }
 
     /// The schedule for an algorithm that [`Self::named`] returned.
-    pub fn shape(&self, call: &Summary, named: Algorithm) -> Shape {
-        let machines = self.machines.count();
-        let tuned = matches!(named, Tuned | SharedMemory);
-        let two_level = named == TwoLevel
-            || tuned
-                && (2..self.size).contains(&machines)
-                && call.operation.has(TwoLevel)
-                && self.allows_two_levels(call)
-                && !self.is_pinned(call)
-                && (!matches!(call.operation, Gather | Scatter | Alltoall)
-                    || call.bytes / self.size <= BRUCK_BLOCK_BYTES);
-        let algorithm = match named {
-            _ if two_level => self.tuned(call, machines),
-            _ if tuned => self.tuned(call, self.size),
-            named => named,
+    #[inline]
+    pub fn shape(&mut self, call: &Summary, named: Algorithm) -> Shape {
+        let Summary { operation, root, in_place, ordered, lopsided, regular, .. } = *call;
+        let bytes = length_class(call.bytes);
+        let flags = u64::from(ordered) << 1 | u64::from(regular);
+        let key = (bytes as u64) << 14 | (operation as u64) << 8 | (named as u64) << 2 | flags;
+        let shape = match self.choices.get(&key) {
+            Some(&shape) => shape,
+            None => {
+                let alike = Summary { operation, ordered, regular, bytes, ..Summary::default() };
+                let shape = self.cheapest(&alike, named);
+                *self.choices.entry(key).or_insert(shape)
+            }
         };
-        let pipelines = matches!(call.operation, Broadcast | Reduce | Allreduce | Scan | Exscan)
-            && (algorithm.is_tree() || two_level)
-            && self.size > 2;
-        let segments = if pipelines { call.bytes / SEGMENT_BYTES } else { 1 };
-        Shape {
-            operation: call.operation,
-            algorithm,
-            two_level,
-            root: call.root,
-            in_place: call.in_place,
-            ordered: call.ordered,
-            lopsided: call.lopsided,
-            // Powers of two, so that many lengths share a schedule.
-            segments: 1 << segments.clamp(1, MAX_SEGMENTS).ilog2(),
+        Shape { root, in_place, ordered, lopsided, ..shape }
+    }
+
+    #[cold]
+    fn cheapest(&self, call: &Summary, named: Algorithm) -> Shape {
+        let (machines, in_runs) = (self.machines.count(), self.machines.are_runs());
+        let cluster = Cluster { ranks: self.size, machines, in_runs, links: self.links };
+        let mut best = (f64::INFINITY, Shape::default());
+        for &two_level in self.levels(call, named) {
+            // The more special algorithms come last, and win a tie.
+            for &algorithm in Algorithm::ALL.iter().rev() {
+                let is_candidate = match named {
+                    Tuned | SharedMemory | TwoLevel => self.may_tune_to(call, algorithm),
+                    _ => algorithm == named,
+                };
+                if !is_candidate {
+                    continue;
+                }
+                let whole = Shape { two_level, ..Shape::plain(call.operation, algorithm) };
+                for level in 0..=self.most_segments(&whole, call.bytes).ilog2() {
+                    // Powers of two, so that many lengths share a schedule.
+                    let shape = Shape { segments: 1 << level, ..whole };
+                    let time = cluster.time(&shape, call.bytes);
+                    if time < best.0 {
+                        best = (time, shape);
+                    }
+                }
+            }
+        }
+        best.1
+    }
+
+    /// The values that [`Shape::two_level`] may have.
+    fn levels(&self, call: &Summary, named: Algorithm) -> &'static [bool] {
+        let either = matches!(named, Tuned | SharedMemory)
+            && (2..self.size).contains(&self.machines.count())
+            && call.operation.has(TwoLevel)
+            && self.allows_two_levels(call)
+            && !self.is_pinned(call);
+        match named {
+            TwoLevel => &[true],
+            _ if either => &[true, false],
+            _ => &[false],
         }
     }
 
-    fn tuned(&self, call: &Summary, ranks: usize) -> Algorithm {
-        let (short, block) = (call.bytes <= SHORT_BYTES, call.bytes / ranks);
-        let network = self.machines.count() > 1;
+    /// Whether the model may choose this algorithm for one level of the call.
+    fn may_tune_to(&self, call: &Summary, algorithm: Algorithm) -> bool {
+        let operation = call.operation;
         // On one machine, a result must not depend on whether shared memory or messages made it.
-        let any_order = (network || !call.regular) && !call.ordered && !self.is_pinned(call);
-        let long_blocks = block >= RING_BLOCK_BYTES;
-        match call.operation {
-            Barrier => Dissemination,
-            Broadcast if short => KNomial,
-            Broadcast if !network || ranks <= 2 || block <= SHORT_BYTES => InOrderBinomial,
-            Broadcast if long_blocks && ranks <= FEW_RANKS => Ring,
-            Broadcast => Bruck,
-            Reduce | Allreduce if short => RecursiveDoubling,
-            Reduce if ranks <= 2 => RecursiveDoubling,
-            Allreduce if any_order && long_blocks && !ranks.is_power_of_two() => Ring,
-            Reduce | Allreduce => RecursiveHalving,
-            ReduceScatter if any_order && long_blocks => Ring,
-            ReduceScatter if any_order => RecursiveHalving,
-            ReduceScatter => Pairwise,
-            Scan | Exscan => RecursiveDoubling,
-            Gather | Scatter if block <= SHORT_BYTES && ranks > FEW_RANKS => InOrderBinomial,
-            Allgather if long_blocks => Ring,
-            Allgather if ranks.is_power_of_two() => RecursiveDoubling,
-            Allgather => Bruck,
-            Alltoall if block <= BRUCK_BLOCK_BYTES && ranks > FEW_RANKS => Bruck,
-            Alltoall if long_blocks && network => Pairwise,
-            Gather | Gatherv | Scatter | Scatterv | Alltoall | Alltoallv => Linear,
-            NeighbourAllgather | NeighbourAlltoall => Linear,
-        }
+        let one_order = self.is_pinned(call)
+            || operation.reduces() && call.regular && self.machines.count() == 1;
+        operation.has(algorithm)
+            && !matches!(algorithm, Tuned | TwoLevel | SharedMemory)
+            && !(call.ordered && reorders(operation, algorithm))
+            && (!one_order || is_canonical(operation, algorithm))
     }
+
+    fn most_segments(&self, shape: &Shape, bytes: usize) -> usize {
+        let pipelines = shape.may_segment() && self.size > 2;
+        if pipelines { (bytes / MIN_SEGMENT_BYTES).clamp(1, MAX_SEGMENTS) } else { 1 }
+    }
+}
+
+/// Whether a reduction's operands leave the order of their ranks.
+fn reorders(operation: Operation, algorithm: Algorithm) -> bool {
+    matches!((operation, algorithm), (_, Ring) | (ReduceScatter, RecursiveHalving | TwoLevel))
 }
 
 /// Whether a reduction's bits are those of reproducible mode.

@@ -18,6 +18,7 @@ mod checker;
 mod choice;
 mod communicator;
 mod context;
+mod cost;
 mod digest;
 mod error;
 mod execute;

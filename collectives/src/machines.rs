@@ -40,7 +40,9 @@ impl Machines {
     }
 
     pub fn ranks_on(&self, machine: usize) -> Vec<usize> {
-        let ranks = 0..self.machine_of.len();
+        let size = self.machine_of.len();
+        let next = self.first_ranks.get(machine + 1).filter(|_| self.are_runs());
+        let ranks = self.first_ranks[machine]..next.copied().unwrap_or(size);
         ranks.filter(|&rank| self.machine_of(rank) == machine).collect()
     }
 

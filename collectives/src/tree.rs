@@ -8,8 +8,8 @@ use crate::{Algorithm, cache::Cache};
 use std::sync::Arc;
 
 pub(crate) const MAX_FAN_OUT: usize = 32;
-const CHAINS: usize = 4;
-const RADIX: usize = 4;
+pub(crate) const CHAINS: usize = 4;
+pub(crate) const RADIX: usize = 4;
 const CACHED_TREES: usize = 1024;
 
 pub(crate) struct Child {

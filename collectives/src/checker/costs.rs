@@ -53,14 +53,18 @@ fn table(columns: usize) -> Vec<String> {
     rows
 }
 
-fn check_manual(columns: usize) {
+/// Checks that the rows of the manual's table, from the one that has `start`, begin with these.
+pub(super) fn check_table(start: &str, table: &[String]) {
     let manual = std::fs::read_to_string(MANUAL).unwrap();
-    let table = table(columns);
-    let from_first_row = manual.lines().skip_while(|line| !line.starts_with("| **barrier**"));
+    let from_first_row = manual.lines().skip_while(|line| !line.starts_with(start));
     let written: Vec<_> = from_first_row.take_while(|line| line.starts_with('|')).collect();
     let is_true = written.len() == table.len()
-        && written.iter().zip(&table).all(|(line, row)| line.starts_with(row));
+        && written.iter().zip(table).all(|(line, row)| line.starts_with(row));
     assert!(is_true, "the table in docs/collectives.md should begin:\n{}", table.join("\n"));
+}
+
+fn check_manual(columns: usize) {
+    check_table("| **barrier**", &table(columns));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use crate::{
     algorithms::{Placement, Shape},
     argument_check::ArgumentCheck,
     cache::Cache,
-    choice::{Chooser, Summary},
+    choice::{Choices, Chooser, Summary},
     digest::Digest,
     execute::{CollectiveTask, Pool, RankInfo, Route, Run},
     history::{Record, SEQUENCES},
@@ -30,6 +30,7 @@ pub(super) struct State {
 pub(super) struct Planner {
     /// Empty until the first call.
     machines: Machines,
+    choices: Choices,
     trees: Trees,
     schedules: Cache<Shape, Arc<Schedule>>,
     fixed_tag: Option<i32>,
@@ -42,6 +43,7 @@ impl State {
     pub fn new(fixed_tag: Option<i32>) -> State {
         let planner = Planner {
             machines: Machines::default(),
+            choices: Choices::default(),
             trees: Trees::default(),
             schedules: Cache::new(CACHED_STEPS),
             fixed_tag,
@@ -68,6 +70,8 @@ impl Planner {
             machines: &self.machines,
             reproducible: inner.endpoint.settings().reproducible,
             preferred: inner.family.preferred,
+            links: inner.endpoint.link_costs(),
+            choices: &mut self.choices,
         }
     }
 
