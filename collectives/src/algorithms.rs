@@ -16,6 +16,7 @@ mod tree_vector;
 mod two_level;
 
 pub(crate) use butterfly::Butterfly;
+pub(crate) use two_level::leaders_can_use;
 
 use crate::{
     Algorithm, Topology,

@@ -6,7 +6,7 @@ use crate::{
     Algorithm::{self, *},
     Error, Result,
     algorithm::Operation::{self, *},
-    algorithms::Shape,
+    algorithms::{Shape, leaders_can_use},
     cost::Cluster,
     machines::Machines,
 };
@@ -16,6 +16,8 @@ use ringbell_transport::LinkCosts;
 /// These keep a schedule small, and the search for one short.
 pub(crate) const MIN_SEGMENT_BYTES: usize = 8 << 10;
 pub(crate) const MAX_SEGMENTS: usize = 256;
+/// In a short call two levels win a near tie: only their leaders need connections to other machines.
+const TWO_LEVEL_BIAS: f64 = 0.9;
 
 /// What the choice needs to know of a call.
 #[derive(Clone, Copy, Default)]
@@ -139,12 +141,13 @@ impl Chooser<'_> {
     fn cheapest(&self, call: &Summary, named: Algorithm) -> Shape {
         let (machines, in_runs) = (self.machines.count(), self.machines.are_runs());
         let cluster = Cluster { ranks: self.size, machines, in_runs, links: self.links };
+        let bias = if call.bytes <= self.links[1].eager_limit { TWO_LEVEL_BIAS } else { 1.0 };
         let mut best = (f64::INFINITY, Shape::default());
         for &two_level in self.levels(call, named) {
             // The more special algorithms come last, and win a tie.
             for &algorithm in Algorithm::ALL.iter().rev() {
                 let is_candidate = match named {
-                    Tuned | SharedMemory | TwoLevel => self.may_tune_to(call, algorithm),
+                    Tuned | SharedMemory | TwoLevel => self.may_tune_to(call, algorithm, two_level),
                     _ => algorithm == named,
                 };
                 if !is_candidate {
@@ -154,7 +157,7 @@ impl Chooser<'_> {
                 for level in 0..=self.most_segments(&whole, call.bytes).ilog2() {
                     // Powers of two, so that many lengths share a schedule.
                     let shape = Shape { segments: 1 << level, ..whole };
-                    let time = cluster.time(&shape, call.bytes);
+                    let time = cluster.time(&shape, call) * if two_level { bias } else { 1.0 };
                     if time < best.0 {
                         best = (time, shape);
                     }
@@ -173,13 +176,15 @@ impl Chooser<'_> {
             && !self.is_pinned(call);
         match named {
             TwoLevel => &[true],
+            // The manual promises this, whatever it costs: no message inside a machine.
+            _ if either && call.operation == Allreduce && self.machines.count() == 2 => &[true],
             _ if either => &[true, false],
             _ => &[false],
         }
     }
 
     /// Whether the model may choose this algorithm for one level of the call.
-    fn may_tune_to(&self, call: &Summary, algorithm: Algorithm) -> bool {
+    fn may_tune_to(&self, call: &Summary, algorithm: Algorithm, two_level: bool) -> bool {
         let operation = call.operation;
         // On one machine, a result must not depend on whether shared memory or messages made it.
         let one_order = self.is_pinned(call)
@@ -187,6 +192,7 @@ impl Chooser<'_> {
         operation.has(algorithm)
             && !matches!(algorithm, Tuned | TwoLevel | SharedMemory)
             && !(call.ordered && reorders(operation, algorithm))
+            && (!two_level || leaders_can_use(operation, algorithm, self.machines))
             && (!one_order || is_canonical(operation, algorithm))
     }
 

@@ -4,11 +4,15 @@
 //! the eager limit. The lines use only arithmetic that every processor rounds alike, so all ranks
 //! get the same times. `checker/tuning.rs` compares the choices with timings of real schedules.
 
+mod levels;
 mod lines;
 mod messages;
 mod trees;
 
-use crate::{Algorithm, algorithm::Operation::*, algorithms::Shape};
+#[cfg(test)]
+pub(crate) use levels::transpose;
+
+use crate::{algorithms::Shape, choice::Summary};
 use messages::Team;
 use ringbell_transport::LinkCosts;
 
@@ -29,23 +33,14 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    /// `bytes` is the length of the vector, or of all blocks together.
-    pub fn time(self, shape: &Shape, bytes: usize) -> f64 {
-        let (all, bytes) = (Team::new(self), bytes as f64);
-        if !shape.two_level {
-            return all.time(shape, bytes);
+    pub fn time(self, shape: &Shape, call: &Summary) -> f64 {
+        match shape.two_level {
+            true => self.two_levels(shape, call.bytes as f64, call.regular),
+            false => Team::new(self).time(shape, call.bytes as f64),
         }
-        let leaders = Team::new(Cluster { ranks: self.machines, ..self });
-        let machine = Team::new(Cluster { ranks: all.per_machine, machines: 1, ..self });
-        let (tree, segments) = (Algorithm::InOrderBinomial, shape.segments);
-        let inside = match shape.operation {
-            Broadcast => machine.spread(tree, bytes, segments),
-            Reduce => machine.collect(tree, bytes, segments),
-            Allgather => {
-                machine.direct(bytes / self.ranks as f64) + machine.spread(tree, bytes, segments)
-            }
-            _ => machine.collect(tree, bytes, segments) + machine.spread(tree, bytes, segments),
-        };
-        inside + leaders.time(shape, bytes)
+    }
+
+    fn per_machine(self) -> usize {
+        self.ranks.div_ceil(self.machines)
     }
 }

@@ -46,6 +46,13 @@ impl Machines {
         ranks.filter(|&rank| self.machine_of(rank) == machine).collect()
     }
 
+    /// Whether all machines have runs of equally many ranks.
+    pub fn are_even(&self) -> bool {
+        let mut starts = self.first_ranks.iter().enumerate();
+        let size = self.machine_of.len();
+        self.are_runs() && starts.all(|(machine, first)| first * self.count() == machine * size)
+    }
+
     /// Whether each machine's ranks follow one another.
     pub fn are_runs(&self) -> bool {
         !self.interleaved

@@ -23,7 +23,8 @@ mod varying;
 
 pub(crate) use call_log::CallLog;
 pub(crate) use driver::{Driver, Stop};
-pub(crate) use exchange::Exchange;
+pub(crate) use exchange::{CHUNK_BYTES, Exchange, SHARED_REDUCTION_BYTES};
+pub(crate) use layout::PAYLOAD_BYTES;
 pub(crate) use queue::Ticket;
 
 use crate::{
@@ -41,7 +42,7 @@ use std::sync::{Arc, OnceLock};
 /// A segment costs about as much to open as it saves in this many calls.
 pub(crate) const CALLS_BEFORE_OPENING: u32 = 8;
 /// A slot must hold a grain for each peer.
-const MAX_RANKS: usize = layout::PAYLOAD_BYTES / GRAIN + 1;
+pub(crate) const MAX_RANKS: usize = PAYLOAD_BYTES / GRAIN + 1;
 
 /// The ranks that share a segment.
 #[derive(Clone)]

@@ -34,6 +34,19 @@ struct Levels<'a> {
     across: Shape,
 }
 
+/// Whether the leaders run this algorithm of the operation as it is, and not another in its place.
+pub(crate) fn leaders_can_use(
+    operation: Operation,
+    algorithm: Algorithm,
+    machines: &Machines,
+) -> bool {
+    match (operation, algorithm) {
+        (ReduceScatter, Algorithm::Pairwise) => false,
+        (Alltoall, Algorithm::Bruck) => machines.are_even(),
+        _ => true,
+    }
+}
+
 pub(super) fn build(b: &mut Builder, shape: &Shape, vector: Vector, machines: &Machines) {
     let levels = Levels::new(b, shape, machines);
     let cross = |b: &mut Builder| {
@@ -222,9 +235,8 @@ fn alltoall(b: &mut Builder, levels: &Levels, vector: Vector) {
             Scratch.span(unit(span.units().start)..unit(span.units().end))
         }
     };
-    let is_even = (0..count).all(|machine| levels.ranks_on(machine..machine + 1).len() == local);
     let algorithm = match levels.across.algorithm {
-        Algorithm::Bruck if !is_even => Algorithm::Linear,
+        Algorithm::Bruck if !levels.machines.are_even() => Algorithm::Linear,
         algorithm => algorithm,
     };
     levels.gather(b, Input.span(0..size), first);

@@ -1,6 +1,7 @@
 //! Times the real schedules of a collective on a cluster, with no use of the cost model's lines.
+//! Only a step through a shared segment, which has no schedule, takes the model's time.
 //!
-//! Three things make 131,072 ranks affordable. Two levels are timed one after the other. Where all
+//! Three things make 131,072 ranks affordable. Of two levels, only the leaders are simulated. Where all
 //! machines do the same, one stands for all. And where a rank's steps or the longest path grow in
 //! proportion to the machines, the time is extrapolated from two and four of them.
 
@@ -9,8 +10,8 @@ use super::{
     *,
 };
 use crate::{
-    cost::{COPY_PER_BYTE, REDUCE_PER_BYTE, STEP},
-    schedule::{Span, Step},
+    cost::{self, COPY_PER_BYTE, Cluster, REDUCE_PER_BYTE, STEP},
+    schedule::{Share, Span, Step},
 };
 use Algorithm::*;
 use ringbell_transport::LinkCosts;
@@ -22,14 +23,6 @@ pub(super) struct Testbed {
     pub per_machine: usize,
     pub machines: Machines,
     pub links: [&'static LinkCosts; 2],
-}
-
-/// The ranks whose messages are timed together.
-#[derive(Clone, Copy, PartialEq)]
-enum Level {
-    All,
-    Leaders,
-    FirstMachine,
 }
 
 impl Testbed {
@@ -46,22 +39,18 @@ impl Testbed {
     /// that is too.
     pub fn time(&self, shape: Shape, bytes: usize, enough: f64) -> f64 {
         let unit = bytes as f64 / self.case(shape).units() as f64;
-        if shape.two_level {
-            let inside = self.level(shape, unit, Level::FirstMachine, enough);
-            return inside + self.level(shape, unit, Level::Leaders, enough - inside);
-        }
         let grows = match shape.algorithm {
             Ring | Pairwise => true,
             Linear => matches!(shape.operation, Allgather | Alltoall),
             Pipeline => !matches!(shape.operation, Gather | Scatter),
             _ => false,
         };
-        if !grows || self.machines.count() <= 4 || self.size() <= FEW_RANKS {
-            return self.level(shape, unit, Level::All, enough);
+        if !grows || shape.two_level || self.machines.count() <= 4 || self.size() <= FEW_RANKS {
+            return self.simulate(shape, unit, enough);
         }
         let [two, four] = [2, 4].map(|machines| {
             let smaller = Testbed::new(machines, self.per_machine, self.links[1]);
-            smaller.level(shape, unit, Level::All, enough)
+            smaller.simulate(shape, unit, enough)
         });
         four + (four - two).max(0.0) * (self.machines.count() - 4) as f64 / 2.0
     }
@@ -71,97 +60,90 @@ impl Testbed {
     }
 
     /// Leaving ranks out can only shorten the time. So it takes more and more of them.
-    fn level(&self, shape: Shape, unit: f64, level: Level, enough: f64) -> f64 {
-        let (ranks, per_machine) = match level {
-            Level::All => (self.size(), self.per_machine),
-            Level::Leaders => (self.machines.count(), 1),
-            Level::FirstMachine => (self.per_machine, self.per_machine),
-        };
+    fn simulate(&self, shape: Shape, unit: f64, enough: f64) -> f64 {
+        let stride = if shape.two_level { self.per_machine } else { 1 };
+        let (ranks, per_machine) = (self.size() / stride, self.per_machine / stride);
         let is_symmetric = match shape.operation {
             Allgather | Alltoall | ReduceScatter => true,
             Barrier | Allreduce => !shape.algorithm.is_tree(),
             _ => false,
         };
-        let folds = is_symmetric && ranks > FEW_RANKS && ranks > per_machine;
+        let folds = is_symmetric && ranks > FEW_RANKS;
         assert!(!folds || ranks.is_power_of_two());
         let all = if folds { per_machine } else { ranks };
         let mut kept = if enough.is_finite() { 1 } else { all };
         let mut trees = Trees::default();
         loop {
-            let index = |rank: usize| {
-                let index = if level == Level::Leaders { rank / self.per_machine } else { rank };
-                Some(index % all).filter(|&index| index < kept).map(|index| index as u32)
-            };
-            let programs = Vec::from_iter((0..kept).map(|index_of_rank| {
-                let rank = index_of_rank * self.per_machine / per_machine;
+            let index =
+                |rank: usize| Some((rank / stride % all) as u32).filter(|&i| i < kept as u32);
+            let programs = Vec::from_iter((0..kept).map(|kept| kept * stride).map(|rank| {
                 let schedule = self.case(shape).schedule(rank, &mut trees);
-                self.program(rank, &schedule, unit, level, shape.algorithm == Bruck, &index)
+                self.program(rank, &schedule, unit, shape.algorithm == Bruck, &index)
             }));
             let time = Network::time(self.links, per_machine, &programs);
             if kept == all || time >= enough {
                 return time;
             }
-            kept = all.min(if kept == 1 { 16 } else { 8 * kept });
+            kept = if 16 * kept >= all { all } else { 8 * kept.max(2) };
         }
     }
 
-    /// The part of a rank's schedule that belongs to a level.
+    /// `joins`: a bundle that wraps round the end of the ranks is one message, so that all machines
+    /// do the same. `index` gives a rank's place among those that are simulated.
     fn program(
         &self,
         rank: usize,
         schedule: &Schedule,
         unit: f64,
-        level: Level,
         joins: bool,
         index: &dyn Fn(usize) -> Option<u32>,
     ) -> Vec<Action> {
         let bytes = |span: Span| span.units().len() as f64 * unit;
-        let mut program = Vec::new();
-        let mut last_route = None;
-        for &step in &schedule.steps {
+        let (mut program, mut last_route) = (Vec::new(), None);
+        let mut steps = schedule.steps.iter();
+        while let Some(&step) = steps.next() {
             let [from, _, into] = step.spans();
-            let Some(peer) = step.peer() else {
-                last_route = None;
-                let per_byte = match step {
-                    Step::Wait => {
-                        program.push(Action::Wait);
+            let bytes = bytes(from).max(bytes(into));
+            let work = |time: f64| Action::Work(time as f32);
+            let action = match step {
+                Step::Wait => Action::Wait,
+                Step::Copy { .. } => work(STEP + bytes * COPY_PER_BYTE),
+                Step::Reduce { .. } => work(STEP + bytes * REDUCE_PER_BYTE),
+                Step::Transpose { .. } => work(cost::transpose(into.units().len(), bytes)),
+                Step::Share(Share { operation, replaces, .. }) => {
+                    steps.by_ref().take(replaces as usize).for_each(drop);
+                    let blocks = if operation.has_blocks() { self.per_machine } else { 1 };
+                    work(self.cluster().share(operation, bytes / blocks as f64))
+                }
+                Step::Send { peer, .. }
+                | Step::Receive { peer, .. }
+                | Step::Combine { peer, .. } => {
+                    let sends = matches!(step, Step::Send { .. });
+                    if let Some(Action::Transfer(first_part)) = program.last_mut()
+                        && last_route == Some((peer, sends))
+                        && joins
+                    {
+                        first_part.bytes += bytes as f32;
                         continue;
                     }
-                    Step::Reduce { .. } => REDUCE_PER_BYTE,
-                    _ => COPY_PER_BYTE,
-                };
-                // A leader's own work counts once, with the other leaders.
-                if level != Level::FirstMachine || rank > 0 {
-                    program.push(Action::Work((STEP + bytes(into) * per_byte) as f32));
-                }
-                continue;
-            };
-            let crosses = peer / self.per_machine != rank / self.per_machine;
-            if level != Level::All && crosses != (level == Level::Leaders) {
-                continue;
-            }
-            let sends = matches!(step, Step::Send { .. });
-            let bytes = bytes(if sends { from } else { into });
-            let reduce = if let Step::Combine { .. } = step { REDUCE_PER_BYTE } else { 0.0 };
-            let (bytes, reduce) = (bytes as f32, (bytes * reduce) as f32);
-            match program.last_mut() {
-                // A bundle that wraps round the end of the ranks would make machines differ.
-                Some(Action::Transfer(first_part)) if last_route == Some((peer, sends)) => {
-                    first_part.bytes += bytes;
-                }
-                _ => {
-                    let peer = index(peer);
-                    program.push(Action::Transfer(Transfer {
-                        peer,
+                    last_route = Some((peer, sends));
+                    let reduced = if let Step::Combine { .. } = step { bytes } else { 0.0 };
+                    Action::Transfer(Transfer {
+                        peer: index(peer as usize),
                         sends,
-                        crosses,
-                        bytes,
-                        reduce,
-                    }));
+                        crosses: peer as usize / self.per_machine != rank / self.per_machine,
+                        bytes: bytes as f32,
+                        reduce: (reduced * REDUCE_PER_BYTE) as f32,
+                    })
                 }
-            }
-            last_route = joins.then_some((peer, sends));
+            };
+            program.push(action);
         }
         program
+    }
+
+    fn cluster(&self) -> Cluster {
+        let (ranks, machines) = (self.size(), self.machines.count());
+        Cluster { ranks, machines, in_runs: true, links: self.links }
     }
 }

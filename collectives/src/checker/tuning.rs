@@ -7,10 +7,7 @@ use ringbell_transport::LinkCosts;
 /// A tuned call takes at most this many times as long as the best algorithm.
 const TOLERANCE: f64 = 1.2;
 const PER_MACHINE: usize = 128;
-
-fn has_blocks(operation: Operation) -> bool {
-    matches!(operation, ReduceScatter | Gather | Scatter | Allgather | Alltoall)
-}
+const MACHINES: [usize; 2] = [8, 1024];
 
 /// Each operation that has a choice, with the lengths of its vector or of one block.
 fn calls() -> impl Iterator<Item = (Operation, usize)> {
@@ -18,7 +15,7 @@ fn calls() -> impl Iterator<Item = (Operation, usize)> {
         let lengths: &[usize] = match operation {
             Barrier => &[0],
             Gatherv | Scatterv | Alltoallv => &[],
-            _ if has_blocks(operation) => &[8, 1 << 10, 16 << 10],
+            _ if operation.has_blocks() => &[8, 1 << 10, 16 << 10],
             _ => &[8, 8 << 10, 512 << 10, 16 << 20],
         };
         lengths.iter().map(move |&length| (operation, length))
@@ -26,7 +23,7 @@ fn calls() -> impl Iterator<Item = (Operation, usize)> {
 }
 
 fn summary(bed: &Testbed, operation: Operation, length: usize) -> Summary {
-    let bytes = if has_blocks(operation) { length * bed.size() } else { length };
+    let bytes = if operation.has_blocks() { length * bed.size() } else { length };
     Summary { operation, bytes, regular: true, ..Summary::default() }
 }
 
@@ -131,13 +128,19 @@ fn check_clusters(machines: &[usize]) {
         row
     };
     let table = Vec::from_iter(calls().map(row));
-    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    assert!(faults.is_empty(), "{}\n{}", faults.join("\n"), table.join("\n"));
     check_table("| barrier | – |", &table);
 }
 
 #[test]
 fn tuned_calls_are_near_the_best_on_8_machines() {
-    check_clusters(&[8]);
+    check_clusters(&MACHINES[..1]);
+}
+
+#[test]
+#[ignore = "long: cargo test -p ringbell-collectives --release -- --ignored"]
+fn tuned_calls_are_near_the_best_on_1024_machines() {
+    check_clusters(&MACHINES);
 }
 
 #[test]
@@ -148,7 +151,9 @@ fn tuned_calls_are_near_the_best_on_a_few_ranks() {
             let bed = Testbed::new(machines, per_machine, link);
             // The lines are rough where machines cut across the subtrees and the butterfly.
             let tolerance = if per_machine.is_power_of_two() { 1.3 } else { 1.6 };
-            for (operation, length) in calls() {
+            // On two machines, an allreduce keeps to two levels even where one would be faster.
+            let is_free = |operation| operation != Allreduce || machines > 2 || per_machine == 1;
+            for (operation, length) in calls().filter(|&(operation, _)| is_free(operation)) {
                 let call = summary(&bed, operation, length);
                 judge(&bed, &call, tuned(&bed, &call, false), tolerance, &mut faults);
             }
@@ -176,6 +181,35 @@ fn the_link_decides_how_many_exchanges_an_allreduce_takes() {
     };
     assert_eq!(algorithm(2, 1), Algorithm::RecursiveDoubling);
     assert_eq!(algorithm(1, 2), Algorithm::RecursiveHalving);
+}
+
+#[test]
+fn an_allreduce_on_two_machines_has_two_levels_at_every_length() {
+    let bed = Testbed::new(2, 4, &LinkCosts::VERBS);
+    for (operation, length) in calls().filter(|&(operation, _)| operation == Allreduce) {
+        assert!(tuned(&bed, &summary(&bed, operation, length), false).two_level);
+    }
+}
+
+#[test]
+fn a_remembered_choice_does_not_depend_on_earlier_calls() {
+    let bed = Testbed::new(3, 2, &LinkCosts::TCP);
+    let (size, machines, links, preferred) =
+        (bed.size(), &bed.machines, bed.links, Algorithm::Tuned);
+    let choices = &mut Choices::default();
+    let mut chooser = Chooser { size, machines, reproducible: false, preferred, links, choices };
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..2000 {
+        let call = Summary {
+            operation: random.choice(OPERATIONS).copied().unwrap(),
+            root: random.usize(..size),
+            ordered: random.bool(),
+            regular: random.bool(),
+            bytes: random.usize(..1 << 24) >> random.u8(..24),
+            ..Summary::default()
+        };
+        assert_eq!(chooser.shape(&call, preferred), tuned(&bed, &call, false));
+    }
 }
 
 #[test]

@@ -69,8 +69,9 @@ pub(super) struct Team {
 }
 
 impl Team {
-    pub fn new(Cluster { ranks, machines, in_runs, links }: Cluster) -> Team {
-        Team { ranks, machines, per_machine: ranks.div_ceil(machines), in_runs, links }
+    pub fn new(cluster: Cluster) -> Team {
+        let Cluster { ranks, machines, in_runs, links } = cluster;
+        Team { ranks, machines, per_machine: cluster.per_machine(), in_runs, links }
     }
 
     pub fn inside(self, bytes: f64) -> Message {

@@ -67,13 +67,18 @@ impl Form {
 }
 
 impl Team {
+    /// Whether each machine is a subtree of a binomial tree.
+    fn is_aligned(self) -> bool {
+        self.machines == 1 || self.in_runs && self.per_machine.is_power_of_two()
+    }
+
     /// The parts of a tree inside a machine and between machines, each with its messages.
     fn layers(self, tree: Algorithm, bytes: f64) -> impl Iterator<Item = (Form, Message)> {
         let (whole, none) = (Form::of(tree, self.ranks), Form::default());
         let follows_machines = match tree {
             Linear | Chain => false,
             Binary | Pipeline => self.in_runs,
-            _ => self.in_runs && self.per_machine.is_power_of_two(),
+            _ => self.is_aligned(),
         };
         // `sharers` is about how many ranks of the root's machine have children on others.
         let (inside, between, sharers) = if self.machines == 1 {
@@ -140,7 +145,8 @@ impl Team {
         if let Some(radix) = radix(tree) {
             let level = |(distance, children): (usize, usize)| {
                 let blocks = distance.min(self.ranks - distance);
-                self.message(distance, blocks as f64 * block).fan(children)
+                let reach = if self.is_aligned() { distance } else { self.ranks };
+                self.message(reach, blocks as f64 * block).fan(children)
             };
             return own + levels(radix, self.ranks).map(level).sum::<f64>();
         }

@@ -21,10 +21,10 @@ use std::ops::Range;
 
 /// Past this many bytes from all ranks together, a second round pays: the ranks share the
 /// reduction.
-const SHARED_REDUCTION_BYTES: usize = 32 << 10;
+pub(crate) const SHARED_REDUCTION_BYTES: usize = 32 << 10;
 /// The part of a block that one round carries. It is short, so that the slots stay in the caches
 /// and a reader starts early.
-const CHUNK_BYTES: usize = 48 * GRAIN;
+pub(crate) const CHUNK_BYTES: usize = 48 * GRAIN;
 
 /// A collective, seen as blocks that go from each of the `sources` to each of the `targets`.
 pub(crate) struct Exchange {

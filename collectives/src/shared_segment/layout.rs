@@ -14,7 +14,7 @@ use std::sync::{
 };
 
 /// The most bytes that a rank publishes in one round.
-pub(super) const PAYLOAD_BYTES: usize = 128 << 10;
+pub(crate) const PAYLOAD_BYTES: usize = 128 << 10;
 /// A rank's slots, and so the rounds by which it can run ahead of its slowest reader.
 pub(super) const DEPTH: usize = 4;
 /// Processors fetch cache lines in pairs, so each counter has a pair to itself.
