@@ -11,9 +11,15 @@ use crate::{
 };
 
 pub(super) fn inclusive(b: &mut Builder, algorithm: Algorithm, vector: Vector) {
-    match algorithm {
-        Algorithm::Pipeline => pipeline(b, vector),
-        _ => doubling(b, vector),
+    from_rank(b, 0, algorithm, vector);
+}
+
+/// An inclusive scan that leaves out the ranks before `first`.
+fn from_rank(b: &mut Builder, first: usize, algorithm: Algorithm, vector: Vector) {
+    match (b.rank.checked_sub(first), algorithm) {
+        (None, _) => {}
+        (Some(before), Algorithm::Pipeline) => pipeline(b, before, vector),
+        (Some(before), _) => doubling(b, before, vector),
     }
 }
 
@@ -26,19 +32,19 @@ pub(super) fn exclusive(b: &mut Builder, algorithm: Algorithm, vector: Vector) {
         b.receive(b.rank - 1, input.span(vector.all()));
     }
     b.wait();
-    let shifted = Vector { input, ..vector };
-    b.among(&Vec::from_iter(1..b.size), |b| inclusive(b, algorithm, shifted));
+    from_rank(b, 1, algorithm, Vector { input, ..vector });
 }
 
-fn doubling(b: &mut Builder, vector: Vector) {
+/// `before` ranks precede this one in the scan.
+fn doubling(b: &mut Builder, before: usize, vector: Vector) {
     let whole = |buffer: Buffer| buffer.span(vector.all());
     let mut partial = vector.input;
     for distance in distances(b.size) {
         if b.rank + distance < b.size {
             b.send(b.rank + distance, whole(partial));
         }
-        if b.rank >= distance {
-            let next = next_buffer(partial, (b.rank / distance).ilog2() as usize);
+        if before >= distance {
+            let next = next_buffer(partial, (before / distance).ilog2() as usize);
             b.combine(b.rank - distance, whole(partial), whole(next));
             partial = next;
         }
@@ -47,16 +53,16 @@ fn doubling(b: &mut Builder, vector: Vector) {
     b.copy(whole(partial), whole(Buffer::Output));
 }
 
-fn pipeline(b: &mut Builder, vector: Vector) {
+fn pipeline(b: &mut Builder, before: usize, vector: Vector) {
     let segment = |buffer: Buffer, segment| buffer.span(vector.segment(segment));
-    if b.rank == 0 {
+    if before == 0 {
         b.copy(vector.input.span(vector.all()), Buffer::Output.span(vector.all()));
     }
     for round in 0..=vector.segments {
         if round > 0 && b.rank + 1 < b.size {
             b.send(b.rank + 1, segment(Buffer::Output, round - 1));
         }
-        if round < vector.segments && b.rank > 0 {
+        if round < vector.segments && before > 0 {
             b.combine(b.rank - 1, segment(vector.input, round), segment(Buffer::Output, round));
         }
         b.wait();
