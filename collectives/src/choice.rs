@@ -192,8 +192,10 @@ impl Chooser<'_> {
         operation.has(algorithm)
             && !matches!(algorithm, Tuned | TwoLevel | SharedMemory)
             && !(call.ordered && reorders(operation, algorithm))
-            && (!two_level || leaders_can_use(operation, algorithm, self.machines))
-            && (!one_order || is_canonical(operation, algorithm))
+            && match two_level {
+                true => leaders_can_use(operation, algorithm, self.machines),
+                false => !one_order || is_canonical(operation, algorithm),
+            }
     }
 
     fn most_segments(&self, shape: &Shape, bytes: usize) -> usize {
