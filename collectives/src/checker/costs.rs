@@ -37,7 +37,8 @@ fn table(columns: usize) -> Vec<String> {
         rows.push(row(&format!("**{name}**"), "**lower bound**", columns, |size| {
             lower_bound(operation, size)
         }));
-        for algorithm in algorithms(operation) {
+        let repeats_trees = matches!(operation, Barrier | Reduce | Allreduce | Scatter);
+        for algorithm in algorithms(operation).filter(|it| !(repeats_trees && it.is_tree())) {
             rows.push(row(name, &algorithm.to_string(), columns, |size| {
                 let shape = Shape::plain(operation, algorithm);
                 let cost = Case { shape, size, machines: &Machines::default() }.prove();

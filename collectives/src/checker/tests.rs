@@ -12,8 +12,6 @@ fn forms(shape: Shape, machines: &Machines) -> Vec<Shape> {
     let may_order = operation.reduces() && !commutes && (machines.are_runs() || !two_level);
     let may_be_in_place =
         !matches!(operation, Barrier | Broadcast | ReduceScatter | Alltoall | Alltoallv);
-    let may_segment = matches!(operation, Broadcast | Reduce | Allreduce | Scan | Exscan)
-        && (algorithm.is_tree() || two_level);
     let may_be_lopsided = (operation, algorithm) == (ReduceScatter, Algorithm::Pairwise);
     let form = |bits: u8| Shape {
         in_place: bits & 1 != 0,
@@ -24,7 +22,7 @@ fn forms(shape: Shape, machines: &Machines) -> Vec<Shape> {
     };
     let allowed = u8::from(may_be_in_place)
         | u8::from(may_order) << 1
-        | u8::from(may_segment) << 2
+        | u8::from(shape.may_segment()) << 2
         | u8::from(may_be_lopsided) << 3;
     (0..16).filter(|bits| bits & !allowed == 0).map(form).collect()
 }
@@ -115,7 +113,7 @@ fn every_form_holds_at_every_root_up_to_65_ranks() {
     prove_every_root(18..=65, Forms::All);
 }
 
-/// The table of costs proves the plain forms, with root 0.
+/// The table of costs proves most plain forms, with root 0.
 #[test]
 #[ignore = "long: cargo test -p ringbell-collectives --release -- --ignored"]
 fn every_algorithm_holds_on_thousands_of_ranks() {

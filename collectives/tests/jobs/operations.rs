@@ -119,6 +119,17 @@ fn only_leaders_talk_across_machines() {
 }
 
 #[test]
+fn on_tcp_an_allreduce_of_12_kb_is_one_exchange() {
+    let sent = job_with(2, &[("LINK", "tcp")], |world| {
+        let (mut items, before) = (vec![1u64; 1500], world.endpoint().counters().messages_sent);
+        run(world, &Call::Allreduce(in_place(&mut items, &U64, Op::Sum))).unwrap();
+        assert_eq!(items, [2; 1500]);
+        world.endpoint().counters().messages_sent - before
+    });
+    assert_eq!(sent, [1, 1]);
+}
+
+#[test]
 fn many_collectives_are_under_way_at_once() {
     job(5, |world| {
         let mut items: Vec<_> =
