@@ -127,12 +127,6 @@ impl OpenSegment {
         let blocks = if x.kernel.is_some() { 1 } else { x.sources.len() };
         let output = RawBuffer::contiguous(x.output, if has_output { blocks * x.bytes } else { 0 });
         let is_reachable = endpoint.with(|worker| {
-            if x.sources.contains(&rank) {
-                worker.note_remote_copy(x.input, x.input_offset(x.targets.end - 1) + x.bytes);
-            }
-            if has_output {
-                worker.note_remote_copy(x.output, output.len());
-            }
             // A process may stop being dumpable at any time, as when it changes its user.
             is_dumpable()
                 && self.rounds.peers().all(|peer| worker.can_copy(self.rounds.job_rank(peer)))

@@ -167,11 +167,6 @@ impl Worker {
         self.engine.copies_by_kernel(peer)
     }
 
-    /// Notes a buffer that peers are about to read or write, which may earn it huge pages.
-    pub fn note_remote_copy(&mut self, start: *const u8, bytes: usize) {
-        self.engine.note_remote_copy(start.addr()..start.addr() + bytes);
-    }
-
     /// Wakes a peer, or this endpoint's other threads, after a store to shared memory or a complete
     /// transfer that they wait for. It costs one load, unless they sleep.
     #[inline]

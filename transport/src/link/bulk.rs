@@ -58,8 +58,9 @@ pub(crate) struct Transfer<'a> {
 
 /// How the payload of a rendezvous can get to the receiver.
 pub(crate) enum BulkMethod {
-    /// Reads and writes are copies by the processor, so each side should do half.
-    BothCopy,
+    /// In frames, but the receiver reads what a sender that computes leaves unsent. Programs send what
+    /// they have just written, and for that two pipelined copies beat one by the kernel.
+    Contended,
     /// The receiver reads the send buffer, and needs nothing more of the sender.
     ReceiverReads,
     /// The sender writes into the receiver's buffer.
@@ -83,7 +84,7 @@ impl Connection {
     /// The best method for a message whose send buffer is `source`.
     pub(crate) fn bulk_method(&self, source: &RemoteBuffer) -> BulkMethod {
         match &self.link {
-            Link::Shm(link) if link.reaches(source) => BulkMethod::BothCopy,
+            Link::Shm(link) if link.reaches(source) => BulkMethod::Contended,
             Link::Shm(_) => BulkMethod::Ring,
             Link::Rdma(_) if source.key.is_some() => BulkMethod::ReceiverReads,
             Link::Rdma(_) | Link::Tcp(_) => BulkMethod::SenderWrites,
@@ -124,7 +125,7 @@ impl Connection {
         range: Range<usize>,
     ) -> Option<Exposed> {
         let (end, key, region) = match &mut self.link {
-            Link::Shm(link) => (range.end, link.next_grant_key(), None),
+            Link::Shm(_) => return None,
             Link::Rdma(link) => {
                 let end = range.end.min(range.start + link.chunk());
                 (end, 0, Some(link.register(buffer, range.start..end, Access::Grant)?))
@@ -143,15 +144,23 @@ impl Connection {
         }
     }
 
-    /// For the receiver under [`BulkMethod::BothCopy`]: takes back the grant with this key, and
-    /// returns whether that was before the sender claimed it. Call it before the next `expose`.
-    pub(crate) fn withdraw_grant(&self, key: u64) -> bool {
-        matches!(&self.link, Link::Shm(link) if link.withdraw_grant(key))
+    /// For the receiver under [`BulkMethod::Contended`]: the position of a new grant's first byte.
+    pub(crate) fn reserve_positions(&mut self, bytes: usize) -> u64 {
+        if let Link::Shm(link) = &mut self.link { link.reserve_positions(bytes) } else { 0 }
     }
 
-    /// For the sender, before it writes: false if the receiver has withdrawn the grant.
-    pub(crate) fn claim_grant(&self, key: u64) -> bool {
-        !matches!(&self.link, Link::Shm(link) if !link.claim_grant(key))
+    /// For the sender, before it pushes bytes of a contended grant: false if the receiver has read them.
+    pub(crate) fn claim(&self, position: u64, bytes: usize) -> bool {
+        !matches!(&self.link, Link::Shm(link) if !link.claim(position, bytes))
+    }
+
+    /// For the receiver, which has all bytes before `position`: reads the next if the sender is away,
+    /// and returns whether they count.
+    pub(crate) fn read_if_away(&mut self, read: Transfer, position: u64) -> bool {
+        let Link::Shm(link) = &mut self.link else { return false };
+        link.reaches(read.remote)
+            && link.sender_is_away(position)
+            && link.read_and_claim(read, position)
     }
 
     /// The local buffer stays in use until the transfer is complete, or the connection is dropped.

@@ -85,10 +85,3 @@ impl Drop for Mapping {
         let _ = unsafe { munmap(self.start.cast(), self.len) };
     }
 }
-
-/// Asks the kernel to move the span onto huge pages. It needs Linux 6.1, and may fail silently.
-pub(super) fn collapse(span: Range<usize>) {
-    const MADV_COLLAPSE: libc::c_int = 25;
-    // SAFETY: this advice changes no content, address or protection, and fails on unmapped memory.
-    unsafe { libc::madvise(span.start as *mut _, span.len(), MADV_COLLAPSE) };
-}

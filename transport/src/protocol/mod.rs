@@ -39,7 +39,7 @@ pub use requests::Request;
 use crate::base::{Counters, Envelope, Error, Result, Status, Timeline};
 use crate::connect::{AddressBook, Control};
 use crate::link::Links;
-use crate::memory::{BufferRef, HugePages};
+use crate::memory::BufferRef;
 use failure::FirstFailure;
 use matching::{Key, Posted};
 use peers::Peers;
@@ -53,7 +53,6 @@ struct Core {
     requests: Requests,
     posted: Posted,
     unexpected: UnexpectedMessages,
-    huge_pages: HugePages,
     links: Arc<Links>,
     book: Arc<AddressBook>,
     counters: Counters,
@@ -148,7 +147,6 @@ impl Engine {
             requests: Requests::default(),
             posted: Posted::default(),
             unexpected: UnexpectedMessages::new(links.settings.unexpected_limit),
-            huge_pages: HugePages::new(links.settings.huge_pages),
             links,
             book,
             counters: Counters::default(),

@@ -1,7 +1,5 @@
 //! Remote access: reading and writing a peer's memory, with no work at the peer.
 
-use std::ops::Range;
-
 use super::Engine;
 use crate::base::{Error, Result};
 use crate::link::{Started, Transfer};
@@ -55,10 +53,6 @@ impl Engine {
 
     pub(crate) fn copies_by_kernel(&mut self, peer: usize) -> bool {
         self.peers.channel(peer).is_some_and(|channel| channel.connection.copies_by_kernel())
-    }
-
-    pub(crate) fn note_remote_copy(&mut self, span: Range<usize>) {
-        self.core.huge_pages.note(span);
     }
 
     /// The connection must be open.

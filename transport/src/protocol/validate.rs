@@ -69,6 +69,12 @@ impl Channel {
                 grant().is_some_and(|(missing, _)| fits(body.len(), missing)),
                 "no grant lacks these bytes",
             ),
+            Kind::Read => (
+                self.outbound
+                    .unclaimed(params.grant)
+                    .is_some_and(|rest| (1..=rest).contains(&params.bytes)),
+                "no grant lacks these bytes",
+            ),
             Kind::Fin => (grant().is_some_and(|(_, is_exposed)| is_exposed), "no grant awaits it"),
             Kind::Goodbye => {
                 (!self.owes_bytes(), "it has asked for bytes that it does not have yet")

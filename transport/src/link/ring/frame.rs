@@ -32,7 +32,8 @@ pub(crate) enum Kind {
     /// send from being eager.
     Rts,
     /// Clear to send: opens `grant` for `bytes` of `send`, from `start`. With a body, the sender
-    /// may write them to the buffer that it describes, using `key`.
+    /// may write them to the buffer that it describes, using `key`. With none, a `key` other than 0
+    /// makes the grant *contended*: it is the position at which to claim the first byte.
     Cts,
     /// The next bytes of `grant`.
     Data,
@@ -46,6 +47,8 @@ pub(crate) enum Kind {
     Failure,
     /// The sender has long been waiting for the receiver, in the collective that the envelope names.
     Blocked,
+    /// The receiver has claimed the next `bytes` of a contended `grant`, and read them itself.
+    Read,
 }
 
 impl Kind {
@@ -63,6 +66,7 @@ impl Kind {
             9 => Self::Goodbye,
             10 => Self::Failure,
             11 => Self::Blocked,
+            12 => Self::Read,
             _ => Self::Corrupt,
         }
     }

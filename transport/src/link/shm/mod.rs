@@ -12,6 +12,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
 
 use ringbell_typecache::RawBuffer;
 
@@ -24,12 +25,16 @@ pub(super) use stores::SHORTEST_STREAMED;
 use stores::Stores;
 
 // A ring is zeroed when its owner closes, so each word lies in the ring of the side that may use it last.
-/// In the sender's inbound ring: the key of the last grant that either side has claimed.
+/// In the sender's inbound ring: how many bytes of contended grants the two sides have claimed.
 const CLAIMED: usize = LINK_WORDS;
 /// In each side's inbound ring: flags for its access to the peer's memory.
 const ACCESS: usize = LINK_WORDS + 64;
 const COPYING: u64 = 1;
 const REVOKED: u64 = 2;
+
+/// A sender that has left the ring empty for this long is taken to be computing. It is about what a
+/// needless read of a short message would lose.
+const AWAY_AFTER: Duration = Duration::from_micros(30);
 
 const PIECES_PER_CALL: usize = 256;
 
@@ -41,7 +46,10 @@ pub(super) struct ShmLink {
     /// The kernel has refused `process_vm_readv` or `process_vm_writev`.
     pub(super) denied: bool,
     blocks: Box<PeerBlocks>,
-    last_key: u64,
+    /// How many bytes we have put in contended grants.
+    granted: u64,
+    /// The position at which we last found the ring empty, and since when.
+    waiting: Option<(u64, Instant)>,
     pub(super) stores: Stores,
 }
 
@@ -52,9 +60,9 @@ impl ShmLink {
         wake_up: Mapping,
         peer: PeerProcess,
     ) -> Self {
-        let (denied, blocks, last_key, stores) = Default::default();
+        let (denied, blocks, granted, waiting, stores) = Default::default();
         let access = Arc::new(PeerAccess { outbound, gone: peer.gone.clone() });
-        Self { inbound, access, wake_up, peer, denied, blocks, last_key, stores }
+        Self { inbound, access, wake_up, peer, denied, blocks, granted, waiting, stores }
     }
 
     #[inline]
@@ -70,20 +78,41 @@ impl ShmLink {
         self.blocks.unmap_freed();
     }
 
-    /// The key of a new grant, which either side may copy. Call `withdraw_grant` before the next.
-    pub(super) fn next_grant_key(&mut self) -> u64 {
-        self.last_key += 1;
-        self.last_key
+    /// Reserves positions for the bytes of a contended grant, and returns the first. They count from 1.
+    pub(super) fn reserve_positions(&mut self, bytes: usize) -> u64 {
+        let first = self.granted + 1;
+        self.granted += bytes as u64;
+        first
     }
 
-    /// For the receiver: whether the grant is ours to copy, because the sender has not claimed it.
-    pub(super) fn withdraw_grant(&self, key: u64) -> bool {
-        self.access.outbound.word(CLAIMED).fetch_max(key, Relaxed) < key
+    /// For the sender: claims so many bytes, unless the receiver has claimed the first.
+    pub(super) fn claim(&self, position: u64, bytes: usize) -> bool {
+        claim(&self.inbound.mapping, position, bytes)
     }
 
-    /// For the sender: whether the grant is ours to copy, as the receiver has not withdrawn it.
-    pub(super) fn claim_grant(&self, key: u64) -> bool {
-        self.inbound.mapping.word(CLAIMED).fetch_max(key, Relaxed) < key
+    /// For the receiver, which has all bytes before `position`: whether it has long waited for the next.
+    pub(super) fn sender_is_away(&mut self, position: u64) -> bool {
+        let now = Instant::now();
+        let waiting = self.waiting.filter(|&(awaited, _)| awaited == position);
+        now - self.waiting.insert(waiting.unwrap_or((position, now))).1 > AWAY_AFTER
+    }
+
+    /// For the receiver: reads bytes of a contended grant, and returns whether it could then claim them.
+    ///
+    /// If the sender has claimed them meanwhile, it may also have reused its buffer. Then the frames
+    /// that it has sent overwrite what was read.
+    pub(super) fn read_and_claim(&mut self, read: Transfer, position: u64) -> bool {
+        let bytes = read.range.len();
+        // All within one access, since the sender's close zeroes the count.
+        let claimed = self.with_access(|link| {
+            link.access.outbound.word(CLAIMED).load(Relaxed) == position - 1
+                && link.copy_with_access(read)
+                && claim(&link.access.outbound, position, bytes)
+        });
+        // A sender that was away needs no more patience.
+        self.waiting =
+            self.waiting.filter(|_| claimed).map(|(_, since)| (position + bytes as u64, since));
+        claimed
     }
 
     pub(super) fn reaches(&self, buffer: &super::RemoteBuffer) -> bool {
@@ -91,15 +120,17 @@ impl ShmLink {
     }
 
     /// Returns whether it succeeded. If not, the bytes have to go through the ring.
-    pub(super) fn copy(
-        &mut self,
-        Transfer { direction, local, remote, range, .. }: Transfer,
-    ) -> bool {
+    pub(super) fn copy(&mut self, transfer: Transfer) -> bool {
+        self.with_access(|link| link.copy_with_access(transfer))
+    }
+
+    fn copy_with_access(&mut self, transfer: Transfer) -> bool {
+        let Transfer { direction, local, remote, range, .. } = transfer;
         assert!(range.end <= local.len().min(remote.buffer.len()));
-        self.with_access(|link| match remote.block {
-            Some(block) => link.copy_mapped(direction, local, &remote.buffer, block, range),
-            None => link.copy_by_kernel(direction, local, &remote.buffer, range),
-        })
+        match remote.block {
+            Some(block) => self.copy_mapped(direction, local, &remote.buffer, block, range),
+            None => self.copy_by_kernel(direction, local, &remote.buffer, range),
+        }
     }
 
     /// Runs `copy`, unless the peer has revoked our access. The peer's close waits for it.
@@ -158,13 +189,22 @@ impl ShmLink {
             if copied <= 0 {
                 let error = io::Error::last_os_error();
                 self.denied = error.raw_os_error() != Some(libc::EFAULT);
-                tracing::info!(%error, "long messages go through the ring");
+                tracing::info!(%error, "the kernel refused a copy between two ranks");
                 break;
             }
             range.start += copied as usize;
         }
         range.is_empty()
     }
+}
+
+/// Bytes are claimed in order, by whichever side comes first.
+fn claim(ring: &Mapping, position: u64, bytes: usize) -> bool {
+    let before = position.wrapping_sub(1);
+    pause_point();
+    ring.word(CLAIMED)
+        .compare_exchange(before, before.wrapping_add(bytes as u64), AcqRel, Relaxed)
+        .is_ok()
 }
 
 fn list(

@@ -88,7 +88,7 @@ impl Peer {
 
     /// The head and the body of a frame. Most fields are likely to make sense, and any may not.
     pub(super) fn frame(&mut self, script: &mut Script) -> [Vec<u8>; 2] {
-        let kind = script.wild_or(|script| 1 + script.below(11)) as u8;
+        let kind = script.wild_or(|script| 1 + script.below(12)) as u8;
         let small = |script: &mut Script| script.wild_or(|script| script.below(3));
         let params = Params {
             start: script.wild_or(|script| if script.flag() { script.length() } else { 0 }),

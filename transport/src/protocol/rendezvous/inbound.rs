@@ -6,15 +6,15 @@ use std::ops::Range;
 use slab::Slab;
 
 use super::Rts;
-use crate::base::pause_point;
 use crate::link::ring::{Head, Kind, Params};
 use crate::link::{BulkMethod, Direction, Exposed, RemoteBuffer, Started, Transfer};
 use crate::memory::mark_defined;
 use crate::protocol::Core;
 use crate::protocol::channel::{Channel, Completes};
 
-/// Where a copy is split, so that the two sides share no cache line, and seldom a page.
-const SPLIT_ALIGNMENT: usize = 4096;
+/// The first and the longest read of a contended grant. Each is twice the last, since a sender that
+/// returns makes one needless, and each takes a slot in the ring of a sender that does not.
+const READS: [usize; 2] = [256 << 10, 16 << 20];
 
 /// A range of a message, with our request and the sender's.
 #[derive(Clone)]
@@ -28,6 +28,18 @@ impl Part {
     fn with(&self, range: Range<usize>) -> Self {
         Self { range, ..*self }
     }
+
+    fn read<'a>(&self, core: &'a Core, remote: &'a RemoteBuffer) -> Transfer<'a> {
+        let (direction, local) = (Direction::FromPeer, core.requests[self.receive].buffer.get());
+        Transfer {
+            direction,
+            local,
+            remote,
+            range: self.range.clone(),
+            key: None,
+            is_message: true,
+        }
+    }
 }
 
 /// What a CTS has asked for.
@@ -36,6 +48,15 @@ struct Grant {
     part: Part,
     /// Set if the sender may write them straight into the buffer, with the grant's whole length.
     exposed: Option<(Exposed, usize)>,
+}
+
+/// A grant whose bytes either side may claim.
+struct Contended {
+    grant: u32,
+    source: RemoteBuffer,
+    /// The position of the message's first byte.
+    position: u64,
+    next_read: usize,
 }
 
 #[derive(Default)]
@@ -47,12 +68,14 @@ pub(in crate::protocol) struct Inbound {
     waiting: VecDeque<Part>,
     /// Messages that the link is reading, each with the number of its transfer.
     reading: VecDeque<(Part, u64)>,
+    /// In the order of their positions.
+    contended: VecDeque<Contended>,
 }
 
 impl Inbound {
     #[inline]
     pub(in crate::protocol) fn is_reading(&self) -> bool {
-        !self.reading.is_empty()
+        !(self.reading.is_empty() && self.contended.is_empty())
     }
 
     /// The bytes that a grant still lacks, and whether it is exposed.
@@ -68,6 +91,9 @@ impl Inbound {
 
     /// Frees a grant, and with it its registration.
     fn remove(&mut self, grant: u32) {
+        if let Some(index) = self.contended.iter().position(|it| it.grant == grant) {
+            self.contended.remove(index);
+        }
         self.exposed_bytes -= self.grants.remove(grant as usize).exposed.map_or(0, |(_, len)| len);
     }
 }
@@ -89,24 +115,52 @@ impl Channel {
             self.send_ack(core, &part.with(wanted..bytes));
         }
         let source = rts.source.filter(|_| suits);
-        match source.as_ref().map(|source| (self.connection.bulk_method(source), source)) {
+        match source.map(|source| (self.connection.bulk_method(&source), source)) {
             _ if wanted == 0 => {}
-            Some((BulkMethod::ReceiverReads, source)) => match self.read(core, &part, source) {
-                Started::Posted { number, .. } => self.inbound.reading.push_back((part, number)),
-                started => self.report_read(core, part, started),
-            },
+            Some((BulkMethod::ReceiverReads, source)) => {
+                match self.connection.start_transfer(part.read(core, &source)) {
+                    Started::Posted { number, .. } => {
+                        self.inbound.reading.push_back((part, number))
+                    }
+                    Started::Done => self.send_ack(core, &part),
+                    Started::Refused => self.send_cts(core, part, None, 0, &[]),
+                }
+            }
             Some((BulkMethod::SenderWrites, _)) => {
                 self.inbound.waiting.push_back(part);
                 self.grant_waiting(core);
             }
-            Some((BulkMethod::BothCopy, source)) => self.copy_together(core, &part, source),
-            Some((BulkMethod::Ring, _)) | None => self.send_cts(core, part, None, &[]),
+            Some((BulkMethod::Contended, source)) => {
+                let position = self.connection.reserve_positions(wanted);
+                let (grant, next_read) = (self.inbound.grants.vacant_key() as u32, READS[0]);
+                self.inbound.contended.push_back(Contended { grant, source, position, next_read });
+                self.send_cts(core, part, None, position, &[]);
+            }
+            Some((BulkMethod::Ring, _)) | None => self.send_cts(core, part, None, 0, &[]),
         }
+    }
+
+    /// Reads the next bytes of the first contended grant, if its sender is away.
+    fn read_contended(&mut self, core: &mut Core) -> bool {
+        let Some(first) = self.inbound.contended.front_mut() else { return false };
+        let (grant, part) = (first.grant, &self.inbound.grants[first.grant as usize].part);
+        let (start, bytes) = (part.range.start, part.range.len().min(first.next_read));
+        let part = part.with(start..start + bytes);
+        let read = part.read(core, &first.source);
+        if !self.connection.read_if_away(read, first.position + start as u64) {
+            return false;
+        }
+        first.next_read = (2 * first.next_read).min(READS[1]);
+        let head = Head::new(Kind::Read, Params { grant, bytes, ..Params::default() });
+        self.send_control(core, head, &[], Some(Completes { request: part.receive, bytes }));
+        self.shorten_grant(core, grant, bytes);
+        true
     }
 
     /// Advances the reads, and returns whether anything happened.
     pub(in crate::protocol) fn poll_inbound(&mut self, core: &mut Core) -> bool {
         let (mut busy, completed) = self.connection.poll_transfers();
+        busy |= !self.connection.rings.has_frame() && self.read_contended(core);
         while let Some((part, _)) =
             self.inbound.reading.pop_front_if(|(_, number)| *number <= completed)
         {
@@ -128,10 +182,10 @@ impl Channel {
         core: &mut Core,
         part: Part,
         exposed: Option<Exposed>,
+        key: u64,
         description: &[u8],
     ) {
         let (start, bytes, send) = (part.range.start, part.range.len(), part.send);
-        let key = exposed.as_ref().map_or(0, |exposed| exposed.key);
         self.inbound.exposed_bytes += exposed.as_ref().map_or(0, |_| bytes);
         let exposed = exposed.map(|it| (it, bytes));
         let grant = self.inbound.grants.insert(Grant { part, exposed }) as u32;
@@ -140,8 +194,8 @@ impl Channel {
     }
 
     /// Exposes as much of the start of `part` as the link takes at once, and sends a CTS for it.
-    /// Returns the grant, its key and its end; or None, with nothing sent, if zero-copy is impossible.
-    fn grant_zero_copy(&mut self, core: &mut Core, part: &Part) -> Option<(u32, u64, usize)> {
+    /// Returns its end; or None, with nothing sent, if zero-copy is impossible.
+    fn grant_zero_copy(&mut self, core: &mut Core, part: &Part) -> Option<usize> {
         self.with_description(core, part.receive, |channel, core, description| {
             let buffer = core.requests[part.receive]
                 .buffer
@@ -153,8 +207,14 @@ impl Channel {
             if let Some(region) = &exposed.region {
                 RemoteBuffer::set_key(description, region.remote_key());
             }
-            channel.send_cts(core, part.with(part.range.start..end), Some(exposed), description);
-            Some((grant, key, end))
+            channel.send_cts(
+                core,
+                part.with(part.range.start..end),
+                Some(exposed),
+                key,
+                description,
+            );
+            Some(end)
         })
     }
 
@@ -164,68 +224,33 @@ impl Channel {
             && let Some(part) = self.inbound.waiting.pop_front()
         {
             match self.grant_zero_copy(core, &part) {
-                Some((.., end)) if end < part.range.end => {
+                Some(end) if end < part.range.end => {
                     self.inbound.waiting.push_front(part.with(end..part.range.end))
                 }
                 Some(_) => {}
-                None => self.send_cts(core, part, None, &[]),
+                None => self.send_cts(core, part, None, 0, &[]),
             }
-        }
-    }
-
-    /// Grants the sender half of the copy, and reads the other half. If the sender has not claimed
-    /// its grant by then, it may be computing, so we read that half too.
-    fn copy_together(&mut self, core: &mut Core, part: &Part, source: &RemoteBuffer) {
-        let middle = part.range.end / 2 / SPLIT_ALIGNMENT * SPLIT_ALIGNMENT;
-        let (mut ours, mut theirs) = (part.with(0..middle), part.with(middle..part.range.end));
-        // Whichever way a buffer travels, the same core copies the same half, and may have it cached.
-        if core.own_id > self.peer {
-            std::mem::swap(&mut ours, &mut theirs);
-        }
-        let granted = self.grant_zero_copy(core, &theirs);
-        pause_point();
-        let read_ours = self.read(core, &ours, source);
-        pause_point();
-        // Before any ACK: once the sender has them all, it may finish, which zeroes its claim.
-        let reads_theirs = granted.is_none_or(|(grant, key, _)| {
-            self.connection.withdraw_grant(key).then(|| self.inbound.remove(grant)).is_some()
-        });
-        self.report_read(core, ours, read_ours);
-        pause_point();
-        if reads_theirs {
-            let read_theirs = self.read(core, &theirs, source);
-            self.report_read(core, theirs, read_theirs);
-        }
-    }
-
-    fn read(&mut self, core: &Core, part: &Part, remote: &RemoteBuffer) -> Started {
-        let (direction, local) = (Direction::FromPeer, core.requests[part.receive].buffer.get());
-        let range = part.range.clone();
-        let read = Transfer { direction, local, remote, range, key: None, is_message: true };
-        self.connection.start_transfer(read)
-    }
-
-    /// Sends an ACK for a part that we have read, or else a CTS to get it through the ring.
-    fn report_read(&mut self, core: &mut Core, part: Part, read: Started) {
-        match read {
-            Started::Done => self.send_ack(core, &part),
-            _ => self.send_cts(core, part, None, &[]),
         }
     }
 
     /// Counts the bytes of a `Data` frame as received or, for a FIN, all that the grant lacked.
     pub(super) fn fill_grant(&mut self, core: &mut Core, grant: u32, bytes: Option<usize>) {
-        let part = &mut self.inbound.grants[grant as usize].part;
+        let part = &self.inbound.grants[grant as usize].part;
         if bytes.is_none() {
             mark_defined(&core.requests[part.receive].buffer.get(), part.range.clone());
         }
         let (receive, bytes) = (part.receive, bytes.unwrap_or(part.range.len()));
+        self.shorten_grant(core, grant, bytes);
+        core.requests.advance(receive, bytes);
+    }
+
+    fn shorten_grant(&mut self, core: &mut Core, grant: u32, bytes: usize) {
+        let part = &mut self.inbound.grants[grant as usize].part;
         part.range.start += bytes;
         self.connection.close_grant(grant);
         if part.range.is_empty() {
             self.inbound.remove(grant);
             self.grant_waiting(core);
         }
-        core.requests.advance(receive, bytes);
     }
 }

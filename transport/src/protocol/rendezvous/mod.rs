@@ -18,6 +18,8 @@
 //! Each CTS opens a *grant*: a range of the message that the sender may now fill. If either side
 //! cannot set up zero-copy, the sender fills the grant with `Data` frames through the ring, and sends
 //! no FIN. Bytes that the receiver has read by itself, or has no room for, get an ACK and no grant.
+//! Inside a machine a grant is *contended*: the sender claims its bytes and sends them as `Data`, but
+//! while the sender is away the receiver reads the next ones, claims them, and says so with a `Read`.
 //! Both requests are done once every byte has been covered in one of these ways.
 
 mod inbound;
@@ -63,6 +65,7 @@ impl Channel {
             Kind::Data => self.fill_grant(core, params.grant, Some(body_len)),
             Kind::Fin => self.fill_grant(core, params.grant, None),
             Kind::Ack => self.take_ack(core, &params),
+            Kind::Read => self.outbound.take_read(core, &params),
             Kind::Goodbye => self.take_goodbye(core),
             Kind::Failure => self.take_failure(core, params.bytes, cause.unwrap_or_default()),
             Kind::Blocked => {
@@ -108,14 +111,7 @@ impl Channel {
         let suitable =
             buffer.for_zero_copy(thresholds.piece).filter(|_| buffer.len() >= thresholds.zero_copy);
         let description = suitable.and_then(|buffer| {
-            let block = core.links.pinned.block_of(&buffer);
-            if block.is_none()
-                && buffer.as_contiguous().is_some()
-                && self.connection.copies_by_kernel()
-            {
-                core.huge_pages.note(buffer.span(0..buffer.len()));
-            }
-            RemoteBuffer::encode(&buffer, block, &mut space)
+            RemoteBuffer::encode(&buffer, core.links.pinned.block_of(&buffer), &mut space)
         });
         let result = then(self, core, description.unwrap_or_default());
         core.scratch = space;

@@ -13,12 +13,17 @@ use crate::memory::Region;
 use crate::protocol::Core;
 use crate::protocol::channel::{Channel, Completes};
 
+/// A claim waits for the stores before it, so each is for several frames.
+const FRAMES_PER_CLAIM: usize = 4;
+
 /// A range of a send that a CTS has asked for.
 struct Granted {
     send: u32,
     /// The receiver's number for it.
     grant: u32,
     range: Range<usize>,
+    /// If the grant is contended: the position of the message's first byte.
+    position: Option<u64>,
 }
 
 #[derive(Default)]
@@ -35,6 +40,29 @@ impl Outbound {
     #[inline]
     pub(in crate::protocol) fn is_empty(&self) -> bool {
         self.through_ring.is_empty() && self.writing.is_empty()
+    }
+
+    fn contended(&self, grant: u32) -> Option<usize> {
+        self.through_ring.iter().position(|it| it.grant == grant && it.position.is_some())
+    }
+
+    /// The bytes of a contended grant that nobody is known to have claimed.
+    pub(in crate::protocol) fn unclaimed(&self, grant: u32) -> Option<usize> {
+        self.contended(grant).map(|index| self.through_ring[index].range.len())
+    }
+
+    /// Counts the next bytes of a grant in `through_ring` as sent.
+    fn advance(&mut self, core: &mut Core, index: usize, bytes: usize) {
+        let Granted { send, range, .. } = &mut self.through_ring[index];
+        range.start += bytes;
+        core.requests.advance(*send, bytes);
+        if range.start == range.end {
+            self.through_ring.remove(index);
+        }
+    }
+
+    pub(super) fn take_read(&mut self, core: &mut Core, params: &Params) {
+        self.advance(core, self.contended(params.grant).expect("it is valid"), params.bytes);
     }
 
     /// For a peer that has finished, and so reads nothing more.
@@ -90,11 +118,9 @@ impl Channel {
     ) {
         let Params { start, bytes, key, send, grant } = *params;
         pause_point();
-        if target.is_some() && !self.connection.claim_grant(key) {
-            return;
-        }
         self.outbound.note_covered(core, send, bytes);
-        let granted = Granted { send, grant, range: start..start + bytes };
+        let position = (target.is_none() && key != 0).then(|| key.wrapping_sub(start as u64));
+        let granted = Granted { send, grant, range: start..start + bytes, position };
         let started = target.as_ref().map_or(Started::Refused, |remote| {
             self.connection.start_transfer(Transfer {
                 direction: Direction::ToPeer,
@@ -142,26 +168,34 @@ impl Channel {
         // Bounded, or a receiver that keeps pace would keep us from polling our own rings.
         let mut allowance = self.connection.rings.theirs().slots / 4;
         let mut pushed = false;
-        while let Some(Granted { send, grant, range }) = self.outbound.through_ring.front_mut() {
-            let len = range.len().min(self.connection.thresholds.fragment(range.end));
-            if allowance == 0
-                || !self.backlog.is_empty()
-                || !self.connection.has_room(slots_for(len))
+        while allowance > 0
+            && self.backlog.is_empty()
+            && let Some(Granted { send, grant, range, position }) =
+                self.outbound.through_ring.front()
+        {
+            let (start, fragment) = (range.start, self.connection.thresholds.fragment(range.end));
+            let slots = slots_for(fragment.min(range.len()));
+            let most = if position.is_some() { FRAMES_PER_CLAIM } else { 1 };
+            let Some(frames) = (1..=most).rfind(|frames| self.connection.has_room(frames * slots))
+            else {
+                break;
+            };
+            let len = range.len().min(frames * fragment);
+            // If the receiver has come first, its `Read` follows.
+            if position.is_some_and(|it| !self.connection.claim(it.wrapping_add(start as u64), len))
             {
                 break;
             }
             let head = Head::new(Kind::Data, Params { grant: *grant, ..Params::default() });
-            let buffer = core.requests[*send].buffer.get();
-            let part = range.start..range.start + len;
-            self.connection.push_part(&head, core.unexpected.congested(), buffer, part);
-            self.connection.flush();
-            core.counters.packed_bytes += len as u64;
-            core.requests.advance(*send, len);
-            range.start += len;
-            if range.start == range.end {
-                self.outbound.through_ring.pop_front();
+            for at in (start..start + len).step_by(fragment) {
+                let (buffer, part) =
+                    (core.requests[*send].buffer.get(), at..(start + len).min(at + fragment));
+                self.connection.push_part(&head, core.unexpected.congested(), buffer, part);
+                self.connection.flush();
             }
-            (allowance, pushed) = (allowance.saturating_sub(slots_for(len)), true);
+            core.counters.packed_bytes += len as u64;
+            self.outbound.advance(core, 0, len);
+            (allowance, pushed) = (allowance.saturating_sub(frames * slots), true);
         }
         pushed
     }
