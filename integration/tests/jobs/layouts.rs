@@ -73,7 +73,13 @@ fn transfer(world: &Communicator, seed: u64, longest: usize) -> Result<()> {
     let allocates = [rng.bool(), rng.bool()][world.rank()];
     let memory: &mut [u8] = if allocates { &mut allocated } else { &mut plain };
     if sends {
-        return world.send(&from.view(&*memory), peer, 0);
+        let view = from.view(&*memory);
+        return world.scope(|scope| {
+            scope.send(&view, peer, 0)?;
+            // Inside a machine, only a sender that computes has its buffer read.
+            std::thread::sleep(std::time::Duration::from_millis(20 * (seed / 2 % 2)));
+            Ok(())
+        });
     }
     if rng.bool() {
         // Then the message has arrived unexpected.
@@ -117,9 +123,7 @@ fn random_layouts_are_gathered(link: Link) {
 fn long_rows_are_not_packed(link: Link) {
     const ROWS: usize = 64;
     const ROW: usize = 16 << 10;
-    // Verbs must choose this by itself. Shared memory may find its ring the faster.
-    let threshold = link.pick("16k", "");
-    let job = link.job(2).env("RINGBELL_GATHER_MIN", threshold);
+    let job = link.job(2);
     job.run(|link| {
         let world = ringbell::init().unwrap();
         let mut matrix = vec![0u8; 2 * ROWS * ROW];
@@ -130,7 +134,8 @@ fn long_rows_are_not_packed(link: Link) {
         if world.rank() == 0 {
             world.send(&View::new(&matrix, &rows), 1, 0).unwrap();
             let after = world.counters();
-            assert_eq!(after.packed_bytes, before.packed_bytes);
+            // Shared memory finds its ring the faster.
+            assert!(link == Link::Shm || after.packed_bytes == before.packed_bytes);
             let requests = after.data_work_requests - before.data_work_requests;
             assert!(!link.is_verbs() || (1..=4).contains(&requests), "{requests} work requests");
         } else {

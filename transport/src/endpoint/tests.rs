@@ -42,6 +42,35 @@ fn a_receiver_takes_a_long_message_and_leaves_while_its_sender_computes() {
 }
 
 #[test]
+fn a_sender_that_comes_and_goes_shares_its_messages_with_the_receiver() {
+    const MESSAGES: usize = 60;
+    let message = |number: usize| vec![number as u8; 70_000 + number * 17_001];
+    let [sender, receiver] = pair();
+    std::thread::scope(|threads| {
+        threads.spawn(|| {
+            for expected in (0..MESSAGES).map(message) {
+                let mut target = vec![0xEE; expected.len()];
+                receiver.recv(&mut target, Some(0), None).unwrap();
+                assert!(target == expected, "message {}", expected[0]);
+            }
+        });
+        let mut rng = fastrand::Rng::with_seed(0);
+        for mut source in (0..MESSAGES).map(message) {
+            let send = start_send(&sender, &source);
+            while sender.poll(|worker| worker.is_done(&send).then_some(())).is_none() {
+                std::thread::sleep(Duration::from_micros([0, 0, 0, 20, 2000][rng.usize(..5)]));
+            }
+            sender.wait(send).unwrap();
+            // A read that lost its race may still be under way.
+            source.fill(0xDD);
+            std::hint::black_box(&source);
+        }
+    });
+    let Counters { packed_bytes, bytes_sent, .. } = sender.counters();
+    assert!(0 < packed_bytes && packed_bytes < bytes_sent, "{packed_bytes} of {bytes_sent}");
+}
+
+#[test]
 fn the_buffer_of_an_abandoned_send_is_not_read() {
     let (source, mut target) = (vec![1; LONG], vec![0; LONG]);
     let [sender, receiver] = pair();

@@ -286,26 +286,6 @@ fn a_blocked_thread_and_futures_share_a_rank(link: Link) {
 }
 
 #[test]
-fn a_future_does_not_change_how_long_messages_are_copied() {
-    Link::Shm.job(2).run(|_| {
-        const HUGE: usize = 16 << 20;
-        as_rank(|world| {
-            let peer = 1 - world.rank();
-            if world.rank() == 0 {
-                block_on(world.start(Operation::recv(vec![0], peer, 1))?)?;
-            } else {
-                world.send(&[0], peer, 1)?;
-            }
-            let mut got = vec![0; HUGE];
-            world.send_recv(&pattern(peer, HUGE), peer, &mut got, peer, 0)?;
-            assert!(got == pattern(world.rank(), HUGE));
-            assert!(world.counters().packed_bytes < 1 << 10);
-            Ok(())
-        })
-    });
-}
-
-#[test]
 fn the_example_hears_from_every_worker() {
     let outcome = Link::Shm.job(4).run_program(env!("CARGO_BIN_EXE_tasks"));
     outcome.assert_stdout("3 workers found 1229 primes");
