@@ -179,10 +179,9 @@ fn one_level(b: &mut Builder, shape: &Shape, vector: Vector) {
         (Scatter | Scatterv, Linear) => direct::scatter(b, root, in_place),
         (Scatter | Scatterv, tree) => tree_blocks::scatter(b, tree, root, in_place),
         (Allgather, _) => {
-            if !in_place {
-                b.copy(Buffer::Input.unit(0), Buffer::Output.unit(b.rank));
-            }
-            allgather(b, algorithm, None, &|ranks| ranks);
+            let own = Buffer::Output.unit(b.rank);
+            let from = if in_place { own } else { Buffer::Input.unit(0) };
+            b.copy_beside(from, own, |b| allgather(b, algorithm, None, &|ranks| ranks));
         }
         (Alltoall, Bruck) => bruck::alltoall(b),
         (Alltoall | Alltoallv, Pairwise) => direct::alltoall(b, 1),

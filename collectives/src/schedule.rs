@@ -257,6 +257,24 @@ impl<'a> Builder<'a> {
         }
     }
 
+    /// Like a copy and then `rest`, whose first round only transfers, and uses `into` only as a whole
+    /// message. That round sends `from` instead, so the copy overlaps it.
+    pub fn copy_beside(&mut self, from: Span, into: Span, rest: impl FnOnce(&mut Self)) {
+        let mut at = self.steps.len();
+        rest(self);
+        while let Some(step @ (Step::Send { .. } | Step::Receive { .. })) = self.steps.get_mut(at) {
+            if let Step::Send { from: sent, .. } = step
+                && *sent == into
+            {
+                *sent = from;
+            }
+            at += 1;
+        }
+        if from != into {
+            self.steps.insert(at, Step::Copy { from, into });
+        }
+    }
+
     pub fn reduce(&mut self, left: Span, right: Span, into: Span) {
         self.steps.push(Step::Reduce { left, right, into });
     }

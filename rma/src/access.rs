@@ -225,9 +225,9 @@ impl Window {
             self.note_store();
             return Ok(());
         }
-        // On one machine, a transfer is a system call.
+        // On one machine, a transfer is a copy by the kernel, which is slower than two through the ring.
         let batches = direction == Direction::ToPeer
-            && access.bytes <= SHORT_PUT
+            && (access.bytes <= SHORT_PUT || remote.as_contiguous().is_some())
             && member.control.is_some()
             && !member.access.is_locked();
         let direct = !self.dynamic

@@ -14,7 +14,10 @@ use crate::memory::BufferRef;
 /// Below this, the fence behind streaming stores costs more than they can save.
 pub(in crate::link) const SHORTEST_STREAMED: usize = 2 << 10;
 const SIZE_CLASSES: usize = 4;
-const FRAMES_PER_TRIAL: u8 = 64;
+const FRAMES_PER_TRIAL: u8 = 128;
+/// How far ahead of a plain store its line is fetched.
+#[cfg(target_arch = "x86_64")]
+const PREFETCH: usize = 2 << 10;
 
 #[derive(Clone, Copy, Default)]
 struct Record {
@@ -24,9 +27,10 @@ struct Record {
 }
 
 impl Record {
-    /// The reader also pays for streaming, so that must be clearly better for the writer.
+    /// The reader also pays for streaming, so that must be clearly better for the writer. Where it pays,
+    /// plain stores take over twice as long.
     fn favours_streaming(&self) -> bool {
-        self.costs[1] + self.costs[1] / 4 < self.costs[0]
+        self.costs[1] + self.costs[1] / 2 < self.costs[0]
     }
 
     fn note(&mut self, streamed: bool, sample: u32) {
@@ -56,10 +60,11 @@ impl Stores {
         let on_trial = record.frames.is_multiple_of(FRAMES_PER_TRIAL / 2);
         let streamed = if on_trial { record.frames == 0 } else { record.favours_streaming() };
         let start = on_trial.then(fenced_now);
-        if !streamed {
+        if let Some(bytes) = buffer.bytes() {
+            let bytes = &bytes[at..at + body.len()];
+            if streamed { stream(body, bytes) } else { store(body, bytes) }
+        } else if !streamed {
             buffer.pack(at, body);
-        } else if let Some(bytes) = buffer.bytes() {
-            stream(body, &bytes[at..at + body.len()]);
         } else {
             self.packed.resize(self.packed.len().max(body.len()), 0);
             let packed = &mut self.packed[..body.len()];
@@ -77,6 +82,32 @@ impl Stores {
 fn fenced_now() -> Instant {
     fence(Ordering::SeqCst);
     Instant::now()
+}
+
+/// A `memcpy` that fetches its target's lines early. They are in the reader's cache, and the string
+/// instructions of the usual one fetch few at a time.
+fn store(to: &mut [u8], from: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    if std::arch::is_x86_feature_detected!("avx2") {
+        // SAFETY: the processor has the feature.
+        return unsafe { store_with_avx2(to, from) };
+    }
+    to.copy_from_slice(from);
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+fn store_with_avx2(to: &mut [u8], from: &[u8]) {
+    let ((lines, tail), (sources, rest)) = (to.as_chunks_mut::<64>(), from.as_chunks::<64>());
+    for (line, source) in lines.iter_mut().zip(sources) {
+        let ahead = line.as_ptr().wrapping_add(PREFETCH);
+        // SAFETY: a hint, which any address can take.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) ahead, options(nostack, readonly, preserves_flags));
+        }
+        *line = *source;
+    }
+    tail.copy_from_slice(rest);
 }
 
 #[cfg(target_arch = "x86_64")]
