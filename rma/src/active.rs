@@ -133,7 +133,9 @@ impl Window {
     /// Waits until the origins that `post` named have completed.
     pub fn wait(&self) -> Result<()> {
         let exposure = self.epochs().exposure.take();
-        self.await_notifications(exposure.ok_or_else(|| wrong_epoch("wait", NOT_POSTED))?)?;
+        let receives = exposure.ok_or_else(|| wrong_epoch("wait", NOT_POSTED))?;
+        // After a failure too, or the next wait would apply these batches over newer data.
+        self.await_notifications(receives).inspect_err(|_| _ = self.apply_inboxes_early())?;
         self.apply_inbox(EXPOSURE)
     }
 

@@ -242,15 +242,18 @@ impl Window {
 
     /// Leaves an epoch's last batch in the member's inbox with this index, or else sends it.
     pub(crate) fn deliver_batch(&self, member: &Member, inbox: usize) -> Result<()> {
+        let mut earlier = Ok(());
         if let Some(inboxes) = member.inboxes {
+            // The target may apply its inbox at any time, and accumulates keep their order.
+            earlier = self.await_completion(member, |target| target.issued);
             let mut client = lock(&self.common.client);
             let batch = &mut client.target(member.job_rank).batch;
             if batch.is_empty() || inboxes[inbox].push(batch) {
                 batch.clear();
-                return Ok(());
+                return earlier;
             }
         }
-        self.send_batch(member)
+        earlier.and(self.send_batch(member))
     }
 
     pub(crate) fn delegate_lock(

@@ -19,12 +19,15 @@ use std::sync::atomic::{
     Ordering::{Acquire, Relaxed, Release},
 };
 
-const CAPACITY: usize = (32 << 10) - size_of::<AtomicUsize>();
+const CAPACITY: usize = (32 << 10) - 3 * size_of::<AtomicUsize>();
 
-/// The batches of one epoch, end to end. The synchronization that ends the epoch orders their bytes.
+/// The batches of one epoch, end to end.
 #[repr(C, align(128))]
 pub(crate) struct Inbox {
+    /// The bytes that origins have reserved, those that they have written, and those applied.
     len: AtomicUsize,
+    written: AtomicUsize,
+    applied: AtomicUsize,
     bytes: [AtomicU8; CAPACITY],
 }
 
@@ -43,6 +46,7 @@ impl Inbox {
             match self.len.compare_exchange(start, start + batch.len(), Relaxed, Relaxed) {
                 Ok(_) => {
                     store_bytes(batch, room);
+                    self.written.fetch_add(batch.len(), Release);
                     return true;
                 }
                 Err(len) => start = len,
@@ -65,20 +69,38 @@ impl Window {
 
     /// Applies and empties one of this rank's inboxes. All its origins have ended their epochs.
     pub(crate) fn apply_inbox(&self, index: usize) -> Result<()> {
-        let own = self.own();
-        let Some(inbox) = own.inboxes.as_ref().map(|inboxes| &inboxes[index]) else {
+        let Some(inbox) = self.own().inboxes.as_ref().map(|inboxes| &inboxes[index]) else {
             return Ok(());
         };
-        let len = inbox.len.load(Relaxed).min(CAPACITY);
-        if len == 0 {
+        if inbox.len.load(Relaxed) == 0 {
             return Ok(());
         }
-        // Commands are checked in a copy, which no other process can change.
         let mut copy = lock(&self.inbox_copy);
-        load_bytes(&inbox.bytes[..len], &mut copy);
-        let applied = self.apply_batches(&copy);
+        let applied = self.apply_written(inbox, &mut copy);
+        inbox.written.store(0, Relaxed);
+        inbox.applied.store(0, Relaxed);
         inbox.len.store(0, Release);
-        applied.ok_or_else(|| {
+        applied
+    }
+
+    /// Applies what origins have left so far, for a wait that cannot count on the end of the epoch.
+    pub(crate) fn apply_inboxes_early(&self) -> Result<()> {
+        let Some(inboxes) = &self.own().inboxes else { return Ok(()) };
+        let mut copy = lock(&self.inbox_copy);
+        let indices = [self.fence_inbox(), EXPOSURE];
+        indices.iter().try_for_each(|&index| self.apply_written(&inboxes[index], &mut copy))
+    }
+
+    /// Applies the new batches, unless an origin is still writing one.
+    fn apply_written(&self, inbox: &Inbox, copy: &mut Vec<u8>) -> Result<()> {
+        let (start, end) = (inbox.applied.load(Relaxed), inbox.written.load(Acquire));
+        if start == end || end != inbox.len.load(Relaxed) {
+            return Ok(());
+        }
+        inbox.applied.store(end, Relaxed);
+        // Commands are checked in a copy, which no other process can change.
+        let copied = inbox.bytes.get(start..end).map(|batches| load_bytes(batches, copy));
+        copied.and_then(|()| self.apply_batches(copy)).ok_or_else(|| {
             let remedy = "look for a stray write in the ranks of this machine";
             Error::Buffer(format!("the accesses to a window were damaged on their way: {remedy}"))
         })

@@ -24,7 +24,7 @@ impl Window {
             // A sender may signal and then finish, so the signal is loaded once more after a
             // failure.
             let earlier = failure.take();
-            match load() {
+            match self.apply_inboxes_early().and_then(|()| load()) {
                 Ok(value) if !ready(value) => {
                     failure = timer.is_due().then(|| self.check_senders(worker).err()).flatten();
                     earlier.map(Err)

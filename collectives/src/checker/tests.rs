@@ -138,7 +138,7 @@ fn objection(shape: Shape, tamper: impl Fn(usize, &mut Vec<Step>)) -> String {
 #[test]
 fn the_checker_finds_deadlocks_and_races() {
     let ring = Shape::plain(Allgather, Algorithm::Ring);
-    let send_before_receiving = |_, steps: &mut Vec<Step>| steps.insert(2, Step::Wait);
+    let send_before_receiving = |_, steps: &mut Vec<Step>| steps.insert(1, Step::Wait);
     assert!(objection(ring, send_before_receiving).contains("waits for ever"));
     let forward_too_early = |_, steps: &mut Vec<Step>| _ = steps.remove(3);
     assert!(objection(ring, forward_too_early).contains("races"));

@@ -188,3 +188,21 @@ fn a_refusal_reaches_the_origins_fence_and_spares_the_rest_of_its_batch() {
         window.close().unwrap();
     });
 }
+
+#[test]
+fn a_wait_for_a_signal_sees_a_batch_once_and_before_its_own_fence() {
+    job(2, |world| {
+        let window = Zeroed::new(world, Kind::Borrowed, 8);
+        window.fence(false).unwrap();
+        for round in 1..=50 {
+            match world.rank() {
+                0 => update(&window, 1, 0, &mut [1], SUM).unwrap(),
+                _ => assert_eq!(window.wait_until(0, |seen| seen >= round).unwrap(), round),
+            }
+            window.fence(false).unwrap();
+            assert_eq!(window.own_word(0), round * world.rank() as u64);
+            window.fence(false).unwrap();
+        }
+        window.close().unwrap();
+    });
+}

@@ -18,8 +18,9 @@ use crate::os::BiasedLock;
 /// Users' reduction operators expect as much as a main thread has.
 const STACK_BYTES: usize = 8 << 20;
 /// How long the thread polls for more work after it has done some. It never yields: that would give
-/// its core to the application for a whole time slice, during which no peer can wake it.
-const SPIN_FOR: Duration = Duration::from_micros(20);
+/// its core to the application for a whole time slice, during which no peer can wake it. It is long
+/// enough for a receive to find that its sender computes.
+const SPIN_FOR: Duration = Duration::from_micros(40);
 /// While the application polls, the thread is parked for between these times. It does not sleep on
 /// the futex, which would cost peers a system call a message. So it takes over this late at most.
 const PARK_FOR: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(1)];

@@ -81,6 +81,8 @@ impl ShmLink {
     /// Reserves positions for the bytes of a contended grant, and returns the first. They count from 1.
     pub(super) fn reserve_positions(&mut self, bytes: usize) -> u64 {
         let first = self.granted + 1;
+        // That the sender was away during its last message says nothing of this one.
+        self.waiting.take_if(|(awaited, _)| *awaited == first);
         self.granted += bytes as u64;
         first
     }
