@@ -12,7 +12,7 @@ use crate::{Communicator, Error, ErrorKind, Plain, Result};
 /// The least alignment of the transport's memory.
 const PAGE: usize = 4096;
 
-/// A slice in the memory that is fastest to transfer, from [`Communicator::allocate`].
+/// A slice in memory that the library owns, for long messages, from [`Communicator::allocate`].
 pub struct Buffer<T> {
     memory: Memory,
     len: usize,
@@ -22,8 +22,8 @@ pub struct Buffer<T> {
 impl Communicator {
     /// Allocates `len` zeroed items for long messages.
     ///
-    /// Over RDMA the memory is registered once, not for each transfer. Ranks on the same machine map
-    /// it and copy with no system call. It takes whole pages and a few system calls, so allocate
+    /// Over RDMA the memory is registered once, not for each transfer. Ranks on the same machine can
+    /// read it with no system call. It takes whole pages and a few system calls, so allocate
     /// once and keep the buffer. It serves every communicator, and may outlive them. A forked child
     /// shares the pages of a long buffer with its parent, and must leave them alone.
     pub fn allocate<T: Plain>(&self, len: usize) -> Result<Buffer<T>> {

@@ -132,6 +132,10 @@ impl Backoff {
         if policy.oversubscribed && !policy.shares_core {
             spinning.before_yield(first, now);
         }
+        if policy.yield_for == POLL_FOR {
+            // With a core of its own it spins again, so that a message seldom finds it in a yield.
+            self.spins = SPINS_WITHOUT_PAUSE;
+        }
         std::thread::yield_now();
     }
 }
