@@ -41,6 +41,8 @@ mod endpoint;
 #[forbid(unsafe_code)]
 mod job;
 
+mod node;
+
 /// What the fuzz targets call.
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
@@ -56,6 +58,7 @@ pub mod fuzz {
 
 pub use base::{Counters, Error, Result, Status};
 pub use endpoint::Endpoint;
+pub use node::{Failed, Node, Operation, Peer};
 #[doc(hidden)]
 pub use {
     base::{COLLECTIVE_CONTEXT, Envelope, Mode, Pattern, Settings, Span, host_name, pause_point},

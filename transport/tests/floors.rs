@@ -3,8 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const FLOORS: [&str; 10] =
-    ["base", "os", "verbs", "memory", "link", "connect", "protocol", "progress", "endpoint", "job"];
+const FLOORS: [&str; 11] = [
+    "base", "os", "verbs", "memory", "link", "connect", "protocol", "progress", "endpoint", "job",
+    "node",
+];
 
 fn files(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());

@@ -56,6 +56,9 @@ pub enum Error {
     /// This rank has left the job.
     #[error("this rank has left the job: {0}")]
     Closed(String),
+    /// An operation did not end within the time that it was given.
+    #[error("the operation timed out after {0:?}")]
+    TimedOut(std::time::Duration),
     /// An operation made of several messages failed.
     #[error(transparent)]
     Task(Arc<dyn std::error::Error + Send + Sync>),

@@ -15,8 +15,15 @@ impl Endpoint {
     /// this machine, and at a free port of each of `interfaces`. Its own id is 0. A peer that
     /// connects gets the next unused id, which shows as the source of its messages.
     pub fn listen(secret: &str, interfaces: &[IpAddr]) -> Result<Self> {
+        Self::listen_with(Settings::from_environment()?, secret, interfaces)
+    }
+
+    pub(crate) fn listen_with(
+        settings: Settings,
+        secret: &str,
+        interfaces: &[IpAddr],
+    ) -> Result<Self> {
         can_bias();
-        let settings = Settings::from_environment()?;
         let cannot_listen = |error| Error::Resource(format!("cannot listen for peers: {error}"));
         let mut listener = Listener::bind().map_err(cannot_listen)?;
         interfaces.iter().try_for_each(|&it| listener.bind_to(it)).map_err(cannot_listen)?;
