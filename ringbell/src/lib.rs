@@ -26,6 +26,7 @@ mod communicator;
 mod encoding;
 mod error;
 mod halo;
+mod init;
 pub mod op;
 mod operation;
 mod persistent;
@@ -48,9 +49,10 @@ mod refused {}
 
 pub use address::{Any, Destination, Origin, Tags};
 pub use buffer::{Blocks, Borrowed, Buffer, InPlace, Owned, Source, Target, View};
-pub use communicator::{Communicator, Message, init, init_with};
+pub use communicator::{Communicator, Message};
 pub use error::{Error, ErrorKind, Failed, Result};
 pub use halo::Halo;
+pub use init::{Init, init, init_with};
 pub use operation::Operation;
 pub use persistent::Persistent;
 pub use request::Request;
@@ -63,7 +65,7 @@ pub use ringbell_collectives::{
     RankRange, Similarity, TopologyError,
 };
 pub use ringbell_rma::Signal;
-pub use ringbell_transport::Counters;
+pub use ringbell_transport::{Builder, Counters};
 /// For the code that `#[derive(Datatype)]` writes.
 #[doc(hidden)]
 pub use ringbell_typecache::ElementType;

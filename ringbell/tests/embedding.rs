@@ -3,6 +3,7 @@
 use std::sync::{Barrier, Mutex};
 
 use ringbell::op::Sum;
+use ringbell::{Builder, Init};
 
 #[test]
 fn ranks_find_each_other_through_it() {
@@ -31,4 +32,17 @@ fn its_faults_are_named() {
     assert!(refusal(0, |_, _| Err("no route")).contains("the allgather failed: no route"));
     assert!(refusal(0, |_, _| Ok(())).contains("in the order of ranks"));
     assert!(refusal(2, |_, _| Ok(())).contains("there is no rank 2"));
+}
+
+#[test]
+fn settings_in_code_are_used() {
+    let alone = |builder: Builder| {
+        builder.init_with(0, 1, |mine, all| {
+            all.copy_from_slice(mine);
+            Ok::<_, String>(())
+        })
+    };
+    assert_eq!(alone(Builder::new().link("TCP")).unwrap().size(), 1);
+    let error = alone(Builder::new().set("algorithm", "fastest")).unwrap_err().to_string();
+    assert!(error.contains("fastest"), "{error}");
 }

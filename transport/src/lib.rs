@@ -56,7 +56,7 @@ pub mod fuzz {
     }
 }
 
-pub use base::{Counters, Error, Result, Status};
+pub use base::{Builder, Counters, Error, Result, Status};
 pub use endpoint::Endpoint;
 pub use node::{Failed, Node, Operation, Peer};
 #[doc(hidden)]

@@ -1,4 +1,4 @@
-//! The communicator, and joining and leaving the job.
+//! The communicator.
 
 mod blocking;
 mod derive;
@@ -14,46 +14,6 @@ use ringbell_transport::Endpoint;
 pub use probe::Message;
 
 use crate::{Counters, Result};
-
-/// Joins the job, and returns the communicator of all its ranks.
-///
-/// A program started with no launcher is a job of one rank. A process joins once; tests use
-/// [`testing::run`](crate::testing::run). The rank finishes when the last of its communicators and
-/// requests is dropped.
-pub fn init() -> Result<Communicator> {
-    Communicator::world(Arc::new(Endpoint::join()?))
-}
-
-/// Joins a job whose ranks can reach each other already, so that it needs no launcher.
-///
-/// `allgather(mine, all)` must fill `all` with the `mine` of every rank, in the order of ranks; those
-/// are equally long. It is called a few times, on this thread, before this returns. What it carries
-/// lets a process connect to the job, so keep it from others.
-///
-/// When a rank dies or aborts, calls that depend on it fail; ending the others is up to you.
-///
-/// ```
-/// # struct Host;
-/// # impl Host {
-/// #     fn rank(&self) -> usize { 0 }
-/// #     fn size(&self) -> usize { 1 }
-/// #     fn allgather(&self, mine: &[u8]) -> std::io::Result<Vec<Vec<u8>>> { Ok(vec![mine.into()]) }
-/// # }
-/// # let host = Host;
-/// // `host` is the runtime that started the processes: another MPI, or a training framework.
-/// let world = ringbell::init_with(host.rank(), host.size(), |mine, all| {
-///     host.allgather(mine).map(|parts| all.copy_from_slice(&parts.concat()))
-/// })?;
-/// assert_eq!(world.size(), host.size());
-/// # Ok::<(), ringbell::Error>(())
-/// ```
-pub fn init_with<E: fmt::Display>(
-    rank: usize,
-    size: usize,
-    allgather: impl FnMut(&[u8], &mut [u8]) -> std::result::Result<(), E>,
-) -> Result<Communicator> {
-    Communicator::world(Arc::new(Endpoint::join_with(rank, size, allgather)?))
-}
 
 /// A group of ranks, and a space of messages that no other communicator sees.
 ///

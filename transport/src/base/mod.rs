@@ -1,5 +1,6 @@
 //! Errors, configuration, counters and the timeline's recorder.
 
+mod builder;
 mod counters;
 mod envelope;
 mod error;
@@ -10,6 +11,7 @@ mod stderr;
 mod timeline;
 mod trace_file;
 
+pub use builder::Builder;
 pub use {counters::*, envelope::*, error::*, pause::*, settings::*, stderr::*, timeline::*};
 pub(crate) use {log::start_log, trace_file::empty_trace};
 

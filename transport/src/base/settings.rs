@@ -9,7 +9,7 @@ use tracing_subscriber::filter::Targets;
 use super::log::parse_filter;
 use crate::base::{Error, Result};
 
-const PREFIX: &str = "RINGBELL_";
+pub(super) const PREFIX: &str = "RINGBELL_";
 const TRACE_FILE: &str = "ringbell-trace.json";
 pub(crate) const RING_SIZES: RangeInclusive<usize> = 16 << 10..=64 << 20;
 
@@ -101,6 +101,8 @@ pub struct Settings {
     pub reproducible: bool,
     /// Whether ranks compare the arguments of their collectives.
     pub check: bool,
+    /// Whether the survivors of a dead rank run on.
+    pub keep_going: bool,
     /// The algorithm of collectives, in lower case and unchecked.
     pub algorithm: Option<String>,
     /// Lets one machine pose as several, of this many ranks each.
@@ -131,6 +133,7 @@ impl Default for Settings {
             group_cache: true,
             reproducible: false,
             check: false,
+            keep_going: false,
             algorithm: None,
             ranks_per_machine: None,
         }
@@ -154,6 +157,7 @@ const VARIABLES: &[(&str, Setter)] = &[
     ("ROOT", |s, v| { s.launch.root = Some(v.into()); Ok(()) }),
     ("SECRET", |s, v| { s.launch.secret = Some(v.into()); Ok(()) }),
     ("START_TIMEOUT", |s, v| seconds(v).map(|x| s.launch.start_timeout = Some(x))),
+    ("KEEP_GOING", |s, v| switch(v).map(|x| s.keep_going = x)),
     ("DEVICE", |s, v| { s.device.device = Some(v.into()); Ok(()) }),
     ("PORT", |s, v| number(v, 1..=255).map(|x| s.device.port = Some(x as u8))),
     ("GID_INDEX", |s, v| number(v, 0..=255).map(|x| s.device.gid_index = Some(x as u8))),
@@ -185,26 +189,32 @@ const VARIABLES: &[(&str, Setter)] = &[
 ];
 
 impl Settings {
-    pub(crate) fn from_environment() -> Result<Self> {
-        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-        Self::parse(std::env::vars_os().map(|(name, value)| (text(name), text(value))))
-    }
-
-    fn parse(variables: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
+    pub(super) fn parse(variables: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
         let mut settings = Self::default();
         for (name, value) in variables {
-            let value = value.trim();
-            let Some(short) = name.strip_prefix(PREFIX).filter(|_| !value.is_empty()) else {
+            let Some(name) = name.strip_prefix(PREFIX).filter(|_| !value.trim().is_empty()) else {
                 continue;
             };
-            match VARIABLES.iter().find(|(known, _)| *known == short) {
-                Some((_, set)) => set(&mut settings, value).map_err(|expected| {
-                    Error::Setting(format!("{name} is {value:?}, but must be {expected}"))
-                })?,
-                None => refuse_near_miss(short)?,
+            if VARIABLES.iter().any(|(known, _)| *known == name) {
+                settings.set(name, &value).map_err(|it| Error::Setting(format!("{PREFIX}{it}")))?;
+            } else {
+                refuse_near_miss(name)?;
             }
         }
         Ok(settings)
+    }
+
+    /// An empty value changes nothing. An error starts with `name`.
+    pub(super) fn set(&mut self, name: &str, value: &str) -> Parsed<()> {
+        let Some((_, set)) = VARIABLES.iter().find(|(known, _)| *known == name) else {
+            return Err(format!("{name} does not exist: did you mean {}?", nearest(name).1));
+        };
+        match value.trim() {
+            "" => Ok(()),
+            value => {
+                set(self, value).map_err(|it| format!("{name} is {value:?}, but must be {it}"))
+            }
+        }
     }
 
     /// The settings on which all ranks of a job must agree, apart from the link.
@@ -222,16 +232,20 @@ impl Settings {
 /// Fails for a name that looks like a misspelt setting. Other names are allowed: module systems set
 /// `RINGBELL_HOME`, `RINGBELL_LIB` and more.
 fn refuse_near_miss(name: &str) -> Result<()> {
-    let distance = |known| strsim::damerau_levenshtein(known, &name.to_uppercase());
+    let (edits, nearest) = nearest(name);
     // Two edits turn a short name into another word, such as `ROOT` into `HOST`.
-    let is_near = |known: &&'static str| distance(known) <= if known.len() > 5 { 2 } else { 1 };
-    let near = VARIABLES.iter().map(|(known, _)| *known).filter(is_near);
-    match near.min_by_key(|known| distance(known)) {
-        Some(nearest) => Err(Error::Setting(format!(
-            "{PREFIX}{name} is not a setting: did you mean {PREFIX}{nearest}? Else unset it"
-        ))),
-        None => Ok(()),
+    if edits > if nearest.len() > 5 { 2 } else { 1 } {
+        return Ok(());
     }
+    Err(Error::Setting(format!(
+        "{PREFIX}{name} is not a setting: did you mean {PREFIX}{nearest}? Else unset it"
+    )))
+}
+
+/// The setting whose name is the fewest edits from `name`, after that number.
+fn nearest(name: &str) -> (usize, &'static str) {
+    let edits = |known| (strsim::damerau_levenshtein(known, &name.to_uppercase()), known);
+    VARIABLES.iter().map(|(known, _)| edits(*known)).min().expect("there are settings")
 }
 
 /// Parses a setting that takes either a value or a switch that turns it off.

@@ -15,7 +15,7 @@ impl Endpoint {
     /// this machine, and at a free port of each of `interfaces`. Its own id is 0. A peer that
     /// connects gets the next unused id, which shows as the source of its messages.
     pub fn listen(secret: &str, interfaces: &[IpAddr]) -> Result<Self> {
-        Self::listen_with(Settings::from_environment()?, secret, interfaces)
+        Self::listen_with(crate::base::Builder::new().settings()?, secret, interfaces)
     }
 
     pub(crate) fn listen_with(

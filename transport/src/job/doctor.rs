@@ -27,7 +27,7 @@ pub struct Probe {
 impl Probe {
     /// Reads the variables, and opens the RDMA device that they choose.
     pub fn run() -> Self {
-        let settings = super::join::settings();
+        let settings = crate::base::Builder::new().job_settings();
         let settings_error = settings.as_ref().err().map(ToString::to_string);
         let settings = settings.unwrap_or_default();
         let wants_rdma = match LinkChoice::of(&settings).unwrap_or(LinkChoice::Best) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::diagnostics::{self, Watchdog};
 use super::launch::{Bootstrap, Launcher, is_launched};
 use super::startup::Member;
-use crate::base::{Error, Result, Settings};
+use crate::base::{Builder, Error, Result, Settings};
 use crate::endpoint::{Endpoint, Job};
 use crate::link::LinkChoice;
 use crate::os::can_bias;
@@ -15,24 +15,36 @@ use crate::os::can_bias;
 /// The worker's `grace` where all ranks share a process. That is a test, which should fail soon.
 const GRACE_IN_TESTS: Duration = Duration::from_secs(2);
 
-/// The variables of this process, all checked.
-pub(super) fn settings() -> Result<Settings> {
-    let settings = Settings::from_environment()?;
-    LinkChoice::of(&settings).map(|_| settings)
-}
-
-impl Endpoint {
-    /// Joins the job that a launcher started. With no launcher, this is a job of one rank.
-    pub fn join() -> Result<Self> {
+impl Builder {
+    /// [`Endpoint::join`], with these settings in place of their variables.
+    pub fn join(&self) -> Result<Endpoint> {
         static JOINED: AtomicBool = AtomicBool::new(false);
         can_bias();
-        let settings = settings()?;
+        let settings = self.job_settings()?;
         if JOINED.swap(true, Ordering::Relaxed) {
             let cause = "a process joins once: keep the first result, and share it";
             return Err(Error::Start(cause.into()));
         }
         let launcher = Launcher::find(&settings).map_err(Error::Start)?;
-        Self::join_through(Bootstrap::new(launcher), settings)
+        Endpoint::join_through(Bootstrap::new(launcher), settings)
+    }
+
+    /// [`Endpoint::local_job`], with these settings in place of their variables.
+    pub fn local_job(&self, ranks: usize) -> Result<Vec<Endpoint>> {
+        Endpoint::local_job_with(ranks, self.job_settings()?)
+    }
+
+    /// The settings, with the link's checked too.
+    pub(super) fn job_settings(&self) -> Result<Settings> {
+        let settings = self.settings()?;
+        LinkChoice::of(&settings).map(|_| settings)
+    }
+}
+
+impl Endpoint {
+    /// Joins the job that a launcher started. With no launcher, this is a job of one rank.
+    pub fn join() -> Result<Self> {
+        Builder::new().join()
     }
 
     pub(super) fn join_through(launcher: Bootstrap, settings: Settings) -> Result<Self> {
@@ -49,7 +61,7 @@ impl Endpoint {
 
     /// Makes a whole job inside this process, with a rank for each of as many threads.
     pub fn local_job(ranks: usize) -> Result<Vec<Self>> {
-        Self::local_job_with(ranks, settings()?)
+        Builder::new().local_job(ranks)
     }
 
     pub(super) fn local_job_with(ranks: usize, settings: Settings) -> Result<Vec<Self>> {

@@ -3,8 +3,7 @@
 use std::fmt::Display;
 
 use super::{Bootstrap, Gathered, Launcher, NoLauncher};
-use crate::base::Error;
-use crate::base::{MOST_RANKS, Settings};
+use crate::base::{Builder, Error, MOST_RANKS};
 use crate::endpoint::Endpoint;
 
 /// Far more than a rank shares. A greater length comes from an allgather that went wrong.
@@ -23,18 +22,30 @@ impl Endpoint {
     pub fn join_with<E: Display>(
         rank: usize,
         size: usize,
-        mut allgather: impl FnMut(&[u8], &mut [u8]) -> Result<(), E>,
+        allgather: impl FnMut(&[u8], &mut [u8]) -> Result<(), E>,
     ) -> crate::base::Result<Self> {
+        Builder::new().join_with(rank, size, allgather)
+    }
+}
+
+impl Builder {
+    /// [`Endpoint::join_with`], with these settings in place of their variables.
+    pub fn join_with<E: Display>(
+        &self,
+        rank: usize,
+        size: usize,
+        mut allgather: impl FnMut(&[u8], &mut [u8]) -> Result<(), E>,
+    ) -> crate::base::Result<Endpoint> {
         if rank >= size || size > MOST_RANKS {
             return Err(Error::Rank { rank, size });
         }
-        let settings = Settings::from_environment()?;
+        let settings = self.settings()?;
         let allgather: Allgather = &mut |mine, all| {
             allgather(mine, all).map_err(|error| format!("the allgather failed: {error}"))
         };
         super::detect::raise_file_limit(size);
         let launcher = Launcher::new(rank, size, NoLauncher).into();
-        Self::join_through(Bootstrap { launcher, allgather: Some(allgather.into()) }, settings)
+        Endpoint::join_through(Bootstrap { launcher, allgather: Some(allgather.into()) }, settings)
     }
 }
 
