@@ -62,7 +62,6 @@ pub use node::{Failed, Node, Operation, Peer};
 #[doc(hidden)]
 pub use {
     base::{COLLECTIVE_CONTEXT, Envelope, Mode, Pattern, Settings, Span, host_name, pause_point},
-    connect::Address,
     endpoint::{AnyOf, MemoryRegion, Persistent},
     job::doctor::Probe,
     job::launch::is_launched,

@@ -56,6 +56,24 @@ pub enum Error {
     /// This rank has left the job.
     #[error("this rank has left the job: {0}")]
     Closed(String),
+    /// A connection could not be opened, or is lost.
+    #[error("{0}")]
+    Connection(String),
+    /// One side has closed the connection to this address, in good order.
+    #[error("the connection to {0} has been closed")]
+    Disconnected(String),
+    /// A peer's message is longer than its receive allows.
+    #[error(
+        "a message of {bytes} bytes with tag {tag} is too long for a receive of at most {limit}"
+    )]
+    TooLong {
+        /// Its tag.
+        tag: i32,
+        /// Its whole length.
+        bytes: usize,
+        /// The limit, or the length of the buffer.
+        limit: usize,
+    },
     /// An operation did not end within the time that it was given.
     #[error("the operation timed out after {0:?}")]
     TimedOut(std::time::Duration),

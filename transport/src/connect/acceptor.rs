@@ -3,18 +3,18 @@
 use std::collections::{HashSet, VecDeque};
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::task::Poll;
 use std::time::Duration;
 
+use bincode::Decode;
 use rustix::net::{Shutdown, shutdown};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::Contact;
 use super::address::Name;
-use super::codec::{self, Identity, Message, Purpose};
-use super::handshake::{Handshake, Nonce, Secret, random};
+use super::handshake::{Handshake, HandshakeStream, Nonce, Secret, Step, random};
 use super::socket::Socket;
 use crate::os::keep_from_children;
 
@@ -22,6 +22,8 @@ use crate::os::keep_from_children;
 /// up our descriptors. A peer begins at once, and connects again if it is dropped.
 const MOST_SILENT: usize = 32;
 const LONGEST_SILENCE: Duration = Duration::from_secs(5);
+/// The limit on the connections to a port that are in the middle of the handshake.
+const MOST_PROVEN: usize = 128;
 
 /// Listening sockets. Connections queue at them until the service thread starts.
 pub(crate) struct Listener {
@@ -39,28 +41,32 @@ impl Listener {
         Ok(Self { contact, local, network: Vec::new() })
     }
 
-    /// Also listens at a free port of this address.
-    pub(crate) fn bind_to(&mut self, address: IpAddr) -> io::Result<()> {
-        let socket = std::net::TcpListener::bind((address, 0))?;
+    /// Also listens at the first of these addresses that works, and returns that with its port.
+    pub(crate) fn bind_to(&mut self, addresses: impl ToSocketAddrs) -> io::Result<SocketAddr> {
+        let socket = std::net::TcpListener::bind(addresses)?;
         // Every peer may connect at once.
         rustix::net::listen(&socket, i32::MAX)?;
         keep_from_children(&socket);
         socket.set_nonblocking(true)?;
-        self.contact.addresses.push(socket.local_addr()?);
+        let address = socket.local_addr()?;
+        self.contact.addresses.push(address);
         self.network.push(socket);
-        Ok(())
+        Ok(address)
     }
 }
 
-/// A connection that has passed the handshake, with its `Hello`.
-pub(super) struct Incoming {
-    pub(super) identity: Identity,
-    pub(super) purpose: Purpose,
-    pub(super) session: Option<u64>,
-    pub(super) socket: Socket,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Admits {
+    /// There are only so many, and one that is stopped would take a closed socket for our exit. So a
+    /// handshake that has begun has no deadline, and a replay is not answered.
+    Members,
+    /// Nothing is kept of past peers. So a handshake has a deadline, and the oldest makes room.
+    Anyone,
 }
 
-pub(super) struct Acceptor {
+/// Yields the connections that have passed the handshake, each with its first message, an `M`.
+pub(super) struct Acceptor<M> {
+    admits: Admits,
     name: Name,
     secret: Secret,
     peer_timeout: Duration,
@@ -72,22 +78,24 @@ pub(super) struct Acceptor {
     silent: VecDeque<AbortHandle>,
     /// A first step is accepted only once, so that a replay cannot tie up a descriptor.
     nonces: HashSet<Nonce>,
-    /// Tasks that finish a handshake and read the `Hello`. They have no deadline: the peer may be
-    /// stopped, and would take a closed socket for our exit. They end if its process or machine does.
-    proven: JoinSet<io::Result<Incoming>>,
+    /// Tasks that finish a handshake and read the first message.
+    proven: JoinSet<io::Result<(M, Socket)>>,
+    /// The same tasks, the oldest first, where they are limited.
+    unfinished: VecDeque<AbortHandle>,
 }
 
-impl Acceptor {
+impl<M: Decode<()> + 'static> Acceptor<M> {
     /// Call it inside the runtime.
     pub(super) fn new(
         listener: Listener,
         secret: Secret,
         peer_timeout: Duration,
+        admits: Admits,
     ) -> io::Result<Self> {
         let local = UnixListener::from_std(listener.local)?;
         let network = listener.network.into_iter().map(TcpListener::from_std);
         let network = network.collect::<io::Result<_>>()?;
-        let (unproven, silent, nonces, proven) = Default::default();
+        let (unproven, silent, nonces, proven, unfinished) = Default::default();
         Ok(Self {
             name: listener.contact.name,
             secret,
@@ -98,11 +106,13 @@ impl Acceptor {
             silent,
             nonces,
             proven,
+            unfinished,
+            admits,
         })
     }
 
     /// Fails only when the system has no room for another connection. It can be cancelled.
-    pub(super) async fn next(&mut self) -> io::Result<Incoming> {
+    pub(super) async fn next(&mut self) -> io::Result<(M, Socket)> {
         loop {
             tokio::select! {
                 biased;
@@ -110,11 +120,9 @@ impl Acceptor {
                     return Ok(incoming);
                 },
                 Some(step) = self.unproven.join_next() => match step {
-                    Ok(Ok((socket, handshake))) if self.nonces.insert(handshake.nonce()) => {
-                        self.proven.spawn_local(read_hello(socket, handshake));
-                    }
+                    Ok(Ok((socket, handshake))) => self.answer(socket, handshake),
                     Ok(Err(error)) if error.kind() == ErrorKind::InvalidData => {
-                        tracing::debug!("dropped a call from outside the job");
+                        tracing::debug!("dropped a connection that does not know the secret");
                     }
                     _ => {}
                 },
@@ -127,6 +135,19 @@ impl Acceptor {
         }
     }
 
+    fn answer(&mut self, socket: Socket, handshake: Handshake) {
+        if self.admits == Admits::Anyone {
+            self.unfinished.retain(|task| !task.is_finished());
+            if self.unfinished.len() == MOST_PROVEN {
+                self.unfinished.pop_front().inspect(|oldest| oldest.abort());
+            }
+            let hello = tokio::time::timeout(self.peer_timeout, read_hello(socket, handshake));
+            self.unfinished.push_back(self.proven.spawn_local(async { hello.await? }));
+        } else if self.nonces.insert(handshake.nonce()) {
+            self.proven.spawn_local(read_hello(socket, handshake));
+        }
+    }
+
     fn admit(&mut self, accepted: io::Result<(Socket, Option<SocketAddr>)>) -> io::Result<()> {
         self.silent.retain(|step| !step.is_finished());
         match accepted {
@@ -134,11 +155,21 @@ impl Acceptor {
                 if self.silent.len() == MOST_SILENT {
                     self.drop_oldest();
                 }
-                let mut handshake = Handshake::with_endpoint(self.secret, self.name, address);
+                let (admits, name) = (self.admits, self.name);
+                let mut handshake = match admits {
+                    Admits::Members => Handshake::with_endpoint(self.secret, name, address),
+                    Admits::Anyone => {
+                        Handshake::with_port(self.secret, address.is_none().then_some(name))
+                    }
+                };
                 self.silent.push_back(self.unproven.spawn_local(async move {
                     let step = handshake.verify(&mut socket);
-                    tokio::time::timeout(LONGEST_SILENCE, step).await??;
-                    Ok((socket, handshake))
+                    let verified = tokio::time::timeout(LONGEST_SILENCE, step).await?;
+                    // A wrong proof in return tells the user at once that the secrets differ.
+                    if verified.is_err() && admits == Admits::Anyone {
+                        socket.send_step(&[0; size_of::<Step>()]).await?;
+                    }
+                    verified.map(|()| (socket, handshake))
                 }));
                 Ok(())
             }
@@ -177,17 +208,15 @@ async fn accept(
     .await
 }
 
-async fn read_hello(mut socket: Socket, handshake: Handshake) -> io::Result<Incoming> {
+async fn read_hello<M: Decode<()>>(
+    mut socket: Socket,
+    handshake: Handshake,
+) -> io::Result<(M, Socket)> {
     handshake.respond(&mut socket).await?;
-    match socket.receive().await? {
-        Message::Hello(identity, purpose, session) => {
-            Ok(Incoming { identity, purpose, session, socket })
-        }
-        _ => Err(codec::unexpected()),
-    }
+    Ok((socket.receive().await?, socket))
 }
 
-impl Drop for Acceptor {
+impl<M> Drop for Acceptor<M> {
     /// Shuts the sockets down, since a forked child may hold them open.
     fn drop(&mut self) {
         for socket in &self.network {
@@ -206,14 +235,15 @@ mod tests {
     use tokio::task::LocalSet;
 
     use super::*;
-    use crate::connect::handshake::HandshakeStream;
 
     #[tokio::test]
     async fn a_first_step_is_answered_once() {
         let (listener, secret) = (Listener::bind().unwrap(), Secret::new().unwrap());
         let address = listener.contact.local_address().unwrap().into();
         let name = listener.contact.name;
-        let mut acceptor = Acceptor::new(listener, secret, Duration::from_secs(30)).unwrap();
+        let mut acceptor =
+            Acceptor::<()>::new(listener, secret, Duration::from_secs(30), Admits::Members)
+                .unwrap();
         let first_step = async || {
             let (near, far) = UnixStream::pair().unwrap();
             let (mut near, mut far) = (Socket::unix(near), Socket::unix(far));

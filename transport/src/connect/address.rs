@@ -1,14 +1,13 @@
 //! Addresses, and the ids by which an endpoint knows its peers.
 
-use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::net::SocketAddr;
 use std::os::linux::net::SocketAddrExt;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, OnceLock};
 
-use super::codec;
-use crate::base::{Error, host_name, lock};
+use slab::Slab;
+
+use crate::base::{host_name, lock};
 
 /// Random, and new for each endpoint. So a process that replaces another is never taken for it.
 pub(super) type Name = [u8; 16];
@@ -46,45 +45,6 @@ pub(crate) fn kernel_id() -> String {
     format!("{}{}", boot.trim(), network.display())
 }
 
-/// All that is needed, beside the secret, to connect to an endpoint.
-#[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
-pub struct Address {
-    pub(super) contact: Contact,
-    pub(crate) location: Location,
-    host_name: String,
-}
-
-impl Address {
-    /// Of an endpoint of this process.
-    pub(crate) fn here(contact: Contact) -> Self {
-        let (host_name, mut hasher) = (host_name(), DefaultHasher::new());
-        (&host_name, kernel_id()).hash(&mut hasher);
-        let host = hasher.finish();
-        Self { contact, location: Location { host, machine: host }, host_name }
-    }
-
-    pub(crate) fn is_same_endpoint(&self, other: &Self) -> bool {
-        self.contact.name == other.contact.name
-    }
-}
-
-impl std::fmt::Display for Address {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.write_str(&hex::encode(codec::encode(self).map_err(|_| std::fmt::Error)?))
-    }
-}
-
-impl std::str::FromStr for Address {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let address = hex::decode(text.trim()).ok().and_then(|bytes| codec::decode(&bytes).ok());
-        address.ok_or_else(|| {
-            Error::Setting(format!("{text:?} is no address: pass one as its endpoint printed it"))
-        })
-    }
-}
-
 /// The *members*: peers that have agreed on their ids beforehand, such as the ranks of a job. The
 /// endpoint itself is one of them.
 pub(crate) trait Directory: Send + Sync {
@@ -95,34 +55,44 @@ pub(crate) trait Directory: Send + Sync {
 }
 
 /// For an endpoint that is its own only member.
-impl Directory for Address {
+pub(crate) struct Alone;
+
+impl Directory for Alone {
     fn location(&self, _: usize) -> Location {
-        self.location
+        Location::default()
     }
 
     fn host_name(&self, _: usize) -> String {
-        self.host_name.clone()
+        host_name()
     }
 
     fn contact(&self, _: usize) -> Result<Contact, String> {
-        Ok(self.contact.clone())
+        Ok(Contact::default())
     }
 }
 
-/// The peers that are not members, while they are connecting or connected.
-#[derive(Default)]
-struct Others {
-    count: usize,
-    addresses: HashMap<usize, Address>,
-    ids: HashMap<Name, usize>,
-}
-
-/// Gives each peer an id, which is never reused. Members have the first, from 0.
+/// Gives each peer an id. Members have the first, from 0, for good. Any other peer has a [`Lease`].
 pub(crate) struct AddressBook {
     pub(crate) own_id: usize,
     pub(crate) members: usize,
     directory: Box<dyn Directory>,
-    others: Mutex<Others>,
+    /// The addresses of the other peers.
+    others: Mutex<Slab<String>>,
+}
+
+/// The id of a peer that is not a member. Once this is dropped, the id may serve another peer, so
+/// that no table grows with the number of past peers.
+pub(crate) struct Lease {
+    pub(crate) id: usize,
+    /// The name of its link, once that is open.
+    pub(crate) link: OnceLock<&'static str>,
+    book: Arc<AddressBook>,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        lock(&self.book.others).remove(self.id - self.book.members);
+    }
 }
 
 impl AddressBook {
@@ -135,50 +105,27 @@ impl AddressBook {
         peer < self.members
     }
 
-    /// One more than the highest id so far.
-    pub(crate) fn len(&self) -> usize {
-        self.members + lock(&self.others).count
+    /// None if there are `most` leases already.
+    pub(super) fn lease(self: &Arc<Self>, address: String, most: usize) -> Option<Arc<Lease>> {
+        let mut others = lock(&self.others);
+        let id = (others.len() < most).then(|| self.members + others.insert(address))?;
+        Some(Arc::new(Lease { id, link: OnceLock::new(), book: self.clone() }))
     }
 
-    /// The id of the peer at this address, which is a new one unless that peer is in the book.
-    pub(crate) fn add(&self, address: &Address) -> usize {
-        let Others { count, addresses, ids } = &mut *lock(&self.others);
-        *ids.entry(address.contact.name).or_insert_with(|| {
-            addresses.insert(self.members + *count, address.clone());
-            *count += 1;
-            self.members + *count - 1
-        })
-    }
-
-    /// Removes a peer that is not a member. If it connects again, it gets a new id.
-    pub(crate) fn forget(&self, peer: usize) {
-        let others = &mut *lock(&self.others);
-        if let Some(address) = others.addresses.remove(&peer) {
-            others.ids.remove(&address.contact.name);
-        }
-    }
-
-    /// None for a peer that has been forgotten.
-    fn look_up<T>(&self, peer: usize, ask: impl FnOnce(&dyn Directory) -> T) -> Option<T> {
-        match self.is_member(peer) {
-            true => Some(ask(&*self.directory)),
-            false => lock(&self.others).addresses.get(&peer).map(|address| ask(address)),
-        }
-    }
-
-    pub(super) fn knows(&self, peer: usize) -> bool {
-        self.look_up(peer, |_| ()).is_some()
-    }
-
+    /// Known only of members.
     pub(crate) fn location(&self, peer: usize) -> Location {
-        self.look_up(peer, |it| it.location(peer)).unwrap_or_default()
+        if self.is_member(peer) { self.directory.location(peer) } else { Location::default() }
     }
 
+    /// Of a peer that is not a member, with its port.
     pub(crate) fn host_name(&self, peer: usize) -> String {
-        self.look_up(peer, |it| it.host_name(peer)).unwrap_or_else(|| "unknown".into())
+        match peer.checked_sub(self.members) {
+            None => self.directory.host_name(peer),
+            Some(other) => lock(&self.others).get(other).map_or("unknown", |it| it).into(),
+        }
     }
 
-    pub(crate) fn contact(&self, peer: usize) -> Result<Contact, String> {
-        self.look_up(peer, |it| it.contact(peer)).unwrap_or_else(|| Err("it has gone".into()))
+    pub(crate) fn contact(&self, member: usize) -> Result<Contact, String> {
+        self.directory.contact(member)
     }
 }

@@ -4,28 +4,20 @@ use std::io;
 
 use bincode::{Decode, Encode};
 
-use super::Address;
 use crate::link::ConnectInfo;
 
 pub(super) const LONGEST: usize = 4096;
 
 #[derive(Debug, Encode, Decode)]
 pub(super) enum Message {
-    /// The first message after the handshake, from the side that connects. The number is the id of a
-    /// session that may be resumed.
-    Hello(Identity, Purpose, Option<u64>),
+    /// The first message after the handshake, from the side that connects: its id, and last the id of
+    /// a session that may be resumed.
+    Hello(usize, Purpose, Option<u64>),
     Accept(ConnectInfo),
     Reject(String),
     Ready,
     /// The last message of an endpoint that has finished without an error.
     Finished,
-}
-
-#[derive(Debug, Encode, Decode)]
-pub(super) enum Identity {
-    /// To another member.
-    Member(usize),
-    Other(Address),
 }
 
 #[derive(Debug, Encode, Decode)]

@@ -11,9 +11,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
 use super::address::Name;
-use super::codec::{Identity, Message, Purpose};
+use super::codec::{Message, Purpose};
 use super::keep_alive::longest_silence;
-use super::{Address, Contact, Handshake, Secret, Service, Socket};
+use super::{Contact, Handshake, Service, Socket};
 
 /// A busy acceptor drops some connections. The pauses between these attempts add up to two seconds.
 const HANDSHAKES: u32 = 11;
@@ -74,8 +74,8 @@ impl Service {
         let own_id = self.book().own_id;
         let socket = if self.host(peer) == self.host(own_id) && !self.needs(peer).socket {
             let address = contact.local_address()?.into();
-            handshake(self.secret, contact.name, None, async || connect_locally(&address).await)
-                .await?
+            let begin = || Handshake::with_endpoint(self.secret, contact.name, None);
+            handshake(begin, async || connect_locally(&address).await).await?
         } else {
             tokio::select! {
                 biased;
@@ -87,19 +87,12 @@ impl Service {
         let may_move = matches!(purpose, Purpose::Extension(_)) || !self.needs(peer).socket;
         let session = socket.session().filter(|_| may_move);
         let id = session.map(|_| getrandom::u64()).transpose()?;
-        socket.send(&Message::Hello(self.identity(peer), purpose, id)).await?;
+        socket.send(&Message::Hello(own_id, purpose, id)).await?;
         if let Some((id, session)) = id.zip(session) {
             session.begin();
             self.keep_resuming(peer, contact.clone(), id, session);
         }
         Ok(socket)
-    }
-
-    pub(super) fn identity(&self, peer: usize) -> Identity {
-        match self.book().is_member(peer) {
-            true => Identity::Member(self.book().own_id),
-            false => Identity::Other(Address::here(self.contact.clone())),
-        }
     }
 
     fn host(&self, peer: usize) -> u64 {
@@ -177,9 +170,8 @@ impl Service {
                 let attempt = async || timeout(ATTEMPT, TcpStream::connect(address)).await?;
                 Socket::tcp(timeout(limit, retry(attempt, is_temporary)).await??, peer_timeout)
             };
-            attempts.spawn_local(async move {
-                (address, handshake(secret, name, Some(address), connect).await)
-            });
+            let begin = move || Handshake::with_endpoint(secret, name, Some(address));
+            attempts.spawn_local(async move { (address, handshake(begin, connect).await) });
         }
         let mut failures = Vec::new();
         while let Some(Ok((address, outcome))) = attempts.join_next().await {
@@ -234,7 +226,8 @@ impl Service {
                  at {seconds} s"
             )
         } else if has_left(error) {
-            "it failed, or exited without finishing".into()
+            let end = if self.book().is_member(peer) { "finishing" } else { "closing" };
+            format!("it failed, or exited without {end}")
         } else {
             explain(error)
         };
@@ -252,7 +245,7 @@ fn is_outage(error: &io::Error, is_only_way: bool) -> bool {
 }
 
 /// Connections to a stopped process can fill its listen queue, and no event tells when there is room again.
-async fn connect_locally(address: &unix::SocketAddr) -> io::Result<Socket> {
+pub(super) async fn connect_locally(address: &unix::SocketAddr) -> io::Result<Socket> {
     let is_full = |error: &io::Error| error.kind() == ErrorKind::WouldBlock;
     retry(async || UnixStream::connect_addr(address).await, is_full).await.map(Socket::unix)
 }
@@ -272,17 +265,15 @@ async fn retry<T>(
     }
 }
 
-async fn handshake(
-    secret: Secret,
-    name: Name,
-    address: Option<SocketAddr>,
+pub(super) async fn handshake(
+    begin: impl Fn() -> Handshake,
     connect: impl AsyncFn() -> io::Result<Socket>,
 ) -> io::Result<Socket> {
     let mut attempts = 0;
     loop {
         let mut socket = connect().await?;
         attempts += 1;
-        match Handshake::with_endpoint(secret, name, address).initiate(&mut socket).await {
+        match begin().initiate(&mut socket).await {
             Err(error) if has_left(&error) && attempts < HANDSHAKES => {
                 tokio::time::sleep(Duration::from_millis(1 << attempts)).await;
             }

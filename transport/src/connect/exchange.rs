@@ -1,7 +1,7 @@
-//! Opening a link: the two sides exchange their connect info over a control connection, which then
+//! Opening a link to a member: the two sides exchange their connect info over a control connection, which then
 //! stays open so that each notices when the other goes.
 //!
-//! If both sides connect at once, the connection from the lower id or name wins.
+//! If both sides connect at once, the connection from the lower id wins.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
@@ -39,12 +39,6 @@ pub(super) struct Exchange {
 
 impl Service {
     fn exchange<T>(&self, peer: usize, act: impl FnOnce(&mut Exchange) -> T) -> T {
-        if !self.book().knows(peer) {
-            return act(&mut Exchange {
-                stage: watch::Sender::new(Stage::Reported),
-                ..<_>::default()
-            });
-        }
         act(self.exchanges.borrow_mut().entry(peer).or_default())
     }
 
@@ -75,14 +69,6 @@ impl Service {
     fn report_closed(&self, peer: usize, reason: CloseReason) {
         self.exchange(peer, |exchange| exchange.gone.store(true, Release));
         self.report(peer, Event::Closed(peer, reason));
-        self.forget(peer);
-    }
-
-    fn forget(&self, peer: usize) {
-        if !self.book().is_member(peer) {
-            self.exchanges.borrow_mut().remove(&peer);
-            self.book().forget(peer);
-        }
     }
 
     /// Carries out a [`Control::connect`](super::Control::connect).
@@ -161,18 +147,10 @@ impl Service {
         }
     }
 
-    /// Whether the peer's connection wins over ours.
-    fn yields_to(&self, peer: usize) -> bool {
-        match self.book().is_member(peer) {
-            true => peer < self.book().own_id,
-            false => self.book().contact(peer).is_ok_and(|theirs| theirs.name < self.contact.name),
-        }
-    }
-
     pub(super) async fn accept(&self, peer: usize, theirs: ConnectInfo, mut socket: Socket) {
         match self.stage(peer) {
             Stage::Unopened => {}
-            Stage::Connecting if self.yields_to(peer) => {}
+            Stage::Connecting if peer < self.book().own_id => {}
             // Our own connection wins. Keep the peer's socket open until ours is through, or the
             // peer would conclude that we have exited.
             _ => return self.until(peer, |&stage| stage == Stage::Reported).await,
@@ -248,7 +226,6 @@ impl Service {
             _ = guard_dropped.changed() => {}
             () = self.stopped() => {}
         }
-        self.forget(peer);
         if self.has_finished() {
             socket.close_with(&Message::Finished).await
         } else {

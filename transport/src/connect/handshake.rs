@@ -68,6 +68,12 @@ impl Handshake {
         Self::about(&format!("{VERSION} {name:?} {address:?}"), secret)
     }
 
+    /// A port may be forwarded, so the proofs cannot name its address. They name no version either, so
+    /// that a mismatch can be explained. `name` is the port's, inside a machine.
+    pub(super) fn with_port(secret: Secret, name: Option<Name>) -> Self {
+        Self::about(&format!("port {name:?}"), secret)
+    }
+
     async fn prove(&mut self, stream: &mut impl HandshakeStream) -> io::Result<()> {
         let nonce = random::<NONCE>()?;
         self.transcript.extend(nonce);

@@ -4,7 +4,8 @@
 //!
 //! `connector.rs` and `acceptor.rs` yield an authenticated socket, the *control connection*.
 //! `exchange.rs` opens a link over it, and keeps it for as long as the link is open. Between
-//! machines it outlasts the loss of one network (`session.rs`).
+//! machines it outlasts the loss of one network (`session.rs`). `port/` does the
+//! same for peers that are not members.
 
 mod acceptor;
 mod address;
@@ -16,6 +17,7 @@ pub(crate) mod fuzz;
 mod handshake;
 pub(crate) mod interfaces;
 mod keep_alive;
+mod port;
 mod resume;
 mod service;
 mod session;
@@ -33,11 +35,11 @@ use tokio::sync::{mpsc, watch};
 use crate::base::lock;
 use crate::link::{Connection, Links};
 pub(crate) use acceptor::Listener;
-pub use address::Address;
-pub(crate) use address::{AddressBook, Contact, Directory, Location, kernel_id};
+pub(crate) use address::{AddressBook, Alone, Contact, Directory, Lease, Location, kernel_id};
 pub(crate) use connector::{Loss, explain, has_left, is_silence};
 pub(crate) use handshake::{Handshake, HandshakeStream, Secret, Step, VERSION};
 pub(crate) use keep_alive::keep_alive;
+pub(crate) use port::{Origin, OriginEvent};
 pub(crate) use service::{Extension, ExtensionConnection, Service};
 pub(crate) use socket::Socket;
 use timer::FlushTimer;
@@ -58,6 +60,8 @@ pub(crate) enum Event {
     Closed(usize, CloseReason),
     /// A third party knows that the peer has died, even if it seemed to have finished.
     Died(usize, String),
+    /// Here the number is that of an [`Origin`].
+    Origin(u64, OriginEvent),
     /// This endpoint can no longer reach any peer.
     Fatal(String),
 }
@@ -85,6 +89,7 @@ impl Shared {
 
 enum Command {
     Connect(usize),
+    Open(Origin),
     /// The sender is dropped once the commands before it have looked up their peers.
     Barrier(std::sync::mpsc::Sender<()>),
 }
@@ -96,8 +101,9 @@ pub(crate) struct Control {
 }
 
 impl Control {
+    /// `listener` and `secret` are for the other members.
     pub(crate) fn start(
-        listener: Listener,
+        listener: Option<Listener>,
         secret: Secret,
         links: Arc<Links>,
         book: Arc<AddressBook>,
@@ -119,6 +125,11 @@ impl Control {
     /// Starts to connect, and returns at once. An `Opened` or a `Closed` event follows.
     pub(crate) fn connect(&self, peer: usize) {
         self.command(Command::Connect(peer));
+    }
+
+    /// Starts to listen or to connect, and returns at once. `Origin` events follow.
+    pub(crate) fn open(&self, origin: Origin) {
+        self.command(Command::Open(origin));
     }
 
     /// Returns a channel that disconnects once no earlier [`Self::connect`] still needs the

@@ -47,7 +47,7 @@ impl Service {
         session: &Weak<Session>,
     ) -> io::Result<()> {
         let mut socket = self.connect_by_network(peer, contact).await?;
-        socket.send(&Message::Hello(self.identity(peer), Purpose::Resume(id), None)).await?;
+        socket.send(&Message::Hello(self.book().own_id, Purpose::Resume(id), None)).await?;
         receive_ready(&mut socket).await?;
         if let (Some(session), Some(new)) = (session.upgrade(), socket.session()) {
             tracing::warn!(rank = peer, "a silent control connection has moved");

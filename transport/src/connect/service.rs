@@ -13,8 +13,8 @@ use std::thread::JoinHandle;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::{JoinSet, LocalSet};
 
-use super::acceptor::{Acceptor, Incoming};
-use super::codec::{Identity, Purpose};
+use super::acceptor::{Acceptor, Admits};
+use super::codec::{Message, Purpose};
 use super::connector::{MOST_PROBES, Route, explain};
 use super::exchange::Exchange;
 use super::session::Session;
@@ -54,17 +54,18 @@ pub(crate) struct Service {
 }
 
 pub(super) fn spawn(
-    listener: Listener,
+    listener: Option<Listener>,
     secret: Secret,
     shared: Arc<Shared>,
     commands: mpsc::UnboundedReceiver<Command>,
     extend: Option<Extension>,
 ) -> io::Result<JoinHandle<()>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let contact = listener.contact.clone();
+    let contact = listener.as_ref().map(|it| it.contact.clone()).unwrap_or_default();
     let acceptor = {
         let _inside = runtime.enter();
-        Acceptor::new(listener, secret, shared.links.settings.peer_timeout)?
+        let limit = shared.links.settings.peer_timeout;
+        listener.map(|it| Acceptor::new(it, secret, limit, Admits::Members)).transpose()?
     };
     crate::os::spawn("ringbell", move || {
         let ((stop, stopping), (extension, incoming)) =
@@ -99,7 +100,7 @@ pub(super) fn spawn(
 impl Service {
     async fn run(
         self: &Rc<Self>,
-        mut acceptor: Acceptor,
+        mut acceptor: Option<Acceptor<Message>>,
         mut commands: mpsc::UnboundedReceiver<Command>,
         mut extension: tokio::task::JoinHandle<()>,
         stop: watch::Sender<()>,
@@ -120,10 +121,11 @@ impl Service {
                     Some(Command::Connect(peer)) => {
                         tasks.spawn_local(self.clone().connect(peer, self.book().contact(peer)));
                     }
+                    Some(Command::Open(origin)) => _ = tokio::task::spawn_local(self.clone().open_origin(origin)),
                     Some(Command::Barrier(done)) => drop(done),
                     None => stop = None,
                 },
-                incoming = acceptor.next(), if listening => match incoming {
+                Some(incoming) = async { Some(acceptor.as_mut()?.next().await) }, if listening => match incoming {
                     Ok(incoming) => _ = tasks.spawn_local(self.clone().serve(incoming)),
                     Err(error) => {
                         listening = false;
@@ -136,8 +138,8 @@ impl Service {
         }
     }
 
-    async fn serve(self: Rc<Self>, incoming: Incoming) {
-        let Incoming { identity, purpose, session, socket } = incoming;
+    async fn serve(self: Rc<Self>, (hello, socket): (Message, Socket)) {
+        let Message::Hello(peer, purpose, session) = hello else { return };
         if let Purpose::Resume(id) = purpose {
             return self.accept_resumption(id, socket).await;
         }
@@ -145,13 +147,8 @@ impl Service {
             session.begin();
             self.expect_resumption(id, session);
         }
-        let peer = match identity {
-            Identity::Member(member) if self.is_other_member(member) => member,
-            Identity::Member(_) => return,
-            Identity::Other(_) if matches!(purpose, Purpose::Extension(_)) => return,
-            Identity::Other(address) => self.book().add(&address),
-        };
         match purpose {
+            _ if !self.is_other_member(peer) => {}
             Purpose::Extension(number) => _ = self.extension.send((peer, number, socket)),
             _ if self.is_stopped() => {}
             Purpose::Link(theirs) => self.accept(peer, theirs, socket).await,

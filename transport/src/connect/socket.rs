@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -56,6 +57,11 @@ impl Socket {
             Stream::Unix(_) => None,
             Stream::Network(session) => Some(session),
         }
+    }
+
+    /// Fails inside a machine.
+    pub(super) fn peer_address(&self) -> io::Result<SocketAddr> {
+        self.session().ok_or_else(codec::unexpected)?.leg().stream.peer_addr()
     }
 
     /// Repeats a call on a Unix socket until it does not block.

@@ -99,7 +99,7 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        if self.process != std::process::id() {
+        if self.is_inherited() {
             self.progress.leak();
         } else if std::thread::panicking() {
             self.abandon("it panicked");

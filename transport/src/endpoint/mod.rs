@@ -23,7 +23,7 @@ pub use memory::MemoryRegion;
 pub use point_to_point::{AnyOf, Persistent};
 
 use crate::base::{Counters, Result, Settings, Span, Status, Timeline, enable_pauses};
-use crate::connect::{Address, AddressBook, Control};
+use crate::connect::{AddressBook, Control};
 use crate::link::Links;
 use crate::progress::{FutureState, Progress, ProgressGuard, Task, Worker};
 use crate::protocol::{Engine, Request};
@@ -34,8 +34,6 @@ pub struct Endpoint {
     pub(crate) book: Arc<AddressBook>,
     /// None outside a job.
     pub(crate) job: Option<Box<dyn Job>>,
-    /// None inside a job.
-    address: Option<Address>,
     timeline: Option<Arc<Timeline>>,
     /// Copied from `book`, to save a load on every call.
     rank: usize,
@@ -62,7 +60,7 @@ impl Endpoint {
         let engine = Engine::new(links.clone(), book.clone(), control, timeline.clone());
         let progress = Progress::new(engine, links, oversubscribed, size > 1);
         let (process, closing) = (std::process::id(), Mutex::new(()));
-        Self { progress, book, job: None, address: None, timeline, rank, size, process, closing }
+        Self { progress, book, job: None, timeline, rank, size, process, closing }
     }
 
     /// Starts the progress thread permanently, if the settings ask for that.
@@ -115,7 +113,12 @@ impl Endpoint {
     /// thread of the parent was in a call at the fork.
     #[inline]
     pub fn is_stranded(&self) -> bool {
-        self.progress.worker.is_in_use() && self.process != std::process::id()
+        self.progress.worker.is_in_use() && self.is_inherited()
+    }
+
+    /// Whether this is a forked child, which must close nothing.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
     }
 
     /// Says that no thread calls while another waits. A wildcard receive then fails as soon as it

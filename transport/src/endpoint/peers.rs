@@ -1,57 +1,29 @@
-//! Endpoints outside a job, and connecting by address.
+//! Endpoints outside a job, and what is known of a peer.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::Endpoint;
-use crate::base::{Error, Result, Settings};
-use crate::connect::{Address, AddressBook, Control, Listener, Secret};
+use crate::base::{Error, Result, Settings, start_log};
+use crate::connect::{AddressBook, Alone, Control, Secret};
 use crate::link::{LinkCosts, LinkPlan, Links};
 use crate::os::can_bias;
 
 #[doc(hidden)]
 impl Endpoint {
-    /// Makes an endpoint that belongs to no job. Peers that know `secret` can connect to it from
-    /// this machine, and at a free port of each of `interfaces`. Its own id is 0. A peer that
-    /// connects gets the next unused id, which shows as the source of its messages.
-    pub fn listen(secret: &str, interfaces: &[IpAddr]) -> Result<Self> {
-        Self::listen_with(crate::base::Builder::new().settings()?, secret, interfaces)
-    }
-
-    pub(crate) fn listen_with(
-        settings: Settings,
-        secret: &str,
-        interfaces: &[IpAddr],
-    ) -> Result<Self> {
+    /// Makes an endpoint that belongs to no job, and has no peers yet.
+    pub(crate) fn outside_jobs(settings: Settings) -> Result<Self> {
         can_bias();
-        let cannot_listen = |error| Error::Resource(format!("cannot listen for peers: {error}"));
-        let mut listener = Listener::bind().map_err(cannot_listen)?;
-        interfaces.iter().try_for_each(|&it| listener.bind_to(it)).map_err(cannot_listen)?;
-        let address = Address::here(listener.contact.clone());
-        let plan = LinkPlan::open_ended(&settings, address.location.machine)?;
+        settings.diagnostics.log.as_ref().inspect(|filter| start_log(filter, None));
+        let plan = LinkPlan::open_ended(&settings)?;
         let links = Arc::new(Links::new(settings, plan).map_err(Error::Resource)?);
-        let (book, secret) =
-            (Arc::new(AddressBook::new(0, 1, address.clone())), Secret::from_password(secret));
-        let control = Control::start(listener, secret, links.clone(), book.clone(), None);
-        let mut endpoint =
-            Self::new(links, book, Some(control.map_err(cannot_listen)?), false, None);
-        endpoint.address = Some(address);
-        endpoint.with_progress_thread()
-    }
-
-    /// What a peer passes to [`Self::connect`]. None for a rank of a job.
-    pub fn address(&self) -> Option<&Address> {
-        self.address.as_ref()
-    }
-
-    /// Starts to connect, and returns the peer's id at once. Sends to it queue until the connection
-    /// is open, and fail if it cannot be opened.
-    pub fn connect(&self, address: &Address) -> Result<usize> {
-        match &self.address {
-            Some(own) if own.is_same_endpoint(address) => Ok(self.rank),
-            Some(_) => self.with(|worker| worker.engine.connect_to(address)),
-            None => Err(Error::Setting("a rank of a job cannot connect by address".into())),
-        }
+        let book = Arc::new(AddressBook::new(0, 1, Alone));
+        let start = |unused| Control::start(None, unused, links.clone(), book.clone(), None);
+        let control = Secret::new().and_then(start).map_err(|error| {
+            Error::Resource(format!(
+                "cannot start a node: {error}; see `ulimit -n` and `ulimit -u`"
+            ))
+        })?;
+        Self::new(links, book, Some(control), false, None).with_progress_thread()
     }
 
     /// Returns once the connection to a peer is open. Messages do not need this, remote access does.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::LinkKind;
 use super::coalescing::Coalescing;
 use super::rdma::RdmaLink;
 use super::ring::{Head, Rings};
@@ -210,6 +211,21 @@ impl Connection {
             self.send_credit(congested);
         }
         idle
+    }
+
+    /// Begins to revoke the peer's access to our memory, and returns whether dropping the connection
+    /// would no longer wait for the peer.
+    pub(crate) fn try_revoke(&self) -> bool {
+        !matches!(&self.link, Link::Shm(link) if !link.access.try_revoke())
+    }
+
+    pub(crate) fn link_name(&self) -> &'static str {
+        match &self.link {
+            Link::Shm(_) => LinkKind::Shm,
+            Link::Rdma(_) => LinkKind::Verbs,
+            Link::Tcp(_) => LinkKind::Tcp,
+        }
+        .name()
     }
 
     pub(crate) fn counters(&self) -> Counters {

@@ -52,6 +52,10 @@ impl LinkChoice {
         }
     }
 
+    pub(super) fn allows(self, link: LinkKind) -> bool {
+        self.kinds(link).contains(&link)
+    }
+
     /// The links inside a machine and between machines. `best` is the latter if the user chose none.
     pub(crate) fn kinds(self, best: LinkKind) -> [LinkKind; 2] {
         match self {
@@ -85,18 +89,18 @@ pub(crate) struct LinkPlan {
 
 impl LinkPlan {
     /// For an endpoint that does not know its peers yet.
-    pub(crate) fn open_ended(settings: &Settings, machine: u64) -> Result<Self> {
+    pub(crate) fn open_ended(settings: &Settings) -> Result<Self> {
         let choice = LinkChoice::of(settings)?;
-        let wants_device = choice.kinds(LinkKind::Verbs).contains(&LinkKind::Verbs);
+        let wants_device = choice.allows(LinkKind::Verbs);
         let rails = match wants_device.then(|| rails::open_unproven(settings)).transpose() {
             Err(cause) if choice != LinkChoice::Best => {
-                return Err(Error::Start(format!("RINGBELL_LINK is {choice}, but {cause}")));
+                return Err(Error::Setting(format!("RINGBELL_LINK is {choice}, but {cause}")));
             }
             rails => rails.ok().flatten().unwrap_or_default(),
         };
         let kinds = choice.kinds(if rails.is_empty() { LinkKind::Tcp } else { LinkKind::Verbs });
-        let peers = LinkKind::ALL.map(|kind| USUAL_PEERS * usize::from(kinds.contains(&kind)));
-        Ok(Self { machine, kinds, peers, rails })
+        let peers = LinkKind::ALL.map(|kind| USUAL_PEERS * usize::from(choice.allows(kind)));
+        Ok(Self { machine: 0, kinds, peers, rails })
     }
 }
 

@@ -15,6 +15,7 @@
 //! | close | drop it |
 
 mod bulk;
+mod candidates;
 mod coalescing;
 mod connection;
 mod costs;
@@ -34,6 +35,7 @@ mod tcp;
 
 pub(crate) use bulk::{BulkMethod, Exposed, Transfer};
 pub use bulk::{Direction, Started};
+pub(crate) use candidates::{Candidate, Probes};
 pub(crate) use connection::{Connection, Thresholds};
 pub use costs::LinkCosts;
 pub(crate) use kind::{LinkChoice, LinkKind, LinkPlan};

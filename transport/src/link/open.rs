@@ -88,6 +88,12 @@ pub(crate) struct Needs {
     pub(crate) socket: bool,
 }
 
+impl Needs {
+    pub(super) fn of(link: LinkKind) -> Self {
+        Self { segment: link == LinkKind::Shm, socket: link == LinkKind::Tcp }
+    }
+}
+
 /// What the control connection has supplied for a link: see [`Needs`].
 #[derive(Default)]
 pub(crate) struct Attachment {
@@ -109,9 +115,9 @@ pub(crate) struct Links {
     pub(crate) pinned: Arc<PinnedSpans>,
     pub(crate) settings: Settings,
     futex: Block,
-    plan: LinkPlan,
+    pub(super) plan: LinkPlan,
     pub(super) rails: Option<Rails>,
-    sockets: Option<Arc<Sockets>>,
+    pub(super) sockets: Option<Arc<Sockets>>,
     /// By peer. None once it has been revoked, also for a connection that is yet to open.
     accesses: Mutex<HashMap<usize, Option<Weak<PeerAccess>>>>,
 }
@@ -210,8 +216,7 @@ impl Links {
 
     /// What a connection to a peer on that machine needs.
     pub(crate) fn needs(&self, machine: u64) -> Needs {
-        let kind = self.kind(machine);
-        Needs { segment: kind == LinkKind::Shm, socket: kind == LinkKind::Tcp }
+        Needs::of(self.kind(machine))
     }
 
     /// On return the peer cannot touch our memory through a connection that is still being opened.
@@ -228,8 +233,16 @@ impl Links {
         machine: u64,
         theirs: Option<&ConnectInfo>,
     ) -> Result<(LocalSide, ConnectInfo), String> {
+        self.set_up(self.kind(machine), peer, theirs)
+    }
+
+    pub(super) fn set_up(
+        &self,
+        link: LinkKind,
+        peer: usize,
+        theirs: Option<&ConnectInfo>,
+    ) -> Result<(LocalSide, ConnectInfo), String> {
         let key = getrandom::u64().map_err(|error| format!("no random numbers: {error}"))?;
-        let link = self.kind(machine);
         theirs.map(ConnectInfo::check).transpose()?;
         let share = ALL_RINGS / self.plan.peers[link as usize].max(1);
         let usual = 1 << share.clamp(*RING_SIZES.start(), LARGEST_RING).ilog2();

@@ -1,5 +1,6 @@
 //! A rank's shared segment: one `memfd`, of which the other ranks of its machine map blocks.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex};
@@ -30,6 +31,8 @@ struct Space {
     file_size: u64,
     /// Blocks that this rank has dropped and other ranks still use.
     deferred: Vec<MemoryHandle>,
+    /// The ranges that are never used again, joined where they touch: each end by its start.
+    retired: BTreeMap<u64, u64>,
     /// How many blocks this rank has mapped.
     blocks: usize,
 }
@@ -47,7 +50,8 @@ impl Segment {
         let [_, file_size] = FreeLog::handle();
         grow(&file, file_size)?;
         let offsets = RangeAllocator::new(file_size..i64::MAX as u64);
-        let space = Mutex::new(Space { offsets, file_size, deferred: Vec::new(), blocks: 0 });
+        let (deferred, retired) = Default::default();
+        let space = Mutex::new(Space { offsets, file_size, deferred, retired, blocks: 0 });
         let freed = FreeLog::of(file.as_fd())?;
         Ok(Arc::new(Self { file, space, freed, process: std::process::id() }))
     }
@@ -93,6 +97,15 @@ impl Segment {
     fn wipe(&self, [offset, len]: MemoryHandle) -> bool {
         let free = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         fallocate(&self.file, free, offset, len).is_ok()
+    }
+
+    /// Wipes the retired neighbours again too, since their peers may have touched them since.
+    fn retire(&self, retired: &mut BTreeMap<u64, u64>, [offset, len]: MemoryHandle) {
+        let end = retired.remove(&(offset + len)).unwrap_or(offset + len);
+        let before = retired.range(..offset).next_back().filter(|(_, end)| **end == offset);
+        let start = before.map_or(offset, |(&start, _)| start);
+        retired.insert(start, end);
+        self.wipe([start, end - start]);
     }
 
     fn reuse(&self, offsets: &mut RangeAllocator<u64>, [offset, len]: MemoryHandle) {
@@ -149,7 +162,7 @@ impl Drop for Block {
         space.blocks -= 1;
         segment.reuse_deferred(space);
         match self.release {
-            Release::Retire => _ = segment.wipe(self.handle),
+            Release::Retire => segment.retire(&mut space.retired, self.handle),
             Release::WhenUnused if shared::is_in_use(&self.mapping) => {
                 space.deferred.push(self.handle);
             }

@@ -7,7 +7,7 @@ use ringbell_typecache::RawBuffer;
 
 use super::operation::{Outcome, Steps};
 use super::{Failed, Operation, Peer};
-use crate::base::{COLLECTIVE_CONTEXT, Envelope, Mode, Pattern, Status};
+use crate::base::{COLLECTIVE_CONTEXT, Envelope, Error, Mode, Pattern, Status};
 use crate::progress::Worker;
 use crate::protocol::Request;
 
@@ -72,7 +72,8 @@ impl Peer {
     }
 
     /// Receives the oldest message with this tag, or with any for `None`, into `buffer`. If the
-    /// operation is dropped or times out, the message is left for the next receive.
+    /// operation is dropped or times out, the message is left for the next receive. One that does not
+    /// fit is an [`Error::TooLong`]: the buffer then holds its start, and the rest is gone.
     pub fn recv_into<B: AsMut<[u8]> + Send + 'static>(
         &self,
         tag: impl Into<Option<i32>>,
@@ -86,6 +87,14 @@ impl Peer {
             Err(error) => Operation::done(Err(Failed { error, buffer: Some(buffer.into_inner()) })),
         }
     }
+
+    /// Receives the oldest message with this tag, or with any for `None`, whatever its length. One of
+    /// more than `limit` bytes is an [`Error::TooLong`]. Then, and if the operation is dropped or times
+    /// out, the message is left for the next receive.
+    pub fn recv(&self, tag: impl Into<Option<i32>>, limit: usize) -> Operation<(Vec<u8>, Status)> {
+        let from = Pattern { context: MESSAGES, rank: Some(self.id()), tag: tag.into() };
+        Operation::with_peer(self, Box::new(Probing { from, limit, matched: None }))
+    }
 }
 
 /// Takes a request that is done, and its buffer.
@@ -96,6 +105,9 @@ fn take<B>(
     let (request, buffer) = started.take_if(|(request, _)| worker.test(request))?;
     Some(match (worker.take(request), buffer.into_inner()) {
         (Ok(status), buffer) => Ok((buffer, status)),
+        (Err(Error::Truncated { tag, bytes, capacity: limit, .. }), buffer) => {
+            Err(Failed { error: Error::TooLong { tag, bytes, limit }, buffer: Some(buffer) })
+        }
         (Err(error), buffer) => Err(Failed { error, buffer: Some(buffer) }),
     })
 }
@@ -132,6 +144,47 @@ impl<B: Send + 'static> Steps<(B, Status), B> for Receiving<B> {
         }
         // SAFETY: it is the buffer of the receive, and goes along.
         unsafe { worker.requeue_receive(request, &self.1, Some(Box::new(buffer))) };
+        None
+    }
+}
+
+/// A receive that makes its buffer once it knows the length.
+struct Probing {
+    from: Pattern,
+    limit: usize,
+    matched: Option<Receiving<Vec<u8>>>,
+}
+
+impl Probing {
+    fn try_to_match(&self, worker: &mut Worker) -> Result<Option<Receiving<Vec<u8>>>, Error> {
+        let Some(Status { tag, bytes, .. }) = worker.probe(self.from)? else {
+            return self.from.rank.map_or(Ok(()), |peer| worker.check(peer)).map(|()| None);
+        };
+        if bytes > self.limit {
+            return Err(Error::TooLong { tag, bytes, limit: self.limit });
+        }
+        let buffer = bytemuck::try_zeroed_vec(bytes)
+            .map_err(|()| Error::Resource(format!("no memory for a message of {bytes} bytes")))?;
+        let (buffer, raw) = Owned::writable(buffer);
+        // SAFETY: `Receiving` keeps the buffer until the request is done, or leaves it with the worker.
+        let request = unsafe { worker.start_recv(&raw, self.from) }?;
+        Ok(Some(Receiving(Some((request, buffer)), raw)))
+    }
+}
+
+impl Steps<(Vec<u8>, Status), ()> for Probing {
+    fn advance(&mut self, worker: &mut Worker) -> Option<Outcome<(Vec<u8>, Status), ()>> {
+        if self.matched.is_none() {
+            match self.try_to_match(worker) {
+                Ok(matched) => self.matched = matched,
+                Err(error) => return Some(Err(error.into())),
+            }
+        }
+        Some(self.matched.as_mut()?.advance(worker)?.map_err(|failed| failed.error.into()))
+    }
+
+    fn abandon(self: Box<Self>, worker: &mut Worker) -> Option<()> {
+        Box::new(self.matched?).abandon(worker);
         None
     }
 }

@@ -1,23 +1,35 @@
 //! The handle of one connection.
 
+use std::fmt;
 use std::sync::Arc;
 
+use super::close::begin_to_close;
+use crate::connect::Lease;
 use crate::endpoint::Endpoint;
 
-/// A connection to another node. A clone is the same connection, and dropping the last one closes it.
+/// A connection to another node. A clone is the same connection.
+///
+/// Dropping the last clone, and the last of its operations, [closes](Self::close) it.
 #[derive(Clone)]
 pub struct Peer(Arc<Handle>);
 
-/// Keeps the peer's id from being reused. It must not be dropped under the endpoint's lock.
+/// Dropping it takes the endpoint's lock.
 struct Handle {
     endpoint: Arc<Endpoint>,
-    id: usize,
+    lease: Arc<Lease>,
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if !self.endpoint.is_inherited() {
+            begin_to_close(&self.endpoint, self.lease.clone(), true);
+        }
+    }
 }
 
 impl Peer {
-    #[cfg(test)]
-    pub(super) fn new(endpoint: Arc<Endpoint>, id: usize) -> Self {
-        Self(Arc::new(Handle { endpoint, id }))
+    pub(super) fn new(endpoint: Arc<Endpoint>, lease: Arc<Lease>) -> Self {
+        Self(Arc::new(Handle { endpoint, lease }))
     }
 
     #[inline]
@@ -25,8 +37,32 @@ impl Peer {
         &self.0.endpoint
     }
 
+    pub(super) fn lease(&self) -> &Arc<Lease> {
+        &self.0.lease
+    }
+
+    /// It may serve another peer once this one has been dropped.
     #[inline]
     pub(super) fn id(&self) -> usize {
-        self.0.id
+        self.0.lease.id
+    }
+
+    /// The link that this connection uses: `shm`, `verbs` or `tcp`.
+    pub fn link(&self) -> &'static str {
+        self.0.lease.link.get().expect("it has been opened")
+    }
+
+    /// The `host:port` that was connected to, or from which the peer connected.
+    pub fn address(&self) -> String {
+        self.0.endpoint.book.host_name(self.id())
+    }
+}
+
+impl fmt::Debug for Peer {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Peer")
+            .field("address", &self.address())
+            .field("link", &self.link())
+            .finish()
     }
 }

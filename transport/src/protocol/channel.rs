@@ -8,7 +8,7 @@ use super::eager::Arriving;
 use super::rendezvous::{Inbound, Outbound};
 use super::requests::{Entry, Stage};
 use crate::base::{Envelope, Status};
-use crate::connect::ControlGuard;
+use crate::connect::{CloseReason, ControlGuard};
 use crate::link::Connection;
 use crate::link::ring::{Head, Kind, Params, slots_for};
 
@@ -48,6 +48,14 @@ pub(super) struct Channel {
     /// The last collective message to the peer, and the ring's position after it.
     pub(super) last_collective: Option<(Envelope, u64)>,
     said_goodbye: bool,
+    /// The sends that wait for earlier ones to be matched, in order. These four are for `others.rs`.
+    pub(super) held_back: VecDeque<u32>,
+    /// We are closing this one connection.
+    pub(super) is_closing: bool,
+    /// It is closing or holds sends back, so no send may take the fast path.
+    pub(super) is_gated: bool,
+    /// Why it is to be dropped, once the peer has left our memory.
+    pub(super) ending: Option<CloseReason>,
     /// It is in [`Peers::active`](super::peers::Peers::active).
     pub(super) active: bool,
     pub(super) used_lately: bool,
@@ -74,6 +82,10 @@ impl Channel {
             reported_blocked: None,
             last_collective: None,
             said_goodbye: false,
+            held_back: VecDeque::new(),
+            is_closing: false,
+            is_gated: false,
+            ending: None,
             active: false,
             used_lately: false,
             _guard: guard,
@@ -96,7 +108,7 @@ impl Channel {
         if self.inbound.is_reading() {
             busy |= self.poll_inbound(core);
         }
-        self.connection.return_credit(core.unexpected.congested());
+        self.connection.return_credit(core.unexpected.congested(self.peer));
         Ok(busy)
     }
 
@@ -148,6 +160,7 @@ impl Channel {
         if !core.requests.any_pending_with(self.peer) {
             return;
         }
+        self.held_back.clear();
         self.backlog.retain(|queued| !matches!(queued, Queued::Send(_)));
         let unreceived = core.requests.select(|entry| {
             entry.peer == Some(self.peer) && matches!(entry.stage, Stage::Sending(_))
@@ -194,8 +207,9 @@ impl Channel {
         if !self.connection.has_room(slots_for(body.len())) {
             return false;
         }
-        self.connection
-            .push(head, core.unexpected.congested(), body.len(), |out| out.copy_from_slice(body));
+        self.connection.push(head, core.unexpected.congested(self.peer), body.len(), |out| {
+            out.copy_from_slice(body)
+        });
         if let Some(Completes { request, bytes }) = *completes {
             core.requests.advance(request, bytes);
         }
@@ -223,8 +237,13 @@ impl Channel {
         sent
     }
 
-    /// Pushes a send as an eager message, or else its RTS. False if the ring has no room.
+    /// False if the ring has no room.
     pub(super) fn push_send(&mut self, core: &mut Core, send: u32) -> bool {
+        self.holds_back(send) || self.push_send_now(core, send)
+    }
+
+    /// Pushes a send as an eager message, or else its RTS. False if the ring has no room.
+    pub(super) fn push_send_now(&mut self, core: &mut Core, send: u32) -> bool {
         let entry = &core.requests[send];
         let Stage::Sending(mode) = entry.stage else { unreachable!("it is queued") };
         let Entry { context, tag, signature, bytes, .. } = *entry;
@@ -232,7 +251,7 @@ impl Channel {
         if !self.goes_eagerly(bytes, mode) {
             return self.push_rts(core, send, to, self.suits_eager(bytes, mode));
         }
-        let pushed = self.push_eager(entry.buffer.get(), to, core.unexpected.congested());
+        let pushed = self.push_eager(entry.buffer.get(), to, core.unexpected.congested(self.peer));
         if pushed {
             core.counters.packed_bytes += bytes as u64;
             core.requests.advance(send, bytes);

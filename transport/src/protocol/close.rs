@@ -49,12 +49,18 @@ impl Engine {
             .filter(|&peer| requests.any_pending_with(peer) || self.peers.is_gone(peer))
             .for_each(&mut wait_for);
         for peer in self.peers.open.clone() {
+            if !self.core.book.is_member(peer) {
+                if !self.try_to_close(peer) {
+                    wait_for(peer);
+                }
+                continue;
+            }
             let Some(channel) = self.peers.activate(peer) else { continue };
             channel.say_goodbye(&mut self.core);
             pause_point();
             let has_all = channel.backlog.is_empty()
                 && !self.core.requests.any_pending_with(peer)
-                && channel.connection.confirm_delivery(self.core.unexpected.congested());
+                && channel.connection.confirm_delivery(self.core.unexpected.congested(peer));
             if !has_all {
                 wait_for(peer);
             }

@@ -1,12 +1,12 @@
 //! The life of a connection. It is opened in the background on first use, while its sends queue.
-//! It ends when the peer finishes or fails, and is never opened again under the same id.
+//! It ends when the peer finishes or fails. `others.rs` adds what is different outside a job.
 
 use super::Engine;
 use super::channel::{Channel, Queued};
 use super::peers::Peer;
 use super::requests::Stage;
 use crate::base::{Result, pause_point};
-use crate::connect::{Address, CloseReason, Control, ControlGuard, Event};
+use crate::connect::{CloseReason, Control, ControlGuard, Event};
 use crate::link::Connection;
 
 impl Engine {
@@ -14,25 +14,12 @@ impl Engine {
         self.control.as_ref()
     }
 
-    /// Makes room for the peers that the address book has gained.
-    pub(super) fn add_new_peers(&mut self) {
-        let len = self.core.book.len();
-        self.peers.grow_to(len);
-        self.core.requests.grow_to(len);
-    }
-
-    /// Starts to connect to an address, and returns the id of its peer.
-    pub(crate) fn connect_to(&mut self, address: &Address) -> Result<usize> {
-        self.validate(None, None)?;
-        let mut peer = self.core.book.add(address);
-        // The service thread may not have forgotten the peer's last connection yet.
-        if peer < self.peers.len() && self.peers.is_gone(peer) {
-            self.core.book.forget(peer);
-            peer = self.core.book.add(address);
+    /// Makes room for the ids below `len`.
+    pub(super) fn grow_to(&mut self, len: usize) {
+        if len > self.peers.len() {
+            self.peers.grow_to(len, self.core.book.members);
+            self.core.requests.grow_to(len);
         }
-        self.add_new_peers();
-        self.connect(peer);
-        Ok(peer)
     }
 
     /// Starts to connect, unless that has been done before.
@@ -104,7 +91,6 @@ impl Engine {
     #[cold]
     fn handle_events(&mut self, pick: fn(&Event) -> bool) {
         let events = self.control.as_ref().map(|control| control.take_events(pick));
-        self.add_new_peers();
         for event in events.unwrap_or_default() {
             if let Event::Opened(peer, ..) | Event::Closed(peer, _) | Event::Died(peer, _) = &event
             {
@@ -118,6 +104,7 @@ impl Engine {
                 }
                 Event::Closed(peer, reason) => self.on_closed(peer, reason),
                 Event::Died(peer, cause) => self.on_died(peer, cause),
+                Event::Origin(origin, event) => self.on_origin_event(origin, event),
                 Event::Fatal(cause) => self.abandon(&cause),
             }
         }
@@ -174,18 +161,20 @@ impl Engine {
             return false;
         };
         loop {
-            while channel.connection.rings.has_frame() && channel.take_frame(&mut self.core).is_ok()
-            {
-            }
-            if !channel.connection.fill() {
+            while channel.connection.rings.has_frame()
+                && !channel.is_overrun(&self.core)
+                && channel.take_frame(&mut self.core).is_ok()
+            {}
+            if channel.is_overrun(&self.core) || !channel.connection.fill() {
                 return channel.peer_finished;
             }
         }
     }
 
     /// Drops the channel, if there is one, and only then ends the requests that depend on the peer.
-    pub(super) fn close_channel(&mut self, peer: usize, reason: CloseReason, by_us: bool) {
-        if self.peers.is_gone(peer) {
+    pub(super) fn close_channel(&mut self, peer: usize, mut reason: CloseReason, by_us: bool) {
+        let is_member = self.core.book.is_member(peer);
+        if self.peers.is_gone(peer) || !is_member && self.postpones_close(peer, &mut reason) {
             return;
         }
         self.send_failure_if_unsent();
@@ -203,7 +192,6 @@ impl Engine {
         }
         // At the end of a job every peer leaves, and few of them leave a request behind.
         if death.is_some() || self.core.requests.any_pending_with(peer) {
-            let is_member = self.core.book.is_member(peer);
             let affected = self.core.requests.select(|entry| match entry.stage {
                 Stage::Posted => death.is_some() && entry.peer.map_or(is_member, |it| it == peer),
                 _ => entry.peer == Some(peer),

@@ -19,17 +19,18 @@ pub(super) struct FirstFailure {
 
 impl Core {
     fn with_host(&self, peer: usize, cause: &str) -> String {
-        match self.book.is_member(peer) {
-            true => format!("{cause} (host {})", self.book.host_name(peer)),
-            false => cause.into(),
-        }
+        format!("{cause} (host {})", self.book.host_name(peer))
     }
 
     /// The error of a call that depends on a peer that is gone. `is_consequence`: the peer has
     /// finished, or has reported a failure, so its going is not the root cause.
     #[cold]
     pub(super) fn lost(&self, rank: usize, cause: &str, is_consequence: bool) -> Error {
-        let cause = match self.first_failure.as_ref().filter(|_| self.book.is_member(rank)) {
+        if !self.book.is_member(rank) {
+            let address = self.book.host_name(rank);
+            return Error::Connection(format!("the connection to {address} is lost: {cause}"));
+        }
+        let cause = match &self.first_failure {
             Some(first) if first.rank == self.own_id => {
                 format!("this rank failed first, since {}", first.cause)
             }
@@ -48,6 +49,9 @@ impl Core {
     /// The error of a request in this context, whose peer has finished.
     #[cold]
     pub(super) fn finished(&self, peer: usize, context: u64) -> Error {
+        if !self.book.is_member(peer) {
+            return Error::Disconnected(self.book.host_name(peer));
+        }
         let cause = match context & COLLECTIVE_CONTEXT {
             0 => "it has finished or exited, so a send and its receive do not pair up",
             _ => {

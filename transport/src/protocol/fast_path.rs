@@ -50,7 +50,7 @@ impl Engine {
         core.counters.messages_received += 1;
         core.counters.bytes_received += status.bytes as u64;
         connection.rings.release(frame);
-        connection.return_credit(core.unexpected.congested());
+        connection.return_credit(core.unexpected.congested(source));
         Some(status)
     }
 }

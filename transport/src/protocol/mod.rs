@@ -13,6 +13,7 @@ mod fast_path;
 pub(crate) mod fuzz;
 mod inspect;
 mod matching;
+mod others;
 mod peers;
 mod poll;
 mod ready;
@@ -42,6 +43,7 @@ use crate::link::Links;
 use crate::memory::BufferRef;
 use failure::FirstFailure;
 use matching::{Key, Posted};
+use others::Origins;
 use peers::Peers;
 pub(crate) use requests::Requests;
 use requests::Stage;
@@ -90,7 +92,7 @@ impl Core {
     /// Queues the message that has just arrived, and that no receive has matched.
     fn keep_unexpected(&mut self, envelope: Key, status: Status, payload: Payload) -> u32 {
         let (context, arrival) = (envelope.context(), self.requests.arrivals);
-        self.requests.ready.on_message(context);
+        self.requests.ready.on_message(context, status.source);
         self.unexpected.push(UnexpectedMessage { context, status, payload, arrival })
     }
 
@@ -133,6 +135,7 @@ pub(crate) struct Engine {
     /// The peers whose last frames wait for a flush, to share it with the next.
     deferred: Vec<usize>,
     closing: ClosingPeer,
+    origins: Origins,
 }
 
 impl Engine {
@@ -146,7 +149,7 @@ impl Engine {
             own_id: book.own_id,
             requests: Requests::default(),
             posted: Posted::default(),
-            unexpected: UnexpectedMessages::new(links.settings.unexpected_limit),
+            unexpected: UnexpectedMessages::new(&links.settings, book.members),
             links,
             book,
             counters: Counters::default(),
@@ -169,8 +172,9 @@ impl Engine {
             fast_receives: 0,
             deferred: Vec::new(),
             closing: ClosingPeer::default(),
+            origins: Origins::default(),
         };
-        engine.add_new_peers();
+        engine.grow_to(engine.core.book.members);
         engine
     }
 

@@ -6,6 +6,7 @@ use super::channel::Channel;
 use crate::base::Error;
 
 /// The state of a peer. It only moves down this list, except that a finished peer may prove dead.
+/// An id outside the members' is `Finished` while no peer has it.
 pub(super) enum Peer {
     Unopened,
     /// With the sends that wait for the connection, in order.
@@ -35,8 +36,9 @@ impl Peers {
         self.by_id.len()
     }
 
-    pub(super) fn grow_to(&mut self, len: usize) {
-        self.by_id.resize_with(len, || Peer::Unopened);
+    pub(super) fn grow_to(&mut self, len: usize, members: usize) {
+        let state = |peer| if peer < members { Peer::Unopened } else { Peer::Finished };
+        self.by_id.extend((self.by_id.len()..len).map(state));
     }
 
     #[inline]
@@ -103,7 +105,8 @@ impl Peers {
             };
             channel.active = std::mem::take(&mut channel.used_lately)
                 || needed(peer)
-                || !channel.backlog.is_empty();
+                || !channel.backlog.is_empty()
+                || channel.ending.is_some();
             channel.active
         });
     }
@@ -111,7 +114,7 @@ impl Peers {
     #[inline]
     pub(super) fn has_finished(&self, peer: usize) -> bool {
         match &self.by_id[peer] {
-            Peer::Open(channel) => channel.peer_finished,
+            Peer::Open(channel) => channel.peer_finished || channel.is_closing,
             peer => matches!(peer, Peer::Finished),
         }
     }

@@ -62,6 +62,9 @@ impl Engine {
 
     #[inline(always)]
     fn poll_channel(&mut self, peer: usize) -> bool {
+        if !self.core.book.is_member(peer) {
+            return self.poll_other(peer);
+        }
         let Some(channel) = self.peers.channel(peer) else {
             return false;
         };

@@ -6,6 +6,9 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 use slab::Slab;
 
+/// How many lists of probing tasks are kept however few tasks there are.
+const SPARE_LISTS: usize = 16;
+
 /// Names a task to [`Worker::wake_task`](crate::Worker::wake_task). It is harmless after the task has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TaskId(pub(crate) usize);
@@ -22,8 +25,8 @@ pub(crate) struct ReadyQueue {
     ready: VecDeque<TaskId>,
     /// These become ready in the next progress pass.
     polling: Vec<TaskId>,
-    /// The task that waits for a message in each context.
-    probing: HashMap<u64, TaskId>,
+    /// The tasks that wait for a message, by its context and its source, if they name one.
+    probing: HashMap<(u64, Option<usize>), Vec<TaskId>>,
     /// The task that is running.
     pub(crate) current: Option<TaskId>,
     /// How often all were woken.
@@ -38,7 +41,7 @@ impl ReadyQueue {
     pub(crate) fn remove(&mut self, id: TaskId) {
         self.states.remove(id.0);
         // Forgets the contexts of tasks that have ended, at a constant cost for each on average.
-        if self.probing.len() > 2 * self.states.len() {
+        if self.probing.len() > 2 * self.states.len() + SPARE_LISTS {
             self.probing.clear();
             self.wake_all();
         }
@@ -91,20 +94,27 @@ impl ReadyQueue {
         }
     }
 
-    /// The current task, if there is one, has found no message in this context.
-    pub(super) fn await_message(&mut self, context: u64) {
-        if let Some(id) = self.current
-            && let Some(other) = self.probing.insert(context, id).filter(|other| *other != id)
-        {
-            self.wake_in_next_pass(other);
+    /// The current task, if there is one, has found no such message.
+    pub(super) fn await_message(&mut self, context: u64, source: Option<usize>) {
+        if let Some(id) = self.current {
+            let tasks = self.probing.entry((context, source)).or_default();
+            if !tasks.contains(&id) {
+                tasks.push(id);
+            }
         }
     }
 
     #[inline]
-    pub(super) fn on_message(&mut self, context: u64) {
-        if !self.probing.is_empty()
-            && let Some(id) = self.probing.remove(&context)
-        {
+    pub(super) fn on_message(&mut self, context: u64, source: usize) {
+        if !self.probing.is_empty() {
+            self.wake_probing((context, None));
+            self.wake_probing((context, Some(source)));
+        }
+    }
+
+    /// The list stays, so that the next wait allocates nothing.
+    fn wake_probing(&mut self, key: (u64, Option<usize>)) {
+        while let Some(id) = self.probing.get_mut(&key).and_then(Vec::pop) {
             self.wake(id);
         }
     }

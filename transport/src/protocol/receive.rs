@@ -105,7 +105,9 @@ impl Engine {
                 core.unexpected.recycle(bytes);
             }
             // After our goodbye, the sender has taken its buffer back.
-            (Payload::Rendezvous(rts), Some(channel)) if self.closed.is_none() => {
+            (Payload::Rendezvous(rts), Some(channel))
+                if self.closed.is_none() && !channel.is_closing =>
+            {
                 channel.start_rendezvous(core, receive, *rts);
                 self.wake_own_threads();
             }
@@ -125,7 +127,7 @@ impl Engine {
     pub(crate) fn probe(&mut self, from: Pattern, claim: bool) -> Result<Option<Message>> {
         match self.find_unexpected(from.context, from.rank, from.tag, claim)? {
             None if self.no_senders => Err(self.no_senders_error()),
-            found => Ok(self.found(from.context, found)),
+            found => Ok(self.found(from.context, from.rank, found)),
         }
     }
 
@@ -134,12 +136,12 @@ impl Engine {
             return None;
         }
         let found = self.core.unexpected.queue.find(Key::new(context, None, Some(tag)), true);
-        self.found(context, found)
+        self.found(context, None, found)
     }
 
-    fn found(&mut self, context: u64, id: Option<u32>) -> Option<Message> {
+    fn found(&mut self, context: u64, source: Option<usize>, id: Option<u32>) -> Option<Message> {
         if id.is_none() {
-            self.core.requests.ready.await_message(context);
+            self.core.requests.ready.await_message(context, source);
         }
         id.map(|id| Message { id, status: self.core.unexpected.status(id) })
     }

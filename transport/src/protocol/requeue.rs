@@ -14,6 +14,11 @@ pub(super) struct Abandoned {
 }
 
 impl Abandoned {
+    /// For a message that nobody will receive.
+    pub(super) fn discard(self, requests: &mut Requests) {
+        requests.detach(Request(self.receive), self.owner);
+    }
+
     /// Passes the result, now that there is one, to the receive that has matched the message since.
     pub(super) fn hand_over(self, requests: &mut Requests, to: u32) {
         match requests.take_id(self.receive) {
@@ -95,7 +100,8 @@ impl Engine {
             Some(receive) => self.match_unexpected(receive, message),
             None => {
                 self.core.unexpected.requeue(message);
-                self.core.requests.ready.on_message(envelope.context());
+                let source = self.core.unexpected.status(message).source;
+                self.core.requests.ready.on_message(envelope.context(), source);
             }
         }
         self.wake_own_threads();

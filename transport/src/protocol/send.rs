@@ -62,9 +62,9 @@ impl Engine {
         if !has_events
             && let Some(channel) = self.peers.channel(to.rank)
             && channel.backlog.is_empty()
-            && !channel.peer_finished
+            && !(channel.peer_finished | channel.is_gated)
             && channel.goes_eagerly(bytes, mode)
-            && channel.push_eager(buffer, to, core.unexpected.congested())
+            && channel.push_eager(buffer, to, core.unexpected.congested(to.rank))
         {
             core.counters.packed_bytes += bytes as u64;
             match channel.connection.coalesces() {
@@ -153,7 +153,7 @@ impl Engine {
         if let Some(receive) = core.posted.take(envelope) {
             core.matched(receive, status);
             self.copy_to_self(send, receive);
-        } else if suits_eager && !core.unexpected.congested() {
+        } else if suits_eager && !core.unexpected.congested(to.rank) {
             let mut bytes = core.unexpected.buffer(status.bytes);
             bytes.resize(status.bytes, 0);
             core.requests[send].buffer.get().pack(0, &mut bytes);

@@ -28,7 +28,7 @@ impl Engine {
     /// Whether the unexpected queue is over its limit.
     #[inline(always)]
     pub(crate) fn is_congested(&self) -> bool {
-        self.core.unexpected.congested()
+        self.core.unexpected.is_over_limit()
     }
 
     /// Called after each poll while [`Self::is_congested`]. The limit may be blocking a sender while
@@ -55,7 +55,7 @@ impl Engine {
     pub(crate) fn fetch_throttled(&mut self) {
         if !self.is_congested() && self.closed.is_none() {
             for message in self.core.unexpected.throttled() {
-                if !self.is_congested() {
+                if !self.core.unexpected.congested(self.core.unexpected.status(message).source) {
                     self.buffer_unexpected(message);
                     self.progressed = true;
                 }

@@ -6,7 +6,8 @@ use slab::Slab;
 
 use super::rendezvous::Rts;
 use super::requeue::Abandoned;
-use crate::base::Status;
+use crate::base::{Settings, Status};
+use crate::link::ring::SLOT;
 use crate::protocol::matching::{Key, Unexpected};
 
 /// What a message costs beside its payload: its entry, and its nodes in the queues.
@@ -14,6 +15,8 @@ const ENVELOPE_COST: usize = 256;
 const STUCK_FOR: Duration = Duration::from_millis(500);
 const LEAST_RAISED_LIMIT: usize = 32 << 20;
 const SPARE_BYTES: usize = 4 << 20;
+/// How many sends to a peer that is not a member may wait for their receives.
+pub(super) const MOST_UNMATCHED: usize = 4096;
 
 pub(super) enum Payload {
     /// As much as has come.
@@ -49,13 +52,27 @@ impl UnexpectedMessage {
     }
 }
 
+/// The messages of one peer that is not a member. Its limit is its own, and is never raised.
+#[derive(Clone, Default)]
+struct Share {
+    bytes: usize,
+    /// How many of them are an RTS.
+    unmatched: usize,
+    /// The ring space of the eager messages that have come since the limit was exceeded.
+    excess: usize,
+}
+
 #[derive(Default)]
 pub(super) struct UnexpectedMessages {
     pub(super) queue: Unexpected,
     messages: Slab<UnexpectedMessage>,
-    /// The bytes that `messages` take.
+    /// The bytes that the members' messages take.
     pub(super) bytes: usize,
     limit: usize,
+    members: usize,
+    /// Of the other peers, from the first id after the members'.
+    shares: Vec<Share>,
+    share_limit: usize,
     /// How often the limit has been raised.
     raises: u32,
     /// While polls find the limit exceeded: the times of the first and of the latest.
@@ -68,14 +85,49 @@ pub(super) struct UnexpectedMessages {
 }
 
 impl UnexpectedMessages {
-    pub(super) fn new(limit: usize) -> Self {
-        Self { limit, ..Self::default() }
+    pub(super) fn new(settings: &Settings, members: usize) -> Self {
+        let (limit, share_limit) = (settings.unexpected_limit, settings.peer_buffer);
+        Self { limit, members, share_limit, ..Self::default() }
     }
 
-    /// Whether the limit is exceeded, so that peers should send by rendezvous only.
+    /// Whether the members' limit is exceeded.
     #[inline]
-    pub(super) fn congested(&self) -> bool {
+    pub(super) fn is_over_limit(&self) -> bool {
         self.bytes > self.limit
+    }
+
+    /// Whether the peer should send by rendezvous only.
+    #[inline]
+    pub(super) fn congested(&self, peer: usize) -> bool {
+        match peer.checked_sub(self.members) {
+            None => self.is_over_limit(),
+            Some(other) => self.shares.get(other).is_some_and(|it| it.bytes > self.share_limit),
+        }
+    }
+
+    /// Whether a peer that is not a member has sent more than it can have been allowed. `ring` is
+    /// the length of its ring, all of which it may have filled before it learnt of the congestion.
+    pub(super) fn is_overrun_by(&self, peer: usize, ring: usize) -> bool {
+        let share = peer.checked_sub(self.members).and_then(|other| self.shares.get(other));
+        share.is_some_and(|it| it.excess > 2 * ring || it.unmatched > MOST_UNMATCHED)
+    }
+
+    /// Counts a message that comes (1) or goes (-1).
+    fn count(&mut self, message: &UnexpectedMessage, sign: isize) {
+        let cost = sign * message.cost() as isize;
+        let Some(other) = message.status.source.checked_sub(self.members) else {
+            self.bytes = self.bytes.wrapping_add_signed(cost);
+            return;
+        };
+        self.shares.resize(self.shares.len().max(other + 1), Share::default());
+        let share = &mut self.shares[other];
+        share.bytes = share.bytes.wrapping_add_signed(cost);
+        if matches!(message.payload, Payload::Rendezvous(_)) {
+            share.unmatched = share.unmatched.wrapping_add_signed(sign);
+        }
+        if share.bytes <= self.share_limit {
+            share.excess = 0;
+        }
     }
 
     /// Returns how often the limit has been raised, if that was now. Each doubling takes twice as long,
@@ -104,9 +156,10 @@ impl UnexpectedMessages {
 
     /// Returns the message as it was.
     pub(super) fn replace_payload(&mut self, id: u32, payload: Payload) -> UnexpectedMessage {
-        let message = &mut self.messages[id as usize];
-        let old = std::mem::replace(message, UnexpectedMessage { payload, ..*message });
-        self.bytes = self.bytes + message.cost() - old.cost();
+        let new = UnexpectedMessage { payload, ..self.messages[id as usize] };
+        self.count(&new, 1);
+        let old = std::mem::replace(&mut self.messages[id as usize], new);
+        self.count(&old, -1);
         old
     }
 
@@ -127,7 +180,13 @@ impl UnexpectedMessages {
     }
 
     pub(super) fn push(&mut self, message: UnexpectedMessage) -> u32 {
-        let envelope = message.envelope();
+        let (envelope, Status { source, bytes, .. }) = (message.envelope(), message.status);
+        if source >= self.members
+            && self.congested(source)
+            && matches!(message.payload, Payload::Bytes(_))
+        {
+            self.shares[source - self.members].excess += bytes.max(SLOT);
+        }
         let id = self.insert(message);
         self.queue.push(envelope, id);
         id
@@ -135,7 +194,7 @@ impl UnexpectedMessages {
 
     /// Keeps a message outside the queue.
     pub(super) fn insert(&mut self, message: UnexpectedMessage) -> u32 {
-        self.bytes += message.cost();
+        self.count(&message, 1);
         self.messages.insert(message) as u32
     }
 
@@ -171,10 +230,26 @@ impl UnexpectedMessages {
         }
     }
 
+    /// For a peer that is not a member.
+    pub(super) fn bytes_of(&self, peer: usize) -> usize {
+        self.shares.get(peer - self.members).map_or(0, |share| share.bytes)
+    }
+
+    /// For a peer that is not a member.
+    pub(super) fn remove_all_from(&mut self, peer: usize) -> Vec<UnexpectedMessage> {
+        if self.bytes_of(peer) == 0 {
+            return Vec::new();
+        }
+        let own = self.messages.iter().filter(|(_, message)| message.status.source == peer);
+        let envelopes: Vec<_> = own.map(|(_, message)| message.envelope()).collect();
+        let ids = Vec::from_iter(envelopes.into_iter().filter_map(|it| self.queue.find(it, true)));
+        ids.into_iter().map(|id| self.remove(id)).collect()
+    }
+
     /// The message must have left the queue.
     pub(super) fn remove(&mut self, id: u32) -> UnexpectedMessage {
         let message = self.messages.remove(id as usize);
-        self.bytes -= message.cost();
+        self.count(&message, -1);
         self.taken += 1;
         message
     }

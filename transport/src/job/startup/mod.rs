@@ -195,7 +195,7 @@ impl Member {
         let (notices, extension) = Notices::new(table.launcher.clone());
         let book = Arc::new(AddressBook::new(rank, table.placement.size, table));
         let start =
-            || Control::start(listener, secret, links.clone(), book.clone(), Some(extension));
+            || Control::start(Some(listener), secret, links.clone(), book.clone(), Some(extension));
         let control = (book.members > 1).then(start).transpose().map_err(cannot_listen)?;
         Ok(Self { links, book, control, notices, oversubscribed })
     }
@@ -248,10 +248,10 @@ fn listen(
         let interfaces = interfaces::usable(settings.interface.as_deref())?;
         tracing::info!(?interfaces, "listening");
         // A new IPv6 address cannot be bound for a moment.
-        let bound = interfaces.into_iter().map(|(_, address)| listener.bind_to(address));
+        let bound = interfaces.into_iter().map(|(_, address)| listener.bind_to((address, 0)));
         bound.reduce(Result::or).transpose().map_err(cannot_listen)?;
     } else if placement.uses(LinkKind::Tcp) {
-        listener.bind_to(Ipv4Addr::LOCALHOST.into()).map_err(cannot_listen)?;
+        listener.bind_to((Ipv4Addr::LOCALHOST, 0)).map_err(cannot_listen)?;
     }
     Ok(listener.contact.clone())
 }

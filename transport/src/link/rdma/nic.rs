@@ -26,6 +26,9 @@ pub(crate) trait Nic: Registrar {
     fn is_down(&self) -> bool;
     /// None for the model.
     fn device(&self) -> Option<&Device>;
+    fn into_device(self: Arc<Self>) -> Option<Arc<Device>> {
+        None
+    }
 }
 
 /// A queue pair. [`QueuePair`] documents the methods.
@@ -70,6 +73,10 @@ impl Nic for Device {
     }
 
     fn device(&self) -> Option<&Device> {
+        Some(self)
+    }
+
+    fn into_device(self: Arc<Self>) -> Option<Arc<Device>> {
         Some(self)
     }
 }

@@ -8,11 +8,11 @@ mod peer;
 mod script;
 
 use std::ptr::NonNull;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use super::{Engine, Request};
 use crate::base::{Envelope, Mode, Pattern};
-use crate::connect::{Address, AddressBook, CloseReason, Contact};
+use crate::connect::{AddressBook, Alone, CloseReason};
 use crate::link::Links;
 use crate::link::rig::{buffer_ref, consumer_ref};
 use crate::memory::Consumer;
@@ -25,8 +25,7 @@ const STEPS: usize = 200;
 impl Engine {
     /// An engine with no control plane, which has to be given its connections.
     pub(super) fn for_tests(own_id: usize, members: usize, links: Arc<Links>) -> Self {
-        static HERE: LazyLock<Address> = LazyLock::new(|| Address::here(Contact::default()));
-        Self::new(links, Arc::new(AddressBook::new(own_id, members, HERE.clone())), None, None)
+        Self::new(links, Arc::new(AddressBook::new(own_id, members, Alone)), None, None)
     }
 }
 

@@ -84,6 +84,10 @@ impl Channel {
         params: &Params,
         source: Option<RemoteBuffer>,
     ) {
+        // The sender takes its buffer back on our goodbye.
+        if self.is_closing {
+            return;
+        }
         let rts = Rts { send: params.send, source, suits_eager: params.key == 1 };
         let status = Status::new(self.peer, frame.tag, params.bytes).signed(frame.signature);
         core.note_arrival(frame.context, status);

@@ -34,12 +34,19 @@ pub(in crate::protocol) struct Outbound {
     writing: VecDeque<(Granted, u64)>,
     /// The send buffers that the peer may read, by request.
     offered: HashMap<u32, Arc<Region>>,
+    /// How many sends have an RTS that the peer has not wholly answered, and the limit on those.
+    unmatched: usize,
+    pub(in crate::protocol) unmatched_limit: Option<usize>,
 }
 
 impl Outbound {
     #[inline]
     pub(in crate::protocol) fn is_empty(&self) -> bool {
         self.through_ring.is_empty() && self.writing.is_empty()
+    }
+
+    pub(in crate::protocol) fn is_at_limit(&self) -> bool {
+        Some(self.unmatched) == self.unmatched_limit
     }
 
     fn contended(&self, grant: u32) -> Option<usize> {
@@ -72,7 +79,9 @@ impl Outbound {
 
     /// A CTS or an ACK has covered so many bytes of a send. After the last, the peer reads no more.
     fn note_covered(&mut self, core: &mut Core, send: u32, bytes: usize) {
-        if core.requests.grant(send, bytes) && !self.offered.is_empty() {
+        let is_last = core.requests.grant(send, bytes);
+        self.unmatched -= usize::from(is_last);
+        if is_last && !self.offered.is_empty() {
             self.offered.remove(&send);
         }
     }
@@ -104,6 +113,7 @@ impl Channel {
         });
         if pushed {
             core.requests.begin_rendezvous(send);
+            self.outbound.unmatched += 1;
             self.note_sent(to);
         }
         pushed
@@ -190,7 +200,12 @@ impl Channel {
             for at in (start..start + len).step_by(fragment) {
                 let (buffer, part) =
                     (core.requests[*send].buffer.get(), at..(start + len).min(at + fragment));
-                self.connection.push_part(&head, core.unexpected.congested(), buffer, part);
+                self.connection.push_part(
+                    &head,
+                    core.unexpected.congested(self.peer),
+                    buffer,
+                    part,
+                );
                 self.connection.flush();
             }
             core.counters.packed_bytes += len as u64;
