@@ -58,7 +58,8 @@ pub mod fuzz {
 
 pub use base::{Builder, Counters, Error, Result, Status};
 pub use endpoint::Endpoint;
-pub use node::{Failed, Node, Operation, Peer};
+pub use node::{Access, Failed, Node, Operation, Peer, Region, Selection};
+pub use protocol::RegionKey;
 #[doc(hidden)]
 pub use {
     base::{COLLECTIVE_CONTEXT, Envelope, Mode, Pattern, Settings, Span, host_name, pause_point},

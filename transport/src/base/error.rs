@@ -44,6 +44,9 @@ pub enum Error {
         /// What happened to it.
         cause: String,
     },
+    /// A region's key, a range or an access right is wrong. The connection stays usable.
+    #[error("{0}")]
+    Access(String),
     /// A `RINGBELL_` variable is wrong.
     #[error("{0}")]
     Setting(String),

@@ -13,7 +13,7 @@ use crate::link::{Direction, RemoteBuffer, Started, Transfer};
 use crate::memory::{AbortOnUnwind, BufferRef, Consumer, PinGuard, RemoteKey};
 use crate::progress::Worker;
 use crate::protocol::{Message, Request};
-use crate::verbs::Atomic;
+use crate::verbs::{Access, Atomic};
 
 /// The context of [`Endpoint::send`]. Those of communicators count up from 0.
 pub(super) const PLAIN: u64 = !COLLECTIVE_CONTEXT;
@@ -263,7 +263,8 @@ impl Endpoint {
     /// The memory stays valid, and may be written at any time, until the result is dropped.
     pub unsafe fn expose(&self, span: Range<usize>) -> Option<MemoryRegion> {
         // SAFETY: passed on to the caller.
-        unsafe { self.progress.links.registration_cache()?.expose(span) }.map(MemoryRegion)
+        unsafe { self.progress.links.registration_cache()?.expose(span, Access::Window) }
+            .map(MemoryRegion)
     }
 
     /// Caches the buffer's registration for every transfer from or to its addresses.

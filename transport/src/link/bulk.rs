@@ -6,6 +6,8 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
+use ringbell_typecache::RawBuffer;
+
 use super::connection::Link;
 use super::{Connection, RemoteBuffer};
 use crate::memory::{BufferRef, Mapping, MemoryHandle, Region, RemoteKey};
@@ -17,6 +19,8 @@ const EXPOSED_CHUNKS: usize = 8;
 /// A read takes a work request for each piece of its source, and a write gathers many in one. So a
 /// send buffer is offered for reading only if its pieces are this long on average.
 const SHORTEST_READ_PIECE: usize = 64 << 10;
+/// The kernel pins each piece of a copy, so shorter ones are better packed by their owner.
+const SHORTEST_KERNEL_PIECE: usize = 2 << 10;
 
 /// Which way bytes are copied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -178,6 +182,31 @@ impl Connection {
             }
             _ => Started::Refused,
         }
+    }
+
+    /// Whether to try [`Self::start_transfer`] on a peer's region, in place of asking the peer.
+    ///
+    /// On `shm` that is only for reads: a writer that was stopped in the middle of a copy would keep
+    /// the owner from ever getting its memory back.
+    pub(crate) fn reaches(
+        &self,
+        direction: Direction,
+        ours: &RawBuffer,
+        theirs: &RawBuffer,
+    ) -> bool {
+        match &self.link {
+            Link::Shm(link) => {
+                let gathers = [ours, theirs].iter().all(|it| it.gathers(SHORTEST_KERNEL_PIECE));
+                direction == Direction::FromPeer && !link.denied && gathers
+            }
+            Link::Rdma(_) => true,
+            Link::Tcp(_) => false,
+        }
+    }
+
+    /// Whether a device makes the transfers. One with a stale key then fails the connection.
+    pub(crate) fn needs_keys(&self) -> bool {
+        matches!(self.link, Link::Rdma(_))
     }
 
     /// Whether the peer's device does atomics for us. That never changes.

@@ -11,7 +11,8 @@ use ringbell_typecache::RawBuffer;
 use super::rdma::Rails;
 use super::{Attachment, Connection, LinkKind, LinkPlan, Links, PeerProcess, Rail};
 use crate::base::Settings;
-use crate::memory::{BufferRef, Consumer, Region};
+use crate::memory::{BufferRef, Consumer, ExposedMemory, Region};
+use crate::verbs::Access;
 
 /// For an endpoint with this many peers, all on `tcp` if `is_stream`, and else on `shm`.
 pub(crate) fn links(settings: Settings, is_stream: bool, peers: usize) -> Arc<Links> {
@@ -94,5 +95,14 @@ pub(crate) fn consumer_ref<'a>(
 
 pub(crate) fn expose(links: &Links, span: Range<usize>) -> Region {
     // SAFETY: the tests drop the region before its memory.
-    unsafe { links.registration_cache().unwrap().expose(span) }.unwrap()
+    unsafe { links.registration_cache().unwrap().expose(span, Access::Window) }.unwrap()
+}
+
+pub(crate) fn exposed_memory(
+    links: &Links,
+    span: Range<usize>,
+    is_writable: bool,
+) -> ExposedMemory {
+    // SAFETY: the tests keep the memory until it is out of reach, and have one thread.
+    unsafe { ExposedMemory::new(span, is_writable, links.registration_cache()) }
 }

@@ -12,7 +12,7 @@ use crate::progress::Worker;
 use crate::protocol::Request;
 
 /// The context of [`Peer::send`].
-const MESSAGES: u64 = !COLLECTIVE_CONTEXT - 2;
+pub(super) const MESSAGES: u64 = !COLLECTIVE_CONTEXT - 2;
 
 /// A buffer that stays where it is while a request uses it. Moving a `Box` would assert that nobody
 /// else points into it.
@@ -98,7 +98,7 @@ impl Peer {
 }
 
 /// Takes a request that is done, and its buffer.
-fn take<B>(
+pub(super) fn take<B>(
     started: &mut Option<(Request, Owned<B>)>,
     worker: &mut Worker,
 ) -> Option<Outcome<(B, Status), B>> {

@@ -1,10 +1,13 @@
 //! Connections: a [`Node`] listens and connects, and each connection is a [`Peer`].
 
+mod access;
 mod close;
 mod message;
 mod open;
 mod operation;
 mod peer;
+mod region;
+mod selection;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +17,8 @@ use std::sync::Arc;
 
 pub use operation::{Failed, Operation};
 pub use peer::Peer;
+pub use region::{Access, Region};
+pub use selection::Selection;
 
 use crate::base::{Builder, Counters};
 use crate::connect::Secret;

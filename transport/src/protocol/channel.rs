@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 
 use super::Core;
 use super::eager::Arriving;
+use super::remote::Remote;
 use super::rendezvous::{Inbound, Outbound};
 use super::requests::{Entry, Stage};
 use crate::base::{Envelope, Status};
@@ -38,6 +39,7 @@ pub(super) struct Channel {
     pub(super) arriving: Arriving,
     pub(super) inbound: Inbound,
     pub(super) outbound: Outbound,
+    pub(super) remote: Remote,
     pub(super) peer_finished: bool,
     /// The peer has sent a `Failure` frame.
     pub(super) peer_knows_failure: bool,
@@ -76,6 +78,7 @@ impl Channel {
             arriving: Arriving::default(),
             inbound: Inbound::default(),
             outbound: Outbound::default(),
+            remote: Remote::default(),
             peer_finished: false,
             peer_knows_failure: false,
             peer_blocked: None,
@@ -107,6 +110,9 @@ impl Channel {
         }
         if self.inbound.is_reading() {
             busy |= self.poll_inbound(core);
+        }
+        if self.remote.is_busy {
+            busy |= self.poll_accesses(core)?;
         }
         self.connection.return_credit(core.unexpected.congested(self.peer));
         Ok(busy)
@@ -192,7 +198,17 @@ impl Channel {
         }
     }
 
-    pub(super) fn queue(&mut self, core: &mut Core, queued: Queued) {
+    /// Pushes a send that has a request, now or as soon as there is room.
+    #[inline]
+    pub(super) fn start_send(&mut self, core: &mut Core, send: u32) {
+        if self.backlog.is_empty() && self.push_send(core, send) {
+            self.connection.flush();
+        } else {
+            self.queue(core, Queued::Send(send));
+        }
+    }
+
+    fn queue(&mut self, core: &mut Core, queued: Queued) {
         core.counters.ring_stalls += 1;
         self.backlog.push_back(queued);
     }

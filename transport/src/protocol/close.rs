@@ -23,6 +23,7 @@ impl Engine {
             self.core.fail(receive, error.clone());
         }
         self.closed = Some(error);
+        self.core.is_finishing = true;
         self.core.requests.ready.wake_all();
         self.last_receives = self.core.requests.select(|entry| entry.stage == Stage::Receiving);
         true
@@ -107,6 +108,7 @@ impl Engine {
         let error = self.closed.clone().expect("the engine is closed");
         for channel in self.peers.close_all() {
             self.core.counters.add(&channel.connection.counters());
+            channel.end_accesses(&mut self.core);
             self.closing.drop_channel(channel);
             pause_point();
         }

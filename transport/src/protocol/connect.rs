@@ -186,6 +186,7 @@ impl Engine {
         if let Peer::Open(mut channel) = self.peers.replace(peer, state) {
             self.core.unread.extend(channel.take_unread());
             self.core.counters.add(&channel.connection.counters());
+            channel.end_accesses(&mut self.core);
             self.closing.drop_channel(channel);
         } else if by_us {
             self.core.links.revoke_access(peer);

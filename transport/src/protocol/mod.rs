@@ -35,6 +35,8 @@ pub(crate) use inspect::{ClosingPeer, Item};
 pub(crate) use ready::ReadyQueue;
 pub use ready::TaskId;
 pub use receive::Message;
+pub use remote::RegionKey;
+pub(crate) use remote::{Action, Notification, RemoteAccess};
 pub use requests::Request;
 
 use crate::base::{Counters, Envelope, Error, Result, Status, Timeline};
@@ -45,6 +47,7 @@ use failure::FirstFailure;
 use matching::{Key, Posted};
 use others::Origins;
 use peers::Peers;
+use remote::Regions;
 pub(crate) use requests::Requests;
 use requests::Stage;
 use unexpected::{Payload, UnexpectedMessage, UnexpectedMessages};
@@ -52,7 +55,11 @@ use unexpected::{Payload, UnexpectedMessage, UnexpectedMessages};
 /// The state that all channels share. It is apart from [`Peers`] so that a channel can borrow it.
 struct Core {
     own_id: usize,
+    /// Dropped before `requests`, which may own the memory of a withdrawn region.
+    regions: Regions,
     requests: Requests,
+    /// The application has finished, so no remote access is started or served.
+    is_finishing: bool,
     posted: Posted,
     unexpected: UnexpectedMessages,
     links: Arc<Links>,
@@ -147,7 +154,9 @@ impl Engine {
     ) -> Self {
         let core = Core {
             own_id: book.own_id,
+            regions: Regions::default(),
             requests: Requests::default(),
+            is_finishing: false,
             posted: Posted::default(),
             unexpected: UnexpectedMessages::new(&links.settings, book.members),
             links,

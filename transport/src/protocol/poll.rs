@@ -61,7 +61,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn poll_channel(&mut self, peer: usize) -> bool {
+    pub(super) fn poll_channel(&mut self, peer: usize) -> bool {
         if !self.core.book.is_member(peer) {
             return self.poll_other(peer);
         }

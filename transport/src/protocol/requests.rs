@@ -32,6 +32,8 @@ pub(super) enum Stage {
     Posted,
     Receiving,
     Sending(Mode),
+    /// A read, a write or an atomic on a peer's region.
+    Accessing,
     Task,
     Cancelled,
     /// Also the stage of an unused entry.

@@ -1,6 +1,5 @@
 //! Starting a send.
 
-use super::channel::Queued;
 use super::peers::Peer;
 use super::requests::{Entry, Stage};
 use super::unexpected::Payload;
@@ -95,11 +94,7 @@ impl Engine {
             core.requests.insert(stage, to.context, Some(to.rank), Some(to.tag), Some(buffer));
         core.requests[send].signature = to.signature;
         if let Some(channel) = self.peers.activate(to.rank) {
-            if channel.backlog.is_empty() && channel.push_send(core, send) {
-                channel.connection.flush();
-            } else {
-                channel.queue(core, Queued::Send(send));
-            }
+            channel.start_send(core, send);
         } else if let Peer::Connecting(sends) = self.peers.get(to.rank) {
             sends.push(send);
         } else {

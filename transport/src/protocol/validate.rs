@@ -3,8 +3,8 @@
 //! Nothing here changes any state, and a frame that fails stays in the ring. So nothing behind it
 //! is ever taken.
 
-use super::Core;
 use super::channel::{Channel, Fault, Queued};
+use super::{Action, Core};
 use crate::link::RemoteBuffer;
 use crate::link::ring::{Frame, Kind, Params, SLOT};
 
@@ -83,7 +83,13 @@ impl Channel {
                 [self.peer, params.bytes].iter().all(|&it| core.book.is_member(it)),
                 "there is no such rank",
             ),
-            Kind::Blocked => (true, ""),
+            Kind::Layout | Kind::Access if self.peer_finished => (false, "it has said goodbye"),
+            Kind::Layout | Kind::Access => (
+                Action::from_params(params).is_some() && self.remote.target.has_credits(body.len()),
+                "its action is unknown, or too many are under way",
+            ),
+            Kind::Reply => (self.remote.initiator.awaits_reply(), "no access awaits it"),
+            Kind::Blocked | Kind::Withdraw | Kind::Detach => (true, ""),
             _ => (false, "its kind, length or tag is impossible"),
         };
         require(is_valid, kind, flaw).map(|()| buffer)

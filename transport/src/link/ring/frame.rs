@@ -49,6 +49,19 @@ pub(crate) enum Kind {
     Blocked,
     /// The receiver has claimed the next `bytes` of a contended `grant`, and read them itself.
     Read,
+    /// The next part of a description that is too long for its `Access` frame.
+    Layout,
+    /// Asks for the remote access that `grant` names, with `start` and `key` as an atomic's operands.
+    /// The body ends the description: a region's key, and a buffer in it. The bytes of a read or a
+    /// write go as a message with the tag `send`.
+    Access,
+    /// Ends the oldest access that has no reply. `grant` is 0, or why it was refused, and `key` is an
+    /// atomic's old value. For an attach, a body has the region's `rkey`s.
+    Reply,
+    /// The region with the id `key`, to which the receiver is attached, is being taken back.
+    Withdraw,
+    /// The sender's device is done with the withdrawn region `key`.
+    Detach,
 }
 
 impl Kind {
@@ -67,6 +80,11 @@ impl Kind {
             10 => Self::Failure,
             11 => Self::Blocked,
             12 => Self::Read,
+            13 => Self::Layout,
+            14 => Self::Access,
+            15 => Self::Reply,
+            16 => Self::Withdraw,
+            17 => Self::Detach,
             _ => Self::Corrupt,
         }
     }

@@ -10,8 +10,8 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, fence};
 use std::time::{Duration, Instant};
 
 use ringbell_typecache::RawBuffer;
@@ -107,7 +107,7 @@ impl ShmLink {
     pub(super) fn read_and_claim(&mut self, read: Transfer, position: u64) -> bool {
         let bytes = read.range.len();
         // All within one access, since the sender's close zeroes the count.
-        let claimed = self.with_access(|link| {
+        let claimed = self.with_access(Direction::FromPeer, |link| {
             link.access.outbound.word(CLAIMED).load(Relaxed) == position - 1
                 && link.copy_with_access(read)
                 && claim(&link.access.outbound, position, bytes)
@@ -124,7 +124,7 @@ impl ShmLink {
 
     /// Returns whether it succeeded. If not, the bytes have to go through the ring.
     pub(super) fn copy(&mut self, transfer: Transfer) -> bool {
-        self.with_access(|link| link.copy_with_access(transfer))
+        self.with_access(transfer.direction, |link| link.copy_with_access(transfer))
     }
 
     fn copy_with_access(&mut self, transfer: Transfer) -> bool {
@@ -136,15 +136,19 @@ impl ShmLink {
         }
     }
 
-    /// Runs `copy`, unless the peer has revoked our access. The peer's close waits for it.
-    fn with_access(&mut self, copy: impl FnOnce(&mut Self) -> bool) -> bool {
-        let allowed = self.inbound.mapping.word(ACCESS).fetch_or(COPYING, AcqRel) & REVOKED == 0;
+    /// Runs `copy`, unless the peer has revoked our access. The peer's close waits for a write. A
+    /// read harms nobody, so it only does not count if the peer has closed meanwhile.
+    fn with_access(&mut self, direction: Direction, copy: impl FnOnce(&mut Self) -> bool) -> bool {
+        let flag = if direction == Direction::ToPeer { COPYING } else { 0 };
+        let allowed = self.inbound.mapping.word(ACCESS).fetch_or(flag, AcqRel) & REVOKED == 0;
         pause_point();
         // The id of a process that has exited may have been reused.
         let copied = allowed && !self.peer.gone.load(Acquire) && copy(self);
         pause_point();
-        self.inbound.mapping.word(ACCESS).fetch_and(!COPYING, Release);
-        copied
+        fence(SeqCst);
+        let is_revoked =
+            self.inbound.mapping.word(ACCESS).fetch_and(!COPYING, Release) & REVOKED != 0;
+        copied && (direction == Direction::ToPeer || !is_revoked)
     }
 
     fn copy_mapped(
@@ -226,6 +230,8 @@ fn list(
 impl Drop for ShmLink {
     fn drop(&mut self) {
         self.access.revoke();
+        // A reader that sees a later change of our memory must also see the revocation.
+        fence(SeqCst);
     }
 }
 

@@ -138,12 +138,15 @@ impl RegistrationCache {
     ///
     /// # Safety
     /// The span stays valid until the region is dropped.
-    pub(crate) unsafe fn expose(&self, span: Range<usize>) -> Option<Region> {
+    pub(crate) unsafe fn expose(&self, span: Range<usize>, access: Access) -> Option<Region> {
         let bytes = Some(span.len()).filter(|&bytes| bytes > 0)?;
         // SAFETY: passed on to the caller.
-        let region = unsafe { self.register(span, Access::Window, LASTING_QUARTERS) };
+        let region = unsafe { self.register(span, access, LASTING_QUARTERS) };
         if region.is_none() {
-            tracing::warn!(bytes, "a window is not registered, and so is slow: see `ulimit -l`");
+            tracing::warn!(
+                bytes,
+                "a window or region is not registered, and so is slow: see `ulimit -l`"
+            );
         }
         region
     }

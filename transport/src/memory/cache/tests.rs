@@ -290,7 +290,7 @@ fn a_window_takes_the_room_of_the_least_recently_used_idle_entry() {
     let _region = rig.get(busy.clone()).unwrap();
     assert!([&recent, &old, &recent].into_iter().all(|span| rig.get(span.clone()).is_some()));
     // SAFETY: the arena outlives the region.
-    let _window = unsafe { rig.cache.expose(window) }.unwrap();
+    let _window = unsafe { rig.cache.expose(window, Access::Window) }.unwrap();
     assert!(rig.get(busy).is_some() && rig.get(recent).is_some());
     assert_eq!((rig.registrations(), rig.cache.counters().registration_evictions), (4, 1));
 }

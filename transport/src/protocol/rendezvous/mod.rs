@@ -54,8 +54,12 @@ impl Channel {
         let (params, body) =
             (self.connection.rings.params(frame), self.connection.rings.body(frame));
         let (body_len, buffer) = (body.len(), self.validate(core, frame, &params)?);
-        if frame.kind == Kind::Data {
-            self.inbound.unpack(core, params.grant, body);
+        let mut remote_key = None;
+        match frame.kind {
+            Kind::Data => self.inbound.unpack(core, params.grant, body),
+            Kind::Layout | Kind::Access => self.remote.target.extend_description(body),
+            Kind::Reply => remote_key = bytemuck::try_pod_read_unaligned(body).ok(),
+            _ => {}
         }
         let cause = (frame.kind == Kind::Failure).then(|| String::from_utf8_lossy(body).into());
         self.connection.rings.release(frame);
@@ -66,6 +70,11 @@ impl Channel {
             Kind::Fin => self.fill_grant(core, params.grant, None),
             Kind::Ack => self.take_ack(core, &params),
             Kind::Read => self.outbound.take_read(core, &params),
+            Kind::Layout => {}
+            Kind::Access => self.take_access(core, &params),
+            Kind::Reply => self.take_reply(core, &params, remote_key),
+            Kind::Withdraw => self.take_withdraw(params.key),
+            Kind::Detach => self.remote.target.take_detach(params.key),
             Kind::Goodbye => self.take_goodbye(core),
             Kind::Failure => self.take_failure(core, params.bytes, cause.unwrap_or_default()),
             Kind::Blocked => {

@@ -4,6 +4,7 @@ mod closing;
 mod costs;
 mod one_sided;
 mod rails;
+mod regions;
 mod scale;
 mod traffic;
 mod wake_ups;

@@ -1,9 +1,9 @@
-//! Remote access: reading and writing a peer's memory, with no work at the peer.
+//! Transfers and atomics on bare addresses, for windows, which keep their own account of access.
 
-use super::Engine;
 use crate::base::{Error, Result};
 use crate::link::{Started, Transfer};
 use crate::memory::{BufferRef, MemoryHandle, RemoteKey, SharedMemory};
+use crate::protocol::Engine;
 use crate::verbs::Atomic;
 
 impl Engine {
