@@ -14,6 +14,8 @@
 //! | know what a message costs | [`Links::costs`] (`costs.rs`) |
 //! | close | drop it |
 
+#[cfg(feature = "tokio")]
+mod arrivals;
 mod bulk;
 mod candidates;
 mod coalescing;
@@ -33,6 +35,8 @@ pub(crate) mod ring;
 mod shm;
 mod tcp;
 
+#[cfg(feature = "tokio")]
+pub(crate) use arrivals::Arrivals;
 pub(crate) use bulk::{BulkMethod, Exposed, Transfer};
 pub use bulk::{Direction, Started};
 pub(crate) use candidates::{Candidate, Probes};

@@ -2,23 +2,23 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use super::Peer;
-use crate::base::{Error, lock};
+use crate::base::Error;
 use crate::endpoint::Endpoint;
-use crate::progress::{FutureState, Task, Worker};
-use crate::protocol::Request;
+use crate::progress::{FutureState, Worker, poll_budget};
+use crate::protocol::TaskId;
 
 pub(super) type Outcome<T, B> = Result<T, Failed<B>>;
 
 /// What an [`Operation`] does. Both methods run under the endpoint's lock, so they must not drop a
 /// [`Peer`].
 pub(super) trait Steps<T, B>: Send {
-    /// Does what can be done now. It is called again after the same events as [`Task::advance`],
-    /// and never after it has given the outcome.
+    /// Does what can be done now. Only a poll or a wait of the operation calls it: again after the
+    /// same events as a task, and never after the outcome.
     fn advance(&mut self, worker: &mut Worker) -> Option<Outcome<T, B>>;
 
     /// Gives up before the outcome. Returns the buffer if it is free, and else leaves it with the
@@ -63,101 +63,140 @@ impl<B> std::error::Error for Failed<B> {}
 /// An operation that has started, and gives a `T`. Await it, or call [`Self::wait`]. It owns its
 /// buffer `B`, so it is safe to drop or forget.
 #[must_use = "await it, or call `wait`"]
-pub struct Operation<T, B = ()> {
-    state: Arc<Mutex<State<T, B>>>,
-    /// The task that advances the steps of a future.
-    task: Option<(Request, FutureState)>,
-    endpoint: Option<Arc<Endpoint>>,
-    _peer: Option<Peer>,
+pub struct Operation<T, B = ()>(State<T, B>);
+
+enum State<T, B> {
+    Running(Running<T, B>),
+    /// None once the outcome was given.
+    Ended(Option<Outcome<T, B>>),
 }
 
-struct State<T, B> {
+struct Running<T, B> {
+    timed: TimedSteps<T, B>,
+    future: FutureState,
+    /// The id by which events wake the future.
+    id: Option<TaskId>,
+    owner: Owner,
+}
+
+/// What an operation keeps open.
+enum Owner {
+    Endpoint(Arc<Endpoint>),
+    Peer(Peer),
+}
+
+impl Owner {
+    fn endpoint(&self) -> &Endpoint {
+        match self {
+            Self::Endpoint(endpoint) => endpoint,
+            Self::Peer(peer) => peer.endpoint(),
+        }
+    }
+}
+
+struct TimedSteps<T, B> {
+    /// None once they have been abandoned.
     steps: Option<Box<dyn Steps<T, B>>>,
-    outcome: Option<Outcome<T, B>>,
+    has_ended: bool,
+    /// With the limit that it was made from.
     deadline: Option<(Instant, Duration)>,
 }
 
-impl<T, B> State<T, B> {
-    /// Returns whether the steps have ended.
-    fn advance(&mut self, worker: &mut Worker) -> bool {
-        let Some(steps) = &mut self.steps else { return true };
-        if let Some(outcome) = steps.advance(worker) {
-            (self.steps, self.outcome) = (None, Some(outcome));
-        } else if let Some((deadline, limit)) = self.deadline {
-            worker.poll_again();
-            if let Some(steps) = self.steps.take_if(|_| Instant::now() >= deadline) {
-                let buffer = steps.abandon(worker);
-                self.outcome = Some(Err(Failed { error: Error::TimedOut(limit), buffer }));
-            }
-        }
-        self.steps.is_none()
+impl<T, B> TimedSteps<T, B> {
+    fn advance(&mut self, worker: &mut Worker) -> Option<Outcome<T, B>> {
+        let outcome = self.steps.as_mut()?.advance(worker).or_else(|| {
+            let (_, limit) = self.deadline.filter(|(at, _)| *at <= Instant::now())?;
+            let buffer = self.steps.take()?.abandon(worker);
+            Some(Err(Failed { error: Error::TimedOut(limit), buffer }))
+        });
+        self.has_ended = outcome.is_some();
+        outcome
     }
 }
 
-impl<T: Send, B: Send> Task for Arc<Mutex<State<T, B>>> {
-    fn advance(&mut self, worker: &mut Worker) -> Option<Result<(), Error>> {
-        lock(self).advance(worker).then_some(Ok(()))
-    }
-}
+const ENDED: &str = "this operation has given its outcome already";
 
 impl<T, B> Operation<T, B> {
     /// An operation that has ended at once.
     pub(super) fn done(outcome: Outcome<T, B>) -> Self {
-        let state = State { steps: None, outcome: Some(outcome), deadline: None };
-        Self { state: Arc::new(Mutex::new(state)), task: None, endpoint: None, _peer: None }
+        Self(State::Ended(Some(outcome)))
     }
 
     pub(super) fn new(endpoint: &Arc<Endpoint>, steps: Box<dyn Steps<T, B>>) -> Self {
-        let state = State { steps: Some(steps), outcome: None, deadline: None };
-        let (state, endpoint) = (Arc::new(Mutex::new(state)), Some(endpoint.clone()));
-        Self { state, task: None, endpoint, _peer: None }
+        Self::running(Owner::Endpoint(endpoint.clone()), steps)
     }
 
     /// An operation that keeps its peer open.
     pub(super) fn with_peer(peer: &Peer, steps: Box<dyn Steps<T, B>>) -> Self {
-        let mut operation = Self::new(peer.endpoint(), steps);
-        operation._peer = Some(peer.clone());
-        operation
+        Self::running(Owner::Peer(peer.clone()), steps)
+    }
+
+    fn running(owner: Owner, steps: Box<dyn Steps<T, B>>) -> Self {
+        let timed = TimedSteps { steps: Some(steps), has_ended: false, deadline: None };
+        Self(State::Running(Running { timed, future: FutureState::default(), id: None, owner }))
     }
 
     /// Has the operation fail with [`Error::TimedOut`] unless it ends within this time from now.
-    pub fn timeout(self, limit: Duration) -> Self {
-        lock(&self.state).deadline = Instant::now().checked_add(limit).map(|at| (at, limit));
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        if let State::Running(running) = &mut self.0 {
+            running.timed.deadline = Instant::now().checked_add(limit).map(|at| (at, limit));
+            running.future.clear();
+        }
         self
     }
 
     /// Blocks until the operation has ended.
-    pub fn wait(self) -> Result<T, Failed<B>> {
-        if let Some(endpoint) = &self.endpoint {
-            endpoint.wait_until(|worker| lock(&self.state).advance(worker).then_some(()));
-        }
-        lock(&self.state).outcome.take().expect("the operation had ended already")
+    ///
+    /// # Panics
+    /// If it has been awaited to its end.
+    pub fn wait(mut self) -> Result<T, Failed<B>> {
+        let Running { timed, future, owner, .. } = match &mut self.0 {
+            State::Running(running) => running,
+            State::Ended(outcome) => return outcome.take().expect(ENDED),
+        };
+        future.clear();
+        let deadline = timed.deadline.map(|(at, _)| at);
+        owner.endpoint().progress.wait_with_deadline(deadline, |worker| timed.advance(worker))
     }
 }
 
-impl<T: Send + 'static, B: Send + 'static> Future for Operation<T, B> {
+/// No part of it is ever pinned: a buffer that is in use lies on the heap.
+impl<T, B> Unpin for Operation<T, B> {}
+
+impl<T, B> Future for Operation<T, B> {
     type Output = Result<T, Failed<B>>;
 
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { state, task, endpoint, .. } = self.get_mut();
-        if let Some(endpoint) = endpoint {
-            let spawn = || (endpoint.spawn(Box::new(state.clone())), FutureState::default());
-            let (request, future) = task.get_or_insert_with(spawn);
-            ready!(future.poll(endpoint, request, context))?;
-        }
-        Poll::Ready(lock(state).outcome.take().expect("the operation had ended already"))
+    fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
+        let Running { timed, future, id, owner } = match &mut self.0 {
+            State::Running(running) => running,
+            State::Ended(outcome) => {
+                return poll_budget(task).map(|()| outcome.take().expect(ENDED));
+            }
+        };
+        let (progress, deadline) = (&owner.endpoint().progress, timed.deadline.map(|(at, _)| at));
+        let advance = |worker: &mut Worker| timed.advance(worker);
+        let outcome = ready!(progress.poll_condition((future, id), deadline, task, advance));
+        self.0 = State::Ended(None);
+        Poll::Ready(outcome)
     }
 }
 
-impl<T, B> Drop for Operation<T, B> {
+impl<T, B> fmt::Debug for Operation<T, B> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Operation").finish_non_exhaustive()
+    }
+}
+
+impl<T, B> Drop for Running<T, B> {
     fn drop(&mut self) {
-        let Some(endpoint) = &self.endpoint else { return };
-        let _dropped_outside_the_lock = endpoint.with(|worker| {
-            if let Some((request, _)) = self.task.take() {
-                worker.detach(request, None);
-            }
-            let mut state = lock(&self.state);
-            (state.steps.take().map(|steps| steps.abandon(worker)), state.outcome.take())
+        self.future.clear();
+        let Self { timed, id, owner, .. } = self;
+        if timed.has_ended && id.is_none() {
+            return;
+        }
+        let _dropped_outside_the_lock = owner.endpoint().with(|worker| {
+            worker.remove_future(id);
+            timed.steps.take_if(|_| !timed.has_ended).map(|steps| steps.abandon(worker))
         });
     }
 }

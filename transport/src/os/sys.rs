@@ -105,6 +105,13 @@ pub(crate) fn tcp_idle_time(socket: BorrowedFd) -> Duration {
     Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into())
 }
 
+/// Registers a descriptor with the current runtime. Panics if that has no I/O driver.
+#[cfg(feature = "tokio")]
+pub(crate) fn register(source: std::os::fd::OwnedFd) -> io::Result<AsyncFd<std::os::fd::OwnedFd>> {
+    // SAFETY: the result owns the descriptor.
+    Ok(unsafe { AsyncFd::register_with_interest(source, Interest::READABLE)? })
+}
+
 /// Calls `drain` each time that a non-blocking descriptor becomes readable. Ends only by an error.
 pub(crate) async fn on_readable(source: BorrowedFd<'_>, mut drain: impl FnMut()) -> io::Result<()> {
     // SAFETY: the borrow keeps the descriptor open until `source` is dropped or forgotten.

@@ -7,9 +7,10 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::task::Waker;
 use std::thread::{JoinHandle, Thread};
 
+use super::reactor::Reactor;
+use super::wakers::Wakers;
 use super::{Progress, thread};
 use crate::base::{Error, Result, lock};
 use crate::link::Links;
@@ -20,16 +21,36 @@ pub(super) struct Background {
     pub(super) links: Arc<Links>,
     pub(super) guards: AtomicUsize,
     stopped: AtomicBool,
-    /// To be woken after the next pass, outside the worker's lock.
-    pub(super) due: Mutex<Vec<Waker>>,
+    /// How many of the guards are for futures, and for those that the reactor's runtime polls.
+    pub(super) futures: AtomicUsize,
+    reactor_futures: AtomicUsize,
+    pub(super) wakers: Wakers,
+    pub(super) reactor: Reactor,
+    /// The reactor's task has made a pass since the thread last asked.
+    pub(super) reactor_ran: AtomicBool,
+    /// The thread leaves the passes to the reactor's task, and checks on it within a millisecond.
+    pub(super) stands_by: AtomicBool,
     thread: OnceLock<Thread>,
     handle: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Background {
     pub(super) fn new(links: Arc<Links>) -> Arc<Self> {
-        let (guards, stopped, due, thread, handle) = Default::default();
-        Arc::new(Self { links, guards, stopped, due, thread, handle })
+        let (guards, stopped, futures, reactor_futures, wakers) = Default::default();
+        let (reactor, reactor_ran, stands_by, thread, handle) = Default::default();
+        Arc::new(Self {
+            links,
+            guards,
+            stopped,
+            futures,
+            reactor_futures,
+            wakers,
+            reactor,
+            reactor_ran,
+            stands_by,
+            thread,
+            handle,
+        })
     }
 
     /// Wakes the thread, whether it is parked or asleep on the futex.
@@ -37,7 +58,27 @@ impl Background {
         self.thread.get().inspect(|thread| thread.unpark());
         // Unlike a peer, we can afford the fence with which no sleeper is missed.
         fence(SeqCst);
-        self.links.wake_up().wake();
+        self.links.wake_up().wake_threads();
+    }
+
+    /// Has the thread look at its work within a millisecond.
+    pub(super) fn alert(&self) {
+        fence(SeqCst);
+        if !self.stands_by.load(SeqCst) {
+            self.wake();
+        }
+    }
+
+    /// Follows a poll that has left a waker.
+    pub(super) fn hand_over(&self) {
+        self.reactor.note_pending();
+        self.alert();
+    }
+
+    /// Whether an event wakes the reactor, and nothing else needs the thread.
+    pub(super) fn reactor_suffices(&self) -> bool {
+        self.links.wake_up().is_reactor_armed()
+            && self.guards.load(Acquire) == self.reactor_futures.load(Acquire)
     }
 
     pub(super) fn is_stopped(&self) -> bool {
@@ -52,7 +93,7 @@ impl Background {
 /// While one of these lives, the endpoint's transfers and tasks move on with no call from the
 /// application. It may be dropped anywhere, also inside a task.
 #[must_use]
-pub struct ProgressGuard(pub(super) Arc<Background>);
+pub struct ProgressGuard(Arc<Background>);
 
 impl Drop for ProgressGuard {
     fn drop(&mut self) {
@@ -60,9 +101,48 @@ impl Drop for ProgressGuard {
     }
 }
 
+/// The guard of a pending future.
+pub(super) struct FutureGuard {
+    guard: ProgressGuard,
+    is_in_reactor: bool,
+}
+
+impl FutureGuard {
+    pub(super) fn background(&self) -> &Background {
+        &self.guard.0
+    }
+}
+
+impl Drop for FutureGuard {
+    fn drop(&mut self) {
+        self.background().futures.fetch_sub(1, AcqRel);
+        self.background().reactor_futures.fetch_sub(self.is_in_reactor.into(), AcqRel);
+    }
+}
+
 impl Progress {
     /// Fails only if the system refuses a thread. Does not take the worker's lock.
     pub(crate) fn guard(&self) -> Result<ProgressGuard> {
+        let background = &self.background;
+        self.start_thread()?;
+        if background.guards.fetch_add(1, AcqRel) <= background.reactor_futures.load(Acquire) {
+            background.wake();
+        }
+        Ok(ProgressGuard(background.clone()))
+    }
+
+    /// [`Background::hand_over`] has to follow.
+    pub(super) fn future_guard(&self) -> Result<FutureGuard> {
+        let background = &self.background;
+        self.start_thread()?;
+        let is_in_reactor = background.is_running() && background.reactor.attach(self);
+        background.futures.fetch_add(1, AcqRel);
+        background.reactor_futures.fetch_add(is_in_reactor.into(), AcqRel);
+        background.guards.fetch_add(1, AcqRel);
+        Ok(FutureGuard { guard: ProgressGuard(background.clone()), is_in_reactor })
+    }
+
+    fn start_thread(&self) -> Result<()> {
         let background = &self.background;
         if background.thread.get().is_none() {
             let mut handle = lock(&background.handle);
@@ -76,10 +156,7 @@ impl Progress {
                 *handle = Some(spawned);
             }
         }
-        if background.guards.fetch_add(1, AcqRel) == 0 {
-            background.wake();
-        }
-        Ok(ProgressGuard(background.clone()))
+        Ok(())
     }
 
     /// Keeps the thread working until [`Self::stop_thread`].
@@ -94,6 +171,7 @@ impl Progress {
             self.background.stopped.store(true, Release);
             handle.take()
         };
+        self.background.reactor.retire();
         if let Some(handle) = handle {
             self.background.wake();
             if handle.thread().id() != std::thread::current().id() {

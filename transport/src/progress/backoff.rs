@@ -101,7 +101,7 @@ impl Backoff {
     pub(super) fn pause(
         &mut self,
         policy: WaitPolicy,
-        needs_timer: bool,
+        (needs_timer, deadline): (bool, Option<Instant>),
         spinning: &AdaptiveSpinning,
         wake_up: WakeUp,
     ) {
@@ -111,7 +111,7 @@ impl Backoff {
                 std::hint::spin_loop();
             }
         } else {
-            self.yield_or_sleep(policy, needs_timer, spinning, wake_up);
+            self.yield_or_sleep(policy, (needs_timer, deadline), spinning, wake_up);
         }
     }
 
@@ -119,7 +119,7 @@ impl Backoff {
     fn yield_or_sleep(
         &mut self,
         policy: WaitPolicy,
-        needs_timer: bool,
+        (needs_timer, deadline): (bool, Option<Instant>),
         spinning: &AdaptiveSpinning,
         wake_up: WakeUp,
     ) {
@@ -127,7 +127,9 @@ impl Backoff {
         self.spins = u32::MAX;
         let waited = now - *self.since.get_or_insert(now);
         if waited >= policy.yield_for {
-            return self.sleeper.arm_or_sleep(needs_timer.then(|| policy.nap(waited)), wake_up);
+            let nap = if needs_timer { policy.nap(waited) } else { Duration::MAX };
+            let nap = deadline.map_or(nap, |at| nap.min(at.saturating_duration_since(now)));
+            return self.sleeper.arm_or_sleep(nap, wake_up);
         }
         if policy.oversubscribed && !policy.shares_core {
             spinning.before_yield(first, now);
@@ -156,7 +158,7 @@ impl Sleeper {
     }
 
     /// An event ends the sleep, or else `nap`.
-    pub(super) fn arm_or_sleep(&mut self, nap: Option<Duration>, wake_up: WakeUp) {
+    pub(super) fn arm_or_sleep(&mut self, nap: Duration, wake_up: WakeUp) {
         let Some(armed) = self.armed.take() else {
             self.armed = Some(wake_up.arm());
             return;
@@ -165,6 +167,13 @@ impl Sleeper {
         // The later ones are only for the checks on a stalled wait.
         let is_first = std::mem::replace(&mut self.slept_on, armed) != armed;
         self.timeout = if is_first { FIRST_SLEEP } else { (4 * self.timeout).min(LONGEST_SLEEP) };
-        wake_up.sleep(armed, self.timeout.min(nap.unwrap_or(Duration::MAX)));
+        wake_up.sleep(armed, self.timeout.min(nap));
+    }
+
+    /// Sleeps with the same timeouts while events wake somebody else, who can be missed as well.
+    pub(super) fn park(&mut self, nap: Duration) {
+        self.armed = None;
+        self.timeout = (4 * self.timeout).clamp(4 * FIRST_SLEEP, LONGEST_SLEEP);
+        std::thread::park_timeout(self.timeout.min(nap));
     }
 }

@@ -5,13 +5,17 @@
 mod background;
 mod backoff;
 mod future;
+#[cfg_attr(not(feature = "tokio"), path = "no_reactor.rs")]
+mod reactor;
 mod spinning;
 mod tasks;
 mod thread;
 mod waits;
+mod wakers;
 mod worker;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use crate::link::Links;
 use crate::memory::AbortOnUnwind;
@@ -20,9 +24,11 @@ use crate::protocol::Engine;
 use background::Background;
 pub use background::ProgressGuard;
 use backoff::{Backoff, WaitPolicy};
-pub use future::FutureState;
+use future::SpinRecord;
+pub(crate) use reactor::poll_budget;
 use spinning::AdaptiveSpinning;
 pub use tasks::Task;
+pub use wakers::FutureState;
 pub use worker::{Contexts, Worker};
 
 /// The worker behind its lock, and the means of waiting for it.
@@ -34,6 +40,7 @@ pub(crate) struct Progress {
     has_launcher: bool,
     background: Arc<Background>,
     spinning: AdaptiveSpinning,
+    spin_record: SpinRecord,
 }
 
 impl Progress {
@@ -57,7 +64,15 @@ impl Progress {
         }
         let policy = WaitPolicy::new(oversubscribed, &links);
         let (background, spinning) = (Background::new(links.clone()), AdaptiveSpinning::default());
-        Self { worker, links, policy, has_launcher, background, spinning }
+        Self {
+            worker,
+            links,
+            policy,
+            has_launcher,
+            background,
+            spinning,
+            spin_record: SpinRecord::default(),
+        }
     }
 
     /// The policy for a wait that begins now.
@@ -69,7 +84,17 @@ impl Progress {
     /// The wait loop. Makes progress passes until `ready` gives a value. `ready` is called first,
     /// and after every pass. The lock is free between passes.
     #[inline]
-    pub(crate) fn wait_until<T>(&self, mut ready: impl FnMut(&mut Worker) -> Option<T>) -> T {
+    pub(crate) fn wait_until<T>(&self, ready: impl FnMut(&mut Worker) -> Option<T>) -> T {
+        self.wait_with_deadline(None, ready)
+    }
+
+    /// [`Self::wait_until`], where no sleep lasts beyond the deadline.
+    #[inline(always)]
+    pub(crate) fn wait_with_deadline<T>(
+        &self,
+        deadline: Option<Instant>,
+        mut ready: impl FnMut(&mut Worker) -> Option<T>,
+    ) -> T {
         let (mut backoff, mut worker) = (Backoff::default(), self.worker.lock());
         let (mut busy, mut is_recorded) = (true, worker.begin_wait());
         loop {
@@ -85,7 +110,12 @@ impl Progress {
                 backoff = Backoff::default();
             } else {
                 let wake_up = self.links.wake_up();
-                backoff.pause(self.current_policy(), needs_timer, &self.spinning, wake_up);
+                backoff.pause(
+                    self.current_policy(),
+                    (needs_timer, deadline),
+                    &self.spinning,
+                    wake_up,
+                );
             }
             worker = self.worker.lock();
             let guard = AbortOnUnwind;

@@ -39,12 +39,27 @@ impl Worker {
         &mut self.engine.requests_mut().ready
     }
 
-    /// Advances the task now, and whenever it is ready until it ends.
-    pub fn spawn(&mut self, task: Box<dyn Task>) -> Request {
-        let ([request, own], id) = (self.engine.requests_mut().begin_task(), self.ready().insert());
+    pub(super) fn insert_task(&mut self) -> TaskId {
+        let id = self.ready().insert();
         if id.0 == self.tasks.len() {
             self.tasks.push(None);
+            self.futures.push(None);
         }
+        id
+    }
+
+    /// Frees the id that a future got by its polls, if any.
+    #[inline]
+    pub(crate) fn remove_future(&mut self, id: &mut Option<TaskId>) {
+        if let Some(id) = id.take() {
+            self.futures[id.0] = None;
+            self.ready().remove(id);
+        }
+    }
+
+    /// Advances the task now, and whenever it is ready until it ends.
+    pub fn spawn(&mut self, task: Box<dyn Task>) -> Request {
+        let ([request, own], id) = (self.engine.requests_mut().begin_task(), self.insert_task());
         self.trace_task(&*task, id, true);
         self.run_task(id, (task, own));
         self.engine.wake_own_threads();
@@ -71,6 +86,7 @@ impl Worker {
             if let Some(running) = self.tasks[id.0].take() {
                 any_ended |= self.run_task(id, running);
             }
+            self.futures[id.0] = None;
         }
         any_ended
     }

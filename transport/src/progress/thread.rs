@@ -1,9 +1,8 @@
 //! When the progress thread makes a pass, and how it spends the time between passes.
 
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -11,7 +10,6 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::backoff::{STALLED_AFTER, Sleeper};
 use super::{Background, Progress, WaitPolicy, Worker};
-use crate::base::lock;
 use crate::memory::AbortOnUnwind;
 use crate::os::BiasedLock;
 
@@ -75,10 +73,15 @@ impl ProgressThread {
         let (mut sleeper, mut worked) = (Sleeper::default(), Instant::now());
         let (mut park_for, mut spins) = (PARK_FOR[0], false);
         while !self.background.is_stopped() {
+            self.background.wakers.expire();
+            if self.stand_by() {
+                (sleeper, worked, spins) = (Sleeper::default(), Instant::now(), false);
+                continue;
+            }
             match self.try_pass(sleeper.is_about_to_sleep()) {
                 Pass::NoGuard => thread::park(),
                 Pass::ApplicationPolls => {
-                    thread::park_timeout(park_for);
+                    thread::park_timeout(self.background.wakers.until_deadline(park_for));
                     park_for = (2 * park_for).min(PARK_FOR[1]);
                 }
                 // A thread that was woken may need this core.
@@ -92,22 +95,48 @@ impl ProgressThread {
                         std::hint::spin_loop();
                         continue;
                     }
-                    if idle > STALLED_AFTER && sleeper.is_about_to_sleep() {
-                        self.on_stall();
-                    }
-                    let nap = needs_timer.then(|| self.policy.nap(idle));
-                    sleeper.arm_or_sleep(nap, self.background.links.wake_up());
+                    self.sleep(&mut sleeper, idle, needs_timer);
                     continue;
                 }
             }
             (sleeper, worked) = (Sleeper::default(), Instant::now());
         }
-        self.worker.visit().engine.requests_mut().wake_futures(|_| true);
-        self.wake_due_futures();
+        let mut worker = self.worker.visit();
+        worker.engine.requests_mut().wake_futures(|_| true);
+        worker.futures.fill_with(|| None);
+        drop(worker);
+        self.background.wakers.wake_due();
+    }
+
+    /// Parks the thread once, if the reactor's task has made a pass lately. A runtime that is blocked,
+    /// idle or gone makes none, and the thread takes over.
+    fn stand_by(&self) -> bool {
+        let background = &*self.background;
+        let stands_by = !background.wakers.has_due() && background.reactor_ran.swap(false, SeqCst);
+        background.stands_by.store(stands_by, SeqCst);
+        if stands_by {
+            thread::park_timeout(background.wakers.until_deadline(PARK_FOR[1]));
+        }
+        stands_by
+    }
+
+    fn sleep(&self, sleeper: &mut Sleeper, idle: Duration, needs_timer: bool) {
+        let background = &*self.background;
+        background.reactor.resume();
+        let reactor_suffices = background.reactor_suffices();
+        if idle > STALLED_AFTER && (reactor_suffices || sleeper.is_about_to_sleep()) {
+            self.on_stall();
+        }
+        let nap = if needs_timer { self.policy.nap(idle) } else { Duration::MAX };
+        let nap = background.wakers.until_deadline(nap);
+        match reactor_suffices {
+            true => sleeper.park(nap),
+            false => sleeper.arm_or_sleep(nap, background.links.wake_up()),
+        }
     }
 
     fn try_pass(&mut self, about_to_sleep: bool) -> Pass {
-        if lock(&self.background.due).is_empty() {
+        if !self.background.wakers.has_due() {
             if self.background.guards.load(Acquire) == 0 {
                 return Pass::NoGuard;
             }
@@ -118,14 +147,15 @@ impl ProgressThread {
         }
         self.deferrals = 0;
         let (mut worker, guard) = (self.worker.visit(), AbortOnUnwind);
+        let deferral = self.background.wakers.defer();
         let (was_polled, busy) = (worker.was_polled(), worker.full_pass(about_to_sleep));
         worker.waits.background_passes = worker.waits.background_passes.wrapping_add(1);
         // Our own pass must not count as the application's.
         worker.was_polled();
         guard.disarm();
         let needs_timer = worker.needs_timer;
-        drop(worker);
-        let woke = self.wake_due_futures();
+        drop((deferral, worker));
+        let woke = self.background.wakers.wake_due();
         match (was_polled, busy || woke) {
             (true, _) => Pass::ApplicationPolls,
             (_, true) => Pass::Busy { woke },
@@ -137,20 +167,9 @@ impl ProgressThread {
     /// computing, not waiting.
     fn on_stall(&self) {
         let (mut worker, guard) = (self.worker.visit(), AbortOnUnwind);
-        if worker.engine.requests().has_future() {
+        if self.background.futures.load(Acquire) > 0 {
             worker.on_stall();
         }
         guard.disarm();
-    }
-
-    /// Calls the wakers that are due, and returns whether there were any.
-    fn wake_due_futures(&self) -> bool {
-        let due = std::mem::take(&mut *lock(&self.background.due));
-        let any = !due.is_empty();
-        for waker in due {
-            // One executor's panic must not leave the others' futures asleep.
-            let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
-        }
-        any
     }
 }

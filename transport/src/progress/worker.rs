@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::tasks::Running;
 use super::waits::Waits;
+use super::wakers::WakerSlot;
 use crate::base::{Envelope, Result};
 use crate::protocol::Engine;
 
@@ -29,6 +30,8 @@ pub struct Worker {
     pub(crate) engine: Engine,
     /// By [`TaskId`](crate::TaskId). None where there is no task, and while it runs.
     pub(super) tasks: Vec<Option<Running>>,
+    /// By the same ids: the futures that are woken where a task would run.
+    pub(super) futures: Vec<Option<WakerSlot>>,
     pub(crate) task_steps: u64,
     pub(crate) waits: Waits,
     pub(crate) contexts: Option<Arc<dyn Contexts>>,
@@ -52,6 +55,7 @@ impl Worker {
         Self {
             engine,
             tasks,
+            futures: Vec::new(),
             task_steps,
             waits: Waits::new(),
             contexts,

@@ -34,7 +34,7 @@ fn runtime(workers: usize) -> Runtime {
         builder = Builder::new_multi_thread();
         builder.worker_threads(workers);
     }
-    builder.enable_time().build().unwrap()
+    builder.enable_all().build().unwrap()
 }
 
 struct Unpark(Thread, AtomicUsize);

@@ -24,7 +24,7 @@ const ARRIVAL: u64 = u64::MAX - 1;
 
 pub(crate) struct Sockets {
     /// An epoll set, by peer.
-    readable: OwnedFd,
+    pub(in crate::link) readable: OwnedFd,
     io_thread: Arc<IoThread>,
     thread: Option<JoinHandle<()>>,
 }

@@ -71,16 +71,30 @@ impl<T> BiasedLock<T> {
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
         let me = this_thread();
+        if self.enter_as_owner(me) {
+            return self.guard(None);
+        }
+        self.guard(self.lock_mutex(me))
+    }
+
+    /// Like `try_visit`, but the owner keeps its bias.
+    #[inline]
+    pub(crate) fn try_lock(&self) -> Option<Guard<'_, T>> {
+        if self.enter_as_owner(this_thread()) { Some(self.guard(None)) } else { self.try_visit() }
+    }
+
+    #[inline(always)]
+    fn enter_as_owner(&self, me: usize) -> bool {
         if self.owner.load(Relaxed) == me {
             assert!(!self.owner_inside.load(Relaxed), "{REENTERED}");
             self.owner_inside.store(true, Relaxed);
             light_fence();
             if self.owner.load(Acquire) == me {
-                return self.guard(None);
+                return true;
             }
             self.owner_inside.store(false, Release);
         }
-        self.guard(self.lock_mutex(me))
+        false
     }
 
     /// Takes the lock without counting as a second thread, so that the owner can regain its bias.
