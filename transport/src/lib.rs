@@ -58,6 +58,8 @@ pub mod fuzz {
 
 pub use base::{Builder, Counters, Error, Result, Status};
 pub use endpoint::Endpoint;
+#[cfg(feature = "tokio")]
+pub use node::Stream;
 pub use node::{Access, Failed, Node, Operation, Peer, Region, Selection};
 pub use protocol::RegionKey;
 #[doc(hidden)]

@@ -1,5 +1,6 @@
 //! Tests of whole jobs. They share one executable, since linking is slow.
 
+mod awaiting;
 mod bench;
 mod diagnostics;
 mod environment;

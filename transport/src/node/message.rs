@@ -2,12 +2,14 @@
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use ringbell_typecache::RawBuffer;
 
 use super::operation::{Outcome, Steps};
 use super::{Failed, Operation, Peer};
 use crate::base::{COLLECTIVE_CONTEXT, Envelope, Error, Mode, Pattern, Status};
+use crate::endpoint::Endpoint;
 use crate::progress::Worker;
 use crate::protocol::Request;
 
@@ -61,12 +63,24 @@ impl Peer {
     /// Sends a message, and gives `data` back once it is no longer needed. A tag is not negative.
     /// The message goes even if the operation is dropped or times out.
     pub fn send<B: AsRef<[u8]> + Send + 'static>(&self, tag: i32, data: B) -> Operation<B, B> {
+        self.send_in(MESSAGES, tag, data)
+    }
+
+    pub(super) fn send_in<B: AsRef<[u8]> + Send + 'static>(
+        &self,
+        context: u64,
+        tag: i32,
+        data: B,
+    ) -> Operation<B, B> {
         let ((data, bytes), to) =
-            (Owned::readable(data), Envelope::untyped(MESSAGES, self.id(), tag));
+            (Owned::readable(data), Envelope::untyped(context, self.id(), tag));
         // SAFETY: `Sending` keeps the data until the request is done, or leaves it with the worker.
         match unsafe { self.endpoint().start_send(&bytes, to, Mode::Standard) } {
             Ok(Request::DONE) => Operation::done(Ok(data.into_inner())),
-            Ok(request) => Operation::with_peer(self, Box::new(Sending(Some((request, data))))),
+            Ok(request) => Operation::with_peer(
+                self,
+                Box::new(Sending(Some((request, data)), self.endpoint().clone())),
+            ),
             Err(error) => Operation::done(Err(Failed { error, buffer: Some(data.into_inner()) })),
         }
     }
@@ -79,8 +93,17 @@ impl Peer {
         tag: impl Into<Option<i32>>,
         buffer: B,
     ) -> Operation<(B, Status), B> {
+        self.recv_in(MESSAGES, tag.into(), buffer)
+    }
+
+    pub(super) fn recv_in<B: AsMut<[u8]> + Send + 'static>(
+        &self,
+        context: u64,
+        tag: Option<i32>,
+        buffer: B,
+    ) -> Operation<(B, Status), B> {
         let (buffer, bytes) = Owned::writable(buffer);
-        let from = Pattern { context: MESSAGES, rank: Some(self.id()), tag: tag.into() };
+        let from = Pattern { context, rank: Some(self.id()), tag };
         // SAFETY: `Receiving` keeps the buffer until the request is done, or leaves it with the worker.
         match unsafe { self.endpoint().start_recv(&bytes, from) } {
             Ok(it) => Operation::with_peer(self, Box::new(Receiving(Some((it, buffer)), bytes))),
@@ -112,7 +135,7 @@ pub(super) fn take<B>(
     })
 }
 
-struct Sending<B>(Option<(Request, Owned<B>)>);
+struct Sending<B>(Option<(Request, Owned<B>)>, Arc<Endpoint>);
 
 impl<B: Send + 'static> Steps<B, B> for Sending<B> {
     fn advance(&mut self, worker: &mut Worker) -> Option<Outcome<B, B>> {
@@ -121,7 +144,8 @@ impl<B: Send + 'static> Steps<B, B> for Sending<B> {
 
     fn abandon(self: Box<Self>, worker: &mut Worker) -> Option<B> {
         let (request, data) = self.0?;
-        worker.detach(request, Some(Box::new(data)));
+        // The send must not depend on a later call.
+        worker.detach(request, Some(Box::new((data, self.1.keep_progressing()))));
         None
     }
 }

@@ -8,6 +8,8 @@ mod operation;
 mod peer;
 mod region;
 mod selection;
+#[cfg(feature = "tokio")]
+mod stream;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +21,8 @@ pub use operation::{Failed, Operation};
 pub use peer::Peer;
 pub use region::{Access, Region};
 pub use selection::Selection;
+#[cfg(feature = "tokio")]
+pub use stream::Stream;
 
 use crate::base::{Builder, Counters};
 use crate::connect::Secret;

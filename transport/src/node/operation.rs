@@ -136,6 +136,11 @@ impl<T, B> Operation<T, B> {
         Self(State::Running(Running { timed, future: FutureState::default(), id: None, owner }))
     }
 
+    #[cfg(feature = "tokio")]
+    pub(super) fn is_running(&self) -> bool {
+        matches!(self.0, State::Running(_))
+    }
+
     /// Has the operation fail with [`Error::TimedOut`] unless it ends within this time from now.
     pub fn timeout(mut self, limit: Duration) -> Self {
         if let State::Running(running) = &mut self.0 {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use super::close::begin_to_close;
 use crate::connect::Lease;
@@ -17,6 +18,8 @@ pub struct Peer(Arc<Handle>);
 struct Handle {
     endpoint: Arc<Endpoint>,
     lease: Arc<Lease>,
+    #[cfg_attr(not(feature = "tokio"), allow(dead_code))]
+    has_stream: AtomicBool,
 }
 
 impl Drop for Handle {
@@ -29,7 +32,7 @@ impl Drop for Handle {
 
 impl Peer {
     pub(super) fn new(endpoint: Arc<Endpoint>, lease: Arc<Lease>) -> Self {
-        Self(Arc::new(Handle { endpoint, lease }))
+        Self(Arc::new(Handle { endpoint, lease, has_stream: false.into() }))
     }
 
     #[inline]
@@ -39,6 +42,12 @@ impl Peer {
 
     pub(super) fn lease(&self) -> &Arc<Lease> {
         &self.0.lease
+    }
+
+    /// True the first time.
+    #[cfg(feature = "tokio")]
+    pub(super) fn claim_stream(&self) -> bool {
+        !self.0.has_stream.swap(true, std::sync::atomic::Ordering::Relaxed)
     }
 
     /// It may serve another peer once this one has been dropped.

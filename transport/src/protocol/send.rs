@@ -48,6 +48,12 @@ impl Engine {
         self.core.warned_of_unreceived = Some(false);
     }
 
+    /// The longest eager message to a peer. It is 0 unless the connection is open.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn eager_limit(&mut self, peer: usize) -> usize {
+        self.peers.channel(peer).map_or(0, |channel| channel.connection.thresholds.eager)
+    }
+
     /// Starts a send. An eager message that fits the ring is done at once, and needs no request.
     #[inline(always)]
     pub(crate) fn send(&mut self, buffer: BufferRef, to: Envelope, mode: Mode) -> Result<Request> {
@@ -123,7 +129,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    pub(super) fn flush_deferred(&mut self) {
+    pub(crate) fn flush_deferred(&mut self) {
         if !self.deferred.is_empty() {
             self.flush_each_deferred();
         }

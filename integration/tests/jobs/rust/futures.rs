@@ -47,7 +47,7 @@ impl Wake for Unpark {
 }
 
 /// Polls once for each wake-up and never else, so a lost one hangs.
-fn block_on<T>(future: impl Future<Output = T>) -> T {
+pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
     let unpark = Arc::new(Unpark(thread::current(), AtomicUsize::new(0)));
     let (waker, mut future) = (Waker::from(unpark.clone()), pin!(future));
     loop {
@@ -61,7 +61,7 @@ fn block_on<T>(future: impl Future<Output = T>) -> T {
     }
 }
 
-fn poll_once<F: Future + Unpin>(future: &mut F, waker: &Waker) -> Poll<F::Output> {
+pub(crate) fn poll_once<F: Future + Unpin>(future: &mut F, waker: &Waker) -> Poll<F::Output> {
     Pin::new(future).poll(&mut Context::from_waker(waker))
 }
 

@@ -9,7 +9,7 @@ mod dropped;
 mod elements;
 mod examples;
 mod faults;
-mod futures;
+pub(crate) mod futures;
 mod halos;
 mod lengths;
 mod matching;
