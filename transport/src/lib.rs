@@ -1,5 +1,29 @@
-//! Messages between the ranks of a job, through rings in each other's memory, over RDMA or shared
-//! memory. Most programs want the `ringbell` crate, which adds types, layouts and collectives.
+//! Messages and remote memory access over RDMA, shared memory or TCP. There are two ways in.
+//!
+//! # A connection
+//!
+//! A [`Node`] listens or connects, and its [`Peer`]s come and go. Each call gives an [`Operation`],
+//! which is awaited or waited for. [`connections`] is the manual.
+//!
+//! ```
+//! use ringbell_transport::Node;
+//!
+//! let builder = Node::builder().secret("a long random text");
+//! let server = builder.listen("127.0.0.1:0").wait()?;
+//!
+//! // Usually in another process, with an address such as "node0:7400".
+//! let to_server = builder.node()?.connect(server.local_addr().unwrap()).wait()?;
+//! to_server.send(7, b"hello").wait()?;
+//!
+//! let (message, _) = server.accept().wait()?.recv(7, 1024).wait()?;
+//! assert_eq!(message, b"hello");
+//! # Ok::<(), ringbell_transport::Error>(())
+//! ```
+//!
+//! # A job
+//!
+//! An [`Endpoint`] is one of a fixed number of ranks. Most such programs want the `ringbell` crate,
+//! which adds types, layouts and collectives.
 //!
 //! ```
 //! use ringbell_transport::Endpoint;
@@ -42,6 +66,9 @@ mod endpoint;
 mod job;
 
 mod node;
+
+#[doc = include_str!("../docs/connections.md")]
+pub mod connections {}
 
 /// What the fuzz targets call.
 #[cfg(feature = "fuzzing")]

@@ -2,6 +2,7 @@
 
 mod awaiting;
 mod bench;
+mod connections;
 mod diagnostics;
 mod environment;
 mod failures;

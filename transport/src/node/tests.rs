@@ -110,6 +110,33 @@ fn past_the_limit_a_peer_is_refused_until_one_is_dropped() {
     assert_eq!((successor.id(), &successor.recv(1, 99).wait().unwrap().0[..]), (id, &b"new"[..]));
 }
 
+#[test]
+fn nothing_of_a_peer_reaches_the_next_with_its_id() {
+    for link in LINKS {
+        let (server, client) = (listen(&builder(link)), builder(link).node().unwrap());
+        let (mut rng, mut ids) = (fastrand::Rng::with_seed(1), std::collections::HashSet::new());
+        for round in 0..60_u8 {
+            let mut peers = connect(&server, &client);
+            ids.insert(peers[0].id());
+            rng.shuffle(&mut peers);
+            for [from, to] in [[&peers[0], &peers[1]], [&peers[1], &peers[0]]] {
+                from.send(1, [round]).wait().unwrap();
+                assert_eq!(to.recv(None, LONG).wait().unwrap().0, [round]);
+            }
+            for _ in 0..rng.usize(..12) {
+                let (peer, len) = (&peers[rng.usize(..2)], [1, 40_000, LONG][rng.usize(..3)]);
+                match rng.u8(..8) {
+                    0..4 => drop(peer.send(rng.i32(1..3), vec![!round; len])),
+                    4 | 5 => drop(peer.recv_into(None, vec![0; len])),
+                    6 => _ = peer.endpoint().poll(|_| None::<()>),
+                    _ => peer.abort(),
+                }
+            }
+        }
+        assert!(ids.len() < 30, "{ids:?}");
+    }
+}
+
 #[tokio::test]
 async fn a_message_of_unknown_length_stays_until_its_limit_allows_it() {
     for (link, len) in LINKS.into_iter().flat_map(|link| [0, 9, LONG].map(|len| (link, len))) {
