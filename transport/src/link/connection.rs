@@ -213,12 +213,6 @@ impl Connection {
         idle
     }
 
-    /// Begins to revoke the peer's access to our memory, and returns whether dropping the connection
-    /// would no longer wait for the peer.
-    pub(crate) fn try_revoke(&self) -> bool {
-        !matches!(&self.link, Link::Shm(link) if !link.access.try_revoke())
-    }
-
     pub(crate) fn link_name(&self) -> &'static str {
         match &self.link {
             Link::Shm(_) => LinkKind::Shm,

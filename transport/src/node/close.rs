@@ -65,8 +65,7 @@ pub(super) fn begin_to_close(endpoint: &Endpoint, lease: Arc<Lease>, is_last: bo
 /// Aborts and forgets a peer that never had a handle.
 pub(super) fn discard(worker: &mut Worker, lease: Arc<Lease>) {
     worker.engine.abort_other(lease.id, "nobody took it");
-    let task = worker.spawn(Box::new(Closing { lease, deadline: Instant::now(), is_last: true }));
-    worker.detach(task, None);
+    worker.engine.forget(lease.id);
 }
 
 struct Closing {
@@ -79,12 +78,12 @@ impl Task for Closing {
     fn advance(&mut self, worker: &mut Worker) -> Option<Result<()>> {
         let (peer, engine) = (self.lease.id, &mut worker.engine);
         if !engine.try_to_close(peer) {
-            if Instant::now() > self.deadline {
-                engine.abort_other(peer, TOO_SLOW);
+            if Instant::now() < self.deadline {
+                // No event tells that a socket's bytes have been acknowledged.
+                worker.poll_again();
+                return None;
             }
-            // No event tells that a socket's bytes have been acknowledged.
-            worker.poll_again();
-            return None;
+            engine.abort_other(peer, TOO_SLOW);
         }
         if self.is_last {
             engine.forget(peer);

@@ -9,7 +9,7 @@ use super::remote::Remote;
 use super::rendezvous::{Inbound, Outbound};
 use super::requests::{Entry, Stage};
 use crate::base::{Envelope, Status};
-use crate::connect::{CloseReason, ControlGuard};
+use crate::connect::ControlGuard;
 use crate::link::Connection;
 use crate::link::ring::{Head, Kind, Params, slots_for};
 
@@ -50,14 +50,12 @@ pub(super) struct Channel {
     /// The last collective message to the peer, and the ring's position after it.
     pub(super) last_collective: Option<(Envelope, u64)>,
     said_goodbye: bool,
-    /// The sends that wait for earlier ones to be matched, in order. These four are for `others.rs`.
+    /// The sends that wait for earlier ones to be matched, in order. These three are for `others.rs`.
     pub(super) held_back: VecDeque<u32>,
     /// We are closing this one connection.
     pub(super) is_closing: bool,
     /// It is closing or holds sends back, so no send may take the fast path.
     pub(super) is_gated: bool,
-    /// Why it is to be dropped, once the peer has left our memory.
-    pub(super) ending: Option<CloseReason>,
     /// It is in [`Peers::active`](super::peers::Peers::active).
     pub(super) active: bool,
     pub(super) used_lately: bool,
@@ -88,7 +86,6 @@ impl Channel {
             held_back: VecDeque::new(),
             is_closing: false,
             is_gated: false,
-            ending: None,
             active: false,
             used_lately: false,
             _guard: guard,

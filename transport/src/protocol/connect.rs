@@ -172,9 +172,9 @@ impl Engine {
     }
 
     /// Drops the channel, if there is one, and only then ends the requests that depend on the peer.
-    pub(super) fn close_channel(&mut self, peer: usize, mut reason: CloseReason, by_us: bool) {
+    pub(super) fn close_channel(&mut self, peer: usize, reason: CloseReason, by_us: bool) {
         let is_member = self.core.book.is_member(peer);
-        if self.peers.is_gone(peer) || !is_member && self.postpones_close(peer, &mut reason) {
+        if self.peers.is_gone(peer) {
             return;
         }
         self.send_failure_if_unsent();

@@ -151,22 +151,10 @@ impl Engine {
     #[inline(never)]
     pub(super) fn poll_other(&mut self, peer: usize) -> bool {
         let Some(channel) = self.peers.channel(peer) else { return false };
-        if let Some(reason) = channel.ending.clone() {
-            self.close_channel(peer, reason, false);
-            return self.peers.is_gone(peer);
-        }
         channel.poll_within_limits(&mut self.core).unwrap_or_else(|fault| {
             self.on_closed(peer, CloseReason::Failed(fault));
             true
         })
-    }
-
-    /// Whether the channel must stay for now, since the peer is in the middle of a copy in our memory.
-    /// It may have been stopped there, so nobody waits for it. Later polls try again.
-    pub(super) fn postpones_close(&mut self, peer: usize, reason: &mut CloseReason) -> bool {
-        let Some(channel) = self.peers.activate(peer) else { return false };
-        *reason = channel.ending.get_or_insert(reason.clone()).clone();
-        !channel.connection.try_revoke()
     }
 
     /// Refuses further operations with the peer, and closes the connection once the peer has all that
@@ -183,11 +171,11 @@ impl Engine {
         for request in pending {
             match core.requests[request].stage {
                 Stage::Posted => core.fail(request, core.finished(peer, 0)),
-                Stage::Receiving => is_quiet = false,
+                Stage::Receiving | Stage::Accessing => is_quiet = false,
                 _ => {}
             }
         }
-        if is_quiet && channel.ending.is_none() {
+        if is_quiet {
             channel.say_goodbye(core);
             if channel.backlog.is_empty()
                 && !core.requests.any_pending_with(peer)

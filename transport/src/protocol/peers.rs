@@ -105,8 +105,7 @@ impl Peers {
             };
             channel.active = std::mem::take(&mut channel.used_lately)
                 || needed(peer)
-                || !channel.backlog.is_empty()
-                || channel.ending.is_some();
+                || !channel.backlog.is_empty();
             channel.active
         });
     }

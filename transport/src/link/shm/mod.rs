@@ -61,8 +61,7 @@ impl ShmLink {
         peer: PeerProcess,
     ) -> Self {
         let (denied, blocks, granted, waiting, stores) = Default::default();
-        let access =
-            Arc::new(PeerAccess { outbound, gone: peer.gone.clone(), is_revoked: false.into() });
+        let access = Arc::new(PeerAccess { outbound, gone: peer.gone.clone() });
         Self { inbound, access, wake_up, peer, denied, blocks, granted, waiting, stores }
     }
 
@@ -240,25 +239,15 @@ pub(super) struct PeerAccess {
     /// The peer's ring.
     outbound: Mapping,
     gone: Arc<AtomicBool>,
-    /// The peer was seen outside a copy after the revocation.
-    is_revoked: AtomicBool,
 }
 
 impl PeerAccess {
-    /// Lets the peer begin no copy, and returns whether it has none under way.
-    pub(super) fn try_revoke(&self) -> bool {
-        if self.is_revoked.load(Acquire) {
-            return true;
-        }
-        let is_copying = self.outbound.word(ACCESS).fetch_or(REVOKED, AcqRel) & COPYING != 0;
-        pause_point();
-        let is_revoked = !is_copying || self.gone.load(Acquire);
-        self.is_revoked.fetch_or(is_revoked, AcqRel) || is_revoked
-    }
-
-    /// Waits for a copy that the peer has begun.
+    /// The first call waits for a copy that the peer has begun.
     pub(super) fn revoke(&self) {
-        while !self.try_revoke() {
+        let access = self.outbound.word(ACCESS);
+        let is_first = access.fetch_or(REVOKED, AcqRel) & REVOKED == 0;
+        pause_point();
+        while is_first && access.load(Acquire) & COPYING != 0 && !self.gone.load(Acquire) {
             std::thread::yield_now();
         }
     }
