@@ -87,8 +87,9 @@ pub use base::{Builder, Counters, Error, Result, Status};
 pub use endpoint::Endpoint;
 #[cfg(feature = "tokio")]
 pub use node::Stream;
-pub use node::{Access, Failed, Node, Operation, Peer, Region, Selection};
+pub use node::{Access, Buffer, Failed, Node, Operation, Peer, Region, Selection};
 pub use protocol::RegionKey;
+pub use ringbell_typecache::{Datatype, Plain};
 #[doc(hidden)]
 pub use {
     base::{COLLECTIVE_CONTEXT, Envelope, Mode, Pattern, Settings, Span, host_name, pause_point},

@@ -16,6 +16,7 @@ mod mpi;
 mod network;
 mod pauses;
 mod ports;
+mod regions;
 mod rust;
 mod sim;
 mod verbs;

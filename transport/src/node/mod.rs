@@ -1,6 +1,7 @@
 //! Connections: a [`Node`] listens and connects, and each connection is a [`Peer`].
 
 mod access;
+mod buffer;
 mod close;
 mod message;
 mod open;
@@ -17,6 +18,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+pub use buffer::Buffer;
 pub use operation::{Failed, Operation};
 pub use peer::Peer;
 pub use region::{Access, Region};

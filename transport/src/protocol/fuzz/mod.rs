@@ -10,12 +10,15 @@ mod script;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::{Engine, Request};
+use ringbell_typecache::RawBuffer;
+
+use super::{Action, Engine, RegionKey, RemoteAccess, Request};
 use crate::base::{Envelope, Mode, Pattern};
 use crate::connect::{AddressBook, Alone, CloseReason};
 use crate::link::Links;
-use crate::link::rig::{buffer_ref, consumer_ref};
+use crate::link::rig::{buffer_ref, consumer_ref, exposed_memory};
 use crate::memory::Consumer;
+use crate::verbs::Atomic;
 use buffer::{Guarded, Reduction};
 use peer::Peer;
 use script::Script;
@@ -42,26 +45,33 @@ struct Subject {
     started: Vec<Started>,
     /// Of receives that are done. Those of sends are freed, for a sanitizer to watch over.
     returned: Vec<Guarded>,
+    /// Of a read-only region, and of a writable one.
+    keys: [RegionKey; 2],
+    regions: [Guarded; 2],
+    /// The writable one has been taken back, and made blank.
+    is_taken_back: bool,
 }
 
 /// Returns how many frames were taken, and whether one failed the channel.
 pub fn frames(bytes: &[u8]) -> (usize, bool) {
     let script = &mut Script(bytes);
     let (engine, mut peer) = Peer::connect(script);
-    let mut subject = Subject { engine, started: Vec::new(), returned: Vec::new() };
+    let mut subject = Subject::new(engine);
     let mut taken = 0;
     for _ in 0..STEPS {
         if script.0.is_empty() || subject.engine.peers.channel(1).is_none() {
             break;
         }
-        match script.below(16) {
+        match script.below(20) {
             0..=1 => subject.start(script, true),
             2..=3 => subject.start(script, false),
             4 => subject.finish_or_cancel(script),
             5..=6 => peer.drain(),
             7 => peer.record(script),
+            8..=9 => subject.access(script, peer.key()),
+            10 if script.below(4) == 3 => subject.take_back(script.flag()),
             _ => {
-                let frame = peer.frame(script);
+                let frame = peer.frame(script, &subject.keys);
                 taken += usize::from(subject.take(&frame, script.below(8) == 7));
             }
         }
@@ -75,6 +85,10 @@ pub fn frames(bytes: &[u8]) -> (usize, bool) {
     subject.engine.fail_wildcards();
     subject.collect();
     assert!(subject.started.is_empty(), "a request hangs");
+    assert!(!subject.engine.requests().any_pending(), "the message of an access hangs");
+    subject.take_back(false);
+    assert!(subject.is_taken_back, "a peer that is gone keeps a region");
+    subject.regions.iter().for_each(Guarded::assert_blank);
     subject.returned.iter().for_each(Guarded::assert_blank);
     (taken, death.contains("it sent"))
 }
@@ -85,6 +99,42 @@ fn pattern(script: &mut Script) -> Pattern {
 }
 
 impl Subject {
+    fn new(mut engine: Engine) -> Self {
+        let regions = [512, 8192].map(|len| Guarded::new(len, false));
+        let keys = [0, 1].map(|index| {
+            let (raw, links) = (&regions[index].raw, &engine.core.links);
+            let memory = exposed_memory(links, raw.span(0..raw.len()), index == 1);
+            engine.expose(index as u64 + 1, memory).expect("it is open")
+        });
+        let (started, returned, is_taken_back) = Default::default();
+        Self { engine, started, returned, keys, regions, is_taken_back }
+    }
+
+    fn access(&mut self, script: &mut Script, key: RegionKey) {
+        let add = Action::Atomic(Atomic::FetchAdd(1));
+        let action = [Action::Read, Action::Write, add][script.below(3)];
+        let buffer = Guarded::new(if action == add { 8 } else { script.length() }, script.flag());
+        let remote = RawBuffer::contiguous(key.address() as *mut u8, buffer.raw.len());
+        let access = RemoteAccess { action, key, remote, notification: None };
+        if let Ok(request) = self.engine.start_access(1, buffer_ref(&buffer.raw), access) {
+            let sends = action == Action::Write;
+            self.started.push(Started { request, buffer, sends, _reduction: None });
+        }
+    }
+
+    fn take_back(&mut self, at_once: bool) {
+        let key = &self.keys[1];
+        self.engine.withdraw(key);
+        if at_once {
+            self.engine.stop_waiting_for_peers(key);
+            assert!(self.engine.is_out_of_reach(key));
+        }
+        if !self.is_taken_back && self.engine.is_out_of_reach(key) {
+            self.regions[1].wipe();
+            self.is_taken_back = true;
+        }
+    }
+
     fn start(&mut self, script: &mut Script, sends: bool) {
         let (buffer, engine) = (Guarded::new(script.length(), script.flag()), &mut self.engine);
         let (from, way, mut _reduction) = (pattern(script), script.below(4), None);

@@ -12,7 +12,8 @@ use crate::link::model::Fabric;
 use crate::link::ring::{Kind, Params};
 use crate::link::{Connection, RemoteBuffer, Thresholds, rig};
 use crate::memory::{Block, Region, SharedBlock};
-use crate::protocol::Engine;
+use crate::protocol::remote::{READS, WRITES};
+use crate::protocol::{Engine, RegionKey};
 use crate::verbs::Limits;
 
 /// So low that short buffers go every way.
@@ -86,26 +87,41 @@ impl Peer {
             stream.write(&[bytes_of(&[target as u32, len as u32]), &vec![0; sent][..]].concat());
     }
 
+    pub(super) fn key(&self) -> RegionKey {
+        RegionKey::new(1, self.memory.mapping.span(), true)
+    }
+
     /// The head and the body of a frame. Most fields are likely to make sense, and any may not.
-    pub(super) fn frame(&mut self, script: &mut Script) -> [Vec<u8>; 2] {
-        let kind = script.wild_or(|script| 1 + script.below(12)) as u8;
+    pub(super) fn frame(&mut self, script: &mut Script, keys: &[RegionKey; 2]) -> [Vec<u8>; 2] {
+        let kind = script.wild_or(|script| 1 + script.below(17)) as u8;
         let small = |script: &mut Script| script.wild_or(|script| script.below(3));
-        let params = Params {
+        let mut params = Params {
             start: script.wild_or(|script| if script.flag() { script.length() } else { 0 }),
             bytes: script.wild_or(Script::length),
             key: small(script) as u64,
             send: small(script) as u32,
             grant: small(script) as u32,
         };
-        let describes = [Kind::Rts as u8, Kind::Cts as u8].contains(&kind);
-        let body = if describes { self.description(script) } else { Vec::new() };
-        let len =
-            script.wild_or(|script| if describes { body.len() } else { script.length() % 512 });
-        self.misled |= describes && len != body.len();
-        let [credit, context, tag] =
-            [0, 0, script.below(2)].map(|usual| script.wild_or(|_| usual) as u32);
-        let header = [u32::from(len as u16) | u32::from(kind) << 16, credit, context, 0, tag, 0];
-        [[bytes_of(&header), bytes_of(&params)].concat(), body]
+        let is = |kinds: &[Kind]| kinds.iter().any(|&it| it as u8 == kind);
+        let body = if is(&[Kind::Rts, Kind::Cts]) {
+            Some(self.description(script))
+        } else if is(&[Kind::Access]) {
+            params.grant = script.wild_or(|script| script.below(5)) as u32;
+            Some(access(keys[script.below(2)], script))
+        } else if is(&[Kind::Reply]) {
+            let region = self.region.as_ref().filter(|_| script.flag());
+            Some(region.map_or(Vec::new(), |region| bytes_of(&region.remote_key()).to_vec()))
+        } else {
+            None
+        };
+        let given = body.as_ref().map(Vec::len);
+        let len = script.wild_or(|script| given.unwrap_or_else(|| script.length() % 512));
+        self.misled |= given.is_some_and(|given| given != len);
+        let [credit, tag] = [0, script.below(2)].map(|usual| script.wild_or(|_| usual) as u32);
+        let context = script.wild_or(|script| [0, 0, READS, WRITES][script.below(4)] as usize);
+        let (first, context) = (u32::from(len as u16) | u32::from(kind) << 16, context as u64);
+        let header = [first, credit, context as u32, (context >> 32) as u32, tag, 0];
+        [[bytes_of(&header), bytes_of(&params)].concat(), body.unwrap_or_default()]
     }
 
     fn description(&mut self, script: &mut Script) -> Vec<u8> {
@@ -134,4 +150,17 @@ impl Peer {
         }
         description
     }
+}
+
+/// The body of an `Access` frame, for a buffer in one of the subject's regions or just beside it.
+fn access(key: RegionKey, script: &mut Script) -> Vec<u8> {
+    let start = key.address() + [0, script.length()][script.below(2)] - script.below(8) / 7;
+    let mut space = [0; 64];
+    let len = layout(start as *mut u8, script.length(), script.flag()).encode(&mut space).unwrap();
+    let mut body = [&key.to_bytes(), &space[..len]].concat();
+    if script.below(4) == 3 {
+        let (at, len) = (script.below(body.len()), script.below(16));
+        body.iter_mut().skip(at).zip(script.bytes(len)).for_each(|(byte, noise)| *byte = *noise);
+    }
+    body
 }

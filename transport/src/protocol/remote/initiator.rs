@@ -85,7 +85,7 @@ pub(in crate::protocol) struct Initiator {
     replies: VecDeque<Params>,
     /// The sum of the credits in `asked`.
     credits: usize,
-    last_tag: i32,
+    next_tag: i32,
     /// The key of the first of `waiting`, while its attach has no reply.
     attaching: Option<RegionKey>,
     /// By the region's id.
@@ -200,7 +200,7 @@ impl Channel {
             first.description.is_none()
                 && self.connection.reaches(*direction, &local, &access.remote)
         };
-        let Some(direction) = direction.filter(is_direct).filter(|_| local.len() > 0) else {
+        let Some(direction) = direction.filter(is_direct).filter(|_| !local.is_empty()) else {
             return Ok(self.ask_to_serve(core, first));
         };
         let remote_key = match self.remote.initiator.attached.get(&key.id) {
@@ -273,9 +273,9 @@ impl Channel {
             return None;
         }
         initiator.credits += credits;
-        initiator.last_tag = initiator.last_tag.checked_add(1).unwrap_or(0);
-        let (tag, body) = (initiator.last_tag, self.connection.rings.theirs().max_body());
-        let mut parts = description.chunks(body).peekable();
+        let tag = initiator.next_tag;
+        initiator.next_tag = tag.checked_add(1).unwrap_or(0);
+        let mut parts = description.chunks(self.connection.rings.theirs().max_body()).peekable();
         while let Some(part) = parts.next() {
             let kind = if parts.peek().is_some() { Kind::Layout } else { Kind::Access };
             self.send_control(core, Head::new(kind, action.to_params(tag)), part, None);

@@ -38,8 +38,8 @@ use initiator::Initiator;
 use target::Target;
 
 /// The contexts of the bytes of served accesses. The tag is the access's number.
-const READS: u64 = !COLLECTIVE_CONTEXT - 6;
-const WRITES: u64 = !COLLECTIVE_CONTEXT - 8;
+pub(super) const READS: u64 = !COLLECTIVE_CONTEXT - 6;
+pub(super) const WRITES: u64 = !COLLECTIVE_CONTEXT - 8;
 
 /// What a target keeps for one initiator is bounded by credits. An access takes one until its reply,
 /// and one more for each [`BYTES_PER_CREDIT`] of its description.

@@ -44,7 +44,8 @@ impl Engine {
     /// Refuses new accesses to a region, and tells the peers that are attached to it.
     pub(crate) fn withdraw(&mut self, key: &RegionKey) {
         let regions = &mut self.core.regions;
-        regions.withdrawn.extend(regions.exposed.remove_entry(key));
+        let Some(region) = regions.exposed.remove(key) else { return };
+        regions.withdrawn.insert(*key, region);
         for peer in self.peers.open.clone() {
             if self.peers.channel(peer).is_some_and(|it| it.withdraw(&mut self.core, key)) {
                 self.peers.activate(peer);

@@ -136,8 +136,8 @@ impl Channel {
         is_attached
     }
 
-    /// Pushes the frames that are due. They pass the backlog, which the peer could not be kept from
-    /// growing. Returns whether anything happened.
+    /// Pushes the frames that are due. They do not queue in the backlog, whose length the peer would
+    /// then decide. Returns whether anything happened.
     pub(super) fn poll_target(&mut self, core: &mut Core) -> bool {
         let mut busy = false;
         while self.push_withdraw(core) || self.push_reply(core) {
