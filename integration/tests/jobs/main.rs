@@ -4,6 +4,7 @@ mod awaiting;
 mod bench;
 mod connections;
 mod diagnostics;
+mod discovery;
 mod environment;
 mod failures;
 mod installed;

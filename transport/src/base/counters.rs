@@ -18,6 +18,8 @@ pub struct Counters {
     pub work_requests: u64,
     /// Work requests that moved a message straight between the two buffers.
     pub data_work_requests: u64,
+    /// Work requests that asked a peer for a wake-up, before this rank slept.
+    pub wake_up_requests: u64,
     /// Work requests that wrote a put into a window.
     pub remote_writes: u64,
     /// Work requests that read a get from a window.
@@ -51,6 +53,7 @@ impl Counters {
         self.packed_bytes += other.packed_bytes;
         self.work_requests += other.work_requests;
         self.data_work_requests += other.data_work_requests;
+        self.wake_up_requests += other.wake_up_requests;
         self.remote_writes += other.remote_writes;
         self.remote_reads += other.remote_reads;
         self.remote_atomics += other.remote_atomics;

@@ -184,9 +184,10 @@ fn a_small_message_is_one_work_request(link: Link) {
             assert_eq!(after.bytes_sent - before.bytes_sent, 8 * MESSAGES);
             assert!(after.messages_received.abs_diff(before.messages_received + MESSAGES) <= 1);
             if link.is_verbs() {
-                assert_eq!(after.work_requests - before.work_requests, MESSAGES);
+                let requests = after.work_requests - before.work_requests;
+                assert_eq!(requests, MESSAGES + after.wake_up_requests - before.wake_up_requests);
                 let completions = after.completions - before.completions;
-                assert!((1..=MESSAGES / 16).contains(&completions), "{completions} completions");
+                assert!((1..=requests / 16).contains(&completions), "{completions} completions");
             }
             world.barrier()
         })

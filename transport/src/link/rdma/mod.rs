@@ -187,6 +187,7 @@ impl RdmaLink {
         self.take_completions();
         if !self.is_armed && self.can_post(1) {
             self.is_armed = true;
+            self.counters.wake_up_requests += 1;
             set_byte(&self.staging, SLEEPS, byte(&self.staging, SLEEPS).wrapping_add(1));
             // No immediate, or two idle peers would wake each other for ever.
             self.add_staging(0, Opcode::Write, SLEEPS..SLEEPS + 1);

@@ -1,6 +1,7 @@
-//! Our devices and GIDs against those that the `ibverbs` crate sees. Run these under `ci/rxe`.
+//! Our devices and GIDs against those that `ibv_devinfo` lists. Run these under `ci/rxe`.
 
 use std::net::Ipv6Addr;
+use std::process::Command;
 
 use ringbell_transport::verbs::{self, Choice, Device, Fabric};
 
@@ -9,22 +10,24 @@ type Entry = (String, u8, u8, Ipv6Addr, Fabric);
 
 fn their_entries() -> Vec<Entry> {
     let mut entries = Vec::new();
-    for device in &ibverbs::devices().unwrap() {
-        let name = device.name().unwrap().to_str().unwrap();
-        // That crate opens only devices whose first port is up.
-        let Ok(context) = device.open() else { continue };
-        entries.extend(context.gid_table().iter().map(|entry| {
-            let fabric = match entry.gid_type {
-                rdma_sys::IBV_GID_TYPE_IB => Fabric::InfiniBand,
-                rdma_sys::IBV_GID_TYPE_ROCE_V1 => Fabric::RoceV1,
-                rdma_sys::IBV_GID_TYPE_ROCE_V2 => Fabric::RoceV2,
-                other => panic!("unknown GID type {other}"),
+    let output = Command::new("ibv_devinfo").arg("-v").output().expect("ibv_devinfo is installed");
+    let (mut device, mut port) = ("", 0);
+    for line in str::from_utf8(&output.stdout).unwrap().lines() {
+        let Some((name, value)) = line.split_once(':') else { continue };
+        let (name, value) = (name.trim(), value.trim());
+        if name == "hca_id" {
+            device = value;
+        } else if name == "port" {
+            port = value.parse().unwrap();
+        } else if let Some(index) = name.strip_prefix("GID[") {
+            let (address, fabric) = match value.split_once(", ") {
+                None => (value, Fabric::InfiniBand),
+                Some((address, "RoCE v2")) => (address, Fabric::RoceV2),
+                Some((address, _)) => (address, Fabric::RoceV1),
             };
-            let (port, index) = (entry.port_num as u8, entry.gid_index as u8);
-            let (high, low) = (entry.gid.subnet_prefix(), entry.gid.interface_id());
-            let address = Ipv6Addr::from(u128::from(high) << 64 | u128::from(low));
-            (name.to_owned(), port, index, address, fabric)
-        }));
+            let index = index.trim_matches([' ', ']']).parse().unwrap();
+            entries.push((device.to_owned(), port, index, address.parse().unwrap(), fabric));
+        }
     }
     assert!(!entries.is_empty(), "there is no active RDMA device");
     entries.sort();
