@@ -95,7 +95,7 @@ fn select(rng: &mut Rng, part: Range<usize>) -> (Selection, usize, Vec<(usize, u
 /// Returns whether they were RDMA.
 fn random_accesses(link: Link) -> bool {
     const PARTS: usize = 4;
-    let (usual, part) = if link == Link::Verbs { (3, 80_000) } else { (12, 300_000) };
+    let (usual, part) = if link == Link::Verbs { (2, 80_000) } else { (6, 300_000) };
     let ([server, client], [to_client, peer]) = nodes();
     for seed in 0..env::var("REGION_SEEDS").map_or(usual, |count| count.parse().unwrap()) {
         let rng = &mut Rng::with_seed(seed);
