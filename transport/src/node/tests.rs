@@ -185,6 +185,20 @@ async fn two_that_close_with_unwanted_messages_do_not_wait_for_each_other() {
 }
 
 #[test]
+fn neither_a_silent_server_nor_an_unreceived_message_is_awaited_for_ever() {
+    let impatient = builder("shm").peer_timeout(Duration::from_secs(5));
+    let (server, client) = (listen(&impatient), impatient.node().unwrap());
+    let [_to_client, to_server] = connect(&server, &client);
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let connecting = client.connect(silent.local_addr().unwrap());
+    let send = to_server.send(1, vec![0; LONG]);
+    for error in [to_server.close().wait().unwrap_err(), connecting.wait().unwrap_err()] {
+        assert!(error.to_string().contains("within RINGBELL_PEER_TIMEOUT"), "{error}");
+    }
+    assert_eq!(send.wait().unwrap_err().buffer.unwrap().len(), LONG);
+}
+
+#[test]
 fn a_flood_costs_bounded_memory_delays_no_other_peer_and_arrives_in_order() {
     const COUNT: u32 = 12_000;
     for link in LINKS {
