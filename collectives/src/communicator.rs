@@ -5,6 +5,8 @@ mod create;
 mod duplicate;
 mod exclusive;
 mod planner;
+mod recovery;
+mod voting;
 
 use crate::{
     Algorithm, CacheCounts, Error, Group, Result, Similarity, Topology,

@@ -1,8 +1,9 @@
 //! Context ids, which keep the messages of communicators apart.
 //!
 //! No id is ever used twice, so a message left in a freed communicator can reach no later one. To
-//! make a communicator, every member proposes an id, and all take that of the first member. Rank
-//! `r` of a job of `n` proposes `r + n`, `r + 2n` and so on, which no other rank does.
+//! make a communicator, every member proposes an id, and all take that of its first member. Rank
+//! `r` of a job of `n` proposes `r + n`, `r + 2n` and so on, which no other rank does. So the parts
+//! of a split have different ids, and a revocation, which goes to the whole job, hits only one.
 
 use ringbell_transport::COLLECTIVE_CONTEXT as COLLECTIVE;
 use std::sync::{
@@ -17,6 +18,7 @@ pub(crate) const GROUPS: u64 = 2;
 /// For the members of a strided group to agree on an id.
 pub(crate) const STRIDES: u64 = 4;
 const PARTITIONED: [u64; 2] = [6, 8];
+const AGREEMENT: u64 = 10;
 /// Set in the ids of the communicators that stem from `alone`.
 const ALONE: u64 = 1 << 63;
 
@@ -57,6 +59,21 @@ impl Context {
     pub fn collective(&self) -> u64 {
         self.id | COLLECTIVE
     }
+
+    pub fn agreement(&self) -> u64 {
+        self.id | AGREEMENT
+    }
+
+    /// All its transport contexts but that of agreements.
+    pub fn revocable(&self) -> [u64; 6] {
+        [0, COLLECTIVE, GROUPS, STRIDES, PARTITIONED[0], PARTITIONED[1]].map(|it| self.id | it)
+    }
+}
+
+/// Whether a context is of a communicator that stems from `alone`. The transport's own contexts
+/// count down from the top.
+pub(crate) fn is_alone(context: u64) -> bool {
+    (ALONE..ALONE + ALONE / 2).contains(&context)
 }
 
 /// For a point-to-point context, those of its partitioned messages: for handshakes, and for data.
@@ -74,6 +91,7 @@ pub(crate) fn describe(context: u64) -> String {
     match context % (1 << USE_BITS) {
         0 => communicator,
         COLLECTIVE => format!("a collective of {communicator}"),
+        AGREEMENT => format!("an agreement of {communicator}"),
         GROUPS | STRIDES => format!("the making of a communicator from {communicator}"),
         purpose if PARTITIONED.contains(&purpose) => {
             format!("a partitioned message of {communicator}")

@@ -58,6 +58,9 @@ pub enum Error {
     /// Ranks disagree on the call.
     #[error("{0}")]
     Mismatch(String),
+    /// These ranks of the job have failed, and not every rank of an agreement had acknowledged that.
+    #[error("ranks {0:?} have failed: shrink the communicator, or acknowledge that on every rank")]
+    Failed(Vec<usize>),
     /// A window is not in the epoch that the call needs.
     #[error("{0}")]
     Epoch(String),

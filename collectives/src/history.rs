@@ -15,7 +15,7 @@ use ringbell_transport::{self as transport, COLLECTIVE_CONTEXT, Contexts, Envelo
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{
     Arc, Mutex, Weak,
-    atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
+    atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed},
 };
 
 /// Sequence numbers wrap here. Persistent calls, which may start in any order and at any time, have
@@ -67,13 +67,32 @@ pub(crate) struct History {
     pub log: Mutex<Weak<CallLog>>,
     /// A disagreement that showed when the communicator was freed.
     pub found: Mutex<Option<Error>>,
+    /// How many failures of members are acknowledged, and how many agreements have begun.
+    pub acknowledged: AtomicUsize,
+    pub agreements: AtomicU32,
 }
 
 impl History {
     pub fn new(group: Group, rank: usize, context: u64) -> Arc<History> {
-        let (sequence, refused, log, found) = Default::default();
+        let (sequence, refused, log, found, acknowledged, agreements) = Default::default();
         let calls = std::array::from_fn(|_| Default::default());
-        Arc::new(History { group, rank, context, sequence, calls, refused, log, found })
+        Arc::new(History {
+            group,
+            rank,
+            context,
+            sequence,
+            calls,
+            refused,
+            log,
+            found,
+            acknowledged,
+            agreements,
+        })
+    }
+
+    /// The members among these job ranks, by their ranks here.
+    pub fn members_among(&self, job_ranks: &[usize]) -> impl Iterator<Item = usize> {
+        job_ranks.iter().filter_map(|&rank| self.group.rank_of(rank))
     }
 
     #[inline]
@@ -157,22 +176,22 @@ impl History {
             .or_else(|| Some(self.log()?.compare(self, |_, theirs| Some(theirs) != ignored)?.1))
     }
 
-    /// Aborts the connections to the job ranks `peers`, which may be waiting for a call that has
-    /// failed here. Returns the error, or the disagreement behind it.
+    /// Fails the call with this tag, and all later ones, on every rank. Returns the error, or the
+    /// disagreement behind it.
     #[cold]
-    pub fn abort(
-        &self,
-        worker: &mut Worker,
-        peers: impl IntoIterator<Item = usize>,
-        error: Error,
-    ) -> Error {
+    pub fn fail_call(&self, worker: &mut Worker, tag: i32, error: Error) -> Error {
         let may_be_explained = matches!(error, Error::Transport(_)) && !worker.knows_failure();
         // If a peer has just finished, the error says so already.
         let error = may_be_explained
             .then(|| self.find_disagreement(worker, Some(Digest::END)))
             .flatten()
             .unwrap_or(error);
-        worker.abort_collective(peers, &error.clone().into_transport());
+        // Earlier calls may still complete on slower ranks. Persistent calls have the highest tags.
+        let has_sequence = self.context & COLLECTIVE_CONTEXT != 0;
+        let first = if has_sequence { tag.min(self.sequence() as i32 + 1) } else { 0 };
+        if self.group.size() > 1 {
+            worker.fail_collective(self.context, first, &error.clone().into_transport());
+        }
         error
     }
 
@@ -213,6 +232,15 @@ impl Histories {
 impl Contexts for Histories {
     fn describe(&self, context: u64) -> String {
         context::describe(context)
+    }
+
+    fn unacknowledged(&self, context: u64, failed: &[usize]) -> Option<usize> {
+        let kept = lock(&self.0);
+        let Some(history) = kept.all.get(&(context | COLLECTIVE_CONTEXT)) else {
+            return failed.first().copied().filter(|_| !context::is_alone(context));
+        };
+        let rank = history.members_among(failed).nth(history.acknowledged.load(Relaxed))?;
+        history.group.job_rank(rank)
     }
 
     fn check_at_finish(

@@ -7,6 +7,7 @@
 //!
 //! Programs use these operations through the `ringbell` crate.
 
+mod agreement;
 mod algorithm;
 mod algorithms;
 mod argument_check;

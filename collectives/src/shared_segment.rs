@@ -148,22 +148,16 @@ impl SharedSegment {
         }
     }
 
-    /// Aborts the connections to the members and to the job ranks `others`, so that none waits for
-    /// this rank or writes to it. Returns the error, or the disagreement behind it.
+    /// [`History::fail_call`] for a call that has the segment, whose rounds are then out of step.
     #[cold]
-    pub fn abort(
+    pub fn fail_call(
         &self,
         ticket: &mut Ticket,
         worker: &mut Worker,
-        others: impl Iterator<Item = usize>,
+        tag: i32,
         error: Error,
     ) -> Error {
-        let mut peers = Vec::from_iter(self.members.job_ranks());
-        peers.remove(self.members.own);
-        peers.extend(others);
-        peers.sort_unstable();
-        peers.dedup();
-        let error = self.members.history.abort(worker, peers, error);
+        let error = self.members.history.fail_call(worker, tag, error);
         if let Some(state) = self.queue.get(ticket) {
             *state = State::Failed(error.clone());
         }

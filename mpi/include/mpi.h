@@ -172,6 +172,9 @@ typedef void MPI_T_event_dropped_cb_function(MPI_Count count, MPI_T_event_regist
 #define MPI_ERR_SESSION 60
 #define MPI_ERR_ERRHANDLER 61
 #define MPI_ERR_ABI 62
+#define MPIX_ERR_PROC_FAILED 101
+#define MPIX_ERR_PROC_FAILED_PENDING 102
+#define MPIX_ERR_REVOKED 103
 #define MPI_ERR_LASTCODE 16383
 
 #define MPI_KEYVAL_INVALID 0
@@ -492,6 +495,12 @@ typedef void MPI_T_event_dropped_cb_function(MPI_Count count, MPI_T_event_regist
 #define MPIX_CMP_LT 5
 #define MPIX_CMP_LE 6
 
+int MPIX_Comm_ack_failed(MPI_Comm comm, int num_to_ack, int *num_acked);
+int MPIX_Comm_agree(MPI_Comm comm, int *flag);
+int MPIX_Comm_get_failed(MPI_Comm comm, MPI_Group *failedgrp);
+int MPIX_Comm_is_revoked(MPI_Comm comm, int *flag);
+int MPIX_Comm_revoke(MPI_Comm comm);
+int MPIX_Comm_shrink(MPI_Comm comm, MPI_Comm *newcomm);
 int MPIX_Put_signal(const void *origin, int count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPI_Aint signal_disp, uint64_t value, MPI_Op op, MPI_Win win);
 int MPIX_Put_signal_c(const void *origin, MPI_Count count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Count target_count, MPI_Datatype target_datatype, MPI_Aint signal_disp, uint64_t value, MPI_Op op, MPI_Win win);
 int MPIX_Win_wait_until(MPI_Aint signal_disp, int comparison, uint64_t value, uint64_t *seen, MPI_Win win);
@@ -1158,6 +1167,12 @@ int MPI_Win_wait(MPI_Win win);
 double MPI_Wtick(void);
 double MPI_Wtime(void);
 
+int PMPIX_Comm_ack_failed(MPI_Comm comm, int num_to_ack, int *num_acked);
+int PMPIX_Comm_agree(MPI_Comm comm, int *flag);
+int PMPIX_Comm_get_failed(MPI_Comm comm, MPI_Group *failedgrp);
+int PMPIX_Comm_is_revoked(MPI_Comm comm, int *flag);
+int PMPIX_Comm_revoke(MPI_Comm comm);
+int PMPIX_Comm_shrink(MPI_Comm comm, MPI_Comm *newcomm);
 int PMPIX_Put_signal(const void *origin, int count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, int target_count, MPI_Datatype target_datatype, MPI_Aint signal_disp, uint64_t value, MPI_Op op, MPI_Win win);
 int PMPIX_Put_signal_c(const void *origin, MPI_Count count, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Count target_count, MPI_Datatype target_datatype, MPI_Aint signal_disp, uint64_t value, MPI_Op op, MPI_Win win);
 int PMPIX_Win_wait_until(MPI_Aint signal_disp, int comparison, uint64_t value, uint64_t *seen, MPI_Win win);

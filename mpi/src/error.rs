@@ -103,7 +103,11 @@ impl From<collectives::Error> for Box<Error> {
             Transport(transport::Error::Rank { .. }) => MPI_ERR_RANK,
             Transport(transport::Error::Tag(_)) => MPI_ERR_TAG,
             Transport(transport::Error::Truncated { .. }) | Mismatch(_) => MPI_ERR_TRUNCATE,
-            Transport(transport::Error::Peer { .. }) => MPI_ERR_PROC_ABORTED,
+            Transport(transport::Error::Peer { .. }) if !crate::job::keeps_going() => {
+                MPI_ERR_PROC_ABORTED
+            }
+            Transport(transport::Error::Peer { .. }) | Failed(_) => MPIX_ERR_PROC_FAILED,
+            Transport(transport::Error::Revoked(_)) => MPIX_ERR_REVOKED,
             Transport(transport::Error::Resource(_)) => MPI_ERR_NO_MEM,
             Group(_) | Members(_) => MPI_ERR_GROUP,
             Topology(_) | NoTopology => MPI_ERR_TOPOLOGY,

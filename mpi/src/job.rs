@@ -43,6 +43,11 @@ fn not_running() -> Box<Error> {
     Error::new(MPI_ERR_OTHER, message)
 }
 
+/// Whether the job outlives a rank.
+pub(crate) fn keeps_going() -> bool {
+    JOB.get().is_some_and(|job| job.endpoint.settings().keep_going)
+}
+
 fn this_thread() -> libc::pthread_t {
     // SAFETY: it has no precondition.
     unsafe { libc::pthread_self() }
@@ -74,6 +79,9 @@ fn start(thread_level: c_int) -> Result {
     streams::line_buffer_stdout();
     let endpoint = Arc::new(Endpoint::join()?);
     endpoint.with(Worker::allow_unreceived_sends);
+    if endpoint.settings().keep_going {
+        endpoint.with(Worker::keep_wildcards_posted);
+    }
     if thread_level != MPI_THREAD_MULTIPLE {
         endpoint.expect_no_threads();
     }

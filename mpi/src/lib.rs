@@ -28,6 +28,7 @@ mod job;
 mod memory;
 mod op;
 mod p2p;
+mod recovery;
 mod request;
 mod status;
 mod streams;

@@ -51,8 +51,10 @@ pub enum ErrorKind {
     /// A persistent operation is under way, or another thread is in a collective operation of the
     /// same communicator.
     Busy,
-    /// Another rank has died, failed or finished.
+    /// Another rank has died, failed or finished. [`Error::failed_ranks`] says which.
     Peer,
+    /// A rank has [revoked](crate::Communicator::revoke) the communicator.
+    Revoked,
     /// This rank has finished, or has abandoned the job.
     Closed,
     /// A `RINGBELL_` variable is unknown or has a bad value.
@@ -83,6 +85,17 @@ impl Error {
     /// The sort of this error.
     pub fn kind(&self) -> ErrorKind {
         self.0.0
+    }
+
+    /// The ranks that an error of kind [`Peer`](ErrorKind::Peer) is about, numbered as in the world.
+    pub fn failed_ranks(&self) -> &[usize] {
+        match self.0.1.downcast_ref() {
+            Some(collectives::Error::Failed(ranks)) => ranks,
+            Some(collectives::Error::Transport(transport::Error::Peer { rank, .. })) => {
+                std::slice::from_ref(rank)
+            }
+            _ => &[],
+        }
     }
 
     /// Takes back the error that [`Error::other`] wrapped.
@@ -139,6 +152,7 @@ impl From<collectives::Error> for Error {
             From::Mismatch(_) => ErrorKind::Mismatch,
             From::Epoch(_) => ErrorKind::Epoch,
             From::OutsideWindow(_) => ErrorKind::OutsideWindow,
+            From::Failed(_) => ErrorKind::Peer,
             From::Busy => ErrorKind::Busy,
             _ => ErrorKind::Other,
         };
@@ -153,6 +167,7 @@ fn transport_kind(error: &transport::Error) -> ErrorKind {
         From::Tag(_) => ErrorKind::Tag,
         From::Truncated { .. } => ErrorKind::Truncated,
         From::Peer { .. } => ErrorKind::Peer,
+        From::Revoked(_) => ErrorKind::Revoked,
         From::Setting(_) => ErrorKind::Setting,
         From::Start(_) => ErrorKind::Start,
         From::Resource(_) => ErrorKind::Resource,

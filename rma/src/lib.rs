@@ -36,7 +36,7 @@ use device::RemoteWords;
 use epoch::{AccessState, Epochs};
 use inbox::Inboxes;
 use memory::{Exposed, Mapped};
-use ringbell_collectives::{Communicator, Result};
+use ringbell_collectives::{Communicator, Error, Result};
 use ringbell_transport::{self as transport, Endpoint, RemoteKey, TaskId, Worker};
 use ringbell_typecache::{Datatype, Op};
 use std::sync::{
@@ -225,10 +225,18 @@ impl Window {
     /// Ends all access and gives up the window's memory, as `MPI_Win_free`. Collective.
     pub fn close(&self) -> Result<()> {
         self.check_may_close()?;
-        let completed = self.end_fence_epoch()?;
-        self.await_all_closing()?;
+        let ended = self.end_fence_epoch();
+        if self.endpoint().settings().keep_going {
+            // Only the live ranks can still access this rank's memory, and they all take part.
+            match self.communicator.agree(&mut 0) {
+                Ok(()) | Err(Error::Failed(_)) => {}
+                error => return error,
+            }
+        } else {
+            ended.clone().map(drop).and_then(|()| self.await_all_closing())?;
+        }
         self.closed.store(true, Relaxed);
-        completed
+        ended?
     }
 }
 

@@ -40,6 +40,10 @@ pub(crate) struct Options {
     #[arg(long)]
     no_bind: bool,
 
+    /// When a rank dies, let the others run on, and exit with their status
+    #[arg(long)]
+    keep_going: bool,
+
     /// How long ranks have to end after Ctrl-C or SIGTERM, before they are killed
     #[arg(long, value_name = "SECONDS", default_value = "1.5", value_parser = parse_seconds)]
     grace: Duration,
@@ -75,7 +79,7 @@ pub(crate) fn run(options: &Options) -> u8 {
     guard::protect(|relay| supervisor::run(options, relay)).unwrap_or_else(Failure::report)
 }
 
-/// Why a job did not succeed.
+/// Why a job did not succeed, or with a status of 0, which ranks it has outlived.
 struct Failure {
     status: u8,
     message: String,

@@ -39,9 +39,40 @@ pub(super) struct RootCause {
 
 /// The root cause, if any rank has failed. `awaited` tells if others wait for a rank to join.
 pub(super) fn find(states: &[RankState], awaited: impl Fn(usize) -> bool) -> Option<RootCause> {
+    find_among(states, awaited, |_| true)
+}
+
+/// Like [`find`], for a job that is to keep going. Only an abort or a failed start ends that early,
+/// and ranks that died count only if all did.
+pub(super) fn find_among_survivors(
+    states: &[RankState],
+    awaited: impl Fn(usize) -> bool,
+) -> Option<RootCause> {
+    let is_over = states.iter().all(|state| state.exit.is_some());
+    let has_survivors = !states.iter().all(RankState::has_died);
+    find_among(states, &awaited, |rank| match states[rank].departure {
+        Some(Departure::Aborted { .. } | Departure::BrokeProtocol(_)) => true,
+        _ => awaited(rank) || is_over && !(has_survivors && states[rank].has_died()),
+    })
+}
+
+/// For a job that has succeeded: names the ranks that died, if any did.
+pub(super) fn outlived(states: &[RankState]) -> Option<Failure> {
+    let dead = states.iter().enumerate().filter(|(_, state)| state.has_died());
+    let deaths = dead.filter_map(|(rank, it)| Some(format!("rank {rank} {}", it.fault(false)?.1)));
+    let deaths = deaths.reduce(|all, next| format!("{all}; {next}"))?;
+    Some(Failure::new(0, format!("the job kept going after {deaths}")))
+}
+
+fn find_among(
+    states: &[RankState],
+    awaited: impl Fn(usize) -> bool,
+    counts: impl Fn(usize) -> bool,
+) -> Option<RootCause> {
     let (rank, left, (status, cause)) = states
         .iter()
         .enumerate()
+        .filter(|&(rank, _)| counts(rank))
         .filter_map(|(rank, state)| Some((rank, state.left?, state.fault(awaited(rank))?)))
         .min_by_key(|&(rank, left, _)| (left.pass, states[rank].likely_follower(), left.step))?;
 
@@ -60,6 +91,11 @@ impl RankState {
     /// Whether the rank has joined, and has neither finalized nor aborted.
     pub(super) fn is_member(&self) -> bool {
         self.joined && self.departure.is_none()
+    }
+
+    /// Whether the rank joined, and then was killed or exited without finishing.
+    fn has_died(&self) -> bool {
+        self.joined && (self.is_member() || matches!(self.exit, Some(Exit::Signal(_))))
     }
 
     fn ended_in_order(&self) -> bool {
@@ -205,6 +241,22 @@ mod tests {
             let cause = find(&[left(1, None, code.map(Exit::Code))], |_| false).unwrap();
             assert_eq!(cause.failure.message.contains("MPI_Finalize"), suggests, "{code:?}");
         }
+    }
+
+    #[test]
+    fn a_job_that_keeps_going_has_the_status_of_its_survivors() {
+        let status = |states: &[RankState]| {
+            find_among_survivors(states, |_| false).map(|cause| cause.failure.status)
+        };
+        let killed = || left(1, None, Some(Exit::Signal(9)));
+        let finished = |code| left(2, Some(Departure::Finished), Some(Exit::Code(code)));
+        let running = || RankState { joined: true, ..RankState::default() };
+        assert_eq!(status(&[killed(), finished(3), running()]), None);
+        assert_eq!(status(&[killed(), finished(0)]), None);
+        assert_eq!(status(&[killed(), finished(0), finished(3)]), Some(3));
+        assert_eq!(status(&[killed(), killed()]), Some(137));
+        assert_eq!(status(&[killed(), panicked(2), running()]), Some(101));
+        assert!(find_among_survivors(&[killed(), running()], |rank| rank == 0).is_some());
     }
 
     #[test]

@@ -67,6 +67,9 @@ impl<'a> Spawner<'a> {
         if env::var_os("RINGBELL_CORES").is_none() {
             command.env("RINGBELL_CORES", self.processors.to_string());
         }
+        if self.options.keep_going {
+            command.env("RINGBELL_KEEP_GOING", "1");
+        }
         if rank != 0 {
             command.stdin(Stdio::null());
         }

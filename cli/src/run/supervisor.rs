@@ -40,11 +40,12 @@ pub(super) fn run(options: &Options, relay: Relay) -> Result<u8, Failure> {
     process::setsid()?;
     let output = Output::start(stdouts, stderrs)?;
 
-    let failure = started.and_then(|()| supervisor.watch()).err();
+    let failure = started.and_then(|()| supervisor.watch(options.keep_going)).err();
     supervisor.end(failure.is_some(), options.grace)?;
     if supervisor.abandoned {
         return Ok(1);
     }
+    let failure = failure.or_else(|| root_cause::outlived(&supervisor.states));
     output.finish(supervisor.interruption.or(failure), &supervisor.relay)
 }
 
@@ -131,10 +132,11 @@ impl Supervisor {
     }
 
     /// Serves the ranks until all have ended, one has failed, or the job is cancelled.
-    fn watch(&mut self) -> Result<(), Failure> {
+    fn watch(&mut self, keep_going: bool) -> Result<(), Failure> {
         let mut failed_at = None;
         while !self.is_cancelled() {
-            let deadline = match root_cause::find(&self.states, |rank| self.pmi.awaits(rank)) {
+            let find = if keep_going { root_cause::find_among_survivors } else { root_cause::find };
+            let deadline = match find(&self.states, |rank| self.pmi.awaits(rank)) {
                 None if self.running.is_empty() => break,
                 None => None,
                 Some(cause) => {

@@ -24,6 +24,7 @@ impl Inner {
         let digest = Digest::new(call, &summary, named, true, self.family.typed);
         let record = planner.record(self, digest, summary.root);
         let route = planner.route(self, record);
+        self.endpoint.with(|worker| route.check_not_revoked(worker))?;
         if self.endpoint.settings().check {
             let mut argument_check = planner.argument_check(self, call, named, true)?;
             argument_check.begin();

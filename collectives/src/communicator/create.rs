@@ -57,17 +57,17 @@ impl Proposal {
 }
 
 impl Communicator {
-    /// Agrees on a new id, and returns it with every rank's proposal.
-    fn negotiate(&self, proposal: Proposal) -> Result<(Context, Vec<Proposal>)> {
+    /// Proposes a new id, and returns every rank's proposal.
+    fn negotiate(&self, proposal: Proposal) -> Result<Vec<Proposal>> {
         let proposals =
             self.allgather_value(Proposal { id: self.0.context.propose(), ..proposal })?;
         if let Some(peer) = proposals.iter().position(|other| other.kind != proposal.kind) {
             return Err(another_call(self.rank(), peer));
         }
-        Ok((self.0.context.derive(proposals[0].id), proposals))
+        Ok(proposals)
     }
 
-    /// Like `negotiate`, among the members of `group` alone.
+    /// Like `negotiate`, among the members of `group` alone. It also returns their context.
     fn negotiate_among(
         &self,
         group: &Group,
@@ -77,7 +77,15 @@ impl Communicator {
     ) -> Result<(Context, Vec<Proposal>)> {
         let (endpoint, family) = (self.endpoint().clone(), self.0.family.clone());
         let (ids, borrowed) = (self.0.context.clone(), Some((self.context() | purpose, tag)));
-        Self::new(endpoint, family, group.clone(), ids, None, borrowed).negotiate(proposal)
+        let members = Self::new(endpoint, family, group.clone(), ids, None, borrowed);
+        let proposals = members.negotiate(proposal)?;
+        Ok((self.0.context.derive(proposals[0].id), proposals))
+    }
+
+    /// The child with the id that the first member of `group` has proposed.
+    fn part(&self, group: Group, proposals: &[Proposal], topology: Option<Topology>) -> Self {
+        let first = group.job_rank(0).and_then(|rank| self.rank_of(rank)).expect("a member");
+        self.child(group, self.0.context.derive(proposals[first].id), topology)
     }
 
     pub(super) fn child(
@@ -91,8 +99,8 @@ impl Communicator {
 
     /// Collective over all ranks, which may name disjoint groups.
     fn derive(&self, group: Group, topology: Option<Topology>) -> Result<Option<Communicator>> {
-        let (context, _) = self.negotiate(Proposal::PLAIN)?;
-        Ok(self.is_in(&group).then(|| self.child(group, context, topology)))
+        let proposals = self.negotiate(Proposal::PLAIN)?;
+        Ok(self.is_in(&group).then(|| self.part(group, &proposals, topology)))
     }
 
     fn derive_whole(&self, topology: Option<Topology>) -> Result<Communicator> {
@@ -122,7 +130,7 @@ impl Communicator {
         let eligible = colour.is_some().into();
         let proposal =
             Proposal { kind: SPLIT, colour: colour.unwrap_or(0), key, eligible, ..Proposal::PLAIN };
-        let (context, proposals) = self.negotiate(proposal)?;
+        let proposals = self.negotiate(proposal)?;
         if colour.is_none() {
             return Ok(None);
         }
@@ -131,7 +139,7 @@ impl Communicator {
         };
         let mut ranks: Vec<usize> = (0..self.size()).filter(joins).collect();
         ranks.sort_by_key(|&rank| proposals[rank].key);
-        Ok(Some(self.child(self.group().include(&ranks)?, context, None)))
+        Ok(Some(self.part(self.group().include(&ranks)?, &proposals, None)))
     }
 
     /// One communicator for each set of ranks that share memory. A rank with no key joins none.

@@ -33,6 +33,11 @@ impl Route<'_> {
         Record::new(self.tag as u32 % SEQUENCES, self.digest)
     }
 
+    #[inline(always)]
+    pub fn check_not_revoked(&self, worker: &Worker) -> transport::Result<()> {
+        worker.check_not_revoked(self.history.context, self.tag)
+    }
+
     fn envelope(&self, peer: u32) -> Envelope {
         let History { group, context, .. } = self.history;
         let rank = group.job_rank(peer as usize).expect("schedules name members");
@@ -128,7 +133,7 @@ impl Run {
                 Ok(done) => {
                     return done.then(|| self.end(worker, route)).map(Ok);
                 }
-                Err(error) => self.abort(worker, route, error),
+                Err(error) => self.fail(worker, route, error),
             }
         }
         for transfer in std::mem::take(&mut self.transfers) {
@@ -136,6 +141,9 @@ impl Run {
                 true => drop(worker.take(transfer.request)),
                 false => self.transfers.push(transfer),
             }
+        }
+        if worker.is_stalled() {
+            self.awaited(route).for_each(|peer| worker.stop_waiting_for(peer.rank));
         }
         self.transfers.is_empty().then(|| self.end(worker, route))?;
         self.failure.take().map(Err)
@@ -150,29 +158,25 @@ impl Run {
         self.schedule.as_ref().map_or(&[], |schedule| &schedule.steps)
     }
 
-    /// Aborts the connections to the peers that still depend on this rank. They then fail too, and
-    /// so no rank hangs.
+    /// Fails the call on every rank, so that none hangs. Transfers that have matched run to their end.
     #[cold]
-    fn abort(&mut self, worker: &mut Worker, route: Route, error: Error) {
-        let open = self.transfers.iter().filter(|t| !worker.is_done(&t.request));
-        let steps = open.map(|t| t.step).chain(self.next..self.steps().len());
-        let mut peers: Vec<_> = steps.filter_map(|step| self.steps()[step].peer()).collect();
-        peers.sort_unstable();
-        peers.dedup();
+    fn fail(&mut self, worker: &mut Worker, route: Route, error: Error) {
         for transfer in &self.transfers {
             worker.cancel(&transfer.request);
         }
-        let peers = peers.into_iter().map(|peer| route.envelope(peer as u32).rank);
-        self.failure = Some(self.sharing.abort(worker, route, peers, error));
+        self.failure = Some(self.sharing.fail_call(worker, route, error));
+    }
+
+    /// The peers of the transfers under way.
+    fn awaited(&self, route: Route) -> impl Iterator<Item = Envelope> {
+        let peers = self.transfers.iter().filter_map(|it| self.steps()[it.step].peer());
+        peers.map(move |peer| route.envelope(peer as u32))
     }
 
     /// Reports a stalled wait to the awaited peers, and looks for a disagreement behind it.
     #[cold]
     fn check_stall(&self, worker: &mut Worker, route: Route) -> Result<()> {
-        for peer in self.transfers.iter().filter_map(|transfer| self.steps()[transfer.step].peer())
-        {
-            worker.report_blocked(route.envelope(peer as u32));
-        }
+        self.awaited(route).for_each(|peer| worker.report_blocked(peer));
         route.history.find_disagreement(worker, None).map_or(Ok(()), Err)
     }
 
@@ -181,6 +185,7 @@ impl Run {
         if !self.sharing.enter(worker, route, &self.binding)? {
             return Ok(false);
         }
+        route.check_not_revoked(worker)?;
         loop {
             // SAFETY: the buffers are valid, and no transfer is under way during an exchange.
             match unsafe { self.sharing.advance(worker, route, &self.binding)? } {

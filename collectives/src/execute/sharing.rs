@@ -93,19 +93,13 @@ impl Sharing {
         }
     }
 
-    /// Aborts the connections to the job ranks `peers`, and to those that share the segment.
+    /// Fails the call on every rank, and returns its error.
     #[cold]
-    pub fn abort(
-        &mut self,
-        worker: &mut Worker,
-        route: Route,
-        peers: impl Iterator<Item = usize>,
-        error: Error,
-    ) -> Error {
+    pub fn fail_call(&mut self, worker: &mut Worker, route: Route, error: Error) -> Error {
         self.exchange = None;
         match self.ticket.as_mut().zip(route.segment) {
-            Some((ticket, segment)) => segment.abort(ticket, worker, peers, error),
-            None => route.history.abort(worker, peers, error),
+            Some((ticket, segment)) => segment.fail_call(ticket, worker, route.tag, error),
+            None => route.history.fail_call(worker, route.tag, error),
         }
     }
 
@@ -156,7 +150,7 @@ impl Binding {
             };
         }
         let result = result.map_err(|error| {
-            endpoint.with(|worker| segment.abort(&mut ticket, worker, std::iter::empty(), error))
+            endpoint.with(|worker| segment.fail_call(&mut ticket, worker, route.tag, error))
         });
         segment.queue.leave_last(ticket);
         result

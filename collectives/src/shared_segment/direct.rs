@@ -3,6 +3,9 @@
 //!
 //! They take two rounds. In the first, the ranks publish their addresses and then share the copying
 //! and reducing. The second tells each rank that its peers are done with its buffers.
+//!
+//! A rank whose call fails has no second round to tell it that. It sets `withdrawn`, and waits until
+//! no peer is `copying`. A peer sets its flag before it reads `withdrawn`, so one sees the other.
 #![allow(unsafe_code)]
 
 use super::{
@@ -15,7 +18,7 @@ use super::{
 use crate::Result;
 use ringbell_transport::{COLLECTIVE_CONTEXT, Endpoint, Worker, is_dumpable, mark_defined};
 use ringbell_typecache::{Kernel, RawBuffer};
-use std::ops::Range;
+use std::{ops::Range, sync::atomic::Ordering::SeqCst};
 
 /// Past this many bytes in a block, the data has left its sender's cache, and one copy by the
 /// kernel beats two of ours.
@@ -102,6 +105,19 @@ unsafe fn transfer(
     Ok(())
 }
 
+/// Returns once no peer touches this rank's buffers any more.
+#[cold]
+fn withdraw_buffers(rounds: &Rounds, endpoint: &Endpoint) {
+    rounds.layout.withdrawn().store(1, SeqCst);
+    for peer in rounds.peers() {
+        endpoint.wait_until(|worker| {
+            worker.poll_again();
+            let is_copying = rounds.layout.copying(peer).load(SeqCst) != 0;
+            (!is_copying || worker.check(rounds.job_rank(peer)).is_err()).then_some(())
+        });
+    }
+}
+
 impl OpenSegment {
     #[inline(always)]
     pub(super) fn prefers_direct(&self, x: &Exchange) -> bool {
@@ -116,11 +132,28 @@ impl OpenSegment {
     /// # Safety
     /// The buffers must be valid, here and in the other methods.
     #[inline(never)]
-    pub(super) unsafe fn try_direct(
-        &mut self,
-        mut endpoint: &Endpoint,
-        x: &Exchange,
-    ) -> Poll<bool> {
+    pub(super) unsafe fn try_direct(&mut self, endpoint: &Endpoint, x: &Exchange) -> Poll<bool> {
+        // SAFETY: the caller's promise.
+        let result = unsafe { self.run_rounds(endpoint, x) };
+        result.inspect_err(|_| withdraw_buffers(&self.rounds, endpoint))
+    }
+
+    /// Does this rank's share of the copying, unless a peer has withdrawn its buffers.
+    unsafe fn access_peers(&mut self, endpoint: &Endpoint, x: &Exchange) -> Result<()> {
+        let (layout, rank) = (self.rounds.layout.clone(), self.rounds.rank());
+        layout.copying(rank).store(1, SeqCst);
+        // SAFETY: the caller's promise; and no peer returns while this rank is copying.
+        let result = (layout.withdrawn().load(SeqCst) == 0).then(|| unsafe {
+            match x.kernel {
+                Some(kernel) => self.combine(endpoint, x, kernel),
+                None => self.copy(endpoint, x),
+            }
+        });
+        layout.copying(rank).store(0, SeqCst);
+        result.unwrap_or_else(|| Err(endpoint.wait_until(|worker| self.rounds.failure(worker))))
+    }
+
+    unsafe fn run_rounds(&mut self, mut endpoint: &Endpoint, x: &Exchange) -> Poll<bool> {
         let rank = self.rounds.rank();
         // The root of a scatter in place has no output.
         let has_output = x.targets.contains(&rank) && !(x.scatters && x.in_place);
@@ -144,10 +177,7 @@ impl OpenSegment {
                 self.rounds.finish(&mut endpoint);
                 return Ok(false);
             }
-            match x.kernel {
-                Some(kernel) => self.combine(endpoint, x, kernel)?,
-                None => self.copy(endpoint, x)?,
-            }
+            self.access_peers(endpoint, x)?;
         }
         self.rounds.finish(&mut endpoint);
         self.rounds.publish(&mut endpoint, 0, |_| {})?;

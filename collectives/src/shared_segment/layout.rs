@@ -1,7 +1,7 @@
 //! The memory of a shared segment, and safe views of the atomics in it.
 //!
 //! ```text
-//! | probe | sleepers | each rank's finished round | each rank's slots | each rank's calls |
+//! | probe | sleepers, withdrawn | each rank's finished round, copying | its slots | its calls |
 //! ```
 #![allow(unsafe_code)]
 
@@ -111,6 +111,19 @@ impl Layout {
         assert!(rank < self.size);
         // SAFETY: as above.
         unsafe { &*self.start.add((2 + rank) * LINE_PAIR).cast() }
+    }
+
+    /// Not 0 once a rank has taken back the buffers whose addresses it had published.
+    pub fn withdrawn(&self) -> &AtomicU64 {
+        // SAFETY: as above.
+        unsafe { &*self.start.add(LINE_PAIR + LINE).cast() }
+    }
+
+    /// Not 0 while the rank may be copying to or from its peers' own buffers.
+    pub fn copying(&self, rank: usize) -> &AtomicU64 {
+        assert!(rank < self.size);
+        // SAFETY: as above.
+        unsafe { &*self.start.add((2 + rank) * LINE_PAIR + LINE).cast() }
     }
 
     #[inline]

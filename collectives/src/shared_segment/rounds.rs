@@ -24,7 +24,7 @@ const QUIET_POLLS: u32 = 64;
 const ROUNDS_PER_PROGRESS: u64 = 16;
 
 pub(super) struct Rounds {
-    layout: Layout,
+    pub layout: Layout,
     pub log: Arc<CallLog>,
     members: Members,
     job_ranks: Vec<usize>,
@@ -281,7 +281,8 @@ impl Rounds {
         let result = driver.wait(|worker| {
             worker.name_wait(|| self.digest().operation().name());
             // The peer is checked before its counter, since it may publish and then finish.
-            let gone = worker.check_in(self.members.history.context, self.job_ranks[peer]).err();
+            let alive = worker.check_in(self.members.history.context, self.job_ranks[peer]);
+            let gone = self.check_not_revoked(worker).and(alive).err();
             let failed = || gone.map(Error::from).or_else(|| self.stalled(worker, peer));
             let result = reached().map(Ok).or_else(|| failed().map(Err));
             // A wake-up starts a progress pass, but makes no task ready.
@@ -335,6 +336,16 @@ impl Rounds {
     #[inline(never)]
     fn wake_each_peer<D: Driver>(&self, driver: &mut D) {
         driver.with_worker(|worker| self.peers().for_each(|it| worker.wake(self.job_ranks[it])));
+    }
+
+    fn check_not_revoked(&self, worker: &Worker) -> ringbell_transport::Result<()> {
+        worker.check_not_revoked(self.members.history.context, self.tag)
+    }
+
+    /// Why the current call cannot complete, if that is known.
+    pub fn failure(&self, worker: &Worker) -> Option<Error> {
+        let revoked = self.check_not_revoked(worker).err();
+        revoked.or_else(|| worker.failure_among(self.job_ranks.iter().copied())).map(Error::from)
     }
 
     fn digest(&self) -> Digest {

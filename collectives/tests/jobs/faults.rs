@@ -121,3 +121,56 @@ fn a_function_that_panics_fails_the_collective() {
         "{results:?}"
     );
 }
+
+#[test]
+fn a_failed_collective_spoils_only_its_own_communicator() {
+    for keep_going in ["0", "1"] {
+        for algorithm in [Algorithm::Pipeline, Algorithm::SharedMemory] {
+            job_with(3, &[("KEEP_GOING", keep_going)], |world| {
+                let (spoiled, mut items) = (world.dup().unwrap(), vec![1u64; 50_000]);
+                let count = if world.rank() == 1 { 40_000 } else { 50_000 };
+                let data = Data { count, ..data(&mut items) };
+                let result = perform(
+                    &spoiled,
+                    &Call::Broadcast { data, root: 0 },
+                    algorithm,
+                    Form::Blocking,
+                );
+                assert!(world.rank() != 1 || result.is_err());
+                assert!(spoiled.barrier().is_err());
+                assert_eq!(world.allgather_value(world.rank()).unwrap(), [0, 1, 2]);
+                assert_eq!(spoiled.shrink().unwrap().allgather_value(7).unwrap(), [7; 3]);
+                assert!(world.failed_ranks().is_empty());
+                world.endpoint().finish().unwrap();
+            });
+        }
+    }
+}
+
+/// Such long blocks go straight between the ranks' own buffers.
+#[test]
+fn no_peer_touches_a_buffer_after_a_revoked_call_has_returned() {
+    job(2, |world| {
+        let mut items = vec![0u64; 1 << 20];
+        for delay in (0..12).map(|round| std::time::Duration::from_micros(700 * round)) {
+            let revoked = world.dup().unwrap();
+            let mut sum = || {
+                items.fill(1);
+                let call = Call::Allreduce(in_place(&mut items, &U64, Op::Sum));
+                let result = perform(&revoked, &call, Algorithm::SharedMemory, Form::Blocking);
+                assert!(result.is_err() || items.iter().all(|&item| item == 2));
+                result.is_ok()
+            };
+            sum();
+            std::thread::scope(|scope| {
+                if world.rank() == 0 {
+                    scope.spawn(|| (std::thread::sleep(delay), revoked.revoke()));
+                }
+                while sum() {}
+            });
+            items.fill(7);
+            world.barrier().unwrap();
+            assert!(items.iter().all(|&item| item == 7), "a peer wrote after the call");
+        }
+    });
+}

@@ -131,5 +131,8 @@ error_classes! {
     MPI_ERR_SESSION = 60 "bad session",
     MPI_ERR_ERRHANDLER = 61 "bad error handler",
     MPI_ERR_ABI = 62 "the ABI's settings conflict",
+    MPIX_ERR_PROC_FAILED = 101 "a rank has failed",
+    MPIX_ERR_PROC_FAILED_PENDING = 102 "a rank has failed, and the receive is still pending",
+    MPIX_ERR_REVOKED = 103 "the communicator is revoked",
     MPI_ERR_LASTCODE = 0x3FFF "the last of the standard's classes",
 }

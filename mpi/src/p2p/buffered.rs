@@ -92,6 +92,10 @@ impl BufferedSend {
         };
         let (buffer, copy) = packed_copy(&self.buffer, "")?;
         let send = self.to.start(endpoint, &buffer, Mode::Standard)?;
+        // Nobody waits for this request, so an error of its start must be reported now.
+        if endpoint.with(|worker| worker.is_done(&send)) {
+            return Ok(endpoint.wait(send).map(|_| transport::Request::DONE)?);
+        }
         endpoint.detach(send, Some(Box::new((reservation, copy, self.comm.clone()))));
         Ok(transport::Request::DONE)
     }

@@ -16,6 +16,7 @@ use ringbell_typecache::RawBuffer;
 use crate::abi::*;
 use crate::comm::Comm;
 use crate::error::{Result, fail};
+use crate::recovery::defer;
 use crate::request::Role;
 use crate::status::{Report, Status};
 pub(crate) use buffered::Attachment;
@@ -70,7 +71,7 @@ impl Destination {
             return Ok(transport::Request::DONE);
         };
         // SAFETY: the program's promise.
-        Ok(unsafe { endpoint.start_send(buffer, to, mode) }?)
+        unsafe { endpoint.start_send(buffer, to, mode) }.or_else(|error| defer(endpoint, error))
     }
 }
 
@@ -110,7 +111,7 @@ impl Source {
             return Ok(transport::Request::DONE);
         };
         // SAFETY: the program's promise.
-        Ok(unsafe { endpoint.start_recv(buffer, from) }?)
+        unsafe { endpoint.start_recv(buffer, from) }.or_else(|error| defer(endpoint, error))
     }
 
     #[inline(always)]

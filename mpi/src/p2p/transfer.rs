@@ -11,6 +11,7 @@ use crate::comm::Comm;
 use crate::datatype::Type;
 use crate::error::Result;
 use crate::job;
+use crate::recovery::defer;
 use crate::request::{Request, RequestOut, Role};
 use crate::status::StatusOut;
 
@@ -37,7 +38,7 @@ fn persistent(comm: Ref<Comm>, role: Role, transfer: Persistent) -> Result<Handl
     let endpoint = &job::running()?.endpoint;
     Ok(Request::persistent(comm, role, move || {
         // SAFETY: the program's promise.
-        Ok(unsafe { endpoint.start_persistent(&transfer) }?)
+        unsafe { endpoint.start_persistent(&transfer) }.or_else(|error| defer(endpoint, error))
     }))
 }
 

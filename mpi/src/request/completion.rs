@@ -7,7 +7,7 @@ use ringbell_transport::{self as transport, AnyOf, Worker};
 
 use super::{Epilogue, Extra, MPI_REQUEST_NULL, REQUESTS, Request, Role, SENT};
 use crate::abi::*;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::job;
 use crate::status::{Report, Status};
 
@@ -25,6 +25,7 @@ pub(super) enum Stage {
     /// The null request, or an inactive persistent one.
     Inactive,
     Pending,
+    /// Also a wildcard receive that a failure has interrupted, which stays active.
     Done,
 }
 
@@ -84,6 +85,9 @@ impl Requests<'_> {
         let Some(active) = &request.active else {
             return Ok(Stage::Inactive);
         };
+        if self.worker.interruption(active).is_some() {
+            return Ok(Stage::Done);
+        }
         let done = match mode {
             WaitMode::Wait => self.worker.test(active),
             WaitMode::Test | WaitMode::Peek => self.worker.is_done(active),
@@ -102,6 +106,9 @@ impl Requests<'_> {
                 return Some(&transport::Request::DONE);
             };
             let active = request.active.as_ref()?;
+            if self.worker.interruption(active).is_some() {
+                return Some(&transport::Request::DONE);
+            }
             request.send_half().filter(|_| self.worker.is_done(active)).or(Some(active))
         };
         AnyOf::test(self.worker, list.iter().map(awaited))
@@ -150,6 +157,13 @@ impl Requests<'_> {
         if matches!(self.stage(handle.get(), WaitMode::Peek), Ok(Stage::Inactive)) {
             report.set_inactive();
             return Completion::SUCCESS;
+        }
+        if let Some(request) = self.slots.find(handle.get())
+            && let Some(error) = request.active.as_ref().and_then(|it| self.worker.interruption(it))
+        {
+            let advice = "call MPIX_Comm_ack_failed and wait again, or cancel the receive";
+            let error = Error::new(MPIX_ERR_PROC_FAILED_PENDING, format!("{error}; {advice}"));
+            return Completion::Known(Err(error.sent_to(request.recipient())));
         }
         let epilogue = self.slots.find(handle.get()).and_then(|request| request.epilogue());
         let result =

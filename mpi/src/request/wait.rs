@@ -189,7 +189,8 @@ fn copies(count: c_int, requests: Array<Handle<Request>>) -> Result<Vec<Cell<Han
 
 /// Says in `flag` whether an attempt found something, and gives that.
 fn flagged(flag: Out<c_int>, found: Option<Result>) -> Result {
-    flag.set(found.is_some().into());
+    let is_pending = matches!(&found, Some(Err(it)) if it.class == MPIX_ERR_PROC_FAILED_PENDING);
+    flag.set((found.is_some() && !is_pending).into());
     found.unwrap_or(Ok(()))
 }
 

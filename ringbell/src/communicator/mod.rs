@@ -3,6 +3,7 @@
 mod blocking;
 mod derive;
 mod probe;
+mod recovery;
 mod value;
 
 use std::fmt;

@@ -128,8 +128,13 @@ impl<'a> RequestSet<'a> {
             })
         };
         if !requests().all(finishes) {
-            testing::note_abandonment();
-            endpoint.abandon(&reason());
+            if endpoint.settings().keep_going && !grace.is_zero() {
+                // This rank must stay in the job. The rest ends with its peers' next calls.
+                self.communicator.revoke();
+            } else {
+                testing::note_abandonment();
+                endpoint.abandon(&reason());
+            }
         }
         for slot in slots.drain(..) {
             if let Slot::Taken(raw) = slot {

@@ -47,6 +47,9 @@ pub enum Error {
     /// A region's key, a range or an access right is wrong. The connection stays usable.
     #[error("{0}")]
     Access(String),
+    /// A rank has revoked the communicator.
+    #[error("the communicator is revoked: {0}; shrink it, and go on in the new one")]
+    Revoked(String),
     /// A `RINGBELL_` variable is wrong.
     #[error("{0}")]
     Setting(String),

@@ -6,6 +6,7 @@ mod envelope;
 mod error;
 mod log;
 mod pause;
+mod revocation;
 mod settings;
 mod stderr;
 mod timeline;
@@ -13,7 +14,7 @@ mod trace_file;
 
 pub use builder::Builder;
 pub use {counters::*, envelope::*, error::*, pause::*, settings::*, stderr::*, timeline::*};
-pub(crate) use {log::start_log, trace_file::empty_trace};
+pub(crate) use {log::start_log, revocation::Revocation, trace_file::empty_trace};
 
 /// Locks a mutex, even one that a panic has poisoned.
 pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -225,9 +225,10 @@ impl Settings {
 
     /// The settings on which all ranks of a job must agree, apart from the link.
     pub(crate) fn common(&self) -> String {
-        let Self { reproducible, check, algorithm, ranks_per_machine, .. } = self;
+        let Self { reproducible, check, keep_going, algorithm, ranks_per_machine, .. } = self;
         format!(
-            "REPRODUCIBLE={reproducible} CHECK={check} ALGORITHM={} RANKS_PER_MACHINE={}",
+            "REPRODUCIBLE={reproducible} CHECK={check} KEEP_GOING={keep_going} ALGORITHM={} \
+             RANKS_PER_MACHINE={}",
             // Collectives read the name without these.
             algorithm.as_deref().unwrap_or("tuned").replace([' ', '-', '_'], ""),
             ranks_per_machine.map(|ranks| ranks.to_string()).unwrap_or_default(),

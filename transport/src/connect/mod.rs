@@ -62,6 +62,7 @@ pub(crate) enum Event {
     Died(usize, String),
     /// Here the number is that of an [`Origin`].
     Origin(u64, OriginEvent),
+    Revoked(crate::base::Revocation),
     /// This endpoint can no longer reach any peer.
     Fatal(String),
 }

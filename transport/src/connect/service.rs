@@ -157,7 +157,11 @@ impl Service {
         }
     }
 
-    pub(super) fn book(&self) -> &AddressBook {
+    pub(crate) fn post(&self, event: Event) {
+        self.shared.post(event);
+    }
+
+    pub(crate) fn book(&self) -> &AddressBook {
         &self.shared.book
     }
 

@@ -45,8 +45,8 @@ impl Worker {
 impl Endpoint {
     /// Leaves the job, once every message of this rank is with its receiver or unwanted. It does
     /// not wait for the other ranks to finish; one that waits for this rank afterwards gets an error.
-    /// It fails if a peer has died, since messages to that one may be lost, and if the ranks turn out
-    /// to have disagreed on a collective.
+    /// It fails if the ranks turn out to have disagreed on a collective. Unless the job is to keep
+    /// going, it also fails if a peer has died, since messages to that one may be lost.
     pub fn finish(&self) -> Result<()> {
         let (is_first, lookups) = self.with(|Worker { engine, .. }| {
             (engine.begin_to_finish(), engine.control().map(Control::lookups_done))

@@ -8,6 +8,7 @@ mod memory;
 mod peers;
 mod point_to_point;
 mod raw;
+mod recovery;
 #[cfg(test)]
 mod tests;
 mod worker;

@@ -122,7 +122,7 @@ impl Worker {
         self.engine.requests().ready.broadcasts
     }
 
-    /// Whether any rank is known to have died, or to have given up.
+    /// Whether any rank is known to have died, given up a collective or revoked a context.
     pub fn knows_failure(&self) -> bool {
         self.engine.knows_failure()
     }
@@ -138,13 +138,9 @@ impl Worker {
     }
 
     /// Fails the connection on both sides. On return the peer cannot touch this endpoint's memory.
+    /// In a job that is to keep going, this rank leaves it as if it had died.
     pub fn abort_connection(&mut self, peer: usize, reason: &str) {
         self.engine.abort_connection(peer, reason);
-    }
-
-    /// Makes sure that none of `peers` waits for a collective that has failed here with `error`.
-    pub fn abort_collective(&mut self, peers: impl IntoIterator<Item = usize>, error: &Error) {
-        self.engine.abort_collective(peers, error);
     }
 }
 
@@ -212,7 +208,9 @@ impl Worker {
 impl Worker {
     /// Sets the callbacks that describe and check contexts.
     pub fn set_contexts(&mut self, contexts: Arc<dyn Contexts>) {
-        self.contexts = Some(contexts);
+        self.contexts = Some(contexts.clone());
+        let unacknowledged = move |context, failed: &_| contexts.unacknowledged(context, failed);
+        self.engine.set_unacknowledged(Box::new(unacknowledged));
     }
 
     /// For a wait's condition: what the hang report calls the wait.

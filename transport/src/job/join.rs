@@ -80,6 +80,7 @@ impl Endpoint {
         let open = |path| diagnostics::open_timeline(path, book.own_id).map_err(Error::Setting);
         let timeline = links.settings.diagnostics.trace.as_deref().map(open).transpose()?;
         let mut endpoint = Self::new(links, book, control, oversubscribed, timeline);
+        notices.attach(&endpoint);
         let watchdog = Watchdog::start(&endpoint, notices)
             .inspect_err(|error| tracing::warn!(%error, "no thread, so no hang report"));
         endpoint.job = Some(Box::new(Rank { launcher, watchdog: watchdog.ok() }));

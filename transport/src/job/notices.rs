@@ -1,5 +1,5 @@
-//! What the ranks' service threads tell each other, beside opening links: failure notices, and
-//! questions for the hang report.
+//! What the ranks' service threads tell each other, beside opening links: failure notices,
+//! revocations, and questions for the hang report.
 
 use std::rc::Rc;
 use std::sync::mpsc::{Sender, channel};
@@ -9,15 +9,21 @@ use std::time::Duration;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::spawn_local;
 
-use super::chain::{self, Edge};
+use super::chain::{self, Input};
 use super::diagnostics::{Inbox, ask, reply};
 use super::launch::Launcher;
+use crate::base::Revocation;
 use crate::connect::{Contact, Extension, ExtensionConnection, Loss, Service, explain};
+use crate::endpoint::Endpoint;
+use crate::protocol::Announcement;
 
 /// The purposes of a connection. After a `Ready`, the rank that connects is our predecessor.
 pub(super) const FOLLOW: u8 = 0;
 /// The rank that connects gets a [`WaitState`](super::diagnostics::WaitState).
 pub(super) const QUESTION: u8 = 1;
+
+/// The first rank that may be next in the chain, with its contact if that is known.
+pub(super) type Next = Option<(usize, Option<Contact>)>;
 
 #[derive(Debug, bincode::Encode, bincode::Decode)]
 pub(super) enum Notice {
@@ -25,8 +31,11 @@ pub(super) enum Notice {
     /// The last notice on a connection that ends without an error.
     Finished,
     /// To the predecessor: take my successor, if I have one, as yours.
-    Leaving(Option<(usize, Contact)>),
+    Leaving(Next),
     Died(usize, Loss),
+    /// To the predecessor: do that if I die.
+    Next(Next),
+    Revoked(Revocation),
 }
 
 pub(super) enum Command {
@@ -39,18 +48,30 @@ pub(super) enum Command {
 #[derive(Clone)]
 pub(super) struct Notices {
     commands: UnboundedSender<Command>,
+    chain: UnboundedSender<Input>,
     pub(super) inbox: Arc<Mutex<Inbox>>,
 }
 
 impl Notices {
-    /// `launcher` is told of the first death.
-    pub(super) fn new(launcher: Arc<Launcher>) -> (Self, Extension) {
+    /// Unless the job is to `keep_going`, `launcher` is told of the first death.
+    pub(super) fn new(launcher: Arc<Launcher>, keep_going: bool) -> (Self, Extension) {
         let ((commands, queue), inbox) = (unbounded_channel(), Arc::<Mutex<Inbox>>::default());
-        let notices = Self { commands, inbox: inbox.clone() };
-        (
-            notices,
-            Box::new(|service, sockets| Box::pin(run(service, sockets, queue, inbox, launcher))),
-        )
+        let (chain, inputs) = unbounded_channel();
+        let notices = Self { commands, chain: chain.clone(), inbox: inbox.clone() };
+        let run = async move |service: Rc<Service>, sockets| {
+            tokio::select! {
+                () = chain::run(service.clone(), launcher, keep_going, inputs) => {}
+                () = serve(service, sockets, queue, inbox, chain) => {}
+            }
+        };
+        (notices, Box::new(|service, sockets| Box::pin(run(service, sockets))))
+    }
+
+    /// Has the chain carry the endpoint's announcements to all other ranks.
+    pub(super) fn attach(&self, endpoint: &Endpoint) {
+        let chain = self.chain.clone();
+        let announce = move |news: Announcement| _ = chain.send(Input::Announcement(news));
+        endpoint.progress.worker.visit().engine.set_announcer(Box::new(announce));
     }
 
     /// Sends a command, and waits for its result.
@@ -64,21 +85,19 @@ impl Notices {
     }
 }
 
-async fn run(
+/// Serves connections and commands until it is dropped.
+async fn serve(
     service: Rc<Service>,
     mut sockets: UnboundedReceiver<ExtensionConnection>,
     mut commands: UnboundedReceiver<Command>,
     inbox: Arc<Mutex<Inbox>>,
-    launcher: Arc<Launcher>,
+    inputs: UnboundedSender<Input>,
 ) {
-    let (edges, new_edges) = unbounded_channel();
-    let mut chain = std::pin::pin!(chain::run(service.clone(), launcher, new_edges));
     loop {
-        let (service, edges) = (service.clone(), edges.clone());
+        let (service, inputs) = (service.clone(), inputs.clone());
         tokio::select! {
-            () = &mut chain => return,
             Some((rank, purpose, socket)) = sockets.recv() => match purpose {
-                FOLLOW => _ = edges.send(Edge::Predecessor((rank, socket))),
+                FOLLOW => _ = inputs.send(Input::Predecessor((rank, socket))),
                 _ if service.is_stopped() => {}
                 _ => _ = spawn_local(reply(service, inbox.clone(), socket)),
             },
@@ -87,7 +106,7 @@ async fn run(
                     Command::Follow(rank, contact, result) => {
                         let edge = chain::follow(&service, rank, contact).await;
                         let edge = edge.map_err(|error| explain(&error));
-                        _ = result.send(edge.map(|edge| _ = edges.send(edge)));
+                        _ = result.send(edge.map(|edge| _ = inputs.send(edge)));
                     }
                     Command::Ask(rank, contact, limit, result) => tokio::select! {
                         answer = ask(&service, rank, &contact, limit) => drop(result.send(answer)),
@@ -95,6 +114,7 @@ async fn run(
                     },
                 }
             })),
+            else => std::future::pending().await,
         }
     }
 }

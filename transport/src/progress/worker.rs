@@ -17,6 +17,9 @@ pub trait Contexts: Send + Sync {
     /// The name of a context in a hang report.
     fn describe(&self, context: u64) -> String;
 
+    /// The first of the `failed` ranks that fails the wildcard receives of a context.
+    fn unacknowledged(&self, context: u64, failed: &[usize]) -> Option<usize>;
+
     /// Called once, when the endpoint has finished and knows of no failure. `unmatched` are
     /// collective messages that it never received, by sender. `unread` are those that it sent, by
     /// receiver, to peers that had finished.

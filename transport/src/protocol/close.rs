@@ -70,7 +70,7 @@ impl Engine {
     }
 
     /// The third step: closes every channel. Fails if a member was lost, and with it perhaps
-    /// messages. If nothing has failed, `check` gets the collective messages that we never received
+    /// messages, unless the job is to keep going. If nothing has failed, `check` gets the collective messages that we never received
     /// and those that their receivers never read.
     ///
     /// Dropping the [`Control`] can wait for a peer. So that is left to the caller, outside the lock,

@@ -105,6 +105,7 @@ impl Engine {
                 Event::Closed(peer, reason) => self.on_closed(peer, reason),
                 Event::Died(peer, cause) => self.on_died(peer, cause),
                 Event::Origin(origin, event) => self.on_origin_event(origin, event),
+                Event::Revoked(it) => _ = self.revoke_here(&it, &it.error()),
                 Event::Fatal(cause) => self.abandon(&cause),
             }
         }
@@ -147,7 +148,7 @@ impl Engine {
     }
 
     /// Like [`Self::on_closed`], but also for a peer that seemed to have finished.
-    fn on_died(&mut self, peer: usize, cause: String) {
+    pub(super) fn on_died(&mut self, peer: usize, cause: String) {
         self.take_last_frames(peer);
         if matches!(self.peers.get(peer), Peer::Finished) {
             self.peers.replace(peer, Peer::Unopened);
@@ -194,7 +195,10 @@ impl Engine {
         // At the end of a job every peer leaves, and few of them leave a request behind.
         if death.is_some() || self.core.requests.any_pending_with(peer) {
             let affected = self.core.requests.select(|entry| match entry.stage {
-                Stage::Posted => death.is_some() && entry.peer.map_or(is_member, |it| it == peer),
+                Stage::Posted if entry.peer.is_none() => {
+                    death.is_some() && is_member && self.fails_wildcards_at_once(entry.context)
+                }
+                Stage::Posted => death.is_some() && entry.peer == Some(peer),
                 _ => entry.peer == Some(peer),
             });
             for request in affected {

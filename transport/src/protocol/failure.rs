@@ -1,12 +1,17 @@
-//! The first failure among the members, which every later error about a lost peer names.
+//! The members that have failed, and what errors say of them.
 //!
-//! One failure causes others: a survivor gives up a collective, finishes or exits. So a member tells
-//! the others of the first failure that it knows of, before any of its own calls returns an error.
+//! Where a death ends the job, one failure causes others: a survivor gives up a collective, finishes
+//! or exits. So a member tells the others of the first failure that it knows of, before any of its
+//! own calls returns an error, and every later error about a lost peer names that one.
+//!
+//! In a job that is to keep going, each error names the rank that it is about. The survivors must
+//! agree on who is left, so a member that one of them has lost is dead to all.
+//!
 //! The failure of a peer that is not a member affects only the requests that name it.
 
 use super::channel::Channel;
 use super::{Core, Engine};
-use crate::base::{COLLECTIVE_CONTEXT, Error};
+use crate::base::{COLLECTIVE_CONTEXT, Error, Revocation};
 use crate::connect::CloseReason;
 use crate::link::ring::{Head, Kind, Params};
 
@@ -15,6 +20,26 @@ pub(super) struct FirstFailure {
     rank: usize,
     /// It names the host.
     cause: String,
+}
+
+/// What all other members must learn, also those that have no channel to this one.
+pub(crate) enum Announcement {
+    Died(usize, String),
+    Revoked(Revocation),
+}
+
+/// Given a context and the failed members, picks one that fails the context's wildcard receives.
+type Unacknowledged = Box<dyn Fn(u64, &[usize]) -> Option<usize> + Send>;
+
+#[derive(Default)]
+pub(super) struct Failures {
+    /// In the order in which this endpoint learned of them.
+    members: Vec<usize>,
+    /// Without it, any failure fails every wildcard receive.
+    unacknowledged: Option<Unacknowledged>,
+    /// A failure makes a wildcard receive unmatchable until it is acknowledged, and does not end it.
+    pub(super) wildcards_stay_posted: bool,
+    announcer: Option<Box<dyn Fn(Announcement) + Send>>,
 }
 
 impl Core {
@@ -93,7 +118,12 @@ impl Engine {
         self.note_failure(peer, self.core.with_host(peer, cause));
         let error =
             if by_us { self.core.lost(peer, cause, true) } else { self.error_about(peer, cause) };
-        self.first_lost.get_or_insert_with(|| error.clone());
+        self.failures.members.push(peer);
+        if self.keeps_going() {
+            self.announce(Announcement::Died(peer, cause.into()));
+        } else {
+            self.first_lost.get_or_insert_with(|| error.clone());
+        }
         error
     }
 
@@ -102,7 +132,55 @@ impl Engine {
         self.core.lost(peer, cause, is_consequence)
     }
 
+    fn keeps_going(&self) -> bool {
+        self.core.links.settings.keep_going
+    }
+
+    pub(crate) fn set_announcer(&mut self, announcer: Box<dyn Fn(Announcement) + Send>) {
+        self.failures.announcer = Some(announcer);
+    }
+
+    pub(super) fn announce(&self, announcement: Announcement) {
+        if let Some(announcer) = &self.failures.announcer {
+            announcer(announcement);
+        }
+    }
+
+    pub(crate) fn failed_members(&self) -> &[usize] {
+        &self.failures.members
+    }
+
+    /// Takes the word of other members that this one has failed.
+    pub(crate) fn declare_failed(&mut self, peer: usize, cause: &str) {
+        if peer != self.core.own_id && self.closed.is_none() {
+            self.on_died(peer, cause.into());
+        }
+    }
+
+    pub(crate) fn set_unacknowledged(&mut self, unacknowledged: Unacknowledged) {
+        self.failures.unacknowledged = Some(unacknowledged);
+    }
+
+    pub(crate) fn keep_wildcards_posted(&mut self) {
+        self.failures.wildcards_stay_posted = true;
+    }
+
+    /// Why a wildcard receive in this context might wait for ever.
+    #[inline(always)]
+    pub(super) fn wildcard_failure(&self, context: u64) -> Option<&Error> {
+        let Failures { members, unacknowledged, .. } = &self.failures;
+        let &first = members.first()?;
+        self.peers.death(unacknowledged.as_ref().map_or(Some(first), |it| it(context, members))?)
+    }
+
+    pub(super) fn fails_wildcards_at_once(&self, context: u64) -> bool {
+        !self.failures.wildcards_stay_posted && self.wildcard_failure(context).is_some()
+    }
+
     fn note_failure(&mut self, rank: usize, cause: String) {
+        if self.keeps_going() {
+            return;
+        }
         self.core.failure_is_unsent |= self.core.first_failure.is_none();
         self.core.first_failure.get_or_insert(FirstFailure { rank, cause });
         self.send_failure_if_unsent();
@@ -127,10 +205,14 @@ impl Engine {
 
     pub(crate) fn knows_failure(&self) -> bool {
         self.core.first_failure.is_some()
+            || !self.failures.members.is_empty()
+            || self.core.revoked.has_ended_calls
     }
 
     pub(crate) fn failure_among(&self, mut members: impl Iterator<Item = usize>) -> Option<Error> {
-        self.first_lost.as_ref()?;
+        if self.first_lost.is_none() && self.failures.members.is_empty() {
+            return None;
+        }
         self.closed.as_ref().or_else(|| members.find_map(|peer| self.peers.death(peer))).cloned()
     }
 
@@ -146,6 +228,13 @@ impl Engine {
             return;
         }
         if self.core.book.is_member(peer) {
+            if self.keeps_going() {
+                // Two live ranks that took each other for dead could split the survivors.
+                let is_live = !self.peers.is_gone(peer) && !self.peers.has_finished(peer);
+                return if is_live {
+                    self.abandon(reason)
+                };
+            }
             self.note_failure(own_id, self.core.with_host(own_id, reason));
         }
         // The peer learns of it only through a connection.
@@ -153,21 +242,24 @@ impl Engine {
         self.close_channel(peer, CloseReason::Failed(reason.into()), true);
     }
 
-    pub(crate) fn abort_collective(
-        &mut self,
-        peers: impl IntoIterator<Item = usize>,
-        error: &Error,
-    ) {
-        let (own_id, reason) = (self.core.own_id, format!("it gave up a collective: {error}"));
-        match error.clone() {
-            Error::Peer { rank, cause } => self.note_failure(rank, cause),
-            _ => self.note_failure(own_id, self.core.with_host(own_id, &reason)),
-        }
-        // A peer that has finished waits for nobody, and would take the abort for a death.
-        for peer in peers {
-            if !self.peers.has_finished(peer) {
-                self.abort_connection(peer, &reason);
-            }
+    /// Revokes the collectives of a context from the one that has failed with `error`.
+    pub(crate) fn fail_collective(&mut self, context: u64, first_tag: i32, error: &Error) {
+        let (own_id, reason) = (self.core.own_id, format!("gave up a collective: {error}"));
+        let (lost, cause) = match error.clone() {
+            Error::Revoked(_) => return,
+            Error::Peer { rank, cause } => (Some(rank), cause),
+            _ if self.keeps_going() => (None, format!("rank {own_id} {reason}")),
+            _ => (Some(own_id), self.core.with_host(own_id, &format!("it {reason}"))),
+        };
+        lost.inspect(|&rank| self.note_failure(rank, cause.clone()));
+        self.revoke(Revocation { contexts: vec![context], first_tag, lost, cause }, error);
+    }
+
+    /// If the job is ending after a failure, ends a transfer for which the peer does not call.
+    pub(crate) fn stop_waiting_for(&mut self, peer: usize) {
+        // A peer that has finished would take the abort for a death.
+        if self.core.first_failure.is_some() && !self.peers.has_finished(peer) {
+            self.abort_connection(peer, "it gave up a collective");
         }
     }
 }

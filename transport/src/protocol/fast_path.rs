@@ -26,6 +26,7 @@ impl Engine {
         if self.fast_receives == 0
             || self.closed.is_some()
             || core.timeline.is_some()
+            || core.revoked.get(from.context, None).is_some()
             || core.requests.any_pending()
             || !core.unexpected.queue.is_empty()
         {

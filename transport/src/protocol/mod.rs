@@ -22,6 +22,7 @@ mod remote;
 mod rendezvous;
 mod requests;
 mod requeue;
+mod revoke;
 mod send;
 mod stall;
 #[cfg(test)]
@@ -31,6 +32,7 @@ mod validate;
 
 use std::sync::Arc;
 
+pub(crate) use failure::Announcement;
 pub(crate) use inspect::{ClosingPeer, Item};
 pub(crate) use ready::ReadyQueue;
 pub use ready::TaskId;
@@ -43,13 +45,14 @@ use crate::base::{Counters, Envelope, Error, Result, Status, Timeline};
 use crate::connect::{AddressBook, Control};
 use crate::link::Links;
 use crate::memory::BufferRef;
-use failure::FirstFailure;
+use failure::{Failures, FirstFailure};
 use matching::{Key, Posted};
 use others::Origins;
 use peers::Peers;
 use remote::Regions;
 pub(crate) use requests::Requests;
 use requests::Stage;
+use revoke::Revoked;
 use unexpected::{Payload, UnexpectedMessage, UnexpectedMessages};
 
 /// The state that all channels share. It is apart from [`Peers`] so that a channel can borrow it.
@@ -68,6 +71,7 @@ struct Core {
     /// Space for the description of a buffer in an RTS or a CTS.
     scratch: Vec<u8>,
     timeline: Option<Arc<Timeline>>,
+    revoked: Revoked,
     first_failure: Option<FirstFailure>,
     /// The other members have yet to be told of `first_failure`.
     failure_is_unsent: bool,
@@ -100,6 +104,7 @@ impl Core {
     fn keep_unexpected(&mut self, envelope: Key, status: Status, payload: Payload) -> u32 {
         let (context, arrival) = (envelope.context(), self.requests.arrivals);
         self.requests.ready.on_message(context, status.source);
+        self.revoked.has_arrivals |= self.revoked.get(context, Some(status.tag)).is_some();
         self.unexpected.push(UnexpectedMessage { context, status, payload, arrival })
     }
 
@@ -131,8 +136,9 @@ pub(crate) struct Engine {
     closed: Option<Error>,
     /// The receives that had matched a message when closing began.
     last_receives: Vec<u32>,
-    /// The error about the first member that was lost, which fails every wildcard receive.
+    /// What finishing fails with: the first member that was lost, unless the job is to keep going.
     first_lost: Option<Error>,
+    failures: Failures,
     /// Something has happened outside the rings since the last poll.
     progressed: bool,
     /// Until the next poll: nobody is left who could match a wildcard receive.
@@ -164,6 +170,7 @@ impl Engine {
             counters: Counters::default(),
             scratch: Vec::new(),
             timeline,
+            revoked: Revoked::default(),
             first_failure: None,
             failure_is_unsent: false,
             unread: Vec::new(),
@@ -176,6 +183,7 @@ impl Engine {
             closed: None,
             last_receives: Vec::new(),
             first_lost: None,
+            failures: Failures::default(),
             progressed: false,
             no_senders: false,
             fast_receives: 0,

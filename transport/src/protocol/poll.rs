@@ -33,6 +33,9 @@ impl Engine {
             self.review_channels();
         }
         self.send_failure_if_unsent();
+        if self.core.revoked.has_arrivals {
+            self.discard_revoked();
+        }
         busy
     }
 

@@ -31,6 +31,12 @@ impl Engine {
         {
             return Ok(self.receive_unexpected(buffer, message));
         }
+        if rank.is_none()
+            && let Some(error) = self.wildcard_failure(context)
+            && !self.failures.wildcards_stay_posted
+        {
+            return Err(error.clone());
+        }
         let pattern = Key::new(context, rank, tag);
         let receive = self.core.requests.insert(Stage::Posted, context, rank, tag, Some(buffer));
         self.core.posted.push(pattern, receive);
@@ -43,7 +49,8 @@ impl Engine {
         self.core.unexpected.queue.is_empty()
             && self.closed.is_none()
             && from.tag.is_none_or(|tag| tag >= 0)
-            && from.rank.map_or(self.first_lost.is_none(), |rank| self.peers.is_active(rank))
+            && from.rank.is_none_or(|rank| self.peers.is_active(rank))
+            && self.core.revoked.get(from.context, None).is_none()
     }
 
     /// Finds an unexpected message. If there is none, makes sure that one can come, by connecting to
@@ -61,8 +68,9 @@ impl Engine {
             self.connect(rank);
             self.peers.activate(rank);
         }
+        self.core.revoked.check(context, tag)?;
         let found = self.core.unexpected.queue.find(Key::new(context, rank, tag), remove);
-        let lost = || rank.map_or(self.first_lost.as_ref(), |rank| self.peers.death(rank));
+        let lost = || rank.and_then(|rank| self.peers.death(rank));
         if found.is_none()
             && let Some(error) = self.closed.as_ref().or_else(lost)
         {
@@ -126,6 +134,9 @@ impl Engine {
     /// match it afterwards.
     pub(crate) fn probe(&mut self, from: Pattern, claim: bool) -> Result<Option<Message>> {
         match self.find_unexpected(from.context, from.rank, from.tag, claim)? {
+            None if let (None, Some(error)) = (from.rank, self.wildcard_failure(from.context)) => {
+                Err(error.clone())
+            }
             None if self.no_senders => Err(self.no_senders_error()),
             found => Ok(self.found(from.context, from.rank, found)),
         }
@@ -164,8 +175,17 @@ impl Engine {
     #[inline]
     pub(crate) fn is_unmatchable(&self, request: &Request) -> bool {
         let source = || self.core.requests[request.0].peer;
+        let is_hopeless = || self.no_senders || self.interruption(request).is_some();
         self.is_posted(request)
-            && source().map_or(self.no_senders, |peer| self.peers.has_finished(peer))
+            && source().map_or_else(is_hopeless, |peer| self.peers.has_finished(peer))
+    }
+
+    /// For a wildcard receive that has stayed posted: the failure that is not acknowledged.
+    #[inline]
+    pub(crate) fn interruption(&self, request: &Request) -> Option<&Error> {
+        let is_posted = self.failures.wildcards_stay_posted && self.is_posted(request);
+        let entry = is_posted.then(|| &self.core.requests[request.0])?;
+        entry.peer.is_none().then(|| self.wildcard_failure(entry.context))?
     }
 
     /// Whether the request is done, after failing it if it is unmatchable.
@@ -184,8 +204,10 @@ impl Engine {
     #[cold]
     fn fail_unmatchable(&mut self, receive: u32) {
         let Entry { peer, context, .. } = self.core.requests[receive];
-        let error =
-            peer.map_or_else(|| self.no_senders_error(), |it| self.core.finished(it, context));
+        let error = match (peer, self.wildcard_failure(context)) {
+            (Some(peer), _) => self.core.finished(peer, context),
+            (None, failure) => failure.cloned().unwrap_or_else(|| self.no_senders_error()),
+        };
         self.core.fail(receive, error);
     }
 

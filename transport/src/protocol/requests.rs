@@ -261,6 +261,11 @@ impl Requests {
         self.complete(id, Stage::Done);
     }
 
+    /// Leaves a request to run to its end, and then to fail.
+    pub(super) fn fail_when_done(&mut self, id: u32, error: Error) {
+        self[id].error = Some(Box::new(error));
+    }
+
     #[inline(always)]
     pub(super) fn complete(&mut self, id: u32, stage: Stage) {
         let entry = &mut self.entries[id as usize];

@@ -58,6 +58,7 @@ impl Engine {
     #[inline(always)]
     pub(crate) fn send(&mut self, buffer: BufferRef, to: Envelope, mode: Mode) -> Result<Request> {
         self.validate(Some(to.rank), Some(to.tag))?;
+        self.check_not_revoked(to.context, to.tag)?;
         let (has_events, bytes, core) = (self.has_events(), buffer.len(), &mut self.core);
         core.counters.messages_sent += 1;
         core.counters.bytes_sent += bytes as u64;
@@ -89,7 +90,10 @@ impl Engine {
         mode: Mode,
     ) -> Result<Request> {
         self.take_events();
-        if let Err(error) = self.check(to.context, to.rank) {
+        let checked = self.check(to.context, to.rank);
+        // After the events, one of which may be a revocation.
+        self.check_not_revoked(to.context, to.tag)?;
+        if let Err(error) = checked {
             let has_finished = self.closed.is_none() && self.peers.has_finished(to.rank);
             let dropped =
                 has_finished && self.core.drops_send(to.context, to.rank, buffer.len(), mode);

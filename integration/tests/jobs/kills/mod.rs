@@ -1,6 +1,7 @@
 //! A random rank is killed at a random moment. No launcher is there to end the others: each must
 //! get an error by itself, and until then only right data.
 
+mod survivors;
 mod work;
 
 use std::ops::Range;

@@ -41,7 +41,7 @@ impl Launcher {
     /// user's `RINGBELL_` variables come first, then `PMI_FD`, which is open only for the launcher
     /// that set it.
     pub(crate) fn find(settings: &Settings) -> Result<Self, String> {
-        if let Some(plan) = settings.launch.plan(settings.peer_timeout)? {
+        if let Some(plan) = settings.launch.plan(settings)? {
             return match plan.size {
                 1 => Ok(Self::alone()),
                 size => {

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::time::Duration;
 
-use crate::base::LaunchConfig;
+use crate::base::{LaunchConfig, Settings};
 use crate::connect::Secret;
 
 const START_TIMEOUT: Duration = Duration::from_secs(600);
@@ -18,6 +18,7 @@ pub(super) struct Plan {
     pub(super) secret: Secret,
     pub(super) start_timeout: Duration,
     pub(super) peer_timeout: Duration,
+    pub(super) keep_going: bool,
 }
 
 impl LaunchConfig {
@@ -26,7 +27,7 @@ impl LaunchConfig {
     }
 
     /// Validates the variables. `None` if they do not ask for a job.
-    pub(super) fn plan(&self, peer_timeout: Duration) -> Result<Option<Plan>, String> {
+    pub(super) fn plan(&self, settings: &Settings) -> Result<Option<Plan>, String> {
         // Module systems and CMake set `RINGBELL_ROOT` to the folder of an installation.
         let is_folder = |root: &String| root.contains('/') || !root.contains(':');
         if self.rank.is_none() && self.size.is_none() && self.root.as_ref().is_none_or(is_folder) {
@@ -75,7 +76,8 @@ impl LaunchConfig {
             root,
             secret: Secret::from_password(secret),
             start_timeout: self.start_timeout(),
-            peer_timeout,
+            peer_timeout: settings.peer_timeout,
+            keep_going: settings.keep_going,
         }))
     }
 }

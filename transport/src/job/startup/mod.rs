@@ -179,7 +179,10 @@ impl Member {
             let table = RankTable { placement: placement.clone(), launcher, contacts };
             Self::start(rank, table, settings.clone(), rails, listener, secret)
         };
-        listeners.into_iter().enumerate().map(start).collect()
+        let members: Vec<_> =
+            listeners.into_iter().enumerate().map(start).collect::<Result<_, _>>()?;
+        members.iter().try_for_each(Self::follow_next)?;
+        Ok(members)
     }
 
     fn start(
@@ -192,7 +195,7 @@ impl Member {
     ) -> Result<Self, String> {
         let oversubscribed = table.placement.is_oversubscribed(rank, settings.cores);
         let links = Arc::new(Links::new(settings, table.placement.plan(rank, rails))?);
-        let (notices, extension) = Notices::new(table.launcher.clone());
+        let (notices, extension) = Notices::new(table.launcher.clone(), links.settings.keep_going);
         let book = Arc::new(AddressBook::new(rank, table.placement.size, table));
         let start =
             || Control::start(Some(listener), secret, links.clone(), book.clone(), Some(extension));
@@ -203,17 +206,21 @@ impl Member {
     /// No rank may finish until all have joined. Where a connection is missing, both its ends fail,
     /// so that the other ranks get a failure notice.
     fn join_chain(&self, launcher: &Bootstrap) -> Result<(), String> {
-        let (rank, next, book) = (launcher.rank, launcher.rank + 1, &self.book);
-        let follow = |contact| self.notices.call(|result| Command::Follow(next, contact, result));
-        let followed =
-            if next < launcher.size { book.contact(next).and_then(follow) } else { Ok(()) };
-        let followed = followed.map_err(|cause| {
-            let (here, there) = (book.host_name(rank), book.host_name(next));
-            format!("rank {rank} on {here} cannot reach rank {next} on {there}: {cause}")
-        });
+        let followed = self.follow_next();
         share(launcher, Round::Chain, &followed)?;
         followed?;
-        rank.checked_sub(1).map_or(Ok(()), |before| read(launcher, Round::Chain, before)?)
+        launcher.rank.checked_sub(1).map_or(Ok(()), |before| read(launcher, Round::Chain, before)?)
+    }
+
+    fn follow_next(&self) -> Result<(), String> {
+        let (rank, next, book) = (self.book.own_id, self.book.own_id + 1, &self.book);
+        let follow = |contact| self.notices.call(|result| Command::Follow(next, contact, result));
+        let followed =
+            if next < book.members { book.contact(next).and_then(follow) } else { Ok(()) };
+        followed.map_err(|cause| {
+            let (here, there) = (book.host_name(rank), book.host_name(next));
+            format!("rank {rank} on {here} cannot reach rank {next} on {there}: {cause}")
+        })
     }
 }
 

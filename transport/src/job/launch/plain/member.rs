@@ -11,7 +11,6 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::connection::{self, Message};
 use super::{End, Mailbox, NOTICE_DELAY, Plan, is_hang_up};
 use crate::base::notify;
-use crate::connect::is_silence;
 
 /// How long to try one address, so that a dead one does not hide the next.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -45,8 +44,8 @@ pub(super) async fn serve(plan: &Plan, mailbox: &mut Mailbox, first: Message) ->
             Ok(Message::Gathered(values)) => mailbox.deliver(values),
             Ok(Message::Finished) => return Ok(()),
             Ok(Message::End(end)) => return Err(end),
-            Err(error) if is_silence(&error) && has_finished => return Ok(()),
-            Err(error) if is_silence(&error) && !mailbox.sharing && !mailbox.aborted => {
+            Err(error) if plan.outlasts(&error) && has_finished => return Ok(()),
+            Err(error) if plan.outlasts(&error) && !mailbox.sharing && !mailbox.aborted => {
                 return serve_alone(mailbox, End::lost(0, &root, Some(error))).await;
             }
             other => return Err(End::lost(0, &root, other.err())),

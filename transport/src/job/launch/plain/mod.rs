@@ -3,7 +3,8 @@
 //! which exit.
 //!
 //! After start-up, a connection that falls silent is only dropped: one of several networks may have
-//! failed. If the machine has, a failure notice says so.
+//! failed. If the machine has, a failure notice says so. In a job that is to keep going, so is one
+//! that closes.
 //!
 //! Each rank does this on a thread of its own, since the application may be computing.
 
@@ -20,6 +21,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use super::variables::Plan;
 use super::{ABORT_TIMEOUT, GRACE, Gathered, Protocol};
 use crate::base::notify;
+use crate::connect::is_silence;
 use crate::os::exit_now;
 use connection::Message;
 
@@ -51,6 +53,13 @@ impl End {
 fn is_hang_up(error: &io::Error) -> bool {
     use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
     matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+}
+
+impl Plan {
+    /// Whether a job that has started goes on after this error of a connection to rank 0.
+    fn outlasts(&self, error: &io::Error) -> bool {
+        is_silence(error) || self.keep_going && is_hang_up(error)
+    }
 }
 
 /// The values of a round, or none once the rank may go.

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::connection::{self, Message};
 use super::{End, Mailbox, NOTICE_DELAY, Plan};
 use crate::base::notify;
-use crate::connect::{Secret, is_silence};
+use crate::connect::Secret;
 
 /// How many unauthenticated connections are kept, besides one for each missing rank. Beyond that,
 /// the oldest is dropped.
@@ -35,7 +35,7 @@ struct Root<'a> {
     /// The next message of each member.
     incoming: JoinSet<(usize, OwnedReadHalf, io::Result<Message>)>,
     shares: BTreeMap<usize, Vec<u8>>,
-    /// Set once a member has been dropped for its silence. No round can be completed after that.
+    /// Set once a member has been dropped without having finished. No round can be completed after that.
     silent: Option<End>,
 }
 
@@ -90,7 +90,7 @@ impl Root<'_> {
             }
             Ok(Message::End(end)) => return Err(end),
             Ok(Message::PeerFailed(reason)) => return Err(End::failure(reason)),
-            Err(error) if is_silence(&error) => {
+            Err(error) if self.plan.outlasts(&error) => {
                 let member = self.members.remove(&rank).expect("it was listened to");
                 let end = self.silent.insert(End::lost(rank, &member.host, Some(error)));
                 tracing::warn!(cause = end.reason, "going on without a start-up connection");

@@ -1,0 +1,24 @@
+//! What the ranks tell each other when one of them revokes a communicator, or fails in a collective.
+
+use super::Error;
+
+/// Ends all traffic in some contexts, from a tag on.
+#[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
+pub(crate) struct Revocation {
+    pub(crate) contexts: Vec<u64>,
+    pub(crate) first_tag: i32,
+    /// The rank whose failure is behind it, if there is one.
+    pub(crate) lost: Option<usize>,
+    pub(crate) cause: String,
+}
+
+impl Revocation {
+    /// What the calls that it ends return.
+    pub(crate) fn error(&self) -> Error {
+        let cause = self.cause.clone();
+        match self.lost {
+            Some(rank) => Error::Peer { rank, cause },
+            None => Error::Revoked(cause),
+        }
+    }
+}

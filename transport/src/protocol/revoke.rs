@@ -1,0 +1,136 @@
+//! Revoked contexts: their pending and later operations fail, and their messages are discarded.
+//!
+//! No connection closes. A transfer that has been matched runs to its end. The receiver of an RTS
+//! that has not been matched acknowledges it without reading, and only that frees the send's buffer.
+
+use std::ops::RangeInclusive;
+
+use foldhash::HashMap;
+
+use super::Engine;
+use super::channel::Queued;
+use super::failure::Announcement;
+use super::matching::Key;
+use super::peers::Peer;
+use super::requests::{Entry, Stage};
+use crate::base::{Error, Result, Revocation};
+use crate::memory::InFlightBuffer;
+
+/// With this, a revocation fits a control message.
+const LONGEST_CAUSE: usize = 2000;
+
+#[derive(Default)]
+pub(super) struct Revoked {
+    by_context: HashMap<u64, (RangeInclusive<i32>, Error)>,
+    /// Some ranks may never have received messages that a correct program sent them.
+    pub(super) has_ended_calls: bool,
+    /// The unexpected queue may hold a message that is to be discarded.
+    pub(super) has_arrivals: bool,
+}
+
+impl Revoked {
+    /// The error for an operation with this tag, or with any.
+    #[inline(always)]
+    pub(super) fn get(&self, context: u64, tag: Option<i32>) -> Option<&Error> {
+        if self.by_context.is_empty() { None } else { self.look_up(context, tag) }
+    }
+
+    #[inline(never)]
+    fn look_up(&self, context: u64, tag: Option<i32>) -> Option<&Error> {
+        let (tags, error) = self.by_context.get(&context)?;
+        tag.is_none_or(|tag| tags.contains(&tag)).then_some(error)
+    }
+
+    #[inline(always)]
+    pub(super) fn check(&self, context: u64, tag: Option<i32>) -> Result<()> {
+        self.get(context, tag).map_or(Ok(()), |error| Err(error.clone()))
+    }
+}
+
+impl Engine {
+    #[inline(always)]
+    pub(crate) fn check_not_revoked(&self, context: u64, tag: i32) -> Result<()> {
+        self.core.revoked.check(context, Some(tag))
+    }
+
+    /// Revokes here, with `error`, and has the other members told unless they have been.
+    pub(crate) fn revoke(&mut self, mut revocation: Revocation, error: &Error) {
+        revocation.cause.truncate(revocation.cause.floor_char_boundary(LONGEST_CAUSE));
+        if self.revoke_here(&revocation, error) {
+            self.announce(Announcement::Revoked(revocation));
+        }
+    }
+
+    /// Returns whether any of it is new.
+    pub(crate) fn revoke_here(&mut self, revocation: &Revocation, error: &Error) -> bool {
+        let (first, mut is_new) = (revocation.first_tag, false);
+        for &context in &revocation.contexts {
+            if self.check_not_revoked(context, first).is_ok() {
+                self.close_tags(context, first..=i32::MAX, error.clone());
+                is_new = true;
+            }
+        }
+        if is_new {
+            self.core.revoked.has_ended_calls = true;
+            self.core.requests.ready.wake_all();
+            self.progressed = true;
+            self.wake_own_threads();
+        }
+        is_new
+    }
+
+    /// Makes `tags` the revoked ones of a context, on this endpoint only.
+    pub(crate) fn close_tags(&mut self, context: u64, tags: RangeInclusive<i32>, error: Error) {
+        let is_affected = |entry: &Entry| {
+            entry.context == context
+                && matches!(entry.stage, Stage::Posted | Stage::Sending(_))
+                && entry.tag.is_none_or(|tag| tags.contains(&tag))
+        };
+        for request in self.core.requests.select(is_affected) {
+            if self.core.requests[request].stage == Stage::Posted || self.unqueue_send(request) {
+                self.core.fail(request, error.clone());
+            } else {
+                self.core.requests.fail_when_done(request, error.clone());
+            }
+        }
+        self.core.revoked.by_context.insert(context, (tags, error));
+        self.discard_revoked();
+    }
+
+    /// Withdraws a send of which the peer knows nothing yet, and returns whether it was one.
+    fn unqueue_send(&mut self, send: u32) -> bool {
+        match self.core.requests[send].peer.map(|peer| self.peers.get(peer)) {
+            Some(Peer::Connecting(sends)) => {
+                sends.iter().position(|&it| it == send).map(|at| sends.remove(at)).is_some()
+            }
+            Some(Peer::Open(channel)) => {
+                let is_it = |queued: &Queued| matches!(queued, Queued::Send(it) if *it == send);
+                let at = channel.backlog.iter().position(is_it);
+                at.and_then(|at| channel.backlog.remove(at)).is_some()
+            }
+            _ => false,
+        }
+    }
+
+    /// Receives the unexpected messages of revoked contexts into a buffer of no bytes.
+    #[cold]
+    pub(super) fn discard_revoked(&mut self) {
+        let core = &mut self.core;
+        core.revoked.has_arrivals = false;
+        // After our goodbye, the senders take their buffers back by themselves.
+        if self.closed.is_some() {
+            return;
+        }
+        let revoked = core.unexpected.all().filter_map(|(context, message)| {
+            let key = Key::new(context, Some(message.source), Some(message.tag));
+            core.revoked.get(context, Some(message.tag)).map(|_| key)
+        });
+        for key in Vec::from_iter(revoked) {
+            if let Some(message) = self.core.unexpected.queue.find(key, true) {
+                let (nothing, owner) = InFlightBuffer::owned(0);
+                let receive = self.receive_unexpected(nothing.get(), message);
+                self.core.requests.detach(receive, owner);
+            }
+        }
+    }
+}
