@@ -48,7 +48,8 @@ impl Communicator {
     /// Receives that no message has matched are cancelled. After an error, the other operations get
     /// five seconds to finish; after a panic, no time. If any remains, the rank abandons the job so
     /// that no peer can touch the buffers, and its later calls fail. Otherwise, the messages that
-    /// `body` did not wait for can be received again.
+    /// `body` did not wait for can be received again. After an error in a job that is to keep going,
+    /// the rank revokes the communicator and stays in the job.
     #[inline]
     pub fn scope<'env, R>(
         &self,

@@ -7,13 +7,13 @@ use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 
-use super::Engine;
 use super::channel::Queued;
 use super::failure::Announcement;
 use super::matching::Key;
 use super::peers::Peer;
 use super::requests::{Entry, Stage};
-use crate::base::{Error, Result, Revocation};
+use super::{Core, Engine};
+use crate::base::{COLLECTIVE_CONTEXT, Error, Result, Revocation};
 use crate::memory::InFlightBuffer;
 
 /// With this, a revocation fits a control message.
@@ -44,6 +44,24 @@ impl Revoked {
     #[inline(always)]
     pub(super) fn check(&self, context: u64, tag: Option<i32>) -> Result<()> {
         self.get(context, tag).map_or(Ok(()), |error| Err(error.clone()))
+    }
+}
+
+impl Core {
+    /// Whether a receive only discards a message of a revoked context.
+    pub(super) fn is_discarding(&self, receive: u32) -> bool {
+        let Entry { context, tag, ref buffer, .. } = self.requests[receive];
+        buffer.len() == 0 && self.revoked.get(context, tag).is_some()
+    }
+
+    /// The ACK of a discarded message can overtake the revocation, and its send must not succeed. A
+    /// collective's may: the call fails later, with the revocation's own error.
+    pub(super) fn note_discarded(&mut self, send: u32, peer: usize) {
+        let Entry { context, tag, .. } = self.requests[send];
+        if context & COLLECTIVE_CONTEXT == 0 && self.revoked.get(context, tag).is_none() {
+            let cause = format!("rank {peer} has discarded a message for that reason");
+            self.requests.fail_when_done(send, Error::Revoked(cause));
+        }
     }
 }
 

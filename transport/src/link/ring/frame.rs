@@ -39,7 +39,8 @@ pub(crate) enum Kind {
     Data,
     /// The sender has written all of `grant` into the receive buffer.
     Fin,
-    /// The receiver has read `bytes` of `send` itself, or has no room for them.
+    /// The receiver has read `bytes` of `send` itself, or has no room for them. `key` is 1 if it has
+    /// discarded the message, whose context is revoked.
     Ack,
     /// The sender will start no more sends or receives.
     Goodbye,

@@ -171,8 +171,9 @@ impl Channel {
     }
 
     fn send_ack(&mut self, core: &mut Core, part: &Part) {
-        let bytes = part.range.len();
-        let head = Head::new(Kind::Ack, Params { send: part.send, bytes, ..Params::default() });
+        let (bytes, key) = (part.range.len(), core.is_discarding(part.receive).into());
+        let head =
+            Head::new(Kind::Ack, Params { send: part.send, bytes, key, ..Params::default() });
         self.send_control(core, head, &[], Some(Completes { request: part.receive, bytes }));
     }
 

@@ -149,6 +149,9 @@ impl Channel {
     }
 
     pub(super) fn take_ack(&mut self, core: &mut Core, params: &Params) {
+        if params.key == 1 {
+            core.note_discarded(params.send, self.peer);
+        }
         self.outbound.note_covered(core, params.send, params.bytes);
         core.requests.advance(params.send, params.bytes);
     }
