@@ -161,6 +161,15 @@ impl Run {
     /// Fails the call on every rank, so that none hangs. Transfers that have matched run to their end.
     #[cold]
     fn fail(&mut self, worker: &mut Worker, route: Route, error: Error) {
+        // The ranks are still in step after a user's function has failed in this rank's last round.
+        let is_harmless = matches!(error, Error::Reduction(_))
+            && !self.sharing.has_ticket()
+            && self.transfers.is_empty()
+            && self.steps().iter().skip(self.next).all(|step| step.peer().is_none());
+        if is_harmless {
+            self.failure = Some(error);
+            return;
+        }
         for transfer in &self.transfers {
             worker.cancel(&transfer.request);
         }

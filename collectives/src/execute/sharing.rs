@@ -36,6 +36,10 @@ impl Sharing {
         (self.ticket, self.is_queued) = (Some(ticket), true);
     }
 
+    pub fn has_ticket(&self) -> bool {
+        self.ticket.is_some()
+    }
+
     pub fn await_earlier_calls(&mut self, worker: &Worker, route: Route) -> Option<()> {
         match self.ticket.as_mut().zip(route.segment) {
             Some((ticket, segment)) => segment.queue.poll(ticket, worker).map(drop),
