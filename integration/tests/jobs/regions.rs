@@ -267,7 +267,7 @@ fn atomics_lose_no_update_across_links(link: Link) {
 
 fn dropped_and_forgotten_things_are_safe(link: Link) {
     process(link).run(|_| {
-        let ([server, client], [to_client, peer]) = nodes();
+        let ([server, _client], [to_client, peer]) = nodes();
         let memory = Arc::<[u8]>::from(vec![5; LONG]);
         let region = server.expose_shared(memory.clone()).unwrap();
         let key = region.key();
@@ -285,7 +285,6 @@ fn dropped_and_forgotten_things_are_safe(link: Link) {
         std::mem::forget(region);
         drop(peer.write_notify(&key, 0, vec![6; LONG], 1, b""));
         drop(peer.fetch_add(&key, 0, 0).timeout(Duration::ZERO).wait());
-        let _polls = client.expose([], Access::Read).unwrap();
         to_client.recv(1, 0).wait().unwrap();
         assert!(peer.read(&key, 0, vec![0; LONG]).wait().unwrap() == vec![6; LONG]);
 

@@ -49,6 +49,8 @@ pub(crate) struct Connection {
     pub(crate) thresholds: Thresholds,
     /// Set where each flush is a system call.
     pub(super) coalescing: Option<Coalescing>,
+    /// The peer's [`Links::identity`](super::Links::identity).
+    pub(crate) peer_identity: u32,
 }
 
 impl Connection {

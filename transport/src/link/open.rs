@@ -42,6 +42,8 @@ pub(super) const TCP: Thresholds =
 pub(crate) struct ConnectInfo {
     pub(super) shape: Shape,
     address: RingAddress,
+    /// The sender's [`Links::identity`].
+    identity: u32,
 }
 
 #[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
@@ -114,6 +116,8 @@ pub(crate) struct Links {
     pub(crate) segment: Arc<Segment>,
     pub(crate) pinned: Arc<PinnedSpans>,
     pub(crate) settings: Settings,
+    /// Random. By it a peer tells our regions' keys from those of other endpoints.
+    pub(crate) identity: u32,
     futex: Block,
     pub(super) plan: LinkPlan,
     pub(super) rails: Option<Rails>,
@@ -137,7 +141,8 @@ impl Links {
         let sockets = || Sockets::new(Mapping::shared(segment.file(), futex.handle)?);
         let sockets = (peers(LinkKind::Tcp) > 0).then(sockets).transpose().map_err(no_tcp)?;
         let accesses = Mutex::default();
-        Ok(Self { segment, pinned, settings, futex, plan, rails, sockets, accesses })
+        let identity = getrandom::u32().map_err(no_random_numbers)?;
+        Ok(Self { segment, pinned, settings, identity, futex, plan, rails, sockets, accesses })
     }
 
     /// The futex on which this endpoint's threads sleep.
@@ -242,7 +247,7 @@ impl Links {
         peer: usize,
         theirs: Option<&ConnectInfo>,
     ) -> Result<(LocalSide, ConnectInfo), String> {
-        let key = getrandom::u64().map_err(|error| format!("no random numbers: {error}"))?;
+        let key = getrandom::u64().map_err(no_random_numbers)?;
         theirs.map(ConnectInfo::check).transpose()?;
         let share = ALL_RINGS / self.plan.peers[link as usize].max(1);
         let usual = 1 << share.clamp(*RING_SIZES.start(), LARGEST_RING).ilog2();
@@ -270,7 +275,10 @@ impl Links {
                 (Parts::Verbs(local), RingAddress::Verbs(remote))
             }
         };
-        Ok((LocalSide { peer, shape, parts }, ConnectInfo { shape, address }))
+        Ok((
+            LocalSide { peer, shape, parts },
+            ConnectInfo { shape, address, identity: self.identity },
+        ))
     }
 
     /// Completes a connection, once the peer's connect info has come.
@@ -281,7 +289,7 @@ impl Links {
         attachment: Attachment,
     ) -> Result<Connection, String> {
         theirs.check()?;
-        let shapes = [local.shape, theirs.shape];
+        let (shapes, peer_identity) = ([local.shape, theirs.shape], theirs.identity);
         let adjusted = |defaults: Thresholds| defaults.adjusted(&self.settings, &theirs.shape);
         match (local.parts, &theirs.address, attachment) {
             (
@@ -306,7 +314,13 @@ impl Links {
                     link.access.revoke();
                 }
                 let link = Link::Shm(link);
-                Ok(Connection { rings, link, thresholds: adjusted(SHM), coalescing: None })
+                Ok(Connection {
+                    rings,
+                    link,
+                    thresholds: adjusted(SHM),
+                    coalescing: None,
+                    peer_identity,
+                })
             }
             (Parts::Verbs(side), RingAddress::Verbs(remote), _) => {
                 let slots = local.shape.slots.min(theirs.shape.slots);
@@ -320,7 +334,13 @@ impl Links {
                 let thresholds =
                     Thresholds { zero_copy, ..RDMA }.adjusted(&self.settings, &shapes[1]);
                 let coalescing = self.needs_cores().then(Coalescing::default);
-                Ok(Connection { rings, link: Link::Rdma(link), thresholds, coalescing })
+                Ok(Connection {
+                    rings,
+                    link: Link::Rdma(link),
+                    thresholds,
+                    coalescing,
+                    peer_identity,
+                })
             }
             (
                 Parts::Tcp(inbound, sockets),
@@ -333,7 +353,7 @@ impl Links {
                 let link =
                     TcpLink::new(local.peer, socket, sockets, inbound, staging).map_err(no_tcp)?;
                 let (link, coalescing) = (Link::Tcp(Box::new(link)), Some(Coalescing::default()));
-                Ok(Connection { rings, link, thresholds: adjusted(TCP), coalescing })
+                Ok(Connection { rings, link, thresholds: adjusted(TCP), coalescing, peer_identity })
             }
             _ => Err(OTHER_LINK.into()),
         }
@@ -359,6 +379,10 @@ impl Thresholds {
             piece: settings.gather_min.unwrap_or(self.piece),
         }
     }
+}
+
+fn no_random_numbers(error: getrandom::Error) -> String {
+    format!("no random numbers: {error}")
 }
 
 fn no_tcp(error: std::io::Error) -> String {

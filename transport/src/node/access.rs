@@ -16,6 +16,8 @@ use crate::verbs::Atomic;
 /// Remote access. Accesses that are under way together take effect in any order, and one that is
 /// dropped or times out may still take effect. After an error, the bytes that an access was to store
 /// may have any value.
+///
+/// From the first access until the connection ends, the node's progress thread runs.
 impl Peer {
     /// Fills `buffer` from the peer's region, and gives it back. `at` is an offset in the region, or
     /// a [`Selection`].
@@ -43,7 +45,8 @@ impl Peer {
     }
 
     /// [`Self::write`], followed by `notification` as a message with this tag. When the peer receives
-    /// that, the data is in its region. If the write fails, no message is sent.
+    /// that, the data is in its region. If the write fails, no message is sent. The operation
+    /// ends as a [send](Self::send) of the notification does.
     pub fn write_notify<B: AsRef<[u8]> + Send + 'static>(
         &self,
         key: &RegionKey,
@@ -110,6 +113,7 @@ impl Peer {
         // SAFETY: passed on to the caller.
         let local = unsafe { BufferRef::new(&local) };
         self.endpoint().with(|worker| {
+            worker.engine.guard_accesses(self.id(), || self.endpoint().keep_progressing())?;
             let guard = AbortOnUnwind;
             let started = worker.engine.start_access(self.id(), local, access);
             guard.disarm();

@@ -1,6 +1,9 @@
 //! Regions: a node's memory that its peers read and write.
 #![allow(unsafe_code)]
 
+#[cfg(test)]
+mod tests;
+
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ops::Range;
@@ -189,7 +192,10 @@ impl<M: Send + 'static> Region<M> {
 
 impl<M: Send + 'static> Drop for Region<M> {
     fn drop(&mut self) {
-        if let Some(started) = self.withdraw() {
+        // A forked child shares the rings with its parent, whose region stays exposed.
+        if !self.endpoint.is_inherited()
+            && let Some(started) = self.withdraw()
+        {
             let steps = Box::new(InFlight(Some(started)));
             let _dropped_outside_the_lock = self.endpoint.with(|worker| steps.abandon(worker));
         }

@@ -167,11 +167,14 @@ impl Engine {
             true => core.requests.select(|entry| entry.peer == Some(peer)),
             false => Vec::new(),
         };
-        let mut is_quiet = channel.backlog.is_empty() && channel.held_back.is_empty();
+        // A served access may end only by the goodbye, so that does not wait for one.
+        let mut is_quiet = channel.backlog.is_empty()
+            && channel.held_back.is_empty()
+            && !channel.remote.initiator.has_transfers();
         for request in pending {
             match core.requests[request].stage {
                 Stage::Posted => core.fail(request, core.finished(peer, 0)),
-                Stage::Receiving | Stage::Accessing => is_quiet = false,
+                Stage::Receiving => is_quiet = false,
                 _ => {}
             }
         }

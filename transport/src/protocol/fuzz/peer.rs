@@ -29,6 +29,7 @@ pub(super) struct Peer {
     stream: Option<UnixStream>,
     /// Of `memory`, and dropped before it.
     region: Option<Region>,
+    identity: u32,
     /// Where the subject may copy to and from.
     memory: Block,
     /// The subject has been told to write elsewhere, which a device would refuse.
@@ -55,7 +56,8 @@ impl Peer {
         engine.on_opened(1, ours, None);
         let memory = links[1].segment.allocate(ROOM).unwrap();
         let region = nic.as_ref().map(|_| rig::expose(&links[1], memory.mapping.span()));
-        (engine, Self { connection, nic, stream, region, memory, misled: false })
+        let identity = links[1].identity;
+        (engine, Self { connection, nic, stream, region, identity, memory, misled: false })
     }
 
     /// Lets the subject's writes land, and makes room for more.
@@ -88,7 +90,7 @@ impl Peer {
     }
 
     pub(super) fn key(&self) -> RegionKey {
-        RegionKey::new(1, self.memory.mapping.span(), true)
+        RegionKey::new(self.identity, 1, self.memory.mapping.span(), true)
     }
 
     /// The head and the body of a frame. Most fields are likely to make sense, and any may not.

@@ -66,6 +66,13 @@ enum Posted {
     Detach(u64),
 }
 
+/// An access that ends with the send of its notification, so that a peer that receives none stops it.
+struct Notifying {
+    request: u32,
+    send: u32,
+    _bytes: Box<dyn Send>,
+}
+
 /// An `Access` frame that was sent.
 struct Asked {
     /// None for an attach.
@@ -90,15 +97,27 @@ pub(in crate::protocol) struct Initiator {
     attaching: Option<RegionKey>,
     /// By the region's id.
     attached: HashMap<u64, (RegionKey, Option<RemoteKey>)>,
+    notifying: Vec<Notifying>,
+    /// See [`Engine::guard_accesses`].
+    guard: Option<Box<dyn Send>>,
 }
 
 impl Initiator {
     pub(super) fn is_idle(&self) -> bool {
-        self.waiting.is_empty() && self.posted.is_empty() && self.asked.is_empty()
+        self.waiting.is_empty()
+            && self.posted.is_empty()
+            && self.asked.is_empty()
+            && self.notifying.is_empty()
+    }
+
+    /// Whether the device is making accesses, which a goodbye could overtake.
+    pub(in crate::protocol) fn has_transfers(&self) -> bool {
+        !self.posted.is_empty()
     }
 
     pub(super) fn messages(&self) -> impl Iterator<Item = u32> {
-        self.asked.iter().filter_map(|asked| asked.message)
+        let notifications = self.notifying.iter().map(|it| it.send);
+        self.asked.iter().filter_map(|asked| asked.message).chain(notifications)
     }
 
     pub(in crate::protocol) fn awaits_reply(&self) -> bool {
@@ -114,6 +133,21 @@ enum Step {
 }
 
 impl Engine {
+    /// Keeps what `guard` makes, on the first call, until the connection ends. An initiator must go on
+    /// polling while its application does not: the owner of a region waits for it to take that back.
+    pub(crate) fn guard_accesses<G: Send + 'static>(
+        &mut self,
+        peer: usize,
+        guard: impl FnOnce() -> Result<G>,
+    ) -> Result<()> {
+        if let Some(channel) = self.peers.channel(peer)
+            && channel.remote.initiator.guard.is_none()
+        {
+            channel.remote.initiator.guard = Some(Box::new(guard()?));
+        }
+        Ok(())
+    }
+
     /// Starts an access. `local` has an atomic's old value in the end.
     pub(crate) fn start_access(
         &mut self,
@@ -128,6 +162,10 @@ impl Engine {
         let Some(channel) = self.peers.activate(peer) else {
             return Err(Error::Access("the connection is not open: wait for it first".into()));
         };
+        // A peer that has never exposed a region may not be polling, and so could not tell us.
+        if access.key.owner != channel.connection.peer_identity {
+            return Err(refusal(NO_REGION));
+        }
         let request = self.core.requests.insert(Stage::Accessing, 0, Some(peer), None, Some(local));
         let waiting =
             Waiting { pending: Pending { request, access }, copied: 0, description: None };
@@ -155,7 +193,7 @@ impl Channel {
                 Step::Left => busy = true,
             }
         }
-        Ok(busy || allowance < COPIED_PER_POLL)
+        Ok(self.end_notifying(core) || busy || allowance < COPIED_PER_POLL)
     }
 
     fn may_start(&self, core: &Core) -> bool {
@@ -362,21 +400,41 @@ impl Channel {
         self.remote.initiator.asked.len() < before
     }
 
-    /// Completes an access whose local buffer is free, and sends its notification.
+    fn end_notifying(&mut self, core: &mut Core) -> bool {
+        let notifying = &mut self.remote.initiator.notifying;
+        let before = notifying.len();
+        notifying.retain(|&Notifying { request, send, .. }| {
+            let is_sent = core.requests[send].is_done();
+            if is_sent {
+                let result = core.requests.take_id(send).map(drop);
+                complete(core, request, result);
+            }
+            !is_sent
+        });
+        notifying.len() < before
+    }
+
+    /// Completes an access whose local buffer is free, or first sends its notification.
     fn end(&mut self, core: &mut Core, pending: Pending, mut result: Result<()>) -> Step {
         if let Some(notification) = pending.access.notification.filter(|_| result.is_ok()) {
             result = self.has_ended(core).map_or(Ok(()), Err);
             if result.is_ok() {
-                let Notification { context, tag, buffer: (buffer, owner) } = *notification;
+                let Notification { context, tag, buffer: (buffer, _bytes) } = *notification;
                 let send = self.send_message(core, buffer.get(), context, tag);
-                core.requests.detach(Request(send), owner);
+                let notifying = Notifying { request: pending.request, send, _bytes };
+                self.remote.initiator.notifying.push(notifying);
+                return Step::Left;
             }
         }
-        match result {
-            Ok(()) => core.requests.complete(pending.request, Stage::Done),
-            Err(error) => core.requests.fail(pending.request, error),
-        }
+        complete(core, pending.request, result);
         Step::Left
+    }
+}
+
+fn complete(core: &mut Core, request: u32, result: Result<()>) {
+    match result {
+        Ok(()) => core.requests.complete(request, Stage::Done),
+        Err(error) => core.requests.fail(request, error),
     }
 }
 

@@ -13,19 +13,21 @@ use crate::base::{Error, Result};
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct RegionKey {
-    /// Random, so that a stale key, or another node's, names nothing.
+    /// Random, so that a stale key names nothing.
     pub(crate) id: u64,
     address: usize,
     len: usize,
-    writable: u64,
+    writable: u32,
+    /// The identity of the node that made it.
+    pub(super) owner: u32,
 }
 
 impl RegionKey {
     /// The length of a key as bytes.
     pub const BYTES: usize = size_of::<Self>();
 
-    pub(crate) fn new(id: u64, span: Range<usize>, is_writable: bool) -> Self {
-        Self { id, address: span.start, len: span.len(), writable: is_writable.into() }
+    pub(crate) fn new(owner: u32, id: u64, span: Range<usize>, is_writable: bool) -> Self {
+        Self { id, address: span.start, len: span.len(), writable: is_writable.into(), owner }
     }
 
     /// The key as a message.

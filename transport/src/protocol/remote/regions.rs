@@ -31,7 +31,8 @@ impl Engine {
     /// `id` is random. Keep the memory until [`Self::is_out_of_reach`], or the engine is dropped.
     pub(crate) fn expose(&mut self, id: u64, memory: ExposedMemory) -> Result<RegionKey> {
         self.validate(None, None)?;
-        let key = RegionKey::new(id, memory.span.clone(), memory.is_writable);
+        let key =
+            RegionKey::new(self.core.links.identity, id, memory.span.clone(), memory.is_writable);
         self.core.regions.exposed.insert(key, Arc::new(memory));
         Ok(key)
     }

@@ -91,7 +91,7 @@ impl Channel {
             return;
         }
         let (key, buffer) = decode(&description).unwrap_or_else(|| {
-            (RegionKey::new(0, 0..0, false), RawBuffer::contiguous(std::ptr::null_mut(), 0))
+            (RegionKey::new(0, 0, 0..0, false), RawBuffer::contiguous(std::ptr::null_mut(), 0))
         });
         let region = core.regions.find(&key).cloned();
         let part = region.as_ref().and_then(|it| it.part(&buffer, action != Action::Read));

@@ -185,6 +185,23 @@ fn a_stalled_peer_keeps_no_region_and_loses_its_connection_only_in_the_middle_of
     }
 }
 
+#[test]
+fn a_write_ends_only_once_its_notification_has_gone() {
+    let (mut memory, local) = (vec![0; 8], Buffer::plain(8));
+    let mut job = Job::new(0, 2, Sizes::USUAL);
+    let (action, key) = (Action::Write, job.expose(&mut memory, true));
+    let remote = RawBuffer::contiguous(key.address() as *mut u8, 8);
+    let notification = Some(Notification::new(0, 1, &[7; 20_000]));
+    let write = job.access(1, &local, RemoteAccess { action, key, remote, notification });
+    (0..2000).for_each(|_| job.step());
+    assert!(memory == [BLANK; 8] && !job.ranks[1].test(&write));
+    let received = Buffer::plain(20_000);
+    let receive = job.receive(0, Some(1), Some(1), &received).unwrap();
+    job.wait(1, write).unwrap();
+    job.wait(0, receive).unwrap();
+    assert!(received.memory[..20_000] == [7; 20_000]);
+}
+
 /// The initiator's own checks are above this layer, so these reach the target.
 #[test]
 fn the_target_refuses_bad_ranges_and_rights_and_serves_on() {
