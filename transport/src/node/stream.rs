@@ -179,13 +179,18 @@ impl Writer {
         Poll::Ready(self.check())
     }
 
-    /// Ready once the window has room, or the reader has gone.
+    /// Ready once the window has room, or the reader has gone. The last send must have ended too,
+    /// unless the reader has gone: its node may then never empty its ring.
     fn poll_room(&mut self, peer: &Peer, task: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while self.outstanding >= WINDOW && !self.is_unread && self.failure.is_none() {
+        let is_sending = self.poll_sent(task)?.is_pending();
+        while (is_sending || self.outstanding >= WINDOW)
+            && !self.is_unread
+            && self.failure.is_none()
+        {
             let receive = || peer.recv_in(STREAM, Some(CREDITS), [0]);
             match ready!(Pin::new(self.awaiting_credit.get_or_insert_with(receive)).poll(task)) {
                 Ok((_, Status { bytes: 0, .. })) => self.is_unread = true,
-                Ok(_) => self.outstanding -= CREDIT,
+                Ok(_) => self.outstanding = self.outstanding.saturating_sub(CREDIT),
                 Err(failed) => self.failure = Some(failed.error),
             }
             self.awaiting_credit = None;
@@ -213,7 +218,6 @@ impl AsyncWrite for Stream {
         if writer.is_shut {
             return broken("this side has shut the stream down");
         }
-        ready!(writer.poll_sent(task))?;
         ready!(writer.poll_room(peer, task))?;
         if writer.is_unread {
             return broken("the peer has dropped the stream");
