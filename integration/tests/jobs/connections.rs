@@ -5,15 +5,16 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use ringbell_integration::sim::Fabric;
-use ringbell_integration::{Job, Link, Running, argument, on_every_link};
+use ringbell_integration::{Job, Link, Running, argument, on_every_link, on_real_links};
 use ringbell_transport::{Error, Node, Peer};
 use rustix::process::Signal;
 
 on_every_link!(
     the_server_holds_one_copy_of_the_weights,
     clients_that_come_and_are_killed_leave_nothing_behind,
-    stopped_peers_delay_no_other_and_killed_ones_are_noticed,
 );
+// The simulated adapter stops with its process, and destroying a queue pair then waits for it.
+on_real_links!(stopped_peers_delay_no_other_and_killed_ones_are_noticed);
 
 const WEIGHTS: &str = env!("CARGO_BIN_EXE_weights");
 const LONG: usize = 1 << 20;
