@@ -38,8 +38,10 @@ pub struct Stream {
     peer: Peer,
 }
 
+type Receiving<B> = Operation<(B, Status), B>;
+
 struct Reader {
-    receiving: Option<Operation<(Vec<u8>, Status), Vec<u8>>>,
+    receiving: Option<Receiving<Vec<u8>>>,
     /// The last message, unless the receive has it.
     buffer: Vec<u8>,
     unread: std::ops::Range<usize>,
@@ -54,7 +56,7 @@ type Sending = (Operation<Vec<u8>, Vec<u8>>, Option<ProgressGuard>);
 struct Writer {
     sending: Option<Sending>,
     buffer: Vec<u8>,
-    awaiting_credit: Option<Operation<([u8; 1], Status), [u8; 1]>>,
+    awaiting_credit: Option<Receiving<[u8; 1]>>,
     /// What has been sent, less the credits that have been taken.
     outstanding: usize,
     longest: usize,
