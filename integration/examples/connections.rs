@@ -47,7 +47,7 @@ async fn main() -> Result {
     }
     match (mode == "transfers", is_server) {
         (true, true) => serve_region(&node, &peer).await?,
-        (true, false) => transfers(&peer, count)?,
+        (true, false) => transfers(&node, &peer, count)?,
         (false, _) => round_trips(&peer, count, is_server).await?,
     }
     peer.close().await?;
@@ -123,16 +123,19 @@ async fn loopback(peer: &Peer, is_server: bool) -> Result<TcpStream> {
 }
 
 async fn serve_region(node: &Node, peer: &Peer) -> Result {
-    let region = node.expose(vec![1_u8; MIB], Access::ReadWrite)?;
+    let mut memory = node.allocate(MIB)?;
+    memory.fill(1);
+    let region = node.expose(memory, Access::ReadWrite)?;
     peer.send(0, region.key().to_bytes()).await?;
     peer.recv(0, 0).await?;
     Ok(())
 }
 
 /// One transfer at a time, between the same two buffers.
-fn transfers(peer: &Peer, count: u64) -> Result {
+fn transfers(node: &Node, peer: &Peer, count: u64) -> Result {
     let key = RegionKey::from_bytes(&peer.recv(0, 1024).wait()?.0)?;
-    let mut buffer = vec![2_u8; MIB];
+    let mut buffer = node.allocate(MIB)?;
+    buffer.fill(2);
     for name in ["write", "read"] {
         let mut start = Instant::now();
         for number in 0..count + count / 10 {

@@ -28,6 +28,10 @@ impl Endpoint {
         Memory::private(&self.progress.links.pinned, bytes, alignment).map_err(refused(bytes))
     }
 
+    pub(crate) fn allocate_huge(&self, bytes: usize) -> Result<Memory> {
+        Memory::huge(&self.progress.links.pinned, bytes).map_err(refused(bytes))
+    }
+
     /// Memory that `users` peers on this machine will [map](Self::map).
     pub fn allocate_shared(&self, bytes: usize, users: usize) -> Result<SharedMemory> {
         SharedMemory::host(&self.progress.links.segment, bytes, users).map_err(refused(bytes))

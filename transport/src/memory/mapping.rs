@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 
 use super::MemoryHandle;
 
@@ -47,6 +47,12 @@ impl Mapping {
         let start =
             unsafe { mmap_anonymous(std::ptr::null_mut(), len, READ_WRITE, MapFlags::PRIVATE)? };
         Ok(Self { start: start.cast(), len })
+    }
+
+    /// A kernel that has none refuses, and gives ordinary pages.
+    pub(crate) fn prefer_huge_pages(&self) {
+        // SAFETY: the advice changes no contents.
+        let _ = unsafe { madvise(self.start.cast(), self.len, Advice::LinuxHugepage) };
     }
 
     /// The first byte.

@@ -15,12 +15,13 @@ pub struct Buffer {
 }
 
 impl Node {
-    /// Zeroed, page-aligned bytes that this node registers at most once, as a whole.
+    /// Zeroed, page-aligned bytes that this node registers at most once, as a whole. From 1 MiB up
+    /// they are on huge pages, where the kernel has those.
     ///
     /// Any buffer works for messages, reads and writes. But another stays registered only where
     /// `userfaultfd` is allowed, and not at all for a batch of pages that lie far apart.
     pub fn allocate(&self, len: usize) -> Result<Buffer> {
-        Ok(Buffer { memory: self.endpoint.allocate_private(len, rustix::param::page_size())?, len })
+        Ok(Buffer { memory: self.endpoint.allocate_huge(len)?, len })
     }
 }
 

@@ -235,3 +235,20 @@ async fn a_receive_that_times_out_gives_its_buffer_back_and_loses_no_message() {
         assert_eq!((&buffer[..status.bytes], status.tag), (&b"hello"[..], 7));
     }
 }
+
+#[test]
+fn allocated_buffers_of_any_length_carry_messages() {
+    let [(node, to_client), (_, to_server)] = pair("shm");
+    for len in [0, 5, (1 << 20) - 1, 1 << 20, (2 << 20) + 1] {
+        let (mut sent, received) = (node.allocate(len).unwrap(), node.allocate(len).unwrap());
+        assert!(sent.len() == len && sent.iter().all(|&byte| byte == 0));
+        sent.fill(7);
+        let receive = to_server.recv_into(0, received);
+        let (received, sent) = std::thread::scope(|threads| {
+            let send = threads.spawn(|| to_client.send(0, sent).wait().unwrap());
+            (receive.wait().unwrap().0, send.join().unwrap())
+        });
+        assert!(received[..] == sent[..]);
+    }
+    assert!(node.allocate(usize::MAX).is_err());
+}
