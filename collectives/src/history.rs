@@ -187,10 +187,13 @@ impl History {
             .flatten()
             .unwrap_or(error);
         // Earlier calls may still complete on slower ranks. Persistent calls have the highest tags.
-        let has_sequence = self.context & COLLECTIVE_CONTEXT != 0;
-        let first = if has_sequence { tag.min(self.sequence() as i32 + 1) } else { 0 };
+        let tags = match self.context & COLLECTIVE_CONTEXT {
+            // A borrowed context's other tags are those of other groups.
+            0 => tag..=tag,
+            _ => tag.min(self.sequence() as i32 + 1)..=i32::MAX,
+        };
         if self.group.size() > 1 {
-            worker.fail_collective(self.context, first, &error.clone().into_transport());
+            worker.fail_collective(self.context, tags, &error.clone().into_transport());
         }
         error
     }

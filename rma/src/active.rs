@@ -73,6 +73,10 @@ impl Window {
     fn expect(&self, ranks: &[usize], tag: i32) -> Result<Vec<Receive>> {
         let mut receives = Vec::with_capacity(ranks.len());
         self.endpoint().with(|worker| {
+            // The notifications of an epoch that was given up must not end a later one.
+            if self.endpoint().settings().keep_going {
+                self.check_no_deaths(worker)?;
+            }
             for &rank in ranks {
                 match Receive::post(worker, Vec::new(), self.envelope(rank, tag)) {
                     Ok(receive) => receives.push(receive),
@@ -86,7 +90,7 @@ impl Window {
         })
     }
 
-    /// Waits for all notifications, and fails as soon as one of them does.
+    /// Waits for all notifications, and fails as soon as one of them does or a rank is dead.
     fn await_notifications(&self, mut receives: Vec<Receive>) -> Result<()> {
         self.endpoint().wait_until(|worker| {
             worker.name_wait(|| "a window's post, complete or free");
@@ -96,7 +100,13 @@ impl Window {
                     return Some(Err(error.into()));
                 }
             }
-            receives.is_empty().then_some(Ok(()))
+            if receives.is_empty() {
+                return Some(Ok(()));
+            }
+            // A live rank may have given up the epoch because of the death.
+            let error = self.check_no_deaths(worker).err()?;
+            receives.drain(..).for_each(|receive| receive.abandon(worker));
+            Some(Err(error))
         })
     }
 
@@ -149,6 +159,7 @@ impl Window {
             self.endpoint().with(|worker| {
                 receives.iter().all(|receive| receive.test(worker))
                     || receives.iter().any(|receive| receive.has_failed(worker))
+                    || self.check_no_deaths(worker).is_err()
             })
         };
         if over { self.wait().map(|()| true) } else { Ok(false) }

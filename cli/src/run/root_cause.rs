@@ -93,9 +93,11 @@ impl RankState {
         self.joined && self.departure.is_none()
     }
 
-    /// Whether the rank joined, and then was killed or exited without finishing.
+    /// Whether the rank joined, and then was killed or exited without finishing. A crash after
+    /// finishing is the program's own failure.
     fn has_died(&self) -> bool {
-        self.joined && (self.is_member() || matches!(self.exit, Some(Exit::Signal(_))))
+        const KILL: i32 = Signal::SIGKILL as i32;
+        self.is_member() || self.joined && matches!(self.exit, Some(Exit::Signal(KILL)))
     }
 
     fn ended_in_order(&self) -> bool {
@@ -254,6 +256,9 @@ mod tests {
         assert_eq!(status(&[killed(), finished(3), running()]), None);
         assert_eq!(status(&[killed(), finished(0)]), None);
         assert_eq!(status(&[killed(), finished(0), finished(3)]), Some(3));
+        let signalled = |signal| left(2, Some(Departure::Finished), Some(Exit::Signal(signal)));
+        assert_eq!(status(&[killed(), finished(0), signalled(11)]), Some(139));
+        assert_eq!(status(&[finished(0), signalled(9)]), None);
         assert_eq!(status(&[killed(), killed()]), Some(137));
         assert_eq!(status(&[killed(), panicked(2), running()]), Some(101));
         assert!(find_among_survivors(&[killed(), running()], |rank| rank == 0).is_some());

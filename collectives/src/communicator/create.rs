@@ -24,6 +24,12 @@ pub(super) fn another_call(rank: usize, peer: usize) -> Error {
     ))
 }
 
+/// A hash of the members.
+fn tag_of(group: &Group) -> i32 {
+    let mix = |seed, rank| fastrand::Rng::with_seed(seed ^ rank as u64).u64(..);
+    (group.job_ranks().fold(0, mix) >> 33) as i32
+}
+
 /// What [`Communicator::strided`] keeps.
 #[derive(Default)]
 pub(super) struct Strides {
@@ -165,6 +171,8 @@ impl Communicator {
         if !self.is_in(group) {
             return Ok(None);
         }
+        // A creation that fails revokes its tag, and the survivors' next group may come with the same.
+        let tag = if self.endpoint().settings().keep_going { tag ^ tag_of(group) } else { tag };
         let (context, _) = self.negotiate_among(group, GROUPS, tag, Proposal::PLAIN)?;
         Ok(Some(self.child(group.clone(), context, None)))
     }
@@ -194,8 +202,7 @@ impl Communicator {
         let has_room = self.endpoint().settings().group_cache && cache().made.len() < MAX_STRIDED;
         let proposal = Proposal { eligible: has_room.into(), ..Proposal::PLAIN };
         // The tag is a hash of the members, so that threads can ask for different groups at once.
-        let mix = |seed, rank| fastrand::Rng::with_seed(seed ^ rank as u64).u64(..);
-        let tag = (group.job_ranks().fold(0, mix) >> 33) as i32;
+        let tag = tag_of(&group);
         let (context, proposals) = self.negotiate_among(&group, STRIDES, tag, proposal)?;
         let made = self.child(group.clone(), context, None);
         if proposals.iter().all(|proposal| proposal.eligible == 1) {

@@ -65,6 +65,7 @@ impl Voting<'_> {
         is_in_job?;
         let is_idle = self.sends.is_empty() && self.receives.is_empty();
         let decision = self.agreement.decision().filter(|_| is_idle).cloned();
+        // Also with no failure known: the coordinator may die after it has released only some ranks.
         if decision.is_some() {
             worker.discard_messages(self.context, self.tag - DISCARDED_TAGS..=self.tag);
         }

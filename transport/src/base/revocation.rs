@@ -2,11 +2,12 @@
 
 use super::Error;
 
-/// Ends all traffic in some contexts, from a tag on.
+/// Ends all traffic in some contexts, in a range of tags.
 #[derive(Clone, Debug, bincode::Encode, bincode::Decode)]
 pub(crate) struct Revocation {
     pub(crate) contexts: Vec<u64>,
     pub(crate) first_tag: i32,
+    pub(crate) last_tag: i32,
     /// The rank whose failure is behind it, if there is one.
     pub(crate) lost: Option<usize>,
     pub(crate) cause: String,

@@ -19,7 +19,13 @@ impl Worker {
 
     /// Fails every pending and later operation in the contexts: on all ranks, or on this one alone.
     pub fn revoke(&mut self, contexts: &[u64], cause: String, on_all_ranks: bool) {
-        let revocation = Revocation { contexts: contexts.into(), first_tag: 0, lost: None, cause };
+        let revocation = Revocation {
+            contexts: contexts.into(),
+            first_tag: 0,
+            last_tag: i32::MAX,
+            lost: None,
+            cause,
+        };
         let error = revocation.error();
         match on_all_ranks {
             true => self.engine.revoke(revocation, &error),
@@ -28,9 +34,9 @@ impl Worker {
     }
 
     /// Makes sure that no rank waits for a collective that has failed here with `error`, or for a later
-    /// one: every rank's operations in the context fail, if their tag is `first_tag` or above.
-    pub fn fail_collective(&mut self, context: u64, first_tag: i32, error: &Error) {
-        self.engine.fail_collective(context, first_tag, error);
+    /// one: every rank's operations in the context fail, if they have one of these tags.
+    pub fn fail_collective(&mut self, context: u64, tags: RangeInclusive<i32>, error: &Error) {
+        self.engine.fail_collective(context, tags, error);
     }
 
     /// Fails if operations with this context and tag have been revoked.
@@ -41,7 +47,7 @@ impl Worker {
 
     /// Discards the messages with these tags from now on, in place of those that the last call named.
     pub fn discard_messages(&mut self, context: u64, tags: RangeInclusive<i32>) {
-        self.engine.close_tags(context, tags, Error::Revoked(String::new()));
+        self.engine.discard_messages(context, tags);
     }
 
     /// For a failed collective whose transfer with `peer` has stalled. If the job is ending, this

@@ -44,7 +44,7 @@ struct Chain {
     leaving: bool,
     dead: BTreeMap<usize, Loss>,
     /// By their contexts.
-    revoked: BTreeMap<Vec<u64>, Revocation>,
+    revoked: BTreeMap<(Vec<u64>, i32), Revocation>,
 }
 
 /// Becomes the predecessor of `rank`.
@@ -254,9 +254,10 @@ impl Chain {
     }
 
     async fn forward_revocation(&mut self, revocation: Revocation) {
-        let known = self.revoked.get(&revocation.contexts);
+        let key = (revocation.contexts.clone(), revocation.last_tag);
+        let known = self.revoked.get(&key);
         if known.is_none_or(|known| revocation.first_tag < known.first_tag) {
-            self.revoked.insert(revocation.contexts.clone(), revocation.clone());
+            self.revoked.insert(key, revocation.clone());
             self.send_both_ways(Notice::Revoked(revocation.clone())).await;
             self.service.post(Event::Revoked(revocation));
         }

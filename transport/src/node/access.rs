@@ -9,7 +9,7 @@ use super::selection::word_in;
 use super::{Failed, Operation, Peer, Selection};
 use crate::base::Result;
 use crate::memory::{AbortOnUnwind, BufferRef};
-use crate::progress::Worker;
+use crate::progress::{Progress, Worker};
 use crate::protocol::{Action, Notification, RegionKey, RemoteAccess, Request};
 use crate::verbs::Atomic;
 
@@ -138,12 +138,13 @@ impl Peer {
 fn abandon<B: Send + 'static>(
     (request, buffer): (Request, Owned<B>),
     worker: &mut Worker,
+    progress: &Progress,
 ) -> Option<B> {
     if worker.is_done(&request) {
         worker.detach(request, None);
         return Some(buffer.into_inner());
     }
-    worker.detach(request, Some(Box::new(buffer)));
+    worker.detach(request, Some(progress.dropped_unlocked(buffer)));
     None
 }
 
@@ -155,8 +156,8 @@ impl<B: Send + 'static> Steps<B, B> for InFlight<B> {
         Some(take(&mut self.0, worker)?.map(|(buffer, _)| buffer))
     }
 
-    fn abandon(self: Box<Self>, worker: &mut Worker) -> Option<B> {
-        abandon(self.0?, worker)
+    fn abandon(self: Box<Self>, worker: &mut Worker, progress: &Progress) -> Option<B> {
+        abandon(self.0?, worker, progress)
     }
 }
 
@@ -168,7 +169,7 @@ impl Steps<u64, ()> for Updating {
         Some(outcome.map(|(old, _)| u64::from_ne_bytes(old)).map_err(|failed| failed.error.into()))
     }
 
-    fn abandon(self: Box<Self>, worker: &mut Worker) -> Option<()> {
-        abandon(self.0?, worker).map(drop)
+    fn abandon(self: Box<Self>, worker: &mut Worker, progress: &Progress) -> Option<()> {
+        abandon(self.0?, worker, progress).map(drop)
     }
 }

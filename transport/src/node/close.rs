@@ -8,7 +8,7 @@ use super::{Operation, Peer};
 use crate::base::Result;
 use crate::connect::Lease;
 use crate::endpoint::Endpoint;
-use crate::progress::{Task, Worker};
+use crate::progress::{Progress, Task, Worker};
 
 const TOO_SLOW: &str = "it did not take our last messages within RINGBELL_PEER_TIMEOUT";
 
@@ -46,7 +46,7 @@ impl Steps<(), ()> for End {
         Some(worker.engine.end_of(self.peer, self.is_begun_enough)?.map_err(Into::into))
     }
 
-    fn abandon(self: Box<Self>, _: &mut Worker) -> Option<()> {
+    fn abandon(self: Box<Self>, _: &mut Worker, _: &Progress) -> Option<()> {
         None
     }
 }

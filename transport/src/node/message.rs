@@ -2,15 +2,13 @@
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
-use std::sync::Arc;
 
 use ringbell_typecache::RawBuffer;
 
 use super::operation::{Outcome, Steps};
 use super::{Failed, Operation, Peer};
 use crate::base::{COLLECTIVE_CONTEXT, Envelope, Error, Mode, Pattern, Status};
-use crate::endpoint::Endpoint;
-use crate::progress::Worker;
+use crate::progress::{Progress, Worker};
 use crate::protocol::Request;
 
 /// The context of [`Peer::send`].
@@ -77,10 +75,7 @@ impl Peer {
         // SAFETY: `Sending` keeps the data until the request is done, or leaves it with the worker.
         match unsafe { self.endpoint().start_send(&bytes, to, Mode::Standard) } {
             Ok(Request::DONE) => Operation::done(Ok(data.into_inner())),
-            Ok(request) => Operation::with_peer(
-                self,
-                Box::new(Sending(Some((request, data)), self.endpoint().clone())),
-            ),
+            Ok(request) => Operation::with_peer(self, Box::new(Sending(Some((request, data))))),
             Err(error) => Operation::done(Err(Failed { error, buffer: Some(data.into_inner()) })),
         }
     }
@@ -114,6 +109,10 @@ impl Peer {
     /// Receives the oldest message with this tag, or with any for `None`, whatever its length. One of
     /// more than `limit` bytes is an [`Error::TooLong`]. Then, and if the operation is dropped or times
     /// out, the message is left for the next receive.
+    ///
+    /// Unlike [`Self::recv_into`], it matches a message only while it is awaited or waited for. So if
+    /// both sides call it, and then wait for a long send before they wait for it, they deadlock. Use
+    /// `recv_into` there, or await both together.
     pub fn recv(&self, tag: impl Into<Option<i32>>, limit: usize) -> Operation<(Vec<u8>, Status)> {
         let from = Pattern { context: MESSAGES, rank: Some(self.id()), tag: tag.into() };
         Operation::with_peer(self, Box::new(Probing { from, limit, matched: None }))
@@ -135,17 +134,17 @@ pub(super) fn take<B>(
     })
 }
 
-struct Sending<B>(Option<(Request, Owned<B>)>, Arc<Endpoint>);
+struct Sending<B>(Option<(Request, Owned<B>)>);
 
 impl<B: Send + 'static> Steps<B, B> for Sending<B> {
     fn advance(&mut self, worker: &mut Worker) -> Option<Outcome<B, B>> {
         Some(take(&mut self.0, worker)?.map(|(data, _)| data))
     }
 
-    fn abandon(self: Box<Self>, worker: &mut Worker) -> Option<B> {
+    fn abandon(self: Box<Self>, worker: &mut Worker, progress: &Progress) -> Option<B> {
         let (request, data) = self.0?;
         // The send must not depend on a later call.
-        worker.detach(request, Some(Box::new((data, self.1.keep_progressing()))));
+        worker.detach(request, Some(Box::new((progress.dropped_unlocked(data), progress.guard()))));
         None
     }
 }
@@ -160,14 +159,16 @@ impl<B: Send + 'static> Steps<(B, Status), B> for Receiving<B> {
         take(&mut self.0, worker)
     }
 
-    fn abandon(self: Box<Self>, worker: &mut Worker) -> Option<B> {
+    fn abandon(self: Box<Self>, worker: &mut Worker, progress: &Progress) -> Option<B> {
         let (request, buffer) = self.0?;
         if worker.cancel(&request) {
             worker.detach(request, None);
             return Some(buffer.into_inner());
         }
         // SAFETY: it is the buffer of the receive, and goes along.
-        unsafe { worker.requeue_receive(request, &self.1, Some(Box::new(buffer))) };
+        unsafe {
+            worker.requeue_receive(request, &self.1, Some(progress.dropped_unlocked(buffer)))
+        };
         None
     }
 }
@@ -207,8 +208,8 @@ impl Steps<(Vec<u8>, Status), ()> for Probing {
         Some(self.matched.as_mut()?.advance(worker)?.map_err(|failed| failed.error.into()))
     }
 
-    fn abandon(self: Box<Self>, worker: &mut Worker) -> Option<()> {
-        Box::new(self.matched?).abandon(worker);
+    fn abandon(self: Box<Self>, worker: &mut Worker, progress: &Progress) -> Option<()> {
+        Box::new(self.matched?).abandon(worker, progress);
         None
     }
 }

@@ -9,7 +9,7 @@ use super::{Node, Operation, Peer};
 use crate::base::{Builder, Error, Result};
 use crate::connect::Secret;
 use crate::endpoint::Endpoint;
-use crate::progress::Worker;
+use crate::progress::{Progress, Worker};
 
 /// A node's listening, which ends when this is dropped. That takes the endpoint's lock.
 pub(super) struct Port {
@@ -100,7 +100,7 @@ impl Steps<Node, ()> for Listening {
         Some(port.map(|port| Node { port, ..self.node.clone() }).map_err(Into::into))
     }
 
-    fn abandon(self: Box<Self>, worker: &mut Worker) -> Option<()> {
+    fn abandon(self: Box<Self>, worker: &mut Worker, _: &Progress) -> Option<()> {
         close_origin(worker, self.origin);
         None
     }
@@ -123,7 +123,7 @@ impl Steps<Peer, ()> for Arrival {
         Some(lease.map(|lease| Peer::new(self.endpoint.clone(), lease)).map_err(Into::into))
     }
 
-    fn abandon(self: Box<Self>, worker: &mut Worker) -> Option<()> {
+    fn abandon(self: Box<Self>, worker: &mut Worker, _: &Progress) -> Option<()> {
         if self.is_only {
             close_origin(worker, self.origin);
         }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::Peer;
 use crate::base::Error;
 use crate::endpoint::Endpoint;
-use crate::progress::{FutureState, Worker, poll_budget};
+use crate::progress::{FutureState, Progress, Worker, poll_budget};
 use crate::protocol::TaskId;
 
 pub(super) type Outcome<T, B> = Result<T, Failed<B>>;
@@ -22,8 +22,8 @@ pub(super) trait Steps<T, B>: Send {
     fn advance(&mut self, worker: &mut Worker) -> Option<Outcome<T, B>>;
 
     /// Gives up before the outcome. Returns the buffer if it is free, and else leaves it with the
-    /// worker.
-    fn abandon(self: Box<Self>, worker: &mut Worker) -> Option<B>;
+    /// worker, by [`Progress::dropped_unlocked`].
+    fn abandon(self: Box<Self>, worker: &mut Worker, progress: &Progress) -> Option<B>;
 }
 
 /// The error of an [`Operation`], with its buffer. `?` turns it into an [`Error`].
@@ -103,10 +103,10 @@ struct TimedSteps<T, B> {
 }
 
 impl<T, B> TimedSteps<T, B> {
-    fn advance(&mut self, worker: &mut Worker) -> Option<Outcome<T, B>> {
+    fn advance(&mut self, worker: &mut Worker, progress: &Progress) -> Option<Outcome<T, B>> {
         let outcome = self.steps.as_mut()?.advance(worker).or_else(|| {
             let (_, limit) = self.deadline.filter(|(at, _)| *at <= Instant::now())?;
-            let buffer = self.steps.take()?.abandon(worker);
+            let buffer = self.steps.take()?.abandon(worker, progress);
             Some(Err(Failed { error: Error::TimedOut(limit), buffer }))
         });
         self.has_ended = outcome.is_some();
@@ -160,8 +160,8 @@ impl<T, B> Operation<T, B> {
             State::Ended(outcome) => return outcome.take().expect(ENDED),
         };
         future.clear();
-        let deadline = timed.deadline.map(|(at, _)| at);
-        owner.endpoint().progress.wait_with_deadline(deadline, |worker| timed.advance(worker))
+        let (progress, deadline) = (&owner.endpoint().progress, timed.deadline.map(|(at, _)| at));
+        progress.wait_with_deadline(deadline, |worker| timed.advance(worker, progress))
     }
 }
 
@@ -179,7 +179,7 @@ impl<T, B> Future for Operation<T, B> {
             }
         };
         let (progress, deadline) = (&owner.endpoint().progress, timed.deadline.map(|(at, _)| at));
-        let advance = |worker: &mut Worker| timed.advance(worker);
+        let advance = |worker: &mut Worker| timed.advance(worker, progress);
         let outcome = ready!(progress.poll_condition((future, id), deadline, task, advance));
         self.0 = State::Ended(None);
         Poll::Ready(outcome)
@@ -194,14 +194,19 @@ impl<T, B> fmt::Debug for Operation<T, B> {
 
 impl<T, B> Drop for Running<T, B> {
     fn drop(&mut self) {
-        self.future.clear();
-        let Self { timed, id, owner, .. } = self;
+        let Self { timed, future, id, owner } = self;
+        // A forked child shares the rings with its parent, whose operation goes on.
+        if !timed.has_ended && owner.endpoint().is_inherited() {
+            return std::mem::forget((timed.steps.take(), std::mem::take(future)));
+        }
+        future.clear();
         if timed.has_ended && id.is_none() {
             return;
         }
+        let progress = &owner.endpoint().progress;
         let _dropped_outside_the_lock = owner.endpoint().with(|worker| {
             worker.remove_future(id);
-            timed.steps.take_if(|_| !timed.has_ended).map(|steps| steps.abandon(worker))
+            timed.steps.take_if(|_| !timed.has_ended).map(|steps| steps.abandon(worker, progress))
         });
     }
 }

@@ -197,7 +197,8 @@ impl<M: Send + 'static> Drop for Region<M> {
             && let Some(started) = self.withdraw()
         {
             let steps = Box::new(InFlight(Some(started)));
-            let _dropped_outside_the_lock = self.endpoint.with(|worker| steps.abandon(worker));
+            let _dropped_outside_the_lock =
+                self.endpoint.with(|worker| steps.abandon(worker, &self.endpoint.progress));
         }
     }
 }

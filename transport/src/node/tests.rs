@@ -252,3 +252,35 @@ fn allocated_buffers_of_any_length_carry_messages() {
     }
     assert!(node.allocate(usize::MAX).is_err());
 }
+
+#[test]
+fn the_buffer_of_a_dropped_send_may_hold_the_last_handle() {
+    /// Its fields are dropped in this order.
+    struct Holding {
+        data: Vec<u8>,
+        _peer: Peer,
+        _report: Report,
+    }
+    struct Report(std::sync::mpsc::Sender<bool>);
+    impl Drop for Report {
+        fn drop(&mut self) {
+            _ = self.0.send(std::thread::panicking());
+        }
+    }
+    impl AsRef<[u8]> for Holding {
+        fn as_ref(&self) -> &[u8] {
+            &self.data
+        }
+    }
+    for link in LINKS {
+        let [(_server, to_client), (client, to_server)] = pair(link);
+        let (report, has_panicked) = std::sync::mpsc::channel();
+        let data =
+            Holding { data: vec![1; LONG], _peer: to_server.clone(), _report: Report(report) };
+        drop((to_server.send(1, data), to_server, client));
+        assert!(to_client.recv(1, LONG).wait().unwrap().0 == [1; LONG]);
+        to_client.closed().timeout(Duration::from_secs(20)).wait().unwrap();
+        drop(to_client);
+        assert_eq!(has_panicked.recv_timeout(Duration::from_secs(20)), Ok(false));
+    }
+}

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{JoinHandle, Thread};
 
 use super::reactor::Reactor;
-use super::wakers::Wakers;
+use super::wakers::{DeferredDrop, Wakers};
 use super::{Progress, thread};
 use crate::base::{Error, Result, lock};
 use crate::link::Links;
@@ -140,6 +140,14 @@ impl Progress {
         background.reactor_futures.fetch_add(is_in_reactor.into(), AcqRel);
         background.guards.fetch_add(1, AcqRel);
         Ok(FutureGuard { guard: ProgressGuard(background.clone()), is_in_reactor })
+    }
+
+    /// An owner for [`Worker::detach`](super::Worker::detach) whose value is dropped outside the
+    /// worker's lock. So that may hold a handle of this endpoint, even the last.
+    pub(crate) fn dropped_unlocked(&self, value: impl Send + 'static) -> Box<dyn Send> {
+        // Without a thread, the value is kept until a future is polled or the endpoint is dropped.
+        let _ = self.start_thread();
+        Box::new(DeferredDrop::new(value, self.background.clone()))
     }
 
     fn start_thread(&self) -> Result<()> {

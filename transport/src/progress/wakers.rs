@@ -1,15 +1,15 @@
 //! The wakers of pending futures. They are users' code, so they are never called under the worker's
-//! lock: an event only makes a waker *due*.
+//! lock: an event only makes a waker *due*. Users' buffers are dropped by the same means.
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex};
-use std::task::Waker;
+use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
-use super::background::FutureGuard;
+use super::background::{Background, FutureGuard};
 use crate::base::lock;
 
 /// Empty once the waker is due.
@@ -33,10 +33,14 @@ impl Wakers {
     /// Returns whether the slot had a waker.
     fn make_due(&self, slot: &Slot) -> bool {
         let Some(waker) = lock(slot).take() else { return false };
+        self.push_due(waker);
+        true
+    }
+
+    fn push_due(&self, waker: Waker) {
         let mut due = lock(&self.due);
         due.push(waker);
         self.has_due.store(true, SeqCst);
-        true
     }
 
     /// For the holder of the worker's lock, which promises to call [`Self::wake_due`] after unlocking.
@@ -123,6 +127,31 @@ impl Drop for WakerSlot {
             lock(&wakers.deadlines).remove(key);
         }
         if wakers.make_due(&self.slot) && !wakers.is_deferred.load(Relaxed) {
+            background.wake();
+        }
+    }
+}
+
+/// Holds a user's value for the worker. Dropping it makes a waker due that only drops the value.
+pub(super) struct DeferredDrop(Option<Waker>, Arc<Background>);
+
+struct DroppedOnWake<T>(Mutex<T>);
+
+impl<T> Wake for DroppedOnWake<T> {
+    fn wake(self: Arc<Self>) {}
+}
+
+impl DeferredDrop {
+    pub(super) fn new(value: impl Send + 'static, background: Arc<Background>) -> Self {
+        Self(Some(Arc::new(DroppedOnWake(Mutex::new(value))).into()), background)
+    }
+}
+
+impl Drop for DeferredDrop {
+    fn drop(&mut self) {
+        let Self(waker, background) = self;
+        background.wakers.push_due(waker.take().expect("it is dropped once"));
+        if !background.wakers.is_deferred.load(Relaxed) {
             background.wake();
         }
     }

@@ -9,6 +9,8 @@
 //!
 //! The failure of a peer that is not a member affects only the requests that name it.
 
+use std::ops::RangeInclusive;
+
 use super::channel::Channel;
 use super::{Core, Engine};
 use crate::base::{COLLECTIVE_CONTEXT, Error, Revocation};
@@ -243,7 +245,12 @@ impl Engine {
     }
 
     /// Revokes the collectives of a context from the one that has failed with `error`.
-    pub(crate) fn fail_collective(&mut self, context: u64, first_tag: i32, error: &Error) {
+    pub(crate) fn fail_collective(
+        &mut self,
+        context: u64,
+        tags: RangeInclusive<i32>,
+        error: &Error,
+    ) {
         let (own_id, reason) = (self.core.own_id, format!("gave up a collective: {error}"));
         let (lost, cause) = match error.clone() {
             Error::Revoked(_) => return,
@@ -252,7 +259,11 @@ impl Engine {
             _ => (Some(own_id), self.core.with_host(own_id, &format!("it {reason}"))),
         };
         lost.inspect(|&rank| self.note_failure(rank, cause.clone()));
-        self.revoke(Revocation { contexts: vec![context], first_tag, lost, cause }, error);
+        let (first_tag, last_tag) = tags.into_inner();
+        self.revoke(
+            Revocation { contexts: vec![context], first_tag, last_tag, lost, cause },
+            error,
+        );
     }
 
     /// If the job is ending after a failure, ends a transfer for which the peer does not call.

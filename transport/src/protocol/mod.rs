@@ -104,7 +104,7 @@ impl Core {
     fn keep_unexpected(&mut self, envelope: Key, status: Status, payload: Payload) -> u32 {
         let (context, arrival) = (envelope.context(), self.requests.arrivals);
         self.requests.ready.on_message(context, status.source);
-        self.revoked.has_arrivals |= self.revoked.get(context, Some(status.tag)).is_some();
+        self.revoked.has_arrivals |= self.revoked.discards(context, Some(status.tag));
         self.unexpected.push(UnexpectedMessage { context, status, payload, arrival })
     }
 

@@ -77,6 +77,8 @@ impl Engine {
     pub(super) fn on_origin_event(&mut self, origin: u64, event: OriginEvent) {
         if let OriginEvent::Peer(lease, ..) = &event {
             self.grow_to(lease.id + 1);
+            // However the id's last peer went, nothing of it may reach this one.
+            self.forget(lease.id);
         }
         let Some(arrivals) = self.origins.by_number.get_mut(&origin) else { return };
         match event {

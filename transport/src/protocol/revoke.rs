@@ -21,7 +21,9 @@ const LONGEST_CAUSE: usize = 2000;
 
 #[derive(Default)]
 pub(super) struct Revoked {
-    by_context: HashMap<u64, (RangeInclusive<i32>, Error)>,
+    by_context: HashMap<u64, Vec<(RangeInclusive<i32>, Error)>>,
+    /// The tags of late messages, by context. No send or receive looks here, only an unexpected message.
+    late: HashMap<u64, RangeInclusive<i32>>,
     /// Some ranks may never have received messages that a correct program sent them.
     pub(super) has_ended_calls: bool,
     /// The unexpected queue may hold a message that is to be discarded.
@@ -37,8 +39,19 @@ impl Revoked {
 
     #[inline(never)]
     fn look_up(&self, context: u64, tag: Option<i32>) -> Option<&Error> {
-        let (tags, error) = self.by_context.get(&context)?;
-        tag.is_none_or(|tag| tags.contains(&tag)).then_some(error)
+        let mut newest_first = self.by_context.get(&context)?.iter().rev();
+        newest_first.find(|(tags, _)| tag.is_none_or(|tag| tags.contains(&tag))).map(|it| &it.1)
+    }
+
+    /// Whether such a message is revoked or late.
+    #[inline(always)]
+    pub(super) fn discards(&self, context: u64, tag: Option<i32>) -> bool {
+        self.get(context, tag).is_some() || !self.late.is_empty() && self.is_late(context, tag)
+    }
+
+    #[inline(never)]
+    fn is_late(&self, context: u64, tag: Option<i32>) -> bool {
+        self.late.get(&context).zip(tag).is_some_and(|(tags, tag)| tags.contains(&tag))
     }
 
     #[inline(always)]
@@ -51,7 +64,7 @@ impl Core {
     /// Whether a receive only discards a message of a revoked context.
     pub(super) fn is_discarding(&self, receive: u32) -> bool {
         let Entry { context, tag, ref buffer, .. } = self.requests[receive];
-        buffer.len() == 0 && self.revoked.get(context, tag).is_some()
+        buffer.len() == 0 && self.revoked.discards(context, tag)
     }
 
     /// The ACK of a discarded message can overtake the revocation, and its send must not succeed. A
@@ -81,10 +94,10 @@ impl Engine {
 
     /// Returns whether any of it is new.
     pub(crate) fn revoke_here(&mut self, revocation: &Revocation, error: &Error) -> bool {
-        let (first, mut is_new) = (revocation.first_tag, false);
+        let (first, last, mut is_new) = (revocation.first_tag, revocation.last_tag, false);
         for &context in &revocation.contexts {
-            if self.check_not_revoked(context, first).is_ok() {
-                self.close_tags(context, first..=i32::MAX, error.clone());
+            if [first, last].iter().any(|&tag| self.check_not_revoked(context, tag).is_ok()) {
+                self.close_tags(context, first..=last, error.clone());
                 is_new = true;
             }
         }
@@ -97,8 +110,14 @@ impl Engine {
         is_new
     }
 
-    /// Makes `tags` the revoked ones of a context, on this endpoint only.
-    pub(crate) fn close_tags(&mut self, context: u64, tags: RangeInclusive<i32>, error: Error) {
+    /// Makes `tags` those of a context's late messages.
+    pub(crate) fn discard_messages(&mut self, context: u64, tags: RangeInclusive<i32>) {
+        self.core.revoked.late.insert(context, tags);
+        self.discard_revoked();
+    }
+
+    /// Revokes `tags` of a context, on this endpoint only.
+    fn close_tags(&mut self, context: u64, tags: RangeInclusive<i32>, error: Error) {
         let is_affected = |entry: &Entry| {
             entry.context == context
                 && matches!(entry.stage, Stage::Posted | Stage::Sending(_))
@@ -111,7 +130,7 @@ impl Engine {
                 self.core.requests.fail_when_done(request, error.clone());
             }
         }
-        self.core.revoked.by_context.insert(context, (tags, error));
+        self.core.revoked.by_context.entry(context).or_default().push((tags, error));
         self.discard_revoked();
     }
 
@@ -141,7 +160,7 @@ impl Engine {
         }
         let revoked = core.unexpected.all().filter_map(|(context, message)| {
             let key = Key::new(context, Some(message.source), Some(message.tag));
-            core.revoked.get(context, Some(message.tag)).map(|_| key)
+            core.revoked.discards(context, Some(message.tag)).then_some(key)
         });
         for key in Vec::from_iter(revoked) {
             if let Some(message) = self.core.unexpected.queue.find(key, true) {

@@ -22,6 +22,8 @@ on_every_link!(
     c_programs_survive,
     errors_name_the_dead_and_spare_the_rest,
     survivors_free_a_window_and_go_on,
+    a_group_with_a_dead_rank_spoils_no_other,
+    a_death_ends_the_wait_for_a_live_origin,
 );
 
 const RANKS: usize = 6;
@@ -279,4 +281,36 @@ fn survivors_free_a_window_and_go_on(link: Link) {
         println!("{count:?}");
     });
     assert_eq!(outcome.stdout, "[3]\n".repeat(3), "{outcome}");
+}
+
+fn a_group_with_a_dead_rank_spoils_no_other(link: Link) {
+    keep_going(link, 4).says("rank 3 was killed").run(|_| {
+        let world = ringbell::init().unwrap();
+        tolerate(world.agree(1));
+        if world.rank() == 3 {
+            die();
+        }
+        assert!(tolerate(world.with_group(world.group(), 0)).is_none());
+        let live = world.group().include(&[0, 1, 2]).unwrap();
+        let (ranks, mut count) = (world.with_group(&live, 0).unwrap().unwrap(), [1]);
+        ranks.allreduce(&mut count, Sum).unwrap();
+        assert_eq!(count, [3]);
+    });
+}
+
+fn a_death_ends_the_wait_for_a_live_origin(link: Link) {
+    keep_going(link, 3).says("rank 2 was killed").run(|_| {
+        let world = ringbell::init().unwrap();
+        let window = world.window_over(vec![0_u64; 1]).unwrap();
+        if world.rank() == 0 {
+            window.post(&[1]).unwrap();
+        }
+        tolerate(world.agree(1));
+        match world.rank() {
+            0 => assert_eq!(window.wait().unwrap_err().failed_ranks(), [2]),
+            1 => {}
+            _ => die(),
+        }
+        tolerate(window.free());
+    });
 }

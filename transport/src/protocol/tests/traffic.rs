@@ -236,7 +236,7 @@ fn a_rank_that_is_finishing_keeps_its_connection_when_a_collective_is_aborted() 
     let mut job = Job::new(0, 3, Sizes::USUAL);
     job.ranks[1].begin_to_finish();
     job.run_until(|ranks| ranks[1].has_flushed(drop) && ranks[0].check(0, 1).is_err());
-    job.ranks[0].fail_collective(1, 0, &crate::base::Error::Resource("enough".into()));
+    job.ranks[0].fail_collective(1, 0..=i32::MAX, &crate::base::Error::Resource("enough".into()));
     [1, 2].into_iter().for_each(|peer| job.ranks[0].stop_waiting_for(peer));
     assert_eq!([1, 2].map(|peer| job.ranks[0].peers.channel(peer).is_some()), [true, false]);
 }
