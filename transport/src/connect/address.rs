@@ -26,6 +26,21 @@ impl Contact {
         let name = format!("ringbell-{}", hex::encode(self.name));
         std::os::unix::net::SocketAddr::from_abstract_name(name)
     }
+
+    /// Whether the endpoint listens in our own kernel and network namespace. It never waits.
+    pub(crate) fn is_local(&self) -> bool {
+        use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+        let connect = |name| {
+            let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+            let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+            net::connect(socket, &SocketAddrUnix::new_abstract_name(name)?)
+        };
+        let Ok(address) = self.local_address() else { return false };
+        matches!(
+            address.as_abstract_name().map(connect),
+            Some(Ok(()) | Err(rustix::io::Errno::AGAIN))
+        )
+    }
 }
 
 /// Where an endpoint runs. Only the equality of these numbers means anything.

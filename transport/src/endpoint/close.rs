@@ -22,6 +22,7 @@ pub(crate) trait Job: Send + Sync {
     fn abort(&self, status: i32, reason: &str) -> bool;
     /// Keeps the job from passing for a success.
     fn fail_at_exit(&self);
+    fn app_number(&self) -> Option<usize>;
 }
 
 impl Worker {

@@ -47,6 +47,13 @@ impl Endpoint {
         Builder::new().join()
     }
 
+    /// Which of the launcher's programs this rank runs, from 0, as in `mpiexec a : b`. `None` if no
+    /// launcher has said so.
+    #[doc(hidden)]
+    pub fn app_number(&self) -> Option<usize> {
+        self.job.as_ref()?.app_number()
+    }
+
     pub(super) fn join_through(launcher: Bootstrap, settings: Settings) -> Result<Self> {
         let link = LinkChoice::of(&settings)?;
         diagnostics::prepare(&settings.diagnostics, Some(launcher.rank))?;
@@ -107,6 +114,10 @@ impl Job for Rank {
 
     fn abort(&self, status: i32, reason: &str) -> bool {
         self.launcher.abort(status, reason)
+    }
+
+    fn app_number(&self) -> Option<usize> {
+        self.launcher.app_number
     }
 
     fn fail_at_exit(&self) {

@@ -21,26 +21,30 @@ static END: AtomicUsize = AtomicUsize::new(0);
 /// program that a rank starts inherits the number but not the socket, so the number may be closed,
 /// or name a file of that program's own.
 pub(crate) fn inherit_socket(descriptor: RawFd) -> io::Result<(UnixStream, Option<Pid>)> {
-    let mut launcher = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let (out, mut size) = ((&raw mut launcher).cast(), size_of::<libc::ucred>() as libc::socklen_t);
-    // SAFETY: `out` has room for `size` bytes. Unlike rustix, this copes with a launcher outside
-    // our container, whose process id is 0.
-    if unsafe { libc::getsockopt(descriptor, libc::SOL_SOCKET, libc::SO_PEERCRED, out, &mut size) }
-        < 0
-    {
-        return Err(io::Error::last_os_error());
-    }
+    let (launcher, _) = peer_of(&descriptor)?;
     // SAFETY: the descriptor is open, and the launcher passed it on for this use.
     let inherited = unsafe { BorrowedFd::borrow_raw(descriptor) };
     if fcntl_getfd(inherited)?.contains(FdFlags::CLOEXEC)
-        || launcher.pid == std::process::id() as i32
+        || launcher == Some(rustix::process::getpid())
     {
         return Err(io::Error::other("this process opened it"));
     }
     let socket = UnixStream::from(inherited.try_clone_to_owned()?);
     fcntl_setfd(inherited, FdFlags::CLOEXEC)?;
     socket.set_nonblocking(false)?;
-    Ok((socket, Pid::from_raw(launcher.pid)))
+    Ok((socket, launcher))
+}
+
+/// The process and the user at the other end of a Unix socket.
+pub(crate) fn peer_of(socket: &impl AsRawFd) -> io::Result<(Option<Pid>, u32)> {
+    let (socket, mut peer) = (socket.as_raw_fd(), libc::ucred { pid: 0, uid: 0, gid: 0 });
+    let (out, mut size) = ((&raw mut peer).cast(), size_of::<libc::ucred>() as libc::socklen_t);
+    // SAFETY: `out` has room for `size` bytes. Unlike rustix, this copes with a peer outside our
+    // container, whose process id is 0.
+    match unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, out, &mut size) } {
+        0 => Ok((Pid::from_raw(peer.pid), peer.uid)),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 /// Replaces the socket with `/dev/null` in every child that is forked from now on. Peers learn of a

@@ -1,5 +1,6 @@
 //! The operating system: threads, signals, forks, the lock, and the client library of PMIx.
 
+mod ancestors;
 mod fork;
 mod lock;
 mod maps;
@@ -9,6 +10,7 @@ mod sys;
 mod thread;
 mod userfault;
 
+pub(crate) use ancestors::{Ancestor, ancestors};
 pub(crate) use fork::*;
 pub use lock::BiasedLock;
 pub(crate) use lock::can_bias;

@@ -16,6 +16,7 @@ const BOOL: u16 = 1;
 const UINT32: u16 = 14;
 const BYTE_OBJECT: u16 = 27;
 const JOB_SIZE: &CStr = c"pmix.job.size";
+const APP_NUMBER: &CStr = c"pmix.appnum";
 const COLLECT_DATA: &CStr = c"pmix.collect";
 
 const FILE: &str = "libpmix.so.2";
@@ -92,13 +93,14 @@ functions! {
 
 impl Library {
     /// Loads the launcher's own copy of libpmix if its path can be seen, since `mpirun` often
-    /// brings one that the dynamic loader does not know of.
+    /// brings one that the dynamic loader does not know of. Wrappers may stand between us and it.
     pub(crate) fn load() -> Result<Self, libloading::Error> {
-        let maps =
-            std::fs::read_to_string(format!("/proc/{}/maps", std::os::unix::process::parent_id()));
-        let maps = maps.unwrap_or_default();
-        let path = maps.lines().find(|line| line.contains(FILE));
-        let theirs = path.and_then(|line| open(&line[line.find('/')?..]).ok());
+        let theirs = super::ancestors().find_map(|process| {
+            let maps = process.read("maps");
+            let maps = String::from_utf8_lossy(&maps);
+            let line = maps.lines().find(|line| line.contains(FILE))?;
+            open(&line[line.find('/')?..]).ok()
+        });
         theirs.map_or_else(|| open(FILE), Ok)
     }
 
@@ -134,6 +136,10 @@ impl Client {
     /// `None` if the launcher's answer is no number.
     pub(crate) fn job_size(&self) -> Result<Option<u32>, String> {
         Ok(self.get(RANK_WILDCARD, JOB_SIZE)?.try_into().ok().map(u32::from_ne_bytes))
+    }
+
+    pub(crate) fn app_number(&self) -> Option<u32> {
+        self.get(self.this.rank, APP_NUMBER).ok()?.try_into().ok().map(u32::from_ne_bytes)
     }
 
     /// Puts and commits a value, which other ranks can get after the next fence.

@@ -1,17 +1,18 @@
 //! Tells from the environment what started this process.
 
 use std::collections::BTreeMap;
-use std::env;
+use std::os::unix::net::UnixStream;
+use std::{env, io};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, getpgid, getrlimit, setrlimit};
 
 use super::claim::Claim;
 use super::plain::Plain;
 use super::pmi::Pmi;
 use super::pmix::Pmix;
-use super::{Launcher, allow_copies};
+use super::{Launcher, allow_copies, wrapped};
 use crate::base::{MOST_RANKS, Settings};
-use crate::os::inherit_socket;
+use crate::os::{Ancestor, ancestors, inherit_socket};
 
 /// The variable in which each launcher puts the number of tasks, and how to make that launcher
 /// offer PMI. A launcher is listed before those inside which it may run.
@@ -24,6 +25,8 @@ const TASK_COUNTS: [(&str, &str); 4] = [
     ("FLUX_JOB_SIZE", "add `-o pmi=simple` to `flux run`"),
     ("SLURM_STEP_NUM_TASKS", "add `--mpi=pmi2` or `--mpi=pmix` to `srun`"),
 ];
+/// Set by `ringbell run` and Hydra, by Open MPI and by Flux, and not by Slurm.
+const INNER_LAUNCHERS: [&str; 3] = ["MPI_LOCALNRANKS", "OMPI_COMM_WORLD_SIZE", "FLUX_JOB_SIZE"];
 /// A peer's memory and up to two sockets, and on rank 0 of a job with no launcher a third.
 const FILES_PER_RANK: u64 = 4;
 const SPARE_FILES: u64 = 32;
@@ -31,9 +34,29 @@ const SPARE_FILES: u64 = 32;
 /// Whether something has started this process as a rank.
 #[doc(hidden)]
 pub fn is_launched() -> bool {
-    let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
-    ["RINGBELL_RANK", "PMI_FD", "PMI_PORT", "PMIX_RANK"].into_iter().any(is_set)
-        || refuse_many_tasks().is_err()
+    let has_launcher =
+        ["PMI_FD", "PMI_PORT", "PMIX_RANK"].into_iter().any(is_set) || refuse_many_tasks().is_err();
+    is_set("RINGBELL_RANK") || has_launcher && !is_typed_in_slurm_shell()
+}
+
+fn is_set(variable: &str) -> bool {
+    env::var_os(variable).is_some_and(|value| !value.is_empty())
+}
+
+/// Whether a person started this process in the shell of `srun --pty`. That shell is a task of a
+/// step, and passes on its variables, but the step's other tasks do not run this program.
+fn is_typed_in_slurm_shell() -> bool {
+    // Only an interactive shell ignores SIGTSTP and gives each command a process group.
+    let is_interactive_shell = |process: Ancestor| {
+        let ignored = process.field("status", "SigIgn");
+        let ignored = ignored.and_then(|mask| u128::from_str_radix(&mask, 16).ok()).unwrap_or(0);
+        ignored & 1 << (libc::SIGTSTP - 1) != 0 && getpgid(Some(process.0)) != getpgid(None)
+    };
+    is_set("SLURM_PTY_PORT")
+        && !INNER_LAUNCHERS.into_iter().any(is_set)
+        // The tasks of an `srun` that is typed there have no terminal.
+        && std::fs::File::open("/dev/tty").is_ok()
+        && ancestors().any(is_interactive_shell)
 }
 
 impl Launcher {
@@ -51,7 +74,10 @@ impl Launcher {
                 }
             };
         }
-        let socket = number("PMI_FD")?.map(|number| (number, inherit_socket(number as i32)));
+        if is_typed_in_slurm_shell() {
+            return Ok(Self::alone());
+        }
+        let socket = number("PMI_FD")?.map(|number| (number, pmi_socket(number)));
         let launcher = match (socket, number("PMIX_RANK")?) {
             (Some((_, Ok((socket, process)))), _) => {
                 match (number("PMI_RANK")?, number("PMI_SIZE")?) {
@@ -95,6 +121,19 @@ impl Launcher {
         raise_file_limit(launcher.size);
         Ok(launcher)
     }
+}
+
+/// The socket to a PMI-1 launcher, and that launcher's process.
+fn pmi_socket(descriptor: usize) -> io::Result<(UnixStream, Option<Pid>)> {
+    inherit_socket(descriptor as i32).or_else(|error| {
+        match (number("PMI_RANK"), number("PMI_SIZE")) {
+            // With `PMIX_RANK`, an inner launcher has closed the socket of an outer one.
+            (Ok(Some(rank)), Ok(Some(size))) if !is_set("PMIX_RANK") => {
+                wrapped::reach_launcher(descriptor, rank, size).ok_or(error)
+            }
+            _ => Err(error),
+        }
+    })
 }
 
 /// Fails if a launcher started several tasks with no PMI. Each would run as a job of one rank.

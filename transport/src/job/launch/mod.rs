@@ -8,6 +8,7 @@ mod plain;
 mod pmi;
 mod pmix;
 mod variables;
+mod wrapped;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -35,6 +36,9 @@ trait Protocol: Send {
     fn read(&mut self, round: u8, rank: usize) -> Result<Vec<u8>, String> {
         Err(format!("rank {rank} shared nothing in round {round}"))
     }
+    fn app_number(&mut self) -> Option<usize> {
+        None
+    }
     fn finalize(&mut self) -> Result<(), String> {
         Ok(())
     }
@@ -61,6 +65,7 @@ impl Protocol for NoLauncher {
 pub(crate) struct Launcher {
     pub(crate) rank: usize,
     pub(crate) size: usize,
+    pub(crate) app_number: Option<usize>,
     protocol: Mutex<Box<dyn Protocol>>,
     /// By round.
     gathered: Mutex<HashMap<u8, Gathered>>,
@@ -69,10 +74,11 @@ pub(crate) struct Launcher {
 }
 
 impl Launcher {
-    fn new(rank: usize, size: usize, protocol: impl Protocol + 'static) -> Self {
+    fn new(rank: usize, size: usize, mut protocol: impl Protocol + 'static) -> Self {
         Self {
             rank,
             size,
+            app_number: protocol.app_number(),
             protocol: Mutex::new(Box::new(protocol)),
             gathered: Mutex::default(),
             ending: Once::new(),

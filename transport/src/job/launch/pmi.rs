@@ -122,6 +122,11 @@ impl Protocol for Pmi {
             .map_err(|_| format!("the launcher garbled what rank {rank} shared"))
     }
 
+    /// Slurm answers -1.
+    fn app_number(&mut self) -> Option<usize> {
+        self.ask("cmd=get_appnum", "appnum").ok()?.parse().ok()
+    }
+
     fn finalize(&mut self) -> Result<(), String> {
         self.finalized = true;
         self.ask("cmd=finalize", "cmd").map(drop)

@@ -5,6 +5,7 @@ use std::ffi::CString;
 use std::time::Duration;
 
 use super::{Gathered, Protocol, allow_copies, report_abort, too_late};
+use crate::os::ancestors;
 use crate::os::pmix::{Client, Library};
 
 pub(super) struct Pmix {
@@ -25,7 +26,9 @@ impl Pmix {
         let client = Client::init(library).map_err(|error| {
             format!("{error}: check that the launcher still runs, and that libpmix is not older than its own")
         })?;
-        allow_copies(rustix::process::getppid());
+        let launcher =
+            ancestors().find(|process| !process.shares_variables(&["PMIX_NAMESPACE", "PMIX_RANK"]));
+        allow_copies(launcher.map(|process| process.0));
         let (rank, size) = (client.rank() as usize, client.job_size()?.unwrap_or(0) as usize);
         if rank >= size {
             return Err(format!("the launcher gave rank {rank} no fitting job size"));
@@ -51,6 +54,10 @@ impl Protocol for Pmix {
         let mut bytes = self.client.get(rank as u32, &key(round))?;
         bytes.pop();
         Ok(bytes)
+    }
+
+    fn app_number(&mut self) -> Option<usize> {
+        self.client.app_number().map(|number| number as usize)
     }
 
     fn finalize(&mut self) -> Result<(), String> {

@@ -36,6 +36,9 @@ const LONGEST_SHARED: usize = 1 << 28;
 enum Round {
     Ranks,
     Map,
+    /// These two run only if hosts differ in nothing but their names.
+    RenamedRanks,
+    RenamedMap,
     /// This round and the next run only in a job that needs more than shared memory.
     Networks,
     Link,
@@ -105,10 +108,12 @@ impl Member {
         link: LinkChoice,
     ) -> Result<Self, String> {
         let mut listener = Listener::bind().map_err(cannot_listen)?;
-        share(launcher, Round::Ranks, RankInfo::new(&settings, link, listener.contact.clone()))?;
-        let map: Map = conclude(launcher, Round::Map, || {
-            Map::build((0..launcher.size).map(|rank| read(launcher, Round::Ranks, rank)))
-        })?;
+        let info = || RankInfo::new(&settings, link, listener.contact.clone());
+        let mut map = build_map(launcher, [Round::Ranks, Round::Map], info())?;
+        if !map.ambiguous.is_empty() {
+            let info = info().renamed(map.ambiguous);
+            map = build_map(launcher, [Round::RenamedRanks, Round::RenamedMap], info)?;
+        }
         let mut placement = Placement::new(map.hosts, &map.runs, &settings, link);
         let (mut contacts, mut rails) = (Contacts::Ranks, Ok(Vec::new()));
         if placement.uses(LinkKind::Verbs) || placement.uses(LinkKind::Tcp) {
@@ -222,6 +227,14 @@ impl Member {
             format!("rank {rank} on {here} cannot reach rank {next} on {there}: {cause}")
         })
     }
+}
+
+/// Collective.
+fn build_map(launcher: &Bootstrap, rounds: [Round; 2], info: RankInfo) -> Result<Map, String> {
+    share(launcher, rounds[0], info)?;
+    conclude(launcher, rounds[1], || {
+        Map::build((0..launcher.size).map(|rank| read(launcher, rounds[0], rank)))
+    })
 }
 
 fn cannot_listen(error: std::io::Error) -> String {
