@@ -9,6 +9,7 @@ mod direct;
 mod dissemination;
 mod doubling;
 mod halving;
+mod inter;
 mod ring;
 mod scan;
 mod tree_blocks;
@@ -16,6 +17,7 @@ mod tree_vector;
 mod two_level;
 
 pub(crate) use butterfly::Butterfly;
+pub(crate) use inter::Sides;
 pub(crate) use two_level::leaders_can_use;
 
 use crate::{

@@ -5,8 +5,8 @@
 //! error.
 
 use crate::{
-    Algorithm, Blocks, Call, Data, Error, Reducer, Result, Topology,
-    algorithms::Shape,
+    Algorithm, Blocks, Call, Communicator, Data, Error, Reducer, Result, Topology,
+    algorithms::{Shape, Sides},
     digest::Digest,
     execute::{OwnedRun, RankInfo, Route},
     schedule::Schedule,
@@ -137,6 +137,19 @@ fn exchanged<'a>(call: &Call<'a>, rank: usize, peer: usize) -> Result<[Option<Da
     })
 }
 
+/// As [`exchanged`], with a rank of the remote group. This rank's group has `size` ranks.
+fn exchanged_inter<'a>(call: &Call<'a>, size: usize, peer: usize) -> Result<[Option<Data<'a>>; 2]> {
+    Ok(match (*call, call.root()) {
+        (_, Some(root)) if root != peer && root != Communicator::ROOT => [None; 2],
+        (Call::ReduceScatter { operands, counts }, _) => {
+            let total = counts.map_or(operands.count * size, |counts| counts.iter().sum());
+            [Some(operands.at(operands.recv, total)); 2]
+        }
+        (Call::Allgather { send, recv }, _) => [send, Some(recv.block(peer)?)],
+        _ => exchanged(call, Communicator::ROOT, peer)?,
+    })
+}
+
 fn claim_neighbours(
     claims: &mut [Claim],
     call: &Call,
@@ -180,7 +193,7 @@ impl ArgumentCheck {
         blocking: bool,
         info: RankInfo,
         topology: Option<&Topology>,
-        mut schedule: impl FnMut(Shape) -> Arc<Schedule>,
+        schedule: impl FnMut(Shape) -> Arc<Schedule>,
     ) -> Result<Box<ArgumentCheck>> {
         let RankInfo { size, rank, .. } = info;
         let blank =
@@ -194,6 +207,35 @@ impl ArgumentCheck {
         if let Some(topology) = topology {
             claim_neighbours(&mut made, call, topology, rank)?;
         }
+        Self::of_claims(made, info, schedule)
+    }
+
+    /// On an inter-communicator, where `rank` counts through both groups. The ranks name a root in
+    /// three ways, so a wrong one shows in the amounts.
+    pub fn inter(
+        call: &Call,
+        sides: &Sides,
+        rank: usize,
+        schedule: impl FnMut(Shape) -> Arc<Schedule>,
+    ) -> Result<Box<ArgumentCheck>> {
+        let text = match call {
+            Call::Allreduce(_) | Call::Allgather { .. } => describe(call, Algorithm::Tuned, true),
+            _ => call.operation().name().into(),
+        };
+        let mut made = vec![Claim { call: Text::new(&text), ..Claim::zeroed() }; sides.size()];
+        for (peer, claim) in made[sides.remote.clone()].iter_mut().enumerate() {
+            let [sends, expects] = exchanged_inter(call, sides.local.len(), peer)?;
+            sends.inspect(|&data| claim.sends.add(data));
+            expects.inspect(|&data| claim.expects.add(data));
+        }
+        Self::of_claims(made, RankInfo { size: sides.size(), rank, degrees: None }, schedule)
+    }
+
+    fn of_claims(
+        made: Vec<Claim>,
+        info: RankInfo,
+        mut schedule: impl FnMut(Shape) -> Arc<Schedule>,
+    ) -> Result<Box<ArgumentCheck>> {
         let claims =
             OwnedRun::new(|recv| Call::Alltoall { send: None, recv }, info, &mut schedule)?;
         let verdicts = OwnedRun::new(|recv| Call::Allgather { send: None, recv }, info, schedule)?;

@@ -4,6 +4,7 @@ mod calls;
 mod create;
 mod duplicate;
 mod exclusive;
+mod inter;
 mod planner;
 mod recovery;
 mod voting;
@@ -17,6 +18,8 @@ use crate::{
 use create::Strides;
 pub use duplicate::Duplicate;
 use exclusive::Exclusive;
+use inter::Inter;
+pub use inter::{Bridge, RootedPart};
 use planner::State;
 use ringbell_transport::Endpoint;
 use std::{
@@ -34,6 +37,9 @@ struct Inner {
     state: Exclusive<State>,
     strided: Mutex<Strides>,
     group: Group,
+    /// The remote group of an inter-communicator, or else `group`.
+    peers: Group,
+    inter: Option<Inter>,
     info: RankInfo,
     topology: Option<Topology>,
     context: Context,
@@ -63,6 +69,41 @@ pub enum Likeness {
     Similar,
     /// Their members differ.
     Unequal,
+}
+
+impl Inner {
+    /// This rank must be a member of `group`. With a `borrowed` context and tag, the communicator
+    /// is a temporary one whose collectives all go as messages with those.
+    fn new(
+        endpoint: Arc<Endpoint>,
+        family: Family,
+        group: Group,
+        context: Context,
+        topology: Option<Topology>,
+        borrowed: Option<(u64, i32)>,
+    ) -> Inner {
+        let rank = group.rank_of(endpoint.rank()).expect("a member");
+        let degrees =
+            topology.as_ref().map(|t| (t.sources(rank).len(), t.destinations(rank).len()));
+        let history =
+            History::new(group.clone(), rank, borrowed.map_or(context.collective(), |it| it.0));
+        if borrowed.is_none() {
+            family.histories.insert(history.clone());
+        }
+        Inner {
+            state: Exclusive::new(State::new(borrowed.map(|it| it.1))),
+            strided: Mutex::default(),
+            info: RankInfo { size: group.size(), rank, degrees },
+            peers: group.clone(),
+            inter: None,
+            group,
+            topology,
+            context,
+            history,
+            family,
+            endpoint,
+        }
+    }
 }
 
 impl Communicator {
@@ -102,38 +143,7 @@ impl Communicator {
         let unknown = |error| Error::Algorithm(format!("RINGBELL_ALGORITHM: {error}"));
         let family =
             Family { preferred: name.parse().map_err(unknown)?, typed, histories: Arc::default() };
-        Ok(Self::new(endpoint, family, group, context, None, None))
-    }
-
-    /// This rank must be a member of `group`. With a `borrowed` context and tag, the communicator
-    /// is a temporary one whose collectives all go as messages with those.
-    fn new(
-        endpoint: Arc<Endpoint>,
-        family: Family,
-        group: Group,
-        context: Context,
-        topology: Option<Topology>,
-        borrowed: Option<(u64, i32)>,
-    ) -> Communicator {
-        let rank = group.rank_of(endpoint.rank()).expect("a member");
-        let degrees =
-            topology.as_ref().map(|t| (t.sources(rank).len(), t.destinations(rank).len()));
-        let history =
-            History::new(group.clone(), rank, borrowed.map_or(context.collective(), |it| it.0));
-        if borrowed.is_none() {
-            family.histories.insert(history.clone());
-        }
-        Communicator(Arc::new(Inner {
-            state: Exclusive::new(State::new(borrowed.map(|it| it.1))),
-            strided: Mutex::default(),
-            info: RankInfo { size: group.size(), rank, degrees },
-            group,
-            topology,
-            context,
-            history,
-            family,
-            endpoint,
-        }))
+        Ok(Self(Inner::new(endpoint, family, group, context, None, None).into()))
     }
 
     /// The endpoint that carries its messages.
@@ -148,7 +158,7 @@ impl Communicator {
         self.0.info.rank
     }
 
-    /// The number of its ranks.
+    /// The number of its ranks; of an inter-communicator, those of this rank's group.
     #[inline]
     pub fn size(&self) -> usize {
         self.0.info.size
@@ -160,19 +170,19 @@ impl Communicator {
         self.0.context.point_to_point()
     }
 
-    /// A member's rank in the job.
+    /// The rank in the job of one of its [`peers`](Self::peers).
     #[inline]
     pub fn job_rank(&self, rank: usize) -> Option<usize> {
-        self.0.group.job_rank(rank)
+        self.0.peers.job_rank(rank)
     }
 
-    /// The rank here of a rank of the job, if that is a member.
+    /// The rank here of a rank of the job, if that is among its [`peers`](Self::peers).
     #[inline]
     pub fn rank_of(&self, job_rank: usize) -> Option<usize> {
-        self.0.group.rank_of(job_rank)
+        self.0.peers.rank_of(job_rank)
     }
 
-    /// Its members.
+    /// Its members; of an inter-communicator, this rank's group.
     pub fn group(&self) -> &Group {
         &self.0.group
     }
@@ -189,11 +199,12 @@ impl Communicator {
 
     /// Compares the members of two communicators.
     pub fn compare(&self, other: &Communicator) -> Likeness {
-        match self.group().compare(other.group()) {
+        let groups = [self.group().compare(other.group()), self.peers().compare(other.peers())];
+        match groups {
             _ if Arc::ptr_eq(&self.0, &other.0) => Likeness::Identical,
-            Similarity::Identical => Likeness::Congruent,
-            Similarity::Similar => Likeness::Similar,
-            Similarity::Unequal => Likeness::Unequal,
+            [Similarity::Identical, Similarity::Identical] => Likeness::Congruent,
+            _ if groups.contains(&Similarity::Unequal) => Likeness::Unequal,
+            _ => Likeness::Similar,
         }
     }
 

@@ -4,8 +4,12 @@
 //! make a communicator, every member proposes an id, and all take that of its first member. Rank
 //! `r` of a job of `n` proposes `r + n`, `r + 2n` and so on, which no other rank does. So the parts
 //! of a split have different ids, and a revocation, which goes to the whole job, hits only one.
+//!
+//! An inter-communicator may join two jobs, which know nothing of each other's ids. So it, and all
+//! that is made from it, has an id of 57 random bits, in a range of its own.
 
 use ringbell_transport::COLLECTIVE_CONTEXT as COLLECTIVE;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::{
     Arc,
     atomic::{AtomicU64, Ordering::Relaxed},
@@ -19,6 +23,12 @@ pub(crate) const GROUPS: u64 = 2;
 pub(crate) const STRIDES: u64 = 4;
 const PARTITIONED: [u64; 2] = [6, 8];
 const AGREEMENT: u64 = 10;
+/// For the leaders of two groups that make an inter-communicator, under the user's tag.
+pub(crate) const LEADERS: u64 = 12;
+/// Set in random ids.
+const UNIQUE: u64 = 1 << 62;
+/// Tells an inter-communicator from the intra-communicator of its two groups.
+const INTER: u64 = 1 << USE_BITS;
 /// Set in the ids of the communicators that stem from `alone`.
 const ALONE: u64 = 1 << 63;
 
@@ -41,8 +51,21 @@ impl Context {
         Context { id: ALONE, proposed: AtomicU64::new(ALONE).into(), step: 1 << USE_BITS }
     }
 
+    /// With an id from [`unique_id`].
+    pub fn unique(id: u64) -> Context {
+        Context { id, proposed: Arc::default(), step: 0 }
+    }
+
+    /// That of an inter-communicator, from that of its two groups.
+    pub fn inter(&self) -> Context {
+        self.derive(self.id | INTER)
+    }
+
     /// An id that no communicator of the job has had.
     pub fn propose(&self) -> u64 {
+        if self.step == 0 {
+            return unique_id();
+        }
         self.proposed.fetch_add(self.step, Relaxed) + self.step
     }
 
@@ -65,9 +88,15 @@ impl Context {
     }
 
     /// All its transport contexts but that of agreements.
-    pub fn revocable(&self) -> [u64; 6] {
-        [0, COLLECTIVE, GROUPS, STRIDES, PARTITIONED[0], PARTITIONED[1]].map(|it| self.id | it)
+    pub fn revocable(&self) -> [u64; 7] {
+        [0, COLLECTIVE, GROUPS, STRIDES, LEADERS, PARTITIONED[0], PARTITIONED[1]]
+            .map(|it| self.id | it)
     }
+}
+
+/// An id that no communicator of any job has had. The hasher's key comes from the kernel.
+pub(crate) fn unique_id() -> u64 {
+    UNIQUE | RandomState::new().hash_one(()) & (UNIQUE - 2 * INTER)
 }
 
 /// Whether a context is of a communicator that stems from `alone`. The transport's own contexts
@@ -86,13 +115,14 @@ pub(crate) fn describe(context: u64) -> String {
     let communicator = match context >> USE_BITS {
         0 => "the world".into(),
         _ if context & ALONE != 0 => "a communicator of one rank".into(),
+        id if context & (UNIQUE | INTER) == UNIQUE | INTER => format!("inter-communicator {id}"),
         id => format!("communicator {id}"),
     };
     match context % (1 << USE_BITS) {
         0 => communicator,
         COLLECTIVE => format!("a collective of {communicator}"),
         AGREEMENT => format!("an agreement of {communicator}"),
-        GROUPS | STRIDES => format!("the making of a communicator from {communicator}"),
+        GROUPS | STRIDES | LEADERS => format!("the making of a communicator from {communicator}"),
         purpose if PARTITIONED.contains(&purpose) => {
             format!("a partitioned message of {communicator}")
         }

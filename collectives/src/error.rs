@@ -52,7 +52,13 @@ pub enum Error {
         "this communicator lacks the topology that the call needs: make one with a grid or a graph"
     )]
     NoTopology,
-    /// A group is not within the communicator.
+    /// The call needs a communicator of one group.
+    #[error("this call does not work on an inter-communicator: merge its groups first")]
+    NotIntra,
+    /// The call needs a communicator of two groups.
+    #[error("this communicator has no remote group: pass an inter-communicator")]
+    NotInter,
+    /// A group is not within the communicator, or two groups cannot be joined.
     #[error("{0}")]
     Members(String),
     /// Ranks disagree on the call.

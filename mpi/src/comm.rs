@@ -100,10 +100,25 @@ impl Comm {
             Some(peer) => Ok(peer),
             None => fail!(
                 MPI_ERR_RANK,
-                "rank {rank} is not in this communicator; pass 0 to {}",
-                self.size() - 1
+                "rank {rank} is not in {}; pass 0 to {}",
+                self.peers_name(),
+                self.peers().size() - 1
             ),
         }
+    }
+
+    /// What an error calls the ranks that this one can name.
+    pub(crate) fn peers_name(&self) -> &'static str {
+        if self.is_inter() { "the remote group" } else { "this communicator" }
+    }
+}
+
+impl Handle<Comm> {
+    /// As `get`, for a function that refuses inter-communicators.
+    pub(crate) fn intra(self) -> Result<Ref<Comm>> {
+        let comm = self.get()?;
+        comm.check_intra()?;
+        Ok(comm)
     }
 }
 
@@ -114,10 +129,6 @@ export!(
 
     fn MPI_Comm_size(comm: Handle<Comm>, size: Out<c_int>) -> Result {
         size.give(narrow(comm.get()?.size()))
-    }
-
-    fn MPI_Comm_test_inter(comm: Handle<Comm>, flag: Out<c_int>) -> Result {
-        comm.get().map(|_| flag.set(0))
     }
 
     fn MPI_Comm_compare(comm1: Handle<Comm>, comm2: Handle<Comm>, result: Out<c_int>) -> Result {

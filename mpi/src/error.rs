@@ -111,6 +111,7 @@ impl From<collectives::Error> for Box<Error> {
             Transport(transport::Error::Resource(_)) => MPI_ERR_NO_MEM,
             Group(_) | Members(_) => MPI_ERR_GROUP,
             Topology(_) | NoTopology => MPI_ERR_TOPOLOGY,
+            NotIntra | NotInter => MPI_ERR_COMM,
             Root { .. } => MPI_ERR_ROOT,
             UndefinedOp(_) | Reduction(_) => MPI_ERR_OP,
             Count(_) => MPI_ERR_COUNT,

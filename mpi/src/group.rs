@@ -50,6 +50,11 @@ pub(crate) fn handle_of(group: Group) -> Handle<Group> {
     if group.is_empty() { MPI_GROUP_EMPTY } else { Handle::new(group) }
 }
 
+/// The hasher has no random key, so all ranks get the same tag.
+pub(crate) fn tag_of(stringtag: Text) -> Result<c_int> {
+    Ok((BuildHasherDefault::<DefaultHasher>::new().hash_one(stringtag.bytes()?) >> 33) as c_int)
+}
+
 pub(crate) fn rank(rank: c_int) -> Result<usize> {
     rank.unsigned(MPI_ERR_RANK, "rank")
 }
@@ -80,9 +85,7 @@ export!(
     ) -> Result {
         let (world, group) = (MPI_COMM_WORLD.get()?, group.get()?);
         errhandler.check_for::<Comm>()?;
-        // This hasher has no random key, so the members agree on the tag.
-        let tag = BuildHasherDefault::<DefaultHasher>::new().hash_one(stringtag.bytes()?) >> 33;
-        newcomm.set(world.child(world.create_group(&group, tag as c_int)?));
+        newcomm.set(world.child(world.create_group(&group, tag_of(stringtag)?)?));
         if let Ok(made) = newcomm.get().get() {
             made.handler().set(errhandler);
         }

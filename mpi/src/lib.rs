@@ -24,6 +24,7 @@ mod environment;
 mod error;
 mod group;
 mod info;
+mod intercomm;
 mod job;
 mod memory;
 mod op;

@@ -42,8 +42,7 @@ export!(
     }
 
     fn MPIX_Comm_get_failed(comm: Handle<Comm>, failedgrp: Out<Handle<Group>>) -> Result {
-        let comm = comm.get()?;
-        failedgrp.give(group::handle_of(comm.group().include(&comm.failed_ranks())?))
+        failedgrp.give(group::handle_of(comm.get()?.failed_group()?))
     }
 
     fn MPIX_Comm_ack_failed(

@@ -74,7 +74,9 @@ impl Inner {
         let State { planner, pool, .. } = &mut *self.state.try_lock(&self.endpoint)?;
         let pool = pool.get_or_insert_default();
         let mut task = pool.take().unwrap_or_else(|| CollectiveTask::new(&self.history, pool));
-        if planner.plan_task(self, &mut task, call, algorithm, persistent)? && !persistent {
+        if let Some(inter) = &self.inter {
+            planner.plan_inter(self, &inter.sides, &mut task, call, algorithm, persistent)?;
+        } else if planner.plan_task(self, &mut task, call, algorithm, persistent)? && !persistent {
             // SAFETY: the state's lock keeps other calls out.
             unsafe { take_ticket(&mut task) };
         }
@@ -129,6 +131,21 @@ impl Communicator {
         Ok(all)
     }
 
+    /// Returns the list of `root`, whatever its length. Collective.
+    #[doc(hidden)]
+    pub fn broadcast_list<T: Pod>(&self, mut list: Vec<T>, root: usize) -> Result<Vec<T>> {
+        let broadcast = |bytes: &mut [u8]| {
+            let data = Data { base: bytes.as_mut_ptr(), count: bytes.len(), datatype: &BYTE };
+            // SAFETY: the call describes the slice.
+            unsafe { self.run(&Call::Broadcast { data, root }, Algorithm::Tuned) }
+        };
+        let mut len = list.len();
+        broadcast(bytemuck::bytes_of_mut(&mut len))?;
+        list.resize(len, T::zeroed());
+        broadcast(bytemuck::cast_slice_mut(&mut list))?;
+        Ok(list)
+    }
+
     /// Sends each rank its list, and joins the lists received in the order of their senders.
     pub(crate) fn alltoall_lists<T: Pod>(&self, lists: &[Vec<T>]) -> Result<Vec<T>> {
         let sent_bytes = Vec::from_iter(lists.iter().map(|list| size_of_val(&list[..])));
@@ -165,7 +182,8 @@ impl Communicator {
         let mut proposal = vec![self.0.context.propose(), DERIVE];
         let datatype = &Datatype::of(Element::U64);
         let data = Data { base: proposal.as_mut_ptr().cast(), count: 2, datatype };
-        let mut task = self.task(&Call::Broadcast { data, root: 0 }, Algorithm::Tuned, false)?;
+        let call = Call::Broadcast { data, root: 0 };
+        let mut task = self.both().task(&call, Algorithm::Tuned, false)?;
         // SAFETY: the proposal is kept with the task, and left alone until that ends.
         unsafe { begin(&mut task) };
         Ok(Duplicate::spawn(self, task, proposal))
@@ -177,12 +195,25 @@ impl Communicator {
     /// The memory that `call` describes must be valid. What is written must overlap nothing else.
     #[doc(hidden)]
     pub unsafe fn run(&self, call: &Call, algorithm: Algorithm) -> Result<()> {
+        if self.is_inter() {
+            // SAFETY: the caller's promise.
+            return unsafe { self.run_as_task(call, algorithm) };
+        }
         let (mut state, before) = (self.0.state.try_lock(self.endpoint())?, self.sequence());
         // SAFETY: the caller's promise.
         let result = unsafe { self.0.run(&mut state, call, algorithm) };
         state.run.release();
         drop(state);
         result.inspect_err(|_| self.count_refusal(before))
+    }
+
+    /// # Safety
+    /// As for [`Self::run`].
+    #[inline(never)]
+    unsafe fn run_as_task(&self, call: &Call, algorithm: Algorithm) -> Result<()> {
+        // SAFETY: the caller lends the buffers until this returns.
+        let request = unsafe { self.start(call, algorithm) }?;
+        Ok(self.endpoint().wait(request).map(drop)?)
     }
 
     /// Starts a collective.

@@ -1,6 +1,6 @@
 //! Making communicators from communicators.
 
-use super::Communicator;
+use super::{Communicator, Inner};
 use crate::{
     Error, Graph, Grid, Group, Result, Topology,
     context::{Context, GROUPS, STRIDES},
@@ -22,12 +22,6 @@ pub(super) fn another_call(rank: usize, peer: usize) -> Error {
     Error::disagreement(format_args!(
         "rank {rank} makes a communicator, but rank {peer} made another call"
     ))
-}
-
-/// A hash of the members.
-fn tag_of(group: &Group) -> i32 {
-    let mix = |seed, rank| fastrand::Rng::with_seed(seed ^ rank as u64).u64(..);
-    (group.job_ranks().fold(0, mix) >> 33) as i32
 }
 
 /// What [`Communicator::strided`] keeps.
@@ -63,8 +57,22 @@ impl Proposal {
 }
 
 impl Communicator {
+    /// A hash of some members. It takes their ranks here, since job ranks differ between jobs.
+    fn tag_of(&self, group: &Group) -> i32 {
+        let mix = |seed, rank| fastrand::Rng::with_seed(seed ^ rank as u64).u64(..);
+        (group.job_ranks().filter_map(|rank| self.rank_of(rank)).fold(0, mix) >> 33) as i32
+    }
+
+    /// A temporary communicator of `group`, whose messages have one of this one's contexts and `tag`.
+    pub(super) fn borrowing(&self, group: Group, purpose: u64, tag: i32) -> Communicator {
+        let (endpoint, family) = (self.endpoint().clone(), self.0.family.clone());
+        let (ids, borrowed) = (self.0.context.clone(), Some((self.context() | purpose, tag)));
+        Self(Inner::new(endpoint, family, group, ids, None, borrowed).into())
+    }
+
     /// Proposes a new id, and returns every rank's proposal.
     fn negotiate(&self, proposal: Proposal) -> Result<Vec<Proposal>> {
+        self.check_intra()?;
         let proposals =
             self.allgather_value(Proposal { id: self.0.context.propose(), ..proposal })?;
         if let Some(peer) = proposals.iter().position(|other| other.kind != proposal.kind) {
@@ -81,10 +89,7 @@ impl Communicator {
         tag: i32,
         proposal: Proposal,
     ) -> Result<(Context, Vec<Proposal>)> {
-        let (endpoint, family) = (self.endpoint().clone(), self.0.family.clone());
-        let (ids, borrowed) = (self.0.context.clone(), Some((self.context() | purpose, tag)));
-        let members = Self::new(endpoint, family, group.clone(), ids, None, borrowed);
-        let proposals = members.negotiate(proposal)?;
+        let proposals = self.borrowing(group.clone(), purpose, tag).negotiate(proposal)?;
         Ok((self.0.context.derive(proposals[0].id), proposals))
     }
 
@@ -100,7 +105,8 @@ impl Communicator {
         context: Context,
         topology: Option<Topology>,
     ) -> Communicator {
-        Self::new(self.endpoint().clone(), self.0.family.clone(), group, context, topology, None)
+        let (endpoint, family) = (self.endpoint().clone(), self.0.family.clone());
+        Self(Inner::new(endpoint, family, group, context, topology, None).into())
     }
 
     /// Collective over all ranks, which may name disjoint groups.
@@ -113,12 +119,12 @@ impl Communicator {
         Ok(self.derive(self.group().clone(), topology)?.expect("a member"))
     }
 
-    fn is_in(&self, group: &Group) -> bool {
+    pub(super) fn is_in(&self, group: &Group) -> bool {
         group.rank_of(self.endpoint().rank()).is_some()
     }
 
     fn check_within(&self, group: &Group) -> Result<()> {
-        match group.job_ranks().find(|&rank| self.rank_of(rank).is_none()) {
+        match group.job_ranks().find(|&rank| self.group().rank_of(rank).is_none()) {
             None => Ok(()),
             Some(rank) => Err(Error::Members(format!(
                 "the group holds rank {rank} of the job, which the communicator does not; use one that holds all members"
@@ -128,24 +134,27 @@ impl Communicator {
 
     /// The same ranks and topology, with a context of their own. Collective.
     pub fn dup(&self) -> Result<Communicator> {
-        self.derive_whole(self.0.topology.clone())
+        let made = self.both().derive_whole(self.0.topology.clone())?;
+        Ok(self.of_same_kind(made).expect("it has all ranks"))
     }
 
-    /// One communicator for each colour, ordered by key and then by rank. Collective.
+    /// One communicator for each colour, ordered by key and then by rank. Collective. Of an
+    /// inter-communicator, a colour that only one group has gives none.
     pub fn split(&self, colour: Option<i64>, key: i64) -> Result<Option<Communicator>> {
         let eligible = colour.is_some().into();
         let proposal =
             Proposal { kind: SPLIT, colour: colour.unwrap_or(0), key, eligible, ..Proposal::PLAIN };
-        let proposals = self.negotiate(proposal)?;
+        let (both, boundary) = (self.both(), self.boundary());
+        let proposals = both.negotiate(proposal)?;
         if colour.is_none() {
             return Ok(None);
         }
         let joins = |&rank: &usize| {
             proposals[rank].eligible == 1 && proposals[rank].colour == proposal.colour
         };
-        let mut ranks: Vec<usize> = (0..self.size()).filter(joins).collect();
-        ranks.sort_by_key(|&rank| proposals[rank].key);
-        Ok(Some(self.part(self.group().include(&ranks)?, &proposals, None)))
+        let mut ranks: Vec<usize> = (0..both.size()).filter(joins).collect();
+        ranks.sort_by_key(|&rank| (rank >= boundary, proposals[rank].key));
+        Ok(self.of_same_kind(both.part(both.group().include(&ranks)?, &proposals, None)))
     }
 
     /// One communicator for each set of ranks that share memory. A rank with no key joins none.
@@ -156,14 +165,20 @@ impl Communicator {
     }
 
     /// A communicator of `group`, for its members. All ranks call it, and may name disjoint groups.
+    /// On an inter-communicator, each group names a part of itself.
     pub fn create(&self, group: &Group) -> Result<Option<Communicator>> {
         self.check_within(group)?;
+        if self.is_inter() {
+            let rank = group.rank_of(self.endpoint().rank());
+            return self.split(rank.map(|_| 0), rank.unwrap_or(0) as i64);
+        }
         self.derive(group.clone(), None)
     }
 
     /// A communicator of `group`, in which only its members take part. Threads that call it at once
     /// use different tags.
     pub fn create_group(&self, group: &Group, tag: i32) -> Result<Option<Communicator>> {
+        self.check_intra()?;
         self.check_within(group)?;
         if tag < 0 {
             return Err(transport::Error::Tag(tag).into());
@@ -172,7 +187,8 @@ impl Communicator {
             return Ok(None);
         }
         // A creation that fails revokes its tag, and the survivors' next group may come with the same.
-        let tag = if self.endpoint().settings().keep_going { tag ^ tag_of(group) } else { tag };
+        let tag =
+            if self.endpoint().settings().keep_going { tag ^ self.tag_of(group) } else { tag };
         let (context, _) = self.negotiate_among(group, GROUPS, tag, Proposal::PLAIN)?;
         Ok(Some(self.child(group.clone(), context, None)))
     }
@@ -185,6 +201,7 @@ impl Communicator {
         stride: isize,
         size: usize,
     ) -> Result<Option<Communicator>> {
+        self.check_intra()?;
         let group = self.group().include_strided(start, stride, size)?;
         if !self.is_in(&group) {
             return Ok(None);
@@ -202,7 +219,7 @@ impl Communicator {
         let has_room = self.endpoint().settings().group_cache && cache().made.len() < MAX_STRIDED;
         let proposal = Proposal { eligible: has_room.into(), ..Proposal::PLAIN };
         // The tag is a hash of the members, so that threads can ask for different groups at once.
-        let tag = tag_of(&group);
+        let tag = self.tag_of(&group);
         let (context, proposals) = self.negotiate_among(&group, STRIDES, tag, proposal)?;
         let made = self.child(group.clone(), context, None);
         if proposals.iter().all(|proposal| proposal.eligible == 1) {

@@ -46,7 +46,7 @@ impl Duplicate {
         proposal: Vec<u64>,
     ) -> (Request, Self) {
         let duplicate = Duplicate { original: original.clone(), id: Arc::default() };
-        let (rank, agreed) = (original.rank(), duplicate.id.clone());
+        let (rank, agreed) = (original.both().rank(), duplicate.id.clone());
         (
             original.endpoint().spawn(Box::new(Negotiation { task, proposal, rank, agreed })),
             duplicate,
@@ -55,8 +55,9 @@ impl Duplicate {
 
     /// Returns the duplicate, or `None` unless its request has succeeded. Call it once.
     pub fn finish(&self) -> Option<Communicator> {
-        let original = &self.original;
-        let context = original.0.context.derive(*self.id.get()?);
-        Some(original.child(original.group().clone(), context, original.0.topology.clone()))
+        let both = self.original.both();
+        let context = both.0.context.derive(*self.id.get()?);
+        let made = both.child(both.group().clone(), context, both.0.topology.clone());
+        self.original.of_same_kind(made)
     }
 }

@@ -2,13 +2,13 @@
 
 use super::{Communicator, Inner};
 use crate::{
-    Algorithm, CacheCounts, Call, Result,
-    algorithms::{Placement, Shape},
+    Algorithm, CacheCounts, Call, Error, Result,
+    algorithms::{Placement, Shape, Sides},
     argument_check::ArgumentCheck,
     cache::Cache,
     choice::{Choices, Chooser, Summary},
     digest::Digest,
-    execute::{CollectiveTask, Pool, RankInfo, Route, Run},
+    execute::{CollectiveTask, Pool, Route, Run},
     history::{Record, SEQUENCES},
     machines::Machines,
     schedule::Schedule,
@@ -147,17 +147,21 @@ impl Planner {
         blocking: bool,
     ) -> Result<Box<ArgumentCheck>> {
         let schedule = |shape| self.schedule(inner, shape);
-        ArgumentCheck::new(call, named, blocking, inner.info, inner.topology.as_ref(), schedule)
+        match &inner.inter {
+            Some(inter) => ArgumentCheck::inter(call, &inter.sides, inner.history.rank, schedule),
+            None => {
+                let topology = inner.topology.as_ref();
+                ArgumentCheck::new(call, named, blocking, inner.info, topology, schedule)
+            }
+        }
     }
 
     fn schedule(&mut self, inner: &Inner, shape: Shape) -> Arc<Schedule> {
         self.schedules.get(shape, || {
-            let RankInfo { size, rank, .. } = inner.info;
+            let (size, rank) = (inner.history.group.size(), inner.history.rank);
             let topology = inner.topology.as_ref();
             let place = Placement { size, rank, machines: &self.machines, topology };
-            let schedule = shape.build(&place, &mut self.trees);
-            let weight = schedule.steps.len() + 1;
-            (Arc::new(schedule), weight)
+            weighed(shape.build(&place, &mut self.trees))
         })
     }
 }
@@ -180,7 +184,7 @@ impl Planner {
         task.run.name = summary.operation.name();
         task.digest = Digest::new(call, &summary, named, false, inner.family.typed);
         let record = self.record(inner, task.digest, summary.root);
-        task.tag = (record.sequence() + if persistent { SEQUENCES } else { 0 }) as i32;
+        task.tag = tag_of(record, persistent);
 
         let whole = self.shares_whole(inner, &summary, named);
         let is_open = |segment: &Arc<SharedSegment>| segment.has_opened() == Some(true);
@@ -206,6 +210,47 @@ impl Planner {
         }
         Ok(task.segment.is_some())
     }
+
+    /// Checks and plans any call on an inter-communicator. Those all go as messages: the ranks
+    /// beside a root know too little of a call to compare it in a shared segment.
+    pub(super) fn plan_inter(
+        &mut self,
+        inner: &Inner,
+        sides: &Sides,
+        task: &mut CollectiveTask,
+        call: &Call,
+        algorithm: Algorithm,
+        persistent: bool,
+    ) -> Result<()> {
+        if algorithm != Algorithm::Tuned {
+            let cause = format!("an inter-communicator has no {algorithm} algorithm; use tuned");
+            return Err(Error::Algorithm(cause));
+        }
+        let summary = task.run.binding.bind_inter(call, inner.info, sides)?;
+        if inner.endpoint.settings().check {
+            task.argument_check = Some(self.argument_check(inner, call, algorithm, false)?);
+        }
+        task.run.name = summary.operation.name();
+        task.digest = Digest::new(call, &summary, algorithm, false, inner.family.typed);
+        let record = self.record(inner, task.digest, summary.root);
+        task.tag = tag_of(record, persistent);
+        let shape = Shape::inter(&summary);
+        let schedule = self
+            .schedules
+            .get(shape, || weighed(shape.build_inter(sides, inner.history.rank, &mut self.trees)));
+        task.run.load(schedule, shape.segments);
+        Ok(())
+    }
+}
+
+fn tag_of(call: Record, persistent: bool) -> i32 {
+    (call.sequence() + if persistent { SEQUENCES } else { 0 }) as i32
+}
+
+/// A schedule, with its weight in the cache.
+fn weighed(schedule: Schedule) -> (Arc<Schedule>, usize) {
+    let weight = schedule.steps.len() + 1;
+    (Arc::new(schedule), weight)
 }
 
 impl Communicator {

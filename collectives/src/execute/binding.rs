@@ -1,5 +1,7 @@
 //! Checks a call's arguments, and ties a schedule's buffers to the call's memory.
 
+mod inter;
+
 use super::{Bytes, function::Function, stream::Stream};
 use crate::{
     Blocks, Call, Data, Error, Operands, Reducer, Result,
@@ -235,9 +237,7 @@ fn rooted(
         let missing = || Error::Buffer("the root needs a buffer with a block for each rank".into());
         let all = all.as_ref().ok_or_else(missing)?;
         if !varying && !all.is_even() {
-            return Err(Error::Count(
-                "blocks of varying length need the varying form on every rank".into(),
-            ));
+            return Err(needs_varying_form());
         }
         many.set_blocks(all, info.size)?;
         summary.in_place = own_block(one, own, many, info.rank)?;
@@ -274,4 +274,9 @@ fn same_length(one: usize, other: usize) -> Result<()> {
 #[cold]
 fn only_the_root() -> Error {
     Error::Buffer("only the root can work in place: give this rank a buffer".into())
+}
+
+#[cold]
+fn needs_varying_form() -> Error {
+    Error::Count("blocks of varying length need the varying form on every rank".into())
 }

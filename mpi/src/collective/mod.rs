@@ -51,7 +51,7 @@ mod movement;
 mod reduction;
 mod side;
 
-use ringbell_collectives::{Algorithm, Call};
+use ringbell_collectives::{Algorithm, Call, Communicator, RootedPart};
 
 use crate::abi::*;
 use crate::comm::Comm;
@@ -84,23 +84,26 @@ impl Launch {
         })
     }
 
+    /// The number of blocks in a buffer that has one for each rank.
     #[inline]
     fn size(&self) -> usize {
-        self.comm.size()
+        self.comm.peers().size()
     }
 
-    /// The root, and whether this rank is it.
+    /// The root, and the buffers that count on this rank.
     #[inline]
-    fn root(&self, root: c_int) -> Result<(usize, bool)> {
+    fn root(&self, root: c_int) -> Result<(usize, RootedPart)> {
         let size = self.size();
-        if root as usize >= size {
-            return fail!(
-                MPI_ERR_ROOT,
-                "root {root} is not in this communicator; pass 0 to {}",
-                size - 1
-            );
-        }
-        Ok((root as usize, root as usize == self.comm.rank()))
+        let root = match root {
+            _ if (root as usize) < size => root as usize,
+            MPI_ROOT if self.comm.is_inter() => Communicator::ROOT,
+            MPI_PROC_NULL if self.comm.is_inter() => Communicator::NOT_ROOT,
+            _ => {
+                let (peers, last) = (self.comm.peers_name(), size - 1);
+                return fail!(MPI_ERR_ROOT, "root {root} is not in {peers}; pass 0 to {last}");
+            }
+        };
+        Ok((root, self.comm.rooted_part(root)))
     }
 
     fn run(self, call: &Call) -> Result {

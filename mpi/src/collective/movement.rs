@@ -3,16 +3,19 @@
 use ringbell_collectives::Call;
 
 use super::Launch;
-use super::side::{Even, Uneven, unless_in_place};
+use super::side::{Even, Uneven, own_block, unless_in_place};
 use crate::abi::*;
-use crate::datatype::Type;
+use crate::datatype::{MPI_BYTE, Type};
 use crate::error::Result;
 
 collectives! {
     taking(launch: Launch, buffer: BufferMut, count: Count, datatype: Handle<Type>, root: c_int)
     fn MPI_Bcast, MPI_Ibcast {
-        let (root, _) = launch.root(root)?;
-        let side = Even::new(buffer, count, datatype)?;
+        let (root, part) = launch.root(root)?;
+        let side = match part.is_root || part.has_block {
+            true => Even::new(buffer, count, datatype)?,
+            false => Even::new(buffer, 0, MPI_BYTE)?,
+        };
         launch.run(&Call::Broadcast { data: side.data(), root })
     }
 
@@ -21,16 +24,16 @@ collectives! {
         recvbuf: BufferMut, recvcount: Count, recvtype: Handle<Type>, root: c_int,
     )
     fn MPI_Gather, MPI_Igather {
-        let (root, at_root) = launch.root(root)?;
-        let send = unless_in_place(sendbuf, || Even::new(sendbuf, sendcount, sendtype))?;
-        let recv = at_root.then(|| Even::new(recvbuf, recvcount, recvtype)).transpose()?;
+        let (root, part) = launch.root(root)?;
+        let send = own_block(part, sendbuf, || Even::new(sendbuf, sendcount, sendtype))?;
+        let recv = part.is_root.then(|| Even::new(recvbuf, recvcount, recvtype)).transpose()?;
         let (send, recv) = (send.as_ref().map(Even::data), recv.as_ref().map(Even::blocks));
         launch.run(&Call::Gather { send, recv, root, varying: false })
     }
     fn MPI_Scatter, MPI_Iscatter {
-        let (root, at_root) = launch.root(root)?;
-        let send = at_root.then(|| Even::new(sendbuf, sendcount, sendtype)).transpose()?;
-        let recv = unless_in_place(recvbuf, || Even::new(recvbuf, recvcount, recvtype))?;
+        let (root, part) = launch.root(root)?;
+        let send = part.is_root.then(|| Even::new(sendbuf, sendcount, sendtype)).transpose()?;
+        let recv = own_block(part, recvbuf, || Even::new(recvbuf, recvcount, recvtype))?;
         let (send, recv) = (send.as_ref().map(Even::blocks), recv.as_ref().map(Even::data));
         launch.run(&Call::Scatter { send, recv, root, varying: false })
     }
@@ -41,9 +44,9 @@ collectives! {
         recvtype: Handle<Type>, root: c_int,
     )
     fn MPI_Gatherv, MPI_Igatherv {
-        let (root, at_root) = launch.root(root)?;
-        let send = unless_in_place(sendbuf, || Even::new(sendbuf, sendcount, sendtype))?;
-        let recv = at_root
+        let (root, part) = launch.root(root)?;
+        let send = own_block(part, sendbuf, || Even::new(sendbuf, sendcount, sendtype))?;
+        let recv = part.is_root
             .then(|| Uneven::varying(launch.size(), recvbuf, recvcounts, displs, recvtype))
             .transpose()?;
         let (send, recv) = (send.as_ref().map(Even::data), recv.as_ref().map(Uneven::blocks));
@@ -56,11 +59,11 @@ collectives! {
         root: c_int,
     )
     fn MPI_Scatterv, MPI_Iscatterv {
-        let (root, at_root) = launch.root(root)?;
-        let send = at_root
+        let (root, part) = launch.root(root)?;
+        let send = part.is_root
             .then(|| Uneven::varying(launch.size(), sendbuf, sendcounts, displs, sendtype))
             .transpose()?;
-        let recv = unless_in_place(recvbuf, || Even::new(recvbuf, recvcount, recvtype))?;
+        let recv = own_block(part, recvbuf, || Even::new(recvbuf, recvcount, recvtype))?;
         let (send, recv) = (send.as_ref().map(Uneven::blocks), recv.as_ref().map(Even::data));
         launch.run(&Call::Scatter { send, recv, root, varying: true })
     }

@@ -7,7 +7,7 @@ use super::side::{List, unless_in_place};
 use crate::abi::*;
 use crate::datatype::{MPI_2INT, MPI_DATATYPE_NULL, MPI_INT, Type};
 use crate::error::{Result, fail};
-use crate::op::{MPI_MAXLOC, MPI_MINLOC, Op};
+use crate::op::{MPI_MAXLOC, MPI_MINLOC, MPI_SUM, Op};
 
 /// A reduction's arguments, checked and kept for the call.
 struct Reduction {
@@ -77,9 +77,15 @@ collectives! {
         op: Handle<Op>, root: c_int,
     )
     fn MPI_Reduce, MPI_Ireduce {
-        let ((root, at_root), count) = (launch.root(root)?, count.count()?);
-        let kept = if at_root { count } else { 0 };
-        let reduction = Reduction::new((sendbuf, recvbuf), count, kept, datatype, op)?;
+        let (root, part) = launch.root(root)?;
+        let reduction = if part.is_root || part.has_block {
+            let count = count.count()?;
+            let sendbuf = if part.has_block { sendbuf } else { MPI_IN_PLACE };
+            let kept = if part.is_root { count } else { 0 };
+            Reduction::new((sendbuf, recvbuf), count, kept, datatype, op)?
+        } else {
+            Reduction::new((sendbuf, recvbuf), 0, 0, MPI_INT, MPI_SUM)?
+        };
         reduction.run(launch, |operands| Call::Reduce { operands, root })
     }
 
@@ -119,7 +125,7 @@ collectives! {
         datatype: Handle<Type>, op: Handle<Op>,
     )
     fn MPI_Reduce_scatter, MPI_Ireduce_scatter {
-        let counts: List<_> = recvcounts.map(launch.size(), Integer::count)?;
+        let counts: List<_> = recvcounts.map(launch.comm.size(), Integer::count)?;
         let (most, kept) = (counts.iter().copied().max(), counts[launch.comm.rank()]);
         let reduction = Reduction::new((sendbuf, recvbuf), most.unwrap_or(0), kept, datatype, op)?;
         reduction.run(launch, |operands| Call::ReduceScatter { operands, counts: Some(&counts) })

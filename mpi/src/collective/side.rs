@@ -1,6 +1,6 @@
 //! The sending or the receiving side of a collective: its arguments, checked and kept for the call.
 
-use ringbell_collectives::{Blocks, Data};
+use ringbell_collectives::{Blocks, Data, RootedPart};
 use ringbell_typecache::Datatype;
 use smallvec::SmallVec;
 
@@ -17,6 +17,16 @@ pub(super) fn unless_in_place<T>(
     side: impl FnOnce() -> Result<T>,
 ) -> Result<Option<T>> {
     (address != MPI_IN_PLACE).then(side).transpose()
+}
+
+/// A rank's own block in a gather or a scatter, if it has one that is not in place.
+#[inline]
+pub(super) fn own_block(
+    part: RootedPart,
+    address: Buffer,
+    side: impl FnOnce() -> Result<Even>,
+) -> Result<Option<Even>> {
+    if part.has_block { unless_in_place(address, side) } else { Ok(None) }
 }
 
 /// One block, or as many equal ones as there are ranks.

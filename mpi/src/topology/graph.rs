@@ -84,7 +84,7 @@ export!(
         _reorder: c_int,
         comm_dist_graph: Out<Handle<Comm>>,
     ) -> Result {
-        let comm = comm_old.get()?;
+        let comm = comm_old.intra()?;
         let sources = members(&comm, degree(indegree)?, sources)?;
         let destinations = members(&comm, degree(outdegree)?, destinations)?;
         let mut graph = Graph::unchecked(&sources, &destinations);
@@ -107,7 +107,7 @@ export!(
         _reorder: c_int,
         comm_dist_graph: Out<Handle<Comm>>,
     ) -> Result {
-        let comm = comm_old.get()?;
+        let comm = comm_old.intra()?;
         let sources = members(&comm, n.unsigned(MPI_ERR_ARG, "number of sources")?, sources)?;
         let degrees: Vec<_> = degrees.map(sources.len(), degree)?;
         let destinations = members(&comm, degrees.iter().sum(), destinations)?;

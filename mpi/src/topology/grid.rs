@@ -57,7 +57,7 @@ export!(
         _reorder: c_int,
         comm_cart: Out<Handle<Comm>>,
     ) -> Result {
-        let comm = comm_old.get()?;
+        let comm = comm_old.intra()?;
         let grid = new_grid(&comm, ndims, dims, periods)?;
         comm_cart.give(comm.child(comm.with_grid(grid)?))
     }
@@ -69,7 +69,7 @@ export!(
         periods: Array<c_int>,
         newrank: Out<c_int>,
     ) -> Result {
-        let comm = comm.get()?;
+        let comm = comm.intra()?;
         let inside = comm.rank() < new_grid(&comm, ndims, dims, periods)?.size();
         newrank.give(if inside { narrow(comm.rank()) } else { MPI_UNDEFINED })
     }

@@ -68,7 +68,7 @@ export!(
         _reorder: c_int,
         comm_graph: Out<Handle<Comm>>,
     ) -> Result {
-        let comm = comm_old.get()?;
+        let comm = comm_old.intra()?;
         let nodes = read(&comm, nnodes, index, edges)?;
         comm_graph.give(match comm.split((comm.rank() < nodes.len()).then_some(0), 0)? {
             Some(members) => comm.child(members.with_graph(Graph::of_whole(nodes, comm.rank())?)?),
@@ -83,7 +83,7 @@ export!(
         edges: Array<c_int>,
         newrank: Out<c_int>,
     ) -> Result {
-        let comm = comm.get()?;
+        let comm = comm.intra()?;
         let inside = comm.rank() < read(&comm, nnodes, index, edges)?.len();
         newrank.give(if inside { narrow(comm.rank()) } else { MPI_UNDEFINED })
     }

@@ -1,13 +1,10 @@
-//! Spawning and connecting processes, and inter-communicators.
+//! Spawning and connecting processes.
 
 use std::ptr::without_provenance_mut;
-
-use ringbell_collectives::Group;
 
 use super::refuse;
 use crate::abi::*;
 use crate::comm::Comm;
-use crate::errhandler::Errhandler;
 use crate::error::Result;
 use crate::info::Info;
 
@@ -34,16 +31,4 @@ unsupported! { refuse:
     MPI_Close_port(port: Text);
     MPI_Publish_name, MPI_Unpublish_name(service: Text, info: Handle<Info>, port: Text);
     MPI_Lookup_name(service: Text, info: Handle<Info>, port: *mut c_char);
-
-    MPI_Intercomm_create(
-        comm: Handle<Comm>, leader: c_int, bridge: Handle<Comm>, remote_leader: c_int, tag: c_int,
-        made: *mut Handle<Comm>,
-    );
-    MPI_Intercomm_create_from_groups(
-        group: Handle<Group>, leader: c_int, remote_group: Handle<Group>, remote_leader: c_int,
-        tag: Text, info: Handle<Info>, errhandler: Handle<Errhandler>, made: *mut Handle<Comm>,
-    );
-    MPI_Intercomm_merge(comm: Handle<Comm>, high: c_int, made: *mut Handle<Comm>);
-    MPI_Comm_remote_size(comm: Handle<Comm>, size: *mut c_int);
-    MPI_Comm_remote_group(comm: Handle<Comm>, group: *mut Handle<Group>);
 }

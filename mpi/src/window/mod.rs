@@ -156,7 +156,7 @@ fn create(
         Storage::Dynamic => (MPI_WIN_FLAVOR_DYNAMIC, Some(MPI_BOTTOM.cast())),
     };
     let noncontiguous = matches!(storage, Storage::Shared { contiguous: false, .. });
-    let comm = comm.get()?;
+    let comm = comm.intra()?;
     // SAFETY: the program's promise.
     let window = unsafe { Window::new(&comm, storage, unit) }.map_err(|error| match error {
         collectives::Error::Members(_) => Error::new(MPI_ERR_RMA_SHARED, error),
