@@ -6,6 +6,7 @@ mod doctor;
 mod run;
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use clap::Parser;
 #[command(name = "ringbell", version)]
 enum Command {
     /// Run a program as a job of several ranks on this machine
-    Run(run::Options),
+    Run(Box<run::Arguments>),
     /// Check this machine, say which links a job would use, and how to fix what is wrong
     ///
     /// The status is 1 if there is a fault. Start it as your jobs start, as in `srun -N 4 ringbell
@@ -44,8 +45,17 @@ fn say(line: &str) {
 /// Carries out the command line. It forks, so call it before any thread starts.
 #[doc(hidden)]
 pub fn main() -> ExitCode {
-    match Command::parse_from(run::normalise_np(std::env::args_os().collect())) {
-        Command::Run(options) => run::run(&options).into(),
+    let mut words: Vec<_> = std::env::args_os().collect();
+    let name = words.first().and_then(|path| Path::new(path).file_name()).unwrap_or_default();
+    let name = name.to_string_lossy().into_owned();
+    if name.starts_with("mpiexec") || name.starts_with("mpirun") {
+        return run::run(&name, words.split_off(1)).into();
+    }
+    if words.get(1).is_some_and(|word| word == "run") {
+        return run::run("ringbell run", words.split_off(2)).into();
+    }
+    match Command::parse_from(words) {
+        Command::Run(_) => unreachable!("`run` has parsed its own words"),
         Command::Doctor(options) => doctor::run(&options),
         Command::Bench(options) => bench::run(&options),
     }

@@ -60,7 +60,8 @@ def ringbell(run: Run, build: Path | None) -> list[str]:
     prefix = WORK / "ringbell"
     call(CHECKOUT / "install", "--prefix", prefix, *([f"--from={build}"] if build else []))
     link = f"RINGBELL_LINK={'tcp' if run.tcp else 'shm'}"
-    return ["env", link, f"{prefix}/bin/ringbell", "run", *job(run, prefix, "-lmpi_abi")]
+    launcher = [f"{prefix}/bin/ringbell", "run", "--bind-to", "core"]
+    return ["env", link, *launcher, *job(run, prefix, "-lmpi_abi")]
 
 
 def open_mpi(run: Run) -> dict[str, list[str]]:

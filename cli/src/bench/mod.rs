@@ -94,7 +94,7 @@ pub(crate) fn run(options: &Options) -> ExitCode {
 fn start_ranks(options: &Options) -> io::Error {
     match std::env::current_exe() {
         Ok(command) => Command::new(&command)
-            .args(["run", "-n", &options.ranks.unwrap_or(2).to_string()])
+            .args(["run", "--bind-to=core", "-n", &options.ranks.unwrap_or(2).to_string(), "--"])
             .arg(&command)
             .args(std::env::args_os().skip(1))
             .exec(),

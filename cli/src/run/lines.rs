@@ -8,8 +8,10 @@ use std::mem;
 /// How much of one source's output we keep before we pass it on or stop reading.
 const MAX_PENDING: usize = 1 << 20;
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Source {
+    /// Begins each of its lines.
+    label: String,
     pending: Vec<u8>,
     /// How much of `pending` is whole lines.
     whole: usize,
@@ -33,9 +35,13 @@ pub(super) struct Lines {
 }
 
 impl Lines {
-    pub(super) fn new(sources: usize) -> Self {
+    /// One source for each label.
+    pub(super) fn new(labels: impl IntoIterator<Item = String>) -> Self {
         Self {
-            sources: vec![Source::default(); sources],
+            sources: labels
+                .into_iter()
+                .map(|label| Source { label, ..Source::default() })
+                .collect(),
             mid_line: None,
             owner: None,
             merged: Vec::new(),
@@ -120,7 +126,17 @@ impl Lines {
             self.merged.push(b'\n');
         }
         let source = &mut self.sources[index];
-        self.merged.extend_from_slice(&source.pending[..length]);
+        let bytes = &source.pending[..length];
+        if source.label.is_empty() {
+            self.merged.extend_from_slice(bytes);
+        } else {
+            for (number, line) in bytes.split_inclusive(|&byte| byte == b'\n').enumerate() {
+                if number > 0 || self.mid_line != Some(index) {
+                    self.merged.extend_from_slice(source.label.as_bytes());
+                }
+                self.merged.extend_from_slice(line);
+            }
+        }
         source.pending.drain(..length);
         source.whole = 0;
         self.mid_line = (self.merged.last() != Some(&b'\n')).then_some(index);
@@ -145,7 +161,7 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(seed);
             let texts = [0, 1, 2].map(|letter| text(&mut random, letter));
             let mut unread = texts.each_ref().map(Vec::as_slice);
-            let mut lines = Lines::new(texts.len());
+            let mut lines = Lines::new(vec![String::new(); texts.len()]);
             while unread.iter().any(|rest| !rest.is_empty()) {
                 let readable = |&index: &usize| !unread[index].is_empty() && lines.has_room(index);
                 let readable: Vec<_> = (0..texts.len()).filter(readable).collect();
@@ -169,14 +185,15 @@ mod tests {
 
     #[test]
     fn an_interrupted_line_goes_on_in_a_new_one() {
-        let mut lines = Lines::new(2);
+        let mut lines = Lines::new(["0:", "1:"].map(String::from));
         lines.feed(0, b"name? ");
         assert!(lines.show_prompt(0));
-        lines.feed(1, b"news\n");
-        assert_eq!(lines.take(), b"name? ");
+        lines.feed(1, b"news\n\n");
+        lines.feed(0, b"age? ");
+        assert_eq!(lines.take(), b"0:name? age? ");
         assert_eq!(lines.blocker(), Some(0));
         lines.interrupt();
         lines.feed(0, b"thanks\n");
-        assert_eq!(lines.take(), b"\nnews\nthanks\n");
+        assert_eq!(lines.take(), b"\n1:news\n1:\n0:thanks\n");
     }
 }

@@ -27,6 +27,27 @@ const STALL_LIMIT: Duration = Duration::from_secs(1);
 /// C's stdio flushes a pipe in blocks of this size, and a pipe makes room in such pages.
 const PAGE: usize = 4096;
 
+/// What begins each line of a rank.
+#[derive(Clone, Copy)]
+pub(super) enum Labels {
+    None,
+    /// Hydra's form.
+    Rank,
+    /// Open MPI's form, in which 1 is the number of the job.
+    RankAndStream,
+}
+
+impl Labels {
+    /// Pairs the ranks' pipes of one stream with their labels.
+    fn apply(self, stream: &str, pipes: Vec<OwnedFd>) -> impl Iterator<Item = (OwnedFd, String)> {
+        pipes.into_iter().zip((0..).map(move |rank: usize| match self {
+            Self::None => String::new(),
+            Self::Rank => format!("[{rank}] "),
+            Self::RankAndStream => format!("[1,{rank}]<{stream}>:"),
+        }))
+    }
+}
+
 pub(super) struct Output {
     /// The last one writes to stderr.
     forwarders: Vec<Forwarder>,
@@ -34,11 +55,16 @@ pub(super) struct Output {
 
 impl Output {
     /// Takes the ranks' pipes, in the order of the ranks.
-    pub(super) fn start(stdouts: Vec<OwnedFd>, stderrs: Vec<OwnedFd>) -> io::Result<Self> {
+    pub(super) fn start(
+        stdouts: Vec<OwnedFd>,
+        stderrs: Vec<OwnedFd>,
+        labels: Labels,
+    ) -> io::Result<Self> {
+        let (stdouts, stderrs) = (labels.apply("stdout", stdouts), labels.apply("stderr", stderrs));
         let (out, err) = (fstat(io::stdout())?, fstat(io::stderr())?);
         let forwarders = if (out.st_dev, out.st_ino) == (err.st_dev, err.st_ino) {
             // Two threads would cut into each other's lines.
-            let pipes = stdouts.into_iter().zip(stderrs).flat_map(<[_; 2]>::from);
+            let pipes = stdouts.zip(stderrs).flat_map(<[_; 2]>::from);
             vec![Forwarder::start("stdout", io::stdout(), pipes, 2)?]
         } else {
             vec![
@@ -103,13 +129,15 @@ impl Forwarder {
     fn start(
         name: &'static str,
         destination: impl AsFd,
-        pipes: impl IntoIterator<Item = OwnedFd>,
+        pipes: impl Iterator<Item = (OwnedFd, String)>,
         prompt_pipes: usize,
     ) -> io::Result<Self> {
         let (control, theirs) = UnixStream::pair()?;
-        let pipes: Vec<_> = pipes.into_iter().map(|pipe| Some(pipe.into())).collect();
+        let (pipes, labels): (_, Vec<_>) =
+            pipes.map(|(pipe, label)| (Some(pipe.into()), label)).unzip();
         let pump = Pump {
-            lines: Lines::new(pipes.len() + 1),
+            // The last source is the final message.
+            lines: Lines::new(labels.into_iter().chain([String::new()])),
             pipes,
             prompts_due: vec![None; prompt_pipes],
             control: theirs,

@@ -31,6 +31,9 @@ pub(super) enum Departure {
 
 struct Connection {
     socket: UnixStream,
+    /// The other end of `PMI_FD`, while `socket` leads to a program that has connected by itself.
+    inherited: Option<UnixStream>,
+    app_number: usize,
     unread: Vec<u8>,
     /// A script may run several programs in turn. Each gets a store of its own.
     programs: u32,
@@ -87,18 +90,40 @@ impl Server {
     }
 
     /// Adds the next rank, and returns its end of the connection.
-    pub(super) fn connect(&mut self) -> io::Result<UnixStream> {
+    pub(super) fn connect(&mut self, app_number: usize) -> io::Result<UnixStream> {
         let (socket, theirs) = UnixStream::pair()?;
-        socket.set_nonblocking(true)?;
-        socket::setsockopt(&socket, sockopt::PassCred, &true)?;
+        configure(&socket)?;
         self.connections.push(Connection {
             socket,
+            inherited: None,
+            app_number,
             unread: Vec::new(),
             programs: 0,
             joined: false,
             in_barrier: false,
         });
         Ok(theirs)
+    }
+
+    /// Serves a rank on a socket that its program has connected, in place of the one that it had.
+    pub(super) fn attach(&mut self, rank: usize, socket: UnixStream) -> io::Result<()> {
+        configure(&socket)?;
+        // The program waits for one byte.
+        (&socket).write_all(b"+")?;
+        let connection = &mut self.connections[rank];
+        let earlier = std::mem::replace(&mut connection.socket, socket);
+        connection.inherited.get_or_insert(earlier);
+        Ok(())
+    }
+
+    pub(super) fn is_attached(&self, rank: usize) -> bool {
+        self.connections[rank].inherited.is_some()
+    }
+
+    /// Goes back to `PMI_FD`, which the rank's next program may use. False if it was in use.
+    pub(super) fn detach(&mut self, rank: usize) -> bool {
+        let connection = &mut self.connections[rank];
+        connection.inherited.take().map(|inherited| connection.socket = inherited).is_some()
     }
 
     pub(super) fn socket(&self, rank: usize) -> BorrowedFd<'_> {
@@ -170,7 +195,7 @@ impl Server {
             }
             "init" => "response_to_init pmi_version=1 pmi_subversion=1 rc=-1".into(),
             "get_maxes" => "maxes kvsname_max=256 keylen_max=64 vallen_max=1024 rc=0".into(),
-            "get_appnum" => "appnum appnum=0 rc=0".into(),
+            "get_appnum" => format!("appnum appnum={} rc=0", connection.app_number),
             "get_universe_size" => format!("universe_size size={size} rc=0"),
             "get_my_kvsname" => {
                 let job = std::process::id();
@@ -220,6 +245,11 @@ impl Server {
             }
         }
     }
+}
+
+fn configure(socket: &UnixStream) -> io::Result<()> {
+    socket.set_nonblocking(true)?;
+    Ok(socket::setsockopt(socket, sockopt::PassCred, &true)?)
 }
 
 /// Decodes an abort's reason. A PMI value has no spaces, so a rank writes `_` for a space, and

@@ -64,6 +64,13 @@ pub(super) fn is_exiting(pid: Pid) -> bool {
         || process::test_kill_process(pid) == Err(Errno::SRCH)
 }
 
+/// A process, its parent, and so on. Without `/proc`, only the process.
+pub(super) fn lineage(pid: Pid) -> impl Iterator<Item = Pid> {
+    let parent =
+        |&child: &Pid| Pid::from_raw(Process::read(child).filter(|_| proc_is_ours())?.parent);
+    std::iter::successors(Some(pid), parent)
+}
+
 /// Everything below this process, parents first, but for `spared` and what is below those.
 pub(super) fn descendants(spared: &[Pid]) -> Vec<Process> {
     if !has_children() || !proc_is_ours() {

@@ -3,6 +3,8 @@
 //! When one rank fails, its peers fail moments later, and may well exit before it does. So the root
 //! cause is the first rank to *leave the job*, not the first to exit.
 
+use std::time::Duration;
+
 use nix::sys::signal::Signal;
 
 use super::Failure;
@@ -26,7 +28,6 @@ pub(super) struct Time {
 pub(super) struct RankState {
     pub(super) joined: bool,
     pub(super) departure: Option<Departure>,
-    pub(super) disconnected: bool,
     pub(super) left: Option<Time>,
     pub(super) exit: Option<Exit>,
 }
@@ -133,7 +134,6 @@ impl RankState {
             }
             (_, Some(Exit::Code(code @ 1..))) => (code, exited(code)),
             (_, None) if self.is_member() => (1, "left the job without finishing".into()),
-            (_, None) if awaited && self.disconnected => (1, format!("closed PMI_FD {UNJOINED}")),
             _ => return None,
         })
     }
@@ -178,6 +178,11 @@ pub(super) fn interrupted(signal: i32) -> Failure {
     Failure::new(signal_status(signal), message)
 }
 
+/// The status is that of `timeout`.
+pub(super) fn timed_out(limit: Duration) -> Failure {
+    Failure::new(124, format!("the job ran past its time limit of {limit:?}; raise --timeout"))
+}
+
 pub(super) fn signal_status(signal: i32) -> u8 {
     128 + signal as u8
 }
@@ -194,13 +199,7 @@ mod tests {
     use super::*;
 
     fn left(pass: u64, departure: Option<Departure>, exit: Option<Exit>) -> RankState {
-        RankState {
-            joined: true,
-            departure,
-            disconnected: exit.is_some(),
-            left: Some(Time { pass, step: 0 }),
-            exit,
-        }
+        RankState { joined: true, departure, left: Some(Time { pass, step: 0 }), exit }
     }
 
     fn panicked(pass: u64) -> RankState {

@@ -2,21 +2,21 @@
 #![allow(unsafe_code)]
 
 use std::ffi::OsString;
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::{env, io};
 
 use nix::sys::signal::SigSet;
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-use super::{Failure, Options, binding, loader};
+use super::{Failure, Options, Program, binding, loader};
 
-/// The supervisor holds two pipes, a socket and at times a pidfd for each rank.
+/// The supervisor holds two pipes, a socket and at times a pidfd or a second socket for each rank.
 const SUPERVISOR_FILES_PER_RANK: u64 = 4;
 /// A rank holds each peer's segment, and two sockets if both ranks connected at once.
 const RANK_FILES_PER_PEER: u64 = 3;
@@ -36,35 +36,51 @@ pub(super) struct Spawner<'a> {
     bindings: Option<Vec<CpuSet>>,
     processors: usize,
     open_files: Rlimit,
-    loader: Vec<(&'static str, OsString)>,
+    /// By program.
+    loader: Vec<Vec<(&'static str, OsString)>>,
+    listener: String,
 }
 
 impl<'a> Spawner<'a> {
-    pub(super) fn new(options: &'a Options) -> Result<Self, Failure> {
+    /// `listener` is the name of our [`Listener`](super::listener::Listener).
+    pub(super) fn new(options: &'a Options, listener: String) -> Result<Self, Failure> {
         Ok(Self {
             options,
-            bindings: binding::plan(options.ranks).filter(|_| !options.no_bind),
+            bindings: binding::plan(options)?,
             processors: binding::usable_processors(),
             open_files: raise_open_files(options.ranks as u64)?,
-            loader: loader::variables(&options.command)?,
+            loader: loader::prepare(&options.programs)?,
+            listener,
         })
     }
 
-    /// Starts a rank that reaches us through `pmi`.
-    pub(super) fn spawn(&self, rank: usize, pmi: UnixStream) -> Result<Started, Failure> {
-        let mut command = Command::new(&self.options.command[0]);
+    /// Starts a rank of the program numbered `app`, which reaches us through `pmi`.
+    pub(super) fn spawn(
+        &self,
+        rank: usize,
+        app: usize,
+        pmi: UnixStream,
+    ) -> Result<Started, Failure> {
+        let (program, size, socket) =
+            (&self.options.programs[app], self.options.ranks, pmi.as_raw_fd());
+        let mut command = Command::new(&program.command[0]);
         command
-            .args(&self.options.command[1..])
-            .env("PMI_FD", pmi.as_raw_fd().to_string())
-            .env("PMI_RANK", rank.to_string())
-            .env("PMI_SIZE", self.options.ranks.to_string())
-            .envs(self.loader.iter().cloned())
+            .args(&program.command[1..])
+            .envs(&program.variables)
+            .env("PMI_FD", socket.to_string())
+            .envs(["PMI_RANK", "MPI_LOCALRANKID"].map(|name| (name, rank.to_string())))
+            .envs(["PMI_SIZE", "MPI_LOCALNRANKS"].map(|name| (name, size.to_string())))
+            .env("PMI_RINGBELL", format!("{},{socket},{rank},{size}", self.listener))
+            .envs(self.loader[app].iter().cloned())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
         for name in OUTER_JOB {
             command.env_remove(name);
         }
-        if env::var_os("RINGBELL_CORES").is_none() {
+        if let Some(folder) = &program.folder {
+            command.current_dir(folder);
+        }
+        if program.variable("RINGBELL_CORES").is_none() {
             command.env("RINGBELL_CORES", self.processors.to_string());
         }
         if self.options.keep_going {
@@ -93,7 +109,7 @@ impl<'a> Spawner<'a> {
         // SAFETY: `prepare` only makes system calls; it neither allocates nor takes a lock.
         unsafe { command.pre_exec(prepare) };
 
-        let mut child = command.spawn().map_err(|error| self.explain(rank, error))?;
+        let mut child = command.spawn().map_err(|error| Self::explain(program, rank, error))?;
         Ok(Started {
             pid: Pid::from_child(&child),
             stdout: child.stdout.take().expect("stdout is piped").into(),
@@ -102,11 +118,11 @@ impl<'a> Spawner<'a> {
     }
 
     /// The statuses 126 and 127 are those of a shell.
-    fn explain(&self, rank: usize, error: io::Error) -> Failure {
-        let program = Path::new(&self.options.command[0]);
-        let name = program.display();
-        let is_bare = !program.as_os_str().as_encoded_bytes().contains(&b'/');
-        let (status, remedy) = match (error.kind(), is_bare, program.is_file()) {
+    fn explain(program: &Program, rank: usize, error: io::Error) -> Failure {
+        let file = Path::new(&program.command[0]);
+        let name = file.display();
+        let is_bare = !file.as_os_str().as_encoded_bytes().contains(&b'/');
+        let (status, remedy) = match (error.kind(), is_bare, program.resolve(file).is_file()) {
             (io::ErrorKind::NotFound, true, true) => (127, format!("did you mean ./{name}?")),
             (io::ErrorKind::NotFound, true, false) => (127, "it is not on the PATH".into()),
             (io::ErrorKind::NotFound, false, true) => (127, "its interpreter is missing".into()),

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
 use super::guard::{Relay, Request};
+use super::listener::Listener;
 use super::output::Output;
 use super::pmi::{Departure, Event, Server};
 use super::root_cause::{self, Exit, RankState, Time};
@@ -29,18 +30,20 @@ const TERMINATION: Duration = Duration::from_millis(500);
 const RELAY: u64 = u64::MAX;
 const CHILD_ENDED: u64 = u64::MAX - 1;
 const WRAPPED_PROGRAM_ENDED: u64 = u64::MAX - 2;
+const LISTENER: u64 = u64::MAX - 3;
 
 /// Runs the job to its end, and returns the status to exit with.
 pub(super) fn run(options: &Options, relay: Relay) -> Result<u8, Failure> {
+    let start = Instant::now();
     let mut supervisor = Supervisor::new(options.ranks, relay)?;
     let (mut stdouts, mut stderrs) = (Vec::new(), Vec::new());
     let started = supervisor.start(options, &mut stdouts, &mut stderrs);
     // The ranks stay in the guard's process group, where the terminal works for them as for any
     // command. We leave it, so as to outlive a SIGKILL to the whole group.
     process::setsid()?;
-    let output = Output::start(stdouts, stderrs)?;
+    let output = Output::start(stdouts, stderrs, options.labels)?;
 
-    let failure = started.and_then(|()| supervisor.watch(options.keep_going)).err();
+    let failure = started.and_then(|()| supervisor.watch(options, start)).err();
     supervisor.end(failure.is_some(), options.grace)?;
     if supervisor.abandoned {
         return Ok(1);
@@ -63,6 +66,7 @@ struct Supervisor {
     child_signals: SignalFd,
     guard_group: i32,
     pmi: Server,
+    listener: Listener,
     running: HashMap<Pid, usize>,
     programs: Vec<Program>,
     states: Vec<RankState>,
@@ -85,6 +89,7 @@ impl Supervisor {
             child_signals: SignalFd::with_flags(&SigSet::from(SIGCHLD), flags)?,
             guard_group: nix::unistd::getpgrp().as_raw(),
             pmi: Server::new(ranks),
+            listener: Listener::bind()?,
             running: HashMap::new(),
             programs: Vec::new(),
             states: Vec::new(),
@@ -97,6 +102,7 @@ impl Supervisor {
         };
         supervisor.listen(&supervisor.relay, RELAY, EventFlags::IN)?;
         supervisor.listen(&supervisor.child_signals, CHILD_ENDED, EventFlags::IN)?;
+        supervisor.listen(&supervisor.listener, LISTENER, EventFlags::IN)?;
         Ok(supervisor)
     }
 
@@ -110,9 +116,9 @@ impl Supervisor {
         stdouts: &mut Vec<OwnedFd>,
         stderrs: &mut Vec<OwnedFd>,
     ) -> Result<(), Failure> {
-        let spawner = Spawner::new(options)?;
-        for rank in 0..options.ranks {
-            let started = spawner.spawn(rank, self.pmi.connect()?)?;
+        let spawner = Spawner::new(options, self.listener.name.clone())?;
+        for (rank, app) in options.app_numbers().enumerate() {
+            let started = spawner.spawn(rank, app, self.pmi.connect(app)?)?;
             self.running.insert(started.pid, rank);
             self.programs.push(Program::default());
             self.states.push(RankState::default());
@@ -131,14 +137,23 @@ impl Supervisor {
         self.interruption.is_some() || self.abandoned
     }
 
-    /// Serves the ranks until all have ended, one has failed, or the job is cancelled.
-    fn watch(&mut self, keep_going: bool) -> Result<(), Failure> {
+    /// Serves the ranks until all have ended, one has failed, or the job is cancelled or out of time.
+    fn watch(&mut self, options: &Options, start: Instant) -> Result<(), Failure> {
+        let find = |states: &[RankState], awaited: &dyn Fn(usize) -> bool| match options.keep_going
+        {
+            true => root_cause::find_among_survivors(states, awaited),
+            false => root_cause::find(states, awaited),
+        };
         let mut failed_at = None;
         while !self.is_cancelled() {
-            let find = if keep_going { root_cause::find_among_survivors } else { root_cause::find };
-            let deadline = match find(&self.states, |rank| self.pmi.awaits(rank)) {
+            let deadline = match find(&self.states, &|rank| self.pmi.awaits(rank)) {
                 None if self.running.is_empty() => break,
-                None => None,
+                None => match options.timeout {
+                    Some(limit) if start.elapsed() >= limit => {
+                        return Err(root_cause::timed_out(limit));
+                    }
+                    limit => limit.map(|limit| start + limit),
+                },
                 Some(cause) => {
                     let wait = if cause.is_final { RELAY_DELAY } else { EXIT_WAIT };
                     let deadline = *failed_at.get_or_insert_with(Instant::now) + wait;
@@ -183,7 +198,7 @@ impl Supervisor {
     fn poll(&mut self, deadline: Option<Instant>) -> Result<(), Failure> {
         let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
-        let mut events = Vec::with_capacity(2 * self.states.len() + 2);
+        let mut events = Vec::with_capacity(2 * self.states.len() + 3);
         match epoll::wait(&self.events, spare_capacity(&mut events), timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
@@ -194,6 +209,7 @@ impl Supervisor {
                 RELAY => self.serve_guard(),
                 CHILD_ENDED => self.reap(),
                 WRAPPED_PROGRAM_ENDED => self.rank_left = true,
+                LISTENER => self.accept(),
                 rank => self.serve(rank as usize),
             }
         }
@@ -272,7 +288,10 @@ impl Supervisor {
                 Event::Joined(pid) => {
                     (state.joined, state.departure) = (true, None);
                     state.left = state.left.filter(|_| state.exit.is_some());
-                    let wrapped = pid.filter(|pid| !self.running.contains_key(pid));
+                    // A socket that the program has connected closes when it exits.
+                    let wrapped = pid.filter(|pid| {
+                        !self.running.contains_key(pid) && !self.pmi.is_attached(rank)
+                    });
                     let _watch = wrapped.and_then(|pid| self.watch_wrapped(pid));
                     self.programs[rank] = Program { pid, _watch };
                 }
@@ -284,12 +303,31 @@ impl Supervisor {
                     self.note_departure(rank);
                 }
                 Event::Disconnected => {
-                    state.disconnected = true;
                     // This fails if the socket was removed before.
                     let _ = epoll::delete(&self.events, self.pmi.socket(rank));
+                    if self.pmi.detach(rank) {
+                        let _ = self.listen(self.pmi.socket(rank), rank as u64, EventFlags::IN);
+                    }
                     self.note_departure(rank);
                 }
             }
+        }
+    }
+
+    /// Takes a connection from a program below a rank's wrapper. It is refused while that rank has
+    /// a program in the job, and if the rank's last program has started it.
+    fn accept(&mut self) {
+        let Some((socket, pid)) = self.listener.accept() else { return };
+        let lineage: Vec<_> = processes::lineage(pid).collect();
+        let Some(&rank) = lineage.iter().find_map(|pid| self.running.get(pid)) else { return };
+        self.serve(rank);
+        let is_child = self.programs[rank].pid.is_some_and(|last| lineage.contains(&last));
+        let is_leaving = self.leaving.iter().any(|&(leaving, _)| leaving == rank);
+        if !is_child && !is_leaving && !self.states[rank].is_member() {
+            let _ = epoll::delete(&self.events, self.pmi.socket(rank));
+            // This fails if the program has gone, and then the old socket stays.
+            let _ = self.pmi.attach(rank, socket);
+            let _ = self.listen(self.pmi.socket(rank), rank as u64, EventFlags::IN);
         }
     }
 

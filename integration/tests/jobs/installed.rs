@@ -93,18 +93,19 @@ fn mpiexec_takes_the_usual_options_and_refuses_the_others() {
             -genv B '*' -wdir built sh -c 'echo "$PMI_RANK|$A|$B|${PWD##*/}|$1"' sh -n"#,
     )
     .assert_stdout("1|$a b|*|built|-n");
-    for (arguments, message) in [
-        ("true", "say how many ranks"),
-        ("-n 2", "name a program"),
-        ("-n", "-n lacks a value"),
-        ("-n none true", "give a number of ranks"),
-        ("-n 2 --hostfile hosts true", "start the same program with srun"),
-        ("-n 1 true : -n 1 false", "a job has one"),
-        ("-n 2 --mca btl self true", "there is no option --mca"),
-        ("-n 2 -wdir nowhere true", "cannot enter the folder 'nowhere'"),
-    ] {
-        site.refuses(&format!("mpiexec {arguments}"), 2, message);
-    }
+    site.refuses("mpiexec -n 2 --mca btl self true", 2, "no option --mca; see mpiexec --help");
+}
+
+#[test]
+fn a_program_loads_our_library_though_its_own_rpath_holds_another() {
+    Site::new("prefix")
+        .run(
+            r#"mkdir other
+            echo 'int other;' | cc -shared -x c - -o other/libmpi_abi.so.1
+            mpicc "$SOURCE" -Wl,-rpath,"$SITE/other"
+            ./a.out"#,
+        )
+        .assert_stdout("1 ranks of ringbell");
 }
 
 #[test]

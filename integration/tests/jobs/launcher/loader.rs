@@ -56,12 +56,20 @@ fn ours_is_found_first_but_replaces_no_other_abi() {
             ("./runpath", "ringbell"),
             ("./rpath", "ringbell"),
             ("env A=1 ./rpath", "ringbell"),
+            ("-x LD_LIBRARY_PATH=. -wdir . runpath", "ringbell"),
             ("./foreign", "other"),
+            ("./bare : -n 2 env ./foreign : ./foreign", "other"),
         ] {
             let job =
                 job(1).without_launcher().env("FOLDER", folder).env("LD_LIBRARY_PATH", folder);
             let script = format!("cd \"$FOLDER\" && {command} run -np 1 {program}");
-            job.run_script(&script).assert_stdout(expected);
+            let outcome = job.run_script(&script);
+            let warning = "warning: ./foreign is linked to another MPI, libmpi.so.12";
+            let warnings = outcome.assert_stdout(expected).stderr.matches(warning).count();
+            assert_eq!(
+                (warnings, outcome.stderr.lines().count()),
+                (usize::from(expected == "other"), warnings)
+            );
         }
     }
 }

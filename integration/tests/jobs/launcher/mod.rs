@@ -3,11 +3,13 @@
 
 mod doctor;
 mod input;
+mod joining;
 mod loader;
 mod others;
 mod output;
 pub(crate) mod plain;
 mod protocol;
+mod scripts;
 mod signals;
 mod start;
 

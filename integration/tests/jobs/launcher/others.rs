@@ -3,6 +3,7 @@
 use ringbell::Any;
 use ringbell_integration::{Job, Link, await_stdout};
 
+use super::joining::{CLOSING, check_app_numbers};
 use super::{HEAT, assert_serial, start_a_child_that_joins};
 
 const HYDRA: &str = "mpiexec.hydra";
@@ -48,6 +49,17 @@ real! {
     srun_with_no_protocol_is_refused: refused("srun --mpi=none", "add `--mpi=pmi2`");
     hydra_with_a_port_is_refused: refused("mpiexec.hydra -pmi-port", "without `-pmi-port`");
     one_task_of_srun_is_a_job: assert_serial(&job("srun --mpi=none", 1).run_program(HEAT));
+    hydra_numbers_its_programs: check_app_numbers(job(HYDRA, 1));
+    open_mpi_numbers_its_programs: check_app_numbers(job(OPEN_MPI, 1));
+    a_rank_takes_the_socket_from_its_wrapper: for launcher in [HYDRA, "srun --mpi=pmi2"] {
+        job(launcher, 2).wrapper(CLOSING).run(start_a_child_that_joins);
+    };
+    open_mpi_s_own_libpmix_is_found_behind_a_shell: private_libpmix();
+    a_program_typed_in_the_shell_of_srun_is_a_job_of_one_rank: typed_in_a_shell();
+    ranks_that_differ_only_in_their_host_name_share_memory: {
+        let rename = r#"exec unshare --uts sh -c 'hostname h$PMI_RANK && exec "$@"' sh "$@""#;
+        assert_serial(&super::job(3).wrapper(rename).run_program(HEAT))
+    };
     our_launcher_runs_inside_another: {
         let inner = format!("exec '{}' run -n 3 \"$@\"", ringbell_integration::launcher().display());
         let outcome = job("srun --mpi=pmix", 1).wrapper(&inner).run_program(HEAT);
@@ -115,4 +127,40 @@ fn stay_away(launcher: &str) {
 fn refused(launcher: &str, remedy: &str) {
     let outcome = job(launcher, 2).fails_with(1).run_program(HEAT);
     assert_eq!(outcome.assert_stderr(remedy).stdout, "");
+}
+
+/// Only `mpirun` is told of this copy of the library.
+fn private_libpmix() {
+    let folder = tempfile::tempdir().unwrap();
+    let copy = r#"cp "$(PATH=$PATH:/sbin ldconfig -p | grep -om1 '/.*/libpmix.so.2$')" "$FOLDER""#;
+    super::job(1).without_launcher().env("FOLDER", folder.path()).run_script(copy);
+    let job = job(OPEN_MPI, 2).env("LD_LIBRARY_PATH", folder.path()).arg(folder.path().display());
+    job.wrapper("unset LD_LIBRARY_PATH; \"$@\"; exit").run(|_| {
+        assert_eq!(ringbell::init().unwrap().size(), 2);
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        assert!(maps.contains(&ringbell_integration::argument::<String>(0)));
+    });
+}
+
+/// Launchers that are typed there still start their jobs.
+fn typed_in_a_shell() {
+    let typed = r#"$RANK alone; $RANK again; "$RINGBELL" run -n 2 $RANK ours
+        srun --overlap --mpi=pmi2 -n 3 $RANK srun; exit"#;
+    // `script` provides the terminal.
+    let shell = r#"for mpi in none pmi2 pmix; do
+        echo "$TYPED" | script -qec "srun --mpi=$mpi -n 4 --pty bash --norc" /dev/null; done"#;
+    let cluster = concat!(env!("CARGO_MANIFEST_DIR"), "/../ci/private-cluster");
+    let job =
+        super::job(1).without_launcher().seconds(120).env("TYPED", typed).env("SHELLS", shell);
+    let job = job.env("RINGBELL", ringbell_integration::launcher());
+    let outcome =
+        job.under(&format!("RANK=$1 exec '{cluster}' --slurm sh -c \"$SHELLS\"")).run(|_| {
+            let size = ringbell::init().unwrap().size();
+            println!("{} has {size}", ringbell_integration::argument::<String>(0));
+        });
+    for (line, ranks) in
+        [("alone has 1", 1), ("again has 1", 1), ("ours has 2", 2), ("srun has 3", 3)]
+    {
+        assert_eq!(outcome.stdout.matches(line).count(), 3 * ranks, "{line}\n{outcome}");
+    }
 }

@@ -123,17 +123,13 @@ fn a_rank_that_exits_before_joining_is_the_root_cause() {
 
 #[test]
 fn a_rank_that_closes_its_connection_is_not_waited_for() {
-    for (joins, cause) in [(false, "rank 1 closed PMI_FD"), (true, "rank 1 left the job")] {
-        let outcome = job(2).arg(joins).fails_with(1).run(|_| {
-            let joins = launcher_rank() == 0 || argument(0);
-            let client = if joins { Client::join() } else { Client::open() };
-            if launcher_rank() == 1 {
-                drop(client);
-            }
-            hang();
-        });
-        outcome.assert_stderr(cause);
-    }
+    job(2).fails_with(1).says("rank 1 left the job").run(|_| {
+        let client = Client::join();
+        if launcher_rank() == 1 {
+            drop(client);
+        }
+        hang();
+    });
 }
 
 #[test]

@@ -116,6 +116,30 @@ fn ranks_that_fit_are_bound_apart() {
 }
 
 #[test]
+fn a_rank_gets_its_share_of_the_cores_or_what_was_asked_for() {
+    let one = |option| processors_of_ranks(job(1).bound().option(option)).remove(0);
+    assert_eq!(processors_of_ranks(job(1).bound()), [own_processors()]);
+    assert_eq!(one("--bind-to=hwthread").len(), 1);
+    assert_eq!(one("--cores-per-rank=1"), one("--bind-to=core"));
+}
+
+#[test]
+fn the_report_of_bindings_is_what_the_kernel_says() {
+    let reporting = |job: ringbell_integration::Job| {
+        job.option("--report-bindings")
+            .run_script("grep Cpus_allowed_list /proc/self/status | cut -f2")
+    };
+    for option in ["--bind-to=share", "--bind-to=core", "--bind-to=socket"] {
+        let outcome = reporting(job(1).bound().option(option));
+        assert_eq!(
+            outcome.stderr,
+            format!("ringbell: rank 0 is bound to processors {}", outcome.stdout)
+        );
+    }
+    reporting(job(2)).assert_stderr("rank 1 is not bound");
+}
+
+#[test]
 fn ranks_stay_unbound_when_oversubscribed_or_asked_to() {
     let ours = own_processors();
     for job in [job(ours.len() + 1).bound(), job(1)] {
