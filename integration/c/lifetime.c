@@ -80,7 +80,10 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(WORLD, &rank);
     if (STORY("plain", 1)) describe();
     if (STORY("clean-up", 1)) leave_attribute("older"), leave_attribute("newer");
-    if (STORY("file", rank == 1)) MPI_File_open(WORLD, "data", MPI_MODE_RDONLY, MPI_INFO_NULL, &(MPI_File){0});
+    if (STORY("file", rank == 1)) {
+        MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_ARE_FATAL);
+        MPI_File_open(MPI_COMM_SELF, "no/data", MPI_MODE_RDONLY, MPI_INFO_NULL, &(MPI_File){0});
+    }
     if (STORY("abort", rank == 1)) printf("last words"), MPI_Abort(WORLD, 7);
     if (STORY("bad-rank", rank == 1)) MPI_Send(value, 1, MPI_INT, 5, 0, WORLD);
     if (STORY("truncated", rank == 1)) truncate_before_a_message_that_never_comes();

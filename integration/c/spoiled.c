@@ -26,6 +26,7 @@ static const struct { const char *pattern; word value; int class; } spoilers[] =
     {"MPI_Get_address *location", 0, 0},
     {"MPI_Free_mem *", 0, 0},
     {"MPI_Win_??tach *base", 0, 0},
+    {"MPI_File_*_end *_buf", 0, 0},
     {"*xscan* *recvbuf", 0, 0},
     {"MPI_Type_get_contents* *addresses[[]]", 0, 0},
     {"MPI_Type_get_contents* *large_counts[[]]", 0, 0},
@@ -42,6 +43,10 @@ static const struct { const char *pattern; word value; int class; } spoilers[] =
     {"* MPI_Comm *", 0x7654321, MPI_ERR_COMM},
     {"* MPI_Datatype *", 0x7654321, MPI_ERR_TYPE},
     {"* MPI_Errhandler *", 0x7654321, MPI_ERR_ERRHANDLER},
+    {"* MPI_File *", 0x7654321, MPI_ERR_FILE},
+    {"* MPI_Offset *", -9, MPI_ERR_ARG},
+    {"* whence", 9, MPI_ERR_ARG},
+    {"* amode", -1, MPI_ERR_AMODE},
     {"* MPI_Group *", 0x7654321, MPI_ERR_GROUP},
     {"* MPI_Info *", 0x7654321, MPI_ERR_INFO},
     {"* MPI_Op *", 0x7654321, MPI_ERR_OP},
@@ -59,6 +64,7 @@ static const struct { const char *pattern; word value; int class; } spoilers[] =
 
 static MPI_Comm grid, graph, edges;
 static MPI_Datatype derived;
+static MPI_File file;
 static MPI_Group group;
 static MPI_Info info;
 static MPI_Win window;
@@ -84,6 +90,9 @@ static word good(const char *text, word *own) {
         {"MPI_Type_get_contents* MPI_Datatype *", (word)derived},
         {"* MPI_Datatype *", (word)MPI_INT},
         {"* MPI_Errhandler *", (word)MPI_ERRORS_RETURN},
+        {"* MPI_File *", (word)file},
+        {"* whence", MPI_SEEK_SET},
+        {"* amode", MPI_MODE_RDONLY},
         {"* MPI_Group *", (word)group},
         {"* MPI_Info *", (word)info},
         {"* MPI_Op *", (word)MPI_SUM},
@@ -191,6 +200,7 @@ static void make_objects(void) {
     MPI_Type_create_keyval(NULL, NULL, keys + 1, NULL);
     MPI_Win_create_keyval(NULL, NULL, keys + 2, NULL);
     MPI_Add_error_class(&added_class);
+    MPI_File_open(grid, "/dev/zero", MPI_MODE_RDWR, info, &file);
     MPI_Win_create(data, sizeof data, 1, info, grid, &window);
     MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
     MPI_Win_lock_all(0, window);
@@ -207,6 +217,7 @@ int main(int argc, char **argv) {
     printf("%d calls, %d of them unsupported, %d wrong\n", calls, refusals, wrong);
     MPI_Win_unlock_all(window);
     MPI_Win_free(&window);
+    MPI_File_close(&file);
     MPI_Finalize();
     return wrong || calls - refusals < 2000;
 }

@@ -22,6 +22,7 @@ mod datatype;
 mod duplicate;
 mod environment;
 mod error;
+mod file;
 mod group;
 mod info;
 mod intercomm;

@@ -60,6 +60,11 @@ impl Status {
         }
     }
 
+    /// What an access to a file reports.
+    pub(crate) fn of_bytes(bytes: usize) -> Self {
+        Self { bytes: bytes.to_ne_bytes(), ..Self::EMPTY }
+    }
+
     fn bytes(self) -> usize {
         usize::from_ne_bytes(self.bytes)
     }

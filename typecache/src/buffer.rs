@@ -3,6 +3,7 @@
 
 mod checks;
 mod encoding;
+mod slicing;
 
 use std::mem::MaybeUninit;
 use std::ops::Range;

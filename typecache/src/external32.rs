@@ -110,21 +110,24 @@ impl External32 {
         }
     }
 
-    /// Fills all of `data` from `packed`.
+    /// Fills the start of `data` from the whole numbers in `packed`, and returns its bytes.
     ///
     /// # Safety
-    /// `data` is whole copies of this sequence and can be written. `packed` holds as many.
-    pub unsafe fn unpack(&self, mut packed: *const u8, data: &RawBuffer) {
-        let mut stream = vec![0; data.len()];
-        // SAFETY: as in `pack`.
-        unsafe {
-            self.for_each_number(&mut stream, |scalar, native| {
-                let external = std::slice::from_raw_parts(packed, scalar.sizes().1);
-                scalar.decode(external, native);
-                packed = packed.add(external.len());
-            });
-            data.unpack(0, stream.as_ptr(), stream.len());
-        }
+    /// `data` is whole copies of this sequence and can be written.
+    pub unsafe fn unpack(&self, mut packed: &[u8], data: &RawBuffer) -> usize {
+        let (mut stream, mut filled) = (vec![0; data.len()], 0);
+        self.for_each_number(&mut stream, |scalar, native| {
+            match packed.split_off(..scalar.sizes().1) {
+                Some(external) => {
+                    scalar.decode(external, native);
+                    filled += native.len();
+                }
+                None => packed = &[],
+            }
+        });
+        // SAFETY: the caller's promise.
+        unsafe { data.unpack(0, stream.as_ptr(), filled) };
+        filled
     }
 
     fn for_each_number(&self, mut stream: &mut [u8], mut each: impl FnMut(Scalar, &mut [u8])) {

@@ -7,6 +7,7 @@
 mod canonical;
 mod overlap;
 mod pieces;
+mod slice;
 mod span;
 pub(crate) mod wire;
 

@@ -90,8 +90,8 @@ fn a_fatal_error_names_function_rank_cause_and_remedy(link: Link) {
     story(link, "bad-rank", 6).assert_stderr(
         "rank 1: MPI_Send failed with MPI_ERR_RANK: rank 5 is not in this communicator; pass 0 to 2",
     );
-    story(link, "file", 55)
-        .assert_stderr("MPI_File_open failed with MPI_ERR_UNSUPPORTED_OPERATION");
+    story(link, "file", 42)
+        .assert_stderr("MPI_File_open failed with MPI_ERR_NO_SUCH_FILE: cannot open \"no/data\"");
     story(link, "early", 16).assert_stderr("call MPI_Init first");
     story(link, "late", 16).assert_stderr("before MPI_Finalize");
 }

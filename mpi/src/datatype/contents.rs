@@ -48,9 +48,9 @@ pub(super) struct Contents {
     pub(super) combiner: c_int,
     /// Whether all counts and addresses go to `large_counts`.
     large: bool,
-    integers: Vec<c_int>,
+    pub(super) integers: Vec<c_int>,
     addresses: Vec<Aint>,
-    large_counts: Vec<LargeCount>,
+    pub(super) large_counts: Vec<LargeCount>,
 }
 
 /// The casts are exact, for each number returns to the type that it came in.

@@ -64,6 +64,19 @@ fn axes(
     lengths.iter().enumerate().map(axis).collect()
 }
 
+/// The distributed array that has these contents, with other items.
+pub(super) fn rebuild(contents: &Contents, item: &Datatype) -> Result<Datatype> {
+    let [size, rank, dims, ref lists @ .., order] = contents.integers[..] else {
+        unreachable!("these are a distributed array's contents");
+    };
+    let dims = dims as usize;
+    let (lengths, numbers) = lists.split_at(lists.len() - 3 * dims);
+    let large = contents.large_counts.iter().map(|&length| length as usize);
+    let lengths = Vec::from_iter(lengths.iter().map(|&length| length as usize).chain(large));
+    let axes = axes(size, rank, &lengths, [0, 1, 2].map(|list| &numbers[list * dims..][..dims]))?;
+    Ok(Datatype::distributed(&axes, order_of(order)?, item)?)
+}
+
 export_counted!(
     fn MPI_Type_create_darray(
         size: c_int,

@@ -1,16 +1,16 @@
-//! Packing in `external32`.
+//! `external32`: packing in it, and how a datatype lies in a file of it.
 #![allow(unsafe_code)]
 
-use ringbell_typecache::{Constructor, External32};
+use ringbell_typecache::{Constructor, Datatype, Element, External32};
 
-use super::Type;
 use super::pack::advance;
 use super::predefined::{MPI_LONG, MPI_LONG_INT, MPI_UNSIGNED_LONG};
+use super::{Origin, Type, distributed};
 use crate::abi::*;
 use crate::error::{Result, fail};
 
 /// The numbers of one copy of a datatype. Only its handles tell a `long` from an `int64_t`.
-fn sequence(datatype: &Ref<Type>) -> External32 {
+pub(crate) fn sequence(datatype: &Ref<Type>) -> External32 {
     if let (true, Some(element)) = (datatype.parts.is_empty(), datatype.as_predefined()) {
         let is_long = [MPI_LONG, MPI_LONG_INT, MPI_UNSIGNED_LONG].contains(&datatype.handle());
         return External32::of(element, is_long);
@@ -21,6 +21,19 @@ fn sequence(datatype: &Ref<Type>) -> External32 {
     };
     let parts = datatype.parts.iter().enumerate().filter(|(_, part)| part.size() > 0);
     External32::of_parts(parts.map(|(index, part)| (copies(index, part), sequence(part))))
+}
+
+/// How a datatype lies in a file: its elements have their external sizes and no alignment.
+/// Displacements that count elements follow those sizes, and those that count bytes stay.
+pub(crate) fn layout(datatype: &Ref<Type>) -> Result<Datatype> {
+    if datatype.as_predefined().is_some() {
+        return Ok(Datatype::contiguous(sequence(datatype).size(), &Element::Byte.into())?);
+    }
+    let parts = datatype.parts.iter().map(layout).collect::<Result<Vec<_>>>()?;
+    match &datatype.origin {
+        Origin::Layout { .. } => Ok(datatype.with_parts(&parts)?),
+        Origin::Stored(contents) => distributed::rebuild(contents, &parts[0]),
+    }
 }
 
 /// Checks the arguments. Gives the datatype's sequence, and the packed size of `count` items.
@@ -68,8 +81,10 @@ export_counted!(
         let (sequence, bytes) = check(datarep, outcount, datatype)?;
         let data = datatype.buffer(outbuf, outcount.count()?)?;
         let packed = advance(inbuf, insize, position, bytes)?;
-        // SAFETY: both buffers are valid for the call, and the packed one has the bytes.
-        unsafe { sequence.unpack(packed, &data) };
+        if bytes > 0 {
+            // SAFETY: both buffers are valid for the call, and the packed one has the bytes.
+            unsafe { sequence.unpack(std::slice::from_raw_parts(packed, bytes), &data) };
+        }
         Ok(())
     }
 

@@ -4,7 +4,7 @@ mod choose;
 mod construct;
 mod contents;
 mod distributed;
-mod external;
+pub(crate) mod external;
 mod pack;
 mod predefined;
 mod query;

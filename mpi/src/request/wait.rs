@@ -62,8 +62,10 @@ impl Completions {
     fn finish_slowly(mut self, statuses: StatusOut) -> Result {
         for (index, completion) in std::mem::take(&mut self.unfinished) {
             let report = statuses.at(index);
-            let result =
-                completion.finish(report).map_err(|error| error.sent_to(Recipient::fallback()));
+            let result = completion.finish(report).map_err(|mut error| {
+                error.recipient.get_or_insert_with(Recipient::fallback);
+                error
+            });
             self.record(result, report)?;
         }
         self.failure.map_or(Ok(()), |error| Err(error.in_status()))

@@ -61,7 +61,7 @@ macro_rules! absent_kind {
     };
 }
 
-mod file;
+mod datarep;
 mod process;
 mod session;
 mod tool;

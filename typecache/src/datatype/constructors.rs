@@ -113,6 +113,13 @@ impl Datatype {
         derive(Constructor::Dup, inner)
     }
 
+    /// What its constructor makes of other [parts](Self::parts).
+    #[doc(hidden)]
+    pub fn with_parts(&self, parts: &[Datatype]) -> Result<Datatype, Error> {
+        assert!(self.as_predefined().is_none() && parts.len() == self.0.entry().parts.len());
+        cache::find_or_build(self.constructor().clone(), parts)
+    }
+
     /// For `#[derive(Datatype)]`: a struct of `size` bytes with a field at each offset.
     ///
     /// The fields are taken in the order of memory, so that a struct with no padding is one run.
