@@ -137,7 +137,7 @@ impl Supervisor {
         self.interruption.is_some() || self.abandoned
     }
 
-    /// Serves the ranks until all have ended, one has failed, or the job is cancelled or out of time.
+    /// Serves the ranks until all have ended, one has failed, or the job is cancelled or late.
     fn watch(&mut self, options: &Options, start: Instant) -> Result<(), Failure> {
         let find = |states: &[RankState], awaited: &dyn Fn(usize) -> bool| match options.keep_going
         {
