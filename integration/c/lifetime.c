@@ -74,7 +74,6 @@ int main(int argc, char **argv) {
 #define STORY(name, who) (!strcmp(argv[1], name) && (who))
     if (STORY("early", 1)) MPI_Comm_rank(WORLD, &rank);
     assert_phase(0, 0);
-    assert(MPI_T_init_thread(MPI_THREAD_SINGLE, value) == MPI_ERR_UNSUPPORTED_OPERATION);
     MPI_Init(&argc, &argv);
     assert_phase(1, 0);
     MPI_Comm_rank(WORLD, &rank);

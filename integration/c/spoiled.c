@@ -20,6 +20,7 @@ typedef int function(word, word, word, word, word, word, word, word, word, word,
 /* Patterns match "FUNCTION TYPE NAME", and the first that does counts. Class 0 leaves it unspoiled. */
 static const struct { const char *pattern; word value; int class; } spoilers[] = {
     {"MPI_Init*", 0, 0},
+    {"MPI_T_*", 0, 0}, /* These have classes of their own: see tools.c. */
     {"MPI_Abort *", 0, 0},
     {"*_toint *", 0, 0},
     {"MPI_Abi_set_*", 0, 0},
@@ -51,6 +52,7 @@ static const struct { const char *pattern; word value; int class; } spoilers[] =
     {"* MPI_Info *", 0x7654321, MPI_ERR_INFO},
     {"* MPI_Op *", 0x7654321, MPI_ERR_OP},
     {"* MPI_Request *", 0x7654321, MPI_ERR_REQUEST},
+    {"* MPI_Session *", 0x7654321, MPI_ERR_SESSION},
     {"* MPI_Win *", 0x7654321, MPI_ERR_WIN},
     {"*count", -1, MPI_ERR_COUNT},
     {"* blocklength", -1, MPI_ERR_COUNT},
@@ -67,6 +69,7 @@ static MPI_Datatype derived;
 static MPI_File file;
 static MPI_Group group;
 static MPI_Info info;
+static MPI_Session session;
 static MPI_Win window;
 static MPI_Request partitioned_send, partitioned_receive;
 static int keys[3], added_class;
@@ -78,6 +81,7 @@ static void ignore(void) {}
 static word good(const char *text, word *own) {
     int *ints = (int *)own;
     const struct { const char *pattern; word value; } values[] = {
+        {"* const char pset_name*", (word) "mpi://SELF"},
         {"* const char *", (word) "external32"},
         {"*_fn", 0},
         {"*function", (word)ignore},
@@ -98,6 +102,7 @@ static word good(const char *text, word *own) {
         {"* MPI_Op *", (word)MPI_SUM},
         {"MPI_Parrived MPI_Request *", (word)partitioned_receive},
         {"* MPI_Request *", (word)partitioned_send},
+        {"* MPI_Session *", (word)session},
         {"* MPI_Win *", (word)window},
         {"MPI_Type_* keyval", keys[1]},
         {"MPI_Win_* keyval", keys[2]},
@@ -137,6 +142,7 @@ static word good(const char *text, word *own) {
         {"* const int index[[]]", 1},
         {"*degrees[[]]", 1},
         {"*buflen", 8},
+        {"*pset_len", 8},
     };
     for (size_t i = 0; i < LENGTH(items); i++)
         if (!fnmatch(items[i].pattern, text, 0)) {
@@ -192,6 +198,7 @@ static void make_objects(void) {
     MPI_Dist_graph_create(grid, 1, zero, one, zero, MPI_UNWEIGHTED, MPI_INFO_NULL, 0, &edges);
     MPI_Type_contiguous(2, MPI_INT, &derived);
     MPI_Comm_group(grid, &group);
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session);
     MPI_Info_create(&info);
     MPI_Info_set(info, "external32", "value");
     MPI_Psend_init(data, 1, 1, MPI_INT, MPI_PROC_NULL, 0, grid, info, &partitioned_send);
@@ -218,6 +225,7 @@ int main(int argc, char **argv) {
     MPI_Win_unlock_all(window);
     MPI_Win_free(&window);
     MPI_File_close(&file);
+    MPI_Session_finalize(&session);
     MPI_Finalize();
     return wrong || calls - refusals < 2000;
 }

@@ -1,15 +1,17 @@
 //! Communicators.
 
 use std::ops::Deref;
+use std::sync::Arc;
 
-use ringbell_collectives::{Communicator, Likeness};
+use ringbell_collectives::{Communicator, Group, Likeness};
 
 use crate::abi::*;
 use crate::attribute::{self, Attributes, HasAttributes};
-use crate::errhandler::{FindRecipient, Handler, Recipient};
+use crate::errhandler::{Errhandler, FindRecipient, Handler, Recipient};
 use crate::error::{Result, fail};
 use crate::info::{Info, MEMORY_KINDS};
 use crate::p2p::Attachment;
+use crate::session::{Model, process_set};
 use crate::{environment, job};
 
 constants! { Handle<Comm> as Handle::from_bits:
@@ -28,6 +30,7 @@ constants! { c_int:
 pub(crate) struct Comm {
     pub(crate) communicator: Communicator,
     pub(crate) attachment: Attachment,
+    pub(crate) model: Arc<Model>,
     handler: Handler,
     attributes: Attributes,
 }
@@ -83,14 +86,24 @@ impl Deref for Comm {
 impl Comm {
     pub(crate) fn new(communicator: Communicator) -> Self {
         let (attachment, handler, attributes) = Default::default();
-        Self { communicator, attachment, handler, attributes }
+        Self { communicator, attachment, model: Model::world(), handler, attributes }
     }
 
     /// A handle for a communicator made from this one, whose error handler it inherits.
     pub(crate) fn child(&self, made: impl Into<Option<Communicator>>) -> Handle<Comm> {
         made.into().map_or(MPI_COMM_NULL, |communicator| {
-            Handle::new(Self { handler: self.handler.clone(), ..Self::new(communicator) })
+            let (handler, model) = (self.handler.clone(), self.model.clone());
+            Handle::new(Self { handler, model, ..Self::new(communicator) })
         })
+    }
+
+    /// A stand-in for the parent of a communicator that is made from groups alone.
+    pub(crate) fn parent_for(group: Handle<Group>, handler: Handle<Errhandler>) -> Result<Self> {
+        handler.check_for::<Self>()?;
+        let world = job::running()?.world.communicator.clone();
+        let parent = Self { model: group.model(), ..Self::new(world) };
+        parent.handler.set(handler);
+        Ok(parent)
     }
 
     /// The job's number for one of this communicator's ranks.
@@ -181,6 +194,13 @@ export!(
         newcomm: Out<Handle<Comm>>,
     ) -> Result {
         let comm = comm.get()?;
+        if split_type == MPI_COMM_TYPE_RESOURCE_GUIDED
+            && let Some(name) = info.hint("mpi_pset_name")
+        {
+            let set = process_set(name.as_bytes()).ok().filter(|_| comm.model.is_session());
+            let colour = set.and_then(|set| set.job_rank(0)).map(narrow);
+            return newcomm.give(comm.child(comm.split(colour, key.into())?));
+        }
         let by_memory =
             info.hint("mpi_hw_resource_type").is_some_and(|it| it == "mpi_shared_memory");
         let key = match split_type {

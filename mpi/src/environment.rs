@@ -27,6 +27,7 @@ pub(crate) fn attribute(key: c_int) -> Option<BufferMut> {
         MPI_IO => MPI_ANY_SOURCE,
         MPI_HOST => MPI_PROC_NULL,
         MPI_WTIME_IS_GLOBAL => 0,
+        MPI_APPNUM => narrow(job::running().ok()?.endpoint.app_number()?),
         MPI_LASTUSEDCODE => code::last_class(),
         MPI_UNIVERSE_SIZE => narrow(job::running().ok()?.endpoint.size()),
         _ => return None,

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::abi::*;
 use crate::comm::{MPI_COMM_NULL, MPI_COMM_SELF, MPI_COMM_WORLD};
 use crate::error::{Error, Result, fail};
+use crate::session::Session;
 use crate::{code, job};
 
 pub(crate) enum Errhandler {}
@@ -18,7 +19,11 @@ impl Kind for Errhandler {
     /// A function that makes an object from nothing reports to the handler that it is given.
     const RECIPIENT: Option<FindRecipient> = Some(|bits| {
         let handler = Handle::<Self>::from_bits(bits);
-        handler.action().is_ok().then_some(Recipient { object: MPI_COMM_NULL.bits(), handler })
+        let object = match handler.action().ok()? {
+            Action::Call { kind: Session::NAME, .. } => Session::NULL.bits(),
+            _ => MPI_COMM_NULL.bits(),
+        };
+        Some(Recipient { object, handler })
     });
 }
 

@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use ringbell_collectives::{Group, GroupError, RankRange, Similarity};
 
 use crate::abi::*;
-use crate::comm::{Comm, MPI_COMM_WORLD};
-use crate::errhandler::{Errhandler, Handled};
+use crate::comm::Comm;
+use crate::errhandler::Errhandler;
 use crate::error::{Error, Result};
 use crate::info::Info;
 use crate::job;
@@ -55,6 +55,10 @@ pub(crate) fn tag_of(stringtag: Text) -> Result<c_int> {
     Ok((BuildHasherDefault::<DefaultHasher>::new().hash_one(stringtag.bytes()?) >> 33) as c_int)
 }
 
+fn derived(parent: Handle<Group>, group: Group) -> Handle<Group> {
+    handle_of(group).within(&parent.model())
+}
+
 pub(crate) fn rank(rank: c_int) -> Result<usize> {
     rank.unsigned(MPI_ERR_RANK, "rank")
 }
@@ -73,7 +77,8 @@ fn rank_ranges(n: c_int, ranges: ArrayMut<[c_int; 3]>) -> Result<Vec<RankRange>>
 
 export!(
     fn MPI_Comm_group(comm: Handle<Comm>, group: Out<Handle<Group>>) -> Result {
-        group.give(handle_of(comm.get()?.group().clone()))
+        let comm = comm.get()?;
+        group.give(handle_of(comm.group().clone()).within(&comm.model))
     }
 
     fn MPI_Comm_create_from_group(
@@ -83,13 +88,8 @@ export!(
         errhandler: Handle<Errhandler>,
         newcomm: Out<Handle<Comm>>,
     ) -> Result {
-        let (world, group) = (MPI_COMM_WORLD.get()?, group.get()?);
-        errhandler.check_for::<Comm>()?;
-        newcomm.set(world.child(world.create_group(&group, tag_of(stringtag)?)?));
-        if let Ok(made) = newcomm.get().get() {
-            made.handler().set(errhandler);
-        }
-        Ok(())
+        let (world, group) = (Comm::parent_for(group, errhandler)?, group.get()?);
+        newcomm.give(world.child(world.create_group(&group, tag_of(stringtag)?)?))
     }
 
     fn MPI_Group_size(group: Handle<Group>, size: Out<c_int>) -> Result {
@@ -136,6 +136,7 @@ export!(
             group.set(MPI_GROUP_NULL);
             return Ok(());
         }
+        group.get().forget_model();
         group.free()
     }
 );
@@ -155,32 +156,32 @@ export! {
 
     taking(group1: Handle<Group>, group2: Handle<Group>, newgroup: Out<Handle<Group>>)
     fn MPI_Group_union() {
-        newgroup.give(handle_of(group1.get()?.union(&*group2.get()?)))
+        newgroup.give(derived(group1, group1.get()?.union(&*group2.get()?)))
     }
 
     fn MPI_Group_intersection() {
-        newgroup.give(handle_of(group1.get()?.intersection(&*group2.get()?)))
+        newgroup.give(derived(group1, group1.get()?.intersection(&*group2.get()?)))
     }
 
     fn MPI_Group_difference() {
-        newgroup.give(handle_of(group1.get()?.difference(&*group2.get()?)))
+        newgroup.give(derived(group1, group1.get()?.difference(&*group2.get()?)))
     }
 
     taking(group: Handle<Group>, n: c_int)
     fn MPI_Group_incl(members: Array<c_int>, newgroup: Out<Handle<Group>>) {
-        newgroup.give(handle_of(group.get()?.include(&ranks(n, members)?)?))
+        newgroup.give(derived(group, group.get()?.include(&ranks(n, members)?)?))
     }
 
     fn MPI_Group_excl(members: Array<c_int>, newgroup: Out<Handle<Group>>) {
-        newgroup.give(handle_of(group.get()?.exclude(&ranks(n, members)?)?))
+        newgroup.give(derived(group, group.get()?.exclude(&ranks(n, members)?)?))
     }
 
     fn MPI_Group_range_incl(ranges: ArrayMut<[c_int; 3]>, newgroup: Out<Handle<Group>>) {
-        newgroup.give(handle_of(group.get()?.include_ranges(&rank_ranges(n, ranges)?)?))
+        newgroup.give(derived(group, group.get()?.include_ranges(&rank_ranges(n, ranges)?)?))
     }
 
     fn MPI_Group_range_excl(ranges: ArrayMut<[c_int; 3]>, newgroup: Out<Handle<Group>>) {
-        newgroup.give(handle_of(group.get()?.exclude_ranges(&rank_ranges(n, ranges)?)?))
+        newgroup.give(derived(group, group.get()?.exclude_ranges(&rank_ranges(n, ranges)?)?))
     }
 }
 

@@ -160,12 +160,9 @@ export! {
     }
 
     fn MPI_Info_get_string(buflen: Out<c_int>, value: ArrayMut<c_char>, flag: Out<c_int>) {
-        let room = buflen.get().unsigned(MPI_ERR_ARG, "buffer's length")?;
+        buflen.get().unsigned(MPI_ERR_ARG, "buffer's length")?;
         let Some(found) = info.look_up(key, flag)? else { return Ok(()) };
-        if room > 0 {
-            value.fill_text(&found, buflen.get())?;
-        }
-        buflen.give(narrow(found.len() + 1))
+        value.offer_text(found, buflen.cell())
     }
 
     fn MPI_Info_get(valuelen: c_int, value: ArrayMut<c_char>, flag: Out<c_int>) {

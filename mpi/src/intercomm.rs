@@ -3,8 +3,8 @@
 use ringbell_collectives::{Bridge, Communicator, Group};
 
 use crate::abi::*;
-use crate::comm::{Comm, MPI_COMM_NULL, MPI_COMM_WORLD};
-use crate::errhandler::{Errhandler, Handled};
+use crate::comm::{Comm, MPI_COMM_NULL};
+use crate::errhandler::Errhandler;
 use crate::error::{Result, fail};
 use crate::group::{self, handle_of};
 use crate::info::Info;
@@ -74,8 +74,7 @@ export!(
         errhandler: Handle<Errhandler>,
         newintercomm: Out<Handle<Comm>>,
     ) -> Result {
-        let (world, members) = (MPI_COMM_WORLD.get()?, local_group.get()?);
-        errhandler.check_for::<Comm>()?;
+        let (world, members) = (Comm::parent_for(local_group, errhandler)?, local_group.get()?);
         let tag = group::tag_of(stringtag)?;
         if members.is_empty() || remote_group == group::MPI_GROUP_EMPTY {
             return newintercomm.give(MPI_COMM_NULL);
@@ -86,8 +85,7 @@ export!(
         let made = create(&local, local_leader, || {
             Ok((Communicator::clone(&world), leader_of(&*remote_group.get()?, remote_leader)?, tag))
         })?;
-        newintercomm.set(world.child(made));
-        newintercomm.get().get().map(|made| made.handler().set(errhandler))
+        newintercomm.give(world.child(made))
     }
 
     fn MPI_Intercomm_merge(
@@ -108,6 +106,7 @@ export!(
     }
 
     fn MPI_Comm_remote_group(comm: Handle<Comm>, group: Out<Handle<Group>>) -> Result {
-        group.give(handle_of(comm.get()?.remote_group()?.clone()))
+        let comm = comm.get()?;
+        group.give(handle_of(comm.remote_group()?.clone()).within(&comm.model))
     }
 );

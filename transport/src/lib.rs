@@ -92,6 +92,7 @@ pub use protocol::RegionKey;
 pub use ringbell_typecache::{Datatype, Plain};
 #[doc(hidden)]
 pub use {
+    base::Setting,
     base::{COLLECTIVE_CONTEXT, Envelope, Mode, Pattern, Settings, Span, host_name, pause_point},
     endpoint::{AnyOf, MemoryRegion, Persistent},
     job::doctor::Probe,

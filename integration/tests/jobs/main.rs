@@ -19,5 +19,6 @@ mod pauses;
 mod ports;
 mod regions;
 mod rust;
+mod sessions;
 mod sim;
 mod verbs;

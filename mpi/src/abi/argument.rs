@@ -93,6 +93,8 @@ pointers! {
     In(*const T);
     /// `T *`, never null in a function's body.
     Out(*mut T);
+    /// `T *`, which is null if the caller does not want the value.
+    OptionalOut(*mut T);
     /// `const T[]`.
     Array(*const T);
     /// `T[]`.
@@ -132,6 +134,7 @@ pub(crate) struct Variadic(MaybeUninit<usize>);
 impl Argument for Variadic {}
 impl Argument for Buffer {}
 impl<T> Argument for *mut T {}
+impl<T: Copy> Argument for OptionalOut<T> {}
 impl<T: Copy> Argument for Array<T> {}
 impl<T: Copy> Argument for ArrayMut<T> {}
 
@@ -180,6 +183,16 @@ impl<T: Copy> Out<T> {
     pub(crate) fn cell(&self) -> &Cell<T> {
         // SAFETY: as in `set`; a `Cell<T>` is laid out as a `T`.
         unsafe { &*self.0.cast() }
+    }
+}
+
+impl<T: Copy> OptionalOut<T> {
+    pub(crate) fn wanted(self) -> Option<Out<T>> {
+        (!self.0.is_null()).then_some(Out(self.0))
+    }
+
+    pub(crate) fn set(self, value: T) {
+        self.wanted().inspect(|out| out.set(value));
     }
 }
 
@@ -247,9 +260,16 @@ impl<T> ArrayMut<T> {
     }
 }
 
-impl ArrayMut<u8> {
-    /// The bytes of a `void *`.
+impl<T> ArrayMut<T> {
+    /// The items of a `void *`.
     pub(crate) fn at(buffer: BufferMut) -> Self {
+        Self(buffer.cast())
+    }
+}
+
+impl<T> Array<T> {
+    /// The items of a `const void *`.
+    pub(crate) fn at(buffer: Buffer) -> Self {
         Self(buffer.cast())
     }
 }
@@ -272,5 +292,14 @@ impl ArrayMut<c_char> {
         let text = &text[..text.len().min(capacity as usize - 1)];
         self.fill([text, &[0]].concat().into_iter().map(|byte| byte as c_char))?;
         Ok(narrow(text.len()))
+    }
+
+    /// Writes as much of `text` as fits in `room`, and sets that to the room that all of it needs.
+    pub(crate) fn offer_text(&self, text: impl AsRef<[u8]>, room: &Cell<c_int>) -> Result {
+        if room.get().unsigned(MPI_ERR_ARG, "buffer's length")? > 0 {
+            self.fill_text(&text, room.get())?;
+        }
+        room.set(narrow(text.as_ref().len() + 1));
+        Ok(())
     }
 }

@@ -122,6 +122,24 @@ macro_rules! constants {
     };
 }
 
+/// Defines types that only the header needs: what each is passed as, and its name in C.
+macro_rules! c_types {
+    ($($name:ident($repr:ty) = $c_name:literal;)*) => {$(
+        #[derive(Clone, Copy)]
+        #[repr(transparent)]
+        pub(crate) struct $name(pub(crate) $repr);
+
+        impl Argument for $name {}
+
+        #[cfg(test)]
+        impl header::Declare for $name {
+            fn declare(name: &str) -> String {
+                format!("{} {name}", $c_name).replace("* ", "*")
+            }
+        }
+    )*};
+}
+
 /// What an exported function's body gives, and how that reaches C.
 pub(crate) trait Outcome {
     type Returned;

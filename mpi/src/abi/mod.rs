@@ -12,8 +12,8 @@ pub(crate) mod header;
 mod shared;
 
 pub(crate) use argument::{
-    AddressOut, Argument, Array, ArrayMut, Buffer, BufferMut, In, Integer, Out, Text, Variadic,
-    narrow, undefined,
+    AddressOut, Argument, Array, ArrayMut, Buffer, BufferMut, In, Integer, OptionalOut, Out, Text,
+    Variadic, narrow, undefined,
 };
 pub(crate) use constants::*;
 pub(crate) use exception::{Exception, abort_on_panic, catch};

@@ -20,6 +20,7 @@ use crate::attribute::{Attributes, HasAttributes};
 use crate::error::{Result, fail};
 use contents::Origin;
 pub(crate) use predefined::{MPI_2INT, MPI_BYTE, MPI_DATATYPE_NULL, MPI_INT};
+pub(crate) use predefined::{MPI_CHAR, MPI_UNSIGNED_LONG_LONG};
 
 pub(crate) struct Type {
     layout: Datatype,

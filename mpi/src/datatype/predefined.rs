@@ -106,6 +106,10 @@ named_types! {
     MPI_COMPLEX8 = 0x2DB ComplexF32,
     MPI_COMPLEX16 = 0x2E3 ComplexF64,
     MPI_COMPLEX32 = 0x2EB ComplexF128,
+
+    // Extensions take values from the end of the range, which the ABI has not assigned.
+    MPIX_C_FLOAT16 = 0x2FE F16,
+    MPIX_BFLOAT16 = 0x2FF Bf16,
 }
 
 const fn slot(handle: Handle<Type>) -> usize {

@@ -13,8 +13,9 @@ use crate::datatype::Type;
 use crate::error::{Result, fail};
 use crate::job;
 use crate::request::{Request, RequestOut, Role};
+use crate::session::Session;
 
-/// The buffer of a communicator or of the process, if one is attached.
+/// The buffer of a communicator, of a session or of the process, if one is attached.
 #[derive(Default)]
 pub(crate) struct Attachment(Mutex<Option<Arc<Pool>>>);
 
@@ -78,7 +79,8 @@ impl BufferedSend {
         if self.to.0.is_none() {
             return Ok(transport::Request::DONE);
         }
-        let Some(pool) = self.comm.attachment.pool().or_else(|| PROCESS.pool()) else {
+        let attachments = [&self.comm.attachment, &self.comm.model.attachment, &PROCESS];
+        let Some(pool) = attachments.into_iter().find_map(Attachment::pool) else {
             return fail!(MPI_ERR_BUFFER, "no buffer is attached; call MPI_Buffer_attach first");
         };
         let (endpoint, bytes) = (self.comm.endpoint(), self.buffer.len());
@@ -96,7 +98,8 @@ impl BufferedSend {
         if endpoint.with(|worker| worker.is_done(&send)) {
             return Ok(endpoint.wait(send).map(|_| transport::Request::DONE)?);
         }
-        endpoint.detach(send, Some(Box::new((reservation, copy, self.comm.clone()))));
+        let owner = (reservation, copy, self.comm.clone(), self.comm.model.count_send());
+        endpoint.detach(send, Some(Box::new(owner)));
         Ok(transport::Request::DONE)
     }
 }
@@ -130,6 +133,22 @@ export_counted!(
         comm.get()?.attachment.attach(buffer, size)
     }
 
+    fn MPI_Session_attach_buffer(
+        session: Handle<Session>,
+        buffer: BufferMut,
+        size: Count,
+    ) -> Result {
+        session.get()?.model.attachment.attach(buffer, size)
+    }
+
+    fn MPI_Session_detach_buffer(
+        session: Handle<Session>,
+        buffer_addr: AddressOut,
+        size: Out<Count>,
+    ) -> Result {
+        size.give(narrow(session.get()?.model.attachment.detach(buffer_addr)?))
+    }
+
     fn MPI_Buffer_detach(buffer_addr: AddressOut, size: Out<Count>) -> Result {
         size.give(narrow(PROCESS.detach(buffer_addr)?))
     }
@@ -150,6 +169,15 @@ export!(
 
     fn MPI_Comm_flush_buffer(comm: Handle<Comm>) -> Result {
         comm.get()?.attachment.flush()
+    }
+
+    fn MPI_Session_flush_buffer(session: Handle<Session>) -> Result {
+        session.get()?.model.attachment.flush()
+    }
+
+    fn MPI_Session_iflush_buffer(session: Handle<Session>, request: RequestOut) -> Result {
+        let flush = session.get()?.model.attachment.start_flush()?;
+        request.give(Request::started(MPI_COMM_SELF.get()?, Role::Send, flush))
     }
 
     fn MPI_Buffer_iflush(request: RequestOut) -> Result {

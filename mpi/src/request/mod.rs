@@ -221,13 +221,15 @@ fn free(handle: &Cell<Handle<Request>>) -> Result {
     if stays {
         return Ok(());
     }
-    let Request { comm, active, extra, .. } = requests.remove(handle)?;
+    let Request { comm, role, active, extra } = requests.remove(handle)?;
     drop(requests);
+    let counted = comm.model.count_send();
     if let Some(active) = active {
-        endpoint.detach(active, Some(Box::new(comm)));
+        endpoint
+            .detach(active, Some(Box::new((comm, (role == Role::Send).then(|| counted.clone())))));
     }
     match extra.map(|extra| *extra) {
-        Some(Extra::Send(send, copy)) => endpoint.detach(send, Some(Box::new(copy))),
+        Some(Extra::Send(send, copy)) => endpoint.detach(send, Some(Box::new((copy, counted)))),
         Some(Extra::General(general)) => general.free()?,
         _ => {}
     }

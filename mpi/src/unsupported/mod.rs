@@ -26,45 +26,8 @@ macro_rules! unsupported {
     };
 }
 
-/// Defines types that only the header needs: what each is passed as, and its name in C.
-macro_rules! c_types {
-    ($($name:ident($repr:ty) = $c_name:literal;)*) => {$(
-        #[derive(Clone, Copy)]
-        #[repr(transparent)]
-        pub(crate) struct $name($repr);
-
-        impl Argument for $name {}
-
-        #[cfg(test)]
-        impl header::Declare for $name {
-            fn declare(name: &str) -> String {
-                format!("{} {name}", $c_name).replace("* ", "*")
-            }
-        }
-    )*};
-}
-
-/// Defines a kind of handle of which only the null one exists.
-macro_rules! absent_kind {
-    ($kind:ident, $name:literal, $class:ident, $null:ident = $value:literal) => {
-        pub(crate) enum $kind {}
-
-        constants! { Handle<$kind> as Handle::from_bits: $null = $value }
-
-        impl Kind for $kind {
-            const NAME: &str = $name;
-            const CLASS: c_int = $class;
-            const NULL: Handle<Self> = $null;
-        }
-
-        conversion_functions!($kind, $name, |_| None);
-    };
-}
-
 mod datarep;
 mod process;
-mod session;
-mod tool;
 
 #[inline(never)]
 fn refuse() -> Result {

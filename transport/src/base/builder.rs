@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::settings::{PREFIX, Settings};
-use super::{Error, Result};
+use super::{Error, Result, Setting};
 
 /// Settings for a node, or for a rank of a job. What is not given here comes from the `RINGBELL_`
 /// variables. A bad name or value is reported by the call that starts the node or joins the job.
@@ -51,6 +51,14 @@ impl Builder {
     /// The outage that a connection survives: 30 seconds by default, and at least 5.
     pub fn peer_timeout(self, timeout: Duration) -> Self {
         self.set("PEER_TIMEOUT", timeout.as_secs_f64())
+    }
+
+    /// The text that a setting has here, or else in the environment. It is empty for the default.
+    #[doc(hidden)]
+    pub fn value(&self, setting: &Setting) -> String {
+        let variable = || Some(std::env::var_os(&setting.name)?.to_string_lossy().into_owned());
+        let value = self.values.get(&setting.name[PREFIX.len()..]).cloned().or_else(variable);
+        value.unwrap_or_default().trim().into()
     }
 
     pub(crate) fn settings(&self) -> Result<Settings> {

@@ -1,6 +1,7 @@
 //! Errors, configuration, counters and the timeline's recorder.
 
 mod builder;
+mod catalogue;
 mod counters;
 mod envelope;
 mod error;
@@ -13,6 +14,7 @@ mod timeline;
 mod trace_file;
 
 pub use builder::Builder;
+pub use catalogue::Setting;
 pub use {counters::*, envelope::*, error::*, pause::*, settings::*, stderr::*, timeline::*};
 pub(crate) use {log::start_log, revocation::Revocation, trace_file::empty_trace};
 

@@ -152,7 +152,7 @@ const ANY: RangeInclusive<usize> = 0..=usize::MAX;
 const POSITIVE: RangeInclusive<usize> = 1..=u32::MAX as usize;
 
 #[rustfmt::skip]
-const VARIABLES: &[(&str, Setter)] = &[
+pub(super) const VARIABLES: &[(&str, Setter)] = &[
     ("LINK", |s, v| { s.link = v.into(); Ok(()) }),
     ("INTERFACE", |s, v| { s.interface = Some(v.into()); Ok(()) }),
     ("PEER_TIMEOUT", |s, v| peer_timeout(v).map(|x| s.peer_timeout = x)),
@@ -195,7 +195,7 @@ const VARIABLES: &[(&str, Setter)] = &[
 ];
 
 impl Settings {
-    pub(super) fn parse(variables: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
+    pub(crate) fn parse(variables: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
         let mut settings = Self::default();
         for (name, value) in variables {
             let Some(name) = name.strip_prefix(PREFIX).filter(|_| !value.trim().is_empty()) else {

@@ -27,6 +27,15 @@ impl Contact {
         std::os::unix::net::SocketAddr::from_abstract_name(name)
     }
 
+    /// An address of the endpoint's machine that follows from its name, and so is unlikely to be
+    /// in use. The port is below those that the kernel hands out.
+    pub(crate) fn spare_address(&self) -> SocketAddr {
+        let [a, b, c, d, ..] = self.name;
+        let outer = self.addresses.iter().map(SocketAddr::ip).find(|ip| !ip.is_loopback());
+        let port = 0x4000 | u16::from_le_bytes([c, d]) >> 2;
+        (outer.unwrap_or([127, a, b, 1].into()), port).into()
+    }
+
     /// Whether the endpoint listens in our own kernel and network namespace. It never waits.
     pub(crate) fn is_local(&self) -> bool {
         use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};

@@ -5,7 +5,7 @@ use std::time::Instant;
 use ringbell_typecache::cache;
 
 use super::Endpoint;
-use crate::base::{Error, Result, Timeline, notify, pause_point};
+use crate::base::{Error, Result, Settings, Timeline, notify, pause_point};
 use crate::connect::Control;
 use crate::progress::Worker;
 
@@ -22,6 +22,7 @@ pub(crate) trait Job: Send + Sync {
     fn abort(&self, status: i32, reason: &str) -> bool;
     /// Keeps the job from passing for a success.
     fn fail_at_exit(&self);
+    fn rejoin(&self, settings: &Settings) -> Result<Endpoint>;
     fn app_number(&self) -> Option<usize>;
 }
 

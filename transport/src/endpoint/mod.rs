@@ -122,10 +122,10 @@ impl Endpoint {
         self.process != std::process::id()
     }
 
-    /// Says that no thread calls while another waits. A wildcard receive then fails as soon as it
-    /// has stalled and all other ranks have finished.
-    pub fn expect_no_threads(&self) {
-        self.with(|worker| worker.grace = Duration::ZERO);
+    /// Says whether a thread may call while another waits. If not, a wildcard receive fails as soon as
+    /// it has stalled and all other ranks have finished.
+    pub fn expect_threads(&self, may_call: bool) {
+        self.with(|worker| worker.grace = if may_call { Worker::GRACE } else { Duration::ZERO });
     }
 
     /// Runs `steps` while no task, wait condition or other thread uses this endpoint. They must not

@@ -1,5 +1,6 @@
 //! Making an endpoint that is a rank of a job.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -7,7 +8,8 @@ use std::time::Duration;
 use super::diagnostics::{self, Watchdog};
 use super::launch::{Bootstrap, Launcher, is_launched};
 use super::startup::Member;
-use crate::base::{Builder, Error, Result, Settings};
+use crate::base::{Builder, Error, Result, Setting, Settings};
+use crate::connect::Secret;
 use crate::endpoint::{Endpoint, Job};
 use crate::link::LinkChoice;
 use crate::os::can_bias;
@@ -41,6 +43,14 @@ impl Builder {
     }
 }
 
+impl Setting {
+    /// Refuses a value as joining would, and gives the settings that it makes of the defaults.
+    pub fn check(&self, value: &str) -> Result<Settings> {
+        let settings = Settings::parse([(self.name.clone(), value.into())])?;
+        LinkChoice::of(&settings).map(|_| settings)
+    }
+}
+
 impl Endpoint {
     /// Joins the job that a launcher started. With no launcher, this is a job of one rank.
     pub fn join() -> Result<Self> {
@@ -57,6 +67,17 @@ impl Endpoint {
     pub(super) fn join_through(launcher: Bootstrap, settings: Settings) -> Result<Self> {
         let link = LinkChoice::of(&settings)?;
         diagnostics::prepare(&settings.diagnostics, Some(launcher.rank))?;
+        Self::meet(launcher, settings, link)
+    }
+
+    /// Makes a new job of the same ranks, once this one has finished. It waits for all of them.
+    #[doc(hidden)]
+    pub fn rejoin(&self) -> Result<Self> {
+        let job = self.job.as_ref();
+        job.ok_or_else(|| Error::Start("this is no rank of a job".into()))?.rejoin(self.settings())
+    }
+
+    fn meet(launcher: Bootstrap, settings: Settings, link: LinkChoice) -> Result<Self> {
         let member = Member::join(&launcher, settings, link).map_err(Error::Start)?;
         // A software device works in kernel threads, and a fair scheduler gives those only half of
         // a core on which a rank polls.
@@ -83,14 +104,15 @@ impl Endpoint {
     }
 
     fn for_rank(member: Member, launcher: Arc<Launcher>) -> Result<Self> {
-        let Member { links, book, control, notices, oversubscribed } = member;
+        let Member { links, book, control, notices, oversubscribed, secret } = member;
+        let root = book.contact(0).map(|contact| contact.spare_address());
         let open = |path| diagnostics::open_timeline(path, book.own_id).map_err(Error::Setting);
         let timeline = links.settings.diagnostics.trace.as_deref().map(open).transpose()?;
         let mut endpoint = Self::new(links, book, control, oversubscribed, timeline);
         notices.attach(&endpoint);
         let watchdog = Watchdog::start(&endpoint, notices)
             .inspect_err(|error| tracing::warn!(%error, "no thread, so no hang report"));
-        endpoint.job = Some(Box::new(Rank { launcher, watchdog: watchdog.ok() }));
+        endpoint.job = Some(Box::new(Rank { launcher, watchdog: watchdog.ok(), root, secret }));
         tracing::info!(ranks = endpoint.size(), "joined the job");
         Ok(endpoint)
     }
@@ -99,6 +121,9 @@ impl Endpoint {
 struct Rank {
     launcher: Arc<Launcher>,
     watchdog: Option<Watchdog>,
+    /// Where the ranks would meet again. The launcher cannot be asked then.
+    root: std::result::Result<SocketAddr, String>,
+    secret: Secret,
 }
 
 impl Job for Rank {
@@ -118,6 +143,12 @@ impl Job for Rank {
 
     fn app_number(&self) -> Option<usize> {
         self.launcher.app_number
+    }
+
+    fn rejoin(&self, settings: &Settings) -> Result<Endpoint> {
+        let again = self.root.clone().and_then(|it| self.launcher.again(it, self.secret, settings));
+        let launcher = Bootstrap::new(again.map_err(Error::Start)?);
+        Endpoint::meet(launcher, settings.clone(), LinkChoice::of(settings)?)
     }
 
     fn fail_at_exit(&self) {

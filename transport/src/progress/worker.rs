@@ -51,10 +51,11 @@ pub struct Worker {
 }
 
 impl Worker {
+    pub(crate) const GRACE: Duration = Duration::from_secs(10);
+
     pub(super) fn new(engine: Engine) -> Self {
         let (tasks, task_steps, contexts, stalled, has_sleepers, seen_activity) =
             Default::default();
-        let grace = Duration::from_secs(10);
         Self {
             engine,
             tasks,
@@ -64,7 +65,7 @@ impl Worker {
             contexts,
             stalled,
             needs_timer: false,
-            grace,
+            grace: Self::GRACE,
             has_sleepers,
             seen_activity,
         }

@@ -51,6 +51,7 @@ declare! {
     for<T: Declare> (*mut T) => |name| T::declare(&format!("*{name}"));
     for<T: Declare> (*const T) => |name| format!("const {}", <*mut T>::declare(name));
     for<T: Declare> (Out<T>) => |name| <*mut T>::declare(name);
+    for<T: Declare> (OptionalOut<T>) => |name| <*mut T>::declare(name);
     for<T: Declare> (In<T>) => |name| <*const T>::declare(name);
     for<T: Declare> (ArrayMut<T>) => |name| T::declare(&format!("{name}[]"));
     for<T: Declare> (Array<T>) => |name| format!("const {}", ArrayMut::<T>::declare(name));

@@ -1,6 +1,7 @@
 //! The ways in which a job is started. Each tells a rank its number, and carries a few values
 //! between the ranks before they can reach each other.
 
+mod again;
 mod claim;
 mod detect;
 mod embedded;

@@ -98,6 +98,7 @@ pub(super) struct Member {
     pub(super) control: Option<Control>,
     pub(super) notices: Notices,
     pub(super) oversubscribed: bool,
+    pub(super) secret: Secret,
 }
 
 impl Member {
@@ -205,7 +206,7 @@ impl Member {
         let start =
             || Control::start(Some(listener), secret, links.clone(), book.clone(), Some(extension));
         let control = (book.members > 1).then(start).transpose().map_err(cannot_listen)?;
-        Ok(Self { links, book, control, notices, oversubscribed })
+        Ok(Self { links, book, control, notices, oversubscribed, secret })
     }
 
     /// No rank may finish until all have joined. Where a connection is missing, both its ends fail,
