@@ -206,12 +206,15 @@ static void close_global(void) {
     close_library(global);
 }
 
+static void finalise(void) { MPI_Finalize(); }
+
 int main(int argc, char **argv) {
 #define STORY(name) (argc == 2 && !strcmp(argv[1], name))
     if (STORY("alone")) alone();
     else if (STORY("around")) around();
     else if (STORY("after")) after();
     else if (STORY("at-exit")) atexit(close_global), global = open_library("global");
+    else if (STORY("world-at-exit")) atexit(finalise), MPI_Init(NULL, NULL), assert_sum(MPI_COMM_WORLD);
     else if (STORY("unfinished")) {
         library it = open_library("unfinished");
         if (it.rank != 1) assert_sum(it.comm);

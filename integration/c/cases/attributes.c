@@ -67,7 +67,7 @@ CASE(failed_callbacks, "guard/attributes", 1) {
     FAILS(MPI_ERR_KEYVAL, MPI_Type_set_attr(MPI_INT, key, NULL));
     FAILS(MPI_ERR_KEYVAL, MPI_Comm_set_attr(WORLD, MPI_TAG_UB, NULL));
     FAILS(MPI_ERR_KEYVAL, MPI_Type_get_attr(MPI_INT, MPI_APPNUM, &value, &found));
-    CHECK(value_of(WORLD, MPI_APPNUM) == 0);
+    CHECK(value_of(WORLD, MPI_APPNUM) != -1 && *(int *)value_of(WORLD, MPI_APPNUM) == 0);
     MPI_Comm_free(&comm), MPI_Comm_free_keyval(&key);
 }
 

@@ -5,7 +5,7 @@ use ringbell_integration::Link;
 #[test]
 fn sessions_work_before_beside_after_and_without_the_world_model() {
     for link in [Link::Shm, Link::Tcp] {
-        for story in ["alone", "around", "after", "at-exit"] {
+        for story in ["alone", "around", "after", "at-exit", "world-at-exit"] {
             link.job(3).arg(story).run_c("sessions");
         }
     }

@@ -10,8 +10,9 @@ use std::sync::atomic::Ordering::Acquire;
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 
+use tokio::runtime::Builder;
 use tokio::sync::{Semaphore, mpsc, watch};
-use tokio::task::{JoinSet, LocalSet};
+use tokio::task::JoinSet;
 
 use super::acceptor::{Acceptor, Admits};
 use super::codec::{Message, Purpose};
@@ -60,14 +61,22 @@ pub(super) fn spawn(
     commands: mpsc::UnboundedReceiver<Command>,
     extend: Option<Extension>,
 ) -> io::Result<JoinHandle<()>> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let contact = listener.as_ref().map(|it| it.contact.clone()).unwrap_or_default();
-    let acceptor = {
-        let _inside = runtime.enter();
-        let limit = shared.links.settings.peer_timeout;
-        listener.map(|it| Acceptor::new(it, secret, limit, Admits::Members)).transpose()?
+    let limit = shared.links.settings.peer_timeout;
+    // Not a `LocalSet`: waking its tasks panics in an exit handler, where thread-local data is gone.
+    let prepare = move || {
+        let runtime = Builder::new_current_thread().enable_all().build_local(Default::default())?;
+        let inside = runtime.enter();
+        let acceptor = listener.map(|it| Acceptor::new(it, secret, limit, Admits::Members));
+        drop(inside);
+        io::Result::Ok((runtime, acceptor.transpose()?))
     };
-    crate::os::spawn("ringbell", move || {
+    let (failure, has_failed) = std::sync::mpsc::channel();
+    let thread = crate::os::spawn("ringbell", move || {
+        let Ok((runtime, acceptor)) = prepare().map_err(|error| failure.send(error)) else {
+            return;
+        };
+        drop(failure);
         let ((stop, stopping), (extension, incoming)) =
             (watch::channel(()), mpsc::unbounded_channel());
         let (exchanges, routes, sessions) = Default::default();
@@ -83,7 +92,7 @@ pub(super) fn spawn(
             extension,
             stopping,
         });
-        LocalSet::new().block_on(&runtime, async {
+        runtime.block_on(async {
             let extension = match extend {
                 Some(extend) => extend(service.clone(), incoming),
                 None => Box::pin(service.stopped()),
@@ -94,7 +103,8 @@ pub(super) fn spawn(
                 () = service.shared.timer.run() => {}
             }
         });
-    })
+    })?;
+    has_failed.recv().map_or(Ok(thread), Err)
 }
 
 impl Service {
