@@ -339,6 +339,25 @@ typedef void MPI_T_event_dropped_cb_function(MPI_Count count, MPI_T_event_regist
 #define MPI_ERRORS_ABORT ((MPI_Errhandler)0x142)
 #define MPI_ERRORS_RETURN ((MPI_Errhandler)0x143)
 
+#define MPI_FILE_NULL ((MPI_File)0x118)
+
+#define MPI_MODE_APPEND 1
+#define MPI_MODE_CREATE 2
+#define MPI_MODE_DELETE_ON_CLOSE 4
+#define MPI_MODE_EXCL 8
+#define MPI_MODE_RDONLY 16
+#define MPI_MODE_RDWR 32
+#define MPI_MODE_SEQUENTIAL 64
+#define MPI_MODE_UNIQUE_OPEN 128
+#define MPI_MODE_WRONLY 256
+
+#define MPI_SEEK_CUR 401
+#define MPI_SEEK_END 402
+#define MPI_SEEK_SET 403
+#define MPI_MAX_DATAREP_STRING 128
+
+#define MPI_DISPLACEMENT_CURRENT ((MPI_Offset)-1)
+
 #define MPI_GROUP_NULL ((MPI_Group)0x108)
 #define MPI_GROUP_EMPTY ((MPI_Group)0x109)
 
@@ -432,24 +451,6 @@ typedef void MPI_T_event_dropped_cb_function(MPI_Count count, MPI_T_event_regist
 #define MPI_CART 211
 #define MPI_GRAPH 212
 #define MPI_DIST_GRAPH 213
-
-#define MPI_FILE_NULL ((MPI_File)0x118)
-
-#define MPI_MODE_APPEND 1
-#define MPI_MODE_CREATE 2
-#define MPI_MODE_DELETE_ON_CLOSE 4
-#define MPI_MODE_EXCL 8
-#define MPI_MODE_RDONLY 16
-#define MPI_MODE_RDWR 32
-#define MPI_MODE_SEQUENTIAL 64
-#define MPI_MODE_UNIQUE_OPEN 128
-#define MPI_MODE_WRONLY 256
-#define MPI_SEEK_CUR 401
-#define MPI_SEEK_END 402
-#define MPI_SEEK_SET 403
-#define MPI_MAX_DATAREP_STRING 128
-
-#define MPI_DISPLACEMENT_CURRENT ((MPI_Offset)-1)
 
 #define MPI_CONVERSION_FN_NULL ((MPI_Datarep_conversion_function *)0x0)
 
@@ -635,96 +636,96 @@ int MPI_Exscan_c(const void *sendbuf, void *recvbuf, MPI_Count count, MPI_Dataty
 int MPI_Exscan_init(const void *sendbuf, void *recvbuf, int count, MPI_Datatype datatype, MPI_Op op, MPI_Comm comm, MPI_Info info, MPI_Request *request);
 int MPI_Exscan_init_c(const void *sendbuf, void *recvbuf, MPI_Count count, MPI_Datatype datatype, MPI_Op op, MPI_Comm comm, MPI_Info info, MPI_Request *request);
 int MPI_Fetch_and_op(const void *origin, void *result, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Op op, MPI_Win win);
-int MPI_File_call_errhandler(MPI_File file, int value);
-int MPI_File_close(MPI_File *file);
+int MPI_File_call_errhandler(MPI_File object, int errorcode);
+int MPI_File_close(MPI_File *fh);
 int MPI_File_create_errhandler(MPI_File_errhandler_function *function, MPI_Errhandler *errhandler);
-int MPI_File_delete(const char name[], MPI_Info info);
+int MPI_File_delete(const char filename[], MPI_Info info);
 MPI_File MPI_File_fromint(int number);
-int MPI_File_get_amode(MPI_File file, int *value);
-int MPI_File_get_atomicity(MPI_File file, int *value);
-int MPI_File_get_byte_offset(MPI_File file, MPI_Offset offset, MPI_Offset *bytes);
-int MPI_File_get_errhandler(MPI_File file, MPI_Errhandler *errhandler);
-int MPI_File_get_group(MPI_File file, MPI_Group *group);
-int MPI_File_get_info(MPI_File file, MPI_Info *info);
-int MPI_File_get_position(MPI_File file, MPI_Offset *offset);
-int MPI_File_get_position_shared(MPI_File file, MPI_Offset *offset);
-int MPI_File_get_size(MPI_File file, MPI_Offset *offset);
-int MPI_File_get_type_extent(MPI_File file, MPI_Datatype datatype, MPI_Aint *extent);
-int MPI_File_get_type_extent_c(MPI_File file, MPI_Datatype datatype, MPI_Count *extent);
-int MPI_File_get_view(MPI_File file, MPI_Offset *start, MPI_Datatype *etype, MPI_Datatype *filetype, char *datarep);
-int MPI_File_iread(MPI_File file, void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
-int MPI_File_iread_all(MPI_File file, void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
-int MPI_File_iread_all_c(MPI_File file, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
-int MPI_File_iread_at(MPI_File file, MPI_Offset at, void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
-int MPI_File_iread_at_all(MPI_File file, MPI_Offset at, void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
-int MPI_File_iread_at_all_c(MPI_File file, MPI_Offset at, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
-int MPI_File_iread_at_c(MPI_File file, MPI_Offset at, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
-int MPI_File_iread_c(MPI_File file, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
-int MPI_File_iread_shared(MPI_File file, void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
-int MPI_File_iread_shared_c(MPI_File file, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
-int MPI_File_iwrite(MPI_File file, const void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
-int MPI_File_iwrite_all(MPI_File file, const void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
-int MPI_File_iwrite_all_c(MPI_File file, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
-int MPI_File_iwrite_at(MPI_File file, MPI_Offset at, const void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
-int MPI_File_iwrite_at_all(MPI_File file, MPI_Offset at, const void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
-int MPI_File_iwrite_at_all_c(MPI_File file, MPI_Offset at, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
-int MPI_File_iwrite_at_c(MPI_File file, MPI_Offset at, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
-int MPI_File_iwrite_c(MPI_File file, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
-int MPI_File_iwrite_shared(MPI_File file, const void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
-int MPI_File_iwrite_shared_c(MPI_File file, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
-int MPI_File_open(MPI_Comm comm, const char name[], int mode, MPI_Info info, MPI_File *file);
-int MPI_File_preallocate(MPI_File file, MPI_Offset size);
-int MPI_File_read(MPI_File file, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_read_all(MPI_File file, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_read_all_begin(MPI_File file, void *buf, int count, MPI_Datatype datatype);
-int MPI_File_read_all_begin_c(MPI_File file, void *buf, MPI_Count count, MPI_Datatype datatype);
-int MPI_File_read_all_c(MPI_File file, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_read_all_end(MPI_File file, void *buf, MPI_Status *status);
-int MPI_File_read_at(MPI_File file, MPI_Offset at, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_read_at_all(MPI_File file, MPI_Offset at, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_read_at_all_begin(MPI_File file, MPI_Offset at, void *buf, int count, MPI_Datatype datatype);
-int MPI_File_read_at_all_begin_c(MPI_File file, MPI_Offset at, void *buf, MPI_Count count, MPI_Datatype datatype);
-int MPI_File_read_at_all_c(MPI_File file, MPI_Offset at, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_read_at_all_end(MPI_File file, void *buf, MPI_Status *status);
-int MPI_File_read_at_c(MPI_File file, MPI_Offset at, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_read_c(MPI_File file, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_read_ordered(MPI_File file, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_read_ordered_begin(MPI_File file, void *buf, int count, MPI_Datatype datatype);
-int MPI_File_read_ordered_begin_c(MPI_File file, void *buf, MPI_Count count, MPI_Datatype datatype);
-int MPI_File_read_ordered_c(MPI_File file, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_read_ordered_end(MPI_File file, void *buf, MPI_Status *status);
-int MPI_File_read_shared(MPI_File file, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_read_shared_c(MPI_File file, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_seek(MPI_File file, MPI_Offset offset, int whence);
-int MPI_File_seek_shared(MPI_File file, MPI_Offset offset, int whence);
-int MPI_File_set_atomicity(MPI_File file, int value);
-int MPI_File_set_errhandler(MPI_File file, MPI_Errhandler errhandler);
-int MPI_File_set_info(MPI_File file, MPI_Info info);
-int MPI_File_set_size(MPI_File file, MPI_Offset size);
-int MPI_File_set_view(MPI_File file, MPI_Offset start, MPI_Datatype etype, MPI_Datatype filetype, const char datarep[], MPI_Info info);
-int MPI_File_sync(MPI_File file);
+int MPI_File_get_amode(MPI_File fh, int *amode);
+int MPI_File_get_atomicity(MPI_File fh, int *flag);
+int MPI_File_get_byte_offset(MPI_File fh, MPI_Offset offset, MPI_Offset *disp);
+int MPI_File_get_errhandler(MPI_File object, MPI_Errhandler *errhandler);
+int MPI_File_get_group(MPI_File fh, MPI_Group *group);
+int MPI_File_get_info(MPI_File fh, MPI_Info *info_used);
+int MPI_File_get_position(MPI_File fh, MPI_Offset *offset);
+int MPI_File_get_position_shared(MPI_File fh, MPI_Offset *offset);
+int MPI_File_get_size(MPI_File fh, MPI_Offset *size);
+int MPI_File_get_type_extent(MPI_File fh, MPI_Datatype datatype, MPI_Aint *extent);
+int MPI_File_get_type_extent_c(MPI_File fh, MPI_Datatype datatype, MPI_Count *extent);
+int MPI_File_get_view(MPI_File fh, MPI_Offset *disp, MPI_Datatype *etype, MPI_Datatype *filetype, char datarep[]);
+int MPI_File_iread(MPI_File fh, void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
+int MPI_File_iread_all(MPI_File fh, void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
+int MPI_File_iread_all_c(MPI_File fh, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
+int MPI_File_iread_at(MPI_File fh, MPI_Offset offset, void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
+int MPI_File_iread_at_all(MPI_File fh, MPI_Offset offset, void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
+int MPI_File_iread_at_all_c(MPI_File fh, MPI_Offset offset, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
+int MPI_File_iread_at_c(MPI_File fh, MPI_Offset offset, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
+int MPI_File_iread_c(MPI_File fh, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
+int MPI_File_iread_shared(MPI_File fh, void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
+int MPI_File_iread_shared_c(MPI_File fh, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
+int MPI_File_iwrite(MPI_File fh, const void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
+int MPI_File_iwrite_all(MPI_File fh, const void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
+int MPI_File_iwrite_all_c(MPI_File fh, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
+int MPI_File_iwrite_at(MPI_File fh, MPI_Offset offset, const void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
+int MPI_File_iwrite_at_all(MPI_File fh, MPI_Offset offset, const void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
+int MPI_File_iwrite_at_all_c(MPI_File fh, MPI_Offset offset, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
+int MPI_File_iwrite_at_c(MPI_File fh, MPI_Offset offset, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
+int MPI_File_iwrite_c(MPI_File fh, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
+int MPI_File_iwrite_shared(MPI_File fh, const void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
+int MPI_File_iwrite_shared_c(MPI_File fh, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
+int MPI_File_open(MPI_Comm comm, const char filename[], int amode, MPI_Info info, MPI_File *fh);
+int MPI_File_preallocate(MPI_File fh, MPI_Offset size);
+int MPI_File_read(MPI_File fh, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_read_all(MPI_File fh, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_read_all_begin(MPI_File fh, void *buf, int count, MPI_Datatype datatype);
+int MPI_File_read_all_begin_c(MPI_File fh, void *buf, MPI_Count count, MPI_Datatype datatype);
+int MPI_File_read_all_c(MPI_File fh, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_read_all_end(MPI_File fh, void *buf, MPI_Status *status);
+int MPI_File_read_at(MPI_File fh, MPI_Offset offset, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_read_at_all(MPI_File fh, MPI_Offset offset, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_read_at_all_begin(MPI_File fh, MPI_Offset offset, void *buf, int count, MPI_Datatype datatype);
+int MPI_File_read_at_all_begin_c(MPI_File fh, MPI_Offset offset, void *buf, MPI_Count count, MPI_Datatype datatype);
+int MPI_File_read_at_all_c(MPI_File fh, MPI_Offset offset, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_read_at_all_end(MPI_File fh, void *buf, MPI_Status *status);
+int MPI_File_read_at_c(MPI_File fh, MPI_Offset offset, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_read_c(MPI_File fh, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_read_ordered(MPI_File fh, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_read_ordered_begin(MPI_File fh, void *buf, int count, MPI_Datatype datatype);
+int MPI_File_read_ordered_begin_c(MPI_File fh, void *buf, MPI_Count count, MPI_Datatype datatype);
+int MPI_File_read_ordered_c(MPI_File fh, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_read_ordered_end(MPI_File fh, void *buf, MPI_Status *status);
+int MPI_File_read_shared(MPI_File fh, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_read_shared_c(MPI_File fh, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_seek(MPI_File fh, MPI_Offset offset, int whence);
+int MPI_File_seek_shared(MPI_File fh, MPI_Offset offset, int whence);
+int MPI_File_set_atomicity(MPI_File fh, int flag);
+int MPI_File_set_errhandler(MPI_File object, MPI_Errhandler errhandler);
+int MPI_File_set_info(MPI_File fh, MPI_Info info);
+int MPI_File_set_size(MPI_File fh, MPI_Offset size);
+int MPI_File_set_view(MPI_File fh, MPI_Offset disp, MPI_Datatype etype, MPI_Datatype filetype, const char datarep[], MPI_Info info);
+int MPI_File_sync(MPI_File fh);
 int MPI_File_toint(MPI_File handle);
-int MPI_File_write(MPI_File file, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_write_all(MPI_File file, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_write_all_begin(MPI_File file, const void *buf, int count, MPI_Datatype datatype);
-int MPI_File_write_all_begin_c(MPI_File file, const void *buf, MPI_Count count, MPI_Datatype datatype);
-int MPI_File_write_all_c(MPI_File file, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_write_all_end(MPI_File file, const void *buf, MPI_Status *status);
-int MPI_File_write_at(MPI_File file, MPI_Offset at, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_write_at_all(MPI_File file, MPI_Offset at, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_write_at_all_begin(MPI_File file, MPI_Offset at, const void *buf, int count, MPI_Datatype datatype);
-int MPI_File_write_at_all_begin_c(MPI_File file, MPI_Offset at, const void *buf, MPI_Count count, MPI_Datatype datatype);
-int MPI_File_write_at_all_c(MPI_File file, MPI_Offset at, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_write_at_all_end(MPI_File file, const void *buf, MPI_Status *status);
-int MPI_File_write_at_c(MPI_File file, MPI_Offset at, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_write_c(MPI_File file, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_write_ordered(MPI_File file, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_write_ordered_begin(MPI_File file, const void *buf, int count, MPI_Datatype datatype);
-int MPI_File_write_ordered_begin_c(MPI_File file, const void *buf, MPI_Count count, MPI_Datatype datatype);
-int MPI_File_write_ordered_c(MPI_File file, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_write_ordered_end(MPI_File file, const void *buf, MPI_Status *status);
-int MPI_File_write_shared(MPI_File file, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int MPI_File_write_shared_c(MPI_File file, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_write(MPI_File fh, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_write_all(MPI_File fh, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_write_all_begin(MPI_File fh, const void *buf, int count, MPI_Datatype datatype);
+int MPI_File_write_all_begin_c(MPI_File fh, const void *buf, MPI_Count count, MPI_Datatype datatype);
+int MPI_File_write_all_c(MPI_File fh, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_write_all_end(MPI_File fh, const void *buf, MPI_Status *status);
+int MPI_File_write_at(MPI_File fh, MPI_Offset offset, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_write_at_all(MPI_File fh, MPI_Offset offset, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_write_at_all_begin(MPI_File fh, MPI_Offset offset, const void *buf, int count, MPI_Datatype datatype);
+int MPI_File_write_at_all_begin_c(MPI_File fh, MPI_Offset offset, const void *buf, MPI_Count count, MPI_Datatype datatype);
+int MPI_File_write_at_all_c(MPI_File fh, MPI_Offset offset, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_write_at_all_end(MPI_File fh, const void *buf, MPI_Status *status);
+int MPI_File_write_at_c(MPI_File fh, MPI_Offset offset, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_write_c(MPI_File fh, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_write_ordered(MPI_File fh, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_write_ordered_begin(MPI_File fh, const void *buf, int count, MPI_Datatype datatype);
+int MPI_File_write_ordered_begin_c(MPI_File fh, const void *buf, MPI_Count count, MPI_Datatype datatype);
+int MPI_File_write_ordered_c(MPI_File fh, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_write_ordered_end(MPI_File fh, const void *buf, MPI_Status *status);
+int MPI_File_write_shared(MPI_File fh, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int MPI_File_write_shared_c(MPI_File fh, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
 int MPI_Finalize(void);
 int MPI_Finalized(int *flag);
 int MPI_Free_mem(void *base);
@@ -1307,96 +1308,96 @@ int PMPI_Exscan_c(const void *sendbuf, void *recvbuf, MPI_Count count, MPI_Datat
 int PMPI_Exscan_init(const void *sendbuf, void *recvbuf, int count, MPI_Datatype datatype, MPI_Op op, MPI_Comm comm, MPI_Info info, MPI_Request *request);
 int PMPI_Exscan_init_c(const void *sendbuf, void *recvbuf, MPI_Count count, MPI_Datatype datatype, MPI_Op op, MPI_Comm comm, MPI_Info info, MPI_Request *request);
 int PMPI_Fetch_and_op(const void *origin, void *result, MPI_Datatype datatype, int target_rank, MPI_Aint target_disp, MPI_Op op, MPI_Win win);
-int PMPI_File_call_errhandler(MPI_File file, int value);
-int PMPI_File_close(MPI_File *file);
+int PMPI_File_call_errhandler(MPI_File object, int errorcode);
+int PMPI_File_close(MPI_File *fh);
 int PMPI_File_create_errhandler(MPI_File_errhandler_function *function, MPI_Errhandler *errhandler);
-int PMPI_File_delete(const char name[], MPI_Info info);
+int PMPI_File_delete(const char filename[], MPI_Info info);
 MPI_File PMPI_File_fromint(int number);
-int PMPI_File_get_amode(MPI_File file, int *value);
-int PMPI_File_get_atomicity(MPI_File file, int *value);
-int PMPI_File_get_byte_offset(MPI_File file, MPI_Offset offset, MPI_Offset *bytes);
-int PMPI_File_get_errhandler(MPI_File file, MPI_Errhandler *errhandler);
-int PMPI_File_get_group(MPI_File file, MPI_Group *group);
-int PMPI_File_get_info(MPI_File file, MPI_Info *info);
-int PMPI_File_get_position(MPI_File file, MPI_Offset *offset);
-int PMPI_File_get_position_shared(MPI_File file, MPI_Offset *offset);
-int PMPI_File_get_size(MPI_File file, MPI_Offset *offset);
-int PMPI_File_get_type_extent(MPI_File file, MPI_Datatype datatype, MPI_Aint *extent);
-int PMPI_File_get_type_extent_c(MPI_File file, MPI_Datatype datatype, MPI_Count *extent);
-int PMPI_File_get_view(MPI_File file, MPI_Offset *start, MPI_Datatype *etype, MPI_Datatype *filetype, char *datarep);
-int PMPI_File_iread(MPI_File file, void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
-int PMPI_File_iread_all(MPI_File file, void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
-int PMPI_File_iread_all_c(MPI_File file, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
-int PMPI_File_iread_at(MPI_File file, MPI_Offset at, void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
-int PMPI_File_iread_at_all(MPI_File file, MPI_Offset at, void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
-int PMPI_File_iread_at_all_c(MPI_File file, MPI_Offset at, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
-int PMPI_File_iread_at_c(MPI_File file, MPI_Offset at, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
-int PMPI_File_iread_c(MPI_File file, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
-int PMPI_File_iread_shared(MPI_File file, void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
-int PMPI_File_iread_shared_c(MPI_File file, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
-int PMPI_File_iwrite(MPI_File file, const void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
-int PMPI_File_iwrite_all(MPI_File file, const void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
-int PMPI_File_iwrite_all_c(MPI_File file, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
-int PMPI_File_iwrite_at(MPI_File file, MPI_Offset at, const void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
-int PMPI_File_iwrite_at_all(MPI_File file, MPI_Offset at, const void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
-int PMPI_File_iwrite_at_all_c(MPI_File file, MPI_Offset at, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
-int PMPI_File_iwrite_at_c(MPI_File file, MPI_Offset at, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
-int PMPI_File_iwrite_c(MPI_File file, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
-int PMPI_File_iwrite_shared(MPI_File file, const void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
-int PMPI_File_iwrite_shared_c(MPI_File file, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
-int PMPI_File_open(MPI_Comm comm, const char name[], int mode, MPI_Info info, MPI_File *file);
-int PMPI_File_preallocate(MPI_File file, MPI_Offset size);
-int PMPI_File_read(MPI_File file, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_read_all(MPI_File file, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_read_all_begin(MPI_File file, void *buf, int count, MPI_Datatype datatype);
-int PMPI_File_read_all_begin_c(MPI_File file, void *buf, MPI_Count count, MPI_Datatype datatype);
-int PMPI_File_read_all_c(MPI_File file, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_read_all_end(MPI_File file, void *buf, MPI_Status *status);
-int PMPI_File_read_at(MPI_File file, MPI_Offset at, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_read_at_all(MPI_File file, MPI_Offset at, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_read_at_all_begin(MPI_File file, MPI_Offset at, void *buf, int count, MPI_Datatype datatype);
-int PMPI_File_read_at_all_begin_c(MPI_File file, MPI_Offset at, void *buf, MPI_Count count, MPI_Datatype datatype);
-int PMPI_File_read_at_all_c(MPI_File file, MPI_Offset at, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_read_at_all_end(MPI_File file, void *buf, MPI_Status *status);
-int PMPI_File_read_at_c(MPI_File file, MPI_Offset at, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_read_c(MPI_File file, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_read_ordered(MPI_File file, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_read_ordered_begin(MPI_File file, void *buf, int count, MPI_Datatype datatype);
-int PMPI_File_read_ordered_begin_c(MPI_File file, void *buf, MPI_Count count, MPI_Datatype datatype);
-int PMPI_File_read_ordered_c(MPI_File file, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_read_ordered_end(MPI_File file, void *buf, MPI_Status *status);
-int PMPI_File_read_shared(MPI_File file, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_read_shared_c(MPI_File file, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_seek(MPI_File file, MPI_Offset offset, int whence);
-int PMPI_File_seek_shared(MPI_File file, MPI_Offset offset, int whence);
-int PMPI_File_set_atomicity(MPI_File file, int value);
-int PMPI_File_set_errhandler(MPI_File file, MPI_Errhandler errhandler);
-int PMPI_File_set_info(MPI_File file, MPI_Info info);
-int PMPI_File_set_size(MPI_File file, MPI_Offset size);
-int PMPI_File_set_view(MPI_File file, MPI_Offset start, MPI_Datatype etype, MPI_Datatype filetype, const char datarep[], MPI_Info info);
-int PMPI_File_sync(MPI_File file);
+int PMPI_File_get_amode(MPI_File fh, int *amode);
+int PMPI_File_get_atomicity(MPI_File fh, int *flag);
+int PMPI_File_get_byte_offset(MPI_File fh, MPI_Offset offset, MPI_Offset *disp);
+int PMPI_File_get_errhandler(MPI_File object, MPI_Errhandler *errhandler);
+int PMPI_File_get_group(MPI_File fh, MPI_Group *group);
+int PMPI_File_get_info(MPI_File fh, MPI_Info *info_used);
+int PMPI_File_get_position(MPI_File fh, MPI_Offset *offset);
+int PMPI_File_get_position_shared(MPI_File fh, MPI_Offset *offset);
+int PMPI_File_get_size(MPI_File fh, MPI_Offset *size);
+int PMPI_File_get_type_extent(MPI_File fh, MPI_Datatype datatype, MPI_Aint *extent);
+int PMPI_File_get_type_extent_c(MPI_File fh, MPI_Datatype datatype, MPI_Count *extent);
+int PMPI_File_get_view(MPI_File fh, MPI_Offset *disp, MPI_Datatype *etype, MPI_Datatype *filetype, char datarep[]);
+int PMPI_File_iread(MPI_File fh, void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
+int PMPI_File_iread_all(MPI_File fh, void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
+int PMPI_File_iread_all_c(MPI_File fh, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
+int PMPI_File_iread_at(MPI_File fh, MPI_Offset offset, void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
+int PMPI_File_iread_at_all(MPI_File fh, MPI_Offset offset, void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
+int PMPI_File_iread_at_all_c(MPI_File fh, MPI_Offset offset, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
+int PMPI_File_iread_at_c(MPI_File fh, MPI_Offset offset, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
+int PMPI_File_iread_c(MPI_File fh, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
+int PMPI_File_iread_shared(MPI_File fh, void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
+int PMPI_File_iread_shared_c(MPI_File fh, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
+int PMPI_File_iwrite(MPI_File fh, const void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
+int PMPI_File_iwrite_all(MPI_File fh, const void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
+int PMPI_File_iwrite_all_c(MPI_File fh, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
+int PMPI_File_iwrite_at(MPI_File fh, MPI_Offset offset, const void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
+int PMPI_File_iwrite_at_all(MPI_File fh, MPI_Offset offset, const void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
+int PMPI_File_iwrite_at_all_c(MPI_File fh, MPI_Offset offset, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
+int PMPI_File_iwrite_at_c(MPI_File fh, MPI_Offset offset, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
+int PMPI_File_iwrite_c(MPI_File fh, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
+int PMPI_File_iwrite_shared(MPI_File fh, const void *buf, int count, MPI_Datatype datatype, MPI_Request *request);
+int PMPI_File_iwrite_shared_c(MPI_File fh, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Request *request);
+int PMPI_File_open(MPI_Comm comm, const char filename[], int amode, MPI_Info info, MPI_File *fh);
+int PMPI_File_preallocate(MPI_File fh, MPI_Offset size);
+int PMPI_File_read(MPI_File fh, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_read_all(MPI_File fh, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_read_all_begin(MPI_File fh, void *buf, int count, MPI_Datatype datatype);
+int PMPI_File_read_all_begin_c(MPI_File fh, void *buf, MPI_Count count, MPI_Datatype datatype);
+int PMPI_File_read_all_c(MPI_File fh, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_read_all_end(MPI_File fh, void *buf, MPI_Status *status);
+int PMPI_File_read_at(MPI_File fh, MPI_Offset offset, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_read_at_all(MPI_File fh, MPI_Offset offset, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_read_at_all_begin(MPI_File fh, MPI_Offset offset, void *buf, int count, MPI_Datatype datatype);
+int PMPI_File_read_at_all_begin_c(MPI_File fh, MPI_Offset offset, void *buf, MPI_Count count, MPI_Datatype datatype);
+int PMPI_File_read_at_all_c(MPI_File fh, MPI_Offset offset, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_read_at_all_end(MPI_File fh, void *buf, MPI_Status *status);
+int PMPI_File_read_at_c(MPI_File fh, MPI_Offset offset, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_read_c(MPI_File fh, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_read_ordered(MPI_File fh, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_read_ordered_begin(MPI_File fh, void *buf, int count, MPI_Datatype datatype);
+int PMPI_File_read_ordered_begin_c(MPI_File fh, void *buf, MPI_Count count, MPI_Datatype datatype);
+int PMPI_File_read_ordered_c(MPI_File fh, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_read_ordered_end(MPI_File fh, void *buf, MPI_Status *status);
+int PMPI_File_read_shared(MPI_File fh, void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_read_shared_c(MPI_File fh, void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_seek(MPI_File fh, MPI_Offset offset, int whence);
+int PMPI_File_seek_shared(MPI_File fh, MPI_Offset offset, int whence);
+int PMPI_File_set_atomicity(MPI_File fh, int flag);
+int PMPI_File_set_errhandler(MPI_File object, MPI_Errhandler errhandler);
+int PMPI_File_set_info(MPI_File fh, MPI_Info info);
+int PMPI_File_set_size(MPI_File fh, MPI_Offset size);
+int PMPI_File_set_view(MPI_File fh, MPI_Offset disp, MPI_Datatype etype, MPI_Datatype filetype, const char datarep[], MPI_Info info);
+int PMPI_File_sync(MPI_File fh);
 int PMPI_File_toint(MPI_File handle);
-int PMPI_File_write(MPI_File file, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_write_all(MPI_File file, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_write_all_begin(MPI_File file, const void *buf, int count, MPI_Datatype datatype);
-int PMPI_File_write_all_begin_c(MPI_File file, const void *buf, MPI_Count count, MPI_Datatype datatype);
-int PMPI_File_write_all_c(MPI_File file, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_write_all_end(MPI_File file, const void *buf, MPI_Status *status);
-int PMPI_File_write_at(MPI_File file, MPI_Offset at, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_write_at_all(MPI_File file, MPI_Offset at, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_write_at_all_begin(MPI_File file, MPI_Offset at, const void *buf, int count, MPI_Datatype datatype);
-int PMPI_File_write_at_all_begin_c(MPI_File file, MPI_Offset at, const void *buf, MPI_Count count, MPI_Datatype datatype);
-int PMPI_File_write_at_all_c(MPI_File file, MPI_Offset at, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_write_at_all_end(MPI_File file, const void *buf, MPI_Status *status);
-int PMPI_File_write_at_c(MPI_File file, MPI_Offset at, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_write_c(MPI_File file, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_write_ordered(MPI_File file, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_write_ordered_begin(MPI_File file, const void *buf, int count, MPI_Datatype datatype);
-int PMPI_File_write_ordered_begin_c(MPI_File file, const void *buf, MPI_Count count, MPI_Datatype datatype);
-int PMPI_File_write_ordered_c(MPI_File file, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_write_ordered_end(MPI_File file, const void *buf, MPI_Status *status);
-int PMPI_File_write_shared(MPI_File file, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
-int PMPI_File_write_shared_c(MPI_File file, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_write(MPI_File fh, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_write_all(MPI_File fh, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_write_all_begin(MPI_File fh, const void *buf, int count, MPI_Datatype datatype);
+int PMPI_File_write_all_begin_c(MPI_File fh, const void *buf, MPI_Count count, MPI_Datatype datatype);
+int PMPI_File_write_all_c(MPI_File fh, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_write_all_end(MPI_File fh, const void *buf, MPI_Status *status);
+int PMPI_File_write_at(MPI_File fh, MPI_Offset offset, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_write_at_all(MPI_File fh, MPI_Offset offset, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_write_at_all_begin(MPI_File fh, MPI_Offset offset, const void *buf, int count, MPI_Datatype datatype);
+int PMPI_File_write_at_all_begin_c(MPI_File fh, MPI_Offset offset, const void *buf, MPI_Count count, MPI_Datatype datatype);
+int PMPI_File_write_at_all_c(MPI_File fh, MPI_Offset offset, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_write_at_all_end(MPI_File fh, const void *buf, MPI_Status *status);
+int PMPI_File_write_at_c(MPI_File fh, MPI_Offset offset, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_write_c(MPI_File fh, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_write_ordered(MPI_File fh, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_write_ordered_begin(MPI_File fh, const void *buf, int count, MPI_Datatype datatype);
+int PMPI_File_write_ordered_begin_c(MPI_File fh, const void *buf, MPI_Count count, MPI_Datatype datatype);
+int PMPI_File_write_ordered_c(MPI_File fh, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_write_ordered_end(MPI_File fh, const void *buf, MPI_Status *status);
+int PMPI_File_write_shared(MPI_File fh, const void *buf, int count, MPI_Datatype datatype, MPI_Status *status);
+int PMPI_File_write_shared_c(MPI_File fh, const void *buf, MPI_Count count, MPI_Datatype datatype, MPI_Status *status);
 int PMPI_Finalize(void);
 int PMPI_Finalized(int *flag);
 int PMPI_Free_mem(void *base);
