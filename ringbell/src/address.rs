@@ -117,13 +117,15 @@ impl Communicator {
 
     #[inline]
     pub(crate) fn job_rank(&self, rank: usize) -> Result<usize> {
-        self.inner().job_rank(rank).ok_or_else(|| no_such_rank(rank, self.size()))
+        self.inner().job_rank(rank).ok_or_else(|| no_such_rank(rank, self))
     }
 }
 
 #[cold]
-fn no_such_rank(rank: usize, size: usize) -> Error {
-    let reason = format!("there is no rank {rank}: the communicator has {size}, numbered from 0");
+fn no_such_rank(rank: usize, communicator: &Communicator) -> Error {
+    let peers = if communicator.inner().is_inter() { "remote group" } else { "communicator" };
+    let size = communicator.inner().peers().size();
+    let reason = format!("there is no rank {rank}: the {peers} has {size}, numbered from 0");
     Error::new(ErrorKind::Rank, reason)
 }
 

@@ -42,7 +42,8 @@ pub enum ErrorKind {
     Reduction,
     /// An algorithm is unknown, or does not serve this operation.
     Algorithm,
-    /// A group's ranks are out of range, repeated, or not in the communicator.
+    /// A group's ranks are out of range, repeated, or not in the communicator. Also, the call does
+    /// not work between two groups.
     Group,
     /// A grid or a graph is malformed or missing.
     Topology,
@@ -143,7 +144,7 @@ impl From<collectives::Error> for Error {
         let kind = match &error {
             From::Transport(error) => transport_kind(error),
             From::Type(_) => ErrorKind::Layout,
-            From::Group(_) | From::Members(_) => ErrorKind::Group,
+            From::Group(_) | From::Members(_) | From::NotIntra => ErrorKind::Group,
             From::Topology(_) | From::NoTopology => ErrorKind::Topology,
             From::Root { .. } => ErrorKind::Rank,
             From::UndefinedOp(_) | From::Reduction(_) => ErrorKind::Reduction,

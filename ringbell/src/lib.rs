@@ -49,7 +49,7 @@ mod refused {}
 
 pub use address::{Any, Destination, Origin, Tags};
 pub use buffer::{Blocks, Borrowed, Buffer, InPlace, Owned, Source, Target, View};
-pub use communicator::{Communicator, Message};
+pub use communicator::{Communicator, InterCommunicator, Message};
 pub use error::{Error, ErrorKind, Failed, Result};
 pub use halo::Halo;
 pub use init::{Init, init, init_with};

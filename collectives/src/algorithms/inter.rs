@@ -4,7 +4,7 @@
 //! the first rank of each group, its leader, collects for its group and spreads the result.
 //! Steps: O(lg p) for vectors and short blocks. Other blocks go straight to the rank that collects.
 
-use super::{Shape, Vector, dissemination, one_level, tree_blocks, tree_vector};
+use super::{Shape, Vector, dissemination, doubling, one_level, tree_blocks, tree_vector};
 use crate::{
     Algorithm,
     algorithm::Operation,
@@ -13,7 +13,7 @@ use crate::{
         Buffer::{Input, Output, Scratch},
         Builder, Schedule, Span,
     },
-    tree::{MAX_FAN_OUT, Trees},
+    tree::{MAX_FAN_OUT, Tree, Trees},
 };
 use std::{iter::once, ops::Range};
 
@@ -49,11 +49,14 @@ impl Sides {
 
 impl Shape {
     /// It depends on the call alone: the groups may be of two jobs, with other links and settings.
-    pub fn inter(call: &Summary) -> Shape {
+    /// Only the order of combining may differ between them, since each reduces by itself.
+    pub fn inter(call: &Summary, reproducible: bool) -> Shape {
         let Summary { operation, root, ordered, bytes, .. } = *call;
         let segments = 1 << (bytes / SEGMENT_BYTES).clamp(1, MAX_SEGMENTS).ilog2();
         let (algorithm, segments) = match operation.has_blocks() {
+            _ if reproducible && operation.reduces() => (Algorithm::RecursiveDoubling, 1),
             false if segments > 1 => (Algorithm::Binary, segments),
+            true if operation.reduces() => (Algorithm::Binomial, 1),
             true if !call.regular || bytes > SHORT_BLOCK_BYTES => (Algorithm::Linear, 1),
             _ => (Algorithm::Binomial, 1),
         };
@@ -71,8 +74,9 @@ impl Shape {
 
 fn build(b: &mut Builder, shape: &Shape, sides: &Sides) {
     use Operation::*;
-    let Shape { algorithm: tree, root, segments, ordered, .. } = *shape;
+    let Shape { algorithm, root, segments, ordered, .. } = *shape;
     let Sides { local, remote } = sides;
+    let tree = if segments > 1 { algorithm } else { Algorithm::Binomial };
     let vector = Vector { input: Input, home: Scratch, units: segments, segments, ordered };
     let (result, is_leader) = (Output.span(vector.all()), b.rank == local.start);
     let opposite_root = if b.rank == root { remote } else { local };
@@ -82,22 +86,24 @@ fn build(b: &mut Builder, shape: &Shape, sides: &Sides) {
             b.among(&headed(root, opposite_root), |b| tree_vector::broadcast(b, tree, 0, vector))
         }
         Reduce if b.rank == root => b.receive(remote.start, result),
-        Reduce => reduce_and_send(b, tree, vector, local, root),
+        Reduce => reduce_and_send(b, algorithm, vector, local, root),
         Allreduce => {
-            reduce_and_send(b, tree, vector, local, remote.start);
+            reduce_and_send(b, algorithm, vector, local, remote.start);
             if is_leader {
                 b.receive(remote.start, result);
             }
             spread(b, tree, vector, local);
         }
-        ReduceScatter => reduce_scatter(b, Vector { units: local.len(), ..vector }, sides),
+        ReduceScatter => {
+            reduce_scatter(b, algorithm, Vector { units: local.len(), ..vector }, sides)
+        }
         Gather | Gatherv | Scatter | Scatterv => blocks(b, shape, root, opposite_root),
         Allgather => {
             // Each leader sends before it collects, or the two would wait for each other.
             let gather = Shape { operation: Gather, ..*shape };
             blocks(b, &gather, remote.start, local);
             blocks(b, &gather, local.start, remote);
-            spread(b, Algorithm::Binomial, Vector { units: remote.len(), ..vector }, local);
+            spread(b, tree, Vector { units: remote.len(), ..vector }, local);
         }
         Alltoall | Alltoallv => alltoall(b, sides),
         Scan | Exscan | NeighbourAllgather | NeighbourAlltoall => unreachable!("refused"),
@@ -111,14 +117,17 @@ fn headed(root: usize, group: &Range<usize>) -> Vec<usize> {
 /// The leader of `group` sends the total to `receiver`.
 fn reduce_and_send(
     b: &mut Builder,
-    tree: Algorithm,
+    algorithm: Algorithm,
     vector: Vector,
     group: &Range<usize>,
     receiver: usize,
 ) {
     let mut total = Input;
     if group.len() > 1 {
-        b.among(&Vec::from_iter(group.clone()), |b| tree_vector::reduce(b, tree, 0, vector));
+        b.among(&Vec::from_iter(group.clone()), |b| match algorithm {
+            Algorithm::RecursiveDoubling => doubling::reduce(b, 0, vector),
+            tree => tree_vector::reduce(b, tree, 0, vector),
+        });
         total = vector.home;
     }
     if b.rank == group.start {
@@ -145,13 +154,11 @@ fn blocks(b: &mut Builder, shape: &Shape, root: usize, group: &Range<usize>) {
 }
 
 /// The first half of the scratch takes this group's total, and the second that of the other group.
-fn reduce_scatter(b: &mut Builder, vector: Vector, Sides { local, remote }: &Sides) {
-    reduce_and_send(b, Algorithm::Binomial, vector, local, remote.start);
+fn reduce_scatter(b: &mut Builder, algorithm: Algorithm, vector: Vector, sides: &Sides) {
+    let Sides { local, remote } = sides;
+    reduce_and_send(b, algorithm, vector, local, remote.start);
     let (size, own) = (local.len(), b.rank - local.start);
-    let mut tree = None;
-    let team = Vec::from_iter(local.clone());
-    b.among(&team, |b| tree = Some(b.tree(Algorithm::InOrderBinomial, 0)));
-    let tree = tree.expect("this rank is of its group");
+    let tree = Tree::new(Algorithm::InOrderBinomial, size, own, 0);
     let store = |ranks: Range<usize>| match tree.children.is_empty() {
         true => Output.unit(0),
         false => Scratch.span(size + ranks.start..size + ranks.end),
@@ -159,7 +166,7 @@ fn reduce_scatter(b: &mut Builder, vector: Vector, Sides { local, remote }: &Sid
     if own == 0 {
         b.receive(remote.start, store(0..size));
     }
-    b.among(&team, |b| tree_blocks::hand_down(b, &tree, &store));
+    b.among(&Vec::from_iter(local.clone()), |b| tree_blocks::hand_down(b, &tree, &store));
     b.copy(store(own..own + 1), Output.unit(0));
 }
 

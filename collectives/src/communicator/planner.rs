@@ -234,7 +234,7 @@ impl Planner {
         task.digest = Digest::new(call, &summary, algorithm, false, inner.family.typed);
         let record = self.record(inner, task.digest, summary.root);
         task.tag = tag_of(record, persistent);
-        let shape = Shape::inter(&summary);
+        let shape = Shape::inter(&summary, inner.endpoint.settings().reproducible);
         let schedule = self
             .schedules
             .get(shape, || weighed(shape.build_inter(sides, inner.history.rank, &mut self.trees)));

@@ -7,6 +7,7 @@ mod faults;
 mod groups;
 mod harness;
 mod idle;
+mod inter;
 mod model;
 mod modes;
 mod operations;

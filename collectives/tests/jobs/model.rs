@@ -53,23 +53,23 @@ pub struct Trial {
 }
 
 /// Composes the maps x ↦ a x + b that the two halves of each item stand for.
-fn compose(left: u64, right: u64) -> u64 {
+pub fn compose(left: u64, right: u64) -> u64 {
     let (a, b, c, d) = ((left >> 32) as u32, left as u32, (right >> 32) as u32, right as u32);
     u64::from(a.wrapping_mul(c)) << 32 | u64::from(a.wrapping_mul(d).wrapping_add(b))
 }
 
 /// Blocks of items in memory.
 #[derive(Clone, PartialEq)]
-struct Array {
-    memory: Vec<u64>,
+pub struct Array {
+    pub memory: Vec<u64>,
     stride: usize,
-    counts: Vec<usize>,
+    pub counts: Vec<usize>,
     starts: Vec<isize>,
 }
 
 impl Array {
     /// Scattered blocks go backwards, with a gap before each.
-    fn new(counts: Vec<usize>, stride: usize, scattered: bool) -> Array {
+    pub fn new(counts: Vec<usize>, stride: usize, scattered: bool) -> Array {
         let (mut starts, mut end) = (vec![0; counts.len()], 0);
         for index in 0..counts.len() {
             let block = if scattered { counts.len() - 1 - index } else { index };
@@ -79,17 +79,22 @@ impl Array {
         Array { memory: vec![BLANK; (end + 1) * stride], stride, counts, starts }
     }
 
-    fn fill(&mut self, block: usize, item: impl Fn(usize) -> u64) {
+    pub fn fill(&mut self, block: usize, item: impl Fn(usize) -> u64) {
         for index in 0..self.counts[block] {
             self.memory[(self.starts[block] as usize + index) * self.stride] = item(index);
         }
     }
 
-    fn first<'a>(&self, base: *mut u8, datatype: &'a Datatype) -> Data<'a> {
+    pub fn first<'a>(&self, base: *mut u8, datatype: &'a Datatype) -> Data<'a> {
         Data { base, count: self.counts[0], datatype }
     }
 
-    fn blocks<'a>(&'a self, base: *mut u8, datatype: &'a Datatype, varying: bool) -> Blocks<'a> {
+    pub fn blocks<'a>(
+        &'a self,
+        base: *mut u8,
+        datatype: &'a Datatype,
+        varying: bool,
+    ) -> Blocks<'a> {
         match varying {
             true => Blocks::Varying {
                 base,
@@ -125,7 +130,7 @@ impl Trial {
         }
     }
 
-    fn item(&self, rank: usize, block: usize, index: usize) -> u64 {
+    pub fn item(&self, rank: usize, block: usize, index: usize) -> u64 {
         let place = (rank << 48 | block << 32 | index) as u64;
         (self.seed ^ place).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29) | 1 << 32
     }

@@ -2,6 +2,7 @@
 
 mod blocking;
 mod derive;
+mod inter;
 mod probe;
 mod recovery;
 mod value;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use ringbell_collectives as collectives;
 use ringbell_transport::Endpoint;
 
+pub use inter::InterCommunicator;
 pub use probe::Message;
 
 use crate::{Counters, Result};

@@ -35,13 +35,14 @@ impl Collective {
         refs: &BufferRefs,
         then: impl FnOnce(&Call) -> collectives::Result<R>,
     ) -> Result<R> {
-        let (rank, size) = (communicator.rank(), communicator.size());
+        let (rank, peers) = (communicator.rank(), communicator.inner().peers().size());
+        let is_root = |root| communicator.inner().rooted_part(root).is_root;
         let (send, recv) = (refs.send.as_ref(), refs.recv.as_ref());
         let mut spare = None;
         let call = match *self {
             Collective::Barrier => Call::Barrier,
             Collective::Broadcast { root } => Call::Broadcast { data: data(recv)?, root },
-            Collective::Reduce { ref op, root } if rank == root => {
+            Collective::Reduce { ref op, root } if is_root(root) => {
                 Call::Reduce { operands: operands(send, recv, op, &mut spare)?, root }
             }
             Collective::Reduce { ref op, root } => {
@@ -54,7 +55,7 @@ impl Collective {
             Collective::Exscan(ref op) => Call::Exscan(operands(send, recv, op, &mut spare)?),
             Collective::ReduceScatter(ref op) => {
                 let output = present(recv)?;
-                let (count, counts) = shares(send.unwrap_or(output), size)?;
+                let (count, counts) = shares(send.unwrap_or(output), communicator.size())?;
                 if let Some(input) = send {
                     let own = counts.map_or(count, |counts| counts[rank]);
                     check_alike(input, own, BufferRef::single(recv)?)?;
@@ -64,22 +65,22 @@ impl Collective {
             }
             Collective::Gather { root, varying } => Call::Gather {
                 send: optional_data(send)?,
-                recv: (rank == root).then(|| blocks(recv, size)).transpose()?,
+                recv: is_root(root).then(|| blocks(recv, peers)).transpose()?,
                 root,
                 varying,
             },
             Collective::Scatter { root, varying } => Call::Scatter {
-                send: (rank == root).then(|| blocks(send, size)).transpose()?,
+                send: is_root(root).then(|| blocks(send, peers)).transpose()?,
                 recv: optional_data(recv)?,
                 root,
                 varying,
             },
             Collective::Allgather => {
-                Call::Allgather { send: optional_data(send)?, recv: blocks(recv, size)? }
+                Call::Allgather { send: optional_data(send)?, recv: blocks(recv, peers)? }
             }
             Collective::Alltoall => Call::Alltoall {
-                send: send.map(|_| blocks(send, size)).transpose()?,
-                recv: blocks(recv, size)?,
+                send: send.map(|_| blocks(send, peers)).transpose()?,
+                recv: blocks(recv, peers)?,
             },
             Collective::NeighbourAllgather => {
                 let (sources, _) = communicator.inner().degrees()?;

@@ -6,7 +6,7 @@ mod collective;
 
 use std::fmt;
 
-use ringbell_collectives as collectives;
+use ringbell_collectives::{self as collectives, RootedPart};
 use ringbell_transport::{Mode, Persistent, PinGuard};
 
 use call::Collective;
@@ -52,7 +52,7 @@ struct BufferRefs {
     content: Content,
 }
 
-/// The buffer of a pair that only the root uses, on any other rank. It is not checked.
+/// The buffer of a pair that does not count on this rank, for the given root. It is not checked.
 #[derive(Clone, Copy, PartialEq)]
 enum Unused {
     Neither,
@@ -186,12 +186,17 @@ impl Action {
     #[inline]
     fn unused(&self, communicator: &Communicator) -> Unused {
         use Collective::{Gather, Reduce, Scatter};
-        let rank = communicator.rank();
-        match *self {
-            Action::Collective(Reduce { root, .. } | Gather { root, .. }, _) if root != rank => {
-                Unused::Recv
+        // The root's buffer, and that for a rank's own block.
+        let (root, [roots, own]) = match *self {
+            Action::Collective(Reduce { root, .. } | Gather { root, .. }, _) => {
+                (root, [Unused::Recv, Unused::Send])
             }
-            Action::Collective(Scatter { root, .. }, _) if root != rank => Unused::Send,
+            Action::Collective(Scatter { root, .. }, _) => (root, [Unused::Send, Unused::Recv]),
+            _ => return Unused::Neither,
+        };
+        match communicator.inner().rooted_part(root) {
+            RootedPart { is_root: false, .. } => roots,
+            RootedPart { has_block: false, .. } => own,
             _ => Unused::Neither,
         }
     }

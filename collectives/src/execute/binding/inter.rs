@@ -2,7 +2,7 @@
 
 use super::{Binding, RankInfo};
 use crate::{
-    Blocks, Call, Communicator, Data, Error, Operands, Reducer, Result, algorithm::Operation,
+    Blocks, Call, Communicator, Data, Error, Reducer, Result, algorithm::Operation,
     algorithms::Sides, choice::Summary, execute::stream::Stream,
 };
 
@@ -33,7 +33,6 @@ impl Binding {
                 matches!(operands.op, Reducer::User { op, .. } if !op.is_commutative());
         }
         let (input, output) = (&mut self.input, &mut self.output);
-        let contribution = |it: &Operands| apart(it.send).map(|send| (send, it.count));
         let bytes = match call {
             Call::Barrier => 0,
             Call::Broadcast { data, .. } => {
@@ -44,7 +43,7 @@ impl Binding {
                 one(output, Some(operands.at(operands.recv, operands.count)))?
             }
             Call::Reduce { operands, .. } | Call::Allreduce(operands) => {
-                let (send, count) = contribution(operands)?;
+                let (send, count) = (apart(operands.send)?, operands.count);
                 if operation == Operation::Allreduce {
                     output.set(operands.at(operands.recv, count))?;
                 }

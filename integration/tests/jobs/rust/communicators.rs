@@ -1,7 +1,10 @@
 //! Communicators made from others: splits, groups, grids and graphs.
 
 use ringbell::op::Sum;
-use ringbell::{Any, Blocks, Communicator, ErrorKind, Graph, Grid, Likeness, Operation, Result};
+use ringbell::{
+    Any, Blocks, Communicator, ErrorKind, Graph, Grid, InterCommunicator, Likeness, Operation,
+    Result,
+};
 use ringbell_integration::{Link, on_every_link};
 
 use super::{as_rank, assert_fails};
@@ -9,6 +12,7 @@ use super::{as_rank, assert_fails};
 on_every_link!(
     splits_and_groups_have_the_right_members,
     machines_split_as_posed,
+    two_groups_talk_to_each_other,
     grids_know_their_neighbours,
     graphs_know_their_neighbours,
 );
@@ -180,4 +184,49 @@ fn graphs_know_their_neighbours(link: Link) {
             })
         });
     }
+}
+
+/// Ranks 0 and 1 face ranks 2 to 4, so every buffer that is cut by the wrong group has a wrong length.
+fn two_groups_talk_to_each_other(link: Link) {
+    link.job(5).run(|_| {
+        as_rank(|world| {
+            let (own, is_first) = ([world.rank()], world.rank() < 2);
+            let remote = Vec::from_iter(if is_first { 2..5 } else { 0..2 });
+            let local = world.split(Some(is_first.into()), 0)?.expect("it has a colour");
+            let inter = InterCommunicator::new(&local, 0, world, remote[0], 0)?.dup()?;
+            assert!(inter.remote_group().job_ranks().eq(remote.iter().copied()));
+            assert_eq!((inter.rank(), inter.size()), (local.rank(), local.size()));
+
+            let mut all = vec![0; inter.remote_size()];
+            inter.scope(|scope| scope.start(Operation::allgather(&own, &mut all)).map(drop))?;
+            assert_eq!(all, remote);
+            inter.run(Operation::alltoall(&remote, &mut all))?;
+            assert_eq!(all, own.repeat(remote.len()));
+            let mut share = vec![0; 6 / inter.size()];
+            inter.run(Operation::reduce_scatter(&own.repeat(6), &mut share, Sum))?;
+            assert_eq!(share, [remote.iter().sum::<usize>()].repeat(share.len()));
+
+            let roots = [InterCommunicator::NOT_ROOT, InterCommunicator::ROOT, 1, 1, 1];
+            let (root, mut got, mut total) = (roots[world.rank()], [9], [9]);
+            let (block, blocks) = if is_first { (0, 3 * world.rank()) } else { (1, 0) };
+            let mut all = vec![0; blocks];
+            inter.run(Operation::gather(&own[..block], &mut all, root))?;
+            all.reverse();
+            inter.run(Operation::scatter(&all, &mut got[..block], root))?;
+            inter.run(Operation::reduce(&[1][..block], &mut total[..blocks / 3], Sum, root))?;
+            assert_eq!(got, [if is_first { 9 } else { 6 - world.rank() }]);
+            assert_eq!(total, [if world.rank() == 1 { 3 } else { 9 }]);
+
+            if is_first {
+                inter.send_value("hello", inter.rank() + 1, 4)?;
+            } else if inter.rank() > 0 {
+                let (text, status) = inter.recv_value::<String>(Any, 4)?;
+                assert_eq!((&*text, status.source), ("hello", Some(inter.rank() - 1)));
+            }
+            assert_fails(inter.send(&own, remote.len(), 0), ErrorKind::Rank, "remote group");
+            let scan = inter.run(Operation::scan(&own, &mut got, Sum));
+            assert_fails(scan, ErrorKind::Group, "inter-communicator");
+            assert_members(world, &inter.merge(is_first)?, (2..5).chain(0..2))
+        })
+    });
 }

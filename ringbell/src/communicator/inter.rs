@@ -1,0 +1,182 @@
+//! Inter-communicators. Each call is that of a communicator, whose ranks here name the other group.
+
+use std::fmt;
+
+use ringbell_collectives::{self as collectives, Bridge};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Communicator;
+use crate::{
+    Borrowed, Destination, Failed, Group, Operation, Origin, Owned, Persistent, Plain, Request,
+    Result, Scope, Source, Status, Tags, Target,
+};
+
+/// Two groups of ranks that talk to each other, such as a model and its I/O servers.
+///
+/// Every rank that a call names, or that a [`Status`] gives, is one of the remote group. In a
+/// collective [`Operation`], each group's data goes to the other:
+///
+/// - A buffer with a block for each rank has one for each remote rank. The two directions may have
+///   blocks of different lengths. A reduce-scatter cuts its input by the local group.
+/// - The root passes [`ROOT`](Self::ROOT), the rest of its group [`NOT_ROOT`](Self::NOT_ROOT), and
+///   the other group the root's rank. The root has no block of its own.
+/// - Nothing works in place, and there are no scans, neighbours or named algorithms.
+///
+/// Clones are cheap and are the same inter-communicator.
+#[derive(Clone)]
+pub struct InterCommunicator(Communicator);
+
+impl InterCommunicator {
+    /// What the root of a collective operation passes as the root.
+    pub const ROOT: usize = collectives::Communicator::ROOT;
+    /// What the other ranks of the root's group pass. Their buffers are left alone.
+    pub const NOT_ROOT: usize = collectives::Communicator::NOT_ROOT;
+
+    /// Joins the ranks of `local` to another group, whose ranks all call this too.
+    ///
+    /// Rank `leader` of `local` speaks for its group, to rank `remote_leader` of `bridge`. The last
+    /// three arguments count at the leader alone. `tag` keeps apart the calls that several threads
+    /// make at the same time.
+    pub fn new(
+        local: &Communicator,
+        leader: usize,
+        bridge: &Communicator,
+        remote_leader: usize,
+        tag: i32,
+    ) -> Result<InterCommunicator> {
+        let bridge = Bridge { communicator: bridge.inner(), remote_leader, tag };
+        Ok(Self::of(local.inner().create_inter(leader, Some(bridge))?))
+    }
+
+    pub(crate) fn of(inner: collectives::Communicator) -> InterCommunicator {
+        InterCommunicator(Communicator(inner))
+    }
+
+    /// This rank's number in its own group, from 0.
+    pub fn rank(&self) -> usize {
+        self.0.rank()
+    }
+
+    /// The number of ranks in this rank's group.
+    pub fn size(&self) -> usize {
+        self.0.size()
+    }
+
+    /// The number of ranks in the other group.
+    pub fn remote_size(&self) -> usize {
+        self.remote_group().size()
+    }
+
+    /// The members of this rank's group, as ranks of the whole job.
+    pub fn group(&self) -> &Group {
+        self.0.group()
+    }
+
+    /// The members of the other group, as ranks of the whole job.
+    pub fn remote_group(&self) -> &Group {
+        self.0.inner().peers()
+    }
+
+    /// A communicator of both groups, in which the one that passes `high` comes last. Collective.
+    pub fn merge(&self, high: bool) -> Result<Communicator> {
+        Ok(Communicator(self.0.inner().merge(high)?))
+    }
+
+    /// The same groups, with messages of their own. Collective.
+    pub fn dup(&self) -> Result<InterCommunicator> {
+        self.0.dup().map(Self)
+    }
+
+    /// As [`Communicator::split`], in both groups. A colour that only one has gives `None`.
+    pub fn split(&self, colour: Option<i64>, key: i64) -> Result<Option<InterCommunicator>> {
+        Ok(self.0.split(colour, key)?.map(Self))
+    }
+
+    /// As [`Communicator::send`], to a rank of the other group.
+    pub fn send<T: Plain>(
+        &self,
+        data: &(impl Source<T> + ?Sized),
+        to: impl Destination,
+        tag: i32,
+    ) -> Result<()> {
+        self.0.send(data, to, tag)
+    }
+
+    /// As [`Communicator::recv`], from the other group.
+    pub fn recv<T: Plain>(
+        &self,
+        buffer: &mut (impl Target<T> + ?Sized),
+        from: impl Origin,
+        tag: impl Tags,
+    ) -> Result<Status> {
+        self.0.recv(buffer, from, tag)
+    }
+
+    /// As [`Communicator::probe`], for a message of the other group.
+    pub fn probe(&self, from: impl Origin, tag: impl Tags) -> Result<Status> {
+        self.0.probe(from, tag)
+    }
+
+    /// As [`Communicator::try_probe`], for a message of the other group.
+    pub fn try_probe(&self, from: impl Origin, tag: impl Tags) -> Result<Option<Status>> {
+        self.0.try_probe(from, tag)
+    }
+
+    /// As [`Communicator::send_value`], to a rank of the other group.
+    pub fn send_value<V: Serialize + ?Sized>(
+        &self,
+        value: &V,
+        to: impl Destination,
+        tag: i32,
+    ) -> Result<()> {
+        self.0.send_value(value, to, tag)
+    }
+
+    /// As [`Communicator::recv_value`], from the other group.
+    pub fn recv_value<V: DeserializeOwned>(
+        &self,
+        from: impl Origin,
+        tag: impl Tags,
+    ) -> Result<(V, Status)> {
+        self.0.recv_value(from, tag)
+    }
+
+    /// Returns once every rank of both groups has called it.
+    pub fn barrier(&self) -> Result<()> {
+        self.0.barrier()
+    }
+
+    /// Carries out an operation between the groups, as [`Communicator::run`].
+    pub fn run<B: Borrowed>(&self, operation: Operation<B>) -> Result<Status> {
+        self.0.run(operation)
+    }
+
+    /// Starts an operation between the groups, as [`Communicator::start`].
+    pub fn start<B: Owned>(&self, operation: Operation<B>) -> Result<Request<B>, Failed<B>> {
+        self.0.start(operation)
+    }
+
+    /// Prepares an operation between the groups, as [`Communicator::persist`].
+    pub fn persist<B: Owned>(&self, operation: Operation<B>) -> Result<Persistent<B>, Failed<B>> {
+        self.0.persist(operation)
+    }
+
+    /// As [`Communicator::scope`], for operations between the groups.
+    pub fn scope<'env, R>(
+        &self,
+        body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
+    ) -> Result<R> {
+        self.0.scope(body)
+    }
+}
+
+impl fmt::Debug for InterCommunicator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InterCommunicator")
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .field("remote_size", &self.remote_size())
+            .finish_non_exhaustive()
+    }
+}
