@@ -5,7 +5,9 @@ mod create;
 mod duplicate;
 mod exclusive;
 mod inter;
+mod meeting;
 mod planner;
+mod port;
 mod recovery;
 mod voting;
 
@@ -21,7 +23,8 @@ use exclusive::Exclusive;
 use inter::Inter;
 pub use inter::{Bridge, RootedPart};
 use planner::State;
-use ringbell_transport::Endpoint;
+pub use port::Connections;
+use ringbell_transport::{Endpoint, ForeignRank};
 use std::{
     fmt,
     sync::{Arc, Mutex},
@@ -45,6 +48,8 @@ struct Inner {
     context: Context,
     history: Arc<History>,
     family: Family,
+    /// Keeps the connections to its ranks of other jobs open.
+    foreign: Vec<Arc<ForeignRank>>,
     endpoint: Arc<Endpoint>,
 }
 
@@ -71,6 +76,15 @@ pub enum Likeness {
     Unequal,
 }
 
+fn foreign_ranks(endpoint: &Endpoint, group: &Group) -> Vec<Arc<ForeignRank>> {
+    let is_of_job = |rank| group.job_rank(rank) < Some(endpoint.size());
+    // A strided group may be long, and lies between its ends.
+    if group.as_strided().is_some() && is_of_job(0) && is_of_job(group.size() - 1) {
+        return Vec::new();
+    }
+    group.job_ranks().filter_map(|rank| endpoint.foreign_rank(rank)).collect()
+}
+
 impl Inner {
     /// This rank must be a member of `group`. With a `borrowed` context and tag, the communicator
     /// is a temporary one whose collectives all go as messages with those.
@@ -90,7 +104,9 @@ impl Inner {
         if borrowed.is_none() {
             family.histories.insert(history.clone());
         }
+        let foreign = foreign_ranks(&endpoint, &group);
         Inner {
+            foreign,
             state: Exclusive::new(State::new(borrowed.map(|it| it.1))),
             strided: Mutex::default(),
             info: RankInfo { size: group.size(), rank, degrees },
@@ -122,28 +138,17 @@ impl Communicator {
         Group::set_cache_enabled(endpoint.settings().group_cache);
         let group = Group::strided(0, 1, endpoint.size())?;
         let context = Context::world(endpoint.rank(), endpoint.size());
-        let world = Self::first_of_family(endpoint, group, context, typed)?;
-        world.endpoint().with(|worker| worker.set_contexts(world.0.family.histories.clone()));
-        Ok(world)
-    }
-
-    /// This rank by itself. Call it once for an endpoint; it sends nothing.
-    pub fn alone(endpoint: Arc<Endpoint>) -> Result<Communicator> {
-        let group = Group::strided(endpoint.rank(), 1, 1)?;
-        Self::first_of_family(endpoint, group, Context::alone(), false)
-    }
-
-    fn first_of_family(
-        endpoint: Arc<Endpoint>,
-        group: Group,
-        context: Context,
-        typed: bool,
-    ) -> Result<Communicator> {
         let name = endpoint.settings().algorithm.as_deref().unwrap_or("tuned");
         let unknown = |error| Error::Algorithm(format!("RINGBELL_ALGORITHM: {error}"));
         let family =
             Family { preferred: name.parse().map_err(unknown)?, typed, histories: Arc::default() };
+        endpoint.with(|worker| worker.set_contexts(family.histories.clone()));
         Ok(Self(Inner::new(endpoint, family, group, context, None, None).into()))
+    }
+
+    /// This rank by itself. Call it once for an endpoint; it sends nothing.
+    pub fn alone(&self) -> Result<Communicator> {
+        Ok(self.child(Group::strided(self.endpoint().rank(), 1, 1)?, Context::alone(), None))
     }
 
     /// The endpoint that carries its messages.

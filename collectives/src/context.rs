@@ -8,7 +8,7 @@
 //! An inter-communicator may join two jobs, which know nothing of each other's ids. So it, and all
 //! that is made from it, has an id of 57 random bits, in a range of its own.
 
-use ringbell_transport::COLLECTIVE_CONTEXT as COLLECTIVE;
+use ringbell_transport::{COLLECTIVE_CONTEXT as COLLECTIVE, SHARED_CONTEXT as UNIQUE};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{
     Arc,
@@ -25,8 +25,6 @@ const PARTITIONED: [u64; 2] = [6, 8];
 const AGREEMENT: u64 = 10;
 /// For the leaders of two groups that make an inter-communicator, under the user's tag.
 pub(crate) const LEADERS: u64 = 12;
-/// Set in random ids.
-const UNIQUE: u64 = 1 << 62;
 /// Tells an inter-communicator from the intra-communicator of its two groups.
 const INTER: u64 = 1 << USE_BITS;
 /// Set in the ids of the communicators that stem from `alone`.
@@ -97,12 +95,6 @@ impl Context {
 /// An id that no communicator of any job has had. The hasher's key comes from the kernel.
 pub(crate) fn unique_id() -> u64 {
     UNIQUE | RandomState::new().hash_one(()) & (UNIQUE - 2 * INTER)
-}
-
-/// Whether a context is of a communicator that stems from `alone`. The transport's own contexts
-/// count down from the top.
-pub(crate) fn is_alone(context: u64) -> bool {
-    (ALONE..ALONE + ALONE / 2).contains(&context)
 }
 
 /// For a point-to-point context, those of its partitioned messages: for handshakes, and for data.

@@ -61,6 +61,9 @@ pub enum Error {
     /// A group is not within the communicator, or two groups cannot be joined.
     #[error("{0}")]
     Members(String),
+    /// Two groups could not be joined through a port.
+    #[error("{0}")]
+    Port(String),
     /// Ranks disagree on the call.
     #[error("{0}")]
     Mismatch(String),

@@ -240,7 +240,7 @@ impl Contexts for Histories {
     fn unacknowledged(&self, context: u64, failed: &[usize]) -> Option<usize> {
         let kept = lock(&self.0);
         let Some(history) = kept.all.get(&(context | COLLECTIVE_CONTEXT)) else {
-            return failed.first().copied().filter(|_| !context::is_alone(context));
+            return failed.first().copied();
         };
         let rank = history.members_among(failed).nth(history.acknowledged.load(Relaxed))?;
         history.group.job_rank(rank)

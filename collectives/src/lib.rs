@@ -42,7 +42,7 @@ pub use topology::{Graph, Grid, Topology, TopologyError};
 #[doc(hidden)]
 pub use {
     call::{Blocks, Call, Data, Operands, Reducer, UserOp},
-    communicator::{Bridge, Duplicate, RootedPart},
+    communicator::{Bridge, Connections, Duplicate, RootedPart},
     execute::Persistent,
     partitioned::Partitioned,
 };

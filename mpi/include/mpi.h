@@ -383,6 +383,8 @@ typedef void MPI_T_event_dropped_cb_function(MPI_Count count, MPI_T_event_regist
 #define MPI_MESSAGE_NULL ((MPI_Message)0x128)
 #define MPI_MESSAGE_NO_PROC ((MPI_Message)0x129)
 
+#define MPI_MAX_PORT_NAME 1024
+
 #define MPI_REQUEST_NULL ((MPI_Request)0x180)
 
 #define MPI_SESSION_NULL ((MPI_Session)0x120)
@@ -455,8 +457,6 @@ typedef void MPI_T_event_dropped_cb_function(MPI_Count count, MPI_T_event_regist
 #define MPI_CONVERSION_FN_NULL ((MPI_Datarep_conversion_function *)0x0)
 
 #define MPI_CONVERSION_FN_NULL_C ((MPI_Datarep_conversion_function_c *)0x0)
-
-#define MPI_MAX_PORT_NAME 1024
 
 #define MPI_ERRCODES_IGNORE ((int *)0x0)
 
@@ -574,13 +574,13 @@ int MPI_Cart_rank(MPI_Comm comm, const int coords[], int *rank);
 int MPI_Cart_shift(MPI_Comm comm, int direction, int disp, int *rank_source, int *rank_dest);
 int MPI_Cart_sub(MPI_Comm comm, const int remain_dims[], MPI_Comm *newcomm);
 int MPI_Cartdim_get(MPI_Comm comm, int *ndims);
-int MPI_Close_port(const char port[]);
-int MPI_Comm_accept(const char port[], MPI_Info info, int root, MPI_Comm comm, MPI_Comm *made);
+int MPI_Close_port(const char port_name[]);
+int MPI_Comm_accept(const char port_name[], MPI_Info info, int root, MPI_Comm comm, MPI_Comm *newcomm);
 int MPI_Comm_attach_buffer(MPI_Comm comm, void *buffer, int size);
 int MPI_Comm_attach_buffer_c(MPI_Comm comm, void *buffer, MPI_Count size);
 int MPI_Comm_call_errhandler(MPI_Comm object, int errorcode);
 int MPI_Comm_compare(MPI_Comm comm1, MPI_Comm comm2, int *result);
-int MPI_Comm_connect(const char port[], MPI_Info info, int root, MPI_Comm comm, MPI_Comm *made);
+int MPI_Comm_connect(const char port_name[], MPI_Info info, int root, MPI_Comm comm, MPI_Comm *newcomm);
 int MPI_Comm_create(MPI_Comm comm, MPI_Group group, MPI_Comm *newcomm);
 int MPI_Comm_create_errhandler(MPI_Comm_errhandler_function *function, MPI_Errhandler *errhandler);
 int MPI_Comm_create_from_group(MPI_Group group, const char stringtag[], MPI_Info info, MPI_Errhandler errhandler, MPI_Comm *newcomm);
@@ -605,7 +605,7 @@ int MPI_Comm_group(MPI_Comm comm, MPI_Group *group);
 int MPI_Comm_idup(MPI_Comm comm, MPI_Comm *newcomm, MPI_Request *request);
 int MPI_Comm_idup_with_info(MPI_Comm comm, MPI_Info info, MPI_Comm *newcomm, MPI_Request *request);
 int MPI_Comm_iflush_buffer(MPI_Comm comm, MPI_Request *request);
-int MPI_Comm_join(int socket, MPI_Comm *made);
+int MPI_Comm_join(int fd, MPI_Comm *intercomm);
 int MPI_Comm_rank(MPI_Comm comm, int *rank);
 int MPI_Comm_remote_group(MPI_Comm comm, MPI_Group *group);
 int MPI_Comm_remote_size(MPI_Comm comm, int *size);
@@ -889,7 +889,7 @@ int MPI_Op_create_c(MPI_User_function_c *function, int commute, MPI_Op *op);
 int MPI_Op_free(MPI_Op *op);
 MPI_Op MPI_Op_fromint(int number);
 int MPI_Op_toint(MPI_Op handle);
-int MPI_Open_port(MPI_Info info, char *port);
+int MPI_Open_port(MPI_Info info, char port_name[]);
 int MPI_Pack(const void *inbuf, int incount, MPI_Datatype datatype, void *outbuf, int outsize, int *position, MPI_Comm comm);
 int MPI_Pack_c(const void *inbuf, MPI_Count incount, MPI_Datatype datatype, void *outbuf, MPI_Count outsize, MPI_Count *position, MPI_Comm comm);
 int MPI_Pack_external(const char datarep[], const void *inbuf, int incount, MPI_Datatype datatype, void *outbuf, MPI_Aint outsize, MPI_Aint *position);
@@ -1246,13 +1246,13 @@ int PMPI_Cart_rank(MPI_Comm comm, const int coords[], int *rank);
 int PMPI_Cart_shift(MPI_Comm comm, int direction, int disp, int *rank_source, int *rank_dest);
 int PMPI_Cart_sub(MPI_Comm comm, const int remain_dims[], MPI_Comm *newcomm);
 int PMPI_Cartdim_get(MPI_Comm comm, int *ndims);
-int PMPI_Close_port(const char port[]);
-int PMPI_Comm_accept(const char port[], MPI_Info info, int root, MPI_Comm comm, MPI_Comm *made);
+int PMPI_Close_port(const char port_name[]);
+int PMPI_Comm_accept(const char port_name[], MPI_Info info, int root, MPI_Comm comm, MPI_Comm *newcomm);
 int PMPI_Comm_attach_buffer(MPI_Comm comm, void *buffer, int size);
 int PMPI_Comm_attach_buffer_c(MPI_Comm comm, void *buffer, MPI_Count size);
 int PMPI_Comm_call_errhandler(MPI_Comm object, int errorcode);
 int PMPI_Comm_compare(MPI_Comm comm1, MPI_Comm comm2, int *result);
-int PMPI_Comm_connect(const char port[], MPI_Info info, int root, MPI_Comm comm, MPI_Comm *made);
+int PMPI_Comm_connect(const char port_name[], MPI_Info info, int root, MPI_Comm comm, MPI_Comm *newcomm);
 int PMPI_Comm_create(MPI_Comm comm, MPI_Group group, MPI_Comm *newcomm);
 int PMPI_Comm_create_errhandler(MPI_Comm_errhandler_function *function, MPI_Errhandler *errhandler);
 int PMPI_Comm_create_from_group(MPI_Group group, const char stringtag[], MPI_Info info, MPI_Errhandler errhandler, MPI_Comm *newcomm);
@@ -1277,7 +1277,7 @@ int PMPI_Comm_group(MPI_Comm comm, MPI_Group *group);
 int PMPI_Comm_idup(MPI_Comm comm, MPI_Comm *newcomm, MPI_Request *request);
 int PMPI_Comm_idup_with_info(MPI_Comm comm, MPI_Info info, MPI_Comm *newcomm, MPI_Request *request);
 int PMPI_Comm_iflush_buffer(MPI_Comm comm, MPI_Request *request);
-int PMPI_Comm_join(int socket, MPI_Comm *made);
+int PMPI_Comm_join(int fd, MPI_Comm *intercomm);
 int PMPI_Comm_rank(MPI_Comm comm, int *rank);
 int PMPI_Comm_remote_group(MPI_Comm comm, MPI_Group *group);
 int PMPI_Comm_remote_size(MPI_Comm comm, int *size);
@@ -1561,7 +1561,7 @@ int PMPI_Op_create_c(MPI_User_function_c *function, int commute, MPI_Op *op);
 int PMPI_Op_free(MPI_Op *op);
 MPI_Op PMPI_Op_fromint(int number);
 int PMPI_Op_toint(MPI_Op handle);
-int PMPI_Open_port(MPI_Info info, char *port);
+int PMPI_Open_port(MPI_Info info, char port_name[]);
 int PMPI_Pack(const void *inbuf, int incount, MPI_Datatype datatype, void *outbuf, int outsize, int *position, MPI_Comm comm);
 int PMPI_Pack_c(const void *inbuf, MPI_Count incount, MPI_Datatype datatype, void *outbuf, MPI_Count outsize, MPI_Count *position, MPI_Comm comm);
 int PMPI_Pack_external(const char datarep[], const void *inbuf, int incount, MPI_Datatype datatype, void *outbuf, MPI_Aint outsize, MPI_Aint *position);

@@ -228,10 +228,11 @@ export!(
     fn MPI_Comm_disconnect(comm: Out<Handle<Comm>>) -> Result {
         let recipient = Recipient::of(&comm.get().get()?);
         let disconnect = || {
-            if !comm.get().is_predefined() {
-                comm.get().get()?.barrier()?;
+            if comm.get().is_predefined() {
+                return attribute::free(comm);
             }
-            attribute::free(comm)
+            let connections = comm.get().get()?.begin_to_disconnect()?;
+            attribute::free(comm).map(|()| connections.close())
         };
         disconnect().map_err(|error| error.sent_to(recipient))
     }

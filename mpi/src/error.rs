@@ -103,10 +103,16 @@ impl From<collectives::Error> for Box<Error> {
             Transport(transport::Error::Rank { .. }) => MPI_ERR_RANK,
             Transport(transport::Error::Tag(_)) => MPI_ERR_TAG,
             Transport(transport::Error::Truncated { .. }) | Mismatch(_) => MPI_ERR_TRUNCATE,
-            Transport(transport::Error::Peer { .. }) if !crate::job::keeps_going() => {
-                MPI_ERR_PROC_ABORTED
-            }
-            Transport(transport::Error::Peer { .. }) | Failed(_) => MPIX_ERR_PROC_FAILED,
+            Transport(
+                transport::Error::Peer { .. }
+                | transport::Error::Connection(_)
+                | transport::Error::Disconnected(_),
+            ) => match crate::job::keeps_going() {
+                true => MPIX_ERR_PROC_FAILED,
+                false => MPI_ERR_PROC_ABORTED,
+            },
+            Failed(_) => MPIX_ERR_PROC_FAILED,
+            Port(_) => MPI_ERR_PORT,
             Transport(transport::Error::Revoked(_)) => MPIX_ERR_REVOKED,
             Transport(transport::Error::Resource(_)) => MPI_ERR_NO_MEM,
             Group(_) | Members(_) => MPI_ERR_GROUP,

@@ -131,9 +131,10 @@ fn join() -> Result<&'static Job> {
     }
     // Dropping the endpoint would tell the launcher that all went well.
     std::mem::forget(endpoint.clone());
+    let world = Communicator::untyped_world(endpoint.clone())?;
     let job = Box::leak(Box::new(Job {
-        world: Comm::new(Communicator::untyped_world(endpoint.clone())?),
-        alone: Comm::new(Communicator::alone(endpoint.clone())?),
+        alone: Comm::new(world.alone()?),
+        world: Comm::new(world),
         endpoint,
         earlier,
         process: std::process::id(),
@@ -183,6 +184,7 @@ pub(crate) fn remove_user(model: &Model) -> Result {
     }
     if membership.users == 1 {
         crate::window::close_all();
+        crate::port::close_all();
         if !membership.has_had_session || membership.is_exiting {
             membership.has_left = true;
             job.endpoint.finish()?;

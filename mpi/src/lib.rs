@@ -30,6 +30,7 @@ mod job;
 mod memory;
 mod op;
 mod p2p;
+mod port;
 mod recovery;
 mod request;
 mod session;

@@ -68,6 +68,8 @@ pub enum ErrorKind {
     Epoch,
     /// An access reaches outside its target's part of a window.
     OutsideWindow,
+    /// A port is wrong, closed or out of reach, or the other group failed while it connected.
+    Port,
     /// Anything else, and what [`Error::other`] wraps.
     Other,
 }
@@ -89,6 +91,7 @@ impl Error {
     }
 
     /// The ranks that an error of kind [`Peer`](ErrorKind::Peer) is about, numbered as in the world.
+    /// It lists no rank of another job.
     pub fn failed_ranks(&self) -> &[usize] {
         match self.0.1.downcast_ref() {
             Some(collectives::Error::Failed(ranks)) => ranks,
@@ -154,6 +157,7 @@ impl From<collectives::Error> for Error {
             From::Epoch(_) => ErrorKind::Epoch,
             From::OutsideWindow(_) => ErrorKind::OutsideWindow,
             From::Failed(_) => ErrorKind::Peer,
+            From::Port(_) => ErrorKind::Port,
             From::Busy => ErrorKind::Busy,
             _ => ErrorKind::Other,
         };
@@ -167,7 +171,7 @@ fn transport_kind(error: &transport::Error) -> ErrorKind {
         From::Rank { .. } => ErrorKind::Rank,
         From::Tag(_) => ErrorKind::Tag,
         From::Truncated { .. } => ErrorKind::Truncated,
-        From::Peer { .. } => ErrorKind::Peer,
+        From::Peer { .. } | From::Connection(_) | From::Disconnected(_) => ErrorKind::Peer,
         From::Revoked(_) => ErrorKind::Revoked,
         From::Setting(_) => ErrorKind::Setting,
         From::Start(_) => ErrorKind::Start,

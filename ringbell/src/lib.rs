@@ -30,6 +30,7 @@ mod init;
 pub mod op;
 mod operation;
 mod persistent;
+mod port;
 mod raw_request;
 mod request;
 mod scope;
@@ -39,6 +40,9 @@ mod window;
 
 #[doc = include_str!("../docs/guide.md")]
 pub mod guide {}
+
+#[doc = include_str!("../docs/ports.md")]
+pub mod ports {}
 
 #[doc = include_str!("../docs/windows.md")]
 pub mod windows {}
@@ -55,6 +59,7 @@ pub use halo::Halo;
 pub use init::{Init, init, init_with};
 pub use operation::Operation;
 pub use persistent::Persistent;
+pub use port::Port;
 pub use request::Request;
 pub use scope::{Pending, Scope};
 pub use status::Status;

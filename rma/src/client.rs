@@ -14,7 +14,7 @@ use crate::{
     target_state::{Mark, Pending, TargetState},
 };
 use foldhash::HashMap;
-use ringbell_collectives::{Error, Result};
+use ringbell_collectives::{Error, Group, Result};
 use ringbell_transport::{self as transport, Envelope, Request, Task, Worker};
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
@@ -23,6 +23,7 @@ const FULL_BATCH: usize = 16 << 10;
 
 pub(crate) struct Client {
     context: u64,
+    group: Group,
     /// By rank in the job.
     targets: HashMap<usize, TargetState>,
     /// The targets that have accesses under way, or an error to report.
@@ -34,9 +35,9 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub fn new(context: u64) -> Client {
+    pub fn new(context: u64, group: Group) -> Client {
         let (active, spare, marks) = Default::default();
-        Client { context, targets: HashMap::default(), active, spare, marks }
+        Client { context, group, targets: HashMap::default(), active, spare, marks }
     }
 
     pub fn target(&mut self, peer: usize) -> &mut TargetState {
@@ -54,7 +55,7 @@ impl Client {
     pub fn advance(&mut self, worker: &mut Worker) {
         self.active.retain(|peer| {
             let target = self.targets.get_mut(peer).expect("an active target has a state");
-            target.advance(*peer, worker, &mut self.spare);
+            target.advance(*peer, &self.group, worker, &mut self.spare);
             target.active = !target.has_reached(target.issued) || target.error.is_some();
             target.active
         });
@@ -71,7 +72,7 @@ impl Client {
             return Some(Ok(()));
         };
         if !target.has_reached(mark) {
-            target.advance(peer, worker, &mut self.spare);
+            target.advance(peer, &self.group, worker, &mut self.spare);
         }
         target.has_reached(mark).then(|| target.outcome())
     }

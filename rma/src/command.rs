@@ -199,7 +199,7 @@ pub(crate) enum ReplyStatus {
     Done,
     /// The command names memory that is not exposed.
     Outside,
-    /// This job rank finished or died while it held a lock that the command needs.
+    /// This rank of the window finished or died while it held a lock that the command needs.
     BlockedBy(usize),
 }
 

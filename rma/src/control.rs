@@ -36,7 +36,7 @@ struct Queue {
     requested: AtomicU64,
     released: AtomicU64,
     waiting: AtomicUsize,
-    /// 0, or 1 + a job rank that finished or died while it was queued. The queue is then stuck.
+    /// 0, or 1 + a rank that finished or died while it was queued. The queue is then stuck.
     blocked_by: AtomicUsize,
 }
 
@@ -151,7 +151,7 @@ impl Control {
         }
     }
 
-    /// Takes the lock if the ticket is next. The error is the job rank that the queue is stuck on.
+    /// Takes the lock if the ticket is next. The error is the rank that the queue is stuck on.
     pub fn claim(&self, ticket: Ticket) -> Option<Result<(), usize>> {
         let outcome = if self.is_granted(ticket) {
             Ok(())
@@ -215,7 +215,7 @@ impl Control {
             || self.presence[rank].load(Acquire) != ABSENT || self.may_hold_by_device(rank);
         // The rank may release the lock and finish between the first two tests.
         if present() && worker.check(job_rank).is_err() && present() {
-            self.queue().blocked_by.store(job_rank + 1, Relaxed);
+            self.queue().blocked_by.store(rank + 1, Relaxed);
         }
     }
 

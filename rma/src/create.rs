@@ -250,7 +250,10 @@ impl Window {
             epochs: Mutex::default(),
             locking_all: Mutex::default(),
             common: Arc::new(Common {
-                client: Mutex::new(Client::new(communicator.context())),
+                client: Mutex::new(Client::new(
+                    communicator.context(),
+                    communicator.group().clone(),
+                )),
                 exposed: Exposed::default(),
                 stopped: false.into(),
                 service: OnceLock::new(),

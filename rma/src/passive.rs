@@ -64,7 +64,10 @@ impl Window {
         let mut timer = LivenessTimer::default();
         self.endpoint().wait_until(|worker| {
             if let Some(outcome) = control.claim(ticket) {
-                return Some(outcome.map_err(|rank| abandoned_lock_error(rank, worker)));
+                return Some(
+                    outcome
+                        .map_err(|rank| abandoned_lock_error(self.members[rank].job_rank, worker)),
+                );
             }
             if control.is_next(ticket) {
                 // A release by the device wakes nobody.

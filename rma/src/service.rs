@@ -259,7 +259,7 @@ impl Service {
             Some(Err(other))
                 if self.update_timer.is_due() && self.control.is_abandoned_by(other, worker) =>
             {
-                self.status = ReplyStatus::BlockedBy(other);
+                self.status = ReplyStatus::BlockedBy(self.group.rank_of(other).expect("a member"));
             }
             Some(Err(_)) => {
                 // The holder may be a thread that this one has displaced.

@@ -3,7 +3,7 @@
 use crate::{
     access::ResultBuffer, command::ReplyStatus, control::abandoned_lock_error, message::Receive,
 };
-use ringbell_collectives::{Error, Result};
+use ringbell_collectives::{Error, Group, Result};
 use ringbell_transport::{Request, Started, Worker};
 use std::collections::VecDeque;
 
@@ -122,7 +122,13 @@ impl TargetState {
         refusal.or_else(|| self.error.clone()).map_or(Ok(()), Err)
     }
 
-    pub fn advance(&mut self, peer: usize, worker: &mut Worker, spare: &mut Vec<Vec<u8>>) {
+    pub fn advance(
+        &mut self,
+        peer: usize,
+        group: &Group,
+        worker: &mut Worker,
+        spare: &mut Vec<Vec<u8>>,
+    ) {
         if self.completed.transfers < self.issued.transfers {
             let completed = worker.advance_transfers(peer);
             let completed = completed.map_err(|error| self.error = Some(error.into()));
@@ -145,7 +151,8 @@ impl TargetState {
                     )));
                 }
                 Ok(ReplyStatus::BlockedBy(rank)) => {
-                    self.error = Some(abandoned_lock_error(rank, worker))
+                    self.error =
+                        Some(abandoned_lock_error(group.job_rank(rank).unwrap_or(peer), worker))
                 }
                 Err(error) => self.error = Some(error.into()),
             }

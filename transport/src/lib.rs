@@ -92,8 +92,9 @@ pub use protocol::RegionKey;
 pub use ringbell_typecache::{Datatype, Plain};
 #[doc(hidden)]
 pub use {
-    base::Setting,
     base::{COLLECTIVE_CONTEXT, Envelope, Mode, Pattern, Settings, Span, host_name, pause_point},
+    base::{SHARED_CONTEXT, Setting},
+    connect::{ForeignRank, Process},
     endpoint::{AnyOf, MemoryRegion, Persistent},
     job::doctor::Probe,
     job::launch::is_launched,
@@ -101,6 +102,7 @@ pub use {
     link::{Direction, LinkCosts, Started},
     memory::{Consumer, Memory, MemoryHandle, PinGuard, RemoteKey, SharedMemory},
     memory::{mark_defined, racy_copy, racy_copy_between},
+    node::JobPort,
     os::{BiasedLock, CannotWatch, begin_abort, exit_now, is_dumpable, thread_builder},
     progress::{Contexts, FutureState, ProgressGuard, Task, Worker},
     protocol::{Message, Request, TaskId},

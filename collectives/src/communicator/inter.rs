@@ -3,11 +3,14 @@
 //! Each keeps an intra-communicator of both groups. New communicators and agreements are made on
 //! that one, with the code that serves all others.
 
-use super::{Communicator, Inner};
+use super::{
+    Communicator, Family, Inner,
+    meeting::{Exchange, Meeting},
+};
 use crate::{
     Error, Group, Result,
     algorithms::Sides,
-    context::{self, Context, LEADERS},
+    context::{Context, LEADERS},
     execute::RankInfo,
 };
 
@@ -72,26 +75,13 @@ impl Communicator {
         }
     }
 
-    /// An id for [`Self::inter`], which one member draws and sends to the others.
-    #[doc(hidden)]
-    pub fn unique_id() -> u64 {
-        context::unique_id()
-    }
-
-    /// The inter-communicator of two groups, which all members name in the same order. It sends
-    /// nothing. `self` is any communicator that stems from the world.
-    #[doc(hidden)]
-    pub fn inter(&self, first: &Group, second: &Group, id: u64) -> Result<Communicator> {
-        let both = first.union(second);
-        if both.size() < first.size() + second.size() || first.is_empty() || second.is_empty() {
-            let cause = "the groups of an inter-communicator overlap, or one is empty: \
-                         give each ranks of its own";
-            return Err(Error::Members(cause.into()));
-        }
-        if !self.is_in(&both) {
-            return Err(Error::Members("neither group holds this rank: add it to one".into()));
-        }
-        Ok(self.child(both, Context::unique(id), None).divided_at(first.size()))
+    /// The inter-communicator of two disjoint groups, which all members name in the same order.
+    pub(super) fn inter(&self, [first, second]: [&Group; 2], id: u64, typed: bool) -> Communicator {
+        let (endpoint, family) =
+            (self.endpoint().clone(), Family { typed, ..self.0.family.clone() });
+        let both =
+            Inner::new(endpoint, family, first.union(second), Context::unique(id), None, None);
+        Communicator(both.into()).divided_at(first.size())
     }
 
     /// Joins this group and another. Collective in both; `bridge` counts at `leader` alone. A
@@ -99,32 +89,20 @@ impl Communicator {
     #[doc(hidden)]
     pub fn create_inter(&self, leader: usize, bridge: Option<Bridge>) -> Result<Communicator> {
         self.check_intra()?;
-        let bridge = bridge.filter(|_| self.rank() == leader);
-        let learned = bridge.map(|bridge| self.exchange_with_leader(bridge));
-        let message = learned.clone().and_then(Result::ok).unwrap_or_default();
-        let message = self.broadcast_list(message, leader)?;
-        learned.transpose()?;
-        let [id, is_first, ref remote @ ..] = message[..] else {
-            return Err(Error::Members(format!(
+        let exchange = (self.rank() == leader).then(|| {
+            let cause = format!(
                 "rank {leader}, the leader, could not reach the other group: see its error"
-            )));
-        };
-        let remote = Group::from_job_ranks(&Vec::from_iter(remote.iter().map(|&it| it as usize)))?;
-        // A group of one rank may stem from `alone`. That rank is the leader.
-        let parent = bridge.map_or(self, |bridge| bridge.communicator);
-        match is_first {
-            1 => parent.inter(self.group(), &remote, id),
-            _ => parent.inter(&remote, self.group(), id),
-        }
+            );
+            self.reach_leader(bridge.ok_or(Error::Members(cause))?)
+        });
+        Meeting { local: self, leader, exchange, precedence: 0, error: Error::Members }.run()
     }
 
-    /// Returns the id, whether this group comes first, and the job ranks of the other.
-    fn exchange_with_leader(&self, bridge: Bridge) -> Result<Vec<u64>> {
+    fn reach_leader(&self, bridge: Bridge) -> Result<Exchange<'static>> {
         let Bridge { communicator: bridge, remote_leader, tag } = bridge;
         let size = bridge.peers().size();
         let no_such_rank = crate::GroupError::Rank { rank: remote_leader, size };
-        let (own, other) =
-            (self.endpoint().rank(), bridge.job_rank(remote_leader).ok_or(no_such_rank)?);
+        let other = bridge.job_rank(remote_leader).ok_or(no_such_rank)?;
         if tag < 0 {
             return Err(ringbell_transport::Error::Tag(tag).into());
         }
@@ -132,19 +110,14 @@ impl Communicator {
             let cause = "the remote leader is in the local group: name a rank of the other group";
             return Err(Error::Members(cause.into()));
         }
-        // Each job numbers the ranks of other jobs in its own way.
-        if self.group().job_ranks().chain([other]).any(|rank| rank >= self.endpoint().size()) {
-            let cause = "the groups hold ranks of another job: split the inter-communicator \
-                         that joins the jobs instead";
-            return Err(Error::Members(cause.into()));
-        }
-        let pair = Group::from_job_ranks(&[own.min(other), own.max(other)])?;
-        let leaders = bridge.borrowing(pair, LEADERS, tag);
-        let members = self.group().job_ranks().map(|rank| rank as u64);
-        let mut lists = vec![Vec::new(); 2];
-        lists[1 - leaders.rank()] = Vec::from_iter(members);
-        let id = leaders.allgather_value(context::unique_id())?[0];
-        Ok([vec![id, (own < other).into()], leaders.alltoall_lists(&lists)?].concat())
+        let mut pair = [self.endpoint().rank(), other];
+        pair.sort_by_key(|&rank| self.endpoint().process_of(rank));
+        let leaders = bridge.borrowing(Group::from_job_ranks(&pair)?, LEADERS, tag);
+        Ok(Box::new(move |message| {
+            let mut lists = [Vec::new(), Vec::new()];
+            lists[1 - leaders.rank()] = message;
+            leaders.alltoall_lists(&lists)
+        }))
     }
 
     /// An intra-communicator of both groups, with the one that passes `high` last. Collective.

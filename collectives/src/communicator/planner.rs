@@ -15,10 +15,13 @@ use crate::{
     shared_segment::{CALLS_BEFORE_OPENING, Members, SharedSegment},
     tree::Trees,
 };
+use ringbell_transport::LinkCosts;
 use std::{cell::OnceCell, sync::Arc};
 
 /// The bound on a communicator's cached schedules, in steps: a few megabytes.
 const CACHED_STEPS: usize = 1 << 16;
+/// Jobs may use different links, and all ranks of a communicator must choose alike.
+const ACROSS_JOBS: [&LinkCosts; 2] = [&LinkCosts::SHM, &LinkCosts::VERBS];
 
 /// What a communicator keeps between calls.
 pub(super) struct State {
@@ -70,7 +73,7 @@ impl Planner {
             machines: &self.machines,
             reproducible: inner.endpoint.settings().reproducible,
             preferred: inner.family.preferred,
-            links: inner.endpoint.link_costs(),
+            links: if inner.foreign.is_empty() { inner.endpoint.link_costs() } else { ACROSS_JOBS },
             choices: &mut self.choices,
         }
     }

@@ -31,7 +31,7 @@ fn split_by_machine_follows_the_placement() {
 fn communicators_compare_by_their_members() {
     job(3, |world| {
         let backwards = world.split(Some(0), -(world.rank() as i64)).unwrap().unwrap();
-        let alone = Communicator::alone(world.endpoint().clone()).unwrap();
+        let alone = world.alone().unwrap();
         let others = [world.clone(), world.dup().unwrap(), backwards, alone.dup().unwrap(), alone];
         let expected = [
             Likeness::Identical,

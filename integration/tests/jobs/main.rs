@@ -2,6 +2,7 @@
 
 mod awaiting;
 mod bench;
+mod connected_jobs;
 mod connections;
 mod diagnostics;
 mod discovery;

@@ -1,4 +1,4 @@
-//! Spawning and connecting processes.
+//! Spawning processes, and the name service.
 
 use std::ptr::without_provenance_mut;
 
@@ -8,7 +8,6 @@ use crate::comm::Comm;
 use crate::error::Result;
 use crate::info::Info;
 
-constants! { c_int: MPI_MAX_PORT_NAME = 1024 }
 constants! { *mut c_int as without_provenance_mut: MPI_ERRCODES_IGNORE = 0 }
 constants! { *mut *mut c_char as without_provenance_mut: MPI_ARGV_NULL = 0 }
 constants! { *mut *mut *mut c_char as without_provenance_mut: MPI_ARGVS_NULL = 0 }
@@ -23,12 +22,6 @@ unsupported! { refuse:
         infos: Array<Handle<Info>>, root: c_int, comm: Handle<Comm>, made: *mut Handle<Comm>,
         codes: *mut c_int,
     );
-    MPI_Comm_accept, MPI_Comm_connect(
-        port: Text, info: Handle<Info>, root: c_int, comm: Handle<Comm>, made: *mut Handle<Comm>,
-    );
-    MPI_Comm_join(socket: c_int, made: *mut Handle<Comm>);
-    MPI_Open_port(info: Handle<Info>, port: *mut c_char);
-    MPI_Close_port(port: Text);
     MPI_Publish_name, MPI_Unpublish_name(service: Text, info: Handle<Info>, port: Text);
     MPI_Lookup_name(service: Text, info: Handle<Info>, port: *mut c_char);
 }

@@ -4,6 +4,14 @@
 /// left over when a rank finishes is an error.
 pub const COLLECTIVE_CONTEXT: u64 = 1;
 
+/// The highest bit that is set in the contexts that several jobs may share. Only those are revoked
+/// from one job in another.
+pub const SHARED_CONTEXT: u64 = 1 << 62;
+
+pub(crate) fn is_shared(context: u64) -> bool {
+    context / SHARED_CONTEXT == 1
+}
+
 /// Where a message goes.
 #[derive(Clone, Copy, Debug)]
 pub struct Envelope {

@@ -10,6 +10,8 @@ pub(crate) struct Revocation {
     pub(crate) last_tag: i32,
     /// The rank whose failure is behind it, if there is one.
     pub(crate) lost: Option<usize>,
+    /// A failure in another job is behind it.
+    pub(crate) is_foreign: bool,
     pub(crate) cause: String,
 }
 
@@ -19,6 +21,7 @@ impl Revocation {
         let cause = self.cause.clone();
         match self.lost {
             Some(rank) => Error::Peer { rank, cause },
+            None if self.is_foreign => Error::Connection(cause),
             None => Error::Revoked(cause),
         }
     }

@@ -76,7 +76,8 @@ pub struct Settings {
     /// As typed, and unchecked.
     pub(crate) link: String,
     pub(crate) interface: Option<String>,
-    pub(crate) peer_timeout: Duration,
+    /// How long a peer may be silent while it owes an answer.
+    pub peer_timeout: Duration,
     pub(crate) device: Choice,
     pub(crate) launch: LaunchConfig,
     pub(crate) soft_nice: i32,
@@ -225,13 +226,17 @@ impl Settings {
 
     /// The settings on which all ranks of a job must agree, apart from the link.
     pub(crate) fn common(&self) -> String {
-        let Self { reproducible, check, keep_going, algorithm, ranks_per_machine, .. } = self;
+        let ranks = self.ranks_per_machine.map(|ranks| ranks.to_string()).unwrap_or_default();
+        format!("{} RANKS_PER_MACHINE={ranks}", self.for_collectives())
+    }
+
+    /// Those that all ranks of a communicator must have alike, also if they are of several jobs.
+    pub fn for_collectives(&self) -> String {
+        let Self { reproducible, check, keep_going, algorithm, .. } = self;
         format!(
-            "REPRODUCIBLE={reproducible} CHECK={check} KEEP_GOING={keep_going} ALGORITHM={} \
-             RANKS_PER_MACHINE={}",
+            "REPRODUCIBLE={reproducible} CHECK={check} KEEP_GOING={keep_going} ALGORITHM={}",
             // Collectives read the name without these.
             algorithm.as_deref().unwrap_or("tuned").replace([' ', '-', '_'], ""),
-            ranks_per_machine.map(|ranks| ranks.to_string()).unwrap_or_default(),
         )
     }
 }

@@ -3,10 +3,11 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::linux::net::SocketAddrExt;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use slab::Slab;
 
+use super::ForeignRank;
 use crate::base::{host_name, lock};
 
 /// Random, and new for each endpoint. So a process that replaces another is never taken for it.
@@ -99,9 +100,16 @@ impl Directory for Alone {
 pub(crate) struct AddressBook {
     pub(crate) own_id: usize,
     pub(crate) members: usize,
+    /// Random, and equal for the ranks of a job. A job's other peers are ranks too.
+    pub(crate) job: Option<u64>,
     directory: Box<dyn Directory>,
-    /// The addresses of the other peers.
-    others: Mutex<Slab<String>>,
+    others: Mutex<Slab<Other>>,
+}
+
+/// A peer that is not a member.
+struct Other {
+    address: String,
+    rank: Weak<ForeignRank>,
 }
 
 /// The id of a peer that is not a member. Once this is dropped, the id may serve another peer, so
@@ -121,7 +129,33 @@ impl Drop for Lease {
 
 impl AddressBook {
     pub(crate) fn new(own_id: usize, members: usize, directory: impl Directory + 'static) -> Self {
-        Self { own_id, members, directory: Box::new(directory), others: Mutex::default() }
+        Self {
+            own_id,
+            members,
+            job: None,
+            directory: Box::new(directory),
+            others: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn of_job(self, job: u64) -> Self {
+        Self { job: Some(job), ..self }
+    }
+
+    /// Has the peer known by its rank from now on, in errors too.
+    pub(super) fn name(&self, rank: &Arc<ForeignRank>) {
+        let other = &mut lock(&self.others)[rank.peer() - self.members];
+        other.address = format!("rank {} of another job, at {}", rank.process.rank, other.address);
+        other.rank = Arc::downgrade(rank);
+    }
+
+    pub(crate) fn foreign_rank(&self, peer: usize) -> Option<Arc<ForeignRank>> {
+        let other = peer.checked_sub(self.members)?;
+        lock(&self.others).get(other)?.rank.upgrade()
+    }
+
+    pub(crate) fn foreign_ranks(&self) -> Vec<Arc<ForeignRank>> {
+        lock(&self.others).iter().filter_map(|(_, other)| other.rank.upgrade()).collect()
     }
 
     #[inline]
@@ -132,7 +166,8 @@ impl AddressBook {
     /// None if there are `most` leases already.
     pub(super) fn lease(self: &Arc<Self>, address: String, most: usize) -> Option<Arc<Lease>> {
         let mut others = lock(&self.others);
-        let id = (others.len() < most).then(|| self.members + others.insert(address))?;
+        let other = Other { address, rank: Weak::new() };
+        let id = (others.len() < most).then(|| self.members + others.insert(other))?;
         Some(Arc::new(Lease { id, link: OnceLock::new(), book: self.clone() }))
     }
 
@@ -145,7 +180,7 @@ impl AddressBook {
     pub(crate) fn host_name(&self, peer: usize) -> String {
         match peer.checked_sub(self.members) {
             None => self.directory.host_name(peer),
-            Some(other) => lock(&self.others).get(other).map_or("unknown", |it| it).into(),
+            Some(other) => lock(&self.others).get(other).map_or("unknown", |it| &it.address).into(),
         }
     }
 

@@ -38,13 +38,18 @@ impl Secret {
         Self([0; 32]).mixed_with(Some(password))
     }
 
+    /// A number that is equal for equal secrets, and does not reveal them.
+    pub(crate) fn fingerprint(self) -> u64 {
+        bytemuck::pod_read_unaligned(&HMAC::mac("fingerprint", self.0)[..8])
+    }
+
     /// Mixes in the user's password, if any, so that listening to the launcher does not reveal the result.
     pub(crate) fn mixed_with(self, password: Option<&str>) -> Self {
         Self(HMAC::mac(self.0, password.unwrap_or_default()))
     }
 }
 
-pub(super) fn random<const LEN: usize>() -> io::Result<[u8; LEN]> {
+pub(crate) fn random<const LEN: usize>() -> io::Result<[u8; LEN]> {
     let mut bytes = [0; LEN];
     getrandom::fill(&mut bytes)?;
     Ok(bytes)

@@ -12,6 +12,7 @@ mod address;
 pub(crate) mod codec;
 mod connector;
 mod exchange;
+mod foreign;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzz;
 mod handshake;
@@ -37,7 +38,8 @@ use crate::link::{Connection, Links};
 pub(crate) use acceptor::Listener;
 pub(crate) use address::{AddressBook, Alone, Contact, Directory, Lease, Location, kernel_id};
 pub(crate) use connector::{Loss, explain, has_left, is_silence};
-pub(crate) use handshake::{Handshake, HandshakeStream, Secret, Step, VERSION};
+pub use foreign::{ForeignRank, Process};
+pub(crate) use handshake::{Handshake, HandshakeStream, Secret, Step, VERSION, random};
 pub(crate) use keep_alive::keep_alive;
 pub(crate) use port::{Origin, OriginEvent};
 pub(crate) use service::{Extension, ExtensionConnection, Service};
@@ -62,6 +64,8 @@ pub(crate) enum Event {
     Died(usize, String),
     /// Here the number is that of an [`Origin`].
     Origin(u64, OriginEvent),
+    /// Nothing uses this [`ForeignRank`] any more.
+    Released(Arc<Lease>),
     Revoked(crate::base::Revocation),
     /// This endpoint can no longer reach any peer.
     Fatal(String),

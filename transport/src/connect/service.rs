@@ -116,12 +116,7 @@ impl Service {
         stop: watch::Sender<()>,
     ) {
         let mut tasks = JoinSet::new();
-        if self.shared.links.can_fail_over() {
-            tasks.spawn_local(self.clone().watch_rails());
-        }
-        for rail in 0..self.shared.links.devices().count() {
-            tasks.spawn_local(self.clone().watch_device(rail));
-        }
+        let mut watched = self.watch_devices(0, &mut tasks);
         let (mut stop, mut listening) = (Some(stop), true);
         let mut is_extended = true;
         // A connection that is closing may have to be resumed first, so go on accepting.
@@ -131,7 +126,11 @@ impl Service {
                     Some(Command::Connect(peer)) => {
                         tasks.spawn_local(self.clone().connect(peer, self.book().contact(peer)));
                     }
-                    Some(Command::Open(origin)) => _ = tokio::task::spawn_local(self.clone().open_origin(origin)),
+                    Some(Command::Open(origin)) => {
+                        // A job may have opened its devices only for this.
+                        watched = self.watch_devices(watched, &mut tasks);
+                        tokio::task::spawn_local(self.clone().open_origin(origin));
+                    }
                     Some(Command::Barrier(done)) => drop(done),
                     None => stop = None,
                 },
@@ -205,6 +204,18 @@ impl Service {
         if self.has_finished() {
             std::future::pending().await
         }
+    }
+
+    /// Watches the devices past the first `watched`, and returns how many there are.
+    fn watch_devices(self: &Rc<Self>, watched: usize, tasks: &mut JoinSet<()>) -> usize {
+        let devices = self.shared.links.devices().count();
+        if watched < devices && self.shared.links.can_fail_over() {
+            tasks.spawn_local(self.clone().watch_rails());
+        }
+        for rail in watched..devices {
+            tasks.spawn_local(self.clone().watch_device(rail));
+        }
+        devices
     }
 
     /// A send that has returned must arrive even if its rail fails while the application computes.

@@ -24,6 +24,7 @@ impl Worker {
             first_tag: 0,
             last_tag: i32::MAX,
             lost: None,
+            is_foreign: false,
             cause,
         };
         let error = revocation.error();

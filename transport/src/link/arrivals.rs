@@ -42,7 +42,7 @@ impl Arrivals {
         epoll::wait(&self.set, &mut [MaybeUninit::uninit(); BATCH], Some(&Timespec::default()))?;
         // Each fires once, so that traffic wakes no reactor while nobody awaits it.
         let (data, once) = (EventData::new_u64(0), EventFlags::IN | EventFlags::ONESHOT);
-        let sockets = links.sockets.iter().map(|sockets| sockets.readable.as_fd());
+        let sockets = links.sockets.get().into_iter().map(|sockets| sockets.readable.as_fd());
         for source in sockets.chain(links.devices().map(|device| device.channel_fd())) {
             epoll::modify(&self.set, source, data, once)
                 .or_else(|_| epoll::add(&self.set, source, data, once))?;

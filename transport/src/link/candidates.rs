@@ -1,6 +1,7 @@
 //! The links that may lead to a peer outside the job, and the proof of an RDMA path to it.
 
-use super::{ConnectInfo, LinkChoice, LinkKind, Links, LocalSide, Needs};
+use super::kind::USUAL_PEERS;
+use super::{ConnectInfo, LinkChoice, LinkKind, Links, LocalSide, Needs, rails};
 use crate::verbs::{PathProbe, ProbeAddress, ProbedPort};
 
 /// How many probes share a completion queue.
@@ -26,14 +27,35 @@ impl Candidate {
 }
 
 impl Links {
+    fn allows(&self, link: LinkKind) -> bool {
+        LinkChoice::of(&self.settings).is_ok_and(|it| it.allows(link))
+    }
+
+    /// Whether the settings allow a link that reaches other machines.
+    pub(crate) fn may_leave_machine(&self) -> bool {
+        self.allows(LinkKind::Verbs) || self.allows(LinkKind::Tcp)
+    }
+
+    /// Sets up the allowed links that a job has not needed among its own ranks.
+    pub(crate) fn open_remaining(&self) -> Result<(), String> {
+        if self.allows(LinkKind::Verbs) && self.rails.get().is_none() {
+            self.surveyed.call_once(|| {
+                let rails = rails::open_unproven(&self.settings);
+                if let Err(cause) = rails.and_then(|rails| self.set_rails(rails, USUAL_PEERS)) {
+                    tracing::info!(cause, "no RDMA port for other jobs");
+                }
+            });
+        }
+        if self.allows(LinkKind::Tcp) { self.open_sockets() } else { Ok(()) }
+    }
+
     /// The best first.
     pub(crate) fn candidates(&self) -> Vec<Candidate> {
-        let is_allowed =
-            |&kind: &LinkKind| LinkChoice::of(&self.settings).is_ok_and(|it| it.allows(kind));
+        let is_allowed = |&kind: &LinkKind| self.allows(kind);
         let is_set_up = |kind: &LinkKind| match kind {
             LinkKind::Shm => self.settings.ranks_per_machine != Some(1),
-            LinkKind::Verbs => self.rails.is_some(),
-            LinkKind::Tcp => self.sockets.is_some(),
+            LinkKind::Verbs => self.rails.get().is_some(),
+            LinkKind::Tcp => self.sockets.get().is_some(),
         };
         LinkKind::ALL.into_iter().filter(is_allowed).filter(is_set_up).map(Candidate).collect()
     }
@@ -49,7 +71,7 @@ impl Links {
     }
 
     pub(crate) fn probes(&self) -> Result<Probes, String> {
-        let rails = self.plan.rails.iter();
+        let rails = self.rails.get().into_iter().flat_map(|rails| rails.all());
         let devices =
             rails.filter_map(|rail| Some((rail.network, rail.nic.clone().into_device()?)));
         let probe =
@@ -69,8 +91,10 @@ impl Probes {
 
     /// Keeps those that the peer has an end for. It may block as [`PathProbe::start`] does.
     pub(crate) fn start(self, theirs: &[(u8, ProbeAddress)]) -> Result<Self, String> {
+        let mut unpaired = Vec::from_iter(theirs);
         let started = self.0.into_iter().filter_map(|(network, probe)| {
-            let (_, address) = theirs.iter().find(|(other, _)| *other == network)?;
+            let first = unpaired.iter().position(|(other, _)| *other == network)?;
+            let (_, address) = unpaired.remove(first);
             Some(probe.start(address).map(|probe| (network, probe)))
         });
         started.collect::<Result<_, _>>().map(Self)

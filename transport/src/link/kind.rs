@@ -6,7 +6,7 @@ use super::{Rail, rails};
 use crate::base::{Error, Result, Settings};
 
 /// The peers for which an endpoint outside a job sizes its rings.
-const USUAL_PEERS: usize = 16;
+pub(super) const USUAL_PEERS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 pub(crate) enum LinkKind {

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, Once, OnceLock, Weak};
 
 use super::coalescing::Coalescing;
 use super::connection::Link;
@@ -12,7 +12,7 @@ use super::rdma::{self, Rails};
 use super::ring::{Mapped, Rings, SLOT, Shape};
 use super::shm::{PeerAccess, ShmLink};
 use super::tcp::{Sockets, TcpLink};
-use super::{Connection, LinkCosts, LinkKind, LinkPlan, Thresholds};
+use super::{Connection, LinkCosts, LinkKind, LinkPlan, Rail, Thresholds};
 use crate::base::{RING_SIZES, Settings, lock};
 use crate::memory::{
     Block, Mapping, MemoryHandle, PinnedSpans, RegistrationCache, Segment, WakeUp,
@@ -120,8 +120,11 @@ pub(crate) struct Links {
     pub(crate) identity: u32,
     futex: Block,
     pub(super) plan: LinkPlan,
-    pub(super) rails: Option<Rails>,
-    pub(super) sockets: Option<Arc<Sockets>>,
+    /// These two are set at once if the plan needs them, and else by [`Self::open_remaining`].
+    pub(super) rails: OnceLock<Rails>,
+    pub(super) sockets: OnceLock<Arc<Sockets>>,
+    /// That has looked for a device.
+    pub(super) surveyed: Once,
     /// By peer. None once it has been revoked, also for a connection that is yet to open.
     accesses: Mutex<HashMap<usize, Option<Weak<PeerAccess>>>>,
 }
@@ -130,19 +133,43 @@ impl Links {
     pub(crate) fn new(settings: Settings, plan: LinkPlan) -> Result<Self, String> {
         let segment = Segment::new().map_err(no_shared_memory)?;
         let futex = segment.allocate(size_of::<u32>()).map_err(no_shared_memory)?;
-        let pinned = Arc::<PinnedSpans>::default();
-        let peers = |kind: LinkKind| plan.peers[kind as usize];
-        let mut rails = None;
-        if !plan.rails.is_empty() {
-            let (limit, peers) = (locked_memory_limit()?, peers(LinkKind::Verbs));
-            let all = Rails::new(plan.rails.clone(), &settings, pinned.clone(), limit, peers);
-            rails.insert(all).devices().for_each(|device| tracing::info!(%device, "chosen"));
-        }
-        let sockets = || Sockets::new(Mapping::shared(segment.file(), futex.handle)?);
-        let sockets = (peers(LinkKind::Tcp) > 0).then(sockets).transpose().map_err(no_tcp)?;
-        let accesses = Mutex::default();
         let identity = getrandom::u32().map_err(no_random_numbers)?;
-        Ok(Self { segment, pinned, settings, identity, futex, plan, rails, sockets, accesses })
+        let ((pinned, rails, sockets, accesses), surveyed) = (Default::default(), Once::new());
+        let links = Self {
+            segment,
+            pinned,
+            settings,
+            identity,
+            futex,
+            plan,
+            rails,
+            sockets,
+            surveyed,
+            accesses,
+        };
+        let peers = |kind: LinkKind| links.plan.peers[kind as usize];
+        if !links.plan.rails.is_empty() {
+            links.set_rails(links.plan.rails.clone(), peers(LinkKind::Verbs))?;
+        }
+        if peers(LinkKind::Tcp) > 0 {
+            links.open_sockets()?;
+        }
+        Ok(links)
+    }
+
+    pub(super) fn set_rails(&self, rails: Vec<Rail>, peers: usize) -> Result<(), String> {
+        let limit = locked_memory_limit()?;
+        let new = || Rails::new(rails, &self.settings, self.pinned.clone(), limit, peers);
+        self.rails.get_or_init(new).devices().for_each(|device| tracing::info!(%device, "chosen"));
+        Ok(())
+    }
+
+    pub(super) fn open_sockets(&self) -> Result<(), String> {
+        if self.sockets.get().is_none() {
+            let futex = Mapping::shared(self.segment.file(), self.futex.handle);
+            let _ = self.sockets.set(futex.and_then(Sockets::new).map_err(no_tcp)?);
+        }
+        Ok(())
     }
 
     /// The futex on which this endpoint's threads sleep.
@@ -159,7 +186,7 @@ impl Links {
     /// Takes the devices' completions, for [`Connection::check`] to find.
     #[inline]
     pub(crate) fn poll_completions(&self) {
-        if let Some(rails) = &self.rails {
+        if let Some(rails) = self.rails.get() {
             rails.nics().for_each(|nic| nic.poll());
         }
     }
@@ -167,17 +194,17 @@ impl Links {
     /// Has the devices' next completions wake a sleeper. If this returns true, the connections need
     /// [`Connection::arm`] too. Poll once more before sleeping.
     pub(crate) fn arm(&self) -> bool {
-        self.rails.as_ref().inspect(|rails| rails.nics().for_each(|nic| nic.arm())).is_some()
+        self.rails.get().inspect(|rails| rails.nics().for_each(|nic| nic.arm())).is_some()
     }
 
     /// Whether connections may have to move their traffic, which [`Connection::check`] does.
     pub(crate) fn can_fail_over(&self) -> bool {
-        self.rails.as_ref().is_some_and(|rails| rails.nics().count() > 1)
+        self.rails.get().is_some_and(|rails| rails.nics().count() > 1)
     }
 
     /// Whether peers may do atomics on our memory regions.
     pub(crate) fn has_atomics(&self) -> bool {
-        self.rails.as_ref().is_some_and(Rails::has_atomics)
+        self.rails.get().is_some_and(Rails::has_atomics)
     }
 
     /// Calls `fill` for each [stream](Connection::is_stream) that may have bytes, and returns
@@ -189,7 +216,7 @@ impl Links {
         only: Option<usize>,
         mut fill: impl FnMut(usize) -> bool,
     ) -> bool {
-        let Some(sockets) = &self.sockets else { return false };
+        let Some(sockets) = self.sockets.get() else { return false };
         let mut any = false;
         match only {
             Some(peer) => any = fill(peer),
@@ -202,11 +229,11 @@ impl Links {
     }
 
     pub(crate) fn registration_cache(&self) -> Option<&RegistrationCache> {
-        self.rails.as_ref().map(|rails| &*rails.cache)
+        self.rails.get().map(|rails| &*rails.cache)
     }
 
     pub(crate) fn devices(&self) -> impl Iterator<Item = &Device> {
-        self.rails.iter().flat_map(Rails::devices)
+        self.rails.get().into_iter().flat_map(Rails::devices)
     }
 
     /// The costs of the links inside a machine and between machines.
@@ -255,7 +282,7 @@ impl Links {
         let mut shape = Shape { slots, key, origin: 0 };
         let (parts, address) = match link {
             LinkKind::Tcp => {
-                let sockets = self.sockets.clone().ok_or(OTHER_LINK)?;
+                let sockets = self.sockets.get().cloned().ok_or(OTHER_LINK)?;
                 let ring = Mapping::private(shape.bytes()).map_err(no_tcp)?;
                 (Parts::Tcp(ring, sockets), RingAddress::Tcp)
             }
@@ -269,7 +296,7 @@ impl Links {
                     RingAddress::Verbs(side) => Ok((side, theirs.shape.slots)),
                     _ => Err(OTHER_LINK),
                 });
-                let rails = self.rails.as_ref().ok_or(OTHER_LINK)?;
+                let rails = self.rails.get().ok_or(OTHER_LINK)?;
                 let (local, remote, slots) = rails.local_side(offer.transpose()?)?;
                 shape.slots = slots;
                 (Parts::Verbs(local), RingAddress::Verbs(remote))
@@ -325,7 +352,7 @@ impl Links {
             (Parts::Verbs(side), RingAddress::Verbs(remote), _) => {
                 let slots = local.shape.slots.min(theirs.shape.slots);
                 let shapes = shapes.map(|shape| Shape { slots, ..shape });
-                let rails = self.rails.as_ref().ok_or(OTHER_LINK)?;
+                let rails = self.rails.get().ok_or(OTHER_LINK)?;
                 let link = Box::new(rails.connect(side, remote, shapes[1])?);
                 // SAFETY: the link, which lives in the same connection, keeps both mappings.
                 let rings = unsafe { rings(link.rings().map(|it| &it.mapping), shapes, true) };

@@ -34,9 +34,9 @@ pub(crate) fn rdma_links(
     let plan = LinkPlan { machine: 0, kinds, peers: [0, peers, 0], rails: Vec::new() };
     // What the monitor sees depends on the allocator, and a seed must decide all that happens.
     let settings = Settings { registration_cache: false, ..settings };
-    let mut links = Links::new(settings, plan).unwrap();
+    let links = Links::new(settings, plan).unwrap();
     let spans = links.pinned.clone();
-    links.rails = Some(Rails::new(rails, &links.settings, spans, locked_memory, peers));
+    links.rails.get_or_init(|| Rails::new(rails, &links.settings, spans, locked_memory, peers));
     Arc::new(links)
 }
 

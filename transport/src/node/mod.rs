@@ -3,6 +3,7 @@
 mod access;
 mod buffer;
 mod close;
+mod job_port;
 mod message;
 mod open;
 mod operation;
@@ -19,6 +20,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 pub use buffer::Buffer;
+pub use job_port::JobPort;
 pub use operation::{Failed, Operation};
 pub use peer::Peer;
 pub use region::{Access, Region};
@@ -51,7 +53,7 @@ impl Node {
 
     /// Where this node listens, with the port that the system chose if it was asked for port 0.
     pub fn local_addr(&self) -> Option<SocketAddr> {
-        self.port.as_ref().map(|port| port.address)
+        self.port.as_ref().map(|port| port.addresses[0])
     }
 
     /// What this node has done so far.

@@ -9,20 +9,27 @@ use super::{Node, Operation, Peer};
 use crate::base::{Builder, Error, Result};
 use crate::connect::Secret;
 use crate::endpoint::Endpoint;
-use crate::progress::{Progress, Worker};
+use crate::progress::{AT_PORT, Progress, Worker};
 
 /// A node's listening, which ends when this is dropped. That takes the endpoint's lock.
 pub(super) struct Port {
     endpoint: Arc<Endpoint>,
     origin: u64,
-    pub(super) address: SocketAddr,
+    /// At least one.
+    pub(super) addresses: Vec<SocketAddr>,
+}
+
+impl Port {
+    pub(super) fn close(&self) {
+        if !self.endpoint.is_inherited() {
+            self.endpoint.with(|worker| close_origin(worker, self.origin));
+        }
+    }
 }
 
 impl Drop for Port {
     fn drop(&mut self) {
-        if !self.endpoint.is_inherited() {
-            self.endpoint.with(|worker| close_origin(worker, self.origin));
-        }
+        self.close();
     }
 }
 
@@ -50,10 +57,7 @@ impl Builder {
     /// of every interface, and port 0 is any free one. Fails without a secret.
     pub fn listen(&self, address: impl ToString) -> Operation<Node> {
         match self.node() {
-            Ok(node) => {
-                let origin = node.open_origin(true, &address.to_string());
-                Operation::new(&node.endpoint.clone(), Box::new(Listening { node, origin }))
-            }
+            Ok(node) => node.listen(&address.to_string()),
             Err(error) => Operation::done(Err(error.into())),
         }
     }
@@ -76,6 +80,11 @@ impl Node {
         self.arrival(self.open_origin(false, &address.to_string()), true)
     }
 
+    pub(super) fn listen(self, address: &str) -> Operation<Node> {
+        let origin = self.open_origin(true, address);
+        Operation::new(&self.endpoint.clone(), Box::new(Listening { node: self, origin }))
+    }
+
     fn open_origin(&self, listens: bool, address: &str) -> u64 {
         self.endpoint.with(|worker| worker.engine.open_origin(listens, address, self.secret))
     }
@@ -94,9 +103,9 @@ struct Listening {
 
 impl Steps<Node, ()> for Listening {
     fn advance(&mut self, worker: &mut Worker) -> Option<Outcome<Node, ()>> {
-        let address = worker.engine.listens_at(self.origin).transpose()?;
+        let addresses = worker.engine.listens_at(self.origin).transpose()?;
         let (endpoint, origin) = (self.node.endpoint.clone(), self.origin);
-        let port = address.map(|address| Some(Arc::new(Port { endpoint, origin, address })));
+        let port = addresses.map(|addresses| Some(Arc::new(Port { endpoint, origin, addresses })));
         Some(port.map(|port| Node { port, ..self.node.clone() }).map_err(Into::into))
     }
 
@@ -116,6 +125,7 @@ struct Arrival {
 
 impl Steps<Peer, ()> for Arrival {
     fn advance(&mut self, worker: &mut Worker) -> Option<Outcome<Peer, ()>> {
+        worker.name_wait(|| AT_PORT);
         let lease = worker.engine.take_peer(self.origin).transpose()?;
         if self.is_only {
             close_origin(worker, self.origin);

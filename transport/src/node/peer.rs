@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::close::begin_to_close;
 use crate::connect::Lease;
@@ -18,13 +19,15 @@ pub struct Peer(Arc<Handle>);
 struct Handle {
     endpoint: Arc<Endpoint>,
     lease: Arc<Lease>,
+    /// False if a [`ForeignRank`](crate::connect::ForeignRank) decides when the connection ends.
+    closes: AtomicBool,
     #[cfg_attr(not(feature = "tokio"), allow(dead_code))]
     has_stream: AtomicBool,
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        if !self.endpoint.is_inherited() {
+        if *self.closes.get_mut() && !self.endpoint.is_inherited() {
             begin_to_close(&self.endpoint, self.lease.clone(), true);
         }
     }
@@ -32,7 +35,12 @@ impl Drop for Handle {
 
 impl Peer {
     pub(super) fn new(endpoint: Arc<Endpoint>, lease: Arc<Lease>) -> Self {
-        Self(Arc::new(Handle { endpoint, lease, has_stream: false.into() }))
+        Self(Arc::new(Handle { endpoint, lease, closes: true.into(), has_stream: false.into() }))
+    }
+
+    /// From now on, dropping this handle leaves the connection open.
+    pub(super) fn leave_open(&self) {
+        self.0.closes.store(false, Relaxed);
     }
 
     #[inline]
@@ -47,7 +55,7 @@ impl Peer {
     /// True the first time.
     #[cfg(feature = "tokio")]
     pub(super) fn claim_stream(&self) -> bool {
-        !self.0.has_stream.swap(true, std::sync::atomic::Ordering::Relaxed)
+        !self.0.has_stream.swap(true, Relaxed)
     }
 
     /// It may serve another peer once this one has been dropped.

@@ -17,6 +17,7 @@ mod worker;
 use std::sync::Arc;
 use std::time::Instant;
 
+use crate::connect::Control;
 use crate::link::Links;
 use crate::memory::AbortOnUnwind;
 use crate::os::BiasedLock;
@@ -28,6 +29,7 @@ use future::SpinRecord;
 pub(crate) use reactor::poll_budget;
 use spinning::AdaptiveSpinning;
 pub use tasks::Task;
+pub(crate) use waits::AT_PORT;
 pub use wakers::FutureState;
 pub use worker::{Contexts, Worker};
 
@@ -43,6 +45,17 @@ pub(crate) struct Progress {
     spin_record: SpinRecord,
 }
 
+/// Has the service thread send what the application leaves queued.
+pub(crate) fn flush_on_timer(worker: &Arc<BiasedLock<Worker>>, control: &Control) {
+    // Weak, and never the last reference: the service thread ends before the worker is dropped.
+    let weak = Arc::downgrade(worker);
+    control.timer().on_expiry(move || {
+        let flush =
+            |it: Arc<BiasedLock<Worker>>| it.try_visit().map(|mut it| it.engine.flush_queued());
+        weak.upgrade().is_none_or(|worker| flush(worker).is_some())
+    });
+}
+
 impl Progress {
     /// `oversubscribed`: this machine's ranks outnumber its cores.
     pub(crate) fn new(
@@ -52,15 +65,8 @@ impl Progress {
         has_launcher: bool,
     ) -> Self {
         let worker = Arc::new(BiasedLock::new(Worker::new(engine)));
-        // Weak, and never the last reference: the service thread ends before the worker is dropped.
-        let weak = Arc::downgrade(&worker);
         if let Some(control) = worker.visit().engine.control() {
-            control.timer().on_expiry(move || {
-                let flush = |it: Arc<BiasedLock<Worker>>| {
-                    it.try_visit().map(|mut it| it.engine.flush_queued())
-                };
-                weak.upgrade().is_none_or(|worker| flush(worker).is_some())
-            });
+            flush_on_timer(&worker, control);
         }
         let policy = WaitPolicy::new(oversubscribed, &links);
         let (background, spinning) = (Background::new(links.clone()), AdaptiveSpinning::default());

@@ -9,6 +9,9 @@ use std::time::Instant;
 use super::Worker;
 use crate::base::{Pattern, Timeline};
 
+/// The name of a wait that no rank of the job can end.
+pub(crate) const AT_PORT: &str = "a wait for a connection";
+
 /// Between two sleeps a wait may make any number of passes, and each may name peers.
 const MOST_PEERS: usize = 4096;
 

@@ -102,7 +102,12 @@ impl Engine {
                 Event::Opened(peer, connection, guard) => {
                     self.on_opened(peer, *connection, Some(guard))
                 }
-                Event::Closed(peer, reason) => self.on_closed(peer, reason),
+                Event::Closed(peer, reason) => {
+                    self.on_closed(peer, reason);
+                    self.apply_foreign_revocations();
+                    self.close_if_released(peer);
+                }
+                Event::Released(lease) => self.release(lease),
                 Event::Died(peer, cause) => self.on_died(peer, cause),
                 Event::Origin(origin, event) => self.on_origin_event(origin, event),
                 Event::Revoked(it) => _ = self.revoke_here(&it, &it.error()),
@@ -175,6 +180,7 @@ impl Engine {
     /// Drops the channel, if there is one, and only then ends the requests that depend on the peer.
     pub(super) fn close_channel(&mut self, peer: usize, reason: CloseReason, by_us: bool) {
         let is_member = self.core.book.is_member(peer);
+        let is_rank = is_member || self.core.book.job.is_some();
         if self.peers.is_gone(peer) {
             return;
         }
@@ -185,7 +191,8 @@ impl Engine {
         };
         let state = death.clone().map_or(Peer::Finished, |error| Peer::Dead(error.into()));
         if let Peer::Open(mut channel) = self.peers.replace(peer, state) {
-            self.core.unread.extend(channel.take_unread());
+            // Any other peer that we close on reads the rest later.
+            self.core.unread.extend(channel.take_unread().filter(|_| is_member));
             self.core.counters.add(&channel.connection.counters());
             channel.end_accesses(&mut self.core);
             self.closing.drop_channel(channel);
@@ -196,7 +203,7 @@ impl Engine {
         if death.is_some() || self.core.requests.any_pending_with(peer) {
             let affected = self.core.requests.select(|entry| match entry.stage {
                 Stage::Posted if entry.peer.is_none() => {
-                    death.is_some() && is_member && self.fails_wildcards_at_once(entry.context)
+                    death.is_some() && is_rank && self.fails_wildcards_at_once(entry.context)
                 }
                 Stage::Posted => death.is_some() && entry.peer == Some(peer),
                 _ => entry.peer == Some(peer),

@@ -7,7 +7,8 @@
 //! In a job that is to keep going, each error names the rank that it is about. The survivors must
 //! agree on who is left, so a member that one of them has lost is dead to all.
 //!
-//! The failure of a peer that is not a member affects only the requests that name it.
+//! The failure of a peer that is not a member affects only the requests that name it. If it is a
+//! rank of another job, it also fails the wildcard receives of its communicators, until it is forgotten.
 
 use std::ops::RangeInclusive;
 
@@ -35,13 +36,19 @@ type Unacknowledged = Box<dyn Fn(u64, &[usize]) -> Option<usize> + Send>;
 
 #[derive(Default)]
 pub(super) struct Failures {
-    /// In the order in which this endpoint learned of them.
+    /// In the order in which this endpoint learned of them. Ranks of other jobs count too.
     members: Vec<usize>,
     /// Without it, any failure fails every wildcard receive.
     unacknowledged: Option<Unacknowledged>,
     /// A failure makes a wildcard receive unmatchable until it is acknowledged, and does not end it.
     pub(super) wildcards_stay_posted: bool,
     announcer: Option<Box<dyn Fn(Announcement) + Send>>,
+}
+
+impl Failures {
+    pub(super) fn forget(&mut self, peer: usize) {
+        self.members.retain(|&failed| failed != peer);
+    }
 }
 
 impl Core {
@@ -115,6 +122,7 @@ impl Engine {
     pub(super) fn on_peer_failed(&mut self, peer: usize, cause: &str, by_us: bool) -> Error {
         tracing::warn!(rank = peer, cause, "peer lost");
         if !self.core.book.is_member(peer) {
+            self.failures.members.extend(self.core.book.job.map(|_| peer));
             return self.core.lost(peer, cause, false);
         }
         self.note_failure(peer, self.core.with_host(peer, cause));
@@ -252,16 +260,18 @@ impl Engine {
         error: &Error,
     ) {
         let (own_id, reason) = (self.core.own_id, format!("gave up a collective: {error}"));
+        let is_foreign = matches!(error, Error::Connection(_) | Error::Disconnected(_));
         let (lost, cause) = match error.clone() {
             Error::Revoked(_) => return,
             Error::Peer { rank, cause } => (Some(rank), cause),
+            _ if is_foreign => (None, error.to_string()),
             _ if self.keeps_going() => (None, format!("rank {own_id} {reason}")),
             _ => (Some(own_id), self.core.with_host(own_id, &format!("it {reason}"))),
         };
         lost.inspect(|&rank| self.note_failure(rank, cause.clone()));
         let (first_tag, last_tag) = tags.into_inner();
         self.revoke(
-            Revocation { contexts: vec![context], first_tag, last_tag, lost, cause },
+            Revocation { contexts: vec![context], first_tag, last_tag, lost, is_foreign, cause },
             error,
         );
     }

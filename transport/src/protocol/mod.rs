@@ -9,6 +9,7 @@ mod connect;
 mod eager;
 mod failure;
 mod fast_path;
+mod foreign;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzz;
 mod inspect;
@@ -42,7 +43,7 @@ pub(crate) use remote::{Action, Notification, RemoteAccess};
 pub use requests::Request;
 
 use crate::base::{Counters, Envelope, Error, Result, Status, Timeline};
-use crate::connect::{AddressBook, Control};
+use crate::connect::{AddressBook, Control, Lease};
 use crate::link::Links;
 use crate::memory::BufferRef;
 use failure::{Failures, FirstFailure};
@@ -149,6 +150,8 @@ pub(crate) struct Engine {
     deferred: Vec<usize>,
     closing: ClosingPeer,
     origins: Origins,
+    /// By peer: the connections to other jobs that nothing uses, until they have closed.
+    released: foldhash::HashMap<usize, Arc<Lease>>,
 }
 
 impl Engine {
@@ -190,6 +193,7 @@ impl Engine {
             deferred: Vec::new(),
             closing: ClosingPeer::default(),
             origins: Origins::default(),
+            released: Default::default(),
         };
         engine.grow_to(engine.core.book.members);
         engine

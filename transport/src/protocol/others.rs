@@ -20,7 +20,7 @@ use crate::link::ring::SLOT;
 /// What has come of an [`Origin`].
 struct Arrivals {
     _wanted: watch::Sender<()>,
-    address: Option<SocketAddr>,
+    addresses: Option<Vec<SocketAddr>>,
     error: Option<Error>,
     /// Those that nobody has taken yet.
     peers: VecDeque<Arc<Lease>>,
@@ -40,7 +40,7 @@ impl Engine {
         let ((_wanted, wanted), number) = (watch::channel(()), self.origins.count);
         let (address, arrivals) = (
             address.trim().into(),
-            Arrivals { _wanted, address: None, error: None, peers: VecDeque::new() },
+            Arrivals { _wanted, addresses: None, error: None, peers: VecDeque::new() },
         );
         if let Some(control) = &self.control {
             self.origins.by_number.insert(number, arrivals);
@@ -52,7 +52,7 @@ impl Engine {
     /// Wants no more peers of it, and returns those that nobody has taken.
     pub(crate) fn close_origin(&mut self, origin: u64) -> VecDeque<Arc<Lease>> {
         let Some(arrivals) = self.origins.by_number.remove(&origin) else { return VecDeque::new() };
-        if arrivals.address.is_some() {
+        if arrivals.addresses.is_some() {
             self.wake_all();
         }
         arrivals.peers
@@ -66,8 +66,8 @@ impl Engine {
     }
 
     /// None until the origin listens.
-    pub(crate) fn listens_at(&mut self, origin: u64) -> Result<Option<SocketAddr>> {
-        Ok(self.arrivals(origin)?.address)
+    pub(crate) fn listens_at(&mut self, origin: u64) -> Result<Option<Vec<SocketAddr>>> {
+        Ok(self.arrivals(origin)?.addresses.clone())
     }
 
     pub(crate) fn take_peer(&mut self, origin: u64) -> Result<Option<Arc<Lease>>> {
@@ -82,14 +82,15 @@ impl Engine {
         }
         let Some(arrivals) = self.origins.by_number.get_mut(&origin) else { return };
         match event {
-            OriginEvent::Listening(address) => arrivals.address = Some(address),
+            OriginEvent::Listening(addresses) => arrivals.addresses = Some(addresses),
             OriginEvent::Failed(error) => arrivals.error = Some(error),
             OriginEvent::Peer(lease, connection, guard) => {
                 let peer = lease.id;
                 lease.link.get_or_init(|| connection.link_name());
                 arrivals.peers.push_back(lease);
                 let mut channel = Channel::new(peer, *connection, Some(guard));
-                channel.outbound.unmatched_limit = Some(MOST_UNMATCHED);
+                channel.outbound.unmatched_limit =
+                    self.core.book.job.is_none().then_some(MOST_UNMATCHED);
                 self.peers.replace(peer, Peer::Open(channel));
                 self.peers.activate(peer);
             }
@@ -135,8 +136,10 @@ impl Channel {
         sent
     }
 
+    /// A rank of another job is not held to these limits: it may start any number of sends.
     pub(super) fn is_overrun(&self, core: &Core) -> bool {
-        core.unexpected.is_overrun_by(self.peer, self.connection.rings.ours().slots * SLOT)
+        core.book.job.is_none()
+            && core.unexpected.is_overrun_by(self.peer, self.connection.rings.ours().slots * SLOT)
     }
 
     fn poll_within_limits(&mut self, core: &mut Core) -> std::result::Result<bool, Fault> {
@@ -153,10 +156,18 @@ impl Engine {
     #[inline(never)]
     pub(super) fn poll_other(&mut self, peer: usize) -> bool {
         let Some(channel) = self.peers.channel(peer) else { return false };
-        channel.poll_within_limits(&mut self.core).unwrap_or_else(|fault| {
+        let is_closing = channel.is_closing;
+        let busy = channel.poll_within_limits(&mut self.core).unwrap_or_else(|fault| {
             self.on_closed(peer, CloseReason::Failed(fault));
             true
-        })
+        });
+        if is_closing {
+            self.close_if_released(peer);
+        }
+        if busy {
+            self.apply_foreign_revocations();
+        }
+        busy
     }
 
     /// Refuses further operations with the peer, and closes the connection once the peer has all that
@@ -228,6 +239,8 @@ impl Engine {
                 core.fail(request, core.finished(peer, 0));
             }
         }
+        core.unread.retain(|message| message.rank != peer);
+        self.failures.forget(peer);
         self.peers.replace(peer, Peer::Finished);
     }
 }

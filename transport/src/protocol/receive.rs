@@ -213,6 +213,11 @@ impl Engine {
 
     fn no_senders_error(&self) -> Error {
         let next = (self.core.own_id + 1) % self.core.book.members;
+        if next == self.core.own_id {
+            return Error::Connection(
+                "all connected jobs have finished, so no message can come".into(),
+            );
+        }
         let cause = "it has finished, as have all the others, so no message can come";
         self.core.lost(next, cause, true)
     }

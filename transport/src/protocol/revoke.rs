@@ -28,6 +28,8 @@ pub(super) struct Revoked {
     pub(super) has_ended_calls: bool,
     /// The unexpected queue may hold a message that is to be discarded.
     pub(super) has_arrivals: bool,
+    /// Those from other jobs, between their frame and the end of that poll.
+    pub(super) foreign: Vec<Revocation>,
 }
 
 impl Revoked {
@@ -88,6 +90,7 @@ impl Engine {
     pub(crate) fn revoke(&mut self, mut revocation: Revocation, error: &Error) {
         revocation.cause.truncate(revocation.cause.floor_char_boundary(LONGEST_CAUSE));
         if self.revoke_here(&revocation, error) {
+            self.revoke_in_other_jobs(&revocation);
             self.announce(Announcement::Revoked(revocation));
         }
     }

@@ -19,6 +19,7 @@ impl Core {
     fn drops_send(&mut self, context: u64, rank: usize, bytes: usize, mode: Mode) -> bool {
         let drops = self.warned_of_unreceived.is_some()
             && self.first_failure.is_none()
+            && self.book.is_member(rank)
             && context & COLLECTIVE_CONTEXT == 0
             && mode == Mode::Standard
             && bytes <= LONGEST_UNRECEIVED;

@@ -63,14 +63,13 @@ impl Engine {
         }
     }
 
-    /// Whether there were other members, and all have gone. If that is not known yet, connects to
+    /// Whether there were other peers, and all have gone. If that is not known yet, connects to
     /// some of them to find out: twice as many each time, since one live member is enough to say
     /// no.
     #[cold]
     pub(crate) fn is_last_member(&mut self) -> bool {
         let (own_id, members) = (self.core.own_id, self.core.book.members);
-        if members == 1
-            || self.peers.len() > members
+        if self.peers.len() == 1
             || !self.peers.connecting.is_empty()
             || self.peers.channels().any(|it| !it.peer_finished)
         {

@@ -5,6 +5,7 @@
 
 use super::channel::{Channel, Fault, Queued};
 use super::{Action, Core};
+use crate::base::is_shared;
 use crate::link::RemoteBuffer;
 use crate::link::ring::{Frame, Kind, Params, SLOT};
 
@@ -82,6 +83,12 @@ impl Channel {
             Kind::Failure => (
                 [self.peer, params.bytes].iter().all(|&it| core.book.is_member(it)),
                 "there is no such rank",
+            ),
+            Kind::Revoke => (
+                core.book.job.is_some()
+                    && !core.book.is_member(self.peer)
+                    && is_shared(frame.context),
+                "no context of another job has that id",
             ),
             Kind::Layout | Kind::Access if self.peer_finished => (false, "it has said goodbye"),
             Kind::Layout | Kind::Access => (

@@ -37,6 +37,9 @@ impl Service {
                 return Ok(());
             }
             Ok(Err(error)) => match error.kind() {
+                ErrorKind::ConnectionRefused if self.book().job.is_some() => {
+                    format!("{error}; the port is closed, or its job has ended")
+                }
                 ErrorKind::ConnectionRefused => format!("{error}; no node listens there"),
                 ErrorKind::UnexpectedEof => "it closed the connection".into(),
                 _ => explain(&error),
@@ -88,10 +91,15 @@ impl Service {
             match outcome {
                 Ok(socket) => return Ok(socket),
                 Err(error) if error.kind() == ErrorKind::InvalidData => {
-                    return Err(io::Error::other(
-                        "it has another secret, or is no ringbell node: give both the same \
-                         RINGBELL_SECRET",
-                    ));
+                    return Err(io::Error::other(match self.book().job {
+                        Some(_) => {
+                            "it has another secret: pass the whole name of a port that is open"
+                        }
+                        None => {
+                            "it has another secret, or is no ringbell node: give both the same \
+                         RINGBELL_SECRET"
+                        }
+                    }));
                 }
                 Err(error) => failure = error,
             }

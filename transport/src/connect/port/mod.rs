@@ -39,7 +39,7 @@ use crate::verbs::ProbeAddress;
 pub(crate) struct Origin {
     pub(crate) number: u64,
     pub(crate) listens: bool,
-    /// As the user gave it.
+    /// As the user gave it. Commas separate the addresses of a port that has several.
     pub(crate) address: String,
     pub(crate) secret: Secret,
     /// Closes when no more peers are wanted.
@@ -48,7 +48,7 @@ pub(crate) struct Origin {
 
 /// What the service thread reports of an [`Origin`].
 pub(crate) enum OriginEvent {
-    Listening(SocketAddr),
+    Listening(Vec<SocketAddr>),
     Peer(Arc<Lease>, Box<Connection>, ControlGuard),
     Failed(Error),
 }
@@ -183,8 +183,8 @@ async fn start_probes(probes: Probes, theirs: Vec<(u8, ProbeAddress)>) -> io::Re
 }
 
 async fn resolve(address: &str) -> io::Result<Vec<SocketAddr>> {
-    if let Ok(address) = address.parse() {
-        return Ok(vec![address]);
+    if let Ok(addresses) = address.split(',').map(str::parse).collect() {
+        return Ok(addresses);
     }
     let name = address.to_owned();
     unblocked(move || name.to_socket_addrs().map(Vec::from_iter)).await?.map_err(|error| {

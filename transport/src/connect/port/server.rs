@@ -33,7 +33,13 @@ impl Service {
     pub(super) async fn listen(self: &Rc<Self>, origin: &Origin) -> Result<(), Error> {
         let bind = async {
             let mut listener = Listener::bind()?;
-            let address = listener.bind_to(&resolve(&origin.address).await?[..])?;
+            let mut bound = Vec::new();
+            for address in origin.address.split(',') {
+                bound.push(listener.bind_to(&resolve(address).await?[..]));
+            }
+            // A new IPv6 address cannot be bound for a moment.
+            bound.into_iter().reduce(Result::or).transpose()?;
+            let address = listener.contact.addresses.clone();
             let (name, limit) = (listener.contact.name, self.shared.links.settings.peer_timeout);
             Ok((address, name, Acceptor::new(listener, origin.secret, limit, Admits::Anyone)?))
         };

@@ -16,7 +16,7 @@ use crate::connect::AddressBook;
 use crate::endpoint::Endpoint;
 use crate::job::notices::Notices;
 use crate::os::{BiasedLock, signal};
-use crate::progress::Worker;
+use crate::progress::{AT_PORT, Worker};
 use crate::protocol::ClosingPeer;
 
 /// The most awaited ranks that an answer names.
@@ -142,7 +142,14 @@ impl Monitor {
                 host_name()
             ))
         };
+        let awaits_other_job = |it: &Snapshot| {
+            it.operations.contains(&AT_PORT)
+                || it.awaited.iter().any(|&peer| !self.book.is_member(peer))
+        };
         let state = match (&last, closing) {
+            (Some(snapshot), _) if waits && awaits_other_job(snapshot) => {
+                late("waits for another job")
+            }
             (Some(snapshot), _) if waits => {
                 WaitState::Waiting(snapshot.awaited.iter().copied().take(MOST_NAMED).collect())
             }

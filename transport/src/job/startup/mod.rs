@@ -202,7 +202,9 @@ impl Member {
         let oversubscribed = table.placement.is_oversubscribed(rank, settings.cores);
         let links = Arc::new(Links::new(settings, table.placement.plan(rank, rails))?);
         let (notices, extension) = Notices::new(table.launcher.clone(), links.settings.keep_going);
-        let book = Arc::new(AddressBook::new(rank, table.placement.size, table));
+        let book = Arc::new(
+            AddressBook::new(rank, table.placement.size, table).of_job(secret.fingerprint()),
+        );
         let start =
             || Control::start(Some(listener), secret, links.clone(), book.clone(), Some(extension));
         let control = (book.members > 1).then(start).transpose().map_err(cannot_listen)?;

@@ -95,6 +95,10 @@ impl Rails {
         Self { rails, cache, budget, lanes, ring_size, peer_timeout }
     }
 
+    pub(in crate::link) fn all(&self) -> &[Rail] {
+        &self.rails
+    }
+
     #[inline]
     pub(in crate::link) fn nics(&self) -> impl Iterator<Item = &dyn Nic> {
         self.rails.iter().map(|rail| &*rail.nic)

@@ -63,6 +63,9 @@ pub(crate) enum Kind {
     Withdraw,
     /// The sender's device is done with the withdrawn region `key`.
     Detach,
+    /// To a rank of another job: the envelope's context is revoked, from its tag to the tag `send`.
+    /// The body is the cause, and `key` is 1 if that is a failure.
+    Revoke,
 }
 
 impl Kind {
@@ -86,6 +89,7 @@ impl Kind {
             15 => Self::Reply,
             16 => Self::Withdraw,
             17 => Self::Detach,
+            18 => Self::Revoke,
             _ => Self::Corrupt,
         }
     }

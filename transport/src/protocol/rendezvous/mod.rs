@@ -30,6 +30,7 @@ pub(super) use outbound::Outbound;
 
 use super::Core;
 use super::channel::{Channel, Fault};
+use super::foreign::revocation;
 use super::matching::Key;
 use super::unexpected::Payload;
 use crate::base::{Envelope, Status};
@@ -61,7 +62,8 @@ impl Channel {
             Kind::Reply => remote_key = bytemuck::try_pod_read_unaligned(body).ok(),
             _ => {}
         }
-        let cause = (frame.kind == Kind::Failure).then(|| String::from_utf8_lossy(body).into());
+        let cause = matches!(frame.kind, Kind::Failure | Kind::Revoke)
+            .then(|| String::from_utf8_lossy(body).into());
         self.connection.rings.release(frame);
         match frame.kind {
             Kind::Rts => self.take_rts(core, frame, &params, buffer),
@@ -77,6 +79,9 @@ impl Channel {
             Kind::Detach => self.remote.target.take_detach(params.key),
             Kind::Goodbye => self.take_goodbye(core),
             Kind::Failure => self.take_failure(core, params.bytes, cause.unwrap_or_default()),
+            Kind::Revoke => {
+                core.revoked.foreign.push(revocation(frame, &params, &cause.unwrap_or_default()))
+            }
             Kind::Blocked => {
                 let Frame { context, tag, signature, .. } = frame;
                 self.peer_blocked = Some(Envelope { context, rank: self.peer, tag, signature });

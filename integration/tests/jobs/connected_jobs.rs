@@ -1,0 +1,120 @@
+//! Separately started jobs that meet at a port. `c/connected.c` has the checks of the C library.
+
+use std::{fs, thread};
+
+use ringbell::{Communicator, ErrorKind};
+use ringbell_integration::sim::Fabric;
+use ringbell_integration::{Job, Link, argument, until};
+use tempfile::TempDir;
+
+const KILLED: i32 = 137;
+
+/// With no launcher if it has one rank.
+fn job(link: Link, ranks: usize, fabric: &Fabric) -> Job {
+    let job = link.job(ranks).fabric(fabric).env("RINGBELL_INTERFACE", "lo");
+    if ranks == 1 { job.without_launcher() } else { job }
+}
+
+fn serve_all_clients(link: Link, servers: usize, workers: usize) {
+    let (fabric, folder) = (Fabric::default(), TempDir::new().unwrap());
+    let run = |role: &str, ranks, status| {
+        let job = job(link, ranks, &fabric).arg(folder.path().display()).arg(role);
+        job.fails_with(status).run_c("connected");
+        fs::write(folder.path().join(format!("{role}-ended")), "").unwrap();
+    };
+    thread::scope(|jobs| {
+        let all = [("server", servers, 0), ("worker", workers, KILLED), ("victim", 2, KILLED)];
+        let others = [("guest", 1, 0), ("guest", 1, 0), ("latecomer", 2, 0)];
+        for (role, ranks, status) in all.into_iter().chain(others) {
+            jobs.spawn(move || run(role, ranks, status));
+        }
+    });
+}
+
+mod a_server_works_with_its_clients_in_turn_and_outlives_them {
+    use super::{Link, serve_all_clients};
+
+    #[test]
+    fn shm() {
+        serve_all_clients(Link::Shm, 2, 3);
+    }
+
+    #[test]
+    fn tcp() {
+        serve_all_clients(Link::Tcp, 2, 2);
+    }
+
+    #[test]
+    fn sim() {
+        serve_all_clients(Link::Sim, 2, 2);
+    }
+
+    #[test]
+    fn with_no_launcher() {
+        serve_all_clients(Link::Shm, 1, 1);
+    }
+}
+
+/// The arguments are the role, and the file for the port's name.
+fn meet() -> ringbell::Result<(Communicator, Communicator)> {
+    let (world, file) = (ringbell::init().unwrap(), argument::<String>(1));
+    let inter = if argument::<String>(0) == "server" {
+        let port = (world.rank() == 0).then(|| world.open_port().unwrap());
+        port.iter().for_each(|port| fs::write(&file, format!("{}\n", port.name())).unwrap());
+        world.accept(port.as_ref(), 0)
+    } else {
+        let name = || fs::read_to_string(&file).unwrap_or_default();
+        until(|| name().ends_with('\n'));
+        world.connect(&name(), 0)
+    };
+    Ok((world, inter?))
+}
+
+fn run_both(jobs: [Job; 2], body: fn(Link)) {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("port");
+    let start = |(job, role): (Job, &str)| job.arg(role).arg(file.display()).start(body);
+    for job in Vec::from_iter(jobs.into_iter().zip(["server", "client"]).map(start)) {
+        job.finish();
+    }
+}
+
+/// Neither job needs more than shared memory for itself, and the client's rules that out.
+#[test]
+fn a_job_opens_the_link_that_another_needs() {
+    for link in [Link::Tcp, Link::Sim] {
+        let fabric = Fabric::default();
+        let server = job(link, 2, &fabric).env("RINGBELL_LINK", "");
+        run_both([server, job(link, 1, &fabric)], |link| {
+            let (world, inter) = meet().unwrap();
+            assert_eq!(inter.link_to(0).unwrap(), link.name());
+            let (mut long, copy) = (vec![world.size(); 50_000], inter.dup().unwrap());
+            match world.size() {
+                1 => (0..2).for_each(|to| inter.send(&long, to, 0).unwrap()),
+                _ => _ = inter.recv(&mut long, 0, 0).unwrap(),
+            }
+            assert!(long.iter().all(|&item| item == 1));
+
+            // Only a revocation from the other job can end the servers' wait.
+            inter.barrier().unwrap();
+            if world.size() == 1 {
+                copy.revoke();
+            }
+            assert_eq!(copy.recv(&mut long, 0, 0).unwrap_err().kind(), ErrorKind::Revoked);
+            drop(copy);
+            inter.disconnect().unwrap();
+            world.finish().unwrap();
+        });
+    }
+}
+
+#[test]
+fn jobs_whose_collectives_would_differ_are_refused() {
+    let fabric = Fabric::default();
+    let [server, client] = [2, 1].map(|ranks| job(Link::Shm, ranks, &fabric));
+    run_both([server, client.env("RINGBELL_CHECK", "1")], |_| {
+        let error = meet().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Port);
+        assert!(error.to_string().contains("CHECK=true"), "{error}");
+    });
+}

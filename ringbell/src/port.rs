@@ -1,0 +1,53 @@
+//! Ports, by which separately started jobs connect.
+
+use std::fmt;
+
+use ringbell_transport::JobPort;
+
+use crate::{Communicator, Result};
+
+/// Where another job can [connect](Communicator::connect) to this one. Dropping it closes it: groups
+/// that still wait there get an error, and those that were accepted stay connected.
+pub struct Port(JobPort);
+
+impl Port {
+    /// One line of text with the port's addresses and its secret. Whoever has it can connect.
+    pub fn name(&self) -> &str {
+        self.0.name()
+    }
+}
+
+/// Leaves out the secret.
+impl fmt::Debug for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Port").finish_non_exhaustive()
+    }
+}
+
+impl Communicator {
+    /// Opens a port on this rank alone, with a new secret.
+    pub fn open_port(&self) -> Result<Port> {
+        Ok(Port(JobPort::open(self.inner().endpoint())?))
+    }
+
+    /// Waits for the next group that connects to `port`, and gives the inter-communicator with it.
+    /// Collective. The rank that has opened the port is the `root`, and the others pass `None`.
+    pub fn accept(&self, port: Option<&Port>, root: usize) -> Result<Communicator> {
+        Ok(Self(self.inner().accept(port.map(|port| &port.0), root)?))
+    }
+
+    /// Waits until the port with this [name](Port::name) accepts, and gives the inter-communicator
+    /// with the group there. Collective. Only the name that `root` passes counts.
+    pub fn connect(&self, name: &str, root: usize) -> Result<Communicator> {
+        Ok(Self(self.inner().connect(name, None, root)?))
+    }
+
+    /// Drops the communicator once all its ranks have called this, and closes the connections to
+    /// other jobs that nothing else uses. Those jobs may then end in any way, with no harm to this one.
+    pub fn disconnect(self) -> Result<()> {
+        let connections = self.inner().begin_to_disconnect()?;
+        drop(self);
+        connections.close();
+        Ok(())
+    }
+}
