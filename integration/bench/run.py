@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-SOURCES = {"": "mpibench.c", "--app": "appbench.c", "--waits": "waits.c"}
+SOURCES = {"": "mpibench.c", "--app": "appbench.c", "--waits": "waits.c", "--files": "filebench.c"}
 # On TCP the peers abort in some one-sided cases.
 TCP_PREFIXES = ["p2p/", "type/", "coll/", "msg/", "all/", "started/", "late/", "busy/"]
 
@@ -20,7 +20,7 @@ class Run:
         return SOURCES[self.benchmark]
 
     def default_prefixes(self) -> list[str]:
-        return TCP_PREFIXES if self.tcp else []
+        return TCP_PREFIXES if self.tcp and self.benchmark != "--files" else []
 
     def is_oversubscribed(self) -> bool:
         return self.ranks > len(os.sched_getaffinity(0))

@@ -27,7 +27,7 @@ static const struct { const char *pattern; word value; int class; } spoilers[] =
     {"MPI_Get_address *location", 0, 0},
     {"MPI_Free_mem *", 0, 0},
     {"MPI_Win_??tach *base", 0, 0},
-    {"MPI_File_*_end *_buf", 0, 0},
+    {"MPI_File_*_end *buf", 0, 0},
     {"*xscan* *recvbuf", 0, 0},
     {"MPI_Type_get_contents* *addresses[[]]", 0, 0},
     {"MPI_Type_get_contents* *large_counts[[]]", 0, 0},

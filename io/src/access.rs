@@ -1,12 +1,14 @@
 //! Reads and writes: their checks, their place in the file, and their blocking and started forms.
 #![allow(unsafe_code)]
 
+use std::path::Path;
+
 use ringbell_transport::Request;
 use ringbell_typecache::{External32, RawBuffer};
 
 use crate::channel::{Channel, raw};
 use crate::driver::{Driver, Outcome};
-use crate::{ErrorKind, File, Result, collective, independent, lock};
+use crate::{Error, ErrorKind, File, Result, collective, independent, lock};
 
 /// Whether an access reads the file or writes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +47,8 @@ pub struct Data {
     pub buffer: RawBuffer,
     /// The numbers of one item and how many items there are, if the file is in `external32`.
     pub external: Option<(External32, usize)>,
+    /// Whether a read that meets the end of the file is an error.
+    pub exact: bool,
 }
 
 /// Bytes of the file, with offsets as addresses, and as many of memory.
@@ -54,6 +58,19 @@ pub(crate) struct Transfer {
     /// Valid while the transfer exists, as the caller of the access has promised.
     pub memory: RawBuffer,
     pub atomic: bool,
+    /// The fewest bytes with which it succeeds.
+    required: usize,
+}
+
+impl Transfer {
+    /// Refuses a read that has ended too early.
+    pub fn check(&self, moved: usize, path: &Path) -> Result<usize> {
+        if moved >= self.required {
+            return Ok(moved);
+        }
+        let cause = format!("it ends after {moved} of the {} bytes to be read", self.required);
+        Err(Error::new(ErrorKind::EndOfFile, path, format!("{cause}; check its size and the view")))
+    }
 }
 
 /// A started access of up to this length is done at once, since a thread would gain nothing.
@@ -164,9 +181,12 @@ impl File {
         drop(state);
 
         let (mut converted, mut conversion) = (Vec::new(), None);
-        let transfer = placed.map(|(Data { buffer, external }, file)| {
+        let transfer = placed.map(|(data, file)| {
+            let required = if data.exact { data.bytes_in_file() } else { 0 };
+            let Data { buffer, external, .. } = data;
             let Some((item, _)) = external.filter(|_| !file.is_empty()) else {
-                return Transfer { direction, memory: buffer.slice(0..file.len()), file, atomic };
+                let memory = buffer.slice(0..file.len());
+                return Transfer { direction, file, memory, atomic, required };
             };
             converted = vec![0; file.len()];
             if direction == Direction::Write {
@@ -174,12 +194,16 @@ impl File {
                 unsafe { item.pack(&buffer, converted.as_mut_ptr()) };
             }
             conversion = Some((item, buffer));
-            Transfer { direction, file, memory: raw(&mut converted), atomic }
+            Transfer { direction, file, memory: raw(&mut converted), atomic, required }
         });
         Driver::new(channel.clone(), async move {
             let file = match collective {
                 true => collective::run(&channel, &storage, &tuning, direction, transfer).await?,
-                false => independent::run(&channel, &storage, &transfer?).await?,
+                false => {
+                    let transfer = transfer?;
+                    let moved = independent::run(&channel, &storage, &transfer).await?;
+                    transfer.check(moved, &storage.path)?
+                }
             };
             let buffer = match (conversion, direction) {
                 (None, _) => file,

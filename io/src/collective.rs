@@ -106,13 +106,10 @@ pub(crate) async fn run(
         0 | 1 => buffered = None,
         _ => result = exchange(channel, storage, tuning, direction, buffered, all).await,
     }
-    match &transfer {
-        Err(error) => result = Err(error.clone()),
-        Ok(transfer) if buffered.is_none() && result.is_ok() => {
-            result = independent::run(channel, storage, transfer).await;
-        }
-        Ok(_) => {}
+    if let (Ok(transfer), None, Ok(_)) = (&transfer, buffered, &result) {
+        result = independent::run(channel, storage, transfer).await;
     }
+    let result = transfer.and_then(|transfer| transfer.check(result?, &storage.path));
     let verdicts = channel.allgather(Verdict::of(&result)).await;
     result.and_then(|moved| Verdict::check(verdicts, &storage.path).map(|()| moved))
 }

@@ -41,6 +41,7 @@ kinds! {
     Access "access was denied",
     Argument "an argument was refused",
     BadName "the name is not that of a file",
+    EndOfFile "it ends before the read does",
     Exists "the file exists already",
     InUse "the file is in use",
     Io "input or output failed",

@@ -77,6 +77,7 @@ pub fn delete(path: &Path) -> Result<()> {
 impl File {
     /// Opens a file, with a view of all its bytes. Collective.
     pub fn open(parent: &Communicator, path: &Path, mode: Mode, hints: Hints) -> Result<File> {
+        parent.check_intra()?;
         let communicator = parent.dup()?;
         let endpoint = communicator.endpoint();
         let own = match mode.contradiction() {

@@ -24,7 +24,7 @@ pub(crate) async fn run(
     storage: &Storage,
     transfer: &Transfer,
 ) -> Result<usize> {
-    let Transfer { direction, file, memory, atomic } = transfer;
+    let Transfer { direction, file, memory, atomic, .. } = transfer;
     if file.is_empty() {
         return Ok(0);
     }

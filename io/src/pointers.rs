@@ -27,6 +27,11 @@ impl File {
             _ if i64::try_from(view.displacement).is_err() => {
                 self.refuse(ErrorKind::Argument, "pass a displacement from 0 to 2^63 - 1")
             }
+            // The standard names no class for this, and programs know the one that ROMIO gives.
+            _ if !view.is_in_order(!self.mode.write) => self.refuse(
+                ErrorKind::Io,
+                "the view's displacements are negative, fall or overlap; sort its pieces",
+            ),
             (size, unit) if size.is_multiple_of(unit) => Ok(view),
             (size, unit) => self.refuse(
                 ErrorKind::Type,

@@ -23,6 +23,15 @@ impl Default for View {
 }
 
 impl View {
+    /// Whether one copy of the file type starts at no negative displacement, and never goes back. With
+    /// `may_overlap`, a piece may start within the one before.
+    pub(crate) fn is_in_order(&self, may_overlap: bool) -> bool {
+        RawBuffer::new(ptr::null_mut(), 1, &self.filetype).is_ok_and(|copy| {
+            let starts = || copy.pieces(0..copy.len()).map(|piece| piece.address);
+            copy.ascends() || may_overlap && starts().is_sorted()
+        })
+    }
+
     /// Where `bytes` from `position` on lie, with offsets of the file as addresses. `None` if any
     /// would lie outside every file.
     pub(crate) fn locate(&self, position: u64, bytes: usize) -> Option<RawBuffer> {

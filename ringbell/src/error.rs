@@ -3,6 +3,7 @@
 use std::fmt;
 
 use ringbell_collectives::{self as collectives, GroupError, TopologyError};
+use ringbell_io as io;
 use ringbell_transport as transport;
 
 use crate::LayoutError;
@@ -70,6 +71,10 @@ pub enum ErrorKind {
     OutsideWindow,
     /// A port is wrong, closed or out of reach, or the other group failed while it connected.
     Port,
+    /// The system has refused a call on a file, or the file's mode or view rules the call out.
+    File,
+    /// A file ends before a read does. The buffer holds the bytes that there were.
+    EndOfFile,
     /// Anything else, and what [`Error::other`] wraps.
     Other,
 }
@@ -160,6 +165,19 @@ impl From<collectives::Error> for Error {
             From::Port(_) => ErrorKind::Port,
             From::Busy => ErrorKind::Busy,
             _ => ErrorKind::Other,
+        };
+        Error::new(kind, error)
+    }
+}
+
+#[doc(hidden)]
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Error {
+        let kind = match error {
+            io::Error::Communication(error) => return error.into(),
+            io::Error::File { kind: io::ErrorKind::EndOfFile, .. } => ErrorKind::EndOfFile,
+            io::Error::File { kind: io::ErrorKind::NotSame, .. } => ErrorKind::Mismatch,
+            io::Error::File { .. } => ErrorKind::File,
         };
         Error::new(kind, error)
     }

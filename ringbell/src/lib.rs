@@ -25,6 +25,7 @@ mod buffer;
 mod communicator;
 mod encoding;
 mod error;
+mod file;
 mod halo;
 mod init;
 pub mod op;
@@ -47,6 +48,9 @@ pub mod ports {}
 #[doc = include_str!("../docs/windows.md")]
 pub mod windows {}
 
+#[doc = include_str!("../docs/files.md")]
+pub mod files {}
+
 #[cfg(doctest)]
 #[doc = include_str!("../tests/refused.md")]
 mod refused {}
@@ -55,6 +59,7 @@ pub use address::{Any, Destination, Origin, Tags};
 pub use buffer::{Blocks, Borrowed, Buffer, InPlace, Owned, Source, Target, View};
 pub use communicator::{Communicator, InterCommunicator, Message};
 pub use error::{Error, ErrorKind, Failed, Result};
+pub use file::File;
 pub use halo::Halo;
 pub use init::{Init, init, init_with};
 pub use operation::Operation;

@@ -8,6 +8,7 @@ on_every_link!(
     datatypes,
     collectives_and_communicators,
     objects,
+    files,
     threads,
     bad_arguments,
     a_profiler_sees_sends_and_small_messages_allocate_nothing,
@@ -51,6 +52,10 @@ fn collectives_and_communicators(link: Link) {
 
 fn objects(link: Link) {
     cases(link, link.pick(&[1, 3], &[2]), &["object/"]);
+}
+
+fn files(link: Link) {
+    cases(link, link.pick(&[1, 3], &[2]), &["file/"]);
 }
 
 fn threads(link: Link) {

@@ -52,7 +52,7 @@ impl Call {
             true => Some((external::sequence(&self.datatype.of_items(count)?), count)),
             false => None,
         };
-        Ok(Data { buffer, external })
+        Ok(Data { buffer, external, exact: false })
     }
 
     fn run(self, status: StatusOut) -> Result {

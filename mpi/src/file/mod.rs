@@ -118,7 +118,7 @@ impl From<io::Error> for Box<Error> {
             ErrorKind::BadName => MPI_ERR_BAD_FILE,
             ErrorKind::Exists => MPI_ERR_FILE_EXISTS,
             ErrorKind::InUse => MPI_ERR_FILE_IN_USE,
-            ErrorKind::Io => MPI_ERR_IO,
+            ErrorKind::EndOfFile | ErrorKind::Io => MPI_ERR_IO,
             ErrorKind::Mode => MPI_ERR_AMODE,
             ErrorKind::NoSpace => MPI_ERR_NO_SPACE,
             ErrorKind::NotFound => MPI_ERR_NO_SUCH_FILE,
