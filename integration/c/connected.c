@@ -212,7 +212,9 @@ static void serve(void) {
     outlive(accept_at(names[1]));
     for (int i = 0; i < GUESTS; i++) {
         MPI_Comm inter = accept_at(names[2]);
-        CHECK(sum_of(1, inter) == 7);
+        int value;
+        MPI_Bcast(&value, 1, MPI_INT, 0, inter);
+        CHECK(sum_of(value, inter) == 0);
         MPI_Comm_disconnect(&inter);
     }
     for (int i = 0; i < 4 && rank == root; i++) MPI_Close_port(names[i]);
@@ -243,7 +245,8 @@ int main(int argc, char **argv) {
     } else if (!strcmp(argv[2], "guest")) {
         inter = connect_to("for-guests");
         MPI_Comm_remote_size(inter, &size);
-        CHECK(sum_of(7, inter) == size);
+        MPI_Bcast((int[]){7}, 1, MPI_INT, MPI_ROOT, inter);
+        CHECK(sum_of(0, inter) == 7 * size);
         MPI_Comm_disconnect(&inter);
     } else {
         MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);

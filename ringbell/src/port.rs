@@ -4,7 +4,7 @@ use std::fmt;
 
 use ringbell_transport::JobPort;
 
-use crate::{Communicator, Result};
+use crate::{Communicator, InterCommunicator, Result};
 
 /// Where another job can [connect](Communicator::connect) to this one. Dropping it closes it: groups
 /// that still wait there get an error, and those that were accepted stay connected.
@@ -32,14 +32,14 @@ impl Communicator {
 
     /// Waits for the next group that connects to `port`, and gives the inter-communicator with it.
     /// Collective. The rank that has opened the port is the `root`, and the others pass `None`.
-    pub fn accept(&self, port: Option<&Port>, root: usize) -> Result<Communicator> {
-        Ok(Self(self.inner().accept(port.map(|port| &port.0), root)?))
+    pub fn accept(&self, port: Option<&Port>, root: usize) -> Result<InterCommunicator> {
+        Ok(InterCommunicator::of(self.inner().accept(port.map(|port| &port.0), root)?))
     }
 
     /// Waits until the port with this [name](Port::name) accepts, and gives the inter-communicator
     /// with the group there. Collective. Only the name that `root` passes counts.
-    pub fn connect(&self, name: &str, root: usize) -> Result<Communicator> {
-        Ok(Self(self.inner().connect(name, None, root)?))
+    pub fn connect(&self, name: &str, root: usize) -> Result<InterCommunicator> {
+        Ok(InterCommunicator::of(self.inner().connect(name, None, root)?))
     }
 
     /// Drops the communicator once all its ranks have called this, and closes the connections to

@@ -223,11 +223,16 @@ fn a_leader_with_bad_arguments_fails_the_call_for_its_group() {
         for (remote_leader, cause) in [(7, "rank 7"), (2, "in the local group")] {
             let bridge = Bridge { communicator: world, remote_leader, tag: 0 };
             let error = world.create_inter(1, Some(bridge)).unwrap_err().to_string();
-            assert!(error.contains(if world.rank() == 1 { cause } else { "leader" }), "{error}");
+            assert!(error.contains(cause), "{error}");
         }
-        let part = world.group().include(&[0, 1]).unwrap();
-        let overlapping = world.inter(&part, world.group(), Communicator::unique_id());
-        assert!(matches!(overlapping, Err(Error::Members(_))));
+        // Rank 1 is in both groups, which only their leaders can find out.
+        let [low, high] = [0, 1].map(|start| world.strided(start, 1, 2).unwrap());
+        for (local, leader, remote_leader) in [(low, 0, 2), (high, 1, 0)] {
+            let bridge = Bridge { communicator: world, remote_leader, tag: 0 };
+            if let Some(local) = local {
+                assert!(matches!(local.create_inter(leader, Some(bridge)), Err(Error::Members(_))));
+            }
+        }
     });
 }
 

@@ -2,7 +2,8 @@
 
 use std::{fs, thread};
 
-use ringbell::{Communicator, ErrorKind};
+use ringbell::op::Sum;
+use ringbell::{Communicator, ErrorKind, InterCommunicator, Operation};
 use ringbell_integration::sim::Fabric;
 use ringbell_integration::{Job, Link, argument, until};
 use tempfile::TempDir;
@@ -15,6 +16,7 @@ fn job(link: Link, ranks: usize, fabric: &Fabric) -> Job {
     if ranks == 1 { job.without_launcher() } else { job }
 }
 
+/// The last guest is in Rust.
 fn serve_all_clients(link: Link, servers: usize, workers: usize) {
     let (fabric, folder) = (Fabric::default(), TempDir::new().unwrap());
     let run = |role: &str, ranks, status| {
@@ -24,10 +26,18 @@ fn serve_all_clients(link: Link, servers: usize, workers: usize) {
     };
     thread::scope(|jobs| {
         let all = [("server", servers, 0), ("worker", workers, KILLED), ("victim", 2, KILLED)];
-        let others = [("guest", 1, 0), ("guest", 1, 0), ("latecomer", 2, 0)];
+        let others = [("guest", 1, 0), ("latecomer", 2, 0)];
         for (role, ranks, status) in all.into_iter().chain(others) {
             jobs.spawn(move || run(role, ranks, status));
         }
+        let file = folder.path().join("for-guests");
+        job(link, 1, &fabric).arg("client").arg(file.display()).run(|_| {
+            let ((_world, inter), mut sum) = (meet().unwrap(), [0]);
+            inter.run(Operation::broadcast(&mut [7_i32], InterCommunicator::ROOT)).unwrap();
+            inter.run(Operation::allreduce(&[0], &mut sum, Sum)).unwrap();
+            assert_eq!(sum, [7 * inter.remote_size() as i32]);
+            inter.disconnect().unwrap();
+        });
     });
 }
 
@@ -56,7 +66,7 @@ mod a_server_works_with_its_clients_in_turn_and_outlives_them {
 }
 
 /// The arguments are the role, and the file for the port's name.
-fn meet() -> ringbell::Result<(Communicator, Communicator)> {
+fn meet() -> ringbell::Result<(Communicator, InterCommunicator)> {
     let (world, file) = (ringbell::init().unwrap(), argument::<String>(1));
     let inter = if argument::<String>(0) == "server" {
         let port = (world.rank() == 0).then(|| world.open_port().unwrap());
@@ -87,21 +97,19 @@ fn a_job_opens_the_link_that_another_needs() {
         let server = job(link, 2, &fabric).env("RINGBELL_LINK", "");
         run_both([server, job(link, 1, &fabric)], |link| {
             let (world, inter) = meet().unwrap();
-            assert_eq!(inter.link_to(0).unwrap(), link.name());
-            let (mut long, copy) = (vec![world.size(); 50_000], inter.dup().unwrap());
-            match world.size() {
-                1 => (0..2).for_each(|to| inter.send(&long, to, 0).unwrap()),
-                _ => _ = inter.recv(&mut long, 0, 0).unwrap(),
-            }
-            assert!(long.iter().all(|&item| item == 1));
+            let (is_client, mut sums) = (world.size() == 1, vec![1_usize; 50_000]);
+            let all = inter.merge(is_client).unwrap();
+            assert_eq!(all.link_to(if is_client { 0 } else { 2 }).unwrap(), link.name());
+            all.allreduce(&mut sums, Sum).unwrap();
+            assert!(sums.iter().all(|&sum| sum == 3));
 
             // Only a revocation from the other job can end the servers' wait.
             inter.barrier().unwrap();
-            if world.size() == 1 {
-                copy.revoke();
+            if is_client {
+                all.revoke();
             }
-            assert_eq!(copy.recv(&mut long, 0, 0).unwrap_err().kind(), ErrorKind::Revoked);
-            drop(copy);
+            assert_eq!(all.recv(&mut sums, 2, 0).unwrap_err().kind(), ErrorKind::Revoked);
+            drop(all);
             inter.disconnect().unwrap();
             world.finish().unwrap();
         });

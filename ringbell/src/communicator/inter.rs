@@ -93,6 +93,11 @@ impl InterCommunicator {
         Ok(self.0.split(colour, key)?.map(Self))
     }
 
+    /// As [`Communicator::disconnect`], once both groups have called it.
+    pub fn disconnect(self) -> Result<()> {
+        self.0.disconnect()
+    }
+
     /// As [`Communicator::send`], to a rank of the other group.
     pub fn send<T: Plain>(
         &self,

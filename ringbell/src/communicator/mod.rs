@@ -24,7 +24,7 @@ use crate::{Counters, Result};
 /// the collective operations of one communicator in the same order, so give each thread that needs
 /// them its own [`dup`](Self::dup).
 #[derive(Clone)]
-pub struct Communicator(pub(crate) collectives::Communicator);
+pub struct Communicator(collectives::Communicator);
 
 impl Communicator {
     pub(crate) fn world(endpoint: Arc<Endpoint>) -> Result<Communicator> {

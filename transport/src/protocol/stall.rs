@@ -69,7 +69,8 @@ impl Engine {
     #[cold]
     pub(crate) fn is_last_member(&mut self) -> bool {
         let (own_id, members) = (self.core.own_id, self.core.book.members);
-        if self.peers.len() == 1
+        // A node has no wildcard receives.
+        if members == 1 && (self.peers.len() == 1 || self.core.book.job.is_none())
             || !self.peers.connecting.is_empty()
             || self.peers.channels().any(|it| !it.peer_finished)
         {
