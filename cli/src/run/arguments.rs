@@ -192,7 +192,9 @@ fn plain_option<'a>(
     };
     let refuse = |fault: String| Failure::usage(format!("{fault}; see {name} --help"));
     let option = grammar.get_arguments().find(is_meant);
-    let option = option.ok_or_else(|| refuse(format!("there is no option {}", word.display())))?;
+    let option = option.ok_or_else(|| {
+        refuse(format!("there is no option {}{}", word.display(), replacement(given)))
+    })?;
     let long = option.get_long().expect("every option has a long name");
 
     let mut next =
@@ -206,6 +208,15 @@ fn plain_option<'a>(
         parts.push(next()?);
     }
     Ok((option, parts.join(OsStr::new("="))))
+}
+
+/// What to write for a common option of another launcher.
+fn replacement(option: &OsStr) -> &'static str {
+    match option.to_str() {
+        Some("map-by" | "rank-by") => ": give -ppn for ppr:N:node and --cores-per-rank for PE=N",
+        Some("mca" | "gmca" | "prtemca") => ": it sets up Open MPI, so drop it and its two values",
+        _ => "",
+    }
 }
 
 /// What stands before the first `=`, and what follows it.

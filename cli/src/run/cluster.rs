@@ -5,11 +5,25 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::arguments::{JobArguments, ProgramArguments};
 use super::hosts::{self, Host, ThisMachine};
-use super::{Failure, options};
+use super::{Failure, binding, options};
 
 pub(super) fn slurm_number(variable: &str) -> Option<usize> {
     let number = std::env::var(variable).ok()?.trim().parse::<u32>().ok();
     number.filter(|&number| number > 0).map(|number| number as usize)
+}
+
+fn several_slurm_nodes() -> Option<usize> {
+    slurm_number("SLURM_JOB_NUM_NODES").filter(|&nodes| nodes > 1)
+}
+
+/// For `mpiexec -n $SLURM_NTASKS`, which other launchers spread over the allocation.
+pub(super) fn warn_of_idle_nodes(ranks: usize) {
+    if let Some(nodes) = several_slurm_nodes().filter(|_| ranks > binding::usable_processors()) {
+        crate::say(&format!(
+            "ringbell: warning: Slurm has given this job {nodes} machines, but all {ranks} ranks \
+             run on this one, which has too few processors; spread them with `srun --mpi pmi2`"
+        ));
+    }
 }
 
 pub(super) fn refuse_other_hosts(
@@ -19,9 +33,12 @@ pub(super) fn refuse_other_hosts(
 ) -> Result<(), Failure> {
     let cause = if hosts.is_empty() {
         // Such a command line leaves it to the launcher to fill the allocation.
-        let fills = job.ppn.is_some() || matches!(programs, [only] if only.ranks.is_none());
-        let nodes = slurm_number("SLURM_JOB_NUM_NODES").filter(|&nodes| fills && nodes > 1);
-        nodes.map(|nodes| format!("Slurm has given this job {nodes} machines"))
+        let ranks: usize = programs.iter().map(|program| program.ranks.unwrap_or(1)).sum();
+        let fills = job.ppn.is_some_and(|ppn| ranks > ppn)
+            || matches!(programs, [only] if only.ranks.is_none());
+        several_slurm_nodes()
+            .filter(|_| fills)
+            .map(|nodes| format!("Slurm has given this job {nodes} machines"))
     } else {
         let this = ThisMachine::find();
         let other = hosts.iter().find(|host| !this.is(&host.name));

@@ -35,8 +35,14 @@ pub(super) fn read(lists: &[String], file: Option<&Path>) -> Result<Vec<Host>, S
     };
     match hosts {
         Ok(hosts) if hosts.is_empty() => Err(format!("{source} names no host; write {FORMS}")),
-        hosts => hosts.map_err(|fault| format!("cannot use {source}: {fault}")),
+        hosts => hosts.map(merged).map_err(|fault| format!("cannot use {source}: {fault}")),
     }
+}
+
+/// Adds up the entries of one host that follow each other. PBS writes one for each slot.
+fn merged(hosts: Vec<Host>) -> Vec<Host> {
+    let runs = hosts.chunk_by(|host, next| host.name == next.name);
+    runs.map(|run| Host { name: run[0].name.clone(), slots: slots(run).unwrap_or(0) }).collect()
 }
 
 /// How many ranks the hosts ask for, if there are hosts.
@@ -71,7 +77,8 @@ fn parse_file(text: &str) -> Result<Vec<Host>, String> {
 }
 
 fn without_comment(line: &str) -> &str {
-    line.split('#').next().unwrap_or_default().trim()
+    // Open MPI takes `//` too.
+    line.split('#').flat_map(|text| text.split("//")).next().unwrap_or_default().trim()
 }
 
 fn parse_entry(entry: &str) -> Result<Host, String> {
@@ -190,7 +197,8 @@ mod tests {
     #[test]
     fn a_file_may_be_saved_in_any_way() {
         for end in ["\n", "\r\n", "\r"] {
-            let text = ["\u{feff}# two hosts", "", " a:2 # first", "\t", "b slots=3 "].join(end);
+            let text =
+                ["\u{feff}# two hosts", "", " a:2 # first", "\t", "b slots=3 // last"].join(end);
             assert_eq!(slots(&parse_file(&text).unwrap()), Some(5));
             assert!(parse_file(&format!("{text}{end}c d")).unwrap_err().starts_with("in line 6,"));
         }

@@ -64,6 +64,9 @@ impl Options {
             let message = format!("that makes {ranks} ranks; give -n for {MAX_RANKS} or fewer");
             return Err(Failure::usage(message));
         }
+        if hosts.is_empty() {
+            cluster::warn_of_idle_nodes(ranks);
+        }
         let bind_to = if job.no_bind { BindTo::None } else { job.bind_to };
         if bind_to == BindTo::None && job.cores_per_rank.is_some() {
             return Err(Failure::usage(
@@ -154,8 +157,11 @@ pub(super) fn variables(
     let mut variables = BTreeMap::new();
     for setting in [&job.genv, &first.export, &own.export, &own.env].into_iter().flatten() {
         let (name, value) = split_at_equals(setting);
-        let is_name = name.as_bytes().first().is_some_and(|byte| !byte.is_ascii_digit())
-            && name.as_bytes().iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        // Open MPI's `-x OMP_*` passes on all that begin so.
+        let stem = name.as_bytes().strip_suffix(b"*").filter(|_| value.is_none());
+        let stem = stem.unwrap_or(name.as_bytes());
+        let is_name = stem.first().is_some_and(|byte| !byte.is_ascii_digit())
+            && stem.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_');
         if !is_name {
             let setting = setting.display();
             return Err(Failure::usage(format!(

@@ -60,6 +60,11 @@ real! {
         let rename = r#"exec unshare --uts sh -c 'hostname h$PMI_RANK && exec "$@"' sh "$@""#;
         assert_serial(&super::job(3).wrapper(rename).run_program(HEAT))
     };
+    a_rank_joins_behind_a_wrapper_that_changes_its_user: {
+        // By descriptor, since that user may be barred from the program's folder.
+        let other = "exec 3<\"$1\"; set -- setpriv --reuid=65534 /proc/self/fd/3";
+        assert_serial(&super::job(2).wrapper(&format!("{other}; {CLOSING}")).run_program(HEAT))
+    };
     our_launcher_runs_inside_another: {
         let inner = format!("exec '{}' run -n 3 \"$@\"", ringbell_integration::launcher().display());
         let outcome = job("srun --mpi=pmix", 1).wrapper(&inner).run_program(HEAT);
@@ -144,7 +149,7 @@ fn private_libpmix() {
 
 /// Launchers that are typed there still start their jobs.
 fn typed_in_a_shell() {
-    let typed = r#"$RANK alone; $RANK again; "$RINGBELL" run -n 2 $RANK ours
+    let typed = r#"$RANK alone; echo "$($RANK again)"; "$RINGBELL" run -n 2 $RANK ours
         srun --overlap --mpi=pmi2 -n 3 $RANK srun; exit"#;
     // `script` provides the terminal.
     let shell = r#"for mpi in none pmi2 pmix; do

@@ -38,6 +38,7 @@ fn each_program_has_its_own_ranks_variables_and_folder() {
         ],
     );
     prints("mpiexec -n 1 -genv A=1 printenv A; mpiexec -n1 -genv A -n printenv A", &["-n", "1"]);
+    prints("AB=1 mpiexec -n 1 -x 'A*' printenv AB", &["1"]);
     prints("mpiexec -n 1 -- echo a : b", &["a : b"]);
 }
 
@@ -52,6 +53,7 @@ fn the_number_of_ranks_comes_from_the_hosts_or_the_cores() {
         ("echo 'localhost slots=3 max_slots=9' >h; mpiexec --hostfile h", "3"),
         ("(uname -n; uname -n) >h; mpiexec -machinefile h", "2"),
         ("SLURM_NTASKS=3 mpiexec", "3"),
+        ("SLURM_JOB_NUM_NODES=2 mpiexec -n 2 -ppn 2", "2"),
         ("taskset -c $(grep Cpus_allowed_list /proc/self/status | grep -o '[0-9]*$') mpiexec", "1"),
     ] {
         prints(&format!("{command} printenv PMI_SIZE"), &vec![ranks; ranks.parse().unwrap()]);
@@ -62,7 +64,7 @@ fn the_number_of_ranks_comes_from_the_hosts_or_the_cores() {
 fn other_hosts_get_commands_that_a_shell_reads_back() {
     let outcome = run(
         job(1),
-        r#"printf 'localhost slots=2\nfar.invalid:3\n' >h
+        r#"printf 'localhost slots=2\nfar.invalid:2\nfar.invalid\n' >h
         mpiexec -f h -x 'A=a b' -x HOME echo "it's" '$(id)' '' 2>error && exit 1
         grep -q 'far.invalid is another machine' error
         sed -n 's/^  [A-Za-z ]*: *//p' error | while read -r line; do
@@ -86,7 +88,9 @@ fn a_command_line_that_cannot_work_starts_nothing() {
         ("mpiexec -n", "-n lacks a value"),
         ("mpiexec -genv A", "-genv lacks a value"),
         ("mpiexec -x 1=2 echo", "name of a variable"),
-        ("mpiexec --mca btl self echo", "there is no option --mca"),
+        ("mpiexec --mca btl self echo", "there is no option --mca: it sets up Open MPI"),
+        ("mpiexec --map-by socket:PE=2 echo", "--cores-per-rank for PE=N"),
+        ("SLURM_JOB_NUM_NODES=2 mpiexec -n 8 -ppn 4 echo", "Slurm has given this job 2 machines"),
         ("mpiexec -wdir nowhere echo", "cannot enter the folder 'nowhere'"),
         ("mpiexec -n 4000 echo : -n 97 echo", "4097 ranks"),
         ("mpiexec -n 2 --cores-per-rank 9999 echo", "lower -n or --cores-per-rank"),
@@ -100,6 +104,16 @@ fn a_command_line_that_cannot_work_starts_nothing() {
     ] {
         assert_eq!(run(job(1).fails_with(2).says(cause), command).stdout, "");
     }
+}
+
+#[test]
+fn a_job_that_crowds_one_machine_of_an_allocation_gets_a_warning() {
+    let warnings = |nodes, ranks| {
+        let script = format!("SLURM_JOB_NUM_NODES={nodes} mpiexec -n {ranks} true");
+        run(job(1), &script).stderr.matches("warning: Slurm has given").count()
+    };
+    let too_many = std::thread::available_parallelism().unwrap().get() + 1;
+    assert_eq!([warnings(2, too_many), warnings(2, 1), warnings(1, too_many)], [1, 0, 0]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
 use std::{env, io};
 
-use rustix::process::{Pid, Resource, Rlimit, getpgid, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 
 use super::claim::Claim;
 use super::plain::Plain;
@@ -46,11 +46,11 @@ fn is_set(variable: &str) -> bool {
 /// Whether a person started this process in the shell of `srun --pty`. That shell is a task of a
 /// step, and passes on its variables, but the step's other tasks do not run this program.
 fn is_typed_in_slurm_shell() -> bool {
-    // Only an interactive shell ignores SIGTSTP and gives each command a process group.
+    // An interactive shell ignores SIGTSTP. Process groups tell nothing: `$(program)` gets none.
     let is_interactive_shell = |process: Ancestor| {
         let ignored = process.field("status", "SigIgn");
         let ignored = ignored.and_then(|mask| u128::from_str_radix(&mask, 16).ok()).unwrap_or(0);
-        ignored & 1 << (libc::SIGTSTP - 1) != 0 && getpgid(Some(process.0)) != getpgid(None)
+        ignored & 1 << (libc::SIGTSTP - 1) != 0 && process.shares_variables(&["SLURM_PTY_PORT"])
     };
     is_set("SLURM_PTY_PORT")
         && !INNER_LAUNCHERS.into_iter().any(is_set)

@@ -34,8 +34,10 @@ pub(super) fn reach_launcher(
 
 fn connect(name: &str) -> Option<UnixStream> {
     let mut socket = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name).ok()?).ok()?;
-    // Any user can take the name of a launcher that has ended.
-    peer_of(&socket).ok().filter(|&(_, user)| user == geteuid().as_raw())?;
+    // Any user can take the name of a launcher that has ended. Behind `sudo`, ours is another user.
+    peer_of(&socket).ok().filter(|&(launcher, user)| {
+        user == geteuid().as_raw() || ancestors().any(|process| Some(process.0) == launcher)
+    })?;
     // The launcher tells the rank by our ancestors, and accepts with one byte.
     socket.read_exact(&mut [0]).ok().map(|()| socket)
 }
