@@ -80,6 +80,8 @@ static void queries(void) {
     MPI_Session_get_pset_info(session, "mpi://SELF", &info), assert_hint(info, "mpi_size", "1");
     MPI_Session_get_nth_pset(session, asked, 0, &number, name);
     assert(number == sizeof "mpi://WORLD" && !strcmp(name, "mpi://W"));
+    MPI_Query_thread(&number);
+    assert(number == MPI_THREAD_MULTIPLE);
     MPI_Session_get_num_psets(session, asked, &number);
     assert(number == 2 && MPI_Session_get_nth_pset(session, asked, 2, &number, name) == MPI_ERR_ARG);
     assert(MPI_Group_from_session_pset(session, "mpi://MOON", &group) == MPI_ERR_ARG && handled == session);

@@ -87,7 +87,9 @@ export!(
     }
 
     fn MPI_Query_thread(provided: Out<c_int>) -> Result {
-        provided.give(world()?.thread_level)
+        // Libraries ask this in programs that have only sessions, too.
+        job::running()?;
+        provided.give(world().map_or(MPI_THREAD_MULTIPLE, |world| world.thread_level))
     }
 
     fn MPI_Is_thread_main(flag: Out<c_int>) -> Result {
