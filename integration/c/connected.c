@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -55,10 +56,12 @@ static MPI_Comm connect_to(const char *file) {
     return inter;
 }
 
-static int descriptors(void) {
+static int sockets(void) {
     int count = 0;
+    struct stat about;
     DIR *all = opendir("/proc/self/fd");
-    while (readdir(all)) count++;
+    for (struct dirent *file; (file = readdir(all));)
+        count += !fstatat(dirfd(all), file->d_name, &about, 0) && S_ISSOCK(about.st_mode);
     closedir(all);
     return count;
 }
@@ -201,7 +204,7 @@ static void serve(void) {
     const char *files[] = {"for-workers", "for-victims", "for-guests", "for-latecomers"};
     MPI_Barrier(WORLD);
     MPI_Open_port(MPI_INFO_NULL, names[4]), MPI_Close_port(names[4]);
-    int usual = descriptors(), flag;
+    int usual = sockets(), flag;
     if (rank == root) post("closed", names[4]);
     if (size == 2) meet_in_pairs();
     for (int i = 0; i < 4; i++) open_port(files[i], names[i]);
@@ -220,7 +223,7 @@ static void serve(void) {
     for (int i = 0; i < 4 && rank == root; i++) MPI_Close_port(names[i]);
     await("latecomer-ended");
     /* Connections close in the background, and calls make the progress. */
-    while (descriptors() > usual) MPI_Iprobe(rank, 0, WORLD, &flag, MPI_STATUS_IGNORE), usleep(1000);
+    while (sockets() > usual) MPI_Iprobe(rank, 0, WORLD, &flag, MPI_STATUS_IGNORE), usleep(1000);
     MPI_Barrier(WORLD);
 }
 

@@ -37,7 +37,8 @@ impl Communicator {
     }
 
     /// Waits until the port with this [name](Port::name) accepts, and gives the inter-communicator
-    /// with the group there. Collective. Only the name that `root` passes counts.
+    /// with the group there. Collective. Only the name that `root` passes counts. It gives up after
+    /// `RINGBELL_START_TIMEOUT`.
     pub fn connect(&self, name: &str, root: usize) -> Result<InterCommunicator> {
         Ok(InterCommunicator::of(self.inner().connect(name, None, root)?))
     }

@@ -51,7 +51,8 @@ fn server(endpoint: &Arc<Endpoint>, name: &str, limit: Duration) -> Result<Excha
     let peer = JobPort::connect(endpoint, name).timeout(limit).wait().map_err(port_error)?;
     receive(&peer, limit).map_err(|error| {
         Error::Port(format!(
-            "nobody accepted at the port: {error}; have its owner accept, and keep it open"
+            "nobody accepted at the port: {error}; have its owner accept sooner, or raise \
+             RINGBELL_START_TIMEOUT"
         ))
     })?;
     send(&peer, Vec::new())?;
@@ -82,7 +83,8 @@ impl Communicator {
         limit: Option<Duration>,
         root: usize,
     ) -> Result<Communicator> {
-        self.meet_at_port(root, 1, || server(self.endpoint(), name, limit.unwrap_or(Duration::MAX)))
+        let limit = limit.unwrap_or(JobPort::usual_timeout(self.endpoint()));
+        self.meet_at_port(root, 1, || server(self.endpoint(), name, limit))
     }
 
     fn meet_at_port(

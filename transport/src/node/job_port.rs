@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Node, Operation, Peer};
 use crate::base::{Error, Result};
@@ -71,6 +72,11 @@ impl JobPort {
     /// As [`Node::accept`].
     pub fn accept(&self) -> Operation<Peer> {
         self.node.accept()
+    }
+
+    /// How long a client waits to be accepted, unless it says otherwise.
+    pub fn usual_timeout(endpoint: &Endpoint) -> Duration {
+        endpoint.settings().launch.start_timeout()
     }
 
     /// As [`Node::connect`], to the port with this name.

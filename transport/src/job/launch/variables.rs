@@ -22,7 +22,7 @@ pub(super) struct Plan {
 }
 
 impl LaunchConfig {
-    pub(super) fn start_timeout(&self) -> Duration {
+    pub(crate) fn start_timeout(&self) -> Duration {
         self.start_timeout.unwrap_or(START_TIMEOUT)
     }
 
