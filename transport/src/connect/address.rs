@@ -28,13 +28,14 @@ impl Contact {
         std::os::unix::net::SocketAddr::from_abstract_name(name)
     }
 
-    /// An address of the endpoint's machine that follows from its name, and so is unlikely to be
-    /// in use. The port is below those that the kernel hands out.
-    pub(crate) fn spare_address(&self) -> SocketAddr {
+    /// At least one address of the endpoint's machine. They follow from its name, and so are unlikely
+    /// to be in use. The port is below those that the kernel hands out.
+    pub(crate) fn spare_addresses(&self) -> Vec<SocketAddr> {
         let [a, b, c, d, ..] = self.name;
-        let outer = self.addresses.iter().map(SocketAddr::ip).find(|ip| !ip.is_loopback());
         let port = 0x4000 | u16::from_le_bytes([c, d]) >> 2;
-        (outer.unwrap_or([127, a, b, 1].into()), port).into()
+        let outer = self.addresses.iter().map(SocketAddr::ip).filter(|ip| !ip.is_loopback());
+        let outer = Vec::from_iter(outer.map(|ip| SocketAddr::new(ip, port)));
+        if outer.is_empty() { vec![([127, a, b, 1], port).into()] } else { outer }
     }
 
     /// Whether the endpoint listens in our own kernel and network namespace. It never waits.

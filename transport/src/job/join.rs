@@ -105,7 +105,7 @@ impl Endpoint {
 
     fn for_rank(member: Member, launcher: Arc<Launcher>) -> Result<Self> {
         let Member { links, book, control, notices, oversubscribed, secret } = member;
-        let root = book.contact(0).map(|contact| contact.spare_address());
+        let root = book.contact(0).map(|contact| contact.spare_addresses());
         let open = |path| diagnostics::open_timeline(path, book.own_id).map_err(Error::Setting);
         let timeline = links.settings.diagnostics.trace.as_deref().map(open).transpose()?;
         let mut endpoint = Self::new(links, book, control, oversubscribed, timeline);
@@ -122,7 +122,7 @@ struct Rank {
     launcher: Arc<Launcher>,
     watchdog: Option<Watchdog>,
     /// Where the ranks would meet again. The launcher cannot be asked then.
-    root: std::result::Result<SocketAddr, String>,
+    root: std::result::Result<Vec<SocketAddr>, String>,
     secret: Secret,
 }
 

@@ -227,3 +227,9 @@ fn a_stopped_rank_is_not_dead() {
         world.finish().unwrap();
     });
 }
+
+#[test]
+#[ignore = "needs root: run `.ci/run networks`"]
+fn machines_meet_again_for_a_session_after_finalising() {
+    across(&[0, 1, 1]).arg("after").run_c("sessions");
+}

@@ -15,6 +15,8 @@ pub(super) struct Plan {
     pub(super) rank: usize,
     pub(super) size: usize,
     pub(super) root: String,
+    /// Those of rank 0 in a second start, where `root` only describes them. Not all need be in reach.
+    pub(super) addresses: Vec<SocketAddr>,
     pub(super) secret: Secret,
     pub(super) start_timeout: Duration,
     pub(super) peer_timeout: Duration,
@@ -74,6 +76,7 @@ impl LaunchConfig {
             rank,
             size,
             root,
+            addresses: Vec::new(),
             secret: Secret::from_password(secret),
             start_timeout: self.start_timeout(),
             peer_timeout: settings.peer_timeout,

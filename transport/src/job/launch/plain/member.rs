@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::connection::{self, Message};
@@ -14,6 +15,7 @@ use crate::base::notify;
 
 /// How long to try one address, so that a dead one does not hide the next.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 pub(super) async fn serve(plan: &Plan, mailbox: &mut Mailbox, first: Message) -> Result<(), End> {
@@ -108,9 +110,30 @@ async fn resolve(root: &str) -> io::Result<Vec<SocketAddr>> {
     addresses.await.map_err(io::Error::other)?
 }
 
+/// Tries all of rank 0's addresses at once, until it has proved itself at one.
+async fn first_to_answer(plan: &Plan) -> SocketAddr {
+    let (mut attempts, secret) = (JoinSet::new(), plan.secret);
+    for &address in &plan.addresses {
+        let greet = move || async move {
+            connection::handshake(secret).initiate(&mut TcpStream::connect(address).await?).await
+        };
+        attempts.spawn(async move {
+            while greet().await.is_err() {
+                sleep(RETRY_PAUSE).await;
+            }
+            address
+        });
+    }
+    attempts.join_next().await.and_then(Result::ok).expect("an attempt ends only by an answer")
+}
+
 async fn connect(plan: &Plan) -> io::Result<(TcpStream, Message)> {
     let mut failure = io::Error::other("the name has no address");
-    for address in resolve(&plan.root).await? {
+    let addresses = match plan.addresses[..] {
+        [] => resolve(&plan.root).await?,
+        _ => vec![timeout(CONNECT_TIMEOUT, first_to_answer(plan)).await?],
+    };
+    for address in addresses {
         let attempt = async {
             let mut stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
             connection::configure(&stream, plan.peer_timeout)?;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
@@ -119,7 +120,11 @@ impl Root<'_> {
             };
             End::failure(format!("rank 0 cannot listen at {root}: {error}; {remedy}"))
         };
-        let listener = listen(root).map_err(cannot)?;
+        let listeners = match &self.plan.addresses[..] {
+            [] => listen(root).map(|listener| vec![listener]),
+            addresses => addresses.iter().map(|address| listen(&address.to_string())).collect(),
+        };
+        let listeners: Vec<_> = listeners.map_err(cannot)?;
         let (mut handshakes, mut queue) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
         let (deadline, notice, mut noticed) = (sleep(*start_timeout), sleep(NOTICE_DELAY), false);
         tokio::pin!(deadline, notice);
@@ -146,7 +151,7 @@ impl Root<'_> {
                     }
                     _ => tracing::debug!("dropped a call from outside the job"),
                 },
-                accepted = listener.accept() => {
+                accepted = accept_any(&listeners) => {
                     queue.retain(|handshake| !handshake.is_finished());
                     let mut is_full = queue.len() >= missing + SPARE_HANDSHAKES;
                     match accepted {
@@ -210,6 +215,17 @@ impl Root<'_> {
             }
         }
     }
+}
+
+async fn accept_any(listeners: &[TcpListener]) -> io::Result<(TcpStream, SocketAddr)> {
+    let poll = |task: &mut Context| {
+        listeners
+            .iter()
+            .map(|it| it.poll_accept(task))
+            .find(Poll::is_ready)
+            .unwrap_or(Poll::Pending)
+    };
+    std::future::poll_fn(poll).await
 }
 
 async fn accept(
