@@ -1,4 +1,5 @@
-//! Lower and upper bounds, as the MPI standard defines them on a type map.
+//! Lower and upper bounds, as the MPI standard defines them on a type map, except that a part
+//! counts with its own padding, as in MPICH and Open MPI.
 
 use crate::error::{Error, difference, stepped, sum};
 
@@ -8,6 +9,8 @@ type Limits = Option<(isize, isize)>;
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Bounds {
     pub data: Limits,
+    /// The data, and the padding behind each part.
+    pub padded: Limits,
     /// What `resized` has set, in this type or in its parts. It overrules the data.
     pub markers: Limits,
     /// The strictest among the elements.
@@ -34,26 +37,34 @@ impl Bounds {
         };
         Bounds {
             data: hull(self.data, other.data),
+            padded: hull(self.padded, other.padded),
             markers: hull(self.markers, other.markers),
             alignment: self.alignment.max(other.alignment),
         }
     }
 
-    pub fn lower_bound_and_extent(self) -> Result<(isize, isize), Error> {
-        let (low, high) = self.data.unwrap_or_default();
-        let true_extent = difference(high, low)?;
-        if let Some((lower, upper)) = self.markers {
-            return Ok((lower, difference(upper, lower)?));
+    /// Pads a finished type to its alignment, unless it has markers.
+    pub fn aligned(mut self) -> Result<Bounds, Error> {
+        if let Some((low, high)) = self.data {
+            difference(high, low)?;
         }
-        let padding = (-true_extent).rem_euclid(self.alignment.max(1) as isize);
-        sum(high, padding)?;
-        Ok((low, sum(true_extent, padding)?))
+        if let (Some((low, high)), None) = (self.padded, self.markers) {
+            let padding = (-difference(high, low)?).rem_euclid(self.alignment.max(1) as isize);
+            self.padded = Some((low, sum(high, padding)?));
+        }
+        Ok(self)
+    }
+
+    pub fn lower_bound_and_extent(self) -> Result<(isize, isize), Error> {
+        let (lower, upper) = self.markers.or(self.padded).unwrap_or_default();
+        Ok((lower, difference(upper, lower)?))
     }
 
     fn widened(self, down: isize, up: isize) -> Result<Bounds, Error> {
         let widen = |(low, high)| Ok((sum(low, down)?, sum(high, up)?));
         Ok(Bounds {
             data: self.data.map(widen).transpose()?,
+            padded: self.padded.map(widen).transpose()?,
             markers: self.markers.map(widen).transpose()?,
             alignment: self.alignment,
         })

@@ -62,8 +62,8 @@ impl Geometry {
             runs.push(offset as isize, Placed::run(field.size()))?;
             end = offset + field.size();
         }
-        let bounds =
-            Bounds { data: Some((0, end as isize)), markers: None, alignment: element.alignment() };
+        let data = Some((0, end as isize));
+        let bounds = Bounds { data, padded: data, markers: None, alignment: element.alignment() };
         let plan = runs.finish()?;
         Ok(Geometry { plan, bounds })
     }

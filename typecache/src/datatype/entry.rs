@@ -87,6 +87,7 @@ impl Entry {
             return Err(Error::TooDeep);
         }
         let Geometry { plan, bounds } = Geometry::new(&constructor, &parts)?;
+        let bounds = bounds.aligned()?;
         let (lower_bound, extent) = bounds.lower_bound_and_extent()?;
         let (low, high) = bounds.data.unwrap_or_default();
         let plan = plan.canonical()?;

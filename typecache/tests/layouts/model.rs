@@ -13,6 +13,8 @@ pub struct TypeMap {
     pub elements: Vec<(Element, isize)>,
     /// Lower and upper bounds that were set.
     markers: Vec<(isize, isize)>,
+    /// The highest upper bound among the parts, which includes their padding.
+    end: Option<isize>,
 }
 
 #[derive(Clone)]
@@ -26,7 +28,7 @@ impl TypeMap {
         let fields = element.fields().map_or(vec![(element, 0)], Vec::from);
         TypeMap {
             elements: fields.iter().map(|&(field, at)| (field, at as isize)).collect(),
-            markers: Vec::new(),
+            ..TypeMap::default()
         }
     }
 
@@ -34,10 +36,13 @@ impl TypeMap {
     fn blocks<'a>(blocks: impl IntoIterator<Item = (usize, isize, &'a TypeMap)>) -> TypeMap {
         let mut all = TypeMap::default();
         for (count, displacement, inner) in blocks {
-            let extent = inner.bounds().1;
+            let (lower, extent) = inner.bounds();
             for by in (0..count as isize).map(|copy| displacement + copy * extent) {
                 all.elements.extend(inner.elements.iter().map(|&(element, at)| (element, at + by)));
                 all.markers.extend(inner.markers.iter().map(|&(low, high)| (low + by, high + by)));
+                if !inner.elements.is_empty() {
+                    all.end = all.end.max(Some(lower + extent + by));
+                }
             }
         }
         all
@@ -60,8 +65,9 @@ impl TypeMap {
             return (lower, upper - lower);
         }
         let alignments = self.elements.iter().map(|(element, _)| element.alignment());
-        let extent = self.reach().len().next_multiple_of(alignments.max().unwrap_or(1));
-        (self.reach().start, extent as isize)
+        let Range { start, end } = self.reach();
+        let length = (start..self.end.unwrap_or(end)).len();
+        (start, length.next_multiple_of(alignments.max().unwrap_or(1)) as isize)
     }
 
     /// The displacement of each byte of the packed stream.

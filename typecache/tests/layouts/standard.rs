@@ -19,6 +19,18 @@ fn a_struct_is_padded_to_its_strictest_member() {
     assert_eq!(measures(Ok(Element::F64I32.into())), (12, 0, 16));
 }
 
+/// The type map alone would give extents of 16 and 476. These are Open MPI's.
+#[test]
+fn a_part_counts_with_its_padding() {
+    let int = i32::datatype();
+    for last in [double_and_char(), Element::F64I32.into()] {
+        let fields = Datatype::structure(&[1, 1], &[4, 8], &[int.clone(), last]).unwrap();
+        assert_eq!((fields.lower_bound(), fields.extent()), (4, 24));
+    }
+    let rows = Datatype::hvector(3, 4, 25, &int).unwrap();
+    assert_eq!(measures(Datatype::hvector(2, 3, 273, &rows)), (288, 0, 480));
+}
+
 #[test]
 fn bounds_that_were_set_overrule_the_data() {
     let loose = Datatype::resized(-3, 9, &i32::datatype()).unwrap();
