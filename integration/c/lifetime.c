@@ -15,6 +15,14 @@ static void assert_phase(int initialised, int finalised) {
     assert(value[0] == initialised && value[1] == finalised);
 }
 
+static int count_environment_keys(void) {
+    MPI_Info info;
+    MPI_Info_create_env(0, NULL, &info);
+    MPI_Info_get_nkeys(info, value);
+    MPI_Info_free(&info);
+    return value[0];
+}
+
 static void describe(void) {
     char library[MPI_MAX_LIBRARY_VERSION_STRING], name[MPI_MAX_PROCESSOR_NAME], host[256];
     MPI_Get_version(value, value + 1);
@@ -74,8 +82,10 @@ int main(int argc, char **argv) {
 #define STORY(name, who) (!strcmp(argv[1], name) && (who))
     if (STORY("early", 1)) MPI_Comm_rank(WORLD, &rank);
     assert_phase(0, 0);
+    int keys = count_environment_keys();
     MPI_Init(&argc, &argv);
     assert_phase(1, 0);
+    assert(keys > 0 && count_environment_keys() == keys);
     MPI_Comm_rank(WORLD, &rank);
     if (STORY("plain", 1)) describe();
     if (STORY("clean-up", 1)) leave_attribute("older"), leave_attribute("newer");

@@ -37,7 +37,12 @@ impl Object for Info {
     const TABLE: &Table<Self> = &INFOS;
 
     fn predefined(handle: Handle<Self>) -> Result<&'static Self> {
-        static ENVIRONMENT: LazyLock<Info> = LazyLock::new(Info::of_process);
+        static ENVIRONMENT: LazyLock<Info> = LazyLock::new(|| {
+            let info = Info::of_process();
+            let size = job::running().ok().map(|job| job.endpoint.size().to_string());
+            info.pairs().extend(size.map(|size| ("maxprocs".into(), size.into())));
+            info
+        });
         if handle == MPI_INFO_ENV { Ok(&ENVIRONMENT) } else { Err(handle.invalid()) }
     }
 }
@@ -50,13 +55,12 @@ impl Info {
         Handle::new(Self(Mutex::new(pairs.collect())))
     }
 
-    /// How this process was started.
+    /// How this process was started. It is the same before, during and after the job.
     fn of_process() -> Self {
         let mut words = env::args_os().map(OsStringExt::into_vec);
         let known = [
             ("command", words.next()),
             ("argv", Some(Vec::from_iter(words).join(&b' '))),
-            ("maxprocs", job::running().ok().map(|job| job.endpoint.size().to_string().into())),
             ("host", Some(ringbell_transport::host_name().into())),
             ("arch", Some(env::consts::ARCH.into())),
             ("wdir", env::current_dir().ok().map(|path| path.into_os_string().into_vec())),

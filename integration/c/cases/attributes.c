@@ -71,6 +71,25 @@ CASE(failed_callbacks, "guard/attributes", 1) {
     MPI_Comm_free(&comm), MPI_Comm_free_keyval(&key);
 }
 
+static int free_own_key(MPI_Comm comm, int key, void *value, void *state) {
+    (void)comm, (void)value, (void)state;
+    return MPI_Comm_free_keyval(&key);
+}
+
+CASE(keys_freed_by_callbacks, "guard/key-freed-by-its-callback", 1) {
+    int key;
+    MPI_Comm first, second;
+    MPI_Comm_create_keyval(MPI_COMM_DUP_FN, free_own_key, &key, NULL);
+    MPI_Comm_dup(WORLD, &first);
+    MPI_Comm_set_attr(first, key, (void *)1);
+    MPI_Comm_dup(first, &second);
+    MPI_Comm_free(&first);
+    CHECK(value_of(second, key) == 1);
+    FAILS(MPI_ERR_KEYVAL, MPI_Type_free_keyval(&key));
+    MPI_Comm_free(&second);
+    FAILS(MPI_ERR_KEYVAL, MPI_Comm_free_keyval(&key));
+}
+
 static int count_deletion(MPI_Datatype type, int key, void *value, void *state) {
     (void)type, (void)key, (void)value;
     return ++*(int *)state, MPI_SUCCESS;

@@ -137,7 +137,9 @@ CASE(bad_grids, "errors/grids", 1) {
     FAILS(MPI_ERR_DIMS, MPI_Dims_create(7, 2, dims));
     FAILS(MPI_ERR_DIMS, MPI_Dims_create(6, 2, (int[]){0, -3}));
     CHECK(SAME(dims, 0, 3));
+    grid = WORLD;
     FAILS(MPI_ERR_ARG, MPI_Cart_create(WORLD, 2, (int[]){size, 2}, open, 0, &grid));
+    CHECK(grid == MPI_COMM_NULL);
     FAILS(MPI_ERR_TOPOLOGY, MPI_Cartdim_get(WORLD, &n));
     MPI_Cart_create(WORLD, 2, (int[]){size, 1}, open, 0, &grid);
     FAILS(MPI_ERR_RANK, MPI_Cart_coords(grid, size, 2, dims));

@@ -91,6 +91,21 @@ CASE(shared_window, "rma/shared", 1) {
     MPI_Win_free(&win);
 }
 
+CASE(empty_shared_part, "guard-rma/empty-part-of-a-noncontiguous-window", 1) {
+    MPI_Info info;
+    MPI_Win win;
+    MPI_Aint bytes;
+    void *base;
+    int unit;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "alloc_shared_noncontig", "true");
+    MPI_Win_allocate_shared(0, 1, info, MPI_COMM_SELF, &base, &win);
+    base = &unit;
+    MPI_Win_shared_query(win, 0, &bytes, &unit, &base);
+    CHECK(bytes == 0 && base == NULL);
+    MPI_Win_free(&win), MPI_Info_free(&info);
+}
+
 /* MPI_PROC_NULL stands for the first rank that has memory, also where that is out of reach. */
 CASE(query_unshared, "rma/shared-query-of-other-flavours", 1) {
     for (enum flavour flavour = ALLOCATED; flavour < DYNAMIC; flavour++) {

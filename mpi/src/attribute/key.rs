@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::mem::transmute;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use crate::abi::*;
 use crate::comm::Comm;
@@ -57,37 +57,52 @@ constants! { DeleteFunction<Type> as DeleteFunction::from_bits: MPI_TYPE_NULL_DE
 type Copier = extern "C-unwind" fn(usize, c_int, usize, usize, &mut usize, &mut c_int) -> c_int;
 type Deleter = extern "C-unwind" fn(usize, c_int, usize, usize) -> c_int;
 
-#[derive(Clone, Copy)]
+/// A key lasts until the program has freed it and no attribute has it.
 pub(super) struct Key {
     pub(super) number: c_int,
-    /// The type of the handles that it serves.
-    kind: &'static str,
     copier: usize,
     deleter: usize,
     state: usize,
 }
 
+struct Entry {
+    /// The type of the handles that the key serves.
+    kind: &'static str,
+    /// None once the program has freed it.
+    key: Option<Arc<Key>>,
+}
+
 struct Keys {
-    live: BTreeMap<c_int, Key>,
-    /// Numbers are never used again, since attributes outlive their keys.
+    live: BTreeMap<c_int, Entry>,
+    /// Numbers are never used again, so a stale one is refused.
     last: c_int,
 }
 
 static KEYS: Mutex<Keys> = Mutex::new(Keys { live: BTreeMap::new(), last: FIRST_ADDRESS as c_int });
 
+fn unknown<T>(number: c_int, kind: &'static str) -> Result<T> {
+    fail!(
+        MPI_ERR_KEYVAL,
+        "{number} is no key that the program has made for an {kind}; pass a live one"
+    )
+}
+
+impl Drop for Key {
+    fn drop(&mut self) {
+        KEYS.lock().unwrap().live.remove(&self.number);
+    }
+}
+
 impl Key {
-    pub(super) fn find(number: c_int, kind: &'static str) -> Result<Self> {
+    pub(super) fn find(number: c_int, kind: &'static str) -> Result<Arc<Self>> {
         match KEYS.lock().unwrap().live.get(&number) {
-            Some(key) if key.kind == kind => Ok(*key),
-            _ => fail!(
-                MPI_ERR_KEYVAL,
-                "{number} is no key that the program has made for an {kind}; pass a live one"
-            ),
+            Some(Entry { kind: served, key: Some(key) }) if *served == kind => Ok(key.clone()),
+            _ => unknown(number, kind),
         }
     }
 
     /// The value for a duplicate of the object, if it is to have one.
-    pub(super) fn copy(self, handle: usize, value: usize) -> Result<Option<usize>> {
+    pub(super) fn copy(&self, handle: usize, value: usize) -> Result<Option<usize>> {
         if self.copier < FIRST_ADDRESS {
             return Ok((self.copier == MPI_DUP_FN.0).then_some(value));
         }
@@ -100,7 +115,7 @@ impl Key {
         Ok((flag != 0).then_some(copy))
     }
 
-    pub(super) fn delete(self, handle: usize, value: usize) -> Result {
+    pub(super) fn delete(&self, handle: usize, value: usize) -> Result {
         if self.deleter < FIRST_ADDRESS {
             return Ok(());
         }
@@ -123,13 +138,19 @@ pub(crate) fn create_key<T: Kind>(
     };
     let state = state.expose_provenance();
     keys.last = number;
-    keys.live
-        .insert(number, Key { number, kind: T::NAME, copier: copier.0, deleter: deleter.0, state });
+    let key = Arc::new(Key { number, copier: copier.0, deleter: deleter.0, state });
+    keys.live.insert(number, Entry { kind: T::NAME, key: Some(key) });
     Ok(number)
 }
 
+/// Freeing a key again does nothing while an attribute has it, since some programs free the key
+/// in its delete callback, which runs once for each object.
 pub(crate) fn free_key(number: Out<c_int>, kind: &'static str) -> Result {
-    let key = Key::find(number.get(), kind)?;
-    KEYS.lock().unwrap().live.remove(&key.number);
+    let key = match KEYS.lock().unwrap().live.get_mut(&number.get()) {
+        Some(entry) if entry.kind == kind => entry.key.take(),
+        _ => return unknown(number.get(), kind),
+    };
+    // Dropping it takes the lock.
+    drop(key);
     number.give(MPI_KEYVAL_INVALID)
 }

@@ -4,7 +4,7 @@
 
 mod key;
 
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use crate::abi::*;
 use crate::comm::Comm;
@@ -43,10 +43,10 @@ struct Values {
     list: Vec<Attribute>,
 }
 
-/// A value, with a copy of its key, which the program may free meanwhile.
-#[derive(Clone, Copy)]
+/// A value and its key, which the program may free meanwhile.
+#[derive(Clone)]
 struct Attribute {
-    key: Key,
+    key: Arc<Key>,
     value: usize,
 }
 
@@ -60,7 +60,7 @@ impl Attributes {
     }
 
     fn find(&self, key: c_int) -> Option<Attribute> {
-        self.read(|values| values.list.iter().find(|it| it.key.number == key).copied())
+        self.read(|values| values.list.iter().find(|it| it.key.number == key).cloned())
     }
 
     /// The attribute stays if its callback fails.
@@ -77,7 +77,7 @@ impl Attributes {
 
     /// Deletes the newest first.
     fn delete_all(&self, handle: usize) -> Result {
-        while let Some(last) = self.read(|values| values.list.last().copied()) {
+        while let Some(last) = self.read(|values| values.list.last().cloned()) {
             self.delete(handle, last)?;
         }
         Ok(())

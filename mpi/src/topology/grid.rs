@@ -4,7 +4,7 @@ use ringbell_collectives::{Grid, Topology};
 
 use super::fill;
 use crate::abi::*;
-use crate::comm::Comm;
+use crate::comm::{Comm, MPI_COMM_NULL};
 use crate::error::{Result, fail};
 use crate::group;
 
@@ -58,6 +58,8 @@ export!(
         comm_cart: Out<Handle<Comm>>,
     ) -> Result {
         let comm = comm_old.intra()?;
+        // Programs look at the handle after an error too.
+        comm_cart.set(MPI_COMM_NULL);
         let grid = new_grid(&comm, ndims, dims, periods)?;
         comm_cart.give(comm.child(comm.with_grid(grid)?))
     }

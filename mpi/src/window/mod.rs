@@ -234,7 +234,9 @@ export_counted!(
         // The standard's way to say that a part is out of reach is a size of 0.
         size.set(part.base.map_or(0, |_| part.bytes as Aint));
         disp_unit.set(part.unit as Displacement);
-        baseptr.set(part.base.unwrap_or_default().cast());
+        // Among contiguous parts, an empty one still tells where the next begins.
+        let base = part.base.filter(|_| part.bytes > 0 || !win.noncontiguous);
+        baseptr.set(base.unwrap_or_default().cast());
         Ok(())
     }
 );
