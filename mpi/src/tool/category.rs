@@ -17,8 +17,8 @@ struct Category {
 }
 
 static CATEGORIES: LazyLock<Vec<Category>> = LazyLock::new(|| {
-    let mut end = 0;
-    let topics = Setting::all().chunk_by(|a, b| a.topic == b.topic).map(|settings| {
+    let (all, mut end) = (Vec::from_iter(Setting::all()), 0);
+    let topics = all.chunk_by(|a, b| a.topic == b.topic).map(|settings| {
         let (name, start) = (settings[0].topic, end);
         end += settings.len();
         let description = format!("Settings: {}.", name.to_lowercase());

@@ -29,13 +29,13 @@ pub(crate) fn with_settings<T>(
 ) -> transport::Result<T> {
     let mut values = VALUES.lock().unwrap();
     let joined = join(&values.written)?;
-    let pin = |all: Builder, it: &Setting| all.set(&it.name, values.written.value(it));
-    values.in_force = Some(Setting::all().iter().fold(Builder::new(), pin));
+    let pin = |all: Builder, it: &Setting| all.set(&it.variable(), values.written.value(it));
+    values.in_force = Some(Setting::all().fold(Builder::new(), pin));
     Ok(joined)
 }
 
 fn setting_of(handle: Control) -> Result<&'static Setting> {
-    Ok(&Setting::all()[*initialised()?.controls.get(&handle.0).ok_or_else(bad_handle)?])
+    initialised()?.controls.get(&handle.0).copied().ok_or_else(bad_handle)
 }
 
 fn write(setting: &Setting, value: &[u8]) -> Result {
@@ -52,17 +52,17 @@ fn write(setting: &Setting, value: &[u8]) -> Result {
     if let Some(name) = setting.check(value)?.algorithm {
         name.parse::<Algorithm>().map_err(|error| Error::new(MPI_T_ERR_INVALID, error))?;
     }
-    values.written = values.written.clone().set(&setting.name, value);
+    values.written = values.written.clone().set(&setting.variable(), value);
     Ok(())
 }
 
 export!(
     fn MPI_T_cvar_get_num(num_cvar: Out<c_int>) -> Reply {
-        give_count(Setting::all().len(), num_cvar)
+        give_count(Setting::all().count(), num_cvar)
     }
 
     fn MPI_T_cvar_get_index(name: Text, cvar_index: Out<c_int>) -> Reply {
-        give_index(Setting::all().iter().map(|setting| &*setting.name), name, cvar_index)
+        give_index(Setting::all().map(Setting::variable), name, cvar_index)
     }
 
     fn MPI_T_cvar_get_info(
@@ -83,8 +83,8 @@ export!(
         enumtype.set(MPI_T_ENUM_NULL);
         bind.set(MPI_T_BIND_NO_OBJECT);
         scope.set(if setting.must_agree { MPI_T_SCOPE_ALL_EQ } else { MPI_T_SCOPE_LOCAL });
-        give_text(&setting.name, name, name_len)?;
-        Ok(give_text(&setting.description, desc, desc_len)?)
+        give_text(&setting.variable(), name, name_len)?;
+        Ok(give_text(setting.description, desc, desc_len)?)
     }
 
     fn MPI_T_cvar_handle_alloc(
@@ -93,10 +93,10 @@ export!(
         handle: Out<Control>,
         count: Out<c_int>,
     ) -> Reply {
-        let index = nth(0..Setting::all().len(), "control variable", cvar_index)?;
+        let setting = nth(Setting::all(), "control variable", cvar_index)?;
         let mut tools = initialised()?;
         handle.set(Control(tools.new_handle()));
-        tools.controls.insert(handle.get().0, index);
+        tools.controls.insert(handle.get().0, setting);
         Ok(count.give(VALUE_ROOM)?)
     }
 

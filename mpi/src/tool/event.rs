@@ -29,7 +29,7 @@ export!(
     }
 
     fn MPI_T_event_get_index(name: Text, event_index: Out<c_int>) -> Reply {
-        give_index([], name, event_index)
+        give_index([""; 0], name, event_index)
     }
 );
 

@@ -11,6 +11,8 @@ mod types;
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
 
+use ringbell_transport::Setting;
+
 use crate::abi::*;
 use crate::errhandler::Subject;
 use crate::error::{Error, Result, fail};
@@ -56,8 +58,7 @@ struct Tools {
     users: usize,
     /// No number is used twice, so a stale handle names nothing.
     last_handle: usize,
-    /// The index of each handle's control variable.
-    controls: BTreeMap<usize, usize>,
+    controls: BTreeMap<usize, &'static Setting>,
     sessions: BTreeMap<usize, BTreeMap<usize, Measurement>>,
 }
 
@@ -103,14 +104,14 @@ fn nth<T>(items: impl IntoIterator<Item = T>, noun: &str, index: c_int) -> Resul
 }
 
 /// Gives the position of `name` among `names`.
-fn give_index<'a>(
-    names: impl IntoIterator<Item = &'a str>,
+fn give_index(
+    names: impl IntoIterator<Item = impl AsRef<str>>,
     name: Text,
     index: Out<c_int>,
 ) -> Reply {
     drop(initialised()?);
     let name = String::from_utf8_lossy(name.bytes()?).into_owned();
-    let found: Result<_> = match names.into_iter().position(|known| known == name) {
+    let found: Result<_> = match names.into_iter().position(|known| known.as_ref() == name) {
         Some(position) => Ok(position),
         None => fail!(MPI_T_ERR_INVALID_NAME, "{name:?} is not known; list the names by index"),
     };

@@ -56,8 +56,9 @@ impl Builder {
     /// The text that a setting has here, or else in the environment. It is empty for the default.
     #[doc(hidden)]
     pub fn value(&self, setting: &Setting) -> String {
-        let variable = || Some(std::env::var_os(&setting.name)?.to_string_lossy().into_owned());
-        let value = self.values.get(&setting.name[PREFIX.len()..]).cloned().or_else(variable);
+        let variable =
+            || Some(std::env::var_os(setting.variable())?.to_string_lossy().into_owned());
+        let value = self.values.get(setting.name).cloned().or_else(variable);
         value.unwrap_or_default().trim().into()
     }
 

@@ -6,11 +6,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 use tracing_subscriber::filter::Targets;
 
-use super::log::parse_filter;
+use super::catalogue::{Parsed, SETTINGS};
 use crate::base::{Error, Result};
 
 pub(super) const PREFIX: &str = "RINGBELL_";
-const TRACE_FILE: &str = "ringbell-trace.json";
 pub(crate) const RING_SIZES: RangeInclusive<usize> = 16 << 10..=64 << 20;
 
 /// A rank number must leave room for the wildcard in 32 bits, and C counts in `int`.
@@ -145,56 +144,6 @@ impl Default for Settings {
     }
 }
 
-/// A parsed value, or a description of what was expected.
-type Parsed<T> = std::result::Result<T, String>;
-type Setter = fn(&mut Settings, &str) -> Parsed<()>;
-
-const ANY: RangeInclusive<usize> = 0..=usize::MAX;
-const POSITIVE: RangeInclusive<usize> = 1..=u32::MAX as usize;
-
-#[rustfmt::skip]
-pub(super) const VARIABLES: &[(&str, Setter)] = &[
-    ("LINK", |s, v| { s.link = v.into(); Ok(()) }),
-    ("INTERFACE", |s, v| { s.interface = Some(v.into()); Ok(()) }),
-    ("PEER_TIMEOUT", |s, v| peer_timeout(v).map(|x| s.peer_timeout = x)),
-    ("RANK", |s, v| number(v, 0..=MOST_RANKS).map(|x| s.launch.rank = Some(x))),
-    ("SIZE", |s, v| number(v, 1..=MOST_RANKS).map(|x| s.launch.size = Some(x))),
-    ("ROOT", |s, v| { s.launch.root = Some(v.into()); Ok(()) }),
-    ("SECRET", |s, v| { s.launch.secret = Some(v.into()); Ok(()) }),
-    ("START_TIMEOUT", |s, v| seconds(v).map(|x| s.launch.start_timeout = Some(x))),
-    ("KEEP_GOING", |s, v| switch(v).map(|x| s.keep_going = x)),
-    ("DEVICE", |s, v| { s.device.device = Some(v.into()); Ok(()) }),
-    ("PORT", |s, v| number(v, 1..=255).map(|x| s.device.port = Some(x as u8))),
-    ("GID_INDEX", |s, v| number(v, 0..=255).map(|x| s.device.gid_index = Some(x as u8))),
-    ("PKEY_INDEX", |s, v| number(v, 0..=65535).map(|x| s.device.pkey_index = Some(x as u16))),
-    ("TRAFFIC_CLASS", |s, v| number(v, 0..=255).map(|x| s.device.traffic_class = x as u8)),
-    ("SERVICE_LEVEL", |s, v| number(v, 0..=15).map(|x| s.device.service_level = x as u8)),
-    ("MAX_SGE", |s, v| number(v, POSITIVE).map(|x| s.device.max_sge = Some(x))),
-    ("MAX_INLINE", |s, v| size(v, ANY).map(|x| s.device.max_inline = Some(x))),
-    ("SOFT_NICE", |s, v| unless_off(v, |v| number(v, 0..=19)).map(|x| s.soft_nice = x.unwrap_or(0) as i32)),
-    ("REGISTRATION_CACHE", |s, v| switch(v).map(|x| s.registration_cache = x)),
-    ("PROGRESS_THREAD", |s, v| switch(v).map(|x| s.progress_thread = x)),
-    ("CORES", |s, v| number(v, POSITIVE).map(|x| s.cores = Some(x))),
-    ("RING_SIZE", |s, v| size(v, RING_SIZES).map(|x| s.ring_size = Some(x.next_power_of_two()))),
-    ("EAGER_LIMIT", |s, v| size(v, ANY).map(|x| s.eager_limit = Some(x))),
-    ("GATHER_MIN", |s, v| size(v, ANY).map(|x| s.gather_min = Some(x))),
-    ("UNEXPECTED_LIMIT", |s, v| size(v, ANY).map(|x| s.unexpected_limit = x)),
-    ("MAX_PEERS", |s, v| number(v, 1..=1 << 20).map(|x| s.max_peers = x)),
-    ("PEER_BUFFER", |s, v| size(v, ANY).map(|x| s.peer_buffer = x)),
-    ("HANG_REPORT", |s, v| hang_report(v).map(|x| s.diagnostics.hang_report = x)),
-    ("LOG", |s, v| unless_off(v, |v| parse_filter(if_on(v, "info"))).map(|x| s.diagnostics.log = x)),
-    ("TRACE", |s, v| unless_off(v, |v| Ok(if_on(v, TRACE_FILE).into())).map(|x| s.diagnostics.trace = x)),
-    ("TYPE_CACHE", |s, v| switch(v).map(|x| s.type_cache = x)),
-    ("TYPE_CACHE_SIZE", |s, v| size(v, ANY).map(|x| s.type_cache_bytes = Some(x))),
-    ("TYPE_REPORT", |s, v| switch(v).map(|x| s.type_report = x)),
-    ("GROUP_CACHE", |s, v| switch(v).map(|x| s.group_cache = x)),
-    ("REPRODUCIBLE", |s, v| switch(v).map(|x| s.reproducible = x)),
-    ("CHECK", |s, v| switch(v).map(|x| s.check = x)),
-    ("ALGORITHM", |s, v| { s.algorithm = Some(v.to_lowercase()); Ok(()) }),
-    ("RANKS_PER_MACHINE", |s, v| number(v, POSITIVE).map(|x| s.ranks_per_machine = Some(x))),
-    ("TEST_PAUSES", |s, v| number(v, ANY).map(|x| s.test_pauses = Some(x as u64))),
-];
-
 impl Settings {
     pub(crate) fn parse(variables: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
         let mut settings = Self::default();
@@ -202,7 +151,7 @@ impl Settings {
             let Some(name) = name.strip_prefix(PREFIX).filter(|_| !value.trim().is_empty()) else {
                 continue;
             };
-            if VARIABLES.iter().any(|(known, _)| *known == name) {
+            if SETTINGS.iter().any(|known| known.name == name) {
                 settings.set(name, &value).map_err(|it| Error::Setting(format!("{PREFIX}{it}")))?;
             } else {
                 refuse_near_miss(name)?;
@@ -213,14 +162,13 @@ impl Settings {
 
     /// An empty value changes nothing. An error starts with `name`.
     pub(super) fn set(&mut self, name: &str, value: &str) -> Parsed<()> {
-        let Some((_, set)) = VARIABLES.iter().find(|(known, _)| *known == name) else {
+        let Some(setting) = SETTINGS.iter().find(|known| known.name == name) else {
             return Err(format!("{name} does not exist: did you mean {}?", nearest(name).1));
         };
         match value.trim() {
             "" => Ok(()),
-            value => {
-                set(self, value).map_err(|it| format!("{name} is {value:?}, but must be {it}"))
-            }
+            value => (setting.set)(self, value)
+                .map_err(|it| format!("{name} is {value:?}, but must be {it}")),
         }
     }
 
@@ -257,62 +205,7 @@ fn refuse_near_miss(name: &str) -> Result<()> {
 /// The setting whose name is the fewest edits from `name`, after that number.
 fn nearest(name: &str) -> (usize, &'static str) {
     let edits = |known| (strsim::damerau_levenshtein(known, &name.to_uppercase()), known);
-    VARIABLES.iter().map(|(known, _)| edits(*known)).min().expect("there are settings")
-}
-
-/// Parses a setting that takes either a value or a switch that turns it off.
-fn unless_off<T>(text: &str, parse: impl FnOnce(&str) -> Parsed<T>) -> Parsed<Option<T>> {
-    let is_off = switch(text) == Ok(false) || text.eq_ignore_ascii_case("none");
-    (!is_off).then(|| parse(text)).transpose()
-}
-
-/// Returns `usual` if `text` is only a switch that turns the setting on.
-fn if_on<'a>(text: &'a str, usual: &'a str) -> &'a str {
-    if switch(text) == Ok(true) { usual } else { text }
-}
-
-/// TCP sends a keep-alive once a second at most, and two must fit in the timeout.
-fn peer_timeout(text: &str) -> Parsed<Duration> {
-    let timeout = seconds(text).ok().filter(|time| (5..=1_000_000).contains(&time.as_secs()));
-    timeout.ok_or_else(|| "a number of seconds from 5 to 1000000".into())
-}
-
-fn hang_report(text: &str) -> Parsed<Duration> {
-    match text.to_lowercase().trim_end_matches('s').trim() {
-        "off" | "no" | "false" | "none" | "never" => Ok(Duration::ZERO),
-        number => match number.parse() {
-            Ok(seconds @ (0.0 | 0.01..=1e9)) => Ok(Duration::from_secs_f64(seconds)),
-            _ => Err("a number of seconds from 0.01 up, or 0 for never".into()),
-        },
-    }
-}
-
-fn switch(text: &str) -> Parsed<bool> {
-    match text.to_lowercase().as_str() {
-        "1" | "on" | "yes" | "true" => Ok(true),
-        "0" | "off" | "no" | "false" => Ok(false),
-        _ => Err("1 or 0 (or on, off, yes, no, true, false)".into()),
-    }
-}
-
-fn number(text: &str, range: RangeInclusive<usize>) -> Parsed<usize> {
-    let number = text.parse().ok().filter(|number| range.contains(number));
-    number.ok_or_else(|| format!("a whole number from {} to {}", range.start(), range.end()))
-}
-
-fn seconds(text: &str) -> Parsed<Duration> {
-    match text.trim_end_matches('s').trim_end().parse() {
-        Ok(seconds @ 0.001..=1e7) => Ok(Duration::from_secs_f64(seconds)),
-        _ => Err("a number of seconds from 0.001 to 10000000".into()),
-    }
-}
-
-fn size(text: &str, range: RangeInclusive<usize>) -> Parsed<usize> {
-    match parse_size::Config::new().with_binary().parse_size(text) {
-        Ok(bytes) if range.contains(&(bytes as usize)) => Ok(bytes as usize),
-        Ok(_) => Err(format!("from {} to {} bytes", range.start(), range.end())),
-        Err(_) => Err("a size such as 65536, 64k or 64KiB".into()),
-    }
+    SETTINGS.iter().map(|known| edits(known.name)).min().expect("there are settings")
 }
 
 #[cfg(test)]

@@ -46,7 +46,7 @@ impl Builder {
 impl Setting {
     /// Refuses a value as joining would, and gives the settings that it makes of the defaults.
     pub fn check(&self, value: &str) -> Result<Settings> {
-        let settings = Settings::parse([(self.name.clone(), value.into())])?;
+        let settings = Settings::parse([(self.variable(), value.into())])?;
         LinkChoice::of(&settings).map(|_| settings)
     }
 }
