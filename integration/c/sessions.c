@@ -144,6 +144,28 @@ static void buffers(void) {
     close_library(mine), close_library(other);
 }
 
+/* A group keeps its session, so a communicator that is made from it has the session's buffer. */
+static void groups(void) {
+    library it = open_library("groups");
+    MPI_Group all, groups[3];
+    MPI_Win window;
+    MPI_File file;
+    MPI_Session_attach_buffer(it.session, MPI_BUFFER_AUTOMATIC, 0);
+    MPI_Win_create_dynamic(MPI_INFO_NULL, it.comm, &window);
+    MPI_Win_get_group(window, groups), MPI_Win_free(&window);
+    assert(!MPI_File_open(it.comm, "/proc/self/exe", MPI_MODE_RDONLY, MPI_INFO_NULL, &file));
+    MPI_File_get_group(file, groups + 1), MPI_File_close(&file);
+    MPI_Comm_group(it.comm, &all), MPI_Group_union(MPI_GROUP_EMPTY, all, groups + 2), MPI_Group_free(&all);
+    for (int i = 0; i < 3; i++) {
+        MPI_Comm comm;
+        MPI_Comm_create_from_group(groups[i], "derived", MPI_INFO_NULL, MPI_ERRORS_RETURN, &comm);
+        assert(!MPI_Bsend(&i, 1, MPI_INT, it.rank, 0, comm));
+        MPI_Recv(&(int){0}, 1, MPI_INT, it.rank, 0, comm, MPI_STATUS_IGNORE);
+        MPI_Comm_free(&comm), MPI_Group_free(groups + i);
+    }
+    close_library(it);
+}
+
 /* The end of a session completes a send whose request was freed, so its buffer may be reused. */
 static void last_words(void) {
     static char data[LONG];
@@ -170,7 +192,7 @@ static void alone(void) {
     char *tags[THREADS] = {"a", "b", "c"};
     for (int i = 0; i < THREADS; i++) pthread_create(threads + i, NULL, use_once, tags[i]);
     for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
-    queries(), windows_and_datatypes(), split_by_process_set(), buffers();
+    queries(), windows_and_datatypes(), split_by_process_set(), buffers(), groups();
     /* A child's exit must not take its parent out of the job. */
     if (!fork()) exit(0);
     assert(wait(NULL) > 0);

@@ -156,7 +156,9 @@ export! {
 
     taking(group1: Handle<Group>, group2: Handle<Group>, newgroup: Out<Handle<Group>>)
     fn MPI_Group_union() {
-        newgroup.give(derived(group1, group1.get()?.union(&*group2.get()?)))
+        // The empty group is of no session.
+        let parent = if group1 == MPI_GROUP_EMPTY { group2 } else { group1 };
+        newgroup.give(derived(parent, group1.get()?.union(&*group2.get()?)))
     }
 
     fn MPI_Group_intersection() {

@@ -258,7 +258,7 @@ export! {
     }
 
     fn MPI_File_get_group(group: Out<Handle<Group>>) {
-        fh.with(|open| group.give(group::handle_of(open.file.communicator().group().clone())))
+        fh.with(|open| group.give(group::handle_of(open.comm.group().clone()).within(&open.comm.model)))
     }
 
     fn MPI_File_get_atomicity(flag: Out<c_int>) {

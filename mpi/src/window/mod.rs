@@ -12,6 +12,7 @@ mod signal;
 
 use std::ops::Deref;
 use std::ptr;
+use std::sync::Arc;
 
 use ringbell_collectives::{self as collectives, Group};
 use ringbell_rma::{Storage, Window};
@@ -23,6 +24,7 @@ use crate::errhandler::{self, FindRecipient, Handler, Recipient};
 use crate::error::{Error, Result, fail};
 use crate::group;
 use crate::info::{Info, MEMORY_KINDS};
+use crate::session::Model;
 pub(crate) use live::close_all;
 
 constants! { Handle<Win> as Handle::from_bits: MPI_WIN_NULL = 0x110 }
@@ -48,6 +50,7 @@ const NONCONTIGUOUS: &str = "alloc_shared_noncontig";
 
 pub(crate) struct Win {
     window: Window,
+    model: Arc<Model>,
     /// The predefined attributes, which the program reads in place.
     base: usize,
     size: Aint,
@@ -166,6 +169,7 @@ fn create(
     let base = own.or(part.base).unwrap_or_default();
     win.set(live::add(Win {
         window,
+        model: comm.model.clone(),
         base: base.expose_provenance(),
         size: part.bytes as Aint,
         unit: narrow(unit),
@@ -284,7 +288,8 @@ export!(
     }
 
     fn MPI_Win_get_group(win: Handle<Win>, group: Out<Handle<Group>>) -> Result {
-        group.give(group::handle_of(win.get()?.communicator().group().clone()))
+        let win = win.get()?;
+        group.give(group::handle_of(win.communicator().group().clone()).within(&win.model))
     }
 
     /// No hint changes a window once it is made.
