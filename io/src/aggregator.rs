@@ -53,8 +53,9 @@ impl<'a> Aggregator<'a> {
         self.remaining.iter().filter_map(|&it| self.stripes.due(self.index, it)).min()
     }
 
-    /// Moves one part for each rank that is due in this cycle.
-    pub async fn serve(&mut self, channel: &Channel, cycle: usize) {
+    /// Moves one part for each rank that is due in this cycle. `own` is the memory of this rank's,
+    /// which is a part of its transfer.
+    pub async fn serve(&mut self, channel: &Channel, cycle: usize, own: Option<&RawBuffer>) {
         let is_due =
             |&rank: &usize| self.stripes.due(self.index, self.remaining[rank]) == Some(cycle);
         let mut parts =
@@ -74,13 +75,13 @@ impl<'a> Aggregator<'a> {
                 continue;
             }
             if bytes + layout_bytes > self.stripes.width {
-                self.serve_batch(channel, cycle, std::mem::take(&mut batch)).await;
+                self.serve_batch(channel, cycle, own, std::mem::take(&mut batch)).await;
                 bytes = 0;
             }
             batch.push((rank, vec![0; layout_bytes]));
             bytes += layout_bytes;
         }
-        self.serve_batch(channel, cycle, batch).await;
+        self.serve_batch(channel, cycle, own, batch).await;
     }
 
     /// `batch` has ranks, and room for their layouts.
@@ -88,6 +89,7 @@ impl<'a> Aggregator<'a> {
         &mut self,
         channel: &Channel,
         cycle: usize,
+        own: Option<&RawBuffer>,
         mut batch: Vec<(usize, Vec<u8>)>,
     ) {
         for (rank, encoded) in &mut batch {
@@ -115,11 +117,18 @@ impl<'a> Aggregator<'a> {
         for (rank, layout) in parts {
             let part = layout.moved(stripe.start, self.buffer.as_mut_ptr());
             // SAFETY: the layout lies within the stripe, which the buffer holds, and the wait follows.
-            // Where ranks write the same byte, it gets the value of either.
+            // Where ranks write the same byte, it gets the value of either. This rank's own layout
+            // and memory have the same length.
             unsafe {
-                match self.direction {
-                    Direction::Read => channel.send(Role::Aggregator, rank, Tag::Data, part),
-                    Direction::Write => channel.receive(Role::Aggregator, rank, Tag::Data, part),
+                match (self.direction, own.filter(|_| rank == channel.rank)) {
+                    (Direction::Read, None) => {
+                        channel.send(Role::Aggregator, rank, Tag::Data, part)
+                    }
+                    (Direction::Write, None) => {
+                        channel.receive(Role::Aggregator, rank, Tag::Data, part)
+                    }
+                    (Direction::Read, Some(own)) => own.copy_from(&part, part.len()),
+                    (Direction::Write, Some(own)) => part.copy_from(own, part.len()),
                 }
             }
         }

@@ -148,13 +148,11 @@ async fn exchange(
     loop {
         let serves = aggregator.as_ref().and_then(Aggregator::due);
         let Some(cycle) = member.iter().filter_map(Member::due).chain(serves).min() else { break };
-        if let Some(member) = &mut member {
-            // SAFETY: the wait follows.
-            unsafe { member.post(channel, cycle) };
-        }
+        // SAFETY: the wait follows.
+        let own = member.as_mut().and_then(|member| unsafe { member.post(channel, cycle) });
         let mut serving = aggregator.as_mut().filter(|_| serves == Some(cycle));
         if let Some(aggregator) = &mut serving {
-            aggregator.serve(channel, cycle).await;
+            aggregator.serve(channel, cycle, own.as_ref()).await;
         }
         // Other aggregators need this rank until then, so it writes only afterwards.
         channel.wait(Role::Member).await;
@@ -186,12 +184,14 @@ impl Member<'_> {
         each.filter_map(|(index, &remaining)| self.stripes.due(index, remaining)).min()
     }
 
-    /// Lists the messages for the aggregators that are due in this cycle.
+    /// Lists the messages for the aggregators that are due in this cycle. If this rank is one of them,
+    /// it gives the memory of that part, which needs no message.
     ///
     /// # Safety
     /// The members' messages are waited for before the next call, and before `self` is dropped.
-    unsafe fn post(&mut self, channel: &Channel, cycle: usize) {
+    unsafe fn post(&mut self, channel: &Channel, cycle: usize) -> Option<RawBuffer> {
         let Transfer { direction, file, memory, .. } = self.transfer;
+        let mut own = None;
         self.sent.clear();
         for (index, &rank) in self.aggregators.iter().enumerate() {
             let remaining = self.remaining[index];
@@ -214,6 +214,7 @@ impl Member<'_> {
                     channel.send(Role::Member, rank, Tag::Layout, raw(&mut layout));
                     let data = memory.slice(start..end);
                     match direction {
+                        _ if rank == channel.rank => own = Some(data),
                         Direction::Read => channel.receive(Role::Member, rank, Tag::Data, data),
                         Direction::Write => channel.send(Role::Member, rank, Tag::Data, data),
                     }
@@ -221,6 +222,7 @@ impl Member<'_> {
             }
             self.sent.extend([header, layout]);
         }
+        own
     }
 }
 

@@ -193,7 +193,7 @@ impl File {
 
     /// Returns once all ranks' writes are on the storage device. Collective.
     pub fn sync(&self) -> Result<()> {
-        self.confirm(ANY, if self.mode.write { self.storage.sync() } else { Ok(()) })
+        self.confirm(ANY, self.storage.sync())
     }
 
     /// Whether accesses that overlap take effect one after the other.

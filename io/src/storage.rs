@@ -18,6 +18,8 @@ pub(crate) struct Storage {
     pub path: PathBuf,
     /// The locks of one descriptor merge, so it holds one at a time.
     locked: AtomicBool,
+    /// Whether this rank has changed the file since it last synced it.
+    dirty: AtomicBool,
     /// The last access's buffer, whose pages are mapped and may be registered.
     spare: Mutex<Vec<u8>>,
 }
@@ -32,11 +34,18 @@ impl Storage {
             false => Ok(file),
         });
         let file = opened.map_err(|error| Error::system("open", path, error))?;
-        Ok(Storage { file, path: path.into(), locked: false.into(), spare: Mutex::default() })
+        let (locked, dirty, spare) = Default::default();
+        Ok(Storage { file, path: path.into(), locked, dirty, spare })
     }
 
     fn explain<T>(&self, verb: &str, result: io::Result<T>) -> Result<T> {
         result.map_err(|error| Error::system(verb, &self.path, error))
+    }
+
+    /// For a call that has changed the file, or may have before it failed.
+    fn changed(&self, verb: &str, result: io::Result<()>) -> Result<()> {
+        self.dirty.store(true, Release);
+        self.explain(verb, result)
     }
 
     /// At least `bytes` of any value.
@@ -73,11 +82,11 @@ impl Storage {
     }
 
     pub fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
-        self.explain("write", self.file.write_all_at(data, offset as u64))
+        self.changed("write", self.file.write_all_at(data, offset as u64))
     }
 
     pub fn set_size(&self, size: u64) -> Result<()> {
-        self.explain("resize", self.file.set_len(size))
+        self.changed("resize", self.file.set_len(size))
     }
 
     pub fn preallocate(&self, size: u64) -> Result<()> {
@@ -86,17 +95,20 @@ impl Storage {
         }
         // SAFETY: it takes only numbers.
         match unsafe { libc::posix_fallocate(self.file.as_raw_fd(), 0, size as libc::off_t) } {
-            0 => Ok(()),
+            0 => self.changed("preallocate", Ok(())),
             libc::EINTR => self.preallocate(size),
             errno => self.explain("preallocate", Err(io::Error::from_raw_os_error(errno))),
         }
     }
 
     pub fn sync(&self) -> Result<()> {
+        if !self.dirty.swap(false, Acquire) {
+            return Ok(());
+        }
         match self.file.sync_data() {
             // A device such as `/dev/null` has nothing to store.
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(()),
-            result => self.explain("sync", result),
+            result => self.explain("sync", result).inspect_err(|_| self.dirty.store(true, Release)),
         }
     }
 

@@ -159,7 +159,7 @@ CASE(misuse, "guard/misuse", 1) {
 CASE(unsupported, "guard/unsupported", 1) {
     char text[MPI_MAX_ERROR_STRING];
     int code;
-    FAILS(MPI_ERR_UNSUPPORTED_OPERATION, code = MPI_Register_datarep("own", NULL, NULL, NULL, NULL));
+    FAILS(MPI_ERR_UNSUPPORTED_OPERATION, code = MPI_Publish_name("service", MPI_INFO_NULL, "port"));
     MPI_Error_string(code, text, data);
-    CHECK(strstr(text, "MPI_Register_datarep") != NULL);
+    CHECK(strstr(text, "MPI_Publish_name") != NULL);
 }

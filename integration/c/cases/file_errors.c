@@ -68,6 +68,25 @@ CASE(short_write, "guard/file-short-write", 1) {
     OK(MPI_File_close(&file));
 }
 
+static int convert(void *data, MPI_Datatype type, int count, void *file, MPI_Offset position, void *state) {
+    return (void)data, (void)type, (void)count, (void)file, (void)position, (void)state, MPI_SUCCESS;
+}
+
+static int native_extent(MPI_Datatype type, MPI_Aint *extent, void *state) {
+    return (void)state, MPI_Type_get_extent(type, &(MPI_Aint){0}, extent);
+}
+
+CASE(representations, "guard/file-representations", 1) {
+    MPI_File file = open_scratch();
+    MPI_Aint extent;
+    CHECK(is_error(MPI_Register_datarep("plain", convert, convert, native_extent, NULL), MPI_ERR_UNSUPPORTED_OPERATION, "conversion"));
+    OK(MPI_Register_datarep("plain", MPI_CONVERSION_FN_NULL, MPI_CONVERSION_FN_NULL, native_extent, NULL));
+    CHECK(is_error(MPI_Register_datarep("plain", NULL, NULL, native_extent, NULL), MPI_ERR_DUP_DATAREP, "plain"));
+    OK(MPI_File_set_view(file, 0, MPI_LONG, MPI_LONG, "plain", MPI_INFO_NULL));
+    CHECK(!MPI_File_get_type_extent(file, MPI_LONG, &extent) && extent == sizeof(long));
+    OK(MPI_File_close(&file));
+}
+
 static MPI_File blamed;
 static int calls;
 

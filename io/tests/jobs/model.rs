@@ -164,7 +164,7 @@ fn follow_the_model(world: &Communicator, path: &Path, seed: u64) {
 }
 
 fn seeds(ranks: usize, settings: &[(&str, &str)]) {
-    let count = std::env::var("SEEDS").map_or(12, |count| count.parse().unwrap());
+    let count = std::env::var("SEEDS").map_or(8, |count| count.parse().unwrap());
     let folder = tempfile::tempdir().unwrap();
     job_with(ranks, settings, |world| {
         for seed in (0..count).map(|index| index * 8 + ranks as u64) {

@@ -56,11 +56,11 @@ impl Call {
     }
 
     fn run(self, status: StatusOut) -> Result {
-        // SAFETY: the program's promise.
-        let run = |open: &Open| {
-            open.pass(self.data(open), |it| unsafe { open.file.run(self.access, it) })
-        };
-        report_bytes(status.one(), self.fh.with(run))
+        let moved = self.fh.with(|open| {
+            // SAFETY: the program's promise.
+            open.pass(self.data(open), |data| unsafe { open.file.run(self.access, data) })
+        });
+        report_bytes(status.one(), moved)
     }
 
     fn start_on(&self, open: &Open) -> Result<(transport::Request, Outcome)> {

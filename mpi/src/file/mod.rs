@@ -1,6 +1,7 @@
 //! Files: opening and closing them, their modes, sizes and hints, and the classes of their errors.
 
 mod access;
+mod datarep;
 mod view;
 
 use std::ffi::OsStr;

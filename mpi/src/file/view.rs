@@ -1,8 +1,9 @@
-//! Views, data representations and file pointers.
+//! Views and file pointers.
 
 use ringbell_io::{View, Whence};
 use ringbell_typecache::Datatype;
 
+use super::datarep::{self, EXTERNAL, MPI_MAX_DATAREP_STRING, NATIVE};
 use super::{File, Offset, hints};
 use crate::abi::*;
 use crate::datatype::{MPI_BYTE, Type, external};
@@ -13,7 +14,6 @@ constants! { c_int:
     MPI_SEEK_CUR = 401,
     MPI_SEEK_END = 402,
     MPI_SEEK_SET = 403,
-    MPI_MAX_DATAREP_STRING = 128,
 }
 constants! { Offset as Offset: MPI_DISPLACEMENT_CURRENT = -1 }
 
@@ -26,23 +26,16 @@ pub(super) struct Types {
 
 impl Types {
     pub(super) fn bytes() -> Result<Types> {
-        Ok(Types { etype: MPI_BYTE.get()?, filetype: MPI_BYTE.get()?, datarep: "native" })
+        Ok(Types { etype: MPI_BYTE.get()?, filetype: MPI_BYTE.get()?, datarep: NATIVE })
     }
 
     fn new(etype: Handle<Type>, filetype: Handle<Type>, datarep: Text) -> Result<Types> {
-        let given = String::from_utf8_lossy(datarep.bytes()?).into_owned();
-        let mut known = ["native", "internal", "external32"].into_iter();
-        let Some(datarep) = known.find(|name| name.eq_ignore_ascii_case(given.trim())) else {
-            return fail!(
-                MPI_ERR_UNSUPPORTED_DATAREP,
-                "{given:?} is no known representation; pass \"native\" or \"external32\""
-            );
-        };
+        let datarep = datarep::find(datarep)?;
         Ok(Types { etype: etype.committed(1)?, filetype: filetype.committed(1)?, datarep })
     }
 
     pub(super) fn is_external(&self) -> bool {
-        self.datarep == "external32"
+        self.datarep == EXTERNAL
     }
 
     /// How a datatype lies in the file.

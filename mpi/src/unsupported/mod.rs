@@ -26,7 +26,6 @@ macro_rules! unsupported {
     };
 }
 
-mod datarep;
 mod process;
 
 #[inline(never)]
