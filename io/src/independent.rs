@@ -13,8 +13,10 @@ use crate::channel::Channel;
 use crate::storage::{Lock, Storage};
 use crate::{Direction, Result};
 
-/// The bytes that move between two pauses, and the size of the buffer.
+/// The most bytes that move between two pauses, and the size of the buffer.
 const CHUNK: usize = 4 << 20;
+/// About as many system calls are made between two pauses, since a task holds up the rank's other calls.
+const CALLS: usize = 256;
 /// Reading a hole of up to this length costs less than another system call on a parallel file system.
 pub(crate) const SHORT_HOLE: usize = 32 << 10;
 
@@ -38,12 +40,13 @@ pub(crate) async fn run(
         false => None,
     };
     let _lock = if *atomic { Some(lock(channel, storage, span, *direction).await?) } else { None };
+    let step = (file.len() / file.piece_count()).saturating_mul(CALLS).min(CHUNK);
     let mut done = 0;
     while done < file.len() {
         channel.pause(Duration::ZERO).await;
         let end = match sieves {
             true => file.bytes_below(file.span(done..done + 1).start + CHUNK),
-            false => file.len().min(done + CHUNK),
+            false => file.len().min(done + step),
         };
         done += match &mut stage {
             Some(stage) if sieves => sieve(storage, transfer, done..end, stage)?,

@@ -4,21 +4,18 @@
 use crate::abi::*;
 use crate::error::{Result, fail};
 
-/// Exports functions whose whole body is a call of `$refuse`. `counted` adds the `_c` forms.
+/// Exports functions whose whole body is a call of `$refuse`.
 macro_rules! unsupported {
     ($refuse:ident: $($($name:ident),+ ($($parameters:tt)*);)*) => {
-        $(unsupported!(@ symbols, $refuse, [$($name)+] ($($parameters)*));)*
+        $(unsupported!(@ $refuse, [$($name)+] ($($parameters)*));)*
     };
-    (counted $refuse:ident: $($($name:ident),+ ($($parameters:tt)*);)*) => {
-        $(unsupported!(@ counted_symbols, $refuse, [$($name)+] ($($parameters)*));)*
+    (@ $refuse:ident, [$($name:ident)+] $parameters:tt) => {
+        $(unsupported!(@ $refuse, $name $parameters);)+
     };
-    (@ $export:ident, $refuse:ident, [$($name:ident)+] $parameters:tt) => {
-        $(unsupported!(@ $export, $refuse, $name $parameters);)+
-    };
-    (@ $export:ident, $refuse:ident, $name:ident ($($arg:ident: $type:ty),* $(,)?)) => {
+    (@ $refuse:ident, $name:ident ($($arg:ident: $type:ty),* $(,)?)) => {
         #[allow(unused_variables)]
         const _: () = {
-            $export!(stringify!($name), ($($arg: $type),*) -> Result { $refuse() });
+            symbols!(stringify!($name), ($($arg: $type),*) -> Result { $refuse() });
         };
 
         #[cfg(test)]
