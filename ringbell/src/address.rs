@@ -8,14 +8,14 @@ use crate::{Communicator, ElementType, Error, ErrorKind, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Any;
 
-/// Where a message goes: a rank, or an `Option` of one.
+/// The destination of a message: a rank as a `usize`, or an `Option<usize>`.
 ///
 /// `None` is the null rank, as at the edge of a grid. A send to it does nothing.
 pub trait Destination: Copy + sealed::ToRank {}
 impl Destination for usize {}
 impl Destination for Option<usize> {}
 
-/// Where a message may come from: a rank, an `Option` of one, or [`Any`].
+/// The source that a receive accepts: a rank as a `usize`, an `Option<usize>`, or [`Any`].
 ///
 /// `None` is the null rank. A receive from it returns at once and leaves its buffer alone.
 pub trait Origin: Copy + sealed::ToSenders {}

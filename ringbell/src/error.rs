@@ -8,17 +8,17 @@ use ringbell_transport as transport;
 
 use crate::LayoutError;
 
-/// What a call of this crate returns.
+/// The result of a call of this crate. The error type is [`Error`] unless you name another.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
-/// Why a call failed.
+/// The error of any call of this crate. [`kind`](Self::kind) tells the errors apart.
 ///
 /// `Debug` prints the same sentence as `Display`, so it reads well when `main` returns it.
 pub struct Error(Box<(ErrorKind, Cause)>);
 
-/// The sort of an [`Error`], for programs that handle some of them.
+/// The category of an [`Error`], for programs that handle some errors differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -26,14 +26,17 @@ pub enum ErrorKind {
     Rank,
     /// A tag is negative.
     Tag,
-    /// A message was longer than its buffer. It is consumed, and the next one is intact.
+    /// A message was longer than the receive buffer. That message is consumed, and later messages
+    /// are not affected.
     Truncated,
-    /// A message has other elements than its buffer, ends within an item, or is shorter than its
-    /// part of a halo. It is consumed, and may have been written to the buffer. Also, the two
-    /// buffers of one call have different elements.
+    /// A message does not fit the type of the receive buffer: its elements differ, it is not a
+    /// whole number of items, or it is shorter than its part of a halo. The message is consumed,
+    /// and may have been written to the buffer.
+    ///
+    /// This is also the kind when the two buffers of one call have different element types.
     Type,
-    /// A layout is malformed, reaches outside its slice, has other elements than the slice, or
-    /// overlaps where it must not.
+    /// A layout is malformed, reaches outside its slice, has a different element type from the
+    /// slice, or overlaps itself in a receive.
     Layout,
     /// A buffer's length or form does not suit the operation.
     Buffer,
@@ -41,10 +44,10 @@ pub enum ErrorKind {
     Value,
     /// A reduction does not suit the elements, or a user's function panicked.
     Reduction,
-    /// An algorithm is unknown, or does not serve this operation.
+    /// An algorithm is unknown, or cannot perform this operation.
     Algorithm,
-    /// A group's ranks are out of range, repeated, or not in the communicator. Also, the call does
-    /// not work between two groups.
+    /// A group's ranks are out of range, repeated, or not in the communicator. This is also the
+    /// kind when an inter-communicator does not support the call.
     Group,
     /// A grid or a graph is malformed or missing.
     Topology,
@@ -69,13 +72,15 @@ pub enum ErrorKind {
     Epoch,
     /// An access reaches outside its target's part of a window.
     OutsideWindow,
-    /// A port is wrong, closed or out of reach, or the other group failed while it connected.
+    /// A port's name is invalid, the port is closed or unreachable, or the other group failed while
+    /// connecting.
     Port,
-    /// The system has refused a call on a file, or the file's mode or view rules the call out.
+    /// The system refused an operation on a file, or the file's mode or view does not allow it.
     File,
-    /// A file ends before a read does. The buffer holds the bytes that there were.
+    /// A read reached the end of the file. The buffer holds the bytes that were read before the
+    /// end.
     EndOfFile,
-    /// Anything else, and what [`Error::other`] wraps.
+    /// An error that [`Error::other`] wraps, or one that fits no other kind.
     Other,
 }
 
@@ -90,13 +95,13 @@ impl Error {
         Error::new(ErrorKind::Other, cause)
     }
 
-    /// The sort of this error.
+    /// The category of this error, for use in a `match`.
     pub fn kind(&self) -> ErrorKind {
         self.0.0
     }
 
-    /// The ranks that an error of kind [`Peer`](ErrorKind::Peer) is about, numbered as in the world.
-    /// It lists no rank of another job.
+    /// The failed ranks, if the error is of kind [`Peer`](ErrorKind::Peer). They are numbered as in
+    /// the world communicator. Ranks of other jobs are not listed.
     pub fn failed_ranks(&self) -> &[usize] {
         match self.0.1.downcast_ref() {
             Some(collectives::Error::Failed(ranks)) => ranks,
@@ -107,7 +112,8 @@ impl Error {
         }
     }
 
-    /// Takes back the error that [`Error::other`] wrapped.
+    /// Returns the error that [`Error::other`] wrapped, if its type is `E`. Otherwise it returns
+    /// `Err(self)`.
     pub fn downcast<E: std::error::Error + 'static>(self) -> Result<E> {
         let (kind, cause) = *self.0;
         match cause.downcast() {
@@ -217,13 +223,13 @@ impl From<TopologyError> for Error {
     }
 }
 
-/// The error of an operation that owned its buffers, with those buffers. No peer can touch them
-/// any more. `?` turns it into an [`Error`].
+/// The error of an operation that owned its buffers. It gives the buffers back, and no peer can
+/// touch them any more. The `?` operator turns it into an [`Error`].
 #[non_exhaustive]
 pub struct Failed<B> {
-    /// What went wrong.
+    /// The reason why the operation failed.
     pub error: Error,
-    /// What the operation was given.
+    /// The buffers that were passed to the operation.
     pub buffers: B,
 }
 

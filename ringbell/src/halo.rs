@@ -14,7 +14,8 @@ use crate::{
     Communicator, Datatype, Destination, Error, ErrorKind, LayoutError, Plain, Result, Scope,
 };
 
-/// The plan of a halo exchange: which parts of an array of `T` go to which rank, and which come.
+/// The plan of a halo exchange. It lists the parts of an array of `T` that are sent to other ranks,
+/// and the parts that are received from them.
 ///
 /// Each part is checked as it is added. It must lie within the array, and a part that is received
 /// must share no byte with any other. Parts that are sent may overlap each other.
@@ -64,12 +65,13 @@ impl Part {
 }
 
 impl<T: Plain> Halo<T> {
-    /// An empty plan for arrays of `len` items.
+    /// Makes an empty plan for arrays of `len` items.
     pub fn new(len: usize) -> Halo<T> {
         Halo { len, sends: Vec::new(), receives: Vec::new(), items: PhantomData }
     }
 
-    /// Adds a part to send: `layout`, with displacements that count from the item at `origin`.
+    /// Adds a part to send. The part is `layout`, whose displacements count from the item at index
+    /// `origin`.
     pub fn send(
         &mut self,
         origin: usize,
@@ -83,8 +85,8 @@ impl<T: Plain> Halo<T> {
         Ok(())
     }
 
-    /// Adds a part to receive, which its message must fill. One from the null rank, `None`, is left
-    /// as it is.
+    /// Adds a part to receive. The message must fill the part exactly. If the source is the null
+    /// rank, `None`, the part is left unchanged.
     pub fn recv(
         &mut self,
         origin: usize,
@@ -112,8 +114,9 @@ impl<T: Plain> Halo<T> {
         for other in others {
             if !new.is_disjoint(&self.locate(other, anywhere)?) {
                 let reason = format!(
-                    "this part of the halo overlaps the one {role} with tag {}: a part that is \
-                     received needs items of its own, so exchange edges and corners apart",
+                    "this part of the halo overlaps the part {role} with tag {}: a part that is \
+                     received must not overlap any other, so exchange edges and corners as \
+                     separate parts",
                     other.tag
                 );
                 return Err(Error::new(ErrorKind::Layout, reason));
@@ -135,12 +138,13 @@ impl Communicator {
 }
 
 impl<'scope> Scope<'scope, '_> {
-    /// Starts a halo [exchange](Communicator::exchange), which the end of the scope waits for. With
-    /// a bad argument, no part of it starts.
+    /// Starts a halo [exchange](Communicator::exchange). The end of the scope waits for it. If an
+    /// argument is invalid, no part of the exchange starts.
     pub fn exchange<T: Plain>(&self, halo: &Halo<T>, array: &'scope mut [T]) -> Result<()> {
         if array.len() != halo.len {
             let reason = format!(
-                "the halo was planned for an array of {} items, and this one has {}",
+                "the halo was planned for an array of {} items, but this array has {}: pass its \
+                 length to `Halo::new`",
                 halo.len,
                 array.len()
             );

@@ -14,13 +14,15 @@ pub fn init() -> Result<Communicator> {
     Builder::new().init()
 }
 
-/// Joins a job whose ranks can reach each other already, so that it needs no launcher.
+/// Joins a job without a launcher, for processes that can already exchange data in another way.
 ///
-/// `allgather(mine, all)` must fill `all` with the `mine` of every rank, in the order of ranks; those
-/// are equally long. It is called a few times, on this thread, before this returns. What it carries
-/// lets a process connect to the job, so keep it from others.
+/// Your function `allgather(mine, all)` must fill `all` with the `mine` of every rank, in rank
+/// order. `mine` has the same length on every rank. `init_with` calls the function a few times on
+/// this thread before it returns. Keep the data secret, because it lets any process connect to the
+/// job.
 ///
-/// When a rank dies or aborts, calls that depend on it fail; ending the others is up to you.
+/// When a rank dies or aborts, the calls that depend on that rank fail. Your program must end the
+/// other ranks itself.
 ///
 /// ```
 /// # struct Host;
@@ -54,10 +56,10 @@ pub fn init_with<E: Display>(
 /// # Ok::<(), ringbell::Error>(())
 /// ```
 pub trait Init {
-    /// [`init`], with these settings in place of their variables.
+    /// As [`init`], but the builder's settings override the environment variables.
     fn init(&self) -> Result<Communicator>;
 
-    /// [`init_with`], with these settings in place of their variables.
+    /// As [`init_with`], but the builder's settings override the environment variables.
     fn init_with<E: Display>(
         &self,
         rank: usize,

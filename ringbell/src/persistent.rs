@@ -33,8 +33,9 @@ unsafe impl<B: Owned> Send for Persistent<B> {}
 impl Communicator {
     /// Prepares an operation on owned buffers, without starting it.
     ///
-    /// Its arguments are checked, its schedule is built and its memory is registered only once. All
-    /// ranks must prepare and start collective operations in the same order.
+    /// The arguments are checked, the schedule is built and the memory is registered only once,
+    /// however often the operation is started. All ranks must prepare and start collective
+    /// operations in the same order.
     ///
     /// ```
     /// use ringbell::{InPlace, Operation, op::Sum};
@@ -64,7 +65,7 @@ impl Communicator {
 }
 
 impl<B: Owned> Persistent<B> {
-    /// Starts the operation. It is an error unless the last start has been waited for.
+    /// Starts the operation. The call fails if you have not waited for the previous start.
     pub fn start(&mut self) -> Result<()> {
         self.refuse_in_use()?;
         // SAFETY: nothing borrows or frees the buffers while `in_use` is set.
@@ -73,7 +74,7 @@ impl<B: Owned> Persistent<B> {
         Ok(())
     }
 
-    /// Waits for the last start. With none under way, it returns at once.
+    /// Waits until the started operation is done. If none is under way, it returns at once.
     pub fn wait(&mut self) -> Result<Status> {
         let Some(raw) = self.raw.take() else {
             return Ok(Status::default());
@@ -83,8 +84,8 @@ impl<B: Owned> Persistent<B> {
         outcome
     }
 
-    /// As [`wait`](Self::wait), but a future. If that is dropped, the operation goes on, and can be
-    /// waited for again.
+    /// The async form of [`wait`](Self::wait). If you drop the future, the operation continues, and
+    /// you can wait for it again.
     pub async fn done(&mut self) -> Result<Status> {
         let Persistent { communicator, raw: Some(raw), .. } = self else {
             return Ok(Status::default());
@@ -100,12 +101,13 @@ impl<B: Owned> Persistent<B> {
         self.raw.as_ref().is_none_or(|raw| raw.poll(&self.communicator))
     }
 
-    /// As [`Request::cancel`](crate::Request::cancel). After a wait, it can be started again.
+    /// Cancels a receive, as [`Request::cancel`](crate::Request::cancel) does. You can start the
+    /// operation again after a wait.
     pub fn cancel(&self) -> bool {
         self.raw.as_ref().is_some_and(|raw| raw.cancel(&self.communicator))
     }
 
-    /// The items of the buffers. It is an error between a start and its wait.
+    /// Gives access to the items in the buffers. The call fails between a start and its wait.
     pub fn buffers(&mut self) -> Result<B::Items<'_>> {
         self.refuse_in_use()?;
         let buffers = self.buffers.as_mut().expect("an operation is consumed once");
@@ -113,7 +115,7 @@ impl<B: Owned> Persistent<B> {
         Ok(unsafe { buffers.get() }.items())
     }
 
-    /// Waits for the last start, if need be, and hands the buffers back.
+    /// Waits for the operation if it is under way, and returns the buffers.
     pub fn into_buffers(mut self) -> Result<B, Failed<B>> {
         let outcome = self.wait();
         assert!(!self.in_use, "a wait panicked, so the buffers may still be in use");

@@ -14,14 +14,18 @@ const CONSUMED: &str = "this request has handed its buffers back already: start 
 
 /// An operation under way that owns its buffers `B`, from [`Communicator::start`].
 ///
-/// It is a future with the result of [`wait`](Self::wait), under any executor. A receive is safe to
-/// cancel, as a timeout or `select!` does. Give those `&mut request` to keep the operation going.
+/// A request is also a future, which works under any executor and has the same result as
+/// [`wait`](Self::wait). It is safe to cancel a receive by a timeout or `select!`. To keep the
+/// operation going instead, give them `&mut request`.
 ///
-/// Dropping it waits for no peer. A receive is cancelled, and a message that it has matched goes to
-/// the next receive. A message that was too long for the dropped receive fails the next one too.
-/// Anything else goes on in the background, and its buffers are freed when it is done. A rank that
-/// finishes still delivers a dropped send, but leaves a collective operation, which then fails on
-/// the ranks that wait for it.
+/// Dropping a request never waits for a peer.
+///
+/// A dropped receive is cancelled. If it had matched a message, the next receive gets that message.
+/// If the message was too long for the dropped receive, the next receive fails too.
+///
+/// Any other dropped operation continues in the background, and its buffers are freed when it is
+/// done. If the rank finishes first, a send is still delivered, but a collective operation is
+/// abandoned and fails on the ranks that wait for it.
 #[must_use = "dropping a request cancels a receive, and hides any error"]
 pub struct Request<B: Owned> {
     communicator: Communicator,
@@ -33,8 +37,8 @@ pub struct Request<B: Owned> {
 impl Communicator {
     /// Starts an operation on owned buffers, and returns at once.
     ///
-    /// It advances whenever a thread of this rank waits or polls, in any call, and while any request
-    /// is awaited.
+    /// The operation advances whenever a thread of this rank waits or polls in any call, and while
+    /// any request is awaited.
     ///
     /// ```
     /// use ringbell::Operation;
@@ -65,10 +69,11 @@ impl<B: Owned> Request<B> {
         }
     }
 
-    /// Waits for the operation, and hands its buffers back, also with an error.
+    /// Waits for the operation, and returns its buffers and its status. An error also contains the
+    /// buffers.
     ///
     /// # Panics
-    /// If it has been awaited to its end.
+    /// If the request has already completed as a future.
     pub fn wait(mut self) -> Result<(B, Status), Failed<B>> {
         let (raw, buffers) = self.active.take().expect(CONSUMED);
         let outcome = raw.wait(&self.communicator);
@@ -81,8 +86,8 @@ impl<B: Owned> Request<B> {
         self.active.as_ref().is_none_or(|(raw, _)| raw.poll(&self.communicator))
     }
 
-    /// Cancels a receive that no message has matched yet, and tells whether it did. If so,
-    /// [`wait`](Self::wait) returns at once with [`Status::cancelled`] set.
+    /// Cancels a receive that no message has matched yet, and returns whether it was cancelled. If
+    /// so, [`wait`](Self::wait) returns at once with [`Status::cancelled`] set.
     pub fn cancel(&self) -> bool {
         self.active.is_some() && self.raw().cancel(&self.communicator)
     }
@@ -90,8 +95,8 @@ impl<B: Owned> Request<B> {
     /// Waits until one of `requests` is done, and returns its index. `None` if there are none.
     ///
     /// # Panics
-    /// If they were started by different ranks of a [test](crate::testing), or one has been
-    /// awaited to its end.
+    /// If the requests were started by different ranks of a [test](crate::testing), or if one of
+    /// them has already completed as a future.
     pub fn wait_any(requests: &[Request<B>]) -> Option<usize> {
         let endpoint = requests.first()?.communicator.endpoint();
         assert!(

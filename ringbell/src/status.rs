@@ -4,17 +4,17 @@ use ringbell_transport as transport;
 
 use crate::{Communicator, Plain};
 
-/// The envelope of a received or probed message.
+/// The source, tag and length of a received or probed message.
 ///
-/// Sends, collective operations and receives from the null rank report the default.
+/// Sends, collective operations and receives from the null rank return `Status::default()`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Status {
     /// The sender's rank in the communicator, if there was a message.
     pub source: Option<usize>,
-    /// The tag that it was sent with.
+    /// The tag that the sender gave the message.
     pub tag: i32,
-    /// The length of its data, which has no padding.
+    /// The length of the message in bytes, without the padding of its items.
     pub bytes: usize,
     /// The receive was cancelled, and its buffer is untouched.
     pub cancelled: bool,

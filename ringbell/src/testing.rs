@@ -26,14 +26,15 @@ const WIND_DOWN: Duration = Duration::from_secs(2);
 /// As much as a process's main thread commonly has.
 const STACK_BYTES: usize = 8 << 20;
 
-/// Runs `body` as each of `ranks` ranks, and returns their results in rank order.
+/// Runs `body` once for each of `ranks` ranks, all at the same time, and returns the results in
+/// rank order.
 ///
-/// The ranks are threads, which talk over the real links as `RINGBELL_LINK` chooses. Any number of
-/// such jobs may run at once.
+/// The ranks are threads of this process. They communicate over the real links, which
+/// `RINGBELL_LINK` selects. Any number of such jobs may run at once.
 ///
 /// # Panics
-/// If a rank panics or returns an error: the others are stopped, and the panic tells the first
-/// cause. Also if the job takes over a minute, as one in a deadlock does.
+/// If a rank panics or returns an error. The other ranks are then stopped, and the panic names the
+/// first failure. It also panics if the job takes over a minute, as a deadlocked job does.
 #[track_caller]
 pub fn run<R: Send + 'static>(
     ranks: usize,

@@ -12,7 +12,8 @@ use crate::{Communicator, Error, ErrorKind, Plain, Result};
 /// The least alignment of the transport's memory.
 const PAGE: usize = 4096;
 
-/// A slice in memory that the library owns, for long messages, from [`Communicator::allocate`].
+/// A slice for long messages, in memory that the library allocates and registers.
+/// [`Communicator::allocate`] makes one.
 pub struct Buffer<T> {
     memory: Memory,
     len: usize,
@@ -22,10 +23,12 @@ pub struct Buffer<T> {
 impl Communicator {
     /// Allocates `len` zeroed items for long messages.
     ///
-    /// Over RDMA the memory is registered once, not for each transfer. Ranks on the same machine can
-    /// read it with no system call. It takes whole pages and a few system calls, so allocate
-    /// once and keep the buffer. It serves every communicator, and may outlive them. A forked child
-    /// shares the pages of a long buffer with its parent, and must leave them alone.
+    /// Over RDMA, the memory is registered once and not for each transfer. Ranks on the same
+    /// machine can read it without a system call. An allocation costs whole pages and a few system
+    /// calls, so allocate once and keep the buffer.
+    ///
+    /// The buffer works with every communicator, and may outlive them all. A forked child must not
+    /// touch it, because the child shares the pages of a long buffer with its parent.
     pub fn allocate<T: Plain>(&self, len: usize) -> Result<Buffer<T>> {
         const { assert!(align_of::<T>() <= PAGE, "items may be aligned to 4096 bytes at most") };
         let too_long = |_| {

@@ -8,12 +8,15 @@ use ringbell_typecache::RawBuffer;
 use super::{Borrowed, BufferRef, Owned, Read, Sealed, Source, Write};
 use crate::{Datatype, Error, ErrorKind, Plain, Result};
 
-/// A buffer cut into one block for each rank or neighbour, for the collective operations that MPI
-/// names with a `v` or a `w`. Any other buffer is cut into equal blocks.
+/// A buffer that is divided into blocks of your choice, one for each rank or neighbour.
 ///
-/// Lengths and positions count items; in a [`View`](crate::View), copies of its layout. The
-/// operation checks that the blocks lie within the buffer and, to receive, that they are disjoint.
-/// Making `Blocks` allocates, so keep them and pass a reference to repeat an operation.
+/// Use it where MPI has a function that ends in `v` or `w`, such as `MPI_Gatherv`. A collective
+/// operation divides any other buffer into equal blocks.
+///
+/// Lengths and positions count items. In a [`View`](crate::View), they count copies of the view's
+/// layout. The operation checks that the blocks lie within the buffer, and that blocks to receive
+/// do not overlap. Making `Blocks` allocates memory, so keep the value and pass a reference when
+/// you repeat an operation.
 #[derive(Clone, Debug)]
 pub struct Blocks<S> {
     storage: S,
@@ -33,7 +36,7 @@ pub struct Division {
 }
 
 impl<S> Blocks<S> {
-    /// Blocks of these lengths, one after the other.
+    /// Divides `storage` into consecutive blocks with the lengths `counts`.
     pub fn counts(storage: S, counts: &[usize]) -> Blocks<S> {
         let mut next = 0usize;
         let ranges = counts.iter().map(|&count| {
@@ -44,13 +47,14 @@ impl<S> Blocks<S> {
         Blocks::ranges(storage, ranges)
     }
 
-    /// Blocks at these positions, in any order and with any gaps.
+    /// Makes one block of `storage` from each range. The ranges may have any order and any gaps.
     pub fn ranges(storage: S, ranges: impl IntoIterator<Item = Range<usize>>) -> Blocks<S> {
         let (starts, counts) = ranges.into_iter().map(|range| (range.start, range.len())).unzip();
         Blocks::new(storage, starts, 1, counts, Vec::new())
     }
 
-    /// Blocks of one layout each, whose displacements count from the item at the index beside it.
+    /// Gives each block its own layout. Each layout comes with the index of the item from which its
+    /// displacements count.
     pub fn layouts<T: Plain>(
         storage: S,
         layouts: impl IntoIterator<Item = (usize, Datatype)>,
@@ -62,7 +66,7 @@ impl<S> Blocks<S> {
         Blocks::new(storage, starts, size_of::<T>(), vec![1; layouts.len()], layouts)
     }
 
-    /// Hands the storage back.
+    /// Returns the storage that the blocks were made from.
     pub fn into_inner(self) -> S {
         self.storage
     }
@@ -110,7 +114,9 @@ impl Division {
         let storage = match storage {
             Some(storage) if storage.blocks.is_none() => storage,
             _ => {
-                return Err(refusal("`Blocks` cut a whole buffer, not `InPlace` or other blocks"));
+                return Err(refusal(
+                    "`Blocks` cannot wrap `InPlace` or other `Blocks`: wrap the buffer itself",
+                ));
             }
         };
         if !self.layouts.is_empty() {
@@ -118,7 +124,8 @@ impl Division {
         } else if let Some(range) = self.ranges().find(|range| range.end > storage.count) {
             let len = storage.count;
             return Err(refusal(format!(
-                "the block {range:?} ends past its buffer of {len} items"
+                "the block {range:?} ends past its buffer of {len} items: shorten the block, or \
+                 pass a longer buffer"
             )));
         }
         if writing && !*self.disjoint.get_or_init(|| self.is_disjoint::<T>(&storage)) {

@@ -41,7 +41,8 @@ impl BufferRef {
                 Ok((buffer.base.cast(), buffer.count))
             }
             _ => Err(refusal(
-                "a layout or a window needs a plain slice: pass one, and nest datatypes, not views",
+                "a layout or a window needs a plain slice, array or `Vec`: to combine two \
+                 layouts, nest their datatypes and make one `View`",
             )),
         }
     }
@@ -51,8 +52,11 @@ impl BufferRef {
     pub fn single(buffer: Option<&BufferRef>) -> Result<&BufferRef> {
         let fault = match buffer {
             Some(buffer) if buffer.blocks.is_none() => return Ok(buffer),
-            Some(_) => "this buffer has no block for each rank: pass it whole, not as `Blocks`",
-            None => "`InPlace` cannot stand for this buffer: pass the buffer itself",
+            Some(_) => {
+                "this argument is a single message, not a block for each rank: pass the buffer \
+                 without `Blocks`"
+            }
+            None => "`InPlace` is not allowed for this argument: pass a buffer",
         };
         Err(refusal(fault))
     }

@@ -18,10 +18,10 @@ pub use view::View;
 
 use crate::{Plain, Result};
 
-/// Items of type `T` that can be sent.
+/// A buffer whose items of type `T` can be sent.
 ///
-/// These are `[T]`, `[T; N]`, `Vec<T>`, [`Buffer<T>`], a [`View`] of one of them, and references to
-/// all of these. With the feature `ndarray`, so are its `Array`, `ArrayView` and `ArrayViewMut`.
+/// The sources are `[T]`, `[T; N]`, `Vec<T>`, [`Buffer<T>`], a [`View`] of one of them, and
+/// references to all of these. The feature `ndarray` adds `Array`, `ArrayView` and `ArrayViewMut`.
 /// Collective operations also take [`Blocks`] and [`InPlace`].
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent",
@@ -33,10 +33,10 @@ pub trait Source<T: Plain>: Read<T> {}
 #[diagnostic::do_not_recommend]
 impl<T: Plain, S: Read<T> + ?Sized> Source<T> for S {}
 
-/// Room for items of type `T` to be received: any [`Source`] that may be written to.
+/// A buffer that can receive items of type `T`: any [`Source`] that is mutable.
 ///
-/// A receive never changes a `Vec`'s length. [`Status::count`](crate::Status::count) tells how many
-/// items came.
+/// A receive never changes the length of a `Vec`. [`Status::count`](crate::Status::count) tells how
+/// many items arrived.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be received into",
     note = "receive into a mutable slice, array or `Vec` of numbers or of `#[derive(Datatype)]` structs",
@@ -47,9 +47,9 @@ pub trait Target<T: Plain>: Source<T> + Write<T> {}
 #[diagnostic::do_not_recommend]
 impl<T: Plain, S: Write<T> + ?Sized> Target<T> for S {}
 
-/// Buffers that live elsewhere: references, and views, blocks and pairs of them.
+/// Buffers that an operation borrows: references, and views, blocks and pairs of references.
 ///
-/// An operation on these is [run](crate::Communicator::run), or started in a
+/// Pass an operation on such buffers to [`run`](crate::Communicator::run), or start it in a
 /// [scope](crate::Communicator::scope).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not made of borrowed buffers",
@@ -67,15 +67,18 @@ pub trait Borrowed: Sealed {}
     note = "pass a `Vec` or a `Buffer`, or start the operation in a `Communicator::scope`"
 )]
 pub trait Owned: Sealed + Send + 'static {
-    /// Access to the items that cannot move or free them: `&mut [T]`, or a pair of those.
+    /// The type through which you reach the items: `&mut [T]`, or a pair of such slices. It cannot
+    /// move or free the memory.
     type Items<'a>;
 
     #[doc(hidden)]
     fn items(&mut self) -> Self::Items<'_>;
 }
 
-/// Stands for the send buffer of a collective operation whose input is in its receive buffer, or
-/// for the receive buffer of a scatter's root.
+/// Replaces one buffer of a collective operation, like `MPI_IN_PLACE`.
+///
+/// Pass it as the send buffer when the input is already in the receive buffer. The root of a
+/// scatter passes it as the receive buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct InPlace;
 

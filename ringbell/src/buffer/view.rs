@@ -5,12 +5,15 @@ use ringbell_typecache::RawBuffer;
 use super::{Borrowed, BufferRef, Content, Owned, Read, Sealed, Write};
 use crate::{Datatype, LayoutError, Plain, Result};
 
-/// The items of a slice that a layout picks, as a buffer.
+/// A buffer that consists of the items that a layout selects from a slice, such as one column of a
+/// matrix.
 ///
 /// `S` is a reference to a slice, an array or a `Vec`, or an owner such as `Vec` or
-/// [`Buffer`](crate::Buffer). The operation that uses the view checks that the layout stays within
-/// the slice, touches no padding, has the slice's elements, and, to receive, does not overlap itself.
-/// A slice of `u8` takes any elements.
+/// [`Buffer`](crate::Buffer).
+///
+/// An operation checks the view before it starts. The layout must stay within the slice, touch no
+/// padding, and have the same element type as the slice. A slice of `u8` suits any element type. A
+/// layout to receive into must not overlap itself.
 ///
 /// ```
 /// use ringbell::{Datatype, Plain, View};
@@ -32,7 +35,8 @@ pub struct View<S> {
 }
 
 impl<S> View<S> {
-    /// One copy of `layout`, whose displacements count from the first item of `storage`.
+    /// Makes a view of one copy of `layout`. The displacements count from the first item of
+    /// `storage`.
     #[inline]
     pub fn new(storage: S, layout: &Datatype) -> View<S> {
         View { storage, layout: layout.clone(), origin: 0, count: 1 }
@@ -44,13 +48,13 @@ impl<S> View<S> {
         View { origin, ..self }
     }
 
-    /// Takes `count` copies of the layout, each one extent after the last.
+    /// Selects `count` copies of the layout. Each copy starts one extent after the previous one.
     #[inline]
     pub fn repeat(self, count: usize) -> View<S> {
         View { count, ..self }
     }
 
-    /// Hands the storage back.
+    /// Returns the storage that the view was made from.
     pub fn into_inner(self) -> S {
         self.storage
     }

@@ -12,10 +12,12 @@ use crate::{
 };
 
 impl Communicator {
-    /// Sends `data` to rank `to`, under a non-negative `tag`.
+    /// Sends `data` to rank `to`, and returns when `data` may be changed again. The `tag` must not
+    /// be negative.
     ///
-    /// This may wait until the receive is posted, as it does for long messages. Ranks that all send
-    /// before they receive need [`send_recv`](Self::send_recv) or a [`scope`](Self::scope).
+    /// The call may wait until the receive is posted, and for a long message it always does. Ranks
+    /// that all send before they receive can therefore deadlock: use [`send_recv`](Self::send_recv)
+    /// or a [`scope`](Self::scope) instead.
     #[inline]
     pub fn send<T: Plain>(
         &self,
@@ -42,10 +44,12 @@ impl Communicator {
         Ok(unsafe { self.endpoint().send_raw(&buffer, envelope, Mode::Standard) }?)
     }
 
-    /// Receives the first message that matches `from` and `tag`. It may be shorter than `buffer`.
+    /// Receives the first message that matches `from` and `tag`. The message may be shorter than
+    /// `buffer`.
     ///
-    /// Messages from one rank do not overtake each other. One that has other elements than `buffer`,
-    /// or ends within an item, is an error of kind [`Type`](crate::ErrorKind::Type).
+    /// Messages from one rank do not overtake each other. The call fails with
+    /// [`Type`](crate::ErrorKind::Type) if the message has a different element type from `buffer`,
+    /// or is not a whole number of items.
     #[inline]
     pub fn recv<T: Plain>(
         &self,
@@ -62,8 +66,8 @@ impl Communicator {
         content.accept(status, self)
     }
 
-    /// Sends `data` and receives into `buffer` at once, so that ranks in a ring cannot deadlock.
-    /// With a bad argument, neither starts.
+    /// Sends `data` and receives into `buffer` at the same time, so that ranks in a ring cannot
+    /// deadlock. If an argument is invalid, neither the send nor the receive starts.
     pub fn send_recv<T: Plain>(
         &self,
         data: &(impl Source<T> + ?Sized),
@@ -89,13 +93,13 @@ impl Communicator {
         pattern.map_or(Ok(Status::default()), |_| content.accept(status, self))
     }
 
-    /// Returns once every rank has called it.
+    /// Returns once all ranks have entered the barrier.
     #[inline]
     pub fn barrier(&self) -> Result<()> {
         Ok(self.inner().barrier()?)
     }
 
-    /// Copies rank `root`'s `data` into every other rank's.
+    /// Copies `data` from rank `root` into `data` on every other rank.
     #[inline]
     pub fn broadcast<T: Plain>(
         &self,
@@ -105,7 +109,8 @@ impl Communicator {
         self.run(Operation::broadcast(data, root)).map(drop)
     }
 
-    /// Combines all ranks' `data` item by item, and leaves the same bits in each.
+    /// Combines the `data` of all ranks item by item, and overwrites `data` with the result. Every
+    /// rank gets exactly the same bits.
     ///
     /// [`Operation`] has the other collective operations, and the other forms of these.
     #[inline]

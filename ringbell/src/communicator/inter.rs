@@ -14,8 +14,8 @@ use crate::{
 
 /// Two groups of ranks that talk to each other, such as a model and its I/O servers.
 ///
-/// Every rank that a call names, or that a [`Status`] gives, is one of the remote group. In a
-/// collective [`Operation`], each group's data goes to the other:
+/// Every rank number in a call or a [`Status`] refers to the remote group. In a collective
+/// [`Operation`], each group's data goes to the other group:
 ///
 /// - A buffer with a block for each rank has one for each remote rank. The two directions may have
 ///   blocks of different lengths. A reduce-scatter cuts its input by the local group.
@@ -28,16 +28,18 @@ use crate::{
 pub struct InterCommunicator(Communicator);
 
 impl InterCommunicator {
-    /// What the root of a collective operation passes as the root.
+    /// The value that the root of a collective operation passes as `root`, like `MPI_ROOT`.
     pub const ROOT: usize = collectives::Communicator::ROOT;
-    /// What the other ranks of the root's group pass. Their buffers are left alone.
+    /// The value that the other ranks of the root's group pass as `root`. Their buffers are not
+    /// used.
     pub const NOT_ROOT: usize = collectives::Communicator::NOT_ROOT;
 
     /// Joins the ranks of `local` to another group, whose ranks all call this too.
     ///
-    /// Rank `leader` of `local` speaks for its group, to rank `remote_leader` of `bridge`. The last
-    /// three arguments count at the leader alone. `tag` keeps apart the calls that several threads
-    /// make at the same time.
+    /// Each group has a leader, which is rank `leader` of `local`. The leaders contact each other
+    /// over `bridge`, in which the other leader has the rank `remote_leader`. Only the leader's
+    /// last three arguments are used. Threads that call this at the same time must pass different
+    /// values of `tag`.
     pub fn new(
         local: &Communicator,
         leader: usize,
@@ -78,17 +80,20 @@ impl InterCommunicator {
         self.0.inner().peers()
     }
 
-    /// A communicator of both groups, in which the one that passes `high` comes last. Collective.
+    /// Makes one communicator of both groups. The group that passes `true` for `high` gets the
+    /// higher ranks. Collective.
     pub fn merge(&self, high: bool) -> Result<Communicator> {
         Ok(Communicator(self.0.inner().merge(high)?))
     }
 
-    /// The same groups, with messages of their own. Collective.
+    /// Makes an inter-communicator of the same groups, whose messages never match those of `self`.
+    /// Collective.
     pub fn dup(&self) -> Result<InterCommunicator> {
         self.0.dup().map(Self)
     }
 
-    /// As [`Communicator::split`], in both groups. A colour that only one has gives `None`.
+    /// Splits both groups as [`Communicator::split`] does, and pairs the parts of equal colour. A
+    /// rank gets `None` if its colour does not occur in the other group.
     pub fn split(&self, colour: Option<i64>, key: i64) -> Result<Option<InterCommunicator>> {
         Ok(self.0.split(colour, key)?.map(Self))
     }

@@ -18,11 +18,12 @@ pub use probe::Message;
 
 use crate::{Counters, Result};
 
-/// A group of ranks, and a space of messages that no other communicator sees.
+/// A group of ranks that exchange messages. A message matches only receives on the communicator on
+/// which it was sent.
 ///
-/// Clones are cheap and are the same communicator. Any thread may call, but every rank must begin
-/// the collective operations of one communicator in the same order, so give each thread that needs
-/// them its own [`dup`](Self::dup).
+/// Clones are cheap and refer to the same communicator. Any thread may call its methods. Every rank
+/// must start the collective operations of one communicator in the same order, so give each thread
+/// that starts them its own [`dup`](Self::dup).
 #[derive(Clone)]
 pub struct Communicator(collectives::Communicator);
 
@@ -31,19 +32,19 @@ impl Communicator {
         Ok(Communicator(collectives::Communicator::world(endpoint)?))
     }
 
-    /// This rank's number, from 0.
+    /// This rank's number in the communicator, from 0 to `size() - 1`.
     #[inline]
     pub fn rank(&self) -> usize {
         self.0.rank()
     }
 
-    /// The number of ranks.
+    /// The number of ranks in the communicator, including this one.
     #[inline]
     pub fn size(&self) -> usize {
         self.0.size()
     }
 
-    /// What this rank has done so far, on all of its communicators.
+    /// Counts of this rank's messages and other work so far, over all of its communicators.
     pub fn counters(&self) -> Counters {
         self.endpoint().counters()
     }
@@ -53,10 +54,11 @@ impl Communicator {
         Ok(self.endpoint().link_to(self.job_rank(rank)?))
     }
 
-    /// Delivers what this rank has sent and leaves the job, with no barrier. Later calls fail, on
-    /// every communicator.
+    /// Delivers the messages that this rank has sent, and leaves the job. It is not a barrier.
+    /// Later calls fail on every communicator.
     ///
-    /// The last drop does the same. Call this to see the error, or before `process::exit`.
+    /// Dropping the rank's last communicator and request does the same, but cannot return an error.
+    /// Call `finish` to see that error, and before `process::exit`.
     pub fn finish(&self) -> Result<()> {
         Ok(self.endpoint().finish()?)
     }

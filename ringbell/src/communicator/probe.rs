@@ -13,7 +13,8 @@ use crate::{Communicator, Origin, Plain, Result, Status, Tags, Target};
 impl Communicator {
     /// Waits for a matching message and describes it, without receiving it.
     ///
-    /// Another thread may receive it first; [`claim`](Self::claim) rules that out.
+    /// Another thread may receive the message before this one does. Use [`claim`](Self::claim) to
+    /// prevent that.
     pub fn probe(&self, from: impl Origin, tag: impl Tags) -> Result<Status> {
         let Some(pattern) = self.pattern(from.to_senders(), tag.to_tag())? else {
             return Ok(Status::default());
@@ -72,7 +73,7 @@ pub struct Message<'a> {
 }
 
 impl Message<'_> {
-    /// Its source, tag and length, until it is received.
+    /// The message's source, tag and length. Ask before you receive the message.
     pub fn status(&self) -> Status {
         let of =
             |claimed: &transport::Message| Status::of_receive(claimed.status(), self.communicator);
@@ -85,13 +86,15 @@ impl Message<'_> {
         self.claimed.as_ref().map_or(Ok(()), check)
     }
 
-    /// Receives it into `buffer`, once. If the buffer is refused, or has other elements, the message
-    /// is still there.
+    /// Receives the message into `buffer`. If `buffer` is invalid or has the wrong element type,
+    /// the call fails and you can try again with another buffer.
     pub fn recv<T: Plain>(&mut self, buffer: &mut (impl Target<T> + ?Sized)) -> Result<Status> {
         let (content, buffer) = (buffer.content(), buffer.raw_mut()?);
         self.check(content)?;
         if std::mem::replace(&mut self.received, true) {
-            return Err(crate::Error::other("this message has been received: claim the next one"));
+            return Err(crate::Error::other(
+                "this message has already been received: claim the next one",
+            ));
         }
         let Some(claimed) = self.claimed.take() else {
             return Ok(Status::default());

@@ -2,8 +2,9 @@
 
 use crate::{Communicator, Result};
 
-/// For a job that outlives its ranks: one started with `ringbell run --keep-going`, or with
-/// `RINGBELL_KEEP_GOING=1`. These follow MPI's user-level failure mitigation.
+/// These calls let a job continue after a rank has failed. Start the job with `ringbell run
+/// --keep-going`, or with `RINGBELL_KEEP_GOING=1`. The calls follow MPI's user-level failure
+/// mitigation (ULFM).
 ///
 /// ```
 /// use ringbell::{ErrorKind, op::Sum};
@@ -27,9 +28,9 @@ use crate::{Communicator, Result};
 /// # Ok::<(), ringbell::Error>(())
 /// ```
 impl Communicator {
-    /// Makes the pending and later calls of all its ranks fail with
-    /// [`Revoked`](crate::ErrorKind::Revoked), except [`agree`](Self::agree) and
-    /// [`shrink`](Self::shrink). One rank's call is enough, and it returns at once.
+    /// Makes all pending and later calls on this communicator fail with
+    /// [`Revoked`](crate::ErrorKind::Revoked), on every rank. Only [`agree`](Self::agree) and
+    /// [`shrink`](Self::shrink) still work. One rank's call is enough, and it returns at once.
     pub fn revoke(&self) {
         self.0.revoke();
     }
@@ -39,29 +40,31 @@ impl Communicator {
         self.0.is_revoked()
     }
 
-    /// The bitwise AND of the live ranks' `flags`. Every live rank calls it, and all get the same
-    /// result, whichever ranks die meanwhile.
+    /// Returns the bitwise AND of the `flags` of all live ranks. Every live rank must call it. All
+    /// get the same result, even if ranks die during the call.
     ///
-    /// That result is an error of kind [`Peer`](crate::ErrorKind::Peer) if a rank has failed, unless all
-    /// had [acknowledged](Self::acknowledge_failures) that.
+    /// If a rank has failed, the result is an error of kind [`Peer`](crate::ErrorKind::Peer),
+    /// unless every live rank has [acknowledged](Self::acknowledge_failures) that failure.
     pub fn agree(&self, mut flags: u32) -> Result<u32> {
         self.0.agree(&mut flags)?;
         Ok(flags)
     }
 
-    /// A new communicator of the ranks that have not failed, in their order, with no topology.
-    /// Every live rank calls it, and all get the same members. One that dies meanwhile may be among them.
+    /// Makes a communicator of the ranks that have not failed. They keep their order, but not their
+    /// topology. Every live rank must call it, and all get the same members. A rank that dies
+    /// during the call may still be a member.
     pub fn shrink(&self) -> Result<Communicator> {
         Ok(Self(self.0.shrink()?))
     }
 
-    /// Its ranks that have failed, in the order in which this rank learned of them.
+    /// The communicator's failed ranks, in the order in which this rank learned of the failures.
     pub fn failed_ranks(&self) -> Vec<usize> {
         self.0.failed_ranks()
     }
 
-    /// Acknowledges the [failed ranks](Self::failed_ranks), and returns them. They then fail neither
-    /// this rank's receives from [`Any`](crate::Any) on this communicator, nor [`agree`](Self::agree).
+    /// Acknowledges the [failed ranks](Self::failed_ranks), and returns them. On this communicator,
+    /// those failures no longer cause an error in this rank's receives from [`Any`](crate::Any), or
+    /// in [`agree`](Self::agree).
     pub fn acknowledge_failures(&self) -> Vec<usize> {
         let failed = self.0.failed_ranks();
         self.0.acknowledge(failed.len());

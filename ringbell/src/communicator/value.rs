@@ -15,8 +15,8 @@ impl Communicator {
     /// The most bytes that the encoding of a value may take: 256 MiB.
     pub const VALUE_LIMIT: usize = LIMIT;
 
-    /// Sends any value that serde can serialise. It is encoded into a new allocation first, so bulk
-    /// data is faster as a slice.
+    /// Sends any value that serde can serialise. The value is first encoded into a new allocation,
+    /// so send bulk data as a slice, which is faster.
     pub fn send_value<V: Serialize + ?Sized>(
         &self,
         value: &V,
@@ -28,9 +28,11 @@ impl Communicator {
         self.send_as(ElementType::VALUE, &encoded, to, tag)
     }
 
-    /// Receives what [`send_value`](Self::send_value) sent. A message that is not a `V` is consumed
-    /// and is an error, as is a value that is nested more than 512 levels deep. The null rank has no
-    /// value to give, which is an error too.
+    /// Receives a value that was sent with [`send_value`](Self::send_value).
+    ///
+    /// The call consumes the message and fails if the message is not a `V`, or is nested more than
+    /// 512 levels deep. A receive from the null rank also fails, because there is no value to
+    /// return.
     pub fn recv_value<V: DeserializeOwned>(
         &self,
         from: impl Origin,
@@ -39,7 +41,9 @@ impl Communicator {
         let mut message = self.claim(from, tag)?;
         let Status { source, tag, bytes, .. } = message.status();
         let Some(source) = source else {
-            return Err(refusal("the null rank sends no value: receive from a real rank".into()));
+            return Err(refusal(
+                "a value cannot be received from the null rank, `None`: name a rank".into(),
+            ));
         };
         message.check(Content::VALUE)?;
         let unfit = |cause: String| {

@@ -20,7 +20,10 @@ pub(crate) const LIMIT: usize = 256 << 20;
 const SOME: &str = "$ringbell::Some";
 
 pub(crate) fn past_limit() -> String {
-    format!("a value may take {} MiB; send more in parts, or as a slice", LIMIT >> 20)
+    format!(
+        "the encoded value is larger than the limit of {} MiB: send it in parts, or as a slice",
+        LIMIT >> 20
+    )
 }
 
 pub(crate) fn encode<V: Serialize + ?Sized>(value: &V) -> Result<Vec<u8>, String> {
@@ -37,8 +40,13 @@ pub(crate) fn decode<V: DeserializeOwned>(encoded: &[u8]) -> Result<V, String> {
     let input = de::Input::new(encoded);
     match V::deserialize(input.adapt(&mut rmp_serde::Deserializer::new(&input))) {
         Ok(value) if input.rest().is_empty() => Ok(value),
-        Ok(_) => Err(format!("one ends after {} bytes", encoded.len() - input.rest().len())),
-        Err(InvalidDataRead(_) | InvalidMarkerRead(_)) => Err("it ends too early".into()),
+        Ok(_) => Err(format!(
+            "the value ends after {} bytes, before the message does",
+            encoded.len() - input.rest().len()
+        )),
+        Err(InvalidDataRead(_) | InvalidMarkerRead(_)) => {
+            Err("the message ends before the value does".into())
+        }
         Err(other) => Err(other.to_string()),
     }
 }

@@ -12,11 +12,12 @@ use ringbell_typecache::RawBuffer;
 use super::sealed::{Combiner, Combines};
 use crate::{Datatype, Plain};
 
-/// A reduction by an associative function of your own. Pass a reference to it.
+/// A reduction by an associative function of your own. Pass a reference to it as the `op` of a
+/// collective operation.
 ///
 /// The function runs on whichever thread of the rank is making progress, and must not communicate.
-/// If it panics, the operation fails. So it does if a [`View`](crate::View) or a strided array picks
-/// parts of items, or items that have padding.
+/// The operation fails if the function panics. It also fails if a [`View`](crate::View) or a
+/// strided array selects parts of items, or items that have padding.
 ///
 /// ```
 /// use ringbell::op::Custom;
@@ -31,12 +32,14 @@ use crate::{Datatype, Plain};
 pub struct Custom<T>(Arc<Function>, PhantomData<fn(T) -> T>);
 
 impl<T: Plain> Custom<T> {
-    /// A function whose arguments may be swapped, which allows the fastest algorithms.
+    /// Makes a reduction from a function whose arguments may be swapped. This allows the fastest
+    /// algorithms.
     pub fn commutative(function: impl Fn(T, T) -> T + Send + Sync + 'static) -> Custom<T> {
         Custom::new(true, function)
     }
 
-    /// A function whose first argument always comes from lower ranks than its second.
+    /// Makes a reduction from a function whose arguments must not be swapped. The first argument
+    /// always comes from lower ranks than the second.
     pub fn ordered(function: impl Fn(T, T) -> T + Send + Sync + 'static) -> Custom<T> {
         Custom::new(false, function)
     }

@@ -21,7 +21,8 @@ pub use crate::window::{NoOp, Replace, Update};
 pub use custom::Custom;
 pub(crate) use sealed::Combiner;
 
-/// An operation that makes sense for items of type `T`: see the [table](self).
+/// An operation that can combine items of type `T`. The [table](self) lists the operations for each
+/// type.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot combine items of type `{T}`",
     note = "`ringbell::op` lists the operations of each type; a `&Custom` takes any function"

@@ -143,7 +143,10 @@ fn blocks(buffer: Option<&BufferRef>, peers: usize) -> Result<Blocks<'_>> {
     let (counts, displacements) = (&division.counts, &division.displacements);
     if counts.len() != peers {
         let given = counts.len();
-        return Err(refusal(format!("the operation needs {peers} blocks, and was given {given}")));
+        return Err(refusal(format!(
+            "the operation needs {peers} blocks, but was given {given}: pass one for each rank \
+             or neighbour"
+        )));
     }
     Ok(match division.layouts.as_slice() {
         [] => Blocks::Varying { base, counts, displacements, datatype },
@@ -157,7 +160,9 @@ fn shares(input: &BufferRef, ranks: usize) -> Result<(usize, Option<&[usize]>)> 
     match blocks(Some(input), ranks)? {
         Blocks::Even(block) => Ok((block.count, None)),
         Blocks::Varying { counts, .. } if consecutive => Ok((0, Some(counts))),
-        _ => Err(refusal("the blocks of a reduce-scatter have no gaps: use `Blocks::counts`")),
+        _ => {
+            Err(refusal("the blocks of a reduce-scatter must be consecutive: use `Blocks::counts`"))
+        }
     }
 }
 
@@ -169,7 +174,10 @@ fn check_alike(input: &BufferRef, count: usize, output: &BufferRef) -> Result<()
     }
     if count != output.count {
         let room = output.count;
-        return Err(refusal(format!("the reduction gives {count} items, to a buffer of {room}")));
+        return Err(refusal(format!(
+            "the result of the reduction has {count} items, but the receive buffer has {room}: \
+             pass a buffer of the result's length"
+        )));
     }
     Ok(())
 }

@@ -21,7 +21,7 @@ impl Operation<()> {
 }
 
 impl<B> Operation<B> {
-    /// Copies rank `root`'s `data` into every other rank's.
+    /// Copies `data` from rank `root` into `data` on every other rank.
     #[inline]
     pub fn broadcast<T: Plain>(data: B, root: usize) -> Self
     where
@@ -34,13 +34,14 @@ impl<B> Operation<B> {
 
 /// Collective operations from a buffer `send` to a buffer `recv`.
 ///
-/// A buffer with a block for each rank is cut into equal blocks, unless it is
-/// [`Blocks`](crate::Blocks). The two buffers of a reduction have the same layout. With
-/// [`InPlace`](crate::InPlace) for `send`, the input is in `recv`. A buffer that only the root uses
-/// may be empty elsewhere.
+/// A buffer with a block for each rank is divided into equal blocks, unless you pass it as
+/// [`Blocks`](crate::Blocks). The two buffers of a reduction must have the same layout. If `send`
+/// is [`InPlace`](crate::InPlace), the input is taken from `recv`. A buffer that only the root uses
+/// may be empty on the other ranks.
 ///
-/// In any operation, a buffer is `Blocks` on every rank or on none, even where its blocks are equal
-/// or it is unused. A mix can hang; `RINGBELL_CHECK=1` names it.
+/// If one rank passes a buffer as `Blocks`, every rank must do so, even where the blocks are equal
+/// or the buffer is unused. Otherwise the operation can hang. `RINGBELL_CHECK=1` reports that
+/// mistake.
 impl<S, R> Operation<(S, R)> {
     #[inline]
     fn between<T: Plain>(send: S, recv: R, collective: Collective) -> Self
@@ -51,7 +52,8 @@ impl<S, R> Operation<(S, R)> {
         Operation { buffers: (send, recv), locate: BufferRefs::of_pair, action: collective.into() }
     }
 
-    /// Combines all ranks' `send` item by item, into the root's `recv`. Any rank may be in place.
+    /// Combines the `send` of all ranks item by item, and stores the result in the root's `recv`.
+    /// Any rank may pass `InPlace` for `send`.
     pub fn reduce<T: Plain>(send: S, recv: R, op: impl Reduction<T>, root: usize) -> Self
     where
         S: Source<T>,
@@ -60,7 +62,8 @@ impl<S, R> Operation<(S, R)> {
         Self::between(send, recv, Collective::Reduce { op: op.combiner(), root })
     }
 
-    /// Combines all ranks' `send` item by item, into the same bits in every `recv`.
+    /// Combines the `send` of all ranks item by item, and stores the result in every rank's `recv`.
+    /// All ranks get exactly the same bits.
     #[inline]
     pub fn allreduce<T: Plain>(send: S, recv: R, op: impl Reduction<T>) -> Self
     where
@@ -70,7 +73,8 @@ impl<S, R> Operation<(S, R)> {
         Self::between(send, recv, Collective::Allreduce(op.combiner()))
     }
 
-    /// Combines the `send` of the ranks up to and including this one.
+    /// An inclusive prefix reduction: `recv` on rank `i` gets the combined `send` of ranks 0 to
+    /// `i`.
     pub fn scan<T: Plain>(send: S, recv: R, op: impl Reduction<T>) -> Self
     where
         S: Source<T>,
@@ -79,7 +83,8 @@ impl<S, R> Operation<(S, R)> {
         Self::between(send, recv, Collective::Scan(op.combiner()))
     }
 
-    /// Combines the `send` of the ranks below this one. Rank 0's `recv` is left alone.
+    /// An exclusive prefix reduction: `recv` on rank `i` gets the combined `send` of ranks 0 to `i
+    /// - 1`. On rank 0, `recv` is left unchanged.
     pub fn exscan<T: Plain>(send: S, recv: R, op: impl Reduction<T>) -> Self
     where
         S: Source<T>,
@@ -88,8 +93,8 @@ impl<S, R> Operation<(S, R)> {
         Self::between(send, recv, Collective::Exscan(op.combiner()))
     }
 
-    /// Combines all ranks' `send`, and gives each rank its block of the result. The blocks must
-    /// follow one another. In place, the result lands at the start of `recv`.
+    /// Combines the `send` of all ranks, and gives each rank its block of the result. The blocks
+    /// must be consecutive. With `InPlace`, the rank's block is stored at the start of `recv`.
     pub fn reduce_scatter<T: Plain>(send: S, recv: R, op: impl Reduction<T>) -> Self
     where
         S: Source<T>,
@@ -98,7 +103,8 @@ impl<S, R> Operation<(S, R)> {
         Self::between(send, recv, Collective::ReduceScatter(op.combiner()))
     }
 
-    /// Copies each rank's `send` into its block of the root's `recv`. The root may be in place.
+    /// Copies each rank's `send` into that rank's block of the root's `recv`. The root may pass
+    /// `InPlace` for `send`.
     pub fn gather<T: Plain>(send: S, recv: R, root: usize) -> Self
     where
         S: Source<T>,
@@ -107,7 +113,7 @@ impl<S, R> Operation<(S, R)> {
         Self::between(send, recv, Collective::Gather { root, varying: R::UNEVEN })
     }
 
-    /// Copies each block of the root's `send` into that rank's `recv`. The root may pass `InPlace`
+    /// Copies block `i` of the root's `send` into `recv` on rank `i`. The root may pass `InPlace`
     /// for `recv`, and then keeps its block where it is.
     pub fn scatter<T: Plain>(send: S, recv: R, root: usize) -> Self
     where
@@ -117,7 +123,7 @@ impl<S, R> Operation<(S, R)> {
         Self::between(send, recv, Collective::Scatter { root, varying: S::UNEVEN })
     }
 
-    /// Copies each rank's `send` into its block of every `recv`.
+    /// Copies the `send` of rank `i` into block `i` of `recv` on every rank.
     pub fn allgather<T: Plain>(send: S, recv: R) -> Self
     where
         S: Source<T>,
@@ -135,10 +141,12 @@ impl<S, R> Operation<(S, R)> {
         Self::between(send, recv, Collective::Alltoall)
     }
 
-    /// Copies each neighbour's `send` into its block of `recv`. Never in place.
+    /// Copies each neighbour's `send` into that neighbour's block of `recv`. `InPlace` is not
+    /// allowed.
     ///
-    /// On a grid the neighbours are the lower and the upper one of each dimension in order, and the
-    /// block of a missing one is left alone. On a graph they are its sources.
+    /// On a grid, the blocks are ordered by dimension, with the lower neighbour before the upper
+    /// one. The block of a missing neighbour is left unchanged. On a graph, the neighbours are this
+    /// rank's sources.
     pub fn neighbour_allgather<T: Plain>(send: S, recv: R) -> Self
     where
         S: Source<T>,
@@ -147,8 +155,8 @@ impl<S, R> Operation<(S, R)> {
         Self::between(send, recv, Collective::NeighbourAllgather)
     }
 
-    /// As [`neighbour_allgather`](Self::neighbour_allgather), with a block of `send` for each
-    /// neighbour; on a graph, for each destination.
+    /// As [`neighbour_allgather`](Self::neighbour_allgather), but each neighbour gets its own block
+    /// of `send`. On a graph, `send` has a block for each destination.
     pub fn neighbour_alltoall<T: Plain>(send: S, recv: R) -> Self
     where
         S: Source<T>,

@@ -19,7 +19,8 @@ use crate::{
     Status, Tags, Target,
 };
 
-/// A send, a receive or a collective operation on the buffers `B`, yet to be carried out.
+/// The description of a send, a receive or a collective operation on the buffers `B`. It does
+/// nothing until you pass it to one of these calls:
 ///
 /// | To | Call | Buffers |
 /// |---|---|---|
@@ -81,7 +82,7 @@ impl BufferRefs {
 }
 
 impl<B> Operation<B> {
-    /// As [`Communicator::send`].
+    /// Describes a send of `data` to rank `to`. See [`Communicator::send`].
     pub fn send<T: Plain>(data: B, to: impl Destination, tag: i32) -> Operation<B>
     where
         B: Source<T>,
@@ -90,7 +91,7 @@ impl<B> Operation<B> {
         Operation { buffers: data, locate: BufferRefs::of_source, action }
     }
 
-    /// A send that is done only once a receive has matched it.
+    /// Describes a send that completes only after a receive has matched it, like `MPI_Ssend`.
     pub fn send_synchronous<T: Plain>(data: B, to: impl Destination, tag: i32) -> Operation<B>
     where
         B: Source<T>,
@@ -99,7 +100,7 @@ impl<B> Operation<B> {
         Operation { buffers: data, locate: BufferRefs::of_source, action }
     }
 
-    /// As [`Communicator::recv`].
+    /// Describes a receive into `buffer`. See [`Communicator::recv`].
     pub fn recv<T: Plain>(buffer: B, from: impl Origin, tag: impl Tags) -> Operation<B>
     where
         B: Target<T>,
@@ -108,8 +109,8 @@ impl<B> Operation<B> {
         Operation { buffers: buffer, locate: BufferRefs::of_target, action }
     }
 
-    /// Names the algorithm of a collective operation, which must be the same on every rank. Sends
-    /// and receives have none, and ignore this.
+    /// Chooses the algorithm of a collective operation. Every rank must choose the same one. Sends
+    /// and receives ignore the choice.
     pub fn using(mut self, algorithm: Algorithm) -> Operation<B> {
         if let Action::Collective(_, named) = &mut self.action {
             *named = algorithm;

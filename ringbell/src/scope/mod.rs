@@ -19,8 +19,8 @@ use crate::{
 
 /// Starts operations on borrowed buffers, inside [`Communicator::scope`].
 ///
-/// The lifetimes are those of [`std::thread::Scope`]: `'scope` is the time in which operations can
-/// be under way, and `'env` that of whatever they borrow.
+/// The lifetimes are those of [`std::thread::Scope`]. Operations can be under way during `'scope`,
+/// and the data that they borrow lives for `'env`.
 pub struct Scope<'scope, 'env: 'scope> {
     pub(crate) requests: &'scope RequestSet<'scope>,
     /// Invariant, so that a shorter borrow cannot be taken for one of `'scope`.
@@ -29,8 +29,10 @@ pub struct Scope<'scope, 'env: 'scope> {
 }
 
 impl Communicator {
-    /// Runs `body`, then waits for every operation that it started. The result is the first error
-    /// of those that `body` did not wait for, or else its own.
+    /// Runs `body`, and then waits for every operation that `body` started.
+    ///
+    /// The scope returns the result of `body`. If `body` succeeds but an operation that it did not
+    /// wait for fails, the scope returns the first such error.
     ///
     /// ```
     /// let world = ringbell::init()?;
@@ -45,11 +47,13 @@ impl Communicator {
     /// ```
     ///
     /// # When `body` fails
-    /// Receives that no message has matched are cancelled. After an error, the other operations get
-    /// five seconds to finish; after a panic, no time. If any remains, the rank abandons the job so
-    /// that no peer can touch the buffers, and its later calls fail. Otherwise, the messages that
-    /// `body` did not wait for can be received again. After an error in a job that is to keep going,
-    /// the rank revokes the communicator and stays in the job.
+    /// Receives that no message has matched are cancelled. The other operations get five seconds to
+    /// finish after an error, and no time after a panic.
+    ///
+    /// If they all finish, the messages that `body` did not wait for can be received again. If one
+    /// does not finish, the rank abandons the job so that no peer can touch the buffers, and its
+    /// later calls fail. In a job started with `--keep-going`, an error makes the rank revoke the
+    /// communicator and stay in the job instead.
     #[inline]
     pub fn scope<'env, R>(
         &self,
@@ -139,7 +143,8 @@ impl fmt::Debug for Scope<'_, '_> {
     }
 }
 
-/// An operation under way in a [`Scope`]. Dropping it leaves the wait to the end of the scope.
+/// An operation under way in a [`Scope`]. If you drop it, the end of the scope waits for the
+/// operation.
 pub struct Pending<'scope, B: Borrowed> {
     requests: &'scope RequestSet<'scope>,
     entry: Entry,
@@ -161,7 +166,7 @@ impl<B: Borrowed> Pending<'_, B> {
         self.requests.with(&self.entry, RawRequest::poll).unwrap_or(true)
     }
 
-    /// As [`Request::cancel`](crate::Request::cancel).
+    /// Cancels a receive, as [`Request::cancel`](crate::Request::cancel) does.
     pub fn cancel(&self) -> bool {
         self.requests.with(&self.entry, RawRequest::cancel).unwrap_or(false)
     }

@@ -18,8 +18,8 @@ pub(super) fn data_at(buffer: &BufferRef) -> Data<'_> {
 }
 
 impl<T: Plain, M> Window<T, M> {
-    /// Writes `data` to the part of rank `to`, and returns when `data` is free again. It has
-    /// arrived after a [`flush`](Self::flush), or at the end of the epoch.
+    /// Writes `data` to rank `to`'s part of the window, and returns when `data` may be changed
+    /// again. The items have arrived after a [`flush`](Self::flush), or at the end of the epoch.
     #[inline]
     pub fn put(
         &self,
@@ -31,7 +31,7 @@ impl<T: Plain, M> Window<T, M> {
         self.blocking(to, |rank| unsafe { self.issue_put(data, rank, at) })
     }
 
-    /// Fills `buffer` from the part of rank `from`, and returns when the items are there.
+    /// Reads items from rank `from`'s part of the window, and returns when `buffer` holds them.
     #[inline]
     pub fn get(
         &self,
@@ -43,7 +43,8 @@ impl<T: Plain, M> Window<T, M> {
         self.blocking(from, |rank| unsafe { self.issue_get(buffer, rank, at) })
     }
 
-    /// Starts a [`put`](Self::put) of an owned buffer. The request is done when that is free again.
+    /// Starts a [`put`](Self::put) of an owned buffer. The request is done when the buffer may be
+    /// changed again.
     pub fn start_put<B: Source<T> + Owned>(
         &self,
         data: B,
@@ -136,7 +137,7 @@ impl<T: Plain, M> Window<T, M> {
 /// # Panics
 /// If the window and the scope belong to different ranks of a [test](crate::testing).
 impl<'scope> Scope<'scope, '_> {
-    /// Starts a [`Window::put`]. It is done when `data` is free again.
+    /// Starts a [`Window::put`] of a borrowed buffer. It is done when `data` may be changed again.
     pub fn put<T: Plain, M, B: Source<T> + Borrowed + 'scope>(
         &self,
         window: &Window<T, M>,
@@ -148,7 +149,7 @@ impl<'scope> Scope<'scope, '_> {
         self.access(window, data, to, |data, rank| unsafe { window.issue_put(data, rank, at) })
     }
 
-    /// Starts a [`Window::get`].
+    /// Starts a [`Window::get`] into a borrowed buffer. It is done when the buffer holds the items.
     pub fn get<T: Plain, M, B: Target<T> + Borrowed + 'scope>(
         &self,
         window: &Window<T, M>,

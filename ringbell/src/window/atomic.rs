@@ -11,7 +11,7 @@ use crate::buffer::BufferRef;
 use crate::op::*;
 use crate::{Destination, Error, ErrorKind, Plain, Result, Signal, Source, Target};
 
-/// The [`Update`] that stores the new item.
+/// The [`Update`] that overwrites the item in the window with the new item, like `MPI_REPLACE`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Replace;
 
@@ -19,11 +19,12 @@ pub struct Replace;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct NoOp;
 
-/// How an item of a [`Window`] is combined with a new one: [`Replace`], [`NoOp`], or any built-in
-/// [reduction](crate::op) but `Average`.
+/// An operation that combines an item of a [`Window`] with a new item: [`Replace`], [`NoOp`], or
+/// any built-in [reduction](crate::op) except `Average`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot update items of type `{T}` in a window",
-    note = "`ringbell::op` lists the operations of each type; `Average` and `Custom` do not serve"
+    note = "`ringbell::op` lists the operations of each type; a window cannot use `Average` or \
+         `Custom`"
 )]
 pub trait Update<T: Plain>: sealed::Updates<T> {}
 
@@ -59,11 +60,12 @@ macro_rules! reductions {
 reductions!(Max Min Sum Product MaxLoc MinLoc);
 reductions!(LogicalAnd LogicalOr LogicalXor BitAnd BitOr BitXor);
 
-/// Each number that these calls touch changes atomically, whatever links the ranks use. Those of
-/// one rank take effect in its order. They are not atomic with `put`, `get` or a `Part`.
+/// These calls change each number atomically, whichever links the ranks use. The calls of one rank
+/// take effect in the order in which it made them. They are not atomic with respect to `put`, `get`
+/// or a `Part`.
 impl<T: Plain, M> Window<T, M> {
-    /// Combines `data` into the part of rank `to`. Like a [`put`](Self::put), it has taken effect
-    /// after a flush or at the end of the epoch.
+    /// Combines `data` with the items in rank `to`'s part of the window. As with
+    /// [`put`](Self::put), the update has taken effect after a flush or at the end of the epoch.
     #[inline]
     pub fn accumulate<U: Update<T>>(
         &self,
@@ -76,7 +78,7 @@ impl<T: Plain, M> Window<T, M> {
         self.update(BufferRef::single(buffer.as_ref())?, None, to, at, U::UPDATE)
     }
 
-    /// As [`accumulate`](Self::accumulate), and fills `before` with what the items were.
+    /// As [`accumulate`](Self::accumulate), and also stores the previous items in `before`.
     #[inline]
     pub fn get_accumulate<U: Update<T>>(
         &self,
@@ -91,7 +93,8 @@ impl<T: Plain, M> Window<T, M> {
         self.update(BufferRef::single(data.as_ref())?, Some(before), to, at, U::UPDATE)
     }
 
-    /// Combines `value` into one item of `rank`, and returns what that was.
+    /// Combines `value` with one item in `rank`'s part of the window, and returns the previous
+    /// item.
     ///
     /// ```
     /// use ringbell::op::Sum;
@@ -129,8 +132,8 @@ impl<T: Plain, M> Window<T, M> {
         Ok(before[0])
     }
 
-    /// Stores `new` in one item of `rank` if that has the bits of `expected`, and returns what it
-    /// was. The items must be numbers.
+    /// Replaces one item in `rank`'s part with `new` if the item has the same bits as `expected`.
+    /// It returns the previous item in either case. The items must be numbers.
     #[inline]
     pub fn compare_and_swap(&self, expected: T, new: T, rank: usize, index: usize) -> Result<T> {
         let Some(element) = T::datatype().as_predefined().filter(|_| T::DENSE) else {
@@ -168,11 +171,12 @@ impl<T: Plain, M> Window<T, M> {
     }
 }
 
-/// A signal is a `u64` in the eight bytes from some item on, which must start at a multiple of
-/// eight bytes. In a window of `u64` or `f64`, it is any one item.
+/// A signal is a `u64` in the window. It occupies the eight bytes that start at the item with index
+/// `signal_at`, whose offset must be a multiple of eight bytes. In a window of `u64` or `f64`, any
+/// item can be a signal.
 impl<T: Plain, M> Window<T, M> {
-    /// As [`put`](Self::put), and then changes the target's signal at index `signal_at`. Whoever
-    /// sees that change sees the data. It needs no flush to arrive.
+    /// Writes `data` as [`put`](Self::put) does, and then changes the target's signal at index
+    /// `signal_at`. A rank that sees the new signal also sees the data. No flush is needed.
     ///
     /// ```
     /// use ringbell::Signal;
@@ -209,8 +213,9 @@ impl<T: Plain, M> Window<T, M> {
         })
     }
 
-    /// Waits until this rank's signal at index `signal_at` is among `values`, and returns it. It
-    /// needs no epoch, and `..` reads the signal at once.
+    /// Waits until this rank's signal at index `signal_at` is in the range `values`, and returns
+    /// the signal. The call needs no epoch. With the range `..`, it reads the signal without
+    /// waiting.
     pub fn wait_until(&self, signal_at: usize, values: impl RangeBounds<u64>) -> Result<u64> {
         const { Self::HOLDS_SIGNALS };
         // None of the user's code may run during the wait.
@@ -218,5 +223,8 @@ impl<T: Plain, M> Window<T, M> {
         Ok(self.inner.wait_until(signal_at, |value| values.contains(&value))?)
     }
 
-    const HOLDS_SIGNALS: () = assert!(T::DENSE, "items with padding cannot hold a signal");
+    const HOLDS_SIGNALS: () = assert!(
+        T::DENSE,
+        "items with padding cannot hold a signal: use a window of numbers, such as `u64`"
+    );
 }

@@ -8,30 +8,31 @@ use super::Window;
 use crate::{Group, Plain, Result, testing};
 
 impl<T: Plain, M> Window<T, M> {
-    /// Waits until every rank has called it, and all their accesses have taken effect. Until the
-    /// next one, any rank may access any other.
+    /// Waits until every rank has called `fence` and all their earlier accesses have taken effect.
+    /// Until the next fence, any rank may access any part of the window.
     pub fn fence(&self) -> Result<()> {
         Ok(self.inner.fence(false)?)
     }
 
-    /// Opens this rank's part to the ranks `origins`, until [`wait`](Self::wait). It does not block.
+    /// Lets the ranks `origins` access this rank's part until [`wait`](Self::wait) returns. It does
+    /// not block.
     pub fn post(&self, origins: &[usize]) -> Result<()> {
         Ok(self.inner.post(&self.group_of(origins)?)?)
     }
 
-    /// Waits until the ranks `targets` have [posted](Self::post) for this one, which may then access
-    /// them until [`complete`](Self::complete).
+    /// Waits until the ranks `targets` have called [`post`](Self::post) for this rank. This rank
+    /// may then access their parts until it calls [`complete`](Self::complete).
     pub fn start(&self, targets: &[usize]) -> Result<()> {
         Ok(self.inner.start(&self.group_of(targets)?)?)
     }
 
-    /// Ends what [`start`](Self::start) began, and tells the targets.
+    /// Ends the access epoch that [`start`](Self::start) began, and notifies the targets.
     pub fn complete(&self) -> Result<()> {
         Ok(self.inner.complete()?)
     }
 
-    /// Waits until the origins of [`post`](Self::post) have completed, and their accesses have taken
-    /// effect.
+    /// Waits until the ranks named in [`post`](Self::post) have called
+    /// [`complete`](Self::complete), and their accesses have taken effect.
     pub fn wait(&self) -> Result<()> {
         Ok(self.inner.wait()?)
     }
@@ -41,19 +42,20 @@ impl<T: Plain, M> Window<T, M> {
         Ok(self.inner.test()?)
     }
 
-    /// Waits until no other rank has any lock on the part of `rank`, and keeps them out.
+    /// Takes an exclusive lock on `rank`'s part. It waits until no other rank holds a lock on that
+    /// part.
     pub fn lock(&self, rank: usize) -> Result<Lock<'_>> {
         self.inner.lock(rank, Some(LockKind::Exclusive))?;
         Ok(Lock { window: &self.inner, held: Held::Exclusive(rank) })
     }
 
-    /// As [`lock`](Self::lock), but admits the shared locks of other ranks.
+    /// Takes a shared lock on `rank`'s part. Other ranks may hold shared locks at the same time.
     pub fn lock_shared(&self, rank: usize) -> Result<Lock<'_>> {
         self.inner.lock(rank, Some(LockKind::Shared))?;
         Ok(Lock { window: &self.inner, held: Held::Shared(rank) })
     }
 
-    /// A shared lock on every rank's part. It is not collective.
+    /// Takes a shared lock on every rank's part. The call is not collective.
     pub fn lock_all(&self) -> Result<Lock<'_>> {
         self.inner.lock_all(true)?;
         Ok(Lock { window: &self.inner, held: Held::All })
@@ -70,8 +72,10 @@ impl<T: Plain, M> Window<T, M> {
         Ok(self.inner.flush_all()?)
     }
 
-    /// A memory barrier for the loads and stores of a [`Part`](crate::Part). Put one on each side
-    /// of a message that tells another rank of a store. A loop around it fails once a rank is dead.
+    /// A memory barrier for the loads and stores of a [`Part`](crate::Part).
+    ///
+    /// When a message tells another rank about a store, call `sync` before the send and after the
+    /// receive. It fails once a rank has died, so a loop that polls with it does not hang.
     #[inline]
     pub fn sync(&self) -> Result<()> {
         Ok(self.inner.sync()?)
@@ -84,8 +88,8 @@ impl<T: Plain, M> Window<T, M> {
 
 /// A rank's lock on a [`Window`], under which all its threads may access the locked parts.
 ///
-/// Dropping it unlocks, and hides any error. But a panic under an exclusive lock ends the job, so
-/// that no rank sees work that is half done.
+/// Dropping the lock unlocks the window, and ignores any error. A panic while an exclusive lock is
+/// held ends the job, so that no rank sees a half-finished update.
 #[must_use = "dropping a lock unlocks at once"]
 pub struct Lock<'a> {
     window: &'a rma::Window,
@@ -100,7 +104,7 @@ enum Held {
 }
 
 impl Lock<'_> {
-    /// Waits until the accesses under it have taken effect, and lets other ranks in.
+    /// Waits until the accesses under this lock have taken effect, and releases the lock.
     pub fn unlock(self) -> Result<()> {
         mem::ManuallyDrop::new(self).release()
     }

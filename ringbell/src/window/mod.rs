@@ -22,8 +22,9 @@ use crate::buffer::BufferRef;
 use crate::op::Max;
 use crate::{Communicator, Error, ErrorKind, Failed, Owned, Plain, Result, Target, testing};
 
-/// An array of `T` on each rank of a communicator, which all of them can reach while its owner
-/// computes. `M` is the buffer that it was made [over](Communicator::window_over), if any.
+/// An array of `T` on each rank of a communicator, which the other ranks can read and write while
+/// the owner computes. Each rank's array is called its *part*. `M` is the type of the buffer that
+/// was passed to [`window_over`](Communicator::window_over), if any.
 ///
 /// ```
 /// ringbell::testing::run(3, |world| {
@@ -38,11 +39,11 @@ use crate::{Communicator, Error, ErrorKind, Failed, Owned, Plain, Result, Target
 /// });
 /// ```
 ///
-/// Every access needs an epoch: see [the manual](crate::windows). Accesses that race leave or fetch
-/// a mixture of the bytes involved, and do no other harm.
+/// Every access needs an epoch: see [the manual](crate::windows). Accesses that race may store or
+/// fetch a mixture of the bytes involved, but do no other harm.
 ///
-/// End it with [`free`](Self::free). Dropping it, as an error or a panic does, cannot wait for the
-/// other ranks, so it cuts this rank off from them.
+/// End a window with [`free`](Self::free). A drop, as after an error or a panic, cannot wait for
+/// the other ranks, and so disconnects this rank from them.
 #[must_use = "end a window with `free`: dropping it cuts this rank off from the others"]
 pub struct Window<T, M = ()> {
     unfreed: Unfreed,
@@ -63,25 +64,25 @@ impl Drop for Unfreed {
     }
 }
 
-/// These are collective: every rank makes the same call, with the same item type. The lengths may
-/// differ, and be 0.
+/// These calls are collective: every rank makes the same call, with the same item type. The lengths
+/// may differ between ranks, and may be 0.
 impl Communicator {
-    /// A window of `len` zeroed items on this rank. It is the fastest kind.
+    /// Makes a window with `len` zeroed items on this rank. This is the fastest kind of window.
     pub fn window<T: Plain>(&self, len: usize) -> Result<Window<T>> {
         let storage = Storage::Allocated { bytes: len.saturating_mul(size_of::<T>()) };
         // SAFETY: no memory is borrowed.
         Ok(unsafe { Window::new(self, storage, ()) }?)
     }
 
-    /// As [`window`](Self::window), for ranks of [one machine](Self::split_by_machine), which may
-    /// also load from and store to each other's [parts](Window::part).
+    /// As [`window`](Self::window), for ranks of [one machine](Self::split_by_machine). The ranks
+    /// may also load from and store to each other's [parts](Window::part) directly.
     pub fn shared_window<T: Plain>(&self, len: usize) -> Result<Window<T>> {
         let bytes = len.saturating_mul(size_of::<T>());
         // SAFETY: no memory is borrowed.
         Ok(unsafe { Window::new(self, Storage::Shared { bytes, contiguous: false }, ()) }?)
     }
 
-    /// A window over a `Vec` or another owned slice, which [`Window::free`] hands back.
+    /// Makes a window over a `Vec` or another owned slice. [`Window::free`] returns that buffer.
     pub fn window_over<T: Plain, M: Target<T> + Owned>(
         &self,
         mut memory: M,
@@ -128,7 +129,8 @@ impl<T: Plain, M> Window<T, M> {
         Ok(self.inner.part(rank)?.bytes / size_of::<T>())
     }
 
-    /// Waits until every rank has called it, and hands back what the window was made over.
+    /// Frees the window once every rank has called `free`. It returns the buffer that was passed to
+    /// [`window_over`](Communicator::window_over), if any.
     pub fn free(self) -> Result<M> {
         self.inner.close()?;
         std::mem::forget(self.unfreed);

@@ -13,10 +13,12 @@ use ringbell_typecache::RawBuffer;
 use super::Window;
 use crate::{Error, ErrorKind, Plain, Result};
 
-/// One rank's items of a [`Window`], to be loaded and stored with no epoch and no message.
+/// Direct access to one rank's items of a [`Window`]. Loads and stores need no epoch, and send no
+/// message.
 ///
-/// An item that is loaded while it is stored may be a mixture of both values. The window's epochs,
-/// signals and [`sync`](Window::sync) order these loads and stores with those of other ranks.
+/// A load that races with a store may see a mixture of the old and the new item. Use the window's
+/// epochs, signals or [`sync`](Window::sync) to order your loads and stores with those of other
+/// ranks.
 ///
 /// # Panics
 /// Its methods panic if an index is out of range, as a slice's do.
@@ -33,12 +35,13 @@ unsafe impl<T: Plain> Send for Part<'_, T> {}
 unsafe impl<T: Plain> Sync for Part<'_, T> {}
 
 impl<T: Plain, M> Window<T, M> {
-    /// This rank's own items.
+    /// Gives direct access to this rank's own items of the window.
     pub fn local(&self) -> Part<'_, T> {
         self.part(self.communicator.rank()).expect("a rank reaches its own part")
     }
 
-    /// The items of any rank of a [shared window](crate::Communicator::shared_window).
+    /// Gives direct access to the items of `rank`. The window must be
+    /// [shared](crate::Communicator::shared_window).
     pub fn part(&self, rank: usize) -> Result<Part<'_, T>> {
         let part = self.inner.part(rank)?;
         let start = part.base.or((part.bytes == 0).then(std::ptr::dangling_mut));
@@ -57,7 +60,7 @@ impl<T: Plain, M> Window<T, M> {
 }
 
 impl<T: Plain> Part<'_, T> {
-    /// The number of items.
+    /// The number of items in this part of the window.
     pub fn len(&self) -> usize {
         self.len
     }
@@ -67,7 +70,7 @@ impl<T: Plain> Part<'_, T> {
         self.len == 0
     }
 
-    /// A copy of one item.
+    /// Returns a copy of the item at `index`.
     #[inline]
     #[track_caller]
     pub fn get(&self, index: usize) -> T {
@@ -79,7 +82,7 @@ impl<T: Plain> Part<'_, T> {
         }
     }
 
-    /// Replaces one item.
+    /// Stores `item` at `index`, in place of the previous item.
     #[inline]
     #[track_caller]
     pub fn set(&self, index: usize, item: T) {
@@ -102,7 +105,7 @@ impl<T: Plain> Part<'_, T> {
         unsafe { copy(data.as_ptr(), self.items(index, data.len()), data.len()) }
     }
 
-    /// A copy of all the items.
+    /// Copies all the items of this part into a new `Vec`.
     pub fn to_vec(&self) -> Vec<T> {
         let mut items = Vec::with_capacity(self.len);
         // SAFETY: there is room for them, and any bits are a `T`.

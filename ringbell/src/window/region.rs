@@ -10,7 +10,8 @@ use super::Window;
 use crate::buffer::{BufferRef, Content};
 use crate::{Datatype, Error, ErrorKind, LayoutError, Plain, Result};
 
-/// The items of a window that a layout picks: what a [`View`](crate::View) is to a slice.
+/// The items that a layout selects from a window, as a [`View`](crate::View) selects them from a
+/// slice.
 ///
 /// ```
 /// use ringbell::{Datatype, Plain, Region};
@@ -33,7 +34,8 @@ pub struct Region<'a> {
 }
 
 impl<'a> Region<'a> {
-    /// One copy of `layout`, whose displacements count from the first item of the target's part.
+    /// Makes a region of one copy of `layout`. The displacements count from the first item of the
+    /// target's part.
     pub fn new(layout: &'a Datatype) -> Region<'a> {
         Region { layout, origin: 0, count: 1 }
     }
@@ -43,14 +45,14 @@ impl<'a> Region<'a> {
         Region { origin, ..self }
     }
 
-    /// Takes `count` copies of the layout, each one extent after the last.
+    /// Selects `count` copies of the layout. Each copy starts one extent after the previous one.
     pub fn repeat(self, count: usize) -> Region<'a> {
         Region { count, ..self }
     }
 }
 
-/// Where an access goes: the index of the first of as many items as its buffer has, or a
-/// [`Region`].
+/// The place of an access in the target's part. It is either a [`Region`], or the index of the
+/// first of as many consecutive items as the buffer has.
 pub trait Position: Copy + sealed::Locates {}
 impl Position for usize {}
 impl Position for Region<'_> {}
@@ -112,8 +114,8 @@ impl<T: Plain, M> Window<T, M> {
 fn whole_items(buffer: &BufferRef, item: &Datatype) -> Result<usize> {
     let bytes = buffer.raw()?.len();
     if !bytes.is_multiple_of(item.size()) {
-        let reason =
-            "this view picks parts of items: name their places in the window by a `Region`";
+        let reason = "this view selects parts of items, so an index cannot give their place in the \
+             window: pass a `Region`";
         return Err(Error::new(ErrorKind::Buffer, reason));
     }
     Ok(bytes.checked_div(item.size()).unwrap_or(0))

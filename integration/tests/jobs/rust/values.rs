@@ -146,7 +146,7 @@ fn bad_input_takes_bounded_stack_and_memory() {
     refused::<IgnoredAny>(vec![0x91; 1 << 20], "512 levels");
     refused::<Endless>(vec![1], "512 levels");
     // An array and a string that claim 4 Gi members.
-    refused::<Vec<[u128; 32]>>(vec![0xdd, 0xff, 0xff, 0xff, 0xff], "ends too early");
-    refused::<String>(vec![0xdb, 0xff, 0xff, 0xff, 0xff], "ends too early");
+    refused::<Vec<[u128; 32]>>(vec![0xdd, 0xff, 0xff, 0xff, 0xff], "ends before the value");
+    refused::<String>(vec![0xdb, 0xff, 0xff, 0xff, 0xff], "ends before the value");
     refused::<u8>(vec![1, 2], "one ends after 1 bytes");
 }

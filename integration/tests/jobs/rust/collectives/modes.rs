@@ -207,8 +207,14 @@ fn bad_buffers_are_refused(link: Link) {
                     assert_fails(world.run($operation), ErrorKind::Buffer, $words)
                 };
             }
-            refused!(Operation::allreduce(&sent, &mut room, Sum), "2 items, to a buffer of 4");
-            refused!(Operation::reduce_scatter(&sent, &mut room, Sum), "1 items, to a buffer of 4");
+            refused!(
+                Operation::allreduce(&sent, &mut room, Sum),
+                "2 items, but the receive buffer has 4"
+            );
+            refused!(
+                Operation::reduce_scatter(&sent, &mut room, Sum),
+                "1 items, but the receive buffer has 4"
+            );
             refused!(Operation::allgather(&sent, &mut room[..3]), "2 equal blocks");
             refused!(Operation::allgather(&sent, &mut room[..2]), "");
             refused!(Operation::allgather(&sent, Blocks::counts(&mut room, &[2, 3])), "2..5");
