@@ -116,7 +116,17 @@ static void work(MPI_Comm inter, MPI_Comm again, int is_client) {
     MPI_Comm_remote_size(inter, &remote);
     MPI_Comm_compare(inter, again, &result);
     CHECK(result == MPI_CONGRUENT);
+    /* Disconnecting completes a transfer whose requests were freed. */
+    static int freed[10 * LONG];
+    if (rank == 0) {
+        MPI_Request request;
+        freed[10 * LONG - 1] = is_client;
+        if (is_client) MPI_Isend(freed, 10 * LONG, MPI_INT, 0, 0, again, &request);
+        else MPI_Irecv(freed, 10 * LONG, MPI_INT, 0, 0, again, &request);
+        MPI_Request_free(&request);
+    }
     MPI_Comm_disconnect(&again);
+    CHECK(rank != 0 || freed[10 * LONG - 1] == 1);
     MPI_Comm_dup(inter, &copy);
     MPI_Comm_disconnect(&inter);
     exchange(copy, remote);
@@ -171,7 +181,8 @@ static void outlive(MPI_Comm inter) {
     /* The job's own wildcards go on. */
     MPI_Sendrecv(&rank, 1, MPI_INT, (rank + 1) % size, 0, &value, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE);
     CHECK((value + 1) % size == rank);
-    MPI_Comm_free(&inter), MPI_Comm_free(&all);
+    CHECK(inter == MPI_COMM_NULL);
+    MPI_Comm_free(&all);
 }
 
 /* Two ranks of one job meet at a port, and over a socket. */

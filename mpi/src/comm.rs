@@ -231,8 +231,11 @@ export!(
             if comm.get().is_predefined() {
                 return attribute::free(comm);
             }
-            let connections = comm.get().get()?.begin_to_disconnect()?;
-            attribute::free(comm).map(|()| connections.close())
+            // It is freed after an error too, or a server would keep every client that has died.
+            let connections = comm.get().get()?.begin_to_disconnect();
+            attribute::free(comm)?;
+            connections?.close();
+            Ok(())
         };
         disconnect().map_err(|error| error.sent_to(recipient))
     }

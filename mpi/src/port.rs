@@ -84,7 +84,7 @@ export!(
         let (comm, root) = (comm.intra()?, root.unsigned(MPI_ERR_ROOT, "root")?);
         let port = (comm.rank() == root).then(|| text(port_name)).transpose();
         let port = port.map(|name| find(&name?));
-        let made = comm.accept(port.as_ref().ok().and_then(Option::as_deref), root);
+        let made = comm.accept(port.as_ref().ok().and_then(Option::as_deref), None, root);
         port?;
         newcomm.give(comm.child(made?))
     }
@@ -112,9 +112,11 @@ export!(
         let theirs = swap_names(fd, port.name()).map_err(|error| {
             Error::new(MPI_ERR_OTHER, format!("{error}; pass a connected socket that blocks"))
         })?;
+        // The other end is in this call already, unless it has failed since.
+        let limit = Some(alone.endpoint().settings().peer_timeout);
         let made = match port.name() < theirs.as_str() {
-            true => alone.accept(Some(&port), 0),
-            false => alone.connect(&theirs, None, 0),
+            true => alone.accept(Some(&port), limit, 0),
+            false => alone.connect(&theirs, limit, 0),
         };
         intercomm.give(alone.child(made?))
     }

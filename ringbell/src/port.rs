@@ -33,7 +33,7 @@ impl Communicator {
     /// Waits for the next group that connects to `port`, and gives the inter-communicator with it.
     /// Collective. The rank that has opened the port is the `root`, and the others pass `None`.
     pub fn accept(&self, port: Option<&Port>, root: usize) -> Result<InterCommunicator> {
-        Ok(InterCommunicator::of(self.inner().accept(port.map(|port| &port.0), root)?))
+        Ok(InterCommunicator::of(self.inner().accept(port.map(|port| &port.0), None, root)?))
     }
 
     /// Waits until the port with this [name](Port::name) accepts, and gives the inter-communicator

@@ -128,15 +128,22 @@ impl Meeting<'_> {
 
     /// Returns the value of each remote rank, unless a rank of either group has an error.
     fn share<T: Pod>(&self, own: transport::Result<T>) -> Result<Vec<T>> {
-        let failed = self.local.allgather_value(u8::from(own.is_err()))?;
-        let ours = match failed.iter().position(|&it| it == 1) {
-            Some(rank) => {
-                let cause = own.err().map(|error| error.to_string()).unwrap_or_default();
-                let cause = self.local.broadcast_list(cause.into_bytes(), rank)?;
-                Err((self.error)(format!("for rank {rank}, {}", String::from_utf8_lossy(&cause))))
+        // The other leader must hear of it even if one of these calls fails.
+        let gather = || -> Result<Vec<u8>> {
+            let failed = self.local.allgather_value(u8::from(own.is_err()))?;
+            match failed.iter().position(|&it| it == 1) {
+                Some(rank) => {
+                    let cause = own.err().map(|error| error.to_string()).unwrap_or_default();
+                    let cause = self.local.broadcast_list(cause.into_bytes(), rank)?;
+                    Err((self.error)(format!(
+                        "for rank {rank}, {}",
+                        String::from_utf8_lossy(&cause)
+                    )))
+                }
+                None => Ok(cast_slice(&self.local.allgather_value(own?)?).into()),
             }
-            None => Ok(cast_slice(&self.local.allgather_value(own?)?).into()),
         };
+        let ours = gather();
         let theirs = self.ask_leader(|exchange| {
             let theirs = decode(exchange(encode(&ours))?);
             ours?;
@@ -148,6 +155,8 @@ impl Meeting<'_> {
     /// No rank waits for a connection before all have been made, so a failure costs no timeout.
     fn connect(&self, terms: &Terms) -> Result<Connections> {
         let (endpoint, mut connections) = (self.local.endpoint(), vec![None; terms.remote.len()]);
+        // The timeouts below must not run while a rank has yet to make the call.
+        self.share(Ok(0_u8))?;
         let kept = self.keep_connections(terms, &mut connections);
         let is_missing =
             |&rank: &usize| connections[rank].is_none() && self.is_foreign(&terms.remote[rank]);

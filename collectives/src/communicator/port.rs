@@ -35,9 +35,9 @@ fn receive(peer: &Peer, limit: Duration) -> transport::Result<Vec<u8>> {
 }
 
 /// Waits for a client that still answers. Others may have died or given up while they waited.
-fn next_client(port: &JobPort, limit: Duration) -> Result<Exchange<'static>> {
+fn next_client(port: &JobPort, wait: Duration, limit: Duration) -> Result<Exchange<'static>> {
     loop {
-        let peer = port.accept().wait().map_err(port_error)?;
+        let peer = port.accept().timeout(wait).wait().map_err(port_error)?;
         if send(&peer, Vec::new()).is_ok() && receive(&peer, limit).is_ok() {
             return Ok(Box::new(move |message| {
                 send(&peer, message)?;
@@ -64,12 +64,18 @@ fn server(endpoint: &Arc<Endpoint>, name: &str, limit: Duration) -> Result<Excha
 
 impl Communicator {
     /// Waits for the next group that connects to `port`, and returns the inter-communicator with
-    /// it. Collective. The port counts at `root` alone, which has opened it.
-    pub fn accept(&self, port: Option<&JobPort>, root: usize) -> Result<Communicator> {
+    /// it. Collective. The port and the time limit count at `root` alone, which has opened it.
+    pub fn accept(
+        &self,
+        port: Option<&JobPort>,
+        limit: Option<Duration>,
+        root: usize,
+    ) -> Result<Communicator> {
         self.meet_at_port(root, 0, || {
             let cause = "the root has no such port open: pass one that it has opened itself";
             next_client(
                 port.ok_or(Error::Port(cause.into()))?,
+                limit.unwrap_or(Duration::MAX),
                 self.endpoint().settings().peer_timeout,
             )
         })
@@ -98,9 +104,16 @@ impl Communicator {
         Meeting { local: self, leader, exchange, precedence, error: Error::Port }.run()
     }
 
-    /// The first step of disconnecting: returns once all its ranks have called it.
+    /// The first step of disconnecting: returns once all its ranks have called it, and the messages
+    /// that they had sent, also by requests that nobody waits for, have left their buffers.
     pub fn begin_to_disconnect(&self) -> Result<Connections> {
+        let complete_transfers = || {
+            self.endpoint()
+                .wait_until(|worker| (!worker.has_transfers(self.context())).then_some(()))
+        };
+        complete_transfers();
         self.barrier()?;
+        complete_transfers();
         Ok(Connections(self.0.foreign.clone(), self.endpoint().clone()))
     }
 }

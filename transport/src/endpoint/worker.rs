@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::base::{Envelope, Error, Pattern, Result, Status};
 use crate::progress::{Contexts, Worker};
-use crate::protocol::{Message, Request, TaskId};
+use crate::protocol::{Item, Message, Request, TaskId};
 
 /// Requests.
 impl Worker {
@@ -49,6 +49,12 @@ impl Worker {
     #[inline(always)]
     pub fn take_success(&mut self, request: &mut Option<Request>) -> Option<Status> {
         self.engine.requests_mut().take_success(request)
+    }
+
+    /// Whether a send in this context is not done, or a receive that has its message.
+    pub fn has_transfers(&self, context: u64) -> bool {
+        let mut pending = self.engine.pending();
+        pending.any(|(item, it)| it.context == context && !matches!(item, Item::Receive(None)))
     }
 
     /// Withdraws a receive that no message has matched, and returns whether it was one.
