@@ -8,7 +8,7 @@ use ringbell_typecache::{External32, RawBuffer};
 
 use crate::channel::{Channel, raw};
 use crate::driver::{Driver, Outcome};
-use crate::{Error, ErrorKind, File, Result, collective, independent, lock};
+use crate::{Error, ErrorKind, File, Result, View, collective, independent, lock};
 
 /// Whether an access reads the file or writes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,9 +116,12 @@ impl File {
         let is_short = placed.as_ref().map_or(true, |(_, file)| file.len() <= SHORT);
         // SAFETY: the caller's promise. After a refusal there is no buffer.
         let driver = unsafe { self.driver(access, placed) };
-        let (request, outcome) = match is_short && !access.collective && !self.is_atomic() {
-            true => (Request::DONE, Outcome::known(driver.run(endpoint))),
-            false => driver.spawn(endpoint, self.started.clone()),
+        let outcome = Outcome::new(self.unreported.clone(), refusal.is_some());
+        let request = if is_short && !access.collective && !self.is_atomic() {
+            outcome.set(driver.run(endpoint));
+            Request::DONE
+        } else {
+            driver.spawn(endpoint, outcome.clone(), self.started.clone())
         };
         let Some(refusal) = refusal else { return Ok((request, outcome)) };
         // The other ranks of a collective access learn of the refusal from the task.
@@ -138,7 +141,10 @@ impl File {
         if access.position != Position::Shared {
             self.check_not_sequential()?;
         }
-        let (bytes, unit) = (data.bytes_in_file(), lock(&self.state).view.unit);
+        let (bytes, View { unit, filetype, .. }) = (data.bytes_in_file(), self.view());
+        if bytes > 0 && filetype.size() == 0 && access.direction == Direction::Write {
+            return self.refuse(ErrorKind::Type, "this rank's view is empty; write 0 items");
+        }
         if !bytes.is_multiple_of(unit) {
             let cause = format!("{bytes} bytes are no multiple of the elementary type's {unit}");
             return self.refuse(ErrorKind::Type, format!("{cause}; access whole items"));
@@ -159,11 +165,12 @@ impl File {
         let position = given.unwrap_or(state.position);
         // A view with no data is at its end from the start.
         let bytes = if state.view.filetype.size() == 0 { 0 } else { data.bytes_in_file() };
-        if bytes == 0 && units > 0 && access.direction == Direction::Write {
-            return self.refuse(ErrorKind::Type, "this rank's view is empty; write 0 items");
-        }
         let file = state.view.locate(position, bytes).filter(|_| i64::try_from(position).is_ok());
         let Some(file) = file else { return self.out_of_range() };
+        if access.direction == Direction::Write && state.view.overlaps(position, &file) {
+            let cause = "the copies of this rank's file type overlap; give it a larger extent";
+            return self.refuse(ErrorKind::Type, cause);
+        }
         if given.is_none() && bytes > 0 {
             state.position += units;
         }

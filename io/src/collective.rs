@@ -140,6 +140,7 @@ async fn exchange(
         aggregators: tuning.aggregators(),
         remaining: vec![all[channel.rank]; stripes.aggregators],
         max_layout: (tuning.buffer_bytes / stripes.aggregators).max(SHORT_LAYOUT),
+        max_part: usize::MAX,
         sent: Vec::new(),
     });
     let index = tuning.aggregators().iter().position(|&rank| rank == channel.rank);
@@ -174,6 +175,8 @@ struct Member<'a> {
     /// What each aggregator has been told.
     remaining: Vec<Remaining>,
     max_layout: usize,
+    /// The longest part to try. It follows what has fitted, so that not every part slices a whole list.
+    max_part: usize,
     /// The headers and layouts that are on their way.
     sent: Vec<Vec<u8>>,
 }
@@ -201,7 +204,10 @@ impl Member<'_> {
             let stripe = self.stripes.range(index, cycle);
             let [start, end] = [stripe.start.max(remaining.next), stripe.end]
                 .map(|offset| file.bytes_below(offset).min(self.length));
-            let (end, mut layout) = encode_start(file, start..end, self.max_layout);
+            let tried = end.min(start.saturating_add(self.max_part));
+            let (end, mut layout) = encode_start(file, start..tried, self.max_layout);
+            self.max_part =
+                (if end < tried { end - start } else { self.max_part }).saturating_mul(2);
             let next = if end < self.length { file.span(end..end + 1).start } else { usize::MAX };
             self.remaining[index].next = next;
             let mut header =

@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
@@ -14,17 +15,41 @@ use crate::{Error, Result};
 const NAME: &str = "access to a file";
 
 /// Where a started access leaves its result.
-#[derive(Clone, Default)]
-pub struct Outcome(Arc<OnceLock<Result<Moved>>>);
+#[derive(Clone)]
+pub struct Outcome(Arc<Slot>);
+
+struct Slot {
+    result: OnceLock<Result<Moved>>,
+    is_reported: AtomicBool,
+    /// The file's, where an error goes that nobody has asked for.
+    unreported: Arc<OnceLock<Error>>,
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        if let (Some(Err(error)), false) = (self.result.take(), *self.is_reported.get_mut()) {
+            self.unreported.get_or_init(|| error);
+        }
+    }
+}
 
 impl Outcome {
-    pub(crate) fn known(result: Result<Moved>) -> Outcome {
-        Outcome(Arc::new(result.into()))
+    pub(crate) fn new(unreported: Arc<OnceLock<Error>>, is_reported: bool) -> Outcome {
+        Outcome(Arc::new(Slot {
+            result: OnceLock::new(),
+            is_reported: is_reported.into(),
+            unreported,
+        }))
+    }
+
+    pub(crate) fn set(&self, result: Result<Moved>) {
+        self.0.result.get_or_init(|| result);
     }
 
     /// The bytes of the buffer that have moved. Panics unless the access's request has succeeded.
     pub fn get(&self) -> Result<usize> {
-        self.0.get().expect("the access has ended").clone().map(|moved| moved.buffer)
+        self.0.is_reported.store(true, Relaxed);
+        self.0.result.get().expect("the access has ended").clone().map(|moved| moved.buffer)
     }
 }
 
@@ -66,19 +91,16 @@ impl Driver {
     }
 
     /// The progress thread works on the access while the program computes. `token` is dropped at the end.
-    pub fn spawn(self, endpoint: &Endpoint, token: Arc<()>) -> (Request, Outcome) {
-        let outcome = Outcome::default();
+    pub fn spawn(self, endpoint: &Endpoint, outcome: Outcome, token: Arc<()>) -> Request {
         // Without a thread, the access still goes on in the rank's calls.
         let _kept = (token, endpoint.keep_progressing().ok());
-        (
-            endpoint.spawn(Box::new(Started { driver: self, outcome: outcome.clone(), _kept })),
-            outcome,
-        )
+        endpoint.spawn(Box::new(Started { driver: self, outcome, _kept }))
     }
 }
 
 struct Started {
     driver: Driver,
+    /// Dropped before the token, so that closing the file finds an unreported error.
     outcome: Outcome,
     _kept: (Arc<()>, Option<ProgressGuard>),
 }
@@ -89,7 +111,7 @@ impl Task for Started {
             let waited = self.driver.channel.advance(worker)?;
             worker.mark_progress();
             if let Poll::Ready(result) = self.driver.resume(waited) {
-                self.outcome.0.get_or_init(|| result);
+                self.outcome.set(result);
                 return Some(Ok(()));
             }
             if self.driver.channel.is_pausing() {

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
 use ringbell_collectives::Communicator;
@@ -26,6 +26,8 @@ pub struct File {
     pub(crate) shared: Mutex<SharedCounter>,
     /// Each started access has a clone until it ends.
     pub(crate) started: Arc<()>,
+    /// The first error of a started access whose outcome nobody asked for.
+    pub(crate) unreported: Arc<OnceLock<Error>>,
 }
 
 pub(crate) struct State {
@@ -100,13 +102,16 @@ impl File {
         agree(&communicator, path, ANY, if is_first { Ok([0; 2]) } else { open(existing) })?;
 
         let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        // Ranks may reach the file through different links, and must all find one counter beside it.
+        let resolved = path.canonicalize().unwrap_or_else(|_| absolute.clone());
         let (view, tuning) = (View::default(), Arc::new(tuning));
         let file = File {
             storage: Arc::new(storage.expect("every rank has opened it")),
             mode,
             state: Mutex::new(State { view, position, atomic: false, tuning, sequence: 0 }),
-            shared: SharedCounter::new(&absolute, nonce, communicator.size(), position).into(),
+            shared: SharedCounter::new(&resolved, nonce, communicator.size(), position).into(),
             started: Arc::default(),
+            unreported: Arc::default(),
             absolute,
             communicator,
         };
@@ -145,10 +150,12 @@ impl File {
     }
 
     /// Waits for this rank's started accesses, and then for all ranks. Collective, and the last call.
+    /// It also fails if a started access has, and its outcome was dropped unread.
     pub fn close(&self) -> Result<()> {
         let is_idle = || Arc::strong_count(&self.started) == 1;
         self.communicator.endpoint().wait_until(|_| is_idle().then_some(()));
-        let flushed = self.confirm(ANY, self.storage.flush());
+        let flushed = self
+            .confirm(ANY, self.unreported.get().cloned().map_or_else(|| self.storage.flush(), Err));
         lock(&self.shared).remove();
         match self.mode.delete_on_close {
             true => flushed.and(self.on_first_rank(|| delete(&self.absolute))),

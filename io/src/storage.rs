@@ -86,7 +86,11 @@ impl Storage {
     }
 
     pub fn set_size(&self, size: u64) -> Result<()> {
-        self.changed("resize", self.file.set_len(size))
+        match self.file.set_len(size) {
+            // A device such as `/dev/null` is empty already.
+            Err(error) if size == 0 && error.raw_os_error() == Some(libc::EINVAL) => Ok(()),
+            result => self.changed("resize", result),
+        }
     }
 
     pub fn preallocate(&self, size: u64) -> Result<()> {

@@ -50,6 +50,16 @@ impl View {
         isize::try_from(part.span(0..bytes).end).is_ok().then_some(part)
     }
 
+    /// Whether the copies that hold `located`, which starts at `position`, name some byte twice.
+    pub(crate) fn overlaps(&self, position: u64, located: &RawBuffer) -> bool {
+        if self.filetype.extent() >= self.filetype.true_extent() || located.ascends() {
+            return false;
+        }
+        let size = self.filetype.size();
+        let skipped = (u128::from(position) * self.unit as u128 % size as u128) as usize;
+        self.filetype.overlaps_itself((skipped + located.len()).div_ceil(size))
+    }
+
     /// The offset in the file of a position.
     pub(crate) fn offset_of(&self, position: u64) -> Option<u64> {
         if self.filetype.size() == 0 {

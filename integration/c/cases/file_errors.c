@@ -20,6 +20,7 @@ CASE(refused_opens, "guard/file-opening", 1) {
     REFUSED(MPI_ERR_FILE_EXISTS, MPI_File_open(WORLD, prefixed, MPI_MODE_CREATE | MPI_MODE_EXCL | MPI_MODE_RDWR, MPI_INFO_NULL, &other));
     REFUSED(MPI_ERR_AMODE, MPI_File_open(WORLD, file_name, MPI_MODE_RDONLY | (rank ? 0 : MPI_MODE_RDWR), MPI_INFO_NULL, &other));
     if (size > 1) REFUSED(MPI_ERR_NOT_SAME, MPI_File_open(WORLD, file_name, rank ? MPI_MODE_RDONLY : MPI_MODE_RDWR, MPI_INFO_NULL, &other));
+    CHECK(MPI_File_open(WORLD, rank ? file_name : NULL, MPI_MODE_RDONLY, MPI_INFO_NULL, &other) != MPI_SUCCESS);
     CHECK(is_error(MPI_File_open(WORLD, "/dev", MPI_MODE_RDONLY, MPI_INFO_NULL, &other), MPI_ERR_BAD_FILE, "/dev"));
     OK(MPI_File_open(WORLD, file_name, MPI_MODE_RDONLY, MPI_INFO_NULL, &other));
     REFUSED(MPI_ERR_READ_ONLY, MPI_File_write_all(other, &rank, 1, MPI_INT, MPI_STATUS_IGNORE));
@@ -45,6 +46,10 @@ CASE(refused_accesses, "guard/file-arguments", 1) {
     int code = MPI_File_iwrite_at_all(file, rank - 1, &rank, 1, MPI_INT, &request);
     REFUSED(MPI_ERR_ARG, rank ? MPI_Wait(&request, MPI_STATUS_IGNORE) : code);
     REFUSED(MPI_ERR_IO, MPI_File_write_all_end(file, &rank, MPI_STATUS_IGNORE));
+    OK(MPI_File_write_at_all_begin(file, rank, &rank, 1, MPI_INT));
+    if (rank) OK(MPI_File_write_at_all_end(file, &rank, MPI_STATUS_IGNORE));
+    code = MPI_File_write_at_all_begin(file, rank, &rank, 1, MPI_INT);
+    REFUSED(rank ? MPI_ERR_ARG : MPI_ERR_IO, rank ? MPI_File_write_at_all_end(file, &rank, MPI_STATUS_IGNORE) : code);
     MPI_Type_free(&falling);
     OK(MPI_File_close(&file));
 }
@@ -66,6 +71,17 @@ CASE(short_write, "guard/file-short-write", 1) {
     setrlimit(RLIMIT_FSIZE, &old);
     signal(SIGXFSZ, handler);
     OK(MPI_File_close(&file));
+}
+
+CASE(freed_request, "guard/file-freed-request", 1) {
+    MPI_File file;
+    MPI_Request request;
+    OK(MPI_File_open(WORLD, "/dev/full", MPI_MODE_WRONLY, MPI_INFO_NULL, &file));
+    OK(MPI_File_set_size(file, 0));
+    OK(MPI_File_iwrite_at_all(file, rank, &rank, 1, MPI_BYTE, &request));
+    if (rank == 0) MPI_Request_free(&request);
+    else CHECK(is_error(MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_ERR_NO_SPACE, "/dev/full"));
+    CHECK(is_error(MPI_File_close(&file), MPI_ERR_NO_SPACE, "/dev/full") && file == MPI_FILE_NULL);
 }
 
 static int convert(void *data, MPI_Datatype type, int count, void *file, MPI_Offset position, void *state) {

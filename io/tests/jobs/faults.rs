@@ -1,4 +1,4 @@
-//! Collective accesses that fail on one rank.
+//! Accesses that fail, or that could lose data.
 
 use super::*;
 
@@ -39,4 +39,35 @@ fn a_rank_that_has_finished_fails_the_others() {
             assert!(matches!(error, Error::Communication(_)), "{error}");
         }
     });
+}
+
+#[test]
+fn copies_of_a_file_type_may_interleave_in_a_write_but_not_overlap() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("data");
+    job(1, |world| {
+        let file = create(world, &path, Hints::default());
+        let filetype = Datatype::resized(0, 1, &Datatype::vector(2, 1, 2, &BYTE).unwrap()).unwrap();
+        file.set_view(Ok(View { displacement: 0, unit: 1, filetype })).unwrap();
+        all(&file, Write, &mut [1, 2, 3, 4]).unwrap();
+        assert_fails(all(&file, Write, &mut [9; 6]), ErrorKind::Type, "overlap");
+    });
+    assert_eq!(std::fs::read(&path).unwrap(), [1, 3, 2, 4]);
+}
+
+#[test]
+fn ranks_that_open_a_file_through_links_in_different_folders_share_one_pointer() {
+    let folders = [(); 3].map(|()| tempfile::tempdir().unwrap());
+    let log = folders[2].path().join("log");
+    job(2, |world| {
+        let link = folders[world.rank()].path().join("log");
+        std::os::unix::fs::symlink(&log, &link).unwrap();
+        let (file, mut byte) = (create(world, &link, Hints::default()), 1);
+        let access = Access { direction: Write, position: Position::Shared, collective: false };
+        // SAFETY: the byte is borrowed for the call.
+        unsafe { file.run(access, data(RawBuffer::contiguous(&raw mut byte, 1))) }.unwrap();
+        file.close().unwrap();
+    });
+    assert_eq!(std::fs::read(&log).unwrap(), [1, 1]);
+    assert_eq!(std::fs::read_dir(folders[2].path()).unwrap().count(), 1);
 }

@@ -76,12 +76,12 @@ struct Part {
 }
 
 impl Part {
-    fn random(random: &mut Rng) -> Part {
+    fn random(random: &mut Rng, writes: bool) -> Part {
         let view = Layout::random(random, 3);
         // Now and then the copies reach into one another, so the stream's offsets do not rise.
         let extent = match random.usize(..8) {
-            0 => view.end().div_ceil(2),
-            1..4 => view.end(),
+            0 if !writes => view.end().div_ceil(2),
+            0..4 => view.end(),
             _ => view.end() + random.usize(..300),
         };
         let depth = random.usize(..3);
@@ -129,8 +129,8 @@ fn follow_the_model(world: &Communicator, path: &Path, seed: u64) {
     file.set_size(base as u64).unwrap();
     let (plain, mut model) = (std::fs::File::open(path).unwrap(), Vec::new());
     for step in 0..8 {
-        let parts = Vec::from_iter((0..world.size()).map(|_| Part::random(random)));
         let (writes, collective) = (step == 0 || random.bool(), random.usize(..4) > 0);
+        let parts = Vec::from_iter((0..world.size()).map(|_| Part::random(random, writes)));
         let value = |offset: usize| (step << 5 | (1 + offset % 31)) as u8;
         let own = &parts[world.rank()];
         file.set_atomic(random.usize(..8) == 0).unwrap();

@@ -14,7 +14,7 @@ use super::{File, Offset, Open, recipient};
 use crate::abi::*;
 use crate::datatype::{Type, external};
 use crate::errhandler::Recipient;
-use crate::error::Result;
+use crate::error::{Result, fail};
 use crate::request::{Epilogue, Extra, Request, RequestOut, Role};
 use crate::status::{Report, Status, StatusOut};
 
@@ -63,14 +63,14 @@ impl Call {
         report_bytes(status.one(), moved)
     }
 
-    fn start_on(&self, open: &Open) -> Result<(transport::Request, Outcome)> {
+    fn start_on(&self, open: &Open, data: Result<Data>) -> Result<(transport::Request, Outcome)> {
         // SAFETY: the program's promise.
-        open.pass(self.data(open), |data| unsafe { open.file.start(self.access, data) })
+        open.pass(data, |data| unsafe { open.file.start(self.access, data) })
     }
 
     fn start(self, request: RequestOut) -> Result {
         self.fh.with(|open| {
-            let (active, outcome) = self.start_on(open)?;
+            let (active, outcome) = self.start_on(open, self.data(open))?;
             let extra = Extra::Epilogue(Arc::new(Started(outcome, recipient(self.fh))));
             // As with a send, cancelling it has no effect.
             request.give(Request::register(
@@ -85,11 +85,11 @@ impl Call {
     fn begin(self) -> Result {
         self.fh.with(|open| {
             let mut split = open.split.lock().unwrap();
-            if split.is_some() {
-                let cause = "a split collective is under way; end it before beginning another";
-                return Ok(open.file.refuse(ErrorKind::Io, cause)?);
-            }
-            let (request, outcome) = self.start_on(open)?;
+            let data = match *split {
+                Some(_) => fail!(MPI_ERR_IO, "a split collective is under way; end it first"),
+                None => self.data(open),
+            };
+            let (request, outcome) = self.start_on(open, data)?;
             *split = Some(Split(self.access.direction, request, outcome));
             Ok(())
         })

@@ -209,7 +209,15 @@ export!(
         fh.set(MPI_FILE_NULL);
         without_file(|| {
             let comm = comm.get()?;
-            let file = io::File::open(&comm, path(&filename)?, mode(amode), hints(info))?;
+            // No file has an empty name, so a null one fails on the other ranks too.
+            let name = path(&filename);
+            let opened = io::File::open(
+                &comm,
+                name.as_deref().unwrap_or(Path::new("")),
+                mode(amode),
+                hints(info),
+            );
+            let file = name.and(opened.map_err(Into::into))?;
             let (view, split) = (view::Types::bytes()?.into(), Mutex::default());
             let open = Some(Open { file, comm, amode, view, split });
             fh.give(Handle::new(File { open, handler: NULL.handler.clone() }))
