@@ -24,7 +24,7 @@ def measure(libraries: list[str], run_once: Callable[[str], str], rounds: int) -
                     if placement != "moved":
                         times.setdefault(placement, []).append(float(time))
         if not samples:
-            raise ValueError("this benchmark has no such case; docs/bench.md lists the prefixes")
+            raise ValueError("this benchmark has no such case; see docs/performance.md")
         unmatched = [case for case in samples if not is_comparable(*samples[case].values())]
         if done >= rounds and not unmatched:
             return Table(libraries, [row(case, *samples[case].values()) for case in samples], done)
