@@ -2,7 +2,7 @@
 
 use super::*;
 
-const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/collectives.md");
+const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/algorithms.md");
 const SIZES: [usize; 6] = [2, 7, 64, 65, 1000, 4096];
 
 fn lower_bound(operation: Operation, size: usize) -> Cost {
@@ -61,7 +61,7 @@ pub(super) fn check_table(start: &str, table: &[String]) {
     let written: Vec<_> = from_first_row.take_while(|line| line.starts_with('|')).collect();
     let is_true = written.len() == table.len()
         && written.iter().zip(table).all(|(line, row)| line.starts_with(row));
-    assert!(is_true, "the table in docs/collectives.md should begin:\n{}", table.join("\n"));
+    assert!(is_true, "the table in docs/algorithms.md should begin:\n{}", table.join("\n"));
 }
 
 fn check_manual(columns: usize) {
