@@ -14,7 +14,7 @@ use crate::{Communicator, Datatype, Plain, Result, Source, Target};
 /// A file that all ranks of a communicator have open. Each sees it through a
 /// [view](Self::set_view) of its own, and offsets count the bytes of that view.
 ///
-/// [The manual](crate::files) has the rules. A collective call that fails on one rank fails on all.
+/// A collective call that fails on one rank fails on all. The manual's page on files has the rules.
 #[must_use = "end a file with `close`, which reports the errors of delayed writes"]
 pub struct File(io::File);
 

@@ -18,7 +18,8 @@
 //! ```
 //!
 //! `ringbell run -n 4 PROGRAM` starts four ranks. With no launcher, a program is a job of one.
-//! The [`guide`] walks through the rest, and [`Communicator`] has every call.
+//! [`Communicator`] has every call. The manual is in the repository's `docs` folder, and its
+//! `guide.md` is the place to start.
 
 mod address;
 mod buffer;
@@ -39,17 +40,20 @@ mod status;
 pub mod testing;
 mod window;
 
-#[doc = include_str!("../docs/guide.md")]
-pub mod guide {}
-
-#[doc = include_str!("../docs/ports.md")]
-pub mod ports {}
-
-#[doc = include_str!("../docs/windows.md")]
-pub mod windows {}
-
-#[doc = include_str!("../docs/files.md")]
-pub mod files {}
+/// Runs the manual's examples. Its pages stay out of rustdoc, where their links would be dead.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../docs/guide.md")]
+    mod guide {}
+    #[doc = include_str!("../docs/collectives.md")]
+    mod collectives {}
+    #[doc = include_str!("../docs/layouts.md")]
+    mod layouts {}
+    #[doc = include_str!("../docs/windows.md")]
+    mod windows {}
+    #[doc = include_str!("../docs/files.md")]
+    mod files {}
+}
 
 #[cfg(doctest)]
 #[doc = include_str!("../tests/refused.md")]

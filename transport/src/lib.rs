@@ -3,7 +3,7 @@
 //! # A connection
 //!
 //! A [`Node`] listens or connects, and its [`Peer`]s come and go. Each call gives an [`Operation`],
-//! which is awaited or waited for. [`connections`] is the manual.
+//! which is awaited or waited for. The manual is the repository's `docs/connections.md`.
 //!
 //! ```
 //! use ringbell_transport::Node;
@@ -67,8 +67,10 @@ mod job;
 
 mod node;
 
+// Runs the manual's examples. Its page stays out of rustdoc, where its links would be dead.
+#[cfg(doctest)]
 #[doc = include_str!("../docs/connections.md")]
-pub mod connections {}
+mod manual {}
 
 /// What the fuzz targets call.
 #[cfg(feature = "fuzzing")]

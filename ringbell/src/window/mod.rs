@@ -39,7 +39,7 @@ use crate::{Communicator, Error, ErrorKind, Failed, Owned, Plain, Result, Target
 /// });
 /// ```
 ///
-/// Every access needs an epoch: see [the manual](crate::windows). Accesses that race may store or
+/// Every access needs an epoch, as from [`fence`](Self::fence). Accesses that race may store or
 /// fetch a mixture of the bytes involved, but do no other harm.
 ///
 /// End a window with [`free`](Self::free). A drop, as after an error or a panic, cannot wait for
