@@ -20,8 +20,8 @@ enum Command {
     Run(Box<run::Arguments>),
     /// Check this machine, say which links a job would use, and how to fix what is wrong
     ///
-    /// The status is 1 if there is a fault. Start it as your jobs start, as in `srun -N 4 ringbell
-    /// doctor`, to see the limits that they get.
+    /// The exit status is 1 if there is a fault. Start it the way you start your jobs, as in `srun
+    /// -N 4 ringbell doctor`, so that it sees the same limits as they do.
     Doctor(doctor::Options),
     /// Measure latency, bandwidth, message rate, layouts and collectives
     ///

@@ -27,24 +27,24 @@ macro_rules! named_enum {
 }
 
 named_enum! {
-    /// How a collective moves its data.
+    /// The algorithm by which a collective operation moves its data.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     #[non_exhaustive]
     pub enum Algorithm {
-        /// Picks by message size, rank count and link.
+        /// The default: chooses an algorithm by message size, rank count and link.
         #[default]
         Tuned = "tuned",
         /// A binomial tree in which near ranks receive first.
         Binomial = "binomial",
-        /// A binomial tree whose subtrees are runs of ranks.
+        /// A binomial tree in which each subtree holds consecutive ranks.
         InOrderBinomial = "in-order-binomial",
-        /// A tree with two children to a rank.
+        /// A tree in which each rank has up to two children.
         Binary = "binary",
         /// One chain through all ranks.
         Pipeline = "pipeline",
         /// Four chains from the root.
         Chain = "chain",
-        /// Straight to each rank, at most 32 at a time.
+        /// A direct message to each rank, at most 32 at a time.
         Linear = "linear",
         /// A tree of radix 4.
         KNomial = "k-nomial",
@@ -52,15 +52,15 @@ named_enum! {
         Ring = "ring",
         /// Ranks exchange with partners 1, 2, 4, … ranks away.
         RecursiveDoubling = "recursive-doubling",
-        /// Each exchange halves the part of the data that a rank looks after.
+        /// Each exchange halves the part of the data that a rank is responsible for.
         RecursiveHalving = "recursive-halving",
         /// A barrier in which ranks signal 1, 2, 4, … ranks ahead.
         Dissemination = "dissemination",
-        /// Blocks are bundled, to cross any number of ranks in a logarithmic number of steps.
+        /// Blocks are forwarded in bundles, so the number of steps is logarithmic in the ranks.
         Bruck = "bruck",
         /// Each rank exchanges with every other, one at a time.
         Pairwise = "pairwise",
-        /// Within each machine, and among one leader of each machine.
+        /// One step within each machine, and one among the machines' leader ranks.
         TwoLevel = "two-level",
         /// Through memory that all ranks share, with no messages.
         SharedMemory = "shared-memory",

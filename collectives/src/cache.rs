@@ -3,13 +3,13 @@
 use foldhash::HashMap;
 use std::hash::Hash;
 
-/// How often one cache was asked, and how often it had the answer.
+/// The number of look-ups and hits of one cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CacheCount {
-    /// Times that it was asked.
+    /// The number of times that the cache was searched.
     pub lookups: u64,
-    /// Times that nothing had to be built.
+    /// The look-ups that found their entry, so that nothing had to be built.
     pub hits: u64,
 }
 
@@ -17,9 +17,9 @@ pub struct CacheCount {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CacheCounts {
-    /// Trees, which are asked for only while a schedule is built.
+    /// The cache of trees, which is searched only while a schedule is built.
     pub trees: CacheCount,
-    /// Schedules. A collective in the shared segment of one machine needs none.
+    /// The cache of schedules. A collective that runs in shared memory needs no schedule.
     pub schedules: CacheCount,
 }
 

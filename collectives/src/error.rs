@@ -68,7 +68,10 @@ pub enum Error {
     #[error("{0}")]
     Mismatch(String),
     /// These ranks of the job have failed, and not every rank of an agreement had acknowledged that.
-    #[error("ranks {0:?} have failed: shrink the communicator, or acknowledge that on every rank")]
+    #[error(
+        "ranks {0:?} have failed: shrink the communicator, or acknowledge the failures on every \
+         rank"
+    )]
     Failed(Vec<usize>),
     /// A window is not in the epoch that the call needs.
     #[error("{0}")]
@@ -112,7 +115,8 @@ impl Error {
     #[doc(hidden)]
     #[cold]
     pub fn overflow() -> Error {
-        let cause = "the counts or displacements add up to more than an address space holds";
+        let cause =
+            "the counts or displacements add up to more than an address space holds: check them";
         Error::Count(cause.into())
     }
 
@@ -134,7 +138,7 @@ impl Error {
     #[cold]
     pub(crate) fn wrong_length(sender: usize, sent: usize, receiver: usize, due: usize) -> Error {
         Error::disagreement(format_args!(
-            "rank {sender} sent {sent} bytes where {due} were due at rank {receiver}"
+            "rank {sender} sent {sent} bytes, but rank {receiver} expected {due}"
         ))
     }
 }

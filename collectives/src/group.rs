@@ -11,7 +11,8 @@ pub use cache::GroupCacheStats;
 use members::{Members, Strided};
 pub use select::RankRange;
 
-/// An ordered set of job ranks. A member's place in the order is its rank in the group.
+/// An ordered set of ranks. A member's *job rank* is its rank in the whole job, and its position in
+/// the set is its rank in the group.
 ///
 /// Evenly spaced members take constant memory, however the group was made. Two groups are equal if
 /// they have the same members in the same order.
@@ -33,11 +34,11 @@ pub enum Similarity {
     Identical,
     /// The same members in another order.
     Similar,
-    /// Other members.
+    /// The two groups have different members.
     Unequal,
 }
 
-/// Why a group could not be made, or a rank not translated.
+/// Why a group could not be made, or a rank could not be translated.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the messages explain the fields")]
@@ -48,7 +49,7 @@ pub enum GroupError {
     /// A rank would be a member twice.
     #[error("rank {rank} is named twice: name each member once")]
     Repeated { rank: usize },
-    /// A stride leads to numbers that are no ranks.
+    /// A stride leads below rank 0, or overflows.
     #[error(
         "{size} ranks from {start} in steps of {stride} fall below 0 or overflow: \
          take fewer, or a shorter step"
@@ -63,12 +64,13 @@ pub enum GroupError {
 }
 
 impl Group {
-    /// The `size` job ranks `start`, `start + stride` and so on, from a cache.
+    /// Makes the group of the `size` job ranks `start`, `start + stride` and so on. Such groups are
+    /// cached.
     pub fn strided(start: usize, stride: isize, size: usize) -> Result<Group, GroupError> {
         Ok(CACHE.get(Strided::new(start, stride, size)?))
     }
 
-    /// These job ranks, in this order.
+    /// Makes the group of these job ranks, in the order given.
     pub fn from_job_ranks(job_ranks: &[usize]) -> Result<Group, GroupError> {
         check_distinct(job_ranks)?;
         Ok(Group::of_distinct(job_ranks.iter().copied()))
@@ -109,7 +111,7 @@ impl Group {
         self.0.rank_of(job_rank)
     }
 
-    /// The members, in order.
+    /// The job ranks of the members, in the group's order.
     pub fn job_ranks(&self) -> impl ExactSizeIterator<Item = usize> + '_ {
         (0..self.size()).map(|rank| self.0.at(rank))
     }
@@ -171,7 +173,8 @@ impl Group {
         CACHE.stats()
     }
 
-    /// Switches the cache of strided groups on, or off and empties it. Groups in use are unharmed.
+    /// Switches the cache of strided groups on or off. Switching it off empties it, and does not
+    /// affect groups that are in use.
     pub fn set_cache_enabled(enabled: bool) {
         CACHE.set_enabled(enabled);
     }

@@ -278,7 +278,8 @@ impl Contexts for Histories {
         let unread = unread.iter().find(is_unreported).map(|message| {
             let call = Digest(message.signature).describe(None);
             Error::disagreement(format_args!(
-                "this rank {call}, but rank {} of the job finished without its part in that",
+                "this rank {call}, but rank {} of the job finished without taking part in that \
+                 call",
                 message.rank
             ))
         });

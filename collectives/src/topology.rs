@@ -51,7 +51,7 @@ impl Topology {
     }
 }
 
-/// Why a grid or a graph could not be made, or a question to it not answered.
+/// Why a grid or a graph could not be made, or a query of it failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the messages explain the fields")]
@@ -68,11 +68,11 @@ pub enum TopologyError {
          keep within it, or make it periodic"
     )]
     Coordinate { dim: usize, coord: isize, length: usize },
-    /// A list is not as long as the one that it goes with.
+    /// A list has the wrong number of entries.
     #[error("{given} {what} were given: give {needed}")]
     Length { what: &'static str, given: usize, needed: usize },
-    /// A grid has no rank, or more than can be numbered.
-    #[error("a grid of {dims:?} cannot be: give lengths from 1 up, with a product under 2^32")]
+    /// A grid has a dimension of length 0, or 2^32 ranks or more.
+    #[error("a grid of {dims:?} is invalid: give lengths from 1 up, with a product under 2^32")]
     Shape { dims: Vec<usize> },
     /// A grid has more places than there are ranks.
     #[error("a grid of {dims:?} needs more than {ranks} ranks: shrink it, or start more ranks")]

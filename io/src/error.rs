@@ -45,14 +45,14 @@ kinds! {
     Exists "the file exists already",
     InUse "the file is in use",
     Io "input or output failed",
-    Mode "the modes of opening contradict one another",
+    Mode "the open modes contradict one another",
     NoSpace "the disk is full",
     NotFound "there is no such file",
     NotSame "the ranks' arguments differ",
     Quota "the quota is used up",
     ReadOnly "the file is read-only",
     Type "a datatype does not fit the view",
-    Unsupported "the file's mode rules the call out",
+    Unsupported "the file's mode does not allow the call",
 }
 
 impl Error {

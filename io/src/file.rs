@@ -62,7 +62,7 @@ fn agree(
     own?;
     Verdict::check(votes.iter().map(|vote| vote.verdict), path)?;
     if let Some(rank) = votes.iter().position(|vote| vote.same != votes[0].same) {
-        let cause = format!("its ranks 0 and {rank} differ in the {name}; pass the same on all");
+        let cause = format!("ranks 0 and {rank} differ in the {name}; pass the same on all ranks");
         return Err(Error::new(ErrorKind::NotSame, path, cause));
     }
     Ok(votes.iter().map(|vote| vote.own).collect())

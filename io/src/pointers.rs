@@ -30,7 +30,7 @@ impl File {
             // The standard names no class for this, and programs know the one that ROMIO gives.
             _ if !view.is_in_order(!self.mode.write) => self.refuse(
                 ErrorKind::Io,
-                "the view's displacements are negative, fall or overlap; sort its pieces",
+                "the view's displacements are negative, decrease or overlap; sort its pieces",
             ),
             (size, unit) if size.is_multiple_of(unit) => Ok(view),
             (size, unit) => self.refuse(

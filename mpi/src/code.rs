@@ -22,7 +22,7 @@ thread_local! {
 
 /// Formats the message of an error of `function`, and keeps that for `MPI_Error_string`.
 pub(crate) fn remember(code: c_int, function: &str, message: &str) -> String {
-    let name = describe_class(code).map_or("an error of the program's", |(name, _)| name);
+    let name = describe_class(code).map_or("an error that the program defined", |(name, _)| name);
     let text = format!("{function} failed with {name}: {message}");
     // Thread-local storage is gone by the time that `atexit` functions run.
     let _ = LATEST.try_with(|latest| latest.replace(Some((code, text.clone()))));
@@ -49,7 +49,7 @@ fn with_added<T>(code: c_int, access: impl FnOnce(&mut Added) -> T) -> Result<T>
         None if describe_class(code).is_some() => {
             fail!(MPI_ERR_ARG, "error {code} is predefined; pass one that the program has added")
         }
-        None => fail!(MPI_ERR_ARG, "{code} is no error code; pass one that a call returned"),
+        None => fail!(MPI_ERR_ARG, "{code} is not an error code; pass one that a call returned"),
     }
 }
 
@@ -76,7 +76,10 @@ fn remove(code: c_int, as_class: bool) -> Result {
     let (class, has_string) = with_added(code, |added| (added.class, added.string.is_some()))?;
     if (class == code) != as_class {
         let (noun, function) = if as_class { ("class", "code") } else { ("code", "class") };
-        return fail!(MPI_ERR_ARG, "{code} is no error {noun}; call MPI_Remove_error_{function}");
+        return fail!(
+            MPI_ERR_ARG,
+            "{code} is not an error {noun}; call MPI_Remove_error_{function}"
+        );
     }
     let mut added = ADDED.lock().unwrap();
     if has_string || (as_class && added.values().filter(|added| added.class == code).count() > 1) {

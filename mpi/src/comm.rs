@@ -213,7 +213,7 @@ export!(
             _ => {
                 return fail!(
                     MPI_ERR_ARG,
-                    "{split_type} is no split type; pass MPI_COMM_TYPE_SHARED"
+                    "{split_type} is not a split type; pass MPI_COMM_TYPE_SHARED"
                 );
             }
         };

@@ -80,7 +80,10 @@ export!(
             return newintercomm.give(MPI_COMM_NULL);
         }
         let Some(local) = world.create_group(&members, tag)? else {
-            return fail!(MPI_ERR_GROUP, "this rank is not in the local group; pass its own");
+            return fail!(
+                MPI_ERR_GROUP,
+                "this rank is not in the local group; pass a group that contains this rank"
+            );
         };
         let made = create(&local, local_leader, || {
             Ok((Communicator::clone(&world), leader_of(&*remote_group.get()?, remote_leader)?, tag))

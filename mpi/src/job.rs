@@ -118,10 +118,11 @@ fn join() -> Result<&'static Job> {
     let endpoint = Arc::new(match earlier {
         None => tool::with_settings(Builder::join)?,
         Some(job) => job.endpoint.rejoin().map_err(|error| {
-            let remedy = "all ranks must open one, or open a first session before MPI_Finalize";
+            let remedy =
+                "every rank must open that session, or open a first session before MPI_Finalize";
             Error::new(
                 MPI_ERR_OTHER,
-                format!("for a session after MPI_Finalize {remedy} ({error})"),
+                format!("cannot open a session after MPI_Finalize ({error}); {remedy}"),
             )
         })?,
     });

@@ -64,7 +64,8 @@ impl Object for Op {
         if handle == MPI_REPLACE || handle == MPI_NO_OP {
             return fail!(
                 MPI_ERR_OP,
-                "MPI_REPLACE and MPI_NO_OP serve only windows; pass a reduction"
+                "MPI_REPLACE and MPI_NO_OP work only in windows; pass a reduction such as \
+                 MPI_SUM"
             );
         }
         named(handle).ok_or_else(|| handle.invalid())

@@ -45,7 +45,10 @@ pub(crate) fn thread_level(required: c_int) -> c_int {
 
 fn start(thread_level: c_int) -> Result {
     if STARTED.swap(true, Relaxed) {
-        return fail!(MPI_ERR_OTHER, "MPI starts only once; ask MPI_Initialized first");
+        return fail!(
+            MPI_ERR_OTHER,
+            "MPI can be initialised only once; check MPI_Initialized first"
+        );
     }
     job::add_user(User::World { has_threads: thread_level == MPI_THREAD_MULTIPLE })?;
     WORLD.get_or_init(|| World { thread_level, main_thread: this_thread() });

@@ -11,8 +11,8 @@ use ringbell_typecache::RawBuffer;
 
 use crate::{Communicator, Datatype, Plain, Result, Source, Target};
 
-/// A file that all ranks of a communicator have open. Each sees it through a
-/// [view](Self::set_view) of its own, and offsets count the bytes of that view.
+/// A file that all ranks of a communicator have open. Each rank sees the file through its own
+/// [view](Self::set_view), and offsets count the bytes of that view.
 ///
 /// A collective call that fails on one rank fails on all. The manual's page on files has the rules.
 #[must_use = "end a file with `close`, which reports the errors of delayed writes"]
@@ -74,9 +74,9 @@ impl File {
         Ok(File(io::File::open(communicator.inner(), path, mode, Hints::default())?))
     }
 
-    /// From now on this rank sees only the bytes of `layout`, whose copies lie one extent apart from
-    /// byte `start` of the file on. Its displacements must rise. The shared pointer returns to 0.
-    /// Collective.
+    /// Makes this rank see only the bytes that `layout` selects. Copies of the layout repeat one
+    /// extent apart, starting at byte `start` of the file. The layout's displacements must
+    /// increase. The shared file pointer returns to 0. Collective.
     pub fn set_view(&mut self, start: u64, layout: &Datatype) -> Result<()> {
         let view = io::View { displacement: start, unit: 1, filetype: layout.clone() };
         Ok(self.0.set_view(Ok(view))?)
@@ -93,9 +93,9 @@ impl File {
         /// As [`write_at`](Self::write_at), but collective, so small pieces are written as large ones.
         write_at_all (offset): At(offset), COLLECTIVE;
 
-        /// Fills the buffer at the shared pointer, and moves that. No other rank gets the same bytes.
+        /// Reads at the shared file pointer, and advances it. No other rank gets the same bytes.
         read_shared,
-        /// Writes at the shared pointer, and moves that. Ranks' records never overlap.
+        /// Writes at the shared file pointer, and advances it. Ranks' records never overlap.
         write_shared (): Shared, INDEPENDENT;
 
         /// As [`read_shared`](Self::read_shared) on each rank in turn. Collective.
@@ -128,29 +128,32 @@ impl File {
         Ok(self.0.size()?)
     }
 
-    /// Cuts the file off, or extends it with zeros. Collective.
+    /// Truncates the file to `bytes`, or extends it with zeros. Collective.
     pub fn set_size(&self, bytes: u64) -> Result<()> {
         Ok(self.0.set_size(bytes)?)
     }
 
-    /// In atomic mode, accesses that overlap take effect one after the other. Collective.
+    /// Switches atomic mode on or off. In that mode, accesses that overlap take effect one after
+    /// the other. Collective.
     pub fn set_atomic(&self, atomic: bool) -> Result<()> {
         Ok(self.0.set_atomic(atomic)?)
     }
 
-    /// Sets how many ranks gather the pieces of collective accesses, and how many bytes each holds at
-    /// a time. 0 keeps a setting, and rank 0's values count. Collective.
+    /// Sets how many ranks gather the pieces of collective accesses, and how many bytes each of
+    /// them buffers. A value of 0 leaves that setting unchanged. Only rank 0's values are used.
+    /// Collective.
     pub fn set_aggregators(&self, ranks: usize, buffer_bytes: usize) -> Result<()> {
         let (aggregators, buffer_bytes) = (Some(ranks), Some(buffer_bytes));
         Ok(self.0.set_hints(Hints { aggregators, buffer_bytes, buffering: None })?)
     }
 
-    /// Returns once what all ranks have written is on the storage device. Collective.
+    /// Returns once the writes of all ranks have reached the storage device. Collective.
     pub fn sync(&self) -> Result<()> {
         Ok(self.0.sync()?)
     }
 
-    /// Returns once all ranks have handed their writes to the file system. Collective.
+    /// Closes the file, and returns once all ranks have handed their writes to the file system.
+    /// Collective.
     pub fn close(self) -> Result<()> {
         Ok(self.0.close()?)
     }

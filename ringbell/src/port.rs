@@ -6,8 +6,10 @@ use ringbell_transport::JobPort;
 
 use crate::{Communicator, InterCommunicator, Result};
 
-/// Where another job can [connect](Communicator::connect) to this one. Dropping it closes it: groups
-/// that still wait there get an error, and those that were accepted stay connected.
+/// An address at which another job can [connect](Communicator::connect) to this one.
+///
+/// Dropping the port closes it. Groups that are still waiting get an error, and groups that were
+/// accepted stay connected.
 pub struct Port(JobPort);
 
 impl Port {
@@ -30,21 +32,23 @@ impl Communicator {
         Ok(Port(JobPort::open(self.inner().endpoint())?))
     }
 
-    /// Waits for the next group that connects to `port`, and gives the inter-communicator with it.
-    /// Collective. The rank that has opened the port is the `root`, and the others pass `None`.
+    /// Waits for the next group that connects to `port`, and returns an inter-communicator with
+    /// that group. Collective. The rank that opened the port must be `root`, and the other ranks
+    /// pass `None`.
     pub fn accept(&self, port: Option<&Port>, root: usize) -> Result<InterCommunicator> {
         Ok(InterCommunicator::of(self.inner().accept(port.map(|port| &port.0), None, root)?))
     }
 
-    /// Waits until the port with this [name](Port::name) accepts, and gives the inter-communicator
-    /// with the group there. Collective. Only the name that `root` passes counts. It gives up after
-    /// `RINGBELL_START_TIMEOUT`.
+    /// Connects to the port with this [name](Port::name), and returns an inter-communicator with
+    /// the group that accepts. Collective. Only the name that `root` passes is used. The call fails
+    /// if it is not accepted within `RINGBELL_START_TIMEOUT`.
     pub fn connect(&self, name: &str, root: usize) -> Result<InterCommunicator> {
         Ok(InterCommunicator::of(self.inner().connect(name, None, root)?))
     }
 
-    /// Drops the communicator once all its ranks have called this, and closes the connections to
-    /// other jobs that nothing else uses. Those jobs may then end in any way, with no harm to this one.
+    /// Frees the communicator once all its ranks have called this, and closes the connections to
+    /// other jobs that nothing else uses. Those jobs may then end, or even crash, without harming
+    /// this one.
     pub fn disconnect(self) -> Result<()> {
         let connections = self.inner().begin_to_disconnect()?;
         drop(self);

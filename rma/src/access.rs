@@ -293,7 +293,7 @@ impl Window {
     ) -> Result<()> {
         let origin = origin.filter(|_| update != Update::Keep);
         if origin.is_none() && update != Update::Keep {
-            return Err(Error::Buffer("this update needs an origin: give one".into()));
+            return Err(Error::Buffer("this update needs an origin buffer: pass one".into()));
         }
         let remote = &self.locate(&target)?;
         let (operand, fetched) = (origin.map(buffer).transpose()?, result.map(buffer).transpose()?);

@@ -10,7 +10,7 @@ use ringbell_collectives::{Error, Group, Result};
 use ringbell_transport::{self as transport, Envelope};
 use std::sync::atomic::Ordering::Relaxed;
 
-const NOT_POSTED: &str = "this rank has not posted; post first";
+const NOT_POSTED: &str = "this rank has not posted an exposure epoch; post first";
 
 impl Window {
     /// Completes all accesses, and opens an epoch unless it is the last. Collective.

@@ -248,7 +248,7 @@ impl Drop for UpdateGuard<'_> {
 pub(crate) fn abandoned_lock_error(rank: usize, worker: &mut Worker) -> Error {
     match worker.check(rank) {
         Err(closed @ transport::Error::Closed(_)) => closed,
-        _ => worker.lost(rank, "it went while it held or awaited a lock on a window"),
+        _ => worker.lost(rank, "it ended while it held or awaited a lock on a window"),
     }
     .into()
 }

@@ -114,7 +114,9 @@ impl Configuration {
             return Err(Error::Mismatch(format!("{what}: make it with the same call on all")));
         }
         if self.unit == 0 {
-            return Err(Error::Buffer(format!("rank {rank} gave a unit of 0: give 1 or more")));
+            return Err(Error::Buffer(format!(
+                "rank {rank} gave a displacement unit of 0: give 1 or more"
+            )));
         }
         let null = self.kind == BORROWED && self.address == 0 && self.bytes > 0;
         if null || self.address.checked_add(self.bytes).is_none() {

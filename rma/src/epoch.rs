@@ -89,7 +89,9 @@ impl Epochs {
         let because = match self.kind {
             Kind::Started => "an epoch that was started is open; complete it first",
             Kind::LockAll(_) => "all ranks are locked; unlock all first",
-            Kind::Fence if !self.opened.is_empty() => "accesses follow the last fence; fence again",
+            Kind::Fence if !self.opened.is_empty() => {
+                "accesses were made after the last fence; fence again to complete them"
+            }
             Kind::Fence | Kind::Single => return Ok(()),
         };
         Err(wrong_epoch(action, because))
@@ -147,7 +149,8 @@ impl Window {
                     drop(lock(&self.locking_all));
                 }
                 Kind::Single | Kind::Started => {
-                    let because = "no epoch is open to it; lock it, fence, or start with it first";
+                    let because = "no epoch is open to it; first lock that rank, call fence, or name the \
+                         rank in start";
                     return Err(wrong_epoch(&format!("access rank {rank}"), because));
                 }
             }

@@ -230,7 +230,10 @@ impl Window {
     pub fn detach(&self, base: *mut u8) -> Result<()> {
         self.check_dynamic()?;
         lock(&self.common.exposed.0).remove(&base.addr()).map(drop).ok_or_else(|| {
-            Error::Attach(format!("nothing is attached at {base:p}: give the address that was"))
+            Error::Attach(format!(
+                "nothing is attached at {base:p}: pass the address that was used to attach the \
+                 memory"
+            ))
         })
     }
 

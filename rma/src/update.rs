@@ -118,7 +118,8 @@ impl Effect {
             Update::Keep => Action::Keep,
             Update::Replace => Action::Replace,
             Update::Reduce(Op::Average) => {
-                let remedy = "an average needs all its terms at once: accumulate a sum, and divide";
+                let remedy = "a window cannot accumulate an average: accumulate a sum, and divide it \
+                     afterwards";
                 return Err(Error::Reduction(remedy.into()));
             }
             Update::Reduce(op) => Action::Reduce(op, op.kernel(element)?),

@@ -1,4 +1,5 @@
-//! Messages and remote memory access over RDMA, shared memory or TCP. There are two ways in.
+//! Messages and remote memory access over RDMA, shared memory or TCP. The crate has two APIs: one
+//! for connections, and one for jobs.
 //!
 //! # A connection
 //!

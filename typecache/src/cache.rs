@@ -1,8 +1,12 @@
 //! The process's cache of datatypes.
 //!
-//! Equal arguments to a constructor give the same entry, and entries that describe the same bytes
-//! share one plan. An entry whose last handle is dropped stays, so that building it again costs
-//! only a look-up, until such entries outgrow the [capacity](set_capacity).
+//! Calling a constructor twice with equal arguments gives the same entry. Entries that describe the
+//! same bytes share one plan for copying them. A [`Datatype`](struct@crate::Datatype) is a handle
+//! to an entry.
+//!
+//! An entry is *released* when its last handle is dropped. It stays in the cache, so building it
+//! again costs only a look-up. Released entries are freed when they exceed the
+//! [capacity](set_capacity).
 
 mod table;
 
@@ -15,7 +19,7 @@ use crate::shape::hash_of;
 use crate::{Datatype, Error};
 use table::Table;
 
-/// The bytes of released entries that are kept, unless [`set_capacity`] says otherwise.
+/// The default limit on the memory of released entries, in bytes. [`set_capacity`] changes it.
 pub const DEFAULT_CAPACITY: usize = 16 << 20;
 
 static TABLE: Mutex<Table> = Mutex::new(Table::new());
@@ -33,7 +37,7 @@ pub fn set_enabled(enabled: bool) {
     table.trim();
 }
 
-/// Bounds the bytes of the entries that are kept though they have no handle.
+/// Limits the memory that the cache keeps for released entries, which have no handle left.
 pub fn set_capacity(bytes: usize) {
     let mut table = table();
     table.capacity = bytes;
@@ -44,17 +48,17 @@ pub fn set_capacity(bytes: usize) {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Statistics {
-    /// Calls of a constructor that found their entry.
+    /// Constructor calls that found their entry in the cache.
     pub hits: u64,
-    /// Calls of a constructor that did not.
+    /// Constructor calls that had to build a new entry.
     pub misses: u64,
     /// Released entries that were freed.
     pub evictions: u64,
-    /// Entries, with or without a handle.
+    /// The number of entries in the cache, whether or not they have a handle.
     pub entries: usize,
-    /// Different plans among them. A layout that is one run needs none.
+    /// The number of distinct plans among the entries. A contiguous layout needs no plan.
     pub plans: usize,
-    /// The memory of the entries with no handle, at most.
+    /// An upper bound on the memory of the released entries, in bytes.
     pub released_bytes: usize,
 }
 
@@ -67,16 +71,16 @@ pub fn statistics() -> Statistics {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Retained {
-    /// How it was built, such as `vector(4, 1, 8) of f64`.
+    /// How the datatype was built, such as `vector(4, 1, 8) of f64`.
     pub description: String,
-    /// How many handles it has.
+    /// The number of `Datatype` values that still refer to the entry.
     pub handles: usize,
-    /// The memory that it keeps alive, at most.
+    /// An upper bound on the memory that the entry keeps alive, in bytes.
     pub bytes: usize,
 }
 
-/// The entries that still have a handle, the largest first. At the end of a program these are
-/// its leaks. The datatypes that `#[derive(Datatype)]` keeps are not among them.
+/// Lists the entries that still have a handle, the largest first. Call it at the end of a program
+/// to find leaked datatypes. Those that `#[derive(Datatype)]` keeps are not listed.
 pub fn retained() -> Vec<Retained> {
     let describe = |entry: &Entry| {
         let all = entry.handles.load(Ordering::Relaxed);

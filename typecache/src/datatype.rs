@@ -25,25 +25,25 @@ pub use distributed::BlockCyclic;
 pub use element_type::ElementType;
 pub(crate) use entry::{Entry, Link};
 
-/// Where the elements of a message lie in memory: an MPI datatype, with the same sizes, bounds
-/// and extents.
+/// A layout: it says where the elements of a message lie in memory. It has the same size, bounds
+/// and extent as the corresponding MPI datatype.
 ///
-/// It is ready for use as soon as it is built. Equal arguments give the same entry of the
-/// [`cache`](crate::cache), and two handles are equal if they are of the same entry. A transfer
-/// keeps what it needs of the layout, so the handle may be dropped at any time.
+/// A datatype needs no commit. It is a handle to an entry of the [`cache`](crate::cache). Equal
+/// arguments give the same entry, and two handles are equal if they refer to the same entry. You
+/// may drop a handle at any time, even while a transfer uses it.
 pub struct Datatype(pub(crate) Link);
 
 impl Datatype {
     /// How many constructors may be nested.
     pub const MAX_DEPTH: usize = 128;
 
-    /// One element. Such a handle costs nothing to make, clone or drop.
+    /// The datatype of a single element. It costs nothing to make, clone or drop.
     #[inline]
     pub const fn of(element: Element) -> Datatype {
         Datatype(Link::Predefined(element))
     }
 
-    /// The bytes that one copy adds to a message.
+    /// The number of bytes that one copy of the layout adds to a message, without gaps.
     #[inline]
     pub fn size(&self) -> usize {
         match &self.0 {
@@ -57,7 +57,7 @@ impl Datatype {
         self.0.entry().lower_bound
     }
 
-    /// The bytes from one copy to the next.
+    /// The distance in bytes from one copy of the layout to the next.
     #[inline]
     pub fn extent(&self) -> isize {
         match &self.0 {
@@ -71,13 +71,13 @@ impl Datatype {
         self.0.entry().data.start
     }
 
-    /// The bytes from the lowest byte of data to past the highest.
+    /// The length in bytes of the range that holds the data, including the gaps within it.
     pub fn true_extent(&self) -> isize {
         let data = &self.0.entry().data;
         data.end - data.start
     }
 
-    /// The element type, if all elements have the same.
+    /// The element type, or `None` unless all elements have the same type.
     #[inline]
     pub fn element(&self) -> Option<Element> {
         match &self.0 {
@@ -86,7 +86,8 @@ impl Datatype {
         }
     }
 
-    /// Whether `count` copies name some byte twice. Such a layout can be sent, but not received.
+    /// Whether `count` copies cover some byte twice. Such a layout can be sent, but not received
+    /// into.
     #[inline]
     pub fn overlaps_itself(&self, count: usize) -> bool {
         match &self.0 {

@@ -4,7 +4,7 @@ use std::fmt;
 
 macro_rules! elements {
     ($($(#[$doc:meta])* $variant:ident $name:literal $shape:expr;)*) => {
-        /// A basic type, laid out as C lays it out.
+        /// A basic type of which datatypes are built. It has the same size and alignment as in C.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
         #[repr(u8)]
@@ -16,7 +16,7 @@ macro_rules! elements {
             /// Every element type, each at the index `element as usize`.
             pub const ALL: &[Element] = &[$(Element::$variant),*];
 
-            /// The name that messages use.
+            /// The name of the type in error messages, such as `f64`.
             pub const fn name(self) -> &'static str {
                 match self {
                     $(Element::$variant => $name,)*
@@ -61,9 +61,9 @@ elements! {
     ComplexF128 "complex f128" Complex(F128);
     /// One byte, true unless zero.
     Bool "bool" Scalar(1);
-    /// Eight bits that stand for no number.
+    /// An uninterpreted byte, like `MPI_BYTE`.
     Byte "byte" Scalar(1);
-    /// C's, of one byte.
+    /// C's `char`, which has one byte.
     Char "char" Scalar(1);
     /// C's `wchar_t`.
     WideChar "wide char" Scalar(4);
@@ -101,7 +101,7 @@ impl Element {
         MEASURES[self as usize].alignment as usize
     }
 
-    /// The bytes from one element of an array to the next.
+    /// The distance in bytes from one element of an array to the next, including padding.
     #[inline]
     pub const fn extent(self) -> usize {
         MEASURES[self as usize].extent as usize

@@ -29,7 +29,7 @@ pub enum Error {
          pass a longer slice, or check the count and the displacements"
     )]
     OutOfBounds {
-        /// From the lowest byte touched to past the highest, counted from the slice's start.
+        /// The range of bytes that the layout touches, counted from the start of the slice.
         reach: Range<isize>,
         /// The length of the slice in bytes.
         bytes: usize,
@@ -43,35 +43,38 @@ pub enum Error {
         /// The type of the slice's items.
         type_name: &'static str,
     },
-    /// An element of the layout lies on no element of that type in the slice.
+    /// The layout has an element at a place where the slice's items have no element of that type.
     #[error(
         "the layout has an element of type {element} at byte {offset} of an item of type \
          `{type_name}`, which has none there: build the layout from the datatype of the items or of \
          their fields"
     )]
     Elements {
-        /// The layout's element.
+        /// The type of the layout's element.
         element: Element,
-        /// Where it starts, counted from the start of an item.
+        /// The element's offset in bytes from the start of an item.
         offset: usize,
         /// The type of the slice's items.
         type_name: &'static str,
     },
-    /// A layout that is written to names some byte twice.
+    /// A layout that is written to covers some byte twice.
     #[error(
         "the layout overlaps itself, so it can be read but not written: \
          check its strides and displacements"
     )]
     Overlap,
     /// The buffer of packed bytes is too short for the layout.
-    #[error("the layout packs into {needed} bytes, but the packed buffer has only {available}")]
+    #[error(
+        "the layout packs into {needed} bytes, but the packed buffer has only {available}: pass \
+         a longer buffer"
+    )]
     ShortBuffer {
         /// The packed size of the layout.
         needed: usize,
         /// The length of the buffer.
         available: usize,
     },
-    /// Bytes from a peer are no valid layout.
+    /// A peer sent bytes that do not describe a valid layout.
     #[error("a peer sent a malformed layout ({0}): check that all ranks run the same version")]
     Malformed(&'static str),
 }

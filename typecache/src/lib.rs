@@ -1,4 +1,4 @@
-//! Describes where the data of a message lies, and packs it faster than a loop written by hand.
+//! Describes where the data of a message lies in memory, and packs and unpacks that data.
 //!
 //! ```
 //! use ringbell_typecache::{Datatype, Plain};

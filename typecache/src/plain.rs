@@ -3,16 +3,17 @@
 
 use crate::{Datatype, ElementType, Primitive};
 
-/// A type that any bytes are a valid value of, so that it can be received.
+/// A type that can be sent and received as plain bytes, because every bit pattern is a valid value.
 ///
-/// Numbers and arrays have it. A struct of such fields gets it from `#[derive(Datatype)]`.
-/// `bool`, `char`, enums and references cannot have it.
+/// Numbers and arrays implement it. For a struct of such fields, use `#[derive(Datatype)]`. `bool`,
+/// `char`, enums and references cannot implement it.
 ///
 /// # Safety
 ///
-/// Every bit pattern is a valid value, and the type has no interior mutability. `datatype`
-/// always gives the same layout: lower bound 0, extent `size_of::<Self>()`, and each byte that is
-/// not padding once. `DENSE` is true only if that layout is all the bytes in the order of memory.
+/// Every bit pattern must be a valid value, and the type must have no interior mutability.
+/// `datatype` must always return the same layout. That layout has the lower bound 0 and the extent
+/// `size_of::<Self>()`, and covers each byte that is not padding exactly once. `DENSE` may be true
+/// only if the layout covers all the bytes, in their order in memory.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent or received as plain bytes",
     note = "use numbers, arrays of them, or a struct with `#[derive(Clone, Copy, Datatype)]`"

@@ -63,9 +63,9 @@ impl Buffers {
         match self.received.iter().zip(expected).enumerate().find(|(_, (got, due))| *got != due) {
             None => Ok(()),
             Some((word, (got, due))) => Err(Error::other(format!(
-                "wrong data: word {word} is {got:#x}, and should be {due:#x}; the link or ringbell \
-                 is at fault, so try another RINGBELL_LINK, and report it with what \
-                 `ringbell doctor` prints"
+                "wrong data: word {word} is {got:#x}, but should be {due:#x}. The fault is in \
+                 the link or in ringbell: try another RINGBELL_LINK, and report the fault with \
+                 the output of `ringbell doctor`"
             ))),
         }
     }

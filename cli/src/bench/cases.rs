@@ -25,13 +25,13 @@ const BLOCKS_BYTES: usize = 64 << 20;
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Suite {
-    /// Half a round trip between two ranks
+    /// Half the time of a round trip between two ranks
     Latency,
-    /// A stream of messages one way
+    /// Bytes per second in a one-way stream of messages
     Bandwidth,
-    /// Short messages a second
+    /// Short messages per second
     Rate,
-    /// Scattered data, by the length of its runs
+    /// Non-contiguous data, for several lengths of its contiguous pieces
     Layouts,
     /// Barrier, broadcast, allreduce, allgather and alltoall on all ranks
     Collectives,

@@ -33,15 +33,15 @@ pub(crate) struct Options {
     #[arg(short = 'n', long, value_name = "N", value_parser = parse_ranks)]
     ranks: Option<usize>,
 
-    /// The rank that rank 0 talks to [default: the first on another machine, or else 1]
+    /// The rank that rank 0 is paired with [default: the first on another machine, or else 1]
     #[arg(long, value_name = "RANK")]
     peer: Option<usize>,
 
-    /// The longest message
+    /// The size of the longest message to measure
     #[arg(long, value_name = "BYTES", default_value = "2MiB", value_parser = parse_size)]
     max_size: usize,
 
-    /// Roughly how long each case is timed
+    /// Roughly how long to time each case
     #[arg(long, value_name = "SECONDS", default_value = "0.1", value_parser = parse_seconds)]
     seconds: Duration,
 
@@ -53,7 +53,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "FILE.svg", value_parser = parse_plot)]
     plot: Option<PathBuf>,
 
-    /// Show no progress
+    /// Do not show the progress bar
     #[arg(short, long)]
     quiet: bool,
 }
@@ -135,7 +135,9 @@ fn take_part(world: &Communicator, options: &Options) -> Result<()> {
 fn check(world: &Communicator, options: &Options) -> Result<()> {
     let size = world.size();
     if size < 2 {
-        return Err(Error::other("there is no rank to talk to; have the launcher start 2 or more"));
+        return Err(Error::other(
+            "the benchmark needs at least 2 ranks, but the launcher started 1; start more",
+        ));
     }
     if let Some(ranks) = options.ranks.filter(|&ranks| ranks != size) {
         let text = format!("-n asks for {ranks} ranks, but the launcher started {size}; drop -n");

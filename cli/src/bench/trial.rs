@@ -94,7 +94,7 @@ mod tests {
             let words = if step == 2 { 1 } else { 2 };
             received[..words].copy_from_slice(&sent[..words]);
         });
-        assert!(error.contains("word 1 is 0x9, and should be 0x1b"), "{error}");
+        assert!(error.contains("word 1 is 0x9, but should be 0x1b"), "{error}");
     }
 
     #[test]

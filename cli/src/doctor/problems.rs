@@ -151,7 +151,10 @@ fn no_choice(facts: &Facts, ports: &[Port], cause: &str) -> Vec<Problem> {
         _ if port.active => no_address(true, sysfs),
         Some(interface) => problem(
             true,
-            format!("{} is down: so is {interface}, or it has no cable", name(sysfs)),
+            format!(
+                "{} is down, because the interface {interface} is down or has no cable",
+                name(sysfs)
+            ),
             format!("sudo ip link set dev {} up", quote(interface)),
         ),
         None if sysfs.unmanaged => problem(

@@ -20,10 +20,8 @@ const LONGEST_TIMEOUT: f64 = 1e9;
 /// Run a program as a job of several ranks on this machine
 #[derive(Parser)]
 #[command(name = "ringbell", version, args_override_self = true)]
-#[command(
-    after_help = "Long options may have one dash. A colon begins another program of the same \
-                        job, as in:\n  -n 1 ./server : -n 3 ./solver"
-)]
+#[command(after_help = "Long options also work with a single dash, as in -np. A colon starts \
+                  another program of the same job, as in:\n  -n 1 ./server : -n 3 ./solver")]
 pub(crate) struct Arguments {
     #[command(flatten)]
     pub(super) job: JobArguments,
@@ -33,7 +31,7 @@ pub(crate) struct Arguments {
 
 #[derive(Args)]
 pub(super) struct JobArguments {
-    /// What each rank is bound to
+    /// Which processors each rank may run on
     #[arg(long, value_name = "WHAT", default_value = "share", ignore_case = true)]
     pub(super) bind_to: BindTo,
 
@@ -62,7 +60,7 @@ pub(super) struct JobArguments {
     #[arg(long, value_name = "SECONDS", value_parser = parse_timeout)]
     pub(super) timeout: Option<Duration>,
 
-    /// When a rank dies, let the others run on, and exit with their status
+    /// When a rank dies, let the others continue, and exit with their status
     #[arg(long)]
     pub(super) keep_going: bool,
 
@@ -74,16 +72,16 @@ pub(super) struct JobArguments {
     #[arg(long, value_name = "NAME=VALUE")]
     pub(super) genv: Vec<OsString>,
 
-    /// How many ranks to start on this machine, where -n is not given
+    /// How many ranks to start on this machine if -n is not given
     #[arg(long, short_alias = 'N', aliases = ["npernode", "perhost"])]
     #[arg(value_name = "N", value_parser = parse_ranks)]
     pub(super) ppn: Option<usize>,
 
-    /// Hosts, which must all be this machine
+    /// The hosts to run on, which must all be this machine
     #[arg(short = 'H', long, alias = "hosts", value_name = "HOST[:SLOTS],...")]
     pub(super) host: Vec<String>,
 
-    /// A file of such hosts, in MPICH's or Open MPI's form
+    /// A file that lists the hosts, in MPICH's or Open MPI's format
     #[arg(short = 'f', long, alias = "machinefile", value_name = "FILE")]
     pub(super) hostfile: Option<PathBuf>,
 
@@ -99,11 +97,11 @@ pub(super) struct ProgramArguments {
     #[arg(short = 'n', long, alias = "np", value_name = "N", value_parser = parse_ranks)]
     pub(super) ranks: Option<usize>,
 
-    /// Set a variable; NAME VALUE works too
+    /// Set a variable for this program; NAME VALUE works too
     #[arg(long, value_name = "NAME=VALUE")]
     pub(super) env: Vec<OsString>,
 
-    /// Set a variable; that of the first program is set for the others too
+    /// Set a variable for this program, or for all programs if given with the first
     #[arg(short = 'x', long, value_name = "NAME[=VALUE]")]
     pub(super) export: Vec<OsString>,
 
@@ -214,7 +212,9 @@ fn plain_option<'a>(
 fn replacement(option: &OsStr) -> &'static str {
     match option.to_str() {
         Some("map-by" | "rank-by") => ": give -ppn for ppr:N:node and --cores-per-rank for PE=N",
-        Some("mca" | "gmca" | "prtemca") => ": it sets up Open MPI, so drop it and its two values",
+        Some("mca" | "gmca" | "prtemca") => {
+            ": it configures Open MPI, so remove it and its two values"
+        }
         _ => "",
     }
 }

@@ -12,18 +12,18 @@ use super::{Failure, Options};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(super) enum BindTo {
-    /// Its share of the cores
+    /// An equal share of the cores
     Share,
     /// One core
     Core,
     /// One hardware thread
     Hwthread,
-    /// The NUMA nodes that hold its share
+    /// The NUMA nodes that hold the rank's share of the cores
     Numa,
-    /// The sockets that hold its share
+    /// The sockets that hold the rank's share of the cores
     #[value(alias = "package")]
     Socket,
-    /// Nothing, for jobs that share a machine
+    /// No binding, for jobs that share a machine
     None,
 }
 

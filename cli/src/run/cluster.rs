@@ -47,8 +47,8 @@ pub(super) fn refuse_other_hosts(
     let Some(cause) = cause else { return Ok(()) };
 
     let mut message = format!(
-        "{cause}, and this launcher serves only its own; start the same job with your \
-         cluster's launcher:"
+        "{cause}, but this launcher starts ranks only on this machine; start the same job with \
+         your cluster's launcher:"
     );
     let launchers = [Launcher::Slurm, Launcher::Hydra, Launcher::OpenMpi];
     // Slurm needs a file for several programs.

@@ -134,7 +134,10 @@ fn relay_signals(
     };
     processes::kill_descendants(unrelated);
     if let Some(signal) = end.terminating_signal() {
-        let message = format!("the job's keeper was killed by {}", signal_name(signal));
+        let message = format!(
+            "the launcher's supervisor process, job-keeper, was killed by {}",
+            signal_name(signal)
+        );
         return Err(Failure::new(signal_status(signal), message));
     }
     Ok(interrupted.unwrap_or(end.exit_status().unwrap_or(1) as u8))

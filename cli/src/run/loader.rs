@@ -49,8 +49,8 @@ pub(super) fn prepare(programs: &[Program]) -> Result<Vec<Variables>, Failure> {
     }
     if let Some(Dependency { program, name, .. }) = foreign {
         crate::say(&format!(
-            "ringbell: warning: {} is linked to another MPI, {name}, and will run on that, perhaps \
-             as jobs of one rank each; build it with ringbell's mpicc",
+            "ringbell: warning: {} is linked to another MPI, {name}, so it will not use \
+             ringbell, and each rank may run as a job of its own; build it with ringbell's mpicc",
             program.display()
         ));
     }
@@ -70,8 +70,8 @@ fn redirect(program: &Program, library: &Path) -> Result<(Variables, Vec<Depende
     if loaded.iter().any(|it| it.name == SONAME && fs::canonicalize(&it.path).ok() != ours) {
         if !fits(b": ") {
             let message = format!(
-                "the program would load another {SONAME}, and the loader cannot be told of {}: \
-                 install ringbell in a folder with no space or colon in its path",
+                "the program would load another {SONAME}, because the loader cannot be given the \
+                 path {}: install ringbell in a folder with no space or colon in its path",
                 library.display()
             );
             return Err(Failure::new(1, message));

@@ -43,8 +43,8 @@ impl Options {
         if programs.iter().any(|program| program.command.is_empty()) {
             return Err(Failure::usage(match programs.len() {
                 1 => format!("name a program, as in: {name} -n 4 ./solver"),
-                _ => "name a program on each side of ':', or put -- before a program whose \
-                      argument it is"
+                _ => "name a program on each side of ':'; if ':' is an argument of the program, \
+                     put -- before the program"
                     .into(),
             }));
         }
@@ -61,7 +61,9 @@ impl Options {
         let programs = programs.iter().map(resolve).collect::<Result<Vec<_>, _>>()?;
         let ranks = programs.iter().map(|program| program.ranks).sum();
         if ranks > MAX_RANKS {
-            let message = format!("that makes {ranks} ranks; give -n for {MAX_RANKS} or fewer");
+            let message = format!(
+                "the job would have {ranks} ranks, and the limit is {MAX_RANKS}; give a lower -n"
+            );
             return Err(Failure::usage(message));
         }
         if hosts.is_empty() {
@@ -70,7 +72,8 @@ impl Options {
         let bind_to = if job.no_bind { BindTo::None } else { job.bind_to };
         if bind_to == BindTo::None && job.cores_per_rank.is_some() {
             return Err(Failure::usage(
-                "unbound ranks have no --cores-per-rank; drop one of the two",
+                "--cores-per-rank conflicts with --bind-to none and --no-bind; remove one of \
+                 them",
             ));
         }
         Ok(Self {

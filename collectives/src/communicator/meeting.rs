@@ -111,14 +111,19 @@ impl Meeting<'_> {
         let own_id = context::unique_id();
         let ours = [&[own_id, self.precedence, typed.into()], cast_slice(&local)].concat();
         let theirs: Vec<u64> = pod_collect_to_vec(&exchange(cast_slice(&ours).into())?);
-        let garbled = || (self.error)("the other group's leader made another call".into());
+        let garbled = || {
+            (self.error)(
+                "the other group's leader made another call: make the same call in both groups"
+                    .into(),
+            )
+        };
         let [id, precedence, they_are_typed, ref words @ ..] = theirs[..] else {
             return Err(garbled());
         };
         let remote: &[Process] = bytemuck::try_cast_slice(words).map_err(|_| garbled())?;
         let members = HashSet::from_iter(&local);
         if remote.is_empty() || remote.iter().any(|process| members.contains(process)) {
-            let cause = "the groups of an inter-communicator overlap: give each ranks of its own";
+            let cause = "the groups of an inter-communicator overlap: no rank may be in both";
             return Err(Error::Members(cause.into()));
         }
         let is_first = (self.precedence, local[0]) < (precedence, remote[0]);
@@ -194,7 +199,7 @@ impl Meeting<'_> {
                 let rank = usize::from_ne_bytes(rank);
                 if missing.binary_search(&rank).is_err() || connections[rank].is_some() {
                     return Err(transport::Error::Connection(format!(
-                        "rank {rank} connected unasked"
+                        "rank {rank} of the other job opened a connection that was not expected"
                     )));
                 }
                 connections[rank] = Some(peer.into_rank(terms.remote[rank], terms.id)?);

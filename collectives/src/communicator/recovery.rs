@@ -59,7 +59,8 @@ impl Communicator {
         let decision = self.decide(0, self.0.context.propose())?;
         let group = self.both().group().exclude(&Vec::from_iter(decision.failed))?;
         let made = self.child(group, self.0.context.derive(decision.id), None);
-        let cause = "all of the remote group have failed: go on with a communicator of this group";
+        let cause = "all ranks of the remote group have failed: continue with a communicator of the \
+             local group";
         self.of_same_kind(made).ok_or_else(|| Error::Members(cause.into()))
     }
 
@@ -88,7 +89,7 @@ impl Communicator {
         let tag = (history.agreements.fetch_add(1, Relaxed) % SEQUENCES) as i32;
         let decision = voting::run(self.both(), self.0.context.agreement(), tag, vote)?;
         if decision.failed.contains(&history.rank) {
-            let cause = "another rank has given it up";
+            let cause = "another rank has declared this rank failed";
             self.endpoint().abandon(cause);
             return Err(transport::Error::Closed(cause.into()).into());
         }

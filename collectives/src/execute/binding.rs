@@ -278,5 +278,9 @@ fn only_the_root() -> Error {
 
 #[cold]
 fn needs_varying_form() -> Error {
-    Error::Count("blocks of varying length need the varying form on every rank".into())
+    Error::Count(
+        "the blocks vary in length, so every rank must pass `Blocks` (Rust) or call the function \
+         that ends in v (C)"
+            .into(),
+    )
 }

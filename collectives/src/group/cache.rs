@@ -17,11 +17,11 @@ pub(super) static CACHE: LazyLock<Cache> = LazyLock::new(Cache::default);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GroupCacheStats {
-    /// Strided groups asked for, also while the cache was off.
+    /// Requests for a strided group, including those made while the cache was off.
     pub lookups: u64,
-    /// Those that were found.
+    /// Requests that found their group in the cache.
     pub hits: u64,
-    /// Groups forgotten to make room.
+    /// Groups that were removed from the cache to make room.
     pub evictions: u64,
     /// Groups kept now: at most 1,024.
     pub entries: usize,

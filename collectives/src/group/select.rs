@@ -3,14 +3,14 @@
 use super::members::{Members, Strided};
 use super::{Group, GroupError, check_distinct};
 
-/// The ranks `first`, `first + stride` and so on, as far as `last`, which may be among them.
+/// The ranks `first`, `first + stride` and so on, up to and including `last`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RankRange {
-    /// The first rank.
+    /// The rank at which the range starts.
     pub first: usize,
-    /// No rank lies beyond this one.
+    /// The limit of the range. It is included only if the stride reaches it exactly.
     pub last: usize,
-    /// Negative to count down; never zero.
+    /// The step between ranks. It is negative to count down, and must not be zero.
     pub stride: isize,
 }
 

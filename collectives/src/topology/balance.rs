@@ -5,8 +5,9 @@ use super::{Grid, MAX_RANKS, TopologyError, product};
 impl Grid {
     /// Replaces the zeros in `dims` so that the grid holds exactly `ranks`, as `MPI_Dims_create`.
     ///
-    /// The new lengths never increase. They have the least sum, which gives a cubic domain the
-    /// least surface between ranks; of such, the longest is as short as can be.
+    /// The new lengths are in descending order. They have the smallest possible sum, which
+    /// minimises the surface between ranks in a cubic domain. If several choices have that sum, the
+    /// one with the shortest longest dimension is taken.
     pub fn balance(ranks: usize, dims: &mut [usize]) -> Result<(), TopologyError> {
         let free = dims.iter().filter(|&&length| length == 0).count();
         let lengths = product(dims.iter().filter(|&&length| length != 0))

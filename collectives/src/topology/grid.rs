@@ -2,7 +2,7 @@
 
 use super::{MAX_RANKS, TopologyError, check_length, check_rank, product};
 
-/// Ranks laid out in a grid, with the last coordinate running fastest.
+/// A Cartesian grid of ranks. The last coordinate varies fastest.
 ///
 /// ```
 /// # use ringbell_collectives::Grid;
@@ -21,7 +21,8 @@ pub struct Grid {
 }
 
 impl Grid {
-    /// A grid with these lengths, whose periodic dimensions wrap round. With none, it has one rank.
+    /// Makes a grid whose dimensions have the lengths `dims`. A periodic dimension wraps round. A
+    /// grid of no dimensions has one rank.
     pub fn new(dims: &[usize], periodic: &[bool]) -> Result<Grid, TopologyError> {
         check_length("periodic flags", periodic.len(), dims.len())?;
         let (dims, periodic) = (dims.to_vec(), periodic.to_vec());
@@ -56,7 +57,7 @@ impl Grid {
         Ok(())
     }
 
-    /// Where a rank lies.
+    /// The coordinates of `rank`, one for each dimension.
     pub fn coords(&self, rank: usize) -> Result<Vec<usize>, TopologyError> {
         check_rank(rank, self.size)?;
         Ok((self.axes()).map(|axis| axis.coord_of(rank)).collect())
@@ -73,8 +74,8 @@ impl Grid {
         self.axes().zip(coords).enumerate().map(offset).sum()
     }
 
-    /// When every rank sends `by` places along `dim`: whom `rank` receives from, and whom it sends
-    /// to. `None` is past the edge.
+    /// The source and the destination of `rank` when every rank sends `by` places along dimension
+    /// `dim`, like `MPI_Cart_shift`. `None` stands for a place past the edge.
     pub fn shift(
         &self,
         rank: usize,
@@ -87,7 +88,8 @@ impl Grid {
         Ok((axis.moved(rank, -(by as i128)), axis.moved(rank, by as i128)))
     }
 
-    /// The grid through `rank` along the kept dimensions, and the rank here of each of its ranks.
+    /// The part of the grid that contains `rank` and spans the kept dimensions. The list gives each
+    /// of its ranks as a rank of this grid.
     pub fn sub_grid(
         &self,
         rank: usize,

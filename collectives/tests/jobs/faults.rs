@@ -54,7 +54,7 @@ fn a_block_of_the_wrong_length_is_an_error_and_overruns_nothing() {
                 assert!(items[due..].iter().all(|&item| item == world.rank() as u64));
                 result
             });
-            let sides = format!("rank 0 sent {} bytes where {} were due", 8 * sent, 8 * due);
+            let sides = format!("rank 0 sent {} bytes, but rank 1 expected {}", 8 * sent, 8 * due);
             assert!(
                 matches!(&results[1], Err(Error::Mismatch(message)) if message.contains(&sides)),
                 "{results:?}"
@@ -81,7 +81,7 @@ fn a_varying_block_of_the_wrong_length_is_an_error_in_the_shared_segment() {
             result
         });
         let message = results[1].as_ref().unwrap_err().to_string();
-        assert!(message.contains("rank 0 sent 24 bytes where 16 were due"), "{message}");
+        assert!(message.contains("rank 0 sent 24 bytes, but rank 1 expected 16"), "{message}");
     }
 }
 

@@ -65,5 +65,5 @@ fn what_cannot_work_is_refused_before_measuring() {
         let outcome = bench(Link::Shm.job(2).fails_with(status).says(message), arguments);
         assert_eq!(outcome.stdout, "");
     }
-    bench(Link::Shm.job(1).fails_with(1), "latency").assert_stderr("start 2 or more");
+    bench(Link::Shm.job(1).fails_with(1), "latency").assert_stderr("needs at least 2 ranks");
 }

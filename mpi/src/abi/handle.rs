@@ -88,7 +88,7 @@ impl<T: Kind> Handle<T> {
     pub(crate) fn invalid(self) -> Box<Error> {
         let cause =
             if self == T::NULL { "is the null handle" } else { "was freed, or is not made yet" };
-        let message = format!("the {} {self:?} {cause}; pass a live one", T::NAME);
+        let message = format!("the {} {self:?} {cause}; pass a valid handle", T::NAME);
         Error::new(T::CLASS, message)
     }
 }

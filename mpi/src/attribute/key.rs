@@ -83,7 +83,8 @@ static KEYS: Mutex<Keys> = Mutex::new(Keys { live: BTreeMap::new(), last: FIRST_
 fn unknown<T>(number: c_int, kind: &'static str) -> Result<T> {
     fail!(
         MPI_ERR_KEYVAL,
-        "{number} is no key that the program has made for an {kind}; pass a live one"
+        "{number} is not a key that the program has made for an {kind}; pass a key that has not \
+         been freed"
     )
 }
 

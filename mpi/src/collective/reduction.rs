@@ -41,7 +41,7 @@ impl Reduction {
         if sendbuf == recvbuf && recvbuf != MPI_BOTTOM && kept > 0 {
             return fail!(
                 MPI_ERR_BUFFER,
-                "the two buffers are one; pass MPI_IN_PLACE as the first"
+                "the send and receive buffers are the same; pass MPI_IN_PLACE as the send buffer"
             );
         }
         Ok(Self { send, recv, count, datatype, op })

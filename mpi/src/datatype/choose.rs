@@ -87,7 +87,7 @@ export!(
             _ => {
                 return fail!(
                     MPI_ERR_ARG,
-                    "{typeclass} is no class; pass an MPI_TYPECLASS_ constant"
+                    "{typeclass} is not a type class; pass an MPI_TYPECLASS_ constant"
                 );
             }
         };

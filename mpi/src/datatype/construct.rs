@@ -39,7 +39,10 @@ pub(super) fn order_of(order: c_int) -> Result<Order> {
     match order {
         MPI_ORDER_C => Ok(Order::C),
         MPI_ORDER_FORTRAN => Ok(Order::Fortran),
-        _ => fail!(MPI_ERR_ARG, "{order} is no order; pass MPI_ORDER_C or MPI_ORDER_FORTRAN"),
+        _ => fail!(
+            MPI_ERR_ARG,
+            "{order} is not an array order; pass MPI_ORDER_C or MPI_ORDER_FORTRAN"
+        ),
     }
 }
 

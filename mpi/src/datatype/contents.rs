@@ -160,7 +160,10 @@ impl Contents {
         }
         if self.lengths(datatype).into_iter().zip(room).any(|(needed, room)| room < needed as isize)
         {
-            return fail!(MPI_ERR_ARG, "an array is too short; size them by MPI_Type_get_envelope");
+            return fail!(
+                MPI_ERR_ARG,
+                "an array is too short; get the lengths from MPI_Type_get_envelope"
+            );
         }
         integers.fill(self.integers.iter().copied())?;
         addresses.fill(self.addresses.iter().copied())?;

@@ -28,8 +28,9 @@ fn block(length: usize, ranks: usize, distribution: c_int, argument: c_int) -> R
         (MPI_DISTRIBUTE_BLOCK, 1..) if argument as usize >= least => Ok(argument as usize),
         _ => fail!(
             MPI_ERR_ARG,
-            "distribution {distribution} with blocks of {argument} does not deal {length} items to \
-             {ranks} ranks; pass an MPI_DISTRIBUTE_ constant, and longer blocks or the default"
+            "distribution {distribution} with blocks of {argument} cannot divide {length} items \
+             among {ranks} ranks; pass an MPI_DISTRIBUTE_ constant, and longer blocks or \
+             MPI_DISTRIBUTE_DFLT_DARG"
         ),
     }
 }

@@ -37,7 +37,7 @@ pub(super) fn find(name: Text) -> Result<&'static str> {
         Some(known) => Ok(known),
         None => fail!(
             MPI_ERR_UNSUPPORTED_DATAREP,
-            "{name:?} is no known representation; pass {NATIVE:?} or {EXTERNAL:?}"
+            "{name:?} is not a known data representation; pass {NATIVE:?} or {EXTERNAL:?}"
         ),
     }
 }

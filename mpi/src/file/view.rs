@@ -49,7 +49,10 @@ fn origin(whence: c_int) -> Result<Whence> {
         MPI_SEEK_SET => Ok(Whence::Start),
         MPI_SEEK_CUR => Ok(Whence::Current),
         MPI_SEEK_END => Ok(Whence::End),
-        _ => fail!(MPI_ERR_ARG, "{whence} is no origin; pass MPI_SEEK_SET, _CUR or _END"),
+        _ => fail!(
+            MPI_ERR_ARG,
+            "{whence} is not a seek mode; pass MPI_SEEK_SET, MPI_SEEK_CUR or MPI_SEEK_END"
+        ),
     }
 }
 

@@ -177,7 +177,8 @@ fn start(handle: Handle<Request>) -> Result {
         let request = requests.get(handle)?;
         if !request.is_persistent() || request.active.is_some() {
             return request.misused(
-                "the request is active or not persistent; start one from a ..._init call, and wait for it before starting it again",
+                "the request is active or not persistent; make it with a call such as \
+                 MPI_Send_init, and wait for it before starting it again",
             );
         }
         request.extra.take()

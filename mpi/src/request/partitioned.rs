@@ -73,8 +73,8 @@ fn with_parts(handle: Handle<Request>, sends: bool, act: impl FnOnce(Parts) -> R
     let request = requests.get(handle)?;
     let Some(parts) = request.parts().filter(|parts| parts.sends == sends).cloned() else {
         return request.misused(match sends {
-            true => "this is no partitioned send; pass a request from MPI_Psend_init",
-            false => "this is no partitioned receive; pass a request from MPI_Precv_init",
+            true => "this request is not a partitioned send; pass one from MPI_Psend_init",
+            false => "this request is not a partitioned receive; pass one from MPI_Precv_init",
         });
     };
     let recipient = request.recipient();

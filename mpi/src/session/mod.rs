@@ -67,7 +67,7 @@ pub(crate) fn process_set(name: &[u8]) -> Result<Group> {
     match sets.find(|(known, _)| known.eq_ignore_ascii_case(name.trim())) {
         Some((_, comm)) => Ok(comm.group().clone()),
         None => {
-            fail!(MPI_ERR_ARG, "{name:?} is no process set; pass {}", PROCESS_SETS.join(" or "))
+            fail!(MPI_ERR_ARG, "{name:?} is not a process set; pass {}", PROCESS_SETS.join(" or "))
         }
     }
 }

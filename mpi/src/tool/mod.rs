@@ -95,7 +95,7 @@ fn bad_index(noun: &str, index: c_int) -> Box<Error> {
 }
 
 fn bad_handle() -> Box<Error> {
-    Error::new(MPI_T_ERR_INVALID_HANDLE, "the handle was freed, or never made; pass a live one")
+    Error::new(MPI_T_ERR_INVALID_HANDLE, "the handle was freed, or never made; pass a valid handle")
 }
 
 fn nth<T>(items: impl IntoIterator<Item = T>, noun: &str, index: c_int) -> Result<T> {

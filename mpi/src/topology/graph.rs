@@ -55,7 +55,8 @@ fn graph_of(comm: &Comm) -> Result<&Graph> {
         Some(Topology::Graph(graph)) if graph.whole().is_none() => Ok(graph),
         _ => fail!(
             MPI_ERR_TOPOLOGY,
-            "this communicator is no graph; pass one from MPI_Dist_graph_create"
+            "this communicator has no distributed graph topology; pass one from \
+             MPI_Dist_graph_create"
         ),
     }
 }

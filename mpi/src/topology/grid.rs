@@ -11,7 +11,10 @@ use crate::group;
 fn grid_of(comm: &Comm) -> Result<&Grid> {
     match comm.topology() {
         Some(Topology::Grid(grid)) => Ok(grid),
-        _ => fail!(MPI_ERR_TOPOLOGY, "this communicator is no grid; pass one from MPI_Cart_create"),
+        _ => fail!(
+            MPI_ERR_TOPOLOGY,
+            "this communicator has no Cartesian topology; pass one from MPI_Cart_create"
+        ),
     }
 }
 

@@ -16,7 +16,10 @@ fn nodes_of(comm: &Comm) -> Result<&Nodes> {
     match comm.topology() {
         Some(Topology::Graph(graph)) if let Some(nodes) = graph.whole() => Ok(nodes),
         _ => {
-            fail!(MPI_ERR_TOPOLOGY, "this communicator is no graph; pass one from MPI_Graph_create")
+            fail!(
+                MPI_ERR_TOPOLOGY,
+                "this communicator has no graph topology; pass one from MPI_Graph_create"
+            )
         }
     }
 }
@@ -48,7 +51,10 @@ fn read(
         match edges.slice(end)?.get(std::mem::replace(&mut start, end)..) {
             Some(neighbours) => neighbours.iter().map(node).collect(),
             None => {
-                fail!(MPI_ERR_ARG, "the index falls to {end}; pass running sums of the degrees")
+                fail!(
+                    MPI_ERR_ARG,
+                    "the index array decreases to {end}; pass running sums of the degrees"
+                )
             }
         }
     })

@@ -29,7 +29,8 @@ mod process;
 fn refuse() -> Result {
     fail!(
         MPI_ERR_UNSUPPORTED_OPERATION,
-        "ringbell does not implement this function; docs/mpi.md lists all such functions"
+        "ringbell does not implement this function; avoid the call, or run the program with \
+         another MPI library"
     )
 }
 

@@ -132,7 +132,10 @@ fn accumulate<C: Integer>(
 ) -> Result {
     let Some(update) = update_of(op) else {
         op.get()?;
-        return fail!(MPI_ERR_OP, "a window takes no function of yours; pass a predefined MPI_Op");
+        return fail!(
+            MPI_ERR_OP,
+            "a window cannot use a user-defined operation; pass a predefined MPI_Op"
+        );
     };
     // With MPI_NO_OP, the standard ignores the origin's arguments.
     optional((op != MPI_NO_OP).then_some(origin), |origin| {

@@ -26,7 +26,10 @@ fn asserts(assertion: c_int, flag: c_int) -> Result<bool> {
         | MPI_MODE_NOSTORE
         | MPI_MODE_NOSUCCEED;
     if assertion & !known != 0 {
-        return fail!(MPI_ERR_ASSERT, "{assertion} is no assertion; pass 0, or MPI_MODE_NO… flags");
+        return fail!(
+            MPI_ERR_ASSERT,
+            "{assertion} is not a valid assertion; pass 0, or MPI_MODE_NO… flags"
+        );
     }
     Ok(assertion & flag != 0)
 }
@@ -81,7 +84,7 @@ export!(
             _ => {
                 return fail!(
                     MPI_ERR_LOCKTYPE,
-                    "{lock_type} is no lock type; pass MPI_LOCK_EXCLUSIVE or MPI_LOCK_SHARED"
+                    "{lock_type} is not a lock type; pass MPI_LOCK_EXCLUSIVE or MPI_LOCK_SHARED"
                 );
             }
         };

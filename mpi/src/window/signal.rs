@@ -40,7 +40,10 @@ export_counted!(
         } else if op == MPI_SUM {
             Signal::Add(value)
         } else {
-            return fail!(MPI_ERR_OP, "a signal is set or added to; pass MPI_REPLACE or MPI_SUM");
+            return fail!(
+                MPI_ERR_OP,
+                "a signal can only be set or added to; pass MPI_REPLACE or MPI_SUM"
+            );
         };
         let signal_at = displacement_of(signal_disp)?;
         let target = Remote(target_rank, target_disp, target_count, target_datatype);
@@ -68,7 +71,12 @@ export!(
             MPIX_CMP_GE => u64::ge,
             MPIX_CMP_LT => u64::lt,
             MPIX_CMP_LE => u64::le,
-            _ => return fail!(MPI_ERR_ARG, "{comparison} is no comparison; pass an MPIX_CMP_…"),
+            _ => {
+                return fail!(
+                    MPI_ERR_ARG,
+                    "{comparison} is not a comparison; pass an MPIX_CMP_ constant"
+                );
+            }
         };
         let signal_at = displacement_of(signal_disp)?;
         seen.give(win.get()?.wait_until(signal_at, |signal| holds(&signal, &value))?)

@@ -7,8 +7,9 @@ use std::time::Duration;
 use super::settings::{PREFIX, Settings};
 use super::{Error, Result, Setting};
 
-/// Settings for a node, or for a rank of a job. What is not given here comes from the `RINGBELL_`
-/// variables. A bad name or value is reported by the call that starts the node or joins the job.
+/// Settings for a node, or for a rank of a job. A setting that is not given here comes from its
+/// `RINGBELL_` environment variable. The call that starts the node or joins the job reports a bad
+/// name or value.
 ///
 /// ```
 /// use ringbell_transport::Builder;
@@ -30,25 +31,27 @@ impl Builder {
         Self::default()
     }
 
-    /// Gives any setting the value that its variable would have. `name` is the variable's, in
-    /// either case and with or without `RINGBELL_`. An empty value means the default.
+    /// Sets any setting by the name of its variable. `name` may be in upper or lower case, with or
+    /// without `RINGBELL_`. An empty value selects the default.
     pub fn set(mut self, name: &str, value: impl fmt::Display) -> Self {
         let name = name.trim().to_uppercase().replace('-', "_");
         self.values.insert(name.trim_start_matches(PREFIX).into(), value.to_string());
         self
     }
 
-    /// The password that every peer must know. There is no default one.
+    /// Sets the password that every peer must know. There is no default.
     pub fn secret(self, secret: impl AsRef<str>) -> Self {
         self.set("SECRET", secret.as_ref())
     }
 
-    /// Asks for `shm`, `verbs`, `tcp`, `verbs+shm` or `tcp+shm`, and not the best link to each peer.
+    /// Selects the link: `shm`, `verbs`, `tcp`, `verbs+shm` or `tcp+shm`. By default, the best link
+    /// to each peer is used.
     pub fn link(self, link: &str) -> Self {
         self.set("LINK", link)
     }
 
-    /// The outage that a connection survives: 30 seconds by default, and at least 5.
+    /// Sets how long a network outage may last before a connection is lost. The default is 30
+    /// seconds, and the minimum is 5.
     pub fn peer_timeout(self, timeout: Duration) -> Self {
         self.set("PEER_TIMEOUT", timeout.as_secs_f64())
     }

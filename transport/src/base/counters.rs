@@ -35,11 +35,11 @@ counters! {
     messages_sent,
     /// Messages that a receive has matched.
     messages_received,
-    /// The length of the sends.
+    /// The total length of the sends that were started, in bytes.
     bytes_sent,
-    /// Bytes that the receives took.
+    /// The total length of the data that was received, in bytes.
     bytes_received,
-    /// Bytes sent by a copy into a ring, as opposed to straight between the two buffers.
+    /// Bytes that were copied through a ring, and not sent directly between the two buffers.
     packed_bytes,
     /// RDMA work requests posted.
     work_requests,

@@ -54,15 +54,15 @@ pub enum Mode {
     Synchronous,
 }
 
-/// What a receive got.
+/// The source, tag and length of a received message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Status {
     /// The rank that sent the message.
     pub source: usize,
-    /// Its tag.
+    /// The tag that the sender gave the message.
     pub tag: i32,
-    /// Its length.
+    /// The length of the message in bytes.
     pub bytes: usize,
     /// The receive was cancelled, and got nothing.
     pub cancelled: bool,

@@ -20,7 +20,7 @@ pub enum Error {
     /// A negative tag.
     #[error("tag {0} is negative: use one from 0 to 2147483647")]
     Tag(i32),
-    /// A message longer than its buffer. The buffer holds its start; the rest is gone.
+    /// A message was longer than its buffer. The buffer holds the start, and the rest is discarded.
     #[error(
         "a message of {bytes} bytes from rank {sender} with tag {tag} was cut to fit a buffer of \
          {capacity}: receive into a longer one, or probe for the length first"
@@ -28,27 +28,27 @@ pub enum Error {
     Truncated {
         /// The rank that sent it.
         sender: usize,
-        /// Its tag.
+        /// The tag of the message.
         tag: i32,
-        /// Its whole length.
+        /// The full length of the message in bytes.
         bytes: usize,
         /// The length of the buffer.
         capacity: usize,
     },
-    /// A peer is out of reach for good. [`Worker::lost`](crate::Worker::lost) makes one.
+    /// A rank has failed or finished, and cannot be reached any more.
     #[error("rank {rank} is out of reach: {cause}")]
     #[non_exhaustive]
     Peer {
-        /// The peer.
+        /// The rank that cannot be reached.
         rank: usize,
-        /// What happened to it.
+        /// What happened to that rank, in words.
         cause: String,
     },
     /// A region's key, a range or an access right is wrong. The connection stays usable.
     #[error("{0}")]
     Access(String),
     /// A rank has revoked the communicator.
-    #[error("the communicator is revoked: {0}; shrink it, and go on in the new one")]
+    #[error("the communicator is revoked: {0}; shrink it, and continue with the new communicator")]
     Revoked(String),
     /// A `RINGBELL_` variable is wrong.
     #[error("{0}")]
@@ -65,17 +65,18 @@ pub enum Error {
     /// A connection could not be opened, or is lost.
     #[error("{0}")]
     Connection(String),
-    /// One side has closed the connection to this address, in good order.
+    /// One side has closed the connection to this address in an orderly way.
     #[error("the connection to {0} has been closed")]
     Disconnected(String),
     /// A peer's message is longer than its receive allows.
     #[error(
-        "a message of {bytes} bytes with tag {tag} is too long for a receive of at most {limit}"
+        "a message of {bytes} bytes with tag {tag} is too long for a receive of at most {limit}: \
+         use a longer buffer or a higher limit"
     )]
     TooLong {
-        /// Its tag.
+        /// The tag of the message.
         tag: i32,
-        /// Its whole length.
+        /// The full length of the message in bytes.
         bytes: usize,
         /// The limit, or the length of the buffer.
         limit: usize,

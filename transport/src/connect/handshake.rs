@@ -93,7 +93,7 @@ impl Handshake {
         if HMAC::verify(&self.transcript, self.secret.0, proof) {
             Ok(())
         } else {
-            Err(io::Error::new(ErrorKind::InvalidData, "it is not of this job"))
+            Err(io::Error::new(ErrorKind::InvalidData, "it does not belong to this job"))
         }
     }
 

@@ -45,10 +45,13 @@ impl Worker {
 }
 
 impl Endpoint {
-    /// Leaves the job, once every message of this rank is with its receiver or unwanted. It does
-    /// not wait for the other ranks to finish; one that waits for this rank afterwards gets an error.
-    /// It fails if the ranks turn out to have disagreed on a collective. Unless the job is to keep
-    /// going, it also fails if a peer has died, since messages to that one may be lost.
+    /// Leaves the job, once every message that this rank sent has been delivered or is no longer
+    /// wanted. It does not wait for the other ranks to finish. A rank that later waits for this one
+    /// gets an error.
+    ///
+    /// The call fails if the ranks turn out to have disagreed on a collective. Without
+    /// `RINGBELL_KEEP_GOING`, it also fails if a peer has died, because messages to that peer may
+    /// be lost.
     pub fn finish(&self) -> Result<()> {
         let (is_first, lookups) = self.with(|Worker { engine, .. }| {
             (engine.begin_to_finish(), engine.control().map(Control::lookups_done))
@@ -73,7 +76,7 @@ impl Endpoint {
         flushed.and(told.and(left).map_err(Error::Closed))
     }
 
-    /// Ends the whole job.
+    /// Ends every rank of the job, with the exit status `status`. The user is shown `reason`.
     #[doc(hidden)]
     pub fn abort(&self, status: i32, reason: &str) -> ! {
         let status = crate::os::begin_abort(status);

@@ -84,7 +84,7 @@ impl Endpoint {
         self.size
     }
 
-    /// What this rank has done so far.
+    /// Counts of this rank's messages and other work so far.
     pub fn counters(&self) -> Counters {
         self.with(|worker| Counters { task_steps: worker.task_steps, ..worker.engine.counters() })
     }

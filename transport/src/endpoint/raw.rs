@@ -189,14 +189,14 @@ impl Worker {
 }
 
 impl Endpoint {
-    /// Sends bytes to a rank, and returns once `data` can be reused. A tag is not negative.
+    /// Sends bytes to a rank, and returns once `data` can be reused. The tag must not be negative.
     pub fn send(&self, data: &[u8], rank: usize, tag: i32) -> Result<()> {
         let buffer = RawBuffer::contiguous(data.as_ptr().cast_mut(), data.len());
         // SAFETY: the slice is borrowed for the whole call.
         unsafe { self.send_raw(&buffer, Envelope::untyped(PLAIN, rank, tag), Mode::Standard) }
     }
 
-    /// Receives the oldest message from that rank with that tag. `None` stands for any.
+    /// Receives the oldest message from `rank` with `tag`. `None` matches any rank or any tag.
     pub fn recv(&self, buffer: &mut [u8], rank: Option<usize>, tag: Option<i32>) -> Result<Status> {
         let buffer = RawBuffer::contiguous(buffer.as_mut_ptr(), buffer.len());
         // SAFETY: the slice is borrowed for the whole call.

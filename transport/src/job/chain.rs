@@ -243,7 +243,7 @@ impl Chain {
         self.send_both_ways(Notice::Died(rank, loss.clone())).await;
         if is_own {
             // The survivors must agree on who is left, so a rank that one has given up stays out.
-            let cause = format!("another rank has given it up: {}", loss.cause);
+            let cause = format!("another rank has declared this rank failed: {}", loss.cause);
             return self.service.post(Event::Fatal(cause));
         }
         self.service.note_loss(rank, &loss);

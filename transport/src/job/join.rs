@@ -18,20 +18,20 @@ use crate::os::can_bias;
 const GRACE_IN_TESTS: Duration = Duration::from_secs(2);
 
 impl Builder {
-    /// [`Endpoint::join`], with these settings in place of their variables.
+    /// As [`Endpoint::join`], but the builder's settings override the environment variables.
     pub fn join(&self) -> Result<Endpoint> {
         static JOINED: AtomicBool = AtomicBool::new(false);
         can_bias();
         let settings = self.job_settings()?;
         if JOINED.swap(true, Ordering::Relaxed) {
-            let cause = "a process joins once: keep the first result, and share it";
+            let cause = "a process joins once: keep the result of the first call, and share it";
             return Err(Error::Start(cause.into()));
         }
         let launcher = Launcher::find(&settings).map_err(Error::Start)?;
         Endpoint::join_through(Bootstrap::new(launcher), settings)
     }
 
-    /// [`Endpoint::local_job`], with these settings in place of their variables.
+    /// As [`Endpoint::local_job`], but the builder's settings override the environment variables.
     pub fn local_job(&self, ranks: usize) -> Result<Vec<Endpoint>> {
         Endpoint::local_job_with(ranks, self.job_settings()?)
     }
@@ -74,7 +74,8 @@ impl Endpoint {
     #[doc(hidden)]
     pub fn rejoin(&self) -> Result<Self> {
         let job = self.job.as_ref();
-        job.ok_or_else(|| Error::Start("this is no rank of a job".into()))?.rejoin(self.settings())
+        job.ok_or_else(|| Error::Start("this endpoint is not a rank of a job".into()))?
+            .rejoin(self.settings())
     }
 
     fn meet(launcher: Bootstrap, settings: Settings, link: LinkChoice) -> Result<Self> {
@@ -87,7 +88,7 @@ impl Endpoint {
         endpoint.with_progress_thread()
     }
 
-    /// Makes a whole job inside this process, with a rank for each of as many threads.
+    /// Makes a whole job inside this process, and returns its ranks. Give each to its own thread.
     pub fn local_job(ranks: usize) -> Result<Vec<Self>> {
         Builder::new().local_job(ranks)
     }
@@ -111,7 +112,7 @@ impl Endpoint {
         let mut endpoint = Self::new(links, book, control, oversubscribed, timeline);
         notices.attach(&endpoint);
         let watchdog = Watchdog::start(&endpoint, notices)
-            .inspect_err(|error| tracing::warn!(%error, "no thread, so no hang report"));
+            .inspect_err(|error| tracing::warn!(%error, "cannot start the watchdog thread, so there will be no hang report"));
         endpoint.job = Some(Box::new(Rank { launcher, watchdog: watchdog.ok(), root, secret }));
         tracing::info!(ranks = endpoint.size(), "joined the job");
         Ok(endpoint)

@@ -64,7 +64,7 @@ impl ConnectInfo {
                 RingAddress::Verbs(side) => side.is_possible(),
                 RingAddress::Tcp => true,
             };
-        if is_valid { Ok(()) } else { Err("it offered an impossible ring".into()) }
+        if is_valid { Ok(()) } else { Err("it described an invalid ring buffer".into()) }
     }
 }
 

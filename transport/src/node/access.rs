@@ -13,14 +13,14 @@ use crate::progress::{Progress, Worker};
 use crate::protocol::{Action, Notification, RegionKey, RemoteAccess, Request};
 use crate::verbs::Atomic;
 
-/// Remote access. Accesses that are under way together take effect in any order, and one that is
-/// dropped or times out may still take effect. After an error, the bytes that an access was to store
-/// may have any value.
+/// Remote access. Accesses that are under way at the same time take effect in any order. An access
+/// that is dropped or times out may still take effect. After an error, the destination's bytes may
+/// have any value.
 ///
 /// From the first access until the connection ends, the node's progress thread runs.
 impl Peer {
-    /// Fills `buffer` from the peer's region, and gives it back. `at` is an offset in the region, or
-    /// a [`Selection`].
+    /// Reads from the peer's region into `buffer`, and returns the buffer. `at` is an offset in the
+    /// region, or a [`Selection`].
     pub fn read<B: AsMut<[u8]> + Send + 'static>(
         &self,
         key: &RegionKey,
@@ -33,8 +33,8 @@ impl Peer {
         self.finish(unsafe { self.start(Action::Read, key, sides, None) }, buffer)
     }
 
-    /// Stores `data` in the peer's region, and gives it back once it is there. `at` is an offset in
-    /// the region, or a [`Selection`].
+    /// Writes `data` to the peer's region, and returns `data` once the bytes have arrived. `at` is
+    /// an offset in the region, or a [`Selection`].
     pub fn write<B: AsRef<[u8]> + Send + 'static>(
         &self,
         key: &RegionKey,
@@ -44,9 +44,9 @@ impl Peer {
         self.write_then(key, at.into(), data, None)
     }
 
-    /// [`Self::write`], followed by `notification` as a message with this tag. When the peer receives
-    /// that, the data is in its region. If the write fails, no message is sent. The operation
-    /// ends as a [send](Self::send) of the notification does.
+    /// Writes as [`Self::write`] does, and then sends `notification` as a message with this tag.
+    /// When the peer receives the message, the data is in its region. If the write fails, no
+    /// message is sent. The operation completes when the [send](Self::send) does.
     pub fn write_notify<B: AsRef<[u8]> + Send + 'static>(
         &self,
         key: &RegionKey,
@@ -58,14 +58,15 @@ impl Peer {
         self.write_then(key, at.into(), data, Some(Notification::new(MESSAGES, tag, notification)))
     }
 
-    /// Adds to the 8-byte word at `offset`, with wrapping, and gives its old value. The word's address
-    /// is a multiple of 8. This is atomic with the atomics of all peers and of the owner.
+    /// Adds to the 8-byte word at `offset`, wrapping on overflow, and returns the old value. The
+    /// word's address must be a multiple of 8. The update is atomic with respect to the atomic
+    /// operations of all peers and of the region's owner.
     pub fn fetch_add(&self, key: &RegionKey, offset: usize, addend: u64) -> Operation<u64> {
         self.atomic(key, offset, Atomic::FetchAdd(addend))
     }
 
-    /// Stores `new` in the word at `offset` if that is `expected`, and gives its old value. See
-    /// [`Self::fetch_add`].
+    /// Stores `new` in the word at `offset` if the word equals `expected`, and returns the old
+    /// value. The rules of [`Self::fetch_add`] apply.
     pub fn compare_swap(
         &self,
         key: &RegionKey,

@@ -8,18 +8,19 @@ use super::Node;
 use crate::base::Result;
 use crate::memory::Memory;
 
-/// Bytes from [`Node::allocate`].
+/// A byte buffer that stays registered with the RDMA device. [`Node::allocate`] makes one.
 pub struct Buffer {
     memory: Memory,
     len: usize,
 }
 
 impl Node {
-    /// Zeroed, page-aligned bytes that this node registers at most once, as a whole. From 1 MiB up
-    /// they are on huge pages, where the kernel has those.
+    /// Allocates `len` zeroed, page-aligned bytes, which this node registers at most once. A buffer
+    /// of 1 MiB or more uses huge pages if the kernel offers them.
     ///
-    /// Any buffer works for messages, reads and writes. But another stays registered only where
-    /// `userfaultfd` is allowed, and not at all for a batch of pages that lie far apart.
+    /// Any buffer works for messages, reads and writes. However, an ordinary buffer stays
+    /// registered only where `userfaultfd` is allowed, and never for a batch of pages that lie far
+    /// apart.
     pub fn allocate(&self, len: usize) -> Result<Buffer> {
         Ok(Buffer { memory: self.endpoint.allocate_huge(len)?, len })
     }

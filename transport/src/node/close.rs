@@ -10,15 +10,15 @@ use crate::connect::Lease;
 use crate::endpoint::Endpoint;
 use crate::progress::{Progress, Task, Worker};
 
-const TOO_SLOW: &str = "it did not take our last messages within RINGBELL_PEER_TIMEOUT";
+const TOO_SLOW: &str = "it did not receive the last messages within RINGBELL_PEER_TIMEOUT";
 
 impl Peer {
     /// Closes the connection once the peer has all that was sent. Pending receives and later sends
     /// fail with [`Error::Disconnected`](crate::Error::Disconnected).
     ///
-    /// A long message stays with its sender until it is received. If that takes longer than
-    /// `RINGBELL_PEER_TIMEOUT`, the connection is aborted. The closing goes on even if the operation is
-    /// dropped or times out.
+    /// A long message stays with its sender until the peer receives it. If that takes longer than
+    /// `RINGBELL_PEER_TIMEOUT`, the connection is aborted. Closing continues even if the operation
+    /// is dropped or times out.
     pub fn close(&self) -> Operation<()> {
         begin_to_close(self.endpoint(), self.lease().clone(), false);
         Operation::with_peer(self, Box::new(End { peer: self.id(), is_begun_enough: false }))
@@ -29,8 +29,8 @@ impl Peer {
         self.endpoint().with(|worker| worker.engine.abort_other(self.id(), "this side aborted it"));
     }
 
-    /// Ends once either side closes the connection, and fails if it is lost or aborted. Messages that
-    /// have arrived can still be received.
+    /// Completes when either side closes the connection, and fails if the connection is lost or
+    /// aborted. Messages that have arrived can still be received.
     pub fn closed(&self) -> Operation<()> {
         Operation::with_peer(self, Box::new(End { peer: self.id(), is_begun_enough: true }))
     }

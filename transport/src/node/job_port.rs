@@ -84,7 +84,8 @@ impl JobPort {
         let start = || {
             let (password, addresses) = parse(name).ok_or_else(|| {
                 Error::Connection(format!(
-                    "that is no name of a port: pass the whole name, which begins with {PREFIX:?}"
+                    "that is not the name of a port: pass the whole name, which begins with \
+                     {PREFIX:?}"
                 ))
             })?;
             Ok::<_, Error>(node(endpoint, password)?.connect(addresses))

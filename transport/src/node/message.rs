@@ -58,8 +58,8 @@ impl<B> Drop for Owned<B> {
 }
 
 impl Peer {
-    /// Sends a message, and gives `data` back once it is no longer needed. A tag is not negative.
-    /// The message goes even if the operation is dropped or times out.
+    /// Sends a message, and returns `data` once it is no longer needed. The tag must not be
+    /// negative. The message is sent even if the operation is dropped or times out.
     pub fn send<B: AsRef<[u8]> + Send + 'static>(&self, tag: i32, data: B) -> Operation<B, B> {
         self.send_in(MESSAGES, tag, data)
     }
@@ -80,9 +80,11 @@ impl Peer {
         }
     }
 
-    /// Receives the oldest message with this tag, or with any for `None`, into `buffer`. If the
-    /// operation is dropped or times out, the message is left for the next receive. One that does not
-    /// fit is an [`Error::TooLong`]: the buffer then holds its start, and the rest is gone.
+    /// Receives the oldest message with this tag into `buffer`. The tag `None` matches any message.
+    ///
+    /// If the operation is dropped or times out, the message is left for the next receive. A
+    /// message that does not fit is an [`Error::TooLong`]: the buffer then holds its start, and the
+    /// rest is discarded.
     pub fn recv_into<B: AsMut<[u8]> + Send + 'static>(
         &self,
         tag: impl Into<Option<i32>>,
@@ -106,13 +108,15 @@ impl Peer {
         }
     }
 
-    /// Receives the oldest message with this tag, or with any for `None`, whatever its length. One of
-    /// more than `limit` bytes is an [`Error::TooLong`]. Then, and if the operation is dropped or times
-    /// out, the message is left for the next receive.
+    /// Receives the oldest message with this tag into a new `Vec`. The tag `None` matches any
+    /// message.
     ///
-    /// Unlike [`Self::recv_into`], it matches a message only while it is awaited or waited for. So if
-    /// both sides call it, and then wait for a long send before they wait for it, they deadlock. Use
-    /// `recv_into` there, or await both together.
+    /// A message of more than `limit` bytes is an [`Error::TooLong`], and is left for the next
+    /// receive. The message is also left if the operation is dropped or times out.
+    ///
+    /// Unlike [`Self::recv_into`], this operation matches a message only while you await it or wait
+    /// for it. Two sides therefore deadlock if each calls `recv` and then first waits for a long
+    /// send. In that case use `recv_into`, or await the send and the receive together.
     pub fn recv(&self, tag: impl Into<Option<i32>>, limit: usize) -> Operation<(Vec<u8>, Status)> {
         let from = Pattern { context: MESSAGES, rank: Some(self.id()), tag: tag.into() };
         Operation::with_peer(self, Box::new(Probing { from, limit, matched: None }))

@@ -33,10 +33,11 @@ use crate::connect::Secret;
 use crate::endpoint::Endpoint;
 use open::Port;
 
-/// One side of any number of connections. A clone is the same node.
+/// The local end of any number of connections. A clone refers to the same node.
 ///
-/// Dropping the last clone stops the listening, and drops the peers that were not accepted. The
-/// others go on. Whichever of a node and its peers is dropped last waits until they have closed.
+/// Dropping the last clone stops listening, and drops the peers that were not yet accepted. Other
+/// peers stay connected. The last drop among a node and its peers waits until the connections have
+/// closed.
 #[derive(Clone)]
 pub struct Node {
     /// None if it only connects.
@@ -46,17 +47,18 @@ pub struct Node {
 }
 
 impl Node {
-    /// Begins a node, which [`Builder::listen`] or [`Builder::node`] then makes.
+    /// Returns a builder for a node. Finish it with [`Builder::listen`] or [`Builder::node`].
     pub fn builder() -> Builder {
         Builder::new()
     }
 
-    /// Where this node listens, with the port that the system chose if it was asked for port 0.
+    /// The address at which this node listens, or `None` if it only connects. If you asked for port
+    /// 0, this has the port that the system chose.
     pub fn local_addr(&self) -> Option<SocketAddr> {
         self.port.as_ref().map(|port| port.addresses[0])
     }
 
-    /// What this node has done so far.
+    /// Counts of this node's messages and other work so far.
     pub fn counters(&self) -> Counters {
         self.endpoint.counters()
     }

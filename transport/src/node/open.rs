@@ -64,8 +64,8 @@ impl Builder {
 }
 
 impl Node {
-    /// Gives the next peer that has connected with the secret. Peers connect, and may send, before
-    /// they are accepted. Those that fail to connect are only logged.
+    /// Waits for the next peer that has connected with the right secret. A peer can connect and
+    /// send before it is accepted. Failed attempts to connect are only logged.
     pub fn accept(&self) -> Operation<Peer> {
         let cause = "this node only connects: make it with `listen` to accept peers";
         match &self.port {
@@ -74,8 +74,8 @@ impl Node {
         }
     }
 
-    /// Opens a new connection to the node that listens at `host:port`. It fails at once if none does,
-    /// and after `RINGBELL_PEER_TIMEOUT` if there is no answer.
+    /// Opens a new connection to the node that listens at `host:port`. It fails at once if nothing
+    /// listens there, and after `RINGBELL_PEER_TIMEOUT` if there is no answer.
     pub fn connect(&self, address: impl ToString) -> Operation<Peer> {
         self.arrival(self.open_origin(false, &address.to_string()), true)
     }

@@ -30,7 +30,8 @@ pub(super) trait Steps<T, B>: Send {
 pub struct Failed<B = ()> {
     /// Why the operation failed.
     pub error: Error,
-    /// None if the operation timed out while the buffer was in use. It is then dropped once it is free.
+    /// The operation's buffer. It is `None` if the operation timed out while the buffer was still
+    /// in use. The library then drops the buffer once it is free.
     pub buffer: Option<B>,
 }
 
@@ -60,7 +61,7 @@ impl<B> fmt::Display for Failed<B> {
 
 impl<B> std::error::Error for Failed<B> {}
 
-/// An operation that has started, and gives a `T`. Await it, or call [`Self::wait`]. It owns its
+/// An operation under way, whose result is a `T`. Await it, or call [`Self::wait`]. It owns its
 /// buffer `B`, so it is safe to drop or forget.
 #[must_use = "await it, or call `wait`"]
 pub struct Operation<T, B = ()>(State<T, B>);
@@ -141,7 +142,8 @@ impl<T, B> Operation<T, B> {
         matches!(self.0, State::Running(_))
     }
 
-    /// Has the operation fail with [`Error::TimedOut`] unless it ends within this time from now.
+    /// Makes the operation fail with [`Error::TimedOut`] unless it completes within `limit` from
+    /// now.
     pub fn timeout(mut self, limit: Duration) -> Self {
         if let State::Running(running) = &mut self.0 {
             running.timed.deadline = Instant::now().checked_add(limit).map(|at| (at, limit));
@@ -153,7 +155,7 @@ impl<T, B> Operation<T, B> {
     /// Blocks until the operation has ended.
     ///
     /// # Panics
-    /// If it has been awaited to its end.
+    /// If the operation has already completed as a future.
     pub fn wait(mut self) -> Result<T, Failed<B>> {
         let Running { timed, future, owner, .. } = match &mut self.0 {
             State::Running(running) => running,

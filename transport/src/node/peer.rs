@@ -69,7 +69,8 @@ impl Peer {
         self.0.lease.link.get().expect("it has been opened")
     }
 
-    /// The `host:port` that was connected to, or from which the peer connected.
+    /// The peer's address as `host:port`: the one that this side connected to, or the one from
+    /// which the peer connected.
     pub fn address(&self) -> String {
         self.0.endpoint.book.host_name(self.id())
     }

@@ -32,16 +32,17 @@ const COPIED_PER_LOCK: usize = 1 << 20;
 /// What peers may do to a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// Read it.
+    /// Peers may only read the region.
     Read,
-    /// Read it, write it, and do atomics on it.
+    /// Peers may read the region, write it, and do atomic operations on it.
     ReadWrite,
 }
 
-/// Memory `M` that every peer with its [key](Self::key) can reach. It keeps its node open.
+/// Memory `M` that is exposed to every peer that has its [key](Self::key). A region keeps its node
+/// open.
 ///
-/// Dropping it is like [`Self::take_back`], and drops the memory in the end. If it is forgotten,
-/// the memory stays exposed.
+/// Dropping a region revokes access as [`Self::take_back`] does, and then drops the memory. After
+/// `mem::forget`, the memory stays exposed.
 pub struct Region<M: Send + 'static> {
     /// None once it is being taken back. A panic must leak the memory, since peers may reach it.
     memory: Option<ManuallyDrop<Owned<M>>>,
@@ -107,7 +108,8 @@ impl<M: Send + 'static> Region<M> {
         }
     }
 
-    /// What a peer passes to [`Peer::read`](super::Peer::read) and the like.
+    /// The key that a peer passes to [`Peer::read`](super::Peer::read) and the other remote
+    /// accesses.
     pub fn key(&self) -> RegionKey {
         self.key
     }
@@ -155,12 +157,14 @@ impl<M: Send + 'static> Region<M> {
         Ok(())
     }
 
-    /// [`Peer::fetch_add`](super::Peer::fetch_add) by the owner, and atomic with those of peers.
+    /// The owner's form of [`Peer::fetch_add`](super::Peer::fetch_add). It is atomic with respect
+    /// to the atomic operations of peers.
     pub fn fetch_add(&self, offset: usize, addend: u64) -> Result<u64> {
         self.update(offset, Atomic::FetchAdd(addend))
     }
 
-    /// [`Peer::compare_swap`](super::Peer::compare_swap) by the owner, and atomic with those of peers.
+    /// The owner's form of [`Peer::compare_swap`](super::Peer::compare_swap). It is atomic with
+    /// respect to the atomic operations of peers.
     pub fn compare_swap(&self, offset: usize, expected: u64, new: u64) -> Result<u64> {
         self.update(offset, Atomic::CompareSwap { expected, new })
     }
@@ -173,8 +177,8 @@ impl<M: Send + 'static> Region<M> {
 
     /// Refuses further accesses, and gives the memory back once no peer can reach it.
     ///
-    /// That takes at most about a second, whatever the peers do. One that is still in the middle of
-    /// an access by then loses its connection.
+    /// This takes at most about a second, whatever the peers do. A peer that is still in the middle
+    /// of an access by then loses its connection.
     pub fn take_back(mut self) -> Operation<M, M> {
         Operation::new(&self.endpoint.clone(), Box::new(InFlight(self.withdraw())))
     }

@@ -7,9 +7,11 @@ use ringbell_typecache::{Datatype, Element, RawBuffer};
 use crate::base::{Error, Result};
 use crate::protocol::RegionKey;
 
-/// Which bytes of a region and of a buffer a read or a write copies. It can be used many times.
+/// Selects the bytes of a region and of a buffer that a read or a write copies. It can be used many
+/// times.
 ///
-/// An offset converts into one: all of the buffer, and as many bytes of the region from there on.
+/// A plain offset converts into a selection of the whole buffer, and of as many bytes of the region
+/// from that offset on.
 #[derive(Clone, Debug)]
 pub struct Selection {
     /// In the region, and in the buffer.
@@ -30,7 +32,8 @@ impl From<&Self> for Selection {
 }
 
 impl Selection {
-    /// A layout on each side, with the offset of its displacement 0. Their sizes must be equal.
+    /// Selects bytes by a layout on each side. Each layout comes with the offset from which its
+    /// displacements count. The two layouts must have the same size.
     pub fn layouts(in_region: (usize, &Datatype), in_buffer: (usize, &Datatype)) -> Result<Self> {
         let sizes = [in_region.1.size(), in_buffer.1.size()];
         if sizes[0] != sizes[1] {
@@ -43,14 +46,15 @@ impl Selection {
         Ok(Self { offsets: [in_region.0, in_buffer.0], layouts })
     }
 
-    /// A batch of pages of `len` bytes. Each is its offset in the region, and that in the buffer.
+    /// Selects a batch of pages of `len` bytes each. Each pair is a page's offset in the region and
+    /// its offset in the buffer.
     pub fn pages(len: usize, offsets: impl IntoIterator<Item = (usize, usize)>) -> Result<Self> {
         // An offset that wraps lies before the start, and is refused there.
         let offsets = offsets.into_iter().map(|(theirs, ours)| (theirs as isize, ours as isize));
         let (in_region, in_buffer): (Vec<_>, Vec<_>) = offsets.unzip();
         let pages = |offsets: &[isize]| {
             Datatype::hindexed_block(len, offsets, &Datatype::of(Element::Byte))
-                .map_err(|error| Error::Access(format!("these pages are impossible: {error}")))
+                .map_err(|error| Error::Access(format!("these pages are invalid: {error}")))
         };
         Self::layouts((0, &pages(&in_region)?), (0, &pages(&in_buffer)?))
     }
@@ -93,8 +97,7 @@ fn place(
     offset: usize,
     layout: &Datatype,
 ) -> Result<RawBuffer> {
-    let impossible =
-        |error| Error::Access(format!("the layout in the {name} is impossible: {error}"));
+    let impossible = |error| Error::Access(format!("the layout in the {name} is invalid: {error}"));
     let reach = layout.reach(1).map_err(impossible)?;
     let reach = [reach.start, reach.end].map(|end| offset as i128 + end as i128);
     if layout.size() == 0 {
@@ -121,8 +124,8 @@ pub(super) fn word_in(key: &RegionKey, offset: usize) -> Result<RawBuffer> {
     match (key.address() + offset) % size_of::<u64>() {
         0 => Ok(word),
         past => Err(Error::Access(format!(
-            "an atomic needs an address that is a multiple of 8, and that of offset {offset} is \
-             {past} past one: align the region's memory and the offset"
+            "an atomic needs an address that is a multiple of 8, but the address of offset \
+             {offset} leaves a remainder of {past}: align the region's memory and the offset"
         ))),
     }
 }

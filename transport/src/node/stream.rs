@@ -66,11 +66,13 @@ struct Writer {
 }
 
 impl Peer {
-    /// This connection as a byte stream, whose other end the peer gets by the same call. Messages,
-    /// reads and writes go on beside it. A connection has one stream, so a second call fails.
+    /// Opens a byte stream on this connection. The peer gets the other end by the same call.
+    /// Messages, reads and writes still work beside the stream. A connection has only one stream,
+    /// so a second call fails.
     pub fn stream(&self) -> io::Result<Stream> {
         if !self.claim_stream() {
-            let cause = "this connection has had its stream: connect again for another";
+            let cause =
+                "the stream of this connection was already opened: connect again for another";
             return Err(io::Error::new(ErrorKind::AlreadyExists, cause));
         }
         let eager_limit = self.endpoint().with(|worker| worker.engine.eager_limit(self.id()));
@@ -91,7 +93,7 @@ impl Peer {
 }
 
 impl Stream {
-    /// Its connection.
+    /// The connection that carries this stream.
     pub fn peer(&self) -> &Peer {
         &self.peer
     }

@@ -74,7 +74,7 @@ impl Core {
     pub(super) fn note_discarded(&mut self, send: u32, peer: usize) {
         let Entry { context, tag, .. } = self.requests[send];
         if context & COLLECTIVE_CONTEXT == 0 && self.revoked.get(context, tag).is_none() {
-            let cause = format!("rank {peer} has discarded a message for that reason");
+            let cause = format!("rank {peer} has discarded this message because of the revocation");
             self.requests.fail_when_done(send, Error::Revoked(cause));
         }
     }

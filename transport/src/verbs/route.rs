@@ -51,8 +51,8 @@ impl Address {
             });
         let (from, to) = closest.ok_or_else(|| {
             format!(
-                "this rank has {} and its peer has {}, which cannot talk; choose GIDs of one kind \
-                 with RINGBELL_DEVICE and RINGBELL_GID_INDEX",
+                "this rank has {} and its peer has {}, which cannot reach each other; choose \
+                 GIDs of one kind with RINGBELL_DEVICE and RINGBELL_GID_INDEX",
                 self.list_gids(),
                 peer.list_gids()
             )

@@ -6,12 +6,11 @@ use syn::{Data, DeriveInput, Error, Path, parse_macro_input, parse_quote};
 
 /// Implements `Plain` for a struct, so that slices of it can be sent and received.
 ///
-/// The struct is `Copy`, and each field is `Plain`. Its padding is never read or sent. Fields
-/// travel in the order in which they lie in memory, so add `#[repr(C)]` unless every rank runs the
-/// same binary.
+/// The struct must be `Copy`, and each field must be `Plain`. Padding is never read or sent. Fields
+/// are sent in their order in memory, so add `#[repr(C)]` unless every rank runs the same binary.
 ///
-/// The code that this writes names the crate `ringbell`. Where that has another name, or with
-/// `ringbell-typecache` alone, add `#[datatype(crate = ringbell_typecache)]` or the like.
+/// The generated code refers to the crate `ringbell`. If you have renamed that crate, or depend
+/// only on `ringbell-typecache`, give the path, as in `#[datatype(crate = ringbell_typecache)]`.
 #[proc_macro_derive(Datatype, attributes(datatype))]
 pub fn derive_datatype(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     expand(parse_macro_input!(input as DeriveInput))
@@ -22,8 +21,8 @@ pub fn derive_datatype(input: proc_macro::TokenStream) -> proc_macro::TokenStrea
 fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
     let root = crate_path(&input)?;
     let Data::Struct(data) = &input.data else {
-        let message = "only a struct can derive `Datatype`, since received bytes may be no valid \
-                       enum or union: use an integer, or send it with `send_value`";
+        let message = "only a struct can derive `Datatype`, because received bytes might not be a valid \
+             enum or union: use an integer, or send it with `send_value`";
         return Err(Error::new_spanned(&input.ident, message));
     };
     let members = data.fields.members();

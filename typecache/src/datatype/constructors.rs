@@ -7,19 +7,20 @@ use smallvec::SmallVec;
 use super::{Constructor, Datatype, Order};
 use crate::{Error, cache};
 
-/// A *block* is a number of copies of `inner`, each one extent after the last. Blocks may be
-/// empty, and strides and displacements negative, zero or unsorted.
+/// A *block* is a number of copies of `inner`, each one extent after the previous one. Blocks may
+/// be empty. Strides and displacements may be negative, zero or unsorted.
 ///
 /// Each constructor fails with [`Error::Overflow`] if a size or bound does not fit in an `isize`,
 /// with [`Error::TooDeep`] past [`MAX_DEPTH`](Self::MAX_DEPTH), and with [`Error::Argument`] if
 /// its lists differ in length.
 impl Datatype {
-    /// One block of `count` copies.
+    /// `count` consecutive copies of `inner`, like `MPI_Type_contiguous`.
     pub fn contiguous(count: usize, inner: &Datatype) -> Result<Datatype, Error> {
         derive(Constructor::Contiguous { count }, inner)
     }
 
-    /// `count` blocks of `block` copies, whose starts are `stride` extents of `inner` apart.
+    /// `count` blocks of `block` copies each, like `MPI_Type_vector`. The starts of the blocks are
+    /// `stride` extents of `inner` apart.
     pub fn vector(
         count: usize,
         block: usize,
@@ -39,7 +40,7 @@ impl Datatype {
         derive(Constructor::Hvector { count, block, stride }, inner)
     }
 
-    /// A block of `block` copies at each displacement, which counts extents of `inner`.
+    /// A block of `block` copies at each displacement. Displacements are in extents of `inner`.
     pub fn indexed_block(
         block: usize,
         displacements: &[isize],
@@ -59,7 +60,8 @@ impl Datatype {
         derive(Constructor::HindexedBlock { block, displacements }, inner)
     }
 
-    /// A block of `blocks[i]` copies at each `displacements[i]`, which counts extents of `inner`.
+    /// A block of `blocks[i]` copies at each `displacements[i]`. Displacements are in extents of
+    /// `inner`.
     pub fn indexed(
         blocks: &[usize],
         displacements: &[isize],
@@ -90,8 +92,9 @@ impl Datatype {
         cache::find_or_build(Constructor::Structure { blocks, displacements }, parts)
     }
 
-    /// The box of `subsizes` items that starts at index `starts` of an array of `sizes` items.
-    /// Its extent is the whole array. A box that leaves the array is an [`Error::Argument`].
+    /// A rectangular part of an array with the dimensions `sizes`. The part starts at the index
+    /// `starts`, and has the dimensions `subsizes`. Its extent is that of the whole array. A part
+    /// that reaches outside the array is an [`Error::Argument`].
     pub fn subarray(
         sizes: &[usize],
         subsizes: &[usize],
@@ -103,12 +106,14 @@ impl Datatype {
         derive(Constructor::Subarray { sizes, subsizes, starts, order }, inner)
     }
 
-    /// The data of `inner` with other bounds, in bytes, so that copies lie `extent` apart.
+    /// The same data as `inner`, with a new lower bound and extent in bytes. Use it to set the
+    /// distance between copies.
     pub fn resized(lower_bound: isize, extent: isize, inner: &Datatype) -> Result<Datatype, Error> {
         derive(Constructor::Resized { lower_bound, extent }, inner)
     }
 
-    /// The layout of `inner` as another entry of the cache. To share a handle, clone it instead.
+    /// A new datatype with the same layout as `inner`, like `MPI_Type_dup`. To share a datatype,
+    /// clone it instead.
     pub fn dup(inner: &Datatype) -> Result<Datatype, Error> {
         derive(Constructor::Dup, inner)
     }

@@ -3,11 +3,12 @@
 
 use crate::{Datatype, ElementType, Error, Plain, RawBuffer};
 
-/// Displacement 0 is the start of `data`. These fail with [`Error::OutOfBounds`] if the layout
-/// reaches outside `data`, with [`Error::Padding`] if it touches padding of `T`, and with
+/// Displacement 0 is the start of `data`. These calls fail with [`Error::OutOfBounds`] if the
+/// layout reaches outside `data`, with [`Error::Padding`] if it touches padding of `T`, and with
 /// [`Error::Elements`] if its elements are neither those of `T` nor bytes.
 impl Datatype {
-    /// The bytes of `count` copies, in the layout's order and with no gaps.
+    /// Copies `count` copies of the layout from `data` into a new `Vec`, in the layout's order and
+    /// without gaps.
     pub fn pack<T: Plain>(&self, data: &[T], count: usize) -> Result<Vec<u8>, Error> {
         let source = self.locate(data.as_ptr().cast_mut(), data.len(), count)?;
         let mut packed = Vec::with_capacity(source.len());
@@ -33,8 +34,9 @@ impl Datatype {
         Ok(source.len())
     }
 
-    /// Fills `count` copies from the start of `packed`, and returns the number of bytes. The gaps
-    /// keep their values. A layout that overlaps itself is an [`Error::Overlap`].
+    /// Unpacks `count` copies from the start of `packed` into `data`, and returns the number of
+    /// bytes read. The gaps keep their values. A layout that overlaps itself is an
+    /// [`Error::Overlap`].
     pub fn unpack<T: Plain>(
         &self,
         packed: &[u8],

@@ -4,7 +4,7 @@
 
 use super::loops::{CombineLoop, DivideLoop};
 
-/// One operation on one element type, ready to run.
+/// The compiled loop that applies one operation to arrays of one element type.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
 pub struct Kernel {
@@ -40,7 +40,8 @@ impl Kernel {
         self.divide.is_some()
     }
 
-    /// Turns the combination of `ranks` contributions into the result: an average divides here.
+    /// Computes the final result after the data of `ranks` ranks has been combined. An average is
+    /// divided by `ranks` here.
     ///
     /// # Safety
     /// `data` is valid for reading and writing `count` elements, at any alignment.

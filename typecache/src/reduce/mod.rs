@@ -77,7 +77,7 @@ ops! {
 }
 
 impl Op {
-    /// The kernel for arrays as they lie in a message, with no padding.
+    /// Finds the kernel that applies this operation to packed arrays of `element`.
     #[doc(hidden)]
     pub fn kernel(self, element: Element) -> Result<Kernel, UndefinedOp> {
         table::find(self, element, Instructions::best()).ok_or(UndefinedOp { op: self, element })
@@ -95,13 +95,13 @@ impl Op {
     }
 }
 
-/// An operation was asked of a type for which it makes no sense, such as xor of floats.
+/// The error for an operation that is not defined for an element type, such as xor of floats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{op} is not defined for {element}: give it {}", op.operands())]
 #[non_exhaustive]
 pub struct UndefinedOp {
-    /// The operation.
+    /// The operation that was requested.
     pub op: Op,
-    /// The type that it was asked of.
+    /// The element type for which the operation is not defined.
     pub element: Element,
 }

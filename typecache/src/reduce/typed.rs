@@ -11,13 +11,13 @@ mod sealed {
     pub trait Suits<T> {}
 }
 
-/// A Rust type that is one [`Element`]. Each is valid for every bit pattern.
+/// A Rust type that corresponds to one [`Element`]. Every bit pattern of it is a valid value.
 pub trait Primitive: sealed::Sealed + Copy + Send + Sync + 'static {
-    /// The element type that it is.
+    /// The element type that corresponds to this Rust type.
     const ELEMENT: Element;
 }
 
-/// A built-in operation that makes sense for `T`.
+/// A built-in operation that is defined for items of type `T`.
 ///
 /// ```
 /// # use ringbell_typecache::{Reduction, op};
@@ -35,17 +35,18 @@ pub trait Primitive: sealed::Sealed + Copy + Send + Sync + 'static {
             and `MaxLoc` and `MinLoc` take `Located` pairs"
 )]
 pub trait Reduction<T>: sealed::Suits<T> + Copy {
-    /// The operation that it is.
+    /// The same operation as a run-time value.
     const OP: Op;
 }
 
-/// A value and where it was found: what [`op::MaxLoc`] and [`op::MinLoc`] reduce.
+/// A value with the index at which it was found. [`op::MaxLoc`] and [`op::MinLoc`] reduce such
+/// pairs.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[repr(C)]
 pub struct Located<V, I = i32> {
-    /// What is compared.
+    /// The value that the reduction compares.
     pub value: V,
-    /// A rank or a position, for instance. Of equal values, the lowest index wins.
+    /// A rank or a position, for instance. Among equal values, the lowest index wins.
     pub index: I,
 }
 

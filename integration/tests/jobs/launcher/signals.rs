@@ -91,7 +91,7 @@ fn nothing_outlives_a_killed_process_group() {
 fn nothing_outlives_a_killed_supervisor() {
     let running = start_stubborn(job(2).fails_with(137));
     kill_process(supervisor(&running), Signal::KILL).unwrap();
-    running.finish().assert_stderr("keeper was killed");
+    running.finish().assert_stderr("job-keeper, was killed");
 }
 
 #[test]

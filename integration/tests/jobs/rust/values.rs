@@ -148,5 +148,5 @@ fn bad_input_takes_bounded_stack_and_memory() {
     // An array and a string that claim 4 Gi members.
     refused::<Vec<[u128; 32]>>(vec![0xdd, 0xff, 0xff, 0xff, 0xff], "ends before the value");
     refused::<String>(vec![0xdb, 0xff, 0xff, 0xff, 0xff], "ends before the value");
-    refused::<u8>(vec![1, 2], "one ends after 1 bytes");
+    refused::<u8>(vec![1, 2], "the value ends after 1 bytes");
 }

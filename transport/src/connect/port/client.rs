@@ -96,8 +96,8 @@ impl Service {
                             "it has another secret: pass the whole name of a port that is open"
                         }
                         None => {
-                            "it has another secret, or is no ringbell node: give both the same \
-                         RINGBELL_SECRET"
+                            "it has another secret, or is not a ringbell node: give both the \
+                             same RINGBELL_SECRET"
                         }
                     }));
                 }

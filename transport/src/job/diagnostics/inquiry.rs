@@ -48,7 +48,8 @@ pub(super) fn verdict(
         _ if !inquiry.late.is_empty() => return inquiry.late,
         _ if inquiry.unfinished => {
             format!(
-                "found {QUESTIONS} ranks that wait in turn, and no late one: see the others' reports"
+                "asked {QUESTIONS} ranks, and each of them waits for another: see the other \
+                 ranks' reports"
             )
         }
         Some(cycle) => format!("is in a deadlock: each of {cycle} waits for the next"),
@@ -162,7 +163,7 @@ mod tests {
     fn a_search_that_runs_out_of_questions_claims_no_deadlock() {
         let (lines, questions) = inquire(1000, |rank| waits_for([0, rank + 1]));
         assert!(
-            lines[0].contains("see the others' reports") && questions == QUESTIONS,
+            lines[0].contains("see the other ranks' reports") && questions == QUESTIONS,
             "{lines:?}"
         );
     }

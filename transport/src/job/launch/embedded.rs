@@ -75,5 +75,7 @@ pub(super) fn gather(
 }
 
 fn garbled() -> String {
-    "the allgather did not give the bytes of every rank, in the order of ranks".into()
+    "the allgather did not give the bytes of every rank, in the order of ranks: check the \
+     function passed to `init_with`"
+        .into()
 }

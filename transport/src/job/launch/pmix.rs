@@ -31,7 +31,10 @@ impl Pmix {
         allow_copies(launcher.map(|process| process.0));
         let (rank, size) = (client.rank() as usize, client.job_size()?.unwrap_or(0) as usize);
         if rank >= size {
-            return Err(format!("the launcher gave rank {rank} no fitting job size"));
+            return Err(format!(
+                "the launcher gave rank {rank} no job size, or one that is too small for that \
+                 rank: check the launcher's PMIx support"
+            ));
         }
         Ok(Self { client, rank, size, start_timeout })
     }

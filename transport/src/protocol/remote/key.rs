@@ -7,7 +7,8 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::base::{Error, Result};
 
-/// What a peer needs to reach a [`Region`](crate::Region). Send it as [bytes](Self::to_bytes).
+/// The key with which a peer can access a [`Region`](crate::Region). Send it to the peer as
+/// [bytes](Self::to_bytes).
 ///
 /// It works only at the node that made it, and only until the region is taken back or dropped.
 #[repr(C)]
@@ -30,12 +31,12 @@ impl RegionKey {
         Self { id, address: span.start, len: span.len(), writable: is_writable.into(), owner }
     }
 
-    /// The key as a message.
+    /// Encodes the key, so that it can be sent in a message.
     pub fn to_bytes(&self) -> [u8; Self::BYTES] {
         bytemuck::cast(*self)
     }
 
-    /// Reads what [`Self::to_bytes`] gave.
+    /// Decodes a key that [`Self::to_bytes`] encoded.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let is_possible = |key: &Self| {
             key.writable <= 1 && isize::try_from(key.address.saturating_add(key.len)).is_ok()

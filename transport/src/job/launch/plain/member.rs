@@ -157,7 +157,9 @@ async fn connect(plan: &Plan) -> io::Result<(TcpStream, Message)> {
 
 fn explain(error: &io::Error) -> String {
     match error.kind() {
-        _ if is_hang_up(error) => "it hangs up, as it does if RINGBELL_SECRET differs".into(),
+        _ if is_hang_up(error) => {
+            "it closed the connection, as it does if RINGBELL_SECRET differs".into()
+        }
         ErrorKind::InvalidData => "what answers there is not rank 0 of this job".into(),
         ErrorKind::TimedOut => "nothing answers".into(),
         _ => error.to_string(),

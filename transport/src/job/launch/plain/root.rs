@@ -149,7 +149,7 @@ impl Root<'_> {
                     Ok(Ok((stream, Message::Join { rank, size, host }))) => {
                         self.admit(stream, rank, size, host).await;
                     }
-                    _ => tracing::debug!("dropped a call from outside the job"),
+                    _ => tracing::debug!("dropped a connection from outside the job"),
                 },
                 accepted = accept_any(&listeners) => {
                     queue.retain(|handshake| !handshake.is_finished());
