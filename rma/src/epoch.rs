@@ -149,8 +149,8 @@ impl Window {
                     drop(lock(&self.locking_all));
                 }
                 Kind::Single | Kind::Started => {
-                    let because = "no epoch is open to it; first lock that rank, call fence, or name the \
-                         rank in start";
+                    let because = "no epoch is open to it; first lock that rank, call fence, or \
+                         name the rank in start";
                     return Err(wrong_epoch(&format!("access rank {rank}"), because));
                 }
             }

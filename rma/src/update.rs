@@ -118,8 +118,8 @@ impl Effect {
             Update::Keep => Action::Keep,
             Update::Replace => Action::Replace,
             Update::Reduce(Op::Average) => {
-                let remedy = "a window cannot accumulate an average: accumulate a sum, and divide it \
-                     afterwards";
+                let remedy = "a window cannot accumulate an average: accumulate a sum, and divide \
+                     it afterwards";
                 return Err(Error::Reduction(remedy.into()));
             }
             Update::Reduce(op) => Action::Reduce(op, op.kernel(element)?),

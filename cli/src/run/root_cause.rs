@@ -110,8 +110,8 @@ impl RankState {
     /// The exit status and the cause, if this rank, which has left, has failed.
     fn fault(&self, awaited: bool) -> Option<(u8, String)> {
         // A status of 0 may be a wrapper's, or follow an error that the program has handled.
-        const UNFINISHED: &str = "without finishing: unless an error shows above, make it call `finish` or drop its \
-             communicators (Rust), or call MPI_Finalize (C)";
+        const UNFINISHED: &str = "without finishing: unless an error shows above, make it call \
+             `finish` or drop its communicators (Rust), or call MPI_Finalize (C)";
         const UNJOINED: &str = "before joining the job, while other ranks wait for it";
         Some(match (&self.departure, self.exit) {
             (Some(Departure::Aborted { code, reason }), _) => (*code as u8, aborted(*code, reason)),

@@ -59,8 +59,8 @@ impl Communicator {
         let decision = self.decide(0, self.0.context.propose())?;
         let group = self.both().group().exclude(&Vec::from_iter(decision.failed))?;
         let made = self.child(group, self.0.context.derive(decision.id), None);
-        let cause = "all ranks of the remote group have failed: continue with a communicator of the \
-             local group";
+        let cause = "all ranks of the remote group have failed: continue with a communicator of \
+             the local group";
         self.of_same_kind(made).ok_or_else(|| Error::Members(cause.into()))
     }
 

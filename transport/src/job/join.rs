@@ -112,7 +112,7 @@ impl Endpoint {
         let mut endpoint = Self::new(links, book, control, oversubscribed, timeline);
         notices.attach(&endpoint);
         let watchdog = Watchdog::start(&endpoint, notices)
-            .inspect_err(|error| tracing::warn!(%error, "cannot start the watchdog thread, so there will be no hang report"));
+            .inspect_err(|error| tracing::warn!(%error, "no hang reports: cannot start a thread"));
         endpoint.job = Some(Box::new(Rank { launcher, watchdog: watchdog.ok(), root, secret }));
         tracing::info!(ranks = endpoint.size(), "joined the job");
         Ok(endpoint)

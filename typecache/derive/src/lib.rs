@@ -21,8 +21,8 @@ pub fn derive_datatype(input: proc_macro::TokenStream) -> proc_macro::TokenStrea
 fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
     let root = crate_path(&input)?;
     let Data::Struct(data) = &input.data else {
-        let message = "only a struct can derive `Datatype`, because received bytes might not be a valid \
-             enum or union: use an integer, or send it with `send_value`";
+        let message = "only a struct can derive `Datatype`, because received bytes might not be a \
+             valid enum or union: use an integer, or send it with `send_value`";
         return Err(Error::new_spanned(&input.ident, message));
     };
     let members = data.fields.members();

@@ -14,8 +14,8 @@ use super::{
 
 const NOBODY: usize = 0;
 const EVERYBODY: usize = 1;
-const REENTERED: &str = "ringbell was called from inside one of its own calls: do not call it from a reduction's \
-     function or a signal handler";
+const REENTERED: &str = "ringbell was called from inside one of its own calls: do not call it \
+     from a reduction's function or a signal handler";
 
 /// A mutex that costs no atomic operation while only one thread uses it. It is never poisoned.
 pub struct BiasedLock<T> {
