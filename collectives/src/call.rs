@@ -10,8 +10,11 @@ pub(crate) static BYTE: Datatype = Datatype::of(Element::Byte);
 /// `count` copies of a datatype.
 #[derive(Clone, Copy)]
 pub struct Data<'a> {
+    /// The address to which the datatype's displacements are added.
     pub base: *mut u8,
+    /// The number of copies, which lie one extent apart.
     pub count: usize,
+    /// The layout of one copy.
     pub datatype: &'a Datatype,
 }
 

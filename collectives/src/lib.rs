@@ -34,6 +34,7 @@ mod tree;
 
 pub use algorithm::Algorithm;
 pub use cache::{CacheCount, CacheCounts};
+pub use call::Data;
 pub use communicator::{Communicator, Likeness};
 pub use error::{Error, Result};
 pub use group::{Group, GroupCacheStats, GroupError, RankRange, Similarity};
@@ -41,7 +42,7 @@ pub use topology::{Graph, Grid, Topology, TopologyError};
 
 #[doc(hidden)]
 pub use {
-    call::{Blocks, Call, Data, Operands, Reducer, UserOp},
+    call::{Blocks, Call, Operands, Reducer, UserOp},
     communicator::{Bridge, Connections, Duplicate, RootedPart},
     execute::Persistent,
     partitioned::Partitioned,

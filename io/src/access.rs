@@ -109,6 +109,7 @@ impl File {
     ///
     /// # Safety
     /// As for [`File::run`], until the request is done.
+    #[doc(hidden)]
     pub unsafe fn start(&self, access: Access, data: Result<Data>) -> Result<(Request, Outcome)> {
         let endpoint = self.communicator.endpoint();
         let placed = self.place(access, data);

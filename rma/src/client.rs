@@ -341,6 +341,7 @@ impl Window {
     }
 
     /// [`Window::release`] as a request.
+    #[doc(hidden)]
     pub fn completion(&self, rank: usize) -> Result<Request> {
         let member = self.member(rank)?;
         let Some(mark) = self.mark(member, |target| target.with_buffers) else {

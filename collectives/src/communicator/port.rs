@@ -65,6 +65,7 @@ fn server(endpoint: &Arc<Endpoint>, name: &str, limit: Duration) -> Result<Excha
 impl Communicator {
     /// Waits for the next group that connects to `port`, and returns the inter-communicator with
     /// it. Collective. The port and the time limit count at `root` alone, which has opened it.
+    #[doc(hidden)]
     pub fn accept(
         &self,
         port: Option<&JobPort>,
