@@ -70,7 +70,7 @@ impl Status {
     }
 
     fn elements(self, datatype: Handle<Type>) -> Result<Option<usize>> {
-        Ok(datatype.of_items(self.bytes())?.elements_in(self.bytes()))
+        Ok(datatype.get()?.elements_in(self.bytes()))
     }
 }
 
@@ -151,7 +151,7 @@ impl Report<'_> {
 export_counted!(
     fn MPI_Get_count(status: In<Status>, datatype: Handle<Type>, count: Out<Count>) -> Result {
         let bytes = status.get().bytes();
-        let size = datatype.of_items(bytes)?.size();
+        let size = datatype.get()?.size();
         count.give(match bytes.checked_rem(size) {
             None if bytes == 0 => 0,
             Some(0) => narrow(bytes / size),
@@ -171,7 +171,7 @@ export_thrice!(
         count: Count,
     ) -> Result {
         let count = count.count()?;
-        let Some(bytes) = datatype.of_items(count)?.bytes_of_elements(count) else {
+        let Some(bytes) = datatype.get()?.bytes_of_elements(count) else {
             return fail!(
                 MPI_ERR_COUNT,
                 "no message of this type has {count} elements; pass fewer"

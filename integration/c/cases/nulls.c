@@ -11,8 +11,10 @@ CASE(empty_messages, "p2p/null-datatype", 1) {
     MPI_Irecv(NULL, 0, NONE, previous, 1, WORLD, requests);
     MPI_Ssend(NULL, 0, NONE, next, 1, WORLD);
     MPI_Wait(requests, &status);
-    MPI_Get_elements(&status, NONE, &elements);
-    CHECK(status.MPI_SOURCE == previous && count_of(&status, NONE) == 0 && elements == 0);
+    CHECK(status.MPI_SOURCE == previous && count_of(&status, MPI_INT) == 0);
+    FAILS(MPI_ERR_TYPE, MPI_Get_count(&status, NONE, &elements));
+    FAILS(MPI_ERR_TYPE, MPI_Get_elements(&status, NONE, &elements));
+    FAILS(MPI_ERR_TYPE, MPI_Status_set_elements(&status, NONE, 0));
     MPI_Sendrecv(NULL, 0, NONE, next, 2, &item, 1, MPI_INT, previous, 2, WORLD, &status);
     CHECK(item == 7 && count_of(&status, MPI_INT) == 0);
     MPI_Sendrecv_replace(NULL, 0, NONE, next, 3, previous, 3, WORLD, &status);
