@@ -93,7 +93,7 @@ fn mpiexec_takes_the_usual_options_and_refuses_the_others() {
             -genv B '*' -wdir built sh -c 'echo "$PMI_RANK|$A|$B|${PWD##*/}|$1"' sh -n"#,
     )
     .assert_stdout("1|$a b|*|built|-n");
-    site.refuses("mpiexec -n 2 --mca btl self true", 2, "no option --mca; see mpiexec --help");
+    site.refuses("mpiexec -n 2 --mca btl self true", 2, "no option --mca: it configures Open MPI");
 }
 
 #[test]
