@@ -266,7 +266,8 @@ fn a_waker_may_call_and_drop_requests(link: Link) {
             world.send(&[9u8], 0, 0)?;
             world.recv(&mut [0u8], 0, 2)?;
             assert_eq!(request.wait()?.0, [9]);
-            Ok(())
+            // The waker may still be running on the progress thread, with its communicator.
+            world.finish()
         })
     });
 }
