@@ -15,7 +15,7 @@ mod worker;
 
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ringbell_typecache::cache;
 
@@ -139,6 +139,27 @@ impl Endpoint {
     #[inline]
     pub fn wait_until<T>(&self, ready: impl FnMut(&mut Worker) -> Option<T>) -> T {
         self.progress.wait_until(ready)
+    }
+
+    /// As [`Self::wait_until`], but gives `None` once `timeout` has passed. It makes at least one
+    /// progress pass.
+    pub fn wait_timeout<T>(
+        &self,
+        timeout: Duration,
+        mut ready: impl FnMut(&mut Worker) -> Option<T>,
+    ) -> Option<T> {
+        let Some(deadline) = Instant::now().checked_add(timeout) else {
+            return Some(self.wait_until(ready));
+        };
+        self.poll(&mut ready).or_else(|| {
+            self.with(|worker| worker.waits.timed += 1);
+            self.progress.wait_with_deadline(Some(deadline), |worker| {
+                let found = ready(worker);
+                let is_over = found.is_some() || Instant::now() >= deadline;
+                worker.waits.timed -= usize::from(is_over);
+                is_over.then_some(found)
+            })
+        })
     }
 
     /// Makes one progress pass, and then calls `check`.

@@ -32,6 +32,8 @@ impl Wait {
 #[derive(Default)]
 pub(crate) struct Waits {
     pub(crate) blocked: Vec<Wait>,
+    /// How many threads are in a wait with a timeout, whether they sleep yet or not.
+    pub(crate) timed: usize,
     /// When the engine closed. From then on the endpoint waits only to leave its job.
     pub(crate) closed_at: Option<Instant>,
     /// The last probe that found nothing, since the last snapshot.

@@ -1,6 +1,7 @@
 //! What a rank tells its user about itself: the log, the timeline and the hang report.
 
 mod inquiry;
+mod inspector;
 mod mailbox;
 mod snapshot;
 mod watchdog;

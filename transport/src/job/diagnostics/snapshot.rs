@@ -54,6 +54,8 @@ pub(super) struct Snapshot {
     /// The start of the longest wait in which a thread sleeps.
     pub(super) blocked_since: Option<Instant>,
     pub(super) has_future: bool,
+    /// A thread is in a wait that a timeout will end, so the rank is in no deadlock.
+    pub(super) has_timeout: bool,
     /// It has disconnected from its launcher, so it can no longer look up other ranks.
     pub(super) leaving: bool,
     /// The operations in which threads are blocked.
@@ -80,6 +82,7 @@ impl Snapshot {
         let mut snapshot = Self {
             blocked_since: blocked.iter().map(|wait| wait.since).chain(waits.closed_at).min(),
             has_future: engine.requests().has_future(),
+            has_timeout: waits.timed > 0,
             leaving: engine.is_closed(),
             operations: blocked.iter().filter_map(|wait| wait.operation).collect(),
             awaited: blocked.iter().flat_map(|wait| &wait.peers).copied().collect(),
@@ -88,6 +91,7 @@ impl Snapshot {
             ..Self::default()
         };
         snapshot.operations.extend(waits.closed_at.map(|_| "finish"));
+        snapshot.operations.extend(snapshot.has_timeout.then_some("a wait with a timeout"));
         for name in worker.task_names() {
             snapshot.pending.add(|| format!("a non-blocking {name}"));
         }
