@@ -205,6 +205,33 @@ fn transport_kind(error: &transport::Error) -> ErrorKind {
     }
 }
 
+/// The kind is [`Other`](ErrorKind::Other), and [`Error::downcast`] gives the I/O error back.
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Error {
+        error.downcast().unwrap_or_else(Error::other)
+    }
+}
+
+/// As [`Error::other`], but an error of this crate is unboxed and keeps its kind.
+impl From<Box<dyn std::error::Error + Send + Sync>> for Error {
+    fn from(error: Cause) -> Error {
+        error.downcast().map_or_else(Error::other, |own| *own)
+    }
+}
+
+/// Lets a function that returns `io::Result` use `?`. Converting back gives the same error.
+impl From<Error> for std::io::Error {
+    fn from(error: Error) -> std::io::Error {
+        error.downcast().unwrap_or_else(std::io::Error::other)
+    }
+}
+
+impl<B> From<Failed<B>> for std::io::Error {
+    fn from(failed: Failed<B>) -> std::io::Error {
+        failed.error.into()
+    }
+}
+
 impl From<LayoutError> for Error {
     fn from(error: LayoutError) -> Error {
         Error::new(ErrorKind::Layout, error)

@@ -38,6 +38,7 @@ mod request;
 mod scope;
 mod status;
 pub mod testing;
+mod wait;
 mod window;
 
 /// Runs the manual's examples. Its pages stay out of rustdoc, where their links would be dead.
@@ -72,6 +73,7 @@ pub use port::Port;
 pub use request::Request;
 pub use scope::{Pending, Scope};
 pub use status::Status;
+pub use wait::{Requests, wait_any, wait_any_timeout};
 pub use window::{Lock, Part, Position, Region, Window};
 
 pub use ringbell_collectives::{

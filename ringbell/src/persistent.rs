@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::future::poll_fn;
+use std::time::Duration;
 use std::{fmt, mem};
 
 use ringbell_transport::{FutureState, PinGuard};
@@ -9,6 +10,7 @@ use ringbell_transport::{FutureState, PinGuard};
 use crate::operation::Prepared;
 use crate::raw_request::{InFlight, RawRequest};
 use crate::request::hand_back;
+use crate::wait::{self, List, Single, Visitor};
 use crate::{Communicator, Error, ErrorKind, Failed, Operation, Owned, Result, Status};
 
 /// An operation that can be started again and again on the same buffers `B`, from
@@ -96,6 +98,12 @@ impl<B: Owned> Persistent<B> {
         outcome
     }
 
+    /// Waits for at most `timeout`, as [`Request::wait_timeout`](crate::Request::wait_timeout) does.
+    #[must_use = "the operation is still under way if the time ran out"]
+    pub fn wait_timeout(&self, timeout: Duration) -> bool {
+        wait::is_done_within(self, timeout)
+    }
+
     /// Makes progress, and tells whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
         self.raw.as_ref().is_none_or(|raw| raw.poll(&self.communicator))
@@ -132,6 +140,13 @@ impl<B: Owned> Persistent<B> {
             return Err(Error::new(ErrorKind::Busy, reason));
         }
         Ok(())
+    }
+}
+
+impl<B: Owned> Single for Persistent<B> {}
+impl<B: Owned> List for Persistent<B> {
+    fn visit<'a>(&'a self, visitor: &mut impl Visitor<'a>) {
+        visitor(self.raw.as_ref().map(|raw| (self.communicator.endpoint(), &raw.request)));
     }
 }
 

@@ -1,13 +1,15 @@
 //! Non-blocking operations that own their buffers.
 #![allow(unsafe_code)]
 
+use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::{fmt, ptr};
+use std::time::Duration;
 
-use ringbell_transport::{AnyOf, FutureState};
+use ringbell_transport::FutureState;
 
 use crate::raw_request::{InFlight, RawRequest};
+use crate::wait::{self, List, Single, Visitor};
 use crate::{Communicator, Failed, Operation, Owned, Result, Status};
 
 const CONSUMED: &str = "this request has handed its buffers back already: start a new one";
@@ -81,6 +83,26 @@ impl<B: Owned> Request<B> {
         hand_back(unsafe { buffers.take() }, outcome)
     }
 
+    /// Waits for at most `timeout`, and tells whether [`wait`](Self::wait) would now return at
+    /// once. If the time runs out, the operation continues and the request keeps its buffers.
+    ///
+    /// ```
+    /// use ringbell::Operation;
+    /// use std::time::Duration;
+    ///
+    /// let world = ringbell::init()?;
+    /// let request = world.start(Operation::recv(vec![0], 0, 0))?;
+    /// assert!(!request.wait_timeout(Duration::from_millis(1)));
+    /// world.send(&[7], 0, 0)?;
+    /// assert!(request.wait_timeout(Duration::from_secs(60)));
+    /// assert_eq!(request.wait()?.0, [7]);
+    /// # Ok::<(), ringbell::Error>(())
+    /// ```
+    #[must_use = "the operation is still under way if the time ran out"]
+    pub fn wait_timeout(&self, timeout: Duration) -> bool {
+        wait::is_done_within(self, timeout)
+    }
+
     /// Makes progress, and tells whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
         self.active.as_ref().is_none_or(|(raw, _)| raw.poll(&self.communicator))
@@ -89,31 +111,20 @@ impl<B: Owned> Request<B> {
     /// Cancels a receive that no message has matched yet, and returns whether it was cancelled. If
     /// so, [`wait`](Self::wait) returns at once with [`Status::cancelled`] set.
     pub fn cancel(&self) -> bool {
-        self.active.is_some() && self.raw().cancel(&self.communicator)
+        self.active.as_ref().is_some_and(|(raw, _)| raw.cancel(&self.communicator))
     }
 
-    /// Waits until one of `requests` is done, and returns its index. `None` if there are none.
-    ///
-    /// # Panics
-    /// If the requests were started by different ranks of a [test](crate::testing), or if one of
-    /// them has already completed as a future.
+    /// Waits until one of `requests` is done, and returns its index. This is
+    /// [`wait_any`](crate::wait_any) for a slice of requests.
     pub fn wait_any(requests: &[Request<B>]) -> Option<usize> {
-        let endpoint = requests.first()?.communicator.endpoint();
-        assert!(
-            requests.iter().all(|request| ptr::eq(request.communicator.endpoint(), endpoint)),
-            "these requests belong to different ranks"
-        );
-        Some(endpoint.wait_until(|worker| {
-            match AnyOf::test(worker, requests.iter().map(|it| Some(&it.raw().request))) {
-                AnyOf::Done(index) => Some(index),
-                AnyOf::Unmatchable(_) => Some(0),
-                AnyOf::Pending | AnyOf::Inactive => None,
-            }
-        }))
+        wait::wait_any(requests)
     }
+}
 
-    fn raw(&self) -> &RawRequest {
-        &self.active.as_ref().expect(CONSUMED).0
+impl<B: Owned> Single for Request<B> {}
+impl<B: Owned> List for Request<B> {
+    fn visit<'a>(&'a self, visitor: &mut impl Visitor<'a>) {
+        visitor(self.active.as_ref().map(|(raw, _)| (self.communicator.endpoint(), &raw.request)));
     }
 }
 

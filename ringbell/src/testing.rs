@@ -12,13 +12,14 @@
 
 use std::any::Any;
 use std::cell::Cell;
+use std::fmt::Debug;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use ringbell_transport::{Endpoint, thread_builder};
 
-use crate::{Communicator, Result};
+use crate::{Communicator, Error, Result};
 
 /// How long the other ranks of a failed job get to return.
 const WIND_DOWN: Duration = Duration::from_secs(2);
@@ -34,13 +35,31 @@ const STACK_BYTES: usize = 8 << 20;
 ///
 /// # Panics
 /// If a rank panics or returns an error. The other ranks are then stopped, and the panic names the
-/// first failure. It also panics if the job takes over a minute, as a deadlocked job does.
+/// first failure. It also panics if the job takes over a minute, as a deadlocked job does. The
+/// message then contains the hang report, which says what each rank waits for.
 #[track_caller]
 pub fn run<R: Send + 'static>(
     ranks: usize,
     body: impl Fn(&Communicator) -> Result<R> + Send + Sync + 'static,
 ) -> Vec<R> {
     run_within(Duration::from_secs(60), ranks, body)
+}
+
+/// As [`run`], but `body` returns an error type of your own.
+///
+/// ```
+/// ringbell::testing::try_run(2, |world| {
+///     let mut steps = ["100".parse::<u32>()?];
+///     world.broadcast(&mut steps, 0)?;
+///     Ok::<_, Box<dyn std::error::Error>>(())
+/// });
+/// ```
+#[track_caller]
+pub fn try_run<R: Send + 'static, E: Debug>(
+    ranks: usize,
+    body: impl Fn(&Communicator) -> Result<R, E> + Send + Sync + 'static,
+) -> Vec<R> {
+    run(ranks, move |world| body(world).map_err(|error| Error::other(format!("{error:?}"))))
 }
 
 /// As [`run`], with a time limit of your own.
@@ -63,10 +82,9 @@ pub fn run_within<R: Send + 'static>(
             .spawn(move || drop(report.send((rank, run_rank(endpoint, &*body)))))
             .expect("cannot start a thread for each rank");
     }
-    drop(report);
 
     let mut results: Vec<_> = endpoints.iter().map(|_| None).collect();
-    let started = Instant::now();
+    let (started, mut hang_report) = (Instant::now(), String::new());
     let mut cause = loop {
         if results.iter().all(Option::is_some) {
             return results.into_iter().flatten().collect();
@@ -76,6 +94,8 @@ pub fn run_within<R: Send + 'static>(
             Ok((_, Err(failure))) => break failure,
             Err(_) => {
                 let late: Vec<_> = (0..ranks).filter(|&rank| results[rank].is_none()).collect();
+                let stuck: Vec<_> = late.iter().map(|&rank| &*endpoints[rank]).collect();
+                hang_report = format!("\n{}", Endpoint::hang_report(&stuck));
                 let text = format!(
                     "ranks {late:?} had not returned after {limit:?}: they are in a deadlock, or \
                      need a longer limit from `run_within`"
@@ -85,9 +105,16 @@ pub fn run_within<R: Send + 'static>(
         }
     };
 
-    for endpoint in &endpoints {
-        endpoint.abandon(&cause.text);
+    for endpoint in endpoints.iter().cloned() {
+        // On a thread, because a rank that is stuck in a custom reduction keeps its endpoint locked.
+        // The thread holds a sender so that the loop below waits for it.
+        let (text, report) = (cause.text.clone(), report.clone());
+        std::thread::spawn(move || {
+            endpoint.abandon(&text);
+            drop((endpoint, report));
+        });
     }
+    drop(report);
     let stopped = Instant::now();
     while let Ok((_, outcome)) = reports.recv_timeout(WIND_DOWN.saturating_sub(stopped.elapsed())) {
         if let Err(failure) = outcome
@@ -96,7 +123,7 @@ pub fn run_within<R: Send + 'static>(
             cause = failure;
         }
     }
-    panic!("{}", cause.text)
+    panic!("{}{}", cause.text, hang_report.trim_end())
 }
 
 struct Failure {

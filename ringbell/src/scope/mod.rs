@@ -3,15 +3,18 @@
 //! The scope, which safe code cannot forget, holds each raw request. A [`Pending`] only names one.
 #![allow(unsafe_code)]
 
+mod own_error;
 mod request_set;
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::time::Duration;
 
 use request_set::Entry;
 pub(crate) use request_set::RequestSet;
 
 use crate::raw_request::{InFlight, RawRequest};
+use crate::wait::{self, List, Single, Visitor};
 use crate::{
     Borrowed, Communicator, Destination, Operation, Origin, Plain, Result, Source, Status, Tags,
     Target,
@@ -32,7 +35,8 @@ impl Communicator {
     /// Runs `body`, and then waits for every operation that `body` started.
     ///
     /// The scope returns the result of `body`. If `body` succeeds but an operation that it did not
-    /// wait for fails, the scope returns the first such error.
+    /// wait for fails, the scope returns the first such error. For a `body` with an error type of
+    /// your own, use [`try_scope`](Self::try_scope).
     ///
     /// ```
     /// let world = ringbell::init()?;
@@ -161,6 +165,13 @@ impl<B: Borrowed> Pending<'_, B> {
         Ok((unsafe { self.buffers.take().expect("it is consumed once").take() }, status))
     }
 
+    /// Waits for at most `timeout`, as [`Request::wait_timeout`](crate::Request::wait_timeout) does.
+    /// The end of the scope still waits for the operation, unless you [cancel](Self::cancel) it.
+    #[must_use = "the operation is still under way if the time ran out"]
+    pub fn wait_timeout(&self, timeout: Duration) -> bool {
+        wait::is_done_within(self, timeout)
+    }
+
     /// Makes progress, and tells whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
         self.requests.with(&self.entry, RawRequest::poll).unwrap_or(true)
@@ -169,6 +180,14 @@ impl<B: Borrowed> Pending<'_, B> {
     /// Cancels a receive, as [`Request::cancel`](crate::Request::cancel) does.
     pub fn cancel(&self) -> bool {
         self.requests.with(&self.entry, RawRequest::cancel).unwrap_or(false)
+    }
+}
+
+impl<B: Borrowed> Single for Pending<'_, B> {}
+impl<B: Borrowed> List for Pending<'_, B> {
+    fn visit<'a>(&'a self, visitor: &mut impl Visitor<'a>) {
+        let endpoint = self.requests.communicator.endpoint();
+        self.requests.show(&self.entry, |request| visitor(Some((endpoint, request))));
     }
 }
 

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
+use ringbell_transport::{self as transport, Worker};
 use smallvec::SmallVec;
 
 use crate::raw_request::RawRequest;
@@ -87,6 +88,14 @@ impl<'a> RequestSet<'a> {
         Some(act(self.slots.borrow().get(entry.0 as usize)?.request()?, self.communicator))
     }
 
+    /// Shows the transport's request for an entry.
+    pub(super) fn show(&self, entry: &Entry, see: impl FnOnce(&transport::Request)) {
+        match self.slots.borrow().get(entry.0 as usize).and_then(Slot::request) {
+            Some(raw) => see(&raw.request),
+            None => see(&transport::Request::DONE),
+        }
+    }
+
     /// Returns the first error. Operations remain only after one that may keep them from finishing.
     pub(super) fn wait_for_all(&self) -> Result<()> {
         let mut outcome = Ok(());
@@ -119,13 +128,9 @@ impl<'a> RequestSet<'a> {
         }
         let deadline = Instant::now() + grace;
         let finishes = |raw: &RawRequest| {
-            // Even with no grace, each operation gets one progress pass.
-            endpoint.poll(|_| Some(()));
-            endpoint.wait_until(|worker| {
-                worker.poll_again();
-                let done = worker.is_done(&raw.request);
-                (done || Instant::now() >= deadline).then_some(done)
-            })
+            let left = deadline.saturating_duration_since(Instant::now());
+            let done = |worker: &mut Worker| worker.is_done(&raw.request).then_some(());
+            endpoint.wait_timeout(left, done).is_some()
         };
         if !requests().all(finishes) {
             if endpoint.settings().keep_going && !grace.is_zero() {

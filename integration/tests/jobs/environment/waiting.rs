@@ -57,7 +57,7 @@ pub(crate) fn assert_idle(ranks: usize, mut run: impl FnMut() -> Outcome) {
 }
 
 fn a_long_wait_takes_under_a_twentieth_of_a_core(link: Link) {
-    /// Rank 0 waits for a message, rank 2 in a barrier.
+    /// Rank 0 waits for a message, rank 2 with a timeout and then in a barrier.
     fn wait_long(_: Link) {
         const WAIT: Duration = Duration::from_secs(5);
         let world = ringbell::init().unwrap();
@@ -69,7 +69,10 @@ fn a_long_wait_takes_under_a_twentieth_of_a_core(link: Link) {
                 sleep(WAIT);
                 world.send(&[1_u8], 0, 0).unwrap();
             }
-            _ => {}
+            _ => {
+                let request = world.start(Operation::recv(vec![0_u8], 1, 0)).unwrap();
+                assert!(!request.wait_timeout(WAIT / 2));
+            }
         }
         world.barrier().unwrap();
         report_idleness(before, WAIT / 20);

@@ -114,6 +114,9 @@ fn small_messages_allocate_nothing(link: Link) {
             halo.send(1, &column, peer, 0)?;
             halo.recv(0, &column, peer, 0)?;
             assert_no_allocation(world, link, "halo", || world.exchange(&halo, &mut got))?;
+            assert_no_allocation(world, link, "halo during computing", || {
+                world.exchange_during(&halo, &mut got, |got| got.fill(1))
+            })?;
 
             let mut send = world.persist(Operation::send(vec![1u64], peer, 0))?;
             let mut owned = vec![0u64];

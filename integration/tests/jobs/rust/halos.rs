@@ -8,6 +8,7 @@ use super::{as_rank, assert_fails};
 on_every_link!(
     views_pick_and_place_items,
     a_halo_wraps_a_periodic_grid,
+    an_exchange_during_computing_moves_the_items_of_a_plain_one,
     bad_layouts_are_refused_before_anything_moves,
 );
 
@@ -86,6 +87,55 @@ fn a_halo_wraps_a_periodic_grid(link: Link) {
     }
 }
 
+/// Rank 0 computes during the exchange, while rank 1 makes plain ones.
+fn an_exchange_during_computing_moves_the_items_of_a_plain_one(link: Link) {
+    link.job(2).run(|link| {
+        as_rank(|world| {
+            let (rank, peer) = (world.rank(), 1 - world.rank());
+            let mut rng = fastrand::Rng::with_seed(16);
+            for round in 0..link.pick(20, 3) {
+                let (rows, width) =
+                    (rng.usize(1..9), if round == 0 { 20_000 } else { rng.usize(..9) });
+                // Six bands of columns: two are sent, two received, and one has the null rank.
+                let band = Datatype::vector(rows, width, 6 * width as isize, &u32::datatype())?;
+                let mut origins: Vec<_> = (0..6).map(|band| band * width).collect();
+                rng.shuffle(&mut origins);
+                let mut halo = Halo::new(6 * rows * width);
+                halo.recv(origins[0], &band, None, 0)?;
+                halo.send(origins[5], &band, None, 0)?;
+                for (at, to) in [(1, peer), (3, rank)] {
+                    halo.send(origins[at], &band, to, 0)?;
+                    halo.recv(origins[at + 1], &band, to, 0)?;
+                }
+                let before = |rank: usize, at: usize| (2 * at + rank) as u32;
+                let mut array: Vec<_> = (0..6 * rows * width).map(|at| before(rank, at)).collect();
+                let mut expected = array.clone();
+                if rank == 0 {
+                    let seen = world.exchange_during(&halo, &mut array, |array| {
+                        // The barrier ends only after rank 1's exchange has.
+                        world.barrier().map(|()| {
+                            let seen = array.to_vec();
+                            array.fill(u32::MAX);
+                            seen
+                        })
+                    })??;
+                    assert!(seen == expected);
+                    expected.fill(u32::MAX);
+                } else {
+                    world.exchange(&halo, &mut array)?;
+                    world.barrier()?;
+                }
+                for at in (0..rows).flat_map(|row| 6 * width * row..6 * width * row + width) {
+                    expected[origins[2] + at] = before(peer, origins[1] + at);
+                    expected[origins[4] + at] = before(rank, origins[3] + at);
+                }
+                assert!(array == expected, "{rows} rows of {width}");
+            }
+            Ok(())
+        })
+    });
+}
+
 fn bad_layouts_are_refused_before_anything_moves(link: Link) {
     link.job(2).run(|_| {
         as_rank(|world| {
@@ -117,6 +167,10 @@ fn bad_layouts_are_refused_before_anything_moves(link: Link) {
             assert_fails(world.exchange(&halo, &mut array[1..]), ErrorKind::Buffer, "has 11");
             halo.send(2, &column, 2, 0)?;
             assert_fails(world.exchange(&halo, &mut array), ErrorKind::Rank, "rank 2");
+            let during =
+                |array: &mut [i32]| world.exchange_during(&halo, array, |_| unreachable!());
+            assert_fails(during(&mut [0; 12]), ErrorKind::Rank, "rank 2");
+            assert_fails(during(&mut [0; 11]), ErrorKind::Buffer, "has 11");
 
             world.barrier()?;
             assert_eq!(world.try_probe(peer, ringbell::Any)?, None);

@@ -1,8 +1,9 @@
 //! The non-blocking forms: scoped, owning and persistent.
 
 use std::mem;
+use std::time::{Duration, Instant};
 
-use ringbell::{Any, Error, ErrorKind, Operation, Request};
+use ringbell::{Any, Error, ErrorKind, Operation, Request, wait_any, wait_any_timeout};
 use ringbell_integration::{Link, on_every_link};
 
 use super::{LONG, as_rank, assert_fails, pattern};
@@ -13,6 +14,8 @@ on_every_link!(
     a_synchronous_send_waits_for_its_receive,
     persistent_requests_carry_fresh_data,
     a_scope_waits_for_all_that_it_started,
+    requests_of_any_types_are_awaited_together,
+    a_timeout_loses_nothing,
 );
 
 fn owning_requests_hand_their_buffers_back(link: Link) {
@@ -191,6 +194,89 @@ fn a_scope_waits_for_all_that_it_started(link: Link) {
             let mut late = [0];
             world.send_recv(&[8], peer, &mut late, peer, 2)?;
             assert_eq!(late, [8]);
+            Ok(())
+        })
+    });
+}
+
+/// Rank 1 sends each tag when rank 0 asks for it. A request's tag is its index.
+fn requests_of_any_types_are_awaited_together(link: Link) {
+    link.job(2).run(|_| {
+        as_rank(|world| {
+            const ORDER: [i32; 5] = [3, 1, 4, 0, 2];
+            if world.rank() == 1 {
+                return ORDER.into_iter().try_for_each(|tag| {
+                    world.recv(&mut [0u8], 0, 0)?;
+                    world.send(&[tag as u8; 8], 0, tag)
+                });
+            }
+            let mut owned = Some(world.start(Operation::recv(vec![0u64], 1, 0))?);
+            let mut persistent = world.persist(Operation::recv(vec![0u16; 4], 1, 4))?;
+            persistent.start()?;
+            let mut rows = [[0u32; 2]; 3];
+            world.scope(|scope| {
+                let mut scoped = Vec::new();
+                for (tag, row) in (1..).zip(&mut rows) {
+                    scoped.push(Some(scope.recv(row, 1, tag)?));
+                }
+                for tag in ORDER {
+                    let all = (&owned, &scoped, &persistent);
+                    assert_eq!(wait_any_timeout(all, Duration::ZERO), None);
+                    world.send(&[0u8], 1, 0)?;
+                    assert_eq!(wait_any(all), Some(tag as usize));
+                    let status = match tag {
+                        0 => owned.take().unwrap().wait()?.1,
+                        4 => persistent.wait()?,
+                        _ => scoped[tag as usize - 1].take().unwrap().wait()?.1,
+                    };
+                    assert_eq!(status.tag, tag);
+                }
+                assert_eq!(wait_any((&owned, &scoped, &persistent)), None);
+                Ok(())
+            })?;
+            assert_eq!(rows, [1, 2, 3].map(|tag| [tag * 0x0101_0101; 2]));
+
+            // A receive from a rank that has finished gives way to one that can still complete.
+            let hopeless = world.start(Operation::recv(vec![0u8], 1, 9))?;
+            let own = world.start(Operation::recv(vec![0i64], 0, 9))?;
+            assert_eq!(wait_any((&owned, &hopeless)), Some(1));
+            assert_eq!(wait_any_timeout((&hopeless, &own), Duration::from_millis(1)), None);
+            world.send(&[1i64], 0, 9)?;
+            assert_eq!(wait_any((&hopeless, &own)), Some(1));
+            assert_fails(hopeless.wait(), ErrorKind::Peer, "rank 1");
+            Ok(())
+        })
+    });
+}
+
+fn a_timeout_loses_nothing(link: Link) {
+    link.job(2).run(|_| {
+        as_rank(|world| {
+            const SHORT: Duration = Duration::from_millis(10);
+            let (rank, peer) = (world.rank(), 1 - world.rank());
+            let send = world.start(Operation::send_synchronous(pattern(rank, LONG), peer, 0))?;
+            let mut persistent = world.persist(Operation::recv(vec![0], peer, 1))?;
+            assert!(persistent.wait_timeout(Duration::MAX), "it has not started");
+            persistent.start()?;
+            let (sent, mut got, mut long) = ([rank], [9], vec![0u8; LONG]);
+            world.scope(|scope| {
+                let pending = scope.recv(&mut got, peer, 2)?;
+                let started = Instant::now();
+                assert!(!send.wait_timeout(SHORT));
+                assert!(!persistent.wait_timeout(SHORT));
+                assert!(!pending.wait_timeout(SHORT));
+                assert!(started.elapsed() >= 3 * SHORT);
+                world.barrier()?;
+
+                scope.recv(&mut long, peer, 0)?;
+                scope.send(&sent, peer, 1)?;
+                assert!(scope.send(&sent, peer, 2)?.wait_timeout(Duration::MAX));
+                assert!(send.wait_timeout(Duration::from_secs(3600)));
+                while !persistent.wait_timeout(Duration::ZERO) {}
+                Ok(())
+            })?;
+            assert!(send.wait()?.0 == pattern(rank, LONG) && long == pattern(peer, LONG));
+            assert_eq!((persistent.into_buffers()?, got), (vec![peer], [peer]));
             Ok(())
         })
     });
