@@ -1,4 +1,4 @@
-# The tools of .ci/run and the virtual machine of ci/rxe. Untried: see docs/soft-roce.md.
+# The tools of .ci/run and the virtual machine of ci/rxe. Untried: see docs/testing.md.
 FROM rust:1.95-bookworm
 
 COPY . /opt/ci

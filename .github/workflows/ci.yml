@@ -1,4 +1,4 @@
-# Untried on GitHub: see docs/soft-roce.md.
+# Untried on GitHub: see docs/testing.md.
 name: CI
 
 on:

@@ -4,7 +4,9 @@
 mod bench;
 mod doctor;
 mod run;
+mod rxe;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
@@ -28,6 +30,14 @@ enum Command {
     /// Start it with your cluster's launcher, as in `srun -N 2 ringbell bench`. With no launcher it
     /// starts its own ranks on this machine.
     Bench(bench::Options),
+    /// Run a command with a soft-RoCE device, to test RDMA without an adapter
+    ///
+    /// It boots a virtual machine if this machine has no such device. `ringbell rxe --help` lists
+    /// the settings.
+    Rxe {
+        /// The program to run, and its arguments
+        command: Vec<OsString>,
+    },
 }
 
 fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
@@ -54,8 +64,11 @@ pub fn main() -> ExitCode {
     if words.get(1).is_some_and(|word| word == "run") {
         return run::run("ringbell run", words.split_off(2)).into();
     }
+    if words.get(1).is_some_and(|word| word == "rxe") {
+        return rxe::run(&words[2..]);
+    }
     match Command::parse_from(words) {
-        Command::Run(_) => unreachable!("`run` has parsed its own words"),
+        Command::Run(_) | Command::Rxe { .. } => unreachable!("these parse their own words"),
         Command::Doctor(options) => doctor::run(&options),
         Command::Bench(options) => bench::run(&options),
     }

@@ -116,8 +116,8 @@ fn no_ports(facts: &Facts, cause: &str) -> Problem {
         Availability::NoAdapter => {
             return problem(
                 false,
-                "this machine has no RDMA adapter; soft-RoCE on an INTERFACE makes one, for tests",
-                "sudo modprobe rdma_rxe && sudo rdma link add rxe0 type rxe netdev INTERFACE",
+                "this machine has no RDMA adapter; to test RDMA, run your COMMAND on soft-RoCE",
+                "ringbell rxe COMMAND",
             );
         }
         Availability::NoDriver => {
@@ -286,7 +286,7 @@ mod tests {
     fn each_problem_has_its_command() {
         assert_eq!(after(|_| {}), []);
         for (availability, is_fault, fix) in [
-            (Availability::NoAdapter, false, "rdma link add"),
+            (Availability::NoAdapter, false, "ringbell rxe"),
             (Availability::NoDriver, true, "modprobe mlx5_ib"),
             (Availability::NoUserInterface, true, "modprobe ib_uverbs"),
             (Availability::NoDeviceFiles, true, "--device /dev/infiniband"),

@@ -9,6 +9,7 @@ mod others;
 mod output;
 pub(crate) mod plain;
 mod protocol;
+mod rxe;
 mod scripts;
 mod signals;
 mod start;
