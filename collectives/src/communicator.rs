@@ -9,6 +9,7 @@ mod meeting;
 mod planner;
 mod port;
 mod recovery;
+mod sparse;
 mod voting;
 
 use crate::{

@@ -64,6 +64,13 @@ impl Digest {
         )
     }
 
+    /// A sparse exchange counts as an allreduce with no reducer, since the field of the operation
+    /// has no value left.
+    pub fn of_sparse_exchange(items: &Datatype) -> Digest {
+        let element = scalar(items).map_or(ANY_ELEMENT, |element| element as u32);
+        Digest((Operation::Allreduce as u32) << OPERATION_SHIFT | element << SUM_BITS)
+    }
+
     /// The digest of the messages that open a shared segment during this call. It leaves out the
     /// length and the root, which the segment compares.
     pub fn for_set_up(self) -> Digest {
@@ -90,6 +97,18 @@ impl Digest {
 
     pub fn operation(self) -> Operation {
         Operation::ALL[((self.0 & !SET_UP) >> OPERATION_SHIFT) as usize]
+    }
+
+    /// The name of the call, for errors, the hang report and the timeline.
+    pub fn name(self) -> &'static str {
+        match (self.operation(), self.reducer()) {
+            (Operation::Allreduce, 0) => "sparse exchange",
+            (operation, _) => operation.name(),
+        }
+    }
+
+    fn reducer(self) -> u32 {
+        self.0 >> REDUCER_SHIFT & 15
     }
 
     /// The bits that all ranks have in common, even if some pass untyped bytes.
@@ -125,11 +144,11 @@ impl Digest {
             Self::END => return "made no such call".into(),
             _ => {}
         }
-        let mut text = format!("called {}", self.operation().name());
+        let mut text = format!("called {}", self.name());
         if let Some(element) = Element::ALL.get(self.element() as usize) {
             text += &format!(" of {element}");
         }
-        match self.0 >> REDUCER_SHIFT & 15 {
+        match self.reducer() {
             0 => {}
             COMMUTATIVE => text += " by a commutative function",
             ORDERED => text += " by a function",

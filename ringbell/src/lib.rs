@@ -86,6 +86,6 @@ pub use ringbell_transport::{Builder, Counters};
 #[doc(hidden)]
 pub use ringbell_typecache::ElementType;
 pub use ringbell_typecache::{
-    Complex, Datatype, Element, Error as LayoutError, Located, Order, Plain, bf16,
+    Complex, Datatype, Element, Error as LayoutError, Located, Order, Plain, Scalar, bf16,
     cache as layout_cache, f16,
 };

@@ -26,6 +26,7 @@ mod error;
 mod external32;
 mod plain;
 mod reduce;
+mod scalar;
 mod shape;
 
 pub use datatype::{Datatype, Order};
@@ -36,6 +37,7 @@ pub use num_complex::Complex;
 pub use plain::Plain;
 pub use reduce::{Kernel, Located, Op, Primitive, Reduction, UndefinedOp, op};
 pub use ringbell_derive::Datatype;
+pub use scalar::Scalar;
 
 #[doc(hidden)]
 pub use {

@@ -70,13 +70,16 @@ impl Inner {
         call: &Call,
         algorithm: Algorithm,
         persistent: bool,
+        digest: Option<Digest>,
     ) -> Result<Box<CollectiveTask>> {
         let State { planner, pool, .. } = &mut *self.state.try_lock(&self.endpoint)?;
         let pool = pool.get_or_insert_default();
         let mut task = pool.take().unwrap_or_else(|| CollectiveTask::new(&self.history, pool));
         if let Some(inter) = &self.inter {
             planner.plan_inter(self, &inter.sides, &mut task, call, algorithm, persistent)?;
-        } else if planner.plan_task(self, &mut task, call, algorithm, persistent)? && !persistent {
+        } else if planner.plan_task(self, &mut task, call, algorithm, persistent, digest)?
+            && !persistent
+        {
             // SAFETY: the state's lock keeps other calls out.
             unsafe { take_ticket(&mut task) };
         }
@@ -95,7 +98,7 @@ unsafe fn take_ticket(task: &mut CollectiveTask) {
 
 /// # Safety
 /// The bound buffers must be valid, and left alone, until the task ends.
-unsafe fn begin(task: &mut CollectiveTask) {
+pub(super) unsafe fn begin(task: &mut CollectiveTask) {
     if let Some(argument_check) = &mut task.argument_check {
         argument_check.begin();
     }
@@ -111,8 +114,19 @@ impl Communicator {
         algorithm: Algorithm,
         persistent: bool,
     ) -> Result<Box<CollectiveTask>> {
+        self.task_with(call, algorithm, persistent, None)
+    }
+
+    /// As [`Self::task`]. A call that is a step of another has the `digest` of that one.
+    pub(super) fn task_with(
+        &self,
+        call: &Call,
+        algorithm: Algorithm,
+        persistent: bool,
+        digest: Option<Digest>,
+    ) -> Result<Box<CollectiveTask>> {
         let before = self.sequence();
-        self.0.task(call, algorithm, persistent).inspect_err(|_| self.count_refusal(before))
+        self.0.task(call, algorithm, persistent, digest).inspect_err(|_| self.count_refusal(before))
     }
 
     /// Returns once every rank has called it.

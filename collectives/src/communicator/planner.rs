@@ -178,6 +178,7 @@ impl Planner {
         call: &Call,
         algorithm: Algorithm,
         persistent: bool,
+        digest: Option<Digest>,
     ) -> Result<bool> {
         let summary = task.run.binding.bind(call, inner.info)?;
         let named = self.chooser(inner).named(&summary, algorithm)?;
@@ -185,7 +186,8 @@ impl Planner {
             task.argument_check = Some(self.argument_check(inner, call, named, false)?);
         }
         task.run.name = summary.operation.name();
-        task.digest = Digest::new(call, &summary, named, false, inner.family.typed);
+        task.digest =
+            digest.unwrap_or_else(|| Digest::new(call, &summary, named, false, inner.family.typed));
         let record = self.record(inner, task.digest, summary.root);
         task.tag = tag_of(record, persistent);
 

@@ -14,14 +14,16 @@ pub use blocks::Blocks;
 pub(crate) use blocks::{Division, refusal};
 pub(crate) use buffer_ref::{BufferRef, Read, Sealed, Write};
 pub(crate) use content::Content;
+pub(crate) use slices::zeroed;
 pub use view::View;
 
 use crate::{Plain, Result};
 
 /// A buffer whose items of type `T` can be sent.
 ///
-/// The sources are `[T]`, `[T; N]`, `Vec<T>`, [`Buffer<T>`], a [`View`] of one of them, and
-/// references to all of these. The feature `ndarray` adds `Array`, `ArrayView` and `ArrayViewMut`.
+/// The sources are `[T]`, `[T; N]`, `Vec<T>`, `Box<[T]>`, `Arc<[T]>`, `bytes::Bytes`, [`Buffer<T>`],
+/// a [`View`] of one of them, and references to all of these. The feature `ndarray` adds `Array`,
+/// `ArrayView` and `ArrayViewMut`.
 /// Collective operations also take [`Blocks`] and [`InPlace`].
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent",
@@ -57,18 +59,19 @@ impl<T: Plain, S: Write<T> + ?Sized> Target<T> for S {}
 )]
 pub trait Borrowed: Sealed {}
 
-/// Buffers that own memory on the heap: `Vec`, [`Buffer`], ndarray's `Array`, and views, blocks and
-/// pairs of them.
+/// Buffers that own memory on the heap: `Vec`, `Box<[T]>`, `Arc<[T]>`, `bytes::Bytes`, [`Buffer`],
+/// ndarray's `Array`, and views, blocks and pairs of them.
 ///
 /// An operation on these can be [started](crate::Communicator::start) or made
-/// [persistent](crate::Communicator::persist).
+/// [persistent](crate::Communicator::persist). An `Arc` or `Bytes` can only be sent. Its clones share
+/// their items, so sends to many ranks need no copy for each.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not made of owned buffers",
-    note = "pass a `Vec` or a `Buffer`, or start the operation in a `Communicator::scope`"
+    note = "pass a `Vec`, an `Arc<[T]>` or a `Buffer`, or start the operation in a `Communicator::scope`"
 )]
 pub trait Owned: Sealed + Send + 'static {
-    /// The type through which you reach the items: `&mut [T]`, or a pair of such slices. It cannot
-    /// move or free the memory.
+    /// The type through which you reach the items: `&mut [T]`, `&[T]` if the items are shared, or a
+    /// pair of such slices. It cannot move or free the memory.
     type Items<'a>;
 
     #[doc(hidden)]

@@ -1,14 +1,24 @@
 //! Slices, their owners and references as buffers.
 
+use std::sync::Arc;
+
+use bytes::Bytes;
 use ringbell_typecache::RawBuffer;
 
 use super::{Borrowed, Buffer, BufferRef, Content, Owned, Read, Sealed, Write};
 use crate::{Plain, Result};
 
+/// `len` items whose bytes are all zero, to receive into.
+#[allow(unsafe_code)]
+pub(crate) fn zeroed<T: Plain>(len: usize) -> Vec<T> {
+    // SAFETY: any bits are a `T`.
+    vec![unsafe { std::mem::zeroed() }; len]
+}
+
 /// Takes each type's own `as_ptr`: for the owners, that pointer outlives the slices borrowed later.
-macro_rules! contiguous {
-    ($storage:ty $(, const $length:ident)?) => {
-        impl<T: Plain $(, const $length: usize)?> Read<T> for $storage {
+macro_rules! readable {
+    ($(impl[$($generics:tt)*] $item:ty, $storage:ty;)*) => {$(
+        impl<$($generics)*> Read<$item> for $storage {
             #[inline]
             fn buffer_ref(&self) -> Result<Option<BufferRef>> {
                 Ok(Some(BufferRef::of_slice(self.as_ptr().cast_mut(), self.len())))
@@ -19,6 +29,17 @@ macro_rules! contiguous {
                 Ok(RawBuffer::of_slice(self.as_ptr().cast_mut(), self.len()))
             }
         }
+    )*};
+}
+
+readable! {
+    impl[T: Plain] T, Arc<[T]>;
+    impl[] u8, Bytes;
+}
+
+macro_rules! contiguous {
+    ($storage:ty $(, const $length:ident)?) => {
+        readable!(impl[T: Plain $(, const $length: usize)?] T, $storage;);
 
         impl<T: Plain $(, const $length: usize)?> Write<T> for $storage {
             #[inline]
@@ -41,20 +62,43 @@ contiguous!([T; N], const N);
 contiguous!(Vec<T>);
 contiguous!(Buffer<T>);
 
-macro_rules! owner {
-    ($($storage:ident),*) => {$(
-        impl<T> Sealed for $storage<T> {}
-        impl<T: Plain> Owned for $storage<T> {
-            type Items<'a> = &'a mut [T];
+/// A `Box` has no `as_ptr` of its own, and that of its slice would go through a reference.
+impl<T: Plain> Read<T> for Box<[T]> {
+    #[inline]
+    fn buffer_ref(&self) -> Result<Option<BufferRef>> {
+        let items = (&raw const **self).cast_mut();
+        Ok(Some(BufferRef::of_slice(items.cast::<T>(), items.len())))
+    }
+}
 
-            fn items(&mut self) -> &mut [T] {
+impl<T: Plain> Write<T> for Box<[T]> {
+    #[inline]
+    fn buffer_mut(&mut self) -> Result<Option<BufferRef>> {
+        let items = &raw mut **self;
+        Ok(Some(BufferRef::of_slice(items.cast::<T>(), items.len())))
+    }
+}
+
+macro_rules! owners {
+    ($(impl[$($item:ident)?] $storage:ty => $items:ty;)*) => {$(
+        impl<$($item)?> Sealed for $storage {}
+        impl<$($item: Plain)?> Owned for $storage {
+            type Items<'a> = $items;
+
+            fn items(&mut self) -> Self::Items<'_> {
                 self
             }
         }
     )*};
 }
 
-owner!(Vec, Buffer);
+owners! {
+    impl[T] Vec<T> => &'a mut [T];
+    impl[T] Box<[T]> => &'a mut [T];
+    impl[T] Buffer<T> => &'a mut [T];
+    impl[T] Arc<[T]> => &'a [T];
+    impl[] Bytes => &'a [u8];
+}
 
 macro_rules! reference {
     ($reference:ty) => {

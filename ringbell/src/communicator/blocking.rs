@@ -112,7 +112,8 @@ impl Communicator {
     /// Combines the `data` of all ranks item by item, and overwrites `data` with the result. Every
     /// rank gets exactly the same bits.
     ///
-    /// [`Operation`] has the other collective operations, and the other forms of these.
+    /// [`allreduce_scalar`](Self::allreduce_scalar) takes a single value. [`Operation`] has the other
+    /// collective operations, and the other forms of these.
     #[inline]
     pub fn allreduce<T: Plain>(
         &self,

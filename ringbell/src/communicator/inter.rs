@@ -23,6 +23,9 @@ use crate::{
 ///   the other group the root's rank. The root has no block of its own.
 /// - Nothing works in place, and there are no scans, neighbours or named algorithms.
 ///
+/// The collective calls that return their result, such as [`Communicator::allgather_value`], need
+/// one group: [`merge`](Self::merge) the groups first.
+///
 /// Clones are cheap and are the same inter-communicator.
 #[derive(Clone)]
 pub struct InterCommunicator(Communicator);
@@ -121,6 +124,15 @@ impl InterCommunicator {
         tag: impl Tags,
     ) -> Result<Status> {
         self.0.recv(buffer, from, tag)
+    }
+
+    /// As [`Communicator::recv_vec`], from the other group.
+    pub fn recv_vec<T: Plain>(
+        &self,
+        from: impl Origin,
+        tag: impl Tags,
+    ) -> Result<(Vec<T>, Status)> {
+        self.0.recv_vec(from, tag)
     }
 
     /// As [`Communicator::probe`], for a message of the other group.

@@ -6,6 +6,8 @@ mod inter;
 mod probe;
 mod recovery;
 mod value;
+mod value_collectives;
+mod vectors;
 
 use std::fmt;
 use std::sync::Arc;

@@ -5,9 +5,10 @@
 //! | [`Max`], [`Min`] | integers and floats; a NaN gives NaN |
 //! | [`Sum`], [`Product`] | integers, which wrap; floats; [`Complex`](crate::Complex) |
 //! | [`Average`] | floats, `Complex` |
-//! | [`LogicalAnd`], [`LogicalOr`], [`LogicalXor`], [`BitAnd`], [`BitOr`], [`BitXor`] | integers |
+//! | [`LogicalAnd`], [`LogicalOr`], [`LogicalXor`] | integers; a [single](crate::Communicator::allreduce_scalar) `bool` |
+//! | [`BitAnd`], [`BitOr`], [`BitXor`] | integers |
 //! | [`MaxLoc`], [`MinLoc`] | [`Located`](crate::Located); ties go to the lowest index |
-//! | [`Custom`] | any |
+//! | [`Custom`] | any [`Plain`](crate::Plain) type |
 //!
 //! In a [window](crate::Window), the operation is an [`Update`].
 
@@ -16,7 +17,6 @@ mod custom;
 use ringbell_typecache as typecache;
 pub use ringbell_typecache::op::*;
 
-use crate::Plain;
 pub use crate::window::{NoOp, Replace, Update};
 pub use custom::Custom;
 pub(crate) use sealed::Combiner;
@@ -27,10 +27,10 @@ pub(crate) use sealed::Combiner;
     message = "`{Self}` cannot combine items of type `{T}`",
     note = "`ringbell::op` lists the operations of each type; a `&Custom` takes any function"
 )]
-pub trait Reduction<T: Plain>: sealed::Combines<T> {}
+pub trait Reduction<T>: sealed::Combines<T> {}
 
 #[diagnostic::do_not_recommend]
-impl<T: Plain, R: sealed::Combines<T>> Reduction<T> for R {}
+impl<T, R: sealed::Combines<T>> Reduction<T> for R {}
 
 mod sealed {
     pub enum Combiner {

@@ -44,7 +44,7 @@ impl<B> Operation<B> {
 /// mistake.
 impl<S, R> Operation<(S, R)> {
     #[inline]
-    fn between<T: Plain>(send: S, recv: R, collective: Collective) -> Self
+    pub(super) fn between<T: Plain>(send: S, recv: R, collective: Collective) -> Self
     where
         S: Source<T>,
         R: Target<T>,

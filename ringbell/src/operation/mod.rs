@@ -3,6 +3,7 @@
 
 mod call;
 mod collective;
+mod scalar;
 
 use std::fmt;
 

@@ -31,7 +31,8 @@ pub trait Primitive: sealed::Sealed + Copy + Send + Sync + 'static {
 /// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a reduction of `{T}`",
-    note = "logical and bitwise operations take integers, `Average` takes floats, \
+    note = "logical operations take integers and `bool`, bitwise ones take integers, \
+            `Average` takes floats, \
             and `MaxLoc` and `MinLoc` take `Located` pairs"
 )]
 pub trait Reduction<T>: sealed::Suits<T> + Copy {
@@ -101,6 +102,9 @@ primitives! {
         Located<i16> = I16I32, Located<i32> = I32I32, Located<i64, i64> = I64I64,
         Located<f32, f32> = F32F32, Located<f64, f64> = F64F64;
 }
+
+// A `bool` is reduced as the `u8` that it becomes as a `Scalar`.
+primitives!(@reductions bool: [LogicalAnd LogicalOr LogicalXor]);
 
 #[cfg(test)]
 mod tests {
