@@ -107,6 +107,8 @@ fn late_for_a_collective(_: Link) {
     }
     match &*argument::<String>(0) {
         "barrier" => world.barrier().unwrap(),
+        // Rank 0 waits in its send, and the others in the allreduce.
+        "sparse" => drop(world.sparse_exchange((world.rank() == 0).then_some((3, [1]))).unwrap()),
         _ => {
             drop(world.start(Operation::allreduce(InPlace, vec![1], Sum)).unwrap().wait().unwrap())
         }
@@ -114,9 +116,11 @@ fn late_for_a_collective(_: Link) {
 }
 
 fn the_late_rank_is_named_through_others(link: Link) {
-    for (kind, words) in
-        [("barrier", "s in barrier for rank"), ("task", "a non-blocking allreduce")]
-    {
+    for (kind, words) in [
+        ("barrier", "s in barrier for rank"),
+        ("sparse", "s in sparse exchange for rank"),
+        ("task", "a non-blocking allreduce"),
+    ] {
         let job = link.job(4).env("RINGBELL_HANG_REPORT", link.pick("0.3", "2"));
         let mut stalled = Stalled::start(job.arg(kind), late_for_a_collective);
         (0..3).for_each(|rank| stalled.will_say_unasked(rank, &["has waited"]));

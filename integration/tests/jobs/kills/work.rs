@@ -128,6 +128,10 @@ impl<'a> Round<'a> {
         for (rank, block) in blocks.chunks(len).enumerate() {
             assert!(*block == self.items(rank, size * len)[world.rank() * len..][..len]);
         }
+
+        let len = self.length();
+        let received = world.sparse_exchange([(self.next, self.own(len))])?;
+        assert!(received == [(self.last, self.items(self.last, len))]);
         world.barrier()
     }
 

@@ -4,7 +4,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use ringbell::op::{Custom, Sum};
+use ringbell::op::{Custom, LogicalAnd, Sum};
 use ringbell::{Blocks, Communicator, Datatype, Halo, InPlace, Operation, Plain, Result, View};
 use ringbell_integration::{
     Link, announce, await_event, on_every_link, on_real_links, retry_if_late,
@@ -143,6 +143,8 @@ fn small_collectives_build_and_allocate_nothing(link: Link) {
                     world.barrier()?;
                     world.broadcast(&mut one, 1)?;
                     world.allreduce(&mut one, &larger)?;
+                    world.allreduce_scalar(true, LogicalAnd)?;
+                    world.exscan_scalar(1, Sum)?;
                     world.run(Operation::allreduce(&[1.0], &mut one, Sum))?;
                     world.run(Operation::reduce(&[1.0], &mut one, Sum, 0))?;
                     world.run(Operation::allgather(&one, &mut each))?;

@@ -2,7 +2,7 @@
 
 use ringbell_integration::{Link, on_every_link};
 
-on_every_link!(hello_goes_round, heat_is_the_serial_loop);
+on_every_link!(hello_goes_round, heat_is_the_serial_loop, sort_and_cg_pass_their_own_checks);
 
 fn hello_goes_round(link: Link) {
     let hello = env!("CARGO_BIN_EXE_hello");
@@ -57,6 +57,23 @@ fn heat_is_the_serial_loop(link: Link) {
     let shapes = [(2, [3, 150, 301], 3), (8, [7, 5, 3], 20), (5, [2, 1, 9], 200)];
     for (ranks, cells, steps) in shapes {
         check(link.job(ranks).args(cells).arg(steps), &serial(cells, steps));
+    }
+}
+
+fn sort_and_cg_pass_their_own_checks(link: Link) {
+    let sort = (env!("CARGO_BIN_EXE_sort"), "sorted 100000 keys");
+    let cg = (env!("CARGO_BIN_EXE_cg"), "solved for 576 unknowns");
+    for (program, words) in [sort, cg] {
+        link.job(3).run_program(program).assert_stdout(words);
+        if link == Link::Shm {
+            for job in [link.job(1).without_launcher(), link.job(1), link.job(4)] {
+                job.run_program(program).assert_stdout(words);
+            }
+            // Some ranks have no data, or all.
+            for size in [0, 2] {
+                link.job(5).arg(size).run_program(program).assert_stdout("serial");
+            }
+        }
     }
 }
 

@@ -13,9 +13,12 @@ pub(crate) mod futures;
 mod halos;
 mod lengths;
 mod matching;
+mod owners;
 mod requests;
+mod sparse;
 mod threads;
 mod types;
+mod unknown_lengths;
 mod values;
 mod windows;
 
