@@ -131,6 +131,10 @@ fn the_mistake_of_one_rank_fails_all_with_its_cause() {
                     (1, _) => return world.finish().unwrap(),
                     _ => world.sparse_exchange(NOTHING).map(drop),
                 };
+                // Only its receiver sees a bad length, perhaps after the others have their results.
+                let may_succeed = argument::<String>(0) == "length" && world.rank() != 2;
+                let outcome =
+                    outcome.and_then(|()| if may_succeed { world.barrier() } else { Ok(()) });
                 let error = outcome.unwrap_err().to_string();
                 assert!(error.contains(&argument::<String>(1)), "{error}");
                 println!("rank {} has its error", world.rank());
