@@ -16,6 +16,8 @@
 //!
 //! Every [`struct@Datatype`] is reduced to a canonical plan and kept in the [`cache`].
 //! This crate does no I/O; `ringbell` sends and receives with it.
+//!
+//! The default feature `reductions` adds the reduction operations, 16-bit floats and complex numbers.
 
 mod buffer;
 pub mod cache;
@@ -25,19 +27,23 @@ mod element;
 mod error;
 mod external32;
 mod plain;
+mod primitive;
+#[cfg(feature = "reductions")]
 mod reduce;
-mod scalar;
 mod shape;
 
 pub use datatype::{Datatype, Order};
 pub use element::Element;
 pub use error::Error;
-pub use half::{bf16, f16};
-pub use num_complex::Complex;
 pub use plain::Plain;
-pub use reduce::{Kernel, Located, Op, Primitive, Reduction, UndefinedOp, op};
+pub use primitive::{Located, Primitive};
 pub use ringbell_derive::Datatype;
-pub use scalar::Scalar;
+#[cfg(feature = "reductions")]
+pub use {
+    half::{bf16, f16},
+    num_complex::Complex,
+    reduce::{Kernel, Op, Reduction, Scalar, UndefinedOp, op},
+};
 
 #[doc(hidden)]
 pub use {

@@ -7,6 +7,7 @@ mod loops;
 mod quad;
 mod real;
 mod rules;
+mod scalar;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -19,7 +20,8 @@ use std::fmt;
 use crate::Element;
 pub use kernel::Kernel;
 use loops::Instructions;
-pub use typed::{Located, Primitive, Reduction, op};
+pub use scalar::Scalar;
+pub use typed::{Reduction, op};
 
 macro_rules! ops {
     ($($(#[$doc:meta])* $variant:ident $name:literal;)*) => {
