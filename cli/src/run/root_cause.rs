@@ -180,7 +180,11 @@ pub(super) fn interrupted(signal: i32) -> Failure {
 
 /// The status is that of `timeout`.
 pub(super) fn timed_out(limit: Duration) -> Failure {
-    Failure::new(124, format!("the job ran past its time limit of {limit:?}; raise --timeout"))
+    let message = format!(
+        "the job ran past its time limit of {limit:?}; raise --timeout, or if the job hangs, set \
+         RINGBELL_HANG_REPORT to fewer seconds than that to see what each rank waits for"
+    );
+    Failure::new(124, message)
 }
 
 pub(super) fn signal_status(signal: i32) -> u8 {
