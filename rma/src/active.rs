@@ -2,35 +2,38 @@
 
 use crate::{
     Window,
-    epoch::{Kind, wrong_epoch},
+    epoch::{Epochs, Kind, wrong_epoch},
     inbox::EXPOSURE,
     message::{self, CLOSING, COMPLETED, POSTED, Receive},
 };
 use ringbell_collectives::{Error, Group, Result};
 use ringbell_transport::{self as transport, Envelope};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{MutexGuard, atomic::Ordering::Relaxed};
 
 const NOT_POSTED: &str = "this rank has not posted an exposure epoch; post first";
 
 impl Window {
     /// Completes all accesses, and opens an epoch unless it is the last. Collective.
     pub fn fence(&self, last: bool) -> Result<()> {
-        self.epochs().check_only_fence_open("fence")?;
-        let completed = self.end_fence_epoch()?;
-        if !last {
-            self.epochs().kind = Kind::Fence;
-        }
-        completed
+        let epochs = self.epochs();
+        epochs.check_only_fence_open("fence")?;
+        self.end_fence_epoch(epochs, if last { Kind::Single } else { Kind::Fence })?
     }
 
     /// Completes this rank's accesses, and all accesses to its part. Collective. The outer error is
     /// that of the barrier, and the inner one that of an access.
-    pub(crate) fn end_fence_epoch(&self) -> Result<Result<()>> {
+    pub(crate) fn end_fence_epoch(
+        &self,
+        epochs: MutexGuard<Epochs>,
+        next: Kind,
+    ) -> Result<Result<()>> {
         let inbox = self.fence_inbox();
-        let completed = self.end_active_epoch(inbox);
-        self.communicator.barrier()?;
+        let completed = self.end_active_epoch(epochs, inbox);
+        self.communicator.barrier().inspect_err(|_| self.epochs().kind = Kind::Single)?;
         self.fences.store(self.fences.load(Relaxed).wrapping_add(1), Relaxed);
-        Ok(completed.and(self.apply_inbox(inbox)))
+        let applied = self.apply_inbox(inbox);
+        self.epochs().kind = next;
+        Ok(completed.and(applied))
     }
 
     /// A barrier with a tag of its own, which a peer's fence cannot match. After it no rank
@@ -133,20 +136,29 @@ impl Window {
 
     /// Completes the accesses since `start`, and notifies their targets.
     pub fn complete(&self) -> Result<()> {
-        if self.epochs().kind != Kind::Started {
+        let epochs = self.epochs();
+        if epochs.kind != Kind::Started {
             return Err(wrong_epoch("complete", "no epoch was started; start one first"));
         }
-        let targets = self.epochs().opened.clone();
-        self.end_active_epoch(EXPOSURE).and(self.notify(&targets, COMPLETED))
+        let targets = epochs.opened.clone();
+        let outcome = self.end_active_epoch(epochs, EXPOSURE).and(self.notify(&targets, COMPLETED));
+        self.epochs().kind = Kind::Single;
+        outcome
     }
 
     /// Waits until the origins that `post` named have completed.
     pub fn wait(&self) -> Result<()> {
-        let exposure = self.epochs().exposure.take();
-        let receives = exposure.ok_or_else(|| wrong_epoch("wait", NOT_POSTED))?;
-        // After a failure too, or the next wait would apply these batches over newer data.
-        self.await_notifications(receives).inspect_err(|_| _ = self.apply_inboxes_early())?;
-        self.apply_inbox(EXPOSURE)
+        let mut epochs = self.epochs();
+        let receives = epochs.exposure.take().ok_or_else(|| wrong_epoch("wait", NOT_POSTED))?;
+        epochs.is_waiting = true;
+        drop(epochs);
+        let outcome = match self.await_notifications(receives) {
+            Ok(()) => self.apply_inbox(EXPOSURE),
+            // Or the next wait would apply these batches over newer data.
+            failed => failed.and(self.apply_inboxes_early()),
+        };
+        self.epochs().is_waiting = false;
+        outcome
     }
 
     /// Like `wait`, but returns false where that would block.

@@ -63,6 +63,8 @@ pub(crate) enum Kind {
     Started,
     /// Has the kind of lock on each rank, or `None` if the caller knows that no lock conflicts.
     LockAll(Option<LockKind>),
+    /// A thread is in `fence`, `complete` or `close`. A new epoch would mix with its batches.
+    Ending,
 }
 
 /// No thread waits for another rank while it has these locked.
@@ -76,6 +78,8 @@ pub(crate) struct Epochs {
     /// During an exposure epoch: the receives of the origins' notifications that they have
     /// completed.
     pub exposure: Option<Vec<Receive>>,
+    /// A thread in `wait` has taken `exposure`, and has yet to empty the inbox.
+    pub is_waiting: bool,
 }
 
 #[cold]
@@ -89,6 +93,7 @@ impl Epochs {
         let because = match self.kind {
             Kind::Started => "an epoch that was started is open; complete it first",
             Kind::LockAll(_) => "all ranks are locked; unlock all first",
+            Kind::Ending => "another thread is ending an epoch; let its call return first",
             Kind::Fence if !self.opened.is_empty() => {
                 "accesses were made after the last fence; fence again to complete them"
             }
@@ -108,10 +113,12 @@ impl Epochs {
     }
 
     pub fn check_not_posted(&self, action: &str) -> Result<()> {
-        match self.exposure {
-            Some(_) => Err(wrong_epoch(action, "this rank has posted; wait for its origins first")),
-            None => Ok(()),
-        }
+        let because = match self.exposure {
+            Some(_) => "this rank has posted; wait for its origins first",
+            None if self.is_waiting => "another thread is in wait; let its call return first",
+            None => return Ok(()),
+        };
+        Err(wrong_epoch(action, because))
     }
 
     /// Fails if any epoch but that of a fence is open.
@@ -148,7 +155,7 @@ impl Window {
                     drop(epochs);
                     drop(lock(&self.locking_all));
                 }
-                Kind::Single | Kind::Started => {
+                Kind::Single | Kind::Started | Kind::Ending => {
                     let because = "no epoch is open to it; first lock that rank, call fence, or \
                          name the rank in start";
                     return Err(wrong_epoch(&format!("access rank {rank}"), because));
@@ -159,10 +166,13 @@ impl Window {
     }
 
     /// Ends the epoch of a fence or a start, once each access is complete at its target or lies in
-    /// the target's inbox with this index.
-    pub(crate) fn end_active_epoch(&self, inbox: usize) -> Result<()> {
-        let mut epochs = self.epochs();
-        epochs.kind = Kind::Single;
+    /// the target's inbox with this index. No epoch can open until the caller sets the next kind.
+    pub(crate) fn end_active_epoch<'a>(
+        &'a self,
+        mut epochs: MutexGuard<'a, Epochs>,
+        inbox: usize,
+    ) -> Result<()> {
+        epochs.kind = Kind::Ending;
         epochs.opened.retain(|&rank| {
             self.members[rank].access.close();
             !self.members[rank].mapped

@@ -33,7 +33,7 @@ use client::Client;
 use control::Control;
 use create::Resources;
 use device::RemoteWords;
-use epoch::{AccessState, Epochs};
+use epoch::{AccessState, Epochs, Kind};
 use inbox::Inboxes;
 use memory::{Exposed, Mapped};
 use ringbell_collectives::{Communicator, Error, Result};
@@ -225,7 +225,7 @@ impl Window {
     /// Ends all access and gives up the window's memory, as `MPI_Win_free`. Collective.
     pub fn close(&self) -> Result<()> {
         self.check_may_close()?;
-        let ended = self.end_fence_epoch();
+        let ended = self.end_fence_epoch(self.epochs(), Kind::Single);
         if self.endpoint().settings().keep_going {
             // Only the live ranks can still access this rank's memory, and they all take part.
             match self.communicator.agree(&mut 0) {

@@ -157,3 +157,71 @@ fn what_one_rank_cannot_make_fails_on_all() {
         make(Storage::Allocated { bytes: 0 }, 1).unwrap().close().unwrap();
     });
 }
+
+#[test]
+fn no_exposure_opens_while_another_thread_waits() {
+    job(2, |world| {
+        let window = Zeroed::new(world, Kind::Borrowed, 8);
+        let other = world.group().include(&[1 - world.rank()]).unwrap();
+        if world.rank() == 0 {
+            window.post(&other).unwrap();
+            let posted = std::thread::scope(|threads| {
+                threads.spawn(|| window.wait().unwrap());
+                while window.test().is_ok() {}
+                let results = [window.check_may_close(), window.post(&other)];
+                world.barrier().unwrap();
+                results
+            });
+            for result in posted {
+                refused!(result, Error::Epoch(_));
+            }
+            assert_eq!(window.own_word(0), 7);
+        } else {
+            world.barrier().and_then(|()| window.start(&other)).unwrap();
+            window.write(0, 0, &mut [7]).and_then(|()| window.complete()).unwrap();
+        }
+        window.close().unwrap();
+    });
+}
+
+#[test]
+fn no_access_epoch_opens_while_another_thread_ends_one() {
+    for by_fence in [false, true] {
+        let both = std::sync::Barrier::new(2);
+        job(2, |world| {
+            let window = Zeroed::new(world, Kind::Dynamic, 8);
+            let [nobody, other] =
+                [&[][..], &[1 - world.rank()]].map(|ranks| world.group().include(ranks).unwrap());
+            match world.rank() {
+                _ if by_fence => window.fence(false).unwrap(),
+                0 => window.start(&other).unwrap(),
+                _ => window.post(&other).unwrap(),
+            }
+            world.barrier().unwrap();
+            if world.rank() == 0 {
+                let sent = || world.endpoint().counters().messages_sent;
+                both.wait();
+                let before = sent();
+                window.write(1, 0, &mut [7]).unwrap();
+                let opened = std::thread::scope(|threads| {
+                    let end = || if by_fence { window.fence(true) } else { window.complete() };
+                    threads.spawn(move || end().unwrap());
+                    while sent() == before {}
+                    let results =
+                        [window.start(&nobody), window.lock(0, None), window.lock_all(false)];
+                    both.wait();
+                    results
+                });
+                for result in opened {
+                    refused!(result, Error::Epoch(_));
+                }
+            } else {
+                // Holding the endpoint keeps the service from replying to the batch.
+                world.endpoint().with(|_| (both.wait(), both.wait()));
+                if by_fence { window.fence(true) } else { window.wait() }.unwrap();
+                assert_eq!(window.own_word(0), 7);
+            }
+            window.close().unwrap();
+        });
+    }
+}
