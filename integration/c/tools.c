@@ -2,8 +2,11 @@
  * RINGBELL_HANG_REPORT=77 and RINGBELL_SECRET set. */
 #include <assert.h>
 #include <mpi.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static char text[4096];
 
@@ -76,6 +79,42 @@ static void exchange(int peer) {
     MPI_Sendrecv(text, 100, MPI_CHAR, peer, 0, text + 100, 100, MPI_CHAR, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }
 
+static MPI_T_pvar_handle measured;
+static int reductions;
+
+static void measure_in_reduction(void *in, void *inout, int *count, MPI_Datatype *type) {
+    (void)count, (void)type;
+    assert(MPI_T_pvar_read(session, measured, &(unsigned long long){0}) == MPI_T_ERR_NOT_ACCESSIBLE);
+    assert(MPI_T_pvar_stop(session, MPI_T_PVAR_ALL_HANDLES) == MPI_T_ERR_NOT_ACCESSIBLE);
+    /* The other thread now waits for this reduction, and must not block the tool interface. */
+    usleep(20000);
+    assert(!MPI_T_pvar_get_num(&(int){0}));
+    *(int *)inout += *(int *)in, reductions++;
+}
+
+static atomic_int is_reduced;
+
+static void *keep_reading(void *unused) {
+    while (!is_reduced) count_of(measured);
+    return unused;
+}
+
+static void reduce_while_measuring(void) {
+    MPI_Op op;
+    pthread_t reader;
+    int sum = 1;
+    measured = counter("messages_sent", MPI_T_PVAR_CLASS_COUNTER);
+    MPI_T_pvar_start(session, measured);
+    MPI_Op_create(measure_in_reduction, 1, &op);
+    assert(!pthread_create(&reader, NULL, keep_reading, NULL));
+    MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, op, MPI_COMM_WORLD);
+    is_reduced = 1;
+    pthread_join(reader, NULL);
+    MPI_Allreduce(MPI_IN_PLACE, &reductions, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    assert(sum == 2 && reductions > 0 && count_of(measured) > 0);
+    MPI_Op_free(&op);
+}
+
 int main(void) {
     int number, rank;
     unsigned long long count;
@@ -93,7 +132,7 @@ int main(void) {
     MPI_T_pvar_handle messages = counter("messages_sent", MPI_T_PVAR_CLASS_COUNTER), stale = messages;
     assert(!MPI_T_pvar_start(session, MPI_T_PVAR_ALL_HANDLES) && count_of(bytes) == 0);
 
-    MPI_Init(NULL, NULL);
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &number);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     exchange(!rank);
     assert(count_of(messages) == 1 && count_of(bytes) == 100);
@@ -106,6 +145,7 @@ int main(void) {
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &neighbours);
     MPI_Comm_size(neighbours, &number), MPI_Comm_free(&neighbours);
     assert(number == 1);
+    reduce_while_measuring();
     setenv("RINGBELL_HANG_REPORT", "5", 1);
     assert(MPI_T_cvar_write(report, "6") == MPI_T_ERR_CVAR_SET_NEVER);
     MPI_Finalize();

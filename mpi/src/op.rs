@@ -98,6 +98,12 @@ impl<C> Argument for Option<UserFunction<C>> {}
 thread_local! {
     /// What a program's function has thrown, until the error of its reduction takes it.
     static THROWN: Cell<Option<Exception>> = const { Cell::new(None) };
+    static IS_REDUCING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is inside a program's function, where it may hold the endpoint's lock.
+pub(crate) fn is_reducing() -> bool {
+    IS_REDUCING.get()
 }
 
 pub(crate) fn take_exception() -> Option<Exception> {
@@ -115,7 +121,10 @@ where
             let (left, inout) = (left.wrapping_offset(offset), inout.wrapping_offset(offset));
             let call =
                 || function(left.cast(), inout.cast(), &mut narrow(count), &mut { datatype });
-            if let Err(exception) = catch(call) {
+            let was_reducing = IS_REDUCING.replace(true);
+            let outcome = catch(call);
+            IS_REDUCING.set(was_reducing);
+            if let Err(exception) = outcome {
                 let _ = THROWN.try_with(|thrown| thrown.set(Some(exception)));
                 // A function fails its reduction by a panic, which the reduction catches.
                 resume_unwind(Box::new(()));

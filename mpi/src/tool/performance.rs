@@ -8,8 +8,8 @@ use super::types::*;
 use super::{Reply, Tools, bad_handle, give_count, give_index, give_text, initialised, nth};
 use crate::abi::*;
 use crate::datatype::{MPI_UNSIGNED_LONG_LONG, Type};
-use crate::error::{Error, Result};
-use crate::job;
+use crate::error::{Error, Result, fail};
+use crate::{job, op};
 
 pub(super) struct Measurement {
     /// Its counter's place in [`Counters::NAMES`].
@@ -21,14 +21,31 @@ pub(super) struct Measurement {
 }
 
 impl Measurement {
-    fn update(&mut self) {
-        let jobs = std::iter::successors(job::joined(), |job| job.earlier);
-        let now: u64 = jobs.map(|job| job.endpoint.counters().values()[self.index]).sum();
+    fn update(&mut self, totals: &Totals) {
+        // Another thread may have got here first, with later totals.
+        let now = totals[self.index].max(self.seen);
         if self.is_started {
-            self.value = self.value.wrapping_add(now.wrapping_sub(self.seen));
+            self.value = self.value.wrapping_add(now - self.seen);
         }
         self.seen = now;
     }
+}
+
+type Totals = [u64; Counters::NAMES.len()];
+
+/// The counters, summed over this process's jobs. This takes the endpoint's lock, so the caller must
+/// not hold that of [`Tools`]: a reduction's function takes the two in the other order.
+fn totals() -> Result<Totals> {
+    if op::is_reducing() {
+        return fail!(
+            MPI_T_ERR_NOT_ACCESSIBLE,
+            "a reduction's function cannot use a performance variable; use it before or after the \
+             reduction"
+        );
+    }
+    let jobs = std::iter::successors(job::joined(), |job| job.earlier);
+    let values = jobs.map(|job| job.endpoint.counters().values());
+    Ok(values.fold([0; _], |sums: Totals, job| std::array::from_fn(|at| sums[at] + job[at])))
 }
 
 /// The standard has one class for events, and another for sums of their sizes.
@@ -50,9 +67,10 @@ fn with_one(
     handle: Counter,
     access: impl FnOnce(&mut Measurement) -> Result,
 ) -> Reply {
+    let totals = totals()?;
     let mut tools = initialised()?;
     let measurement = tools.session(session)?.get_mut(&handle.0).ok_or_else(bad_handle)?;
-    measurement.update();
+    measurement.update(&totals);
     Ok(access(measurement)?)
 }
 
@@ -64,8 +82,9 @@ fn with_each(session: ToolSession, handle: Counter, change: fn(&mut Measurement)
             Ok(())
         });
     }
+    let totals = totals()?;
     for measurement in initialised()?.session(session)?.values_mut() {
-        measurement.update();
+        measurement.update(&totals);
         change(measurement);
     }
     Ok(())
