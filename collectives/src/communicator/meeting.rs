@@ -42,6 +42,17 @@ struct Terms {
     remote: Vec<Process>,
 }
 
+impl Terms {
+    /// Reads what [`Meeting::negotiate`] has written.
+    fn read(bytes: &[u8]) -> Terms {
+        let words: Vec<u64> = pod_collect_to_vec(bytes);
+        let [id, is_first, typed, ref remote @ ..] = words[..] else {
+            unreachable!("it is checked")
+        };
+        Terms { id, is_first: is_first == 1, typed: typed == 1, remote: cast_slice(remote).into() }
+    }
+}
+
 fn encode(outcome: &Result<Vec<u8>>) -> Vec<u8> {
     match outcome {
         Ok(bytes) => [bytes, &[SUCCESS][..]].concat(),
@@ -59,19 +70,9 @@ fn decode(mut message: Vec<u8>) -> std::result::Result<Vec<u8>, String> {
 impl Meeting<'_> {
     /// Collective in both groups. What fails on one rank fails on all.
     pub fn run(&self) -> Result<Communicator> {
-        let words: Vec<u64> = pod_collect_to_vec(&self.ask_leader(|it| self.negotiate(it))?);
-        let [id, is_first, typed, ref remote @ ..] = words[..] else {
-            unreachable!("it is checked")
-        };
-        let terms = Terms {
-            id,
-            is_first: is_first == 1,
-            typed: typed == 1,
-            remote: cast_slice(remote).into(),
-        };
-        let spans_jobs = !self.local.0.foreign.is_empty()
-            || terms.remote.iter().any(|process| self.is_foreign(process));
-        let connections = if spans_jobs { self.connect(&terms)? } else { Vec::new() };
+        let is_last = |terms: &[u8]| !self.spans_jobs(&Terms::read(terms));
+        let terms = Terms::read(&self.ask_leader(|it| self.negotiate(it), is_last)?);
+        let connections = if self.spans_jobs(&terms) { self.connect(&terms)? } else { Vec::new() };
 
         let job_rank = |(rank, process): (usize, &Process)| match connections.get(rank) {
             Some(Some(connection)) => connection.peer(),
@@ -83,16 +84,32 @@ impl Meeting<'_> {
         Ok(self.local.inter(groups, terms.id, terms.typed))
     }
 
+    fn spans_jobs(&self, terms: &Terms) -> bool {
+        !self.local.0.foreign.is_empty() || terms.remote.iter().any(|it| self.is_foreign(it))
+    }
+
     fn is_foreign(&self, process: &Process) -> bool {
         let endpoint = self.local.endpoint();
         process.job != endpoint.process_of(endpoint.rank()).job
     }
 
-    /// Runs `talk` on the leader, and gives all ranks its outcome.
-    fn ask_leader(&self, talk: impl FnOnce(&Exchange) -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+    /// Runs `talk` on the leader, and gives all ranks its outcome. `is_last` says whether the
+    /// leaders have nothing more to exchange after that outcome.
+    fn ask_leader(
+        &self,
+        talk: impl FnOnce(&Exchange) -> Result<Vec<u8>>,
+        is_last: impl FnOnce(&[u8]) -> bool,
+    ) -> Result<Vec<u8>> {
         let outcome = self.exchange.as_ref().map(|it| talk(it.as_ref().map_err(Error::clone)?));
         let message = outcome.as_ref().map(encode).unwrap_or_default();
-        let message = self.local.broadcast_list(message, self.leader)?;
+        let message = self.local.broadcast_list(message, self.leader).inspect_err(|error| {
+            if let (Some(Ok(exchange)), Some(Ok(outcome))) = (&self.exchange, &outcome)
+                && !is_last(outcome)
+            {
+                // The other leader goes on to its next `share`, and would wait there for ever.
+                drop(exchange(encode(&Err(error.clone()))));
+            }
+        })?;
         outcome.unwrap_or_else(|| decode(message).map_err(self.error))
     }
 
@@ -132,7 +149,7 @@ impl Meeting<'_> {
     }
 
     /// Returns the value of each remote rank, unless a rank of either group has an error.
-    fn share<T: Pod>(&self, own: transport::Result<T>) -> Result<Vec<T>> {
+    fn share<T: Pod>(&self, own: transport::Result<T>, is_last: bool) -> Result<Vec<T>> {
         // The other leader must hear of it even if one of these calls fails.
         let gather = || -> Result<Vec<u8>> {
             let failed = self.local.allgather_value(u8::from(own.is_err()))?;
@@ -149,33 +166,34 @@ impl Meeting<'_> {
             }
         };
         let ours = gather();
-        let theirs = self.ask_leader(|exchange| {
+        let talk = |exchange: &Exchange| {
             let theirs = decode(exchange(encode(&ours))?);
             ours?;
             theirs.map_err(|cause| (self.error)(format!("in the other group, {cause}")))
-        });
-        Ok(pod_collect_to_vec(&theirs?))
+        };
+        Ok(pod_collect_to_vec(&self.ask_leader(talk, |_| is_last)?))
     }
 
     /// No rank waits for a connection before all have been made, so a failure costs no timeout.
     fn connect(&self, terms: &Terms) -> Result<Connections> {
         let (endpoint, mut connections) = (self.local.endpoint(), vec![None; terms.remote.len()]);
         // The timeouts below must not run while a rank has yet to make the call.
-        self.share(Ok(0_u8))?;
+        self.share(Ok(0_u8), false)?;
         let kept = self.keep_connections(terms, &mut connections);
         let is_missing =
             |&rank: &usize| connections[rank].is_none() && self.is_foreign(&terms.remote[rank]);
         let missing = Vec::from_iter((0..connections.len()).filter(is_missing));
 
         let (listens, mut port) = (terms.is_first && !missing.is_empty(), None);
-        let names = self.share(kept.and_then(|()| {
+        let name = kept.and_then(|()| {
             let mut name: Name = [0; _];
             if listens {
                 let text = port.insert(JobPort::open(endpoint)?).name();
                 name[..text.len()].copy_from_slice(text.as_bytes());
             }
             Ok(name)
-        }))?;
+        });
+        let names = self.share(name, false)?;
 
         let mut call = || {
             let start = |&rank: &usize| {
@@ -189,7 +207,7 @@ impl Meeting<'_> {
             }
             Ok(0_u8)
         };
-        self.share(if terms.is_first { Ok(0) } else { call() })?;
+        self.share(if terms.is_first { Ok(0) } else { call() }, false)?;
 
         let limit = endpoint.settings().peer_timeout;
         let mut answer = |port: &JobPort| {
@@ -206,7 +224,7 @@ impl Meeting<'_> {
             }
             Ok(0_u8)
         };
-        self.share(port.as_ref().map_or(Ok(0), &mut answer))?;
+        self.share(port.as_ref().map_or(Ok(0), &mut answer), true)?;
         Ok(connections)
     }
 

@@ -126,3 +126,22 @@ fn jobs_whose_collectives_would_differ_are_refused() {
         assert!(error.to_string().contains("CHECK=true"), "{error}");
     });
 }
+
+#[test]
+fn a_group_that_fails_to_join_another_fails_the_call_there_too() {
+    let fabric = Fabric::default();
+    run_both([2, 1].map(|ranks| job(Link::Shm, ranks, &fabric)), |_| {
+        let (world, inter) = meet().unwrap();
+        let is_client = world.size() == 1;
+        let (all, local) = (inter.merge(is_client).unwrap(), world.dup().unwrap());
+        let join = |local| InterCommunicator::new(local, 0, &all, if is_client { 0 } else { 2 }, 0);
+        all.barrier().unwrap();
+        if !is_client {
+            local.revoke();
+        }
+        let error = join(&local).unwrap_err();
+        assert!(error.to_string().contains("revoked"), "{error}");
+        // The leaders are still in step.
+        join(&world).unwrap().barrier().unwrap();
+    });
+}
