@@ -205,7 +205,8 @@ fn transport_kind(error: &transport::Error) -> ErrorKind {
     }
 }
 
-/// The kind is [`Other`](ErrorKind::Other), and [`Error::downcast`] gives the I/O error back.
+/// Lets `?` take an I/O error. The kind is [`Other`](ErrorKind::Other), and [`Error::downcast`] gives
+/// the I/O error back. An I/O error that was made from an `Error` becomes that `Error` again.
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Error {
         error.downcast().unwrap_or_else(Error::other)

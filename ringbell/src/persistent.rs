@@ -7,8 +7,9 @@ use std::{fmt, mem};
 
 use ringbell_transport::{FutureState, PinGuard};
 
+use crate::buffer::InFlight;
 use crate::operation::Prepared;
-use crate::raw_request::{InFlight, RawRequest};
+use crate::raw_request::RawRequest;
 use crate::request::hand_back;
 use crate::wait::{self, List, Single, Visitor};
 use crate::{Communicator, Error, ErrorKind, Failed, Operation, Owned, Result, Status};
@@ -156,8 +157,8 @@ impl<B: Owned> Drop for Persistent<B> {
             return;
         };
         let pins = mem::take(&mut self.pins);
-        // SAFETY: the buffers are `Owned`, and are dropped below only once no start is under way.
-        let owner = || (pins, unsafe { buffers.take() });
+        // SAFETY: the owner is dropped below only once no start is under way.
+        let owner = || (pins, unsafe { buffers.into_owner() });
         match self.raw.take() {
             Some(raw) => raw.release(&self.communicator, owner),
             None if self.in_use => mem::forget(owner),

@@ -1,14 +1,13 @@
-//! What every non-blocking form keeps of a started operation: its raw request and its buffers.
+//! What every non-blocking form keeps of a started operation, apart from its buffers.
 #![allow(unsafe_code)]
 
-use std::mem::MaybeUninit;
 use std::task::{Context, Poll};
 
 use ringbell_transport::{self as transport, Envelope, FutureState, Mode, Pattern, Worker};
 use ringbell_typecache::RawBuffer;
 
 use crate::buffer::Content;
-use crate::{Communicator, Failed, Result, Status};
+use crate::{Communicator, Result, Status};
 
 /// A started operation. Its buffers are in use until it is done.
 pub(crate) struct RawRequest {
@@ -164,57 +163,5 @@ impl RawRequest {
             },
             None => worker.detach(self.request, owner),
         }
-    }
-}
-
-/// Buffers that an operation may be using. Unlike a plain field, these can move without the
-/// compiler taking their references to be unique, and they leak unless they are taken back.
-pub(crate) struct InFlight<B>(MaybeUninit<B>);
-
-impl<B> InFlight<B> {
-    #[inline]
-    pub(crate) fn new(buffers: B) -> InFlight<B> {
-        InFlight(MaybeUninit::new(buffers))
-    }
-
-    /// Wraps `buffers` and passes them to `begin`. They are returned with its error, so if it fails,
-    /// it must leave no operation using them.
-    #[inline]
-    pub(crate) fn begin<R>(
-        buffers: B,
-        begin: impl FnOnce(&mut B) -> Result<R>,
-    ) -> Result<(R, InFlight<B>), Failed<B>> {
-        let mut buffers = InFlight::new(buffers);
-        // SAFETY: nothing has started yet.
-        match begin(unsafe { buffers.get() }) {
-            Ok(begun) => Ok((begun, buffers)),
-            // SAFETY: `begin` has left no operation using them.
-            Err(error) => Err(Failed { error, buffers: unsafe { buffers.take() } }),
-        }
-    }
-
-    /// # Safety
-    /// No operation is using the buffers.
-    #[inline]
-    pub(crate) unsafe fn get(&mut self) -> &mut B {
-        // SAFETY: `new` initialised it.
-        unsafe { self.0.assume_init_mut() }
-    }
-
-    /// # Safety
-    /// No operation is using the buffers; or they are `Owned`, and the caller neither touches nor
-    /// drops them until none is.
-    #[inline]
-    pub(crate) unsafe fn take(self) -> B {
-        // SAFETY: `new` initialised it.
-        unsafe { self.0.assume_init() }
-    }
-
-    /// # Safety
-    /// The buffers are `Borrowed`, so that dropping them frees none of the data.
-    #[inline]
-    pub(crate) unsafe fn discard(mut self) {
-        // SAFETY: `new` initialised it.
-        unsafe { self.0.assume_init_drop() }
     }
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use ringbell_transport::FutureState;
 
-use crate::raw_request::{InFlight, RawRequest};
+use crate::buffer::InFlight;
+use crate::raw_request::RawRequest;
 use crate::wait::{self, List, Single, Visitor};
 use crate::{Communicator, Failed, Operation, Owned, Result, Status};
 
@@ -158,8 +159,8 @@ impl<B: Owned> Future for Request<B> {
 impl<B: Owned> Drop for Request<B> {
     fn drop(&mut self) {
         if let Some((raw, buffers)) = self.active.take() {
-            // SAFETY: the buffers are `Owned`, and `release` keeps them until the request is done.
-            raw.release(&self.communicator, || unsafe { buffers.take() });
+            // SAFETY: `release` keeps the owner until the request is done.
+            raw.release(&self.communicator, || unsafe { buffers.into_owner() });
         }
     }
 }

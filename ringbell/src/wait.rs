@@ -3,12 +3,12 @@
 use std::ptr;
 use std::time::Duration;
 
-use ringbell_transport::{self as transport, Endpoint, Worker};
+use ringbell_transport::{self as transport, AnyOf, Endpoint, Worker};
 
-/// Borrowed requests, for [`wait_any`] and [`wait_any_timeout`].
+/// The requests that [`wait_any`] and [`wait_any_timeout`] wait for.
 ///
-/// This is a reference to a request, or to a slice, an array or a `Vec` of requests. For requests
-/// of different types, it is a tuple of up to eight such references. A request is a
+/// Pass a reference to a request, or to a slice, an array or a `Vec` of requests. For requests of
+/// different types, pass a tuple of up to eight such references. A request is a
 /// [`Request`](crate::Request), a [`Pending`](crate::Pending), a [`Persistent`](crate::Persistent),
 /// or an `Option` of one.
 ///
@@ -72,23 +72,15 @@ fn endpoint_of(requests: &impl List) -> Option<&Endpoint> {
 
 /// A receive that can never be matched counts as done only if no other request can complete.
 fn first_done(requests: &impl List, worker: &Worker) -> Option<usize> {
-    let (mut index, mut done, mut unmatchable, mut can_complete) = (0, None, None, false);
+    let (mut index, mut found) = (0, AnyOf::Inactive);
     requests.visit(&mut |active| {
-        match active {
-            Some((_, request)) if done.is_none() => {
-                if worker.is_done(request) {
-                    done = Some(index);
-                } else if !can_complete && worker.is_unmatchable(request) {
-                    unmatchable.get_or_insert(index);
-                } else {
-                    can_complete = true;
-                }
-            }
-            _ => {}
-        }
+        found = found.and(worker, index, active.map(|(_, request)| request));
         index += 1;
     });
-    done.or(unmatchable.filter(|_| !can_complete))
+    match found {
+        AnyOf::Done(index) | AnyOf::Unmatchable(index) => Some(index),
+        AnyOf::Pending | AnyOf::Inactive => None,
+    }
 }
 
 /// Gets each request with its endpoint, or `None` for a request with no operation under way.

@@ -4,8 +4,8 @@
 //! starts an allreduce. So when that completes, every message of every rank has been matched. The
 //! allreduce takes the place of a barrier, so that all ranks learn of one rank's error.
 //!
-//! The call has one sequence number. The messages have the tag that a persistent call of that number
-//! would have, which no other call uses, and which a failure of the allreduce revokes.
+//! The call has one sequence number. Its messages have the tag that a persistent call with that number
+//! would have. No other call uses this tag, and a failure of the allreduce revokes it.
 #![allow(unsafe_code)]
 
 use super::{Communicator, calls::begin};
@@ -21,7 +21,7 @@ use std::{collections::VecDeque, mem::ManuallyDrop, ptr::NonNull};
 
 impl Communicator {
     /// Sends each message to its rank, and returns those that this rank was sent, in the order of
-    /// their senders. Collective. If a rank names one that does not exist, all ranks get an error.
+    /// their senders. Collective. If a destination does not exist, all ranks get an error.
     #[doc(hidden)]
     pub fn sparse_exchange<T: Plain>(
         &self,
@@ -69,11 +69,13 @@ impl Communicator {
         self.endpoint().wait_until(|worker| {
             worker.name_wait(|| digest.name());
             exchange.advance(worker);
-            // Also after a failure: later calls queue behind the allreduce for the shared segment.
+            // The allreduce starts even after a failure: later calls wait for its turn in the shared segment.
             if let Some(allreduce) = planned.take_if(|_| exchange.sends.is_empty()) {
                 // SAFETY: nothing else uses the vote until this wait, which outlasts the task, is over.
                 started = Some(unsafe {
-                    exchange.failure.as_ref().inspect(|_| vote.write(own));
+                    if exchange.failure.is_some() {
+                        vote.write(own);
+                    }
                     spawn(worker, allreduce)
                 });
             }
@@ -107,7 +109,7 @@ struct Transfer {
     request: Request,
 }
 
-/// The memory of a receive under way. Dropping it leaks that, since the transport may still use it.
+/// The buffer of a receive under way. It leaks if it is dropped, since the transport may still use it.
 struct Room<T> {
     items: ManuallyDrop<Vec<T>>,
     count: usize,
@@ -116,7 +118,7 @@ struct Room<T> {
 /// The messages of one call.
 struct Exchange<'a, T> {
     history: &'a History,
-    /// That of the allreduce.
+    /// The tag of the allreduce.
     tag: i32,
     digest: Digest,
     datatype: Datatype,

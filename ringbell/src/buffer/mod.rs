@@ -6,6 +6,7 @@ mod arrays;
 mod blocks;
 mod buffer_ref;
 mod content;
+mod in_flight;
 mod slices;
 mod view;
 
@@ -14,6 +15,7 @@ pub use blocks::Blocks;
 pub(crate) use blocks::{Division, refusal};
 pub(crate) use buffer_ref::{BufferRef, Read, Sealed, Write};
 pub(crate) use content::Content;
+pub(crate) use in_flight::{InFlight, Owner};
 pub(crate) use slices::zeroed;
 pub use view::View;
 

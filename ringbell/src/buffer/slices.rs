@@ -62,11 +62,18 @@ contiguous!([T; N], const N);
 contiguous!(Vec<T>);
 contiguous!(Buffer<T>);
 
-/// A `Box` has no `as_ptr` of its own, and that of its slice would go through a reference.
+/// The address of a box's items. Every other pointer to them comes from here too: a slice that was
+/// borrowed from the box itself would invalidate the pointer that a `Persistent` keeps.
+#[allow(unsafe_code, clippy::borrowed_box)]
+fn address_of<T>(boxed: &Box<[T]>) -> *mut [T] {
+    // SAFETY: this only reads the box's pointer.
+    unsafe { &raw mut **std::ptr::from_ref(boxed).cast_mut() }
+}
+
 impl<T: Plain> Read<T> for Box<[T]> {
     #[inline]
     fn buffer_ref(&self) -> Result<Option<BufferRef>> {
-        let items = (&raw const **self).cast_mut();
+        let items = address_of(self);
         Ok(Some(BufferRef::of_slice(items.cast::<T>(), items.len())))
     }
 }
@@ -74,8 +81,18 @@ impl<T: Plain> Read<T> for Box<[T]> {
 impl<T: Plain> Write<T> for Box<[T]> {
     #[inline]
     fn buffer_mut(&mut self) -> Result<Option<BufferRef>> {
-        let items = &raw mut **self;
-        Ok(Some(BufferRef::of_slice(items.cast::<T>(), items.len())))
+        self.buffer_ref()
+    }
+}
+
+impl<T> Sealed for Box<[T]> {}
+impl<T: Plain> Owned for Box<[T]> {
+    type Items<'a> = &'a mut [T];
+
+    #[allow(unsafe_code)]
+    fn items(&mut self) -> &mut [T] {
+        // SAFETY: the box is borrowed mutably for as long as the slice.
+        unsafe { &mut *address_of(self) }
     }
 }
 
@@ -94,7 +111,6 @@ macro_rules! owners {
 
 owners! {
     impl[T] Vec<T> => &'a mut [T];
-    impl[T] Box<[T]> => &'a mut [T];
     impl[T] Buffer<T> => &'a mut [T];
     impl[T] Arc<[T]> => &'a [T];
     impl[] Bytes => &'a [u8];

@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 
 use super::Communicator;
 use crate::{
-    Borrowed, Destination, Failed, Group, Operation, Origin, Owned, Persistent, Plain, Request,
-    Result, Scope, Source, Status, Tags, Target,
+    Borrowed, Destination, Error, Failed, Group, Operation, Origin, Owned, Persistent, Plain,
+    Request, Result, Scope, Source, Status, Tags, Target,
 };
 
 /// Two groups of ranks that talk to each other, such as a model and its I/O servers.
@@ -190,6 +190,14 @@ impl InterCommunicator {
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
     ) -> Result<R> {
         self.0.scope(body)
+    }
+
+    /// As [`Communicator::try_scope`], for operations between the groups.
+    pub fn try_scope<'env, R, E: From<Error> + fmt::Debug>(
+        &self,
+        body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R, E>,
+    ) -> Result<R, E> {
+        self.0.try_scope(body)
     }
 }
 

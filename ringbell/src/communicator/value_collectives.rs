@@ -92,8 +92,7 @@ impl Communicator {
         let (lengths, mut length) = (Vec::from_iter(parts.iter().map(Vec::len)), [0]);
         self.run(Operation::scatter(&lengths, &mut length, root))?;
         let mut part = vec![0; total(&length)?];
-        let joined = Vec::from_iter(parts.into_iter().flatten());
-        self.run(Operation::scatter(Blocks::counts(&joined, &lengths), &mut part, root))?;
+        self.run(Operation::scatter(Blocks::counts(&parts.concat(), &lengths), &mut part, root))?;
         unpack(&part, root)
     }
 

@@ -30,7 +30,7 @@ impl Communicator {
     /// parts may have any lengths. Collective.
     ///
     /// If a rank does not pass one part for each rank, the call fails on all ranks, and the job can
-    /// go on. The items are copied once more at each end than by [`Operation::alltoall`].
+    /// go on. Compared with [`Operation::alltoall`], each end makes one more copy of the items.
     ///
     /// ```
     /// let received = ringbell::testing::run(2, |world| match world.rank() {
@@ -86,7 +86,7 @@ impl Communicator {
         let given = Vec::from_iter(messages);
         let messages = Vec::from_iter(given.iter().map(|(to, data)| (*to.borrow(), data.as_ref())));
         let received = self.inner().sparse_exchange(&messages);
-        // The crate below has told the other ranks of a bad destination. This error names it.
+        // A bad destination has failed the exchange on all ranks. This rank's error says which it was.
         messages.iter().try_for_each(|&(to, _)| self.job_rank(to).map(drop))?;
         Ok(received?)
     }

@@ -13,8 +13,8 @@ use ringbell_transport::{Mode, Persistent, PinGuard};
 use call::Collective;
 
 use crate::address::Senders;
-use crate::buffer::{BufferRef, Content};
-use crate::raw_request::{InFlight, RawRequest};
+use crate::buffer::{BufferRef, Content, InFlight};
+use crate::raw_request::RawRequest;
 use crate::{
     Algorithm, Borrowed, Communicator, Destination, Failed, Origin, Owned, Plain, Result, Source,
     Status, Tags, Target,

@@ -38,8 +38,8 @@ impl Communicator {
         Ok((self.rank() > 0).then_some(result))
     }
 
-    /// The combiner of `collective` is one for `T`. Only a `Plain` type, which is its own item, can
-    /// have a custom one.
+    /// `collective` has a combiner for `T`, which also suits `T::Item`: the two types differ only
+    /// for a `bool`, and a `bool` takes no custom function.
     #[inline]
     fn reduce_one<T: Scalar>(&self, value: T, collective: Collective) -> Result<T> {
         let mut items = [value.into_item()];

@@ -13,7 +13,8 @@ use std::time::Duration;
 use request_set::Entry;
 pub(crate) use request_set::RequestSet;
 
-use crate::raw_request::{InFlight, RawRequest};
+use crate::buffer::InFlight;
+use crate::raw_request::RawRequest;
 use crate::wait::{self, List, Single, Visitor};
 use crate::{
     Borrowed, Communicator, Destination, Operation, Origin, Plain, Result, Source, Status, Tags,
@@ -195,8 +196,8 @@ impl<B: Borrowed> Drop for Pending<'_, B> {
     #[inline]
     fn drop(&mut self) {
         if let Some(buffers) = self.buffers.take() {
-            // SAFETY: they are `Borrowed`.
-            unsafe { buffers.discard() }
+            // SAFETY: they are `Borrowed`, so they own none of the operation's memory.
+            drop(unsafe { buffers.into_owner() });
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use crate::{Communicator, Error, InterCommunicator, Result, Scope};
+use crate::{Communicator, Error, Result, Scope};
 
 impl Communicator {
     /// As [`scope`](Self::scope), but `body` returns an error type of your own, such as
@@ -28,25 +28,9 @@ impl Communicator {
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R, E>,
     ) -> Result<R, E> {
         let mut own = None;
-        let outcome = self.scope(|scope| body(scope).map_err(|error| set_aside(error, &mut own)));
+        // The scope gets the error's text, which the peers see if this rank abandons the job.
+        let set_aside = |error| Error::other(format!("{:?}", own.insert(error)));
+        let outcome = self.scope(|scope| body(scope).map_err(set_aside));
         outcome.map_err(|error| own.unwrap_or_else(|| error.into()))
     }
-}
-
-impl InterCommunicator {
-    /// As [`Communicator::try_scope`], for operations between the groups.
-    pub fn try_scope<'env, R, E: From<Error> + Debug>(
-        &self,
-        body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R, E>,
-    ) -> Result<R, E> {
-        let mut own = None;
-        let outcome = self.scope(|scope| body(scope).map_err(|error| set_aside(error, &mut own)));
-        outcome.map_err(|error| own.unwrap_or_else(|| error.into()))
-    }
-}
-
-/// Keeps the user's error, and returns its text, which peers see if the rank abandons the job.
-#[cold]
-fn set_aside<E: Debug>(error: E, own: &mut Option<E>) -> Error {
-    Error::other(format!("{:?}", own.insert(error)))
 }

@@ -6,8 +6,8 @@ use ringbell_collectives::Data;
 use ringbell_transport as transport;
 
 use super::{Position, Window};
-use crate::buffer::BufferRef;
-use crate::raw_request::{InFlight, RawRequest};
+use crate::buffer::{BufferRef, InFlight};
+use crate::raw_request::RawRequest;
 use crate::{
     Borrowed, Destination, Failed, Owned, Pending, Plain, Request, Result, Scope, Source, Target,
 };

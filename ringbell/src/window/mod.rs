@@ -18,7 +18,7 @@ pub use epoch::Lock;
 pub use part::Part;
 pub use region::{Position, Region};
 
-use crate::buffer::BufferRef;
+use crate::buffer::{BufferRef, InFlight, Owner};
 use crate::op::Max;
 use crate::{Communicator, Error, ErrorKind, Failed, Owned, Plain, Result, Target, testing};
 
@@ -49,7 +49,7 @@ pub struct Window<T, M = ()> {
     unfreed: Unfreed,
     /// Dropped before `memory`, which nobody touches from then on.
     inner: rma::Window,
-    memory: M,
+    memory: Owner<M>,
     communicator: Communicator,
     shared: bool,
     items: PhantomData<T>,
@@ -71,57 +71,59 @@ impl Communicator {
     pub fn window<T: Plain>(&self, len: usize) -> Result<Window<T>> {
         let storage = Storage::Allocated { bytes: len.saturating_mul(size_of::<T>()) };
         // SAFETY: no memory is borrowed.
-        Ok(unsafe { Window::new(self, storage, ()) }?)
+        Ok(unsafe { Window::new(self, (), |()| Ok(storage)) }?)
     }
 
     /// As [`window`](Self::window), for ranks of [one machine](Self::split_by_machine). The ranks
     /// may also load from and store to each other's [parts](Window::part) directly.
     pub fn shared_window<T: Plain>(&self, len: usize) -> Result<Window<T>> {
-        let bytes = len.saturating_mul(size_of::<T>());
+        let storage =
+            Storage::Shared { bytes: len.saturating_mul(size_of::<T>()), contiguous: false };
         // SAFETY: no memory is borrowed.
-        Ok(unsafe { Window::new(self, Storage::Shared { bytes, contiguous: false }, ()) }?)
+        Ok(unsafe { Window::new(self, (), |()| Ok(storage)) }?)
     }
 
     /// Makes a window over a `Vec` or another owned slice. [`Window::free`] returns that buffer.
     pub fn window_over<T: Plain, M: Target<T> + Owned>(
         &self,
-        mut memory: M,
+        memory: M,
     ) -> Result<Window<T, M>, Failed<M>> {
-        match memory.buffer_mut().and_then(|buffer| BufferRef::slice::<T>(buffer.as_ref())) {
-            Ok((start, len)) => {
-                let storage = Storage::Borrowed { base: start.cast(), bytes: len * size_of::<T>() };
-                // SAFETY: the items of an `Owned` buffer stay where they are when it moves.
-                unsafe { Window::new(self, storage, memory) }
-            }
-            Err(error) => Err(Failed { error, buffers: memory }),
-        }
+        let locate = |memory: &mut M| {
+            let (start, len) = BufferRef::slice::<T>(memory.buffer_mut()?.as_ref())?;
+            Ok(Storage::Borrowed { base: start.cast(), bytes: len * size_of::<T>() })
+        };
+        // SAFETY: the items of an `Owned` buffer stay where they are when it moves.
+        unsafe { Window::new(self, memory, locate) }
     }
 }
 
 impl<T: Plain, M> Window<T, M> {
     /// # Safety
-    /// What `storage` borrows lasts as long as `memory`.
+    /// What the storage from `locate` borrows lasts as long as `memory`.
     unsafe fn new(
         communicator: &Communicator,
-        storage: Storage,
         memory: M,
+        locate: impl FnOnce(&mut M) -> Result<Storage>,
     ) -> Result<Self, Failed<M>> {
-        let shared = matches!(storage, Storage::Shared { .. });
-        let made = check_item_type::<T>(communicator).and_then(|()| {
+        let ((inner, shared), memory) = InFlight::begin(memory, |memory| {
+            let storage = locate(memory)?;
+            let shared = matches!(storage, Storage::Shared { .. });
+            check_item_type::<T>(communicator)?;
             // SAFETY: the caller's promise, and `inner` is dropped before `memory`.
-            Ok(unsafe { rma::Window::new(communicator.inner(), storage, size_of::<T>()) }?)
-        });
-        match made {
-            Ok(inner) => Ok(Window {
-                unfreed: Unfreed,
-                inner,
-                memory,
-                communicator: communicator.clone(),
+            Ok((
+                unsafe { rma::Window::new(communicator.inner(), storage, size_of::<T>()) }?,
                 shared,
-                items: PhantomData,
-            }),
-            Err(error) => Err(Failed { error, buffers: memory }),
-        }
+            ))
+        })?;
+        Ok(Window {
+            unfreed: Unfreed,
+            inner,
+            // SAFETY: `inner` is dropped first.
+            memory: unsafe { memory.into_owner() },
+            communicator: communicator.clone(),
+            shared,
+            items: PhantomData,
+        })
     }
 
     /// The number of items in the part of `rank`.
@@ -135,7 +137,8 @@ impl<T: Plain, M> Window<T, M> {
         self.inner.close()?;
         std::mem::forget(self.unfreed);
         drop(self.inner);
-        Ok(self.memory)
+        // SAFETY: no peer can reach the memory once `inner` is dropped.
+        Ok(unsafe { self.memory.take() })
     }
 }
 

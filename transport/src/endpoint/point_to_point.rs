@@ -36,16 +36,24 @@ impl AnyOf {
     pub fn test<'a>(worker: &Worker, requests: impl Iterator<Item = Option<&'a Request>>) -> Self {
         let mut found = Self::Inactive;
         for (index, request) in requests.enumerate() {
-            match request {
-                Some(request) if worker.is_done(request) => return Self::Done(index),
-                Some(request) if found != Self::Pending && worker.is_unmatchable(request) => {
-                    found = Self::Unmatchable(index);
-                }
-                Some(_) => found = Self::Pending,
-                None => {}
+            found = found.and(worker, index, request);
+            if let Self::Done(_) = found {
+                break;
             }
         }
         found
+    }
+
+    /// What the test has found once it includes the next request of the list.
+    #[inline]
+    pub fn and(self, worker: &Worker, index: usize, request: Option<&Request>) -> Self {
+        match (self, request) {
+            (Self::Done(_), _) | (_, None) => self,
+            (_, Some(request)) if worker.is_done(request) => Self::Done(index),
+            (Self::Pending, _) => self,
+            (_, Some(request)) if worker.is_unmatchable(request) => Self::Unmatchable(index),
+            _ => Self::Pending,
+        }
     }
 }
 

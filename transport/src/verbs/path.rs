@@ -22,7 +22,8 @@ const RETRY_FOR: Duration = Duration::from_secs(6);
 pub(crate) struct ProbedPort {
     // Dropped in this order.
     region: MemoryRegion,
-    bytes: Box<[AtomicU8]>,
+    /// Not a `Box`, whose every move would claim that the device has no pointer into it.
+    bytes: Vec<AtomicU8>,
     device: Arc<Device>,
 }
 
@@ -43,7 +44,7 @@ pub(crate) struct PathProbe {
 
 impl ProbedPort {
     pub(crate) fn new(device: Arc<Device>) -> Result<Arc<Self>> {
-        let bytes: Box<[_]> = (0..BYTES).map(|_| AtomicU8::new(0)).collect();
+        let bytes: Vec<_> = (0..BYTES).map(|_| AtomicU8::new(0)).collect();
         let start = bytes.as_ptr().expose_provenance();
         // SAFETY: the bytes outlive the region, and this process never uses their values.
         let region = unsafe { device.register(start..start + BYTES, Access::Ring) }?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ringbell::{Communicator, Operation, Owned, Result, Source};
+use ringbell::{Communicator, Operation, Owned, Result, Source, testing};
 use ringbell_integration::{Link, on_every_link};
 use ringbell_transport::Node;
 
@@ -59,6 +59,37 @@ fn a_fan_out_shares_one_buffer(link: Link) {
             Ok(())
         })
     });
+}
+
+#[test]
+fn a_dropped_operation_keeps_its_buffer_until_it_is_done() {
+    testing::run(1, |world| {
+        let shared = Arc::<[u8]>::from(pattern(0, LONG));
+        let send = || Operation::send_synchronous(shared.clone(), 0, 0);
+        drop(world.start(send())?);
+        world.persist(send())?.start()?;
+        drop(world.persist(send())?);
+        for left in [2, 1] {
+            assert_eq!(Arc::strong_count(&shared), left + 1);
+            assert!(world.recv_vec::<u8>(0, 0)?.0 == *shared);
+            // A progress pass frees the buffer.
+            world.try_probe(0, 1)?;
+        }
+        assert_eq!(Arc::strong_count(&shared), 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_window_hands_its_box_back() {
+    let parts = testing::run(2, |world| {
+        let window = world.window_over(Box::<[usize]>::from([9; 2]))?;
+        window.fence()?;
+        window.put(&[world.rank()], 1 - world.rank(), 1)?;
+        window.fence()?;
+        window.free().map(Vec::from)
+    });
+    assert_eq!(parts, [[9, 1], [9, 0]]);
 }
 
 #[test]
