@@ -17,6 +17,10 @@ use crate::{
     Communicator, Datatype, Destination, Error, ErrorKind, LayoutError, Plain, Result, Scope,
 };
 
+/// A longer part may be sent by rendezvous, which stalls unless both ranks make progress. Shorter
+/// ones are eager on every link, and take less time than waking the progress thread.
+const LONG_PART: usize = 32 << 10;
+
 /// The plan of a halo exchange. It lists the parts of an array of `T` that are sent to other ranks,
 /// and the parts that are received from them.
 ///
@@ -77,7 +81,7 @@ fn packed_size(parts: &[Part]) -> usize {
     moving(parts).fold(0, |bytes, part| bytes.saturating_add(part.layout.size()))
 }
 
-/// The parts that move, each with its bytes of `packed`, where they lie one after another.
+/// Cuts `packed` into consecutive blocks, one for each part that moves.
 fn packed<'a>(
     parts: &'a [Part],
     mut packed: &'a mut [u8],
@@ -165,6 +169,10 @@ impl<T: Plain> Halo<T> {
         Ok(())
     }
 
+    fn has_long_part(&self) -> bool {
+        moving(&self.sends).chain(moving(&self.receives)).any(|part| part.layout.size() > LONG_PART)
+    }
+
     fn locate(&self, part: &Part, array: *mut T) -> Result<RawBuffer> {
         Ok(RawBuffer::within(array, self.len, part.origin, 1, &part.layout)?)
     }
@@ -183,7 +191,8 @@ impl Communicator {
     /// are copied before it runs. The parts that are received keep their old items until it has
     /// returned, and are then overwritten. If the exchange fails, none is overwritten.
     ///
-    /// The halo keeps the memory for the copies, so only the first exchange allocates.
+    /// If a part has more than 32 KiB, ringbell's progress thread moves the parts while `compute`
+    /// runs. The halo keeps the memory for the copies, so only the first exchange allocates.
     ///
     /// ```
     /// use ringbell::{Halo, Plain};
@@ -225,6 +234,8 @@ impl Communicator {
                     scope.send_part::<T>(part, &raw(bytes))?;
                 }
             }
+            // If the system refuses the thread, the end of the scope moves the parts.
+            let _progress = halo.has_long_part().then(|| self.endpoint().keep_progressing());
             Ok(compute(array))
         })?;
 

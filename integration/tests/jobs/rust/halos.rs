@@ -1,14 +1,15 @@
 //! Slices seen through layouts, and many of them on one array.
 
 use ringbell::{Datatype, ErrorKind, Halo, Operation, Order, Plain, View};
-use ringbell_integration::{Link, on_every_link};
+use ringbell_integration::{Link, announce, await_event, on_every_link};
 
-use super::{as_rank, assert_fails};
+use super::{LONG, as_rank, assert_fails, pattern};
 
 on_every_link!(
     views_pick_and_place_items,
     a_halo_wraps_a_periodic_grid,
     an_exchange_during_computing_moves_the_items_of_a_plain_one,
+    long_parts_move_while_the_closure_computes,
     bad_layouts_are_refused_before_anything_moves,
 );
 
@@ -130,6 +131,30 @@ fn an_exchange_during_computing_moves_the_items_of_a_plain_one(link: Link) {
                     expected[origins[4] + at] = before(rank, origins[3] + at);
                 }
                 assert!(array == expected, "{rows} rows of {width}");
+            }
+            Ok(())
+        })
+    });
+}
+
+/// Rank 0's closure makes no call, and lasts until rank 1 has ended its exchange.
+fn long_parts_move_while_the_closure_computes(link: Link) {
+    link.job(2).run(|_| {
+        as_rank(|world| {
+            let (rank, peer) = (world.rank(), 1 - world.rank());
+            let half = Datatype::contiguous(LONG, &u8::datatype())?;
+            let mut halo = Halo::new(2 * LONG);
+            halo.send(0, &half, peer, 0)?;
+            halo.recv(LONG, &half, peer, 0)?;
+            for event in ["while connecting", "once connected"] {
+                let mut array = pattern(rank, LONG).repeat(2);
+                if rank == 0 {
+                    world.exchange_during(&halo, &mut array, |_| await_event(event))?;
+                } else {
+                    world.exchange(&halo, &mut array)?;
+                    announce(event);
+                }
+                assert!(array[LONG..] == pattern(peer, LONG));
             }
             Ok(())
         })
