@@ -136,15 +136,19 @@ static int sends_to_a_finalised_rank(void) {
     return right && MPI_Ssend(&stop, 1, MPI_INT, 1, 0, WORLD) != MPI_SUCCESS;
 }
 
+static void barrier(int polls) {
+    MPI_Request request;
+    MPI_Ibarrier(WORLD, &request);
+    for (int done = !polls; !done;) MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
 /* The test sets a bound that these pass. */
 static int flood(int receiver, int polls) {
     enum { MESSAGES = 5000 };
     int right = 1, got;
     for (int i = 0; rank == 0 && i < MESSAGES; i++) MPI_Send(&i, 1, MPI_INT, receiver, 0, WORLD);
-    MPI_Request barrier;
-    MPI_Ibarrier(WORLD, &barrier);
-    for (int done = !polls; !done;) MPI_Test(&barrier, &done, MPI_STATUS_IGNORE);
-    MPI_Wait(&barrier, MPI_STATUS_IGNORE);
+    barrier(polls);
     for (int i = 0; rank == receiver && i < MESSAGES; i++) {
         MPI_Recv(&got, 1, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
         right &= got == i;
@@ -155,6 +159,33 @@ static int flood(int receiver, int polls) {
 static int sends_before_a_barrier(void) { return flood(1, 0); }
 static int sends_before_polling(void) { return flood(1, 1); }
 static int sends_to_self(void) { return flood(0, 0); }
+
+/* The synchronous send tells rank 0 that rank 1 is over its bound. Rank 0 is away while that bound is
+ * raised, so its last send still takes rank 1 to be over it. */
+static int sends_after_the_raise(void) {
+    enum { MESSAGES = 100 };
+    static int values[MESSAGES];
+    MPI_Request sends[MESSAGES];
+    int right = 1, got = MESSAGES;
+    if (rank == 0) {
+        for (int i = 0; i < MESSAGES; i++) {
+            values[i] = i;
+            MPI_Isend(&values[i], 1, MPI_INT, 1, 0, WORLD, &sends[i]);
+        }
+        MPI_Ssend(&got, 1, MPI_INT, 1, 1, WORLD);
+        usleep(1000000);
+        MPI_Send(&got, 1, MPI_INT, 1, 0, WORLD);
+        MPI_Waitall(MESSAGES, sends, MPI_STATUSES_IGNORE);
+    } else {
+        MPI_Recv(&got, 1, MPI_INT, 0, 1, WORLD, MPI_STATUS_IGNORE);
+    }
+    barrier(1);
+    for (int i = 0; rank == 1 && i <= MESSAGES; i++) {
+        MPI_Recv(&got, 1, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+        right &= got == i;
+    }
+    return right;
+}
 
 /* Root may reach any process, so the ranks first become another user, and dumpable again. */
 static int undumpable(void) {
@@ -181,7 +212,7 @@ int main(int argc, char **argv) {
         CASE(operations), CASE(elements), CASE(all_are_roots), CASE(none_is_root),
         CASE(none_is_root_of_a_started_call), CASE(roots_on_a_freed_communicator), CASE(one_call_more),
         CASE(roots_long_ago), CASE(roots_after_a_refusal_on_all), CASE(dup_against_split),
-        CASE(late_in_a_group), CASE(sends_before_polling),
+        CASE(late_in_a_group), CASE(sends_before_polling), CASE(sends_after_the_raise),
         CASE(after_a_refusal), CASE(legal_differences), CASE(message_in_a_freed_communicator),
         CASE(sends_to_a_finalised_rank), CASE(sends_before_a_barrier), CASE(sends_to_self), CASE(undumpable),
     };

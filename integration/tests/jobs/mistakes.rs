@@ -63,7 +63,9 @@ fn short_sends_to_a_finalised_rank_succeed_with_one_warning(link: Link) {
 }
 
 fn a_blocked_receiver_raises_its_bound_and_says_so_once(link: Link) {
-    for name in ["sends_before_a_barrier", "sends_before_polling", "sends_to_self"] {
+    for name in
+        ["sends_after_the_raise", "sends_before_a_barrier", "sends_before_polling", "sends_to_self"]
+    {
         let job = case(link, 2, name, "cold").env("RINGBELL_UNEXPECTED_LIMIT", "16k");
         let outcome = job.env("RINGBELL_RING_SIZE", "16k").run_c("mistakes");
         assert_eq!(outcome.stderr.matches("raises its bound").count(), 1, "{outcome}");

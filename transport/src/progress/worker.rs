@@ -117,7 +117,6 @@ impl Worker {
     /// Runs every task once with `stalled` set, so that collectives can look for a disagreement.
     #[cold]
     pub(super) fn on_stall(&mut self) {
-        self.engine.fetch_throttled();
         self.stalled = true;
         self.engine.requests_mut().ready.wake_all();
         if self.run_ready_tasks() {

@@ -11,6 +11,9 @@ impl Engine {
     /// two. Returns whether anything happened.
     #[inline]
     pub(crate) fn poll(&mut self, period: usize) -> bool {
+        if self.core.unexpected.may_fetch() {
+            self.fetch_throttled();
+        }
         let mut busy = self.take_events() | std::mem::take(&mut self.progressed);
         self.no_senders = false;
         self.flush_deferred();

@@ -52,14 +52,14 @@ impl Engine {
     }
 
     /// Buffers, up to the limit, the messages that would have been eager but for congestion.
-    pub(crate) fn fetch_throttled(&mut self) {
-        if !self.is_congested() && self.closed.is_none() {
-            for message in self.core.unexpected.throttled() {
-                if !self.core.unexpected.congested(self.core.unexpected.status(message).source) {
-                    self.buffer_unexpected(message);
-                    self.progressed = true;
-                }
-            }
+    /// Every poll does so, since a sender learns late that the congestion has ended.
+    #[cold]
+    pub(super) fn fetch_throttled(&mut self) {
+        while self.closed.is_none()
+            && let Some(message) = self.core.unexpected.next_to_fetch()
+        {
+            self.buffer_unexpected(message);
+            self.progressed = true;
         }
     }
 

@@ -1,5 +1,6 @@
 //! The unexpected queue: messages that came before their receive, and the limit on the memory that they take.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use slab::Slab;
@@ -13,6 +14,9 @@ use crate::protocol::matching::{Key, Unexpected};
 /// What a message costs beside its payload: its entry, and its nodes in the queues.
 const ENVELOPE_COST: usize = 256;
 const STUCK_FOR: Duration = Duration::from_millis(500);
+/// What a gap of `STUCK_FOR` or more between polls counts for. The application may have computed, but
+/// it may also sleep between polls, or have had no core.
+const LONG_GAP: Duration = Duration::from_millis(100);
 const LEAST_RAISED_LIMIT: usize = 32 << 20;
 const SPARE_BYTES: usize = 4 << 20;
 /// How many sends to a peer that is not a member may wait for their receives.
@@ -40,6 +44,15 @@ pub(super) struct UnexpectedMessage {
 impl UnexpectedMessage {
     pub(super) fn envelope(&self) -> Key {
         Key::new(self.context, Some(self.status.source), Some(self.status.tag))
+    }
+
+    /// Whether it would have been eager but for the limit, and its sender waits.
+    fn is_throttled(&self) -> bool {
+        match &self.payload {
+            Payload::Rendezvous(rts) => rts.suits_eager,
+            Payload::Own { suits_eager, .. } => *suits_eager,
+            Payload::Bytes(_) | Payload::Requeued(_) => false,
+        }
     }
 
     fn cost(&self) -> usize {
@@ -75,10 +88,16 @@ pub(super) struct UnexpectedMessages {
     share_limit: usize,
     /// How often the limit has been raised.
     raises: u32,
-    /// While polls find the limit exceeded: the times of the first and of the latest.
-    stuck: Option<[Instant; 2]>,
-    /// The messages that were taken since then.
+    /// While polls find the limit exceeded: the time of the latest, and how long they count for.
+    stuck: Option<(Instant, Duration)>,
+    /// The old messages that were taken in that time.
     taken: usize,
+    /// The arrival of the last message that was queued.
+    newest: u64,
+    /// The account, arrival and id of each throttled message.
+    throttled: BTreeSet<(usize, u64, u32)>,
+    /// The accounts that may have both room and a throttled message.
+    fetchable: BTreeSet<usize>,
     /// Used buffers, so that a steady flow of unexpected messages allocates nothing.
     spare: Vec<Vec<u8>>,
     spare_bytes: usize,
@@ -113,7 +132,25 @@ impl UnexpectedMessages {
     }
 
     /// Counts a message that comes (1) or goes (-1).
-    fn count(&mut self, message: &UnexpectedMessage, sign: isize) {
+    fn count(&mut self, id: u32, message: &UnexpectedMessage, sign: isize) {
+        self.count_bytes(message, sign);
+        // The members share one limit, and so one account.
+        let source = message.status.source;
+        let account = if source < self.members { 0 } else { source };
+        if message.is_throttled() {
+            let entry = (account, message.arrival, id);
+            if sign > 0 {
+                self.throttled.insert(entry)
+            } else {
+                self.throttled.remove(&entry)
+            };
+        }
+        if !self.throttled.is_empty() && !self.congested(account) {
+            self.fetchable.insert(account);
+        }
+    }
+
+    fn count_bytes(&mut self, message: &UnexpectedMessage, sign: isize) {
         let cost = sign * message.cost() as isize;
         let Some(other) = message.status.source.checked_sub(self.members) else {
             self.bytes = self.bytes.wrapping_add_signed(cost);
@@ -133,33 +170,48 @@ impl UnexpectedMessages {
     /// Returns how often the limit has been raised, if that was now. Each doubling takes twice as long,
     /// so memory grows only in step with the time spent blocked.
     pub(super) fn raise_limit_if_stuck(&mut self, now: Instant) -> Option<u32> {
-        let is_draining = self.taken > self.messages.len() / 100;
-        let stuck = self.stuck.filter(|&[_, last]| now - last < STUCK_FOR && !is_draining);
-        let since = stuck.map_or(now, |[since, _]| since);
-        (self.stuck, self.taken) = (Some([since, now]), stuck.map_or(0, |_| self.taken));
-        (now - since > STUCK_FOR * (1 << self.raises.min(16))).then(|| {
+        let (last, waited) = self.stuck.unwrap_or((now, Duration::ZERO));
+        let (gap, is_draining) = match now - last {
+            gap if gap < STUCK_FOR => (gap, self.taken > self.messages.len() / 100),
+            _ => (LONG_GAP, self.taken > 0),
+        };
+        if self.stuck.is_none() || is_draining {
+            (self.stuck, self.taken) = (Some((now, Duration::ZERO)), 0);
+            return None;
+        }
+        self.stuck = Some((now, waited + gap));
+        (waited + gap > STUCK_FOR * (1 << self.raises.min(16))).then(|| {
             (self.limit, self.stuck) = (LEAST_RAISED_LIMIT.max(2 * self.bytes), None);
+            self.fetchable.insert(0);
             self.raises += 1;
             self.raises
         })
     }
 
-    /// The messages that would have been eager but for the limit, and whose senders wait.
-    pub(super) fn throttled(&self) -> Vec<u32> {
-        let all = self.messages.iter().filter(|(_, message)| match &message.payload {
-            Payload::Rendezvous(rts) => rts.suits_eager,
-            Payload::Own { suits_eager, .. } => *suits_eager,
-            _ => false,
-        });
-        all.map(|(id, _)| id as u32).collect()
+    /// Whether [`Self::next_to_fetch`] may find a message.
+    #[inline(always)]
+    pub(super) fn may_fetch(&self) -> bool {
+        !self.fetchable.is_empty()
+    }
+
+    /// The oldest throttled message of an account that is within its limit.
+    pub(super) fn next_to_fetch(&mut self) -> Option<u32> {
+        while let Some(&account) = self.fetchable.first() {
+            let oldest = self.throttled.range((account, 0, 0)..(account + 1, 0, 0)).next();
+            if let Some(&(.., id)) = oldest.filter(|_| !self.congested(account)) {
+                return Some(id);
+            }
+            self.fetchable.pop_first();
+        }
+        None
     }
 
     /// Returns the message as it was.
     pub(super) fn replace_payload(&mut self, id: u32, payload: Payload) -> UnexpectedMessage {
         let new = UnexpectedMessage { payload, ..self.messages[id as usize] };
-        self.count(&new, 1);
+        self.count(id, &new, 1);
         let old = std::mem::replace(&mut self.messages[id as usize], new);
-        self.count(&old, -1);
+        self.count(id, &old, -1);
         old
     }
 
@@ -187,6 +239,7 @@ impl UnexpectedMessages {
         {
             self.shares[source - self.members].excess += bytes.max(SLOT);
         }
+        self.newest = message.arrival;
         let id = self.insert(message);
         self.queue.push(envelope, id);
         id
@@ -194,7 +247,7 @@ impl UnexpectedMessages {
 
     /// Keeps a message outside the queue.
     pub(super) fn insert(&mut self, message: UnexpectedMessage) -> u32 {
-        self.count(&message, 1);
+        self.count(self.messages.vacant_key() as u32, &message, 1);
         self.messages.insert(message) as u32
     }
 
@@ -249,8 +302,13 @@ impl UnexpectedMessages {
     /// The message must have left the queue.
     pub(super) fn remove(&mut self, id: u32) -> UnexpectedMessage {
         let message = self.messages.remove(id as usize);
-        self.count(&message, -1);
-        self.taken += 1;
+        self.count(id, &message, -1);
+        // Messages that are taken as they come do not drain the ones that fill the queue.
+        let is_old = message.arrival + self.messages.len().div_ceil(2) as u64 <= self.newest;
+        self.taken += usize::from(is_old);
+        if !self.is_over_limit() {
+            self.stuck = None;
+        }
         message
     }
 }

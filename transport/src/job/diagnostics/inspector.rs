@@ -65,8 +65,29 @@ pub(super) struct Inspector {
     pub(super) book: Arc<AddressBook>,
     worker: Arc<BiasedLock<Worker>>,
     closing: ClosingPeer,
-    /// Since when the rank has been seen to wait with no blocked thread, and its traffic then.
-    polling: Option<(Instant, Option<u64>)>,
+    polling: Option<Polling>,
+}
+
+/// A wait in which the rank has been seen with no blocked thread.
+#[derive(Clone, Copy)]
+struct Polling {
+    since: Instant,
+    /// The rank's traffic and passes at the last inspection.
+    traffic: Option<u64>,
+    passes: Option<usize>,
+}
+
+impl Polling {
+    /// The wait after an inspection. One inspection can miss the polls of a rank that sleeps between
+    /// them or has no core, so any pass since the last inspection keeps the wait's start.
+    fn after(last: Option<Self>, waits: bool, snapshot: Option<&Snapshot>) -> Option<Self> {
+        let (traffic, passes) = snapshot.map(|it| (it.traffic, it.passes)).unzip();
+        let has_pending = snapshot.is_some_and(|it| it.pending.count > 0);
+        let goes_on = last
+            .filter(|it| it.traffic == traffic && (waits || has_pending && it.passes != passes));
+        let since = goes_on.map(|it| it.since).or_else(|| waits.then(Instant::now))?;
+        Some(Self { since, traffic, passes })
+    }
 }
 
 impl Inspector {
@@ -95,12 +116,11 @@ impl Inspector {
             sleep(STEP);
         }
         let closing = self.closing.get().filter(|_| last.is_none());
-        let traffic = last.as_ref().map(|snapshot| snapshot.traffic);
-        let polling = self.polling.filter(|&(_, then)| then == traffic);
-        self.polling =
-            (waits || closing.is_some()).then(|| polling.unwrap_or((Instant::now(), traffic)));
+        let is_waiting = waits || closing.is_some();
+        self.polling = Polling::after(self.polling, is_waiting, last.as_ref());
+        let polling_since = self.polling.filter(|_| is_waiting).map(|it| it.since);
         let blocked_since = last.as_ref().and_then(|snapshot| snapshot.blocked_since);
-        let waiting_since = blocked_since.or(self.polling.map(|(since, _)| since));
+        let waiting_since = blocked_since.or(polling_since);
 
         let late = |what| {
             WaitState::Late(format!(
@@ -140,5 +160,25 @@ impl Endpoint {
         let findings: HashMap<_, _> = ranks.iter().map(inspect).collect();
         let ask = |rank| findings.get(&rank).map(|finding| finding.state.clone());
         ranks.iter().map(|rank| findings[&rank.rank()].report(&rank.book, ask)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_outlasts_an_inspection_that_misses_its_polls() {
+        let snapshot = |passes, traffic, pending| {
+            let mut snapshot = Snapshot { passes, traffic, ..Snapshot::default() };
+            snapshot.pending.count = pending;
+            snapshot
+        };
+        let seen = Polling::after(None, true, Some(&snapshot(1, 7, 1)));
+        let since = |next| Polling::after(seen, false, Some(&next)).map(|it| it.since);
+        assert_eq!(since(snapshot(2, 7, 1)), Some(seen.unwrap().since));
+        for computes in [snapshot(1, 7, 1), snapshot(2, 8, 1), snapshot(2, 7, 0)] {
+            assert_eq!(since(computes), None);
+        }
     }
 }

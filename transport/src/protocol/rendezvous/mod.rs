@@ -35,7 +35,7 @@ use super::matching::Key;
 use super::unexpected::Payload;
 use crate::base::{Envelope, Status};
 use crate::link::RemoteBuffer;
-use crate::link::ring::{Frame, Kind, Params};
+use crate::link::ring::{Frame, Kind, Params, SLOT};
 
 /// An RTS that has arrived.
 pub(super) struct Rts {
@@ -102,7 +102,10 @@ impl Channel {
         if self.is_closing {
             return;
         }
-        let rts = Rts { send: params.send, source, suits_eager: params.key == 1 };
+        // We will allocate a buffer for such a message unasked, so the sender's word is not enough.
+        let longest_eager = self.connection.rings.ours().slots * SLOT / 4;
+        let suits_eager = params.key == 1 && params.bytes <= longest_eager;
+        let rts = Rts { send: params.send, source, suits_eager };
         let status = Status::new(self.peer, frame.tag, params.bytes).signed(frame.signature);
         core.note_arrival(frame.context, status);
         let envelope = Key::new(frame.context, Some(self.peer), Some(frame.tag));

@@ -1,7 +1,5 @@
 //! Costs that do not vary with the machine.
 
-use std::time::{Duration, Instant};
-
 use super::*;
 
 #[test]
@@ -100,18 +98,4 @@ fn payload_that_nobody_asks_for_stays_with_its_sender_past_the_bound() {
     }
     sends.into_iter().for_each(|send| assert!(job.wait(0, send).is_ok()));
     assert!(job.send(0, 1, 0, &source, Mode::Standard).unwrap().is_immediate());
-}
-
-#[test]
-fn the_limit_rises_only_for_a_receiver_that_polls_and_takes_nothing() {
-    let (source, start) = (Buffer::plain(4096), Instant::now());
-    for (gap, millis, is_raised) in [(10, 400, false), (10, 600, true), (600, 6000, false)] {
-        let mut job = Job::new(0, 2, Sizes { unexpected_limit: 0, ..Sizes::USUAL });
-        let _sends = [(); 2].map(|()| job.send(0, 1, 0, &source, Mode::Standard).unwrap());
-        job.run_until(|ranks| ranks[1].is_congested());
-        for now in (0..=millis).step_by(gap) {
-            job.ranks[1].watch_congestion(start + Duration::from_millis(now));
-        }
-        assert_eq!(job.ranks[1].is_congested(), !is_raised, "polls {gap} ms apart for {millis} ms");
-    }
 }

@@ -1,6 +1,7 @@
 //! The protocol on the model link. All ranks run in one thread, with no clock, so that a hang is a failure.
 
 mod closing;
+mod congestion;
 mod costs;
 mod one_sided;
 mod rails;
