@@ -1,12 +1,13 @@
 //! What can go wrong.
 
+use std::fmt;
 use std::sync::Arc;
 
 /// The result of a transport call.
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// Why a call failed. After `Rank`, `Tag` and `Truncated` the job can go on.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A rank outside the job.
@@ -87,4 +88,20 @@ pub enum Error {
     /// An operation made of several messages failed.
     #[error(transparent)]
     Task(Arc<dyn std::error::Error + Send + Sync>),
+}
+
+/// The same sentence as `Display`, since this is what `main` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn main_prints_the_sentence() {
+        let error = super::Error::TimedOut(std::time::Duration::from_secs(3));
+        assert_eq!(format!("{error:?}"), "the operation timed out after 3s");
+    }
 }
