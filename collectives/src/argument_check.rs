@@ -242,6 +242,11 @@ impl ArgumentCheck {
         Ok(Box::new(ArgumentCheck { made, claims, verdicts }))
     }
 
+    /// Makes this the check of the call that `text` describes, of which the planned one is a step.
+    pub fn rename(&mut self, text: &str) {
+        self.made.iter_mut().for_each(|claim| claim.call = Text::new(text));
+    }
+
     pub fn begin(&mut self) {
         self.claims.begin(&self.made);
     }
@@ -262,6 +267,7 @@ impl ArgumentCheck {
         Some(self.verdicts.advance(worker, route)?.and_then(|verdicts| {
             match verdicts.iter().find(|&&verdict| verdict != Verdict::zeroed()) {
                 Some(verdict) => {
+                    route.history.record_refusal_by_all(route.tag);
                     Err(Error::Mismatch(format!("the ranks disagree on a collective: {verdict}")))
                 }
                 None => Ok(()),

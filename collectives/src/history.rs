@@ -116,6 +116,17 @@ impl History {
         record
     }
 
+    /// Records that every rank has refused the call with this tag. The ranks may have recorded
+    /// different calls, which must not be reported again during a later call or at the finish.
+    #[cold]
+    pub fn record_refusal_by_all(&self, tag: i32) {
+        let refused = Record::new(tag as u32 % SEQUENCES, Digest::REFUSED);
+        if self.call(refused.sequence()).is_some() {
+            self.calls[refused.slot()].0.store(refused.0, Relaxed);
+            self.log().inspect(|log| log.record(refused));
+        }
+    }
+
     /// The digest and root of a call, unless it is too old or yet to come.
     fn call(&self, sequence: u32) -> Option<(Digest, Option<usize>)> {
         let (call, root) = &self.calls[sequence as usize % KEPT_CALLS];

@@ -49,9 +49,19 @@ impl Communicator {
             op: Reducer::Builtin(Op::Max),
         });
         let digest = Digest::of_sparse_exchange(&datatype);
-        let allreduce = self.task_with(&call, Algorithm::Tuned, false, Some(digest))?;
+        let mut allreduce = self.task_with(&call, Algorithm::Tuned, false, Some(digest))?;
 
         let _span = self.endpoint().span(|| digest.name());
+        // The check comes before the messages, and not only before the allreduce.
+        if let Some(argument_check) = &mut allreduce.argument_check {
+            argument_check.rename(digest.name());
+            argument_check.begin();
+            self.endpoint().wait_until(|worker| {
+                worker.name_wait(|| digest.name());
+                allreduce.check_arguments(worker)
+            })?;
+            allreduce.argument_check = None;
+        }
         let mut exchange = Exchange {
             history: &self.0.history,
             tag: allreduce.tag,

@@ -57,21 +57,26 @@ impl CollectiveTask {
             persistent: false,
         })
     }
+
+    /// Advances the argument check, if there is one. An error ends the call.
+    #[inline]
+    pub fn check_arguments(&mut self, worker: &mut Worker) -> Option<crate::Result<()>> {
+        let Some(argument_check) = &mut self.argument_check else { return Some(Ok(())) };
+        let segment = self.segment.as_deref();
+        let route = Route { history: &self.history, tag: self.tag, digest: self.digest, segment };
+        // Only the first call in the segment's queue can leave it.
+        self.run.sharing.await_earlier_calls(worker, route)?;
+        Some(argument_check.advance(worker, route)?.inspect_err(|_| self.run.end(worker, route)))
+    }
 }
 
 impl Task for CollectiveTask {
     fn advance(&mut self, worker: &mut Worker) -> Option<transport::Result<()>> {
-        let segment = self.segment.as_deref();
-        let route = Route { history: &self.history, tag: self.tag, digest: self.digest, segment };
-        let mut result = Ok(());
-        if let Some(argument_check) = &mut self.argument_check {
-            // Only the first call in the segment's queue can leave it.
-            self.run.sharing.await_earlier_calls(worker, route)?;
-            result = argument_check.advance(worker, route)?;
-        }
-        match result {
-            Ok(()) => result = self.run.advance(worker, route)?,
-            Err(_) => self.run.end(worker, route),
+        let mut result = self.check_arguments(worker)?;
+        if result.is_ok() {
+            let (history, segment) = (&*self.history, self.segment.as_deref());
+            let route = Route { history, tag: self.tag, digest: self.digest, segment };
+            result = self.run.advance(worker, route)?;
         }
         Some(result.map_err(Error::into_transport))
     }

@@ -148,6 +148,24 @@ fn the_mistake_of_one_rank_fails_all_with_its_cause() {
 }
 
 #[test]
+fn the_argument_check_finds_another_call_before_any_message_is_sent() {
+    for calls in [0, 20] {
+        Link::Shm.job(3).env("RINGBELL_CHECK", "1").arg(calls).run(|_| {
+            as_rank(|world| {
+                (0..argument(0)).try_for_each(|_: usize| world.barrier())?;
+                let outcome = match world.rank() {
+                    1 => world.barrier(),
+                    _ => world.sparse_exchange([(1, vec![1_u32; LONG])]).map(drop),
+                };
+                let words = "rank 0 called sparse exchange, but rank 1 called barrier";
+                assert_fails(outcome, ErrorKind::Mismatch, words);
+                exchange_at_random(world, &mut Rng::with_seed(3))
+            })
+        });
+    }
+}
+
+#[test]
 fn a_revocation_ends_an_exchange() {
     testing::run(3, |world| {
         let ranks = world.dup()?;

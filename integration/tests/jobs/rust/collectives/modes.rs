@@ -175,6 +175,8 @@ fn check_mode_names_both_sides(link: Link) {
                 assert_eq!(error.kind(), ErrorKind::Mismatch, "{error}");
                 assert!(sides.iter().all(|side| error.to_string().contains(side)), "{error}");
             };
+            // After so many calls, the ranks of a machine also log their calls in a shared segment.
+            (0..20).try_for_each(|_| world.barrier())?;
             let mut data = [0.0f64; 40];
             let operation = if odd { world.barrier() } else { world.broadcast(&mut data, 0) };
             disagree(operation, ["barrier", "broadcast"]);
