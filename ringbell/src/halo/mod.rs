@@ -17,10 +17,6 @@ use crate::{
     Communicator, Datatype, Destination, Error, ErrorKind, LayoutError, Plain, Result, Scope,
 };
 
-/// A longer part may be sent by rendezvous, which stalls unless both ranks make progress. Shorter
-/// ones are eager on every link, and take less time than waking the progress thread.
-const LONG_PART: usize = 32 << 10;
-
 /// The plan of a halo exchange. It lists the parts of an array of `T` that are sent to other ranks,
 /// and the parts that are received from them.
 ///
@@ -169,8 +165,17 @@ impl<T: Plain> Halo<T> {
         Ok(())
     }
 
-    fn has_long_part(&self) -> bool {
-        moving(&self.sends).chain(moving(&self.receives)).any(|part| part.layout.size() > LONG_PART)
+    /// Whether an adapter moves a part by rendezvous, which stalls unless both ranks make progress.
+    /// Where processors copy the data, a progress thread would only take time from the computation.
+    fn has_offloaded_part(&self, communicator: &Communicator) -> bool {
+        let endpoint = communicator.endpoint();
+        let (costs, own) = (endpoint.link_costs(), endpoint.machine_of(endpoint.rank()));
+        self.sends.iter().chain(&self.receives).any(|part| {
+            part.peer.and_then(|peer| communicator.job_rank(peer).ok()).is_some_and(|peer| {
+                let link = costs[usize::from(endpoint.machine_of(peer) != own)];
+                link.offloads && part.layout.size() > link.eager_limit
+            })
+        })
     }
 
     fn locate(&self, part: &Part, array: *mut T) -> Result<RawBuffer> {
@@ -191,8 +196,8 @@ impl Communicator {
     /// are copied before it runs. The parts that are received keep their old items until it has
     /// returned, and are then overwritten. If the exchange fails, none is overwritten.
     ///
-    /// If a part has more than 32 KiB, ringbell's progress thread moves the parts while `compute`
-    /// runs. The halo keeps the memory for the copies, so only the first exchange allocates.
+    /// On RDMA, ringbell's progress thread keeps long parts moving while `compute` runs. The halo
+    /// keeps the memory for the copies, so only the first exchange allocates.
     ///
     /// ```
     /// use ringbell::{Halo, Plain};
@@ -235,7 +240,8 @@ impl Communicator {
                 }
             }
             // If the system refuses the thread, the end of the scope moves the parts.
-            let _progress = halo.has_long_part().then(|| self.endpoint().keep_progressing());
+            let _progress =
+                halo.has_offloaded_part(self).then(|| self.endpoint().keep_progressing());
             Ok(compute(array))
         })?;
 

@@ -139,7 +139,8 @@ fn an_exchange_during_computing_moves_the_items_of_a_plain_one(link: Link) {
 
 /// Rank 0's closure makes no call, and lasts until rank 1 has ended its exchange.
 fn long_parts_move_while_the_closure_computes(link: Link) {
-    link.job(2).run(|_| {
+    let needs_setting = matches!(link, Link::Shm | Link::Tcp);
+    link.job(2).env("RINGBELL_PROGRESS_THREAD", if needs_setting { "1" } else { "0" }).run(|_| {
         as_rank(|world| {
             let (rank, peer) = (world.rank(), 1 - world.rank());
             let half = Datatype::contiguous(LONG, &u8::datatype())?;
