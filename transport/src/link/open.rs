@@ -357,7 +357,7 @@ impl Links {
                 // SAFETY: the link, which lives in the same connection, keeps both mappings.
                 let rings = unsafe { rings(link.rings().map(|it| &it.mapping), shapes, true) };
                 // What a small ring cannot take eagerly is read, and not sent in tiny fragments.
-                let zero_copy = RDMA.zero_copy.min(slots * SLOT / 4);
+                let zero_copy = RDMA.zero_copy.min(shapes[1].max_eager());
                 let thresholds =
                     Thresholds { zero_copy, ..RDMA }.adjusted(&self.settings, &shapes[1]);
                 let coalescing = self.needs_cores().then(Coalescing::default);
@@ -400,7 +400,7 @@ impl Thresholds {
     /// Applies the user's settings, and the limits that the peer's ring sets.
     pub(crate) fn adjusted(self, settings: &Settings, ring: &Shape) -> Self {
         Self {
-            eager: settings.eager_limit.unwrap_or(self.eager).min(ring.slots * SLOT / 4),
+            eager: settings.eager_limit.unwrap_or(self.eager).min(ring.max_eager()),
             fragments: self.fragments.map(|bytes| bytes.min(ring.max_body())),
             zero_copy: self.zero_copy,
             piece: settings.gather_min.unwrap_or(self.piece),

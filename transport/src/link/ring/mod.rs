@@ -51,6 +51,11 @@ impl Shape {
         (self.slots * SLOT / 8).clamp(SLOT, LONGEST_BODY)
     }
 
+    /// The longest message that may be sent eagerly into this ring, whatever the settings.
+    pub(crate) fn max_eager(&self) -> usize {
+        self.slots * SLOT / 4
+    }
+
     /// The memory that the ring needs.
     pub(crate) fn bytes(&self) -> usize {
         SLOTS_AT + self.slots * SLOT + self.max_body()

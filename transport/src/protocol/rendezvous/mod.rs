@@ -35,7 +35,7 @@ use super::matching::Key;
 use super::unexpected::Payload;
 use crate::base::{Envelope, Status};
 use crate::link::RemoteBuffer;
-use crate::link::ring::{Frame, Kind, Params, SLOT};
+use crate::link::ring::{Frame, Kind, Params};
 
 /// An RTS that has arrived.
 pub(super) struct Rts {
@@ -103,7 +103,7 @@ impl Channel {
             return;
         }
         // We will allocate a buffer for such a message unasked, so the sender's word is not enough.
-        let longest_eager = self.connection.rings.ours().slots * SLOT / 4;
+        let longest_eager = self.connection.rings.ours().max_eager();
         let suits_eager = params.key == 1 && params.bytes <= longest_eager;
         let rts = Rts { send: params.send, source, suits_eager };
         let status = Status::new(self.peer, frame.tag, params.bytes).signed(frame.signature);
