@@ -88,7 +88,7 @@ impl PathProbe {
     }
 
     /// None until something has happened. True if our write was acknowledged, which proves both
-    /// directions. False if only the other end's write has come: that end then has the proof.
+    /// directions. False if only the other end's write has come, which proves one direction.
     pub(crate) fn poll(&self) -> Option<Result<bool>> {
         self.pair.device().poll();
         let status = self.pair.status();

@@ -17,6 +17,8 @@ pub(super) struct Findings {
     pub(super) ports: Vec<(String, Class)>,
     /// From a port of ours, to a group and its port.
     pub(super) paths: Vec<(usize, usize, usize)>,
+    /// The paths on which the other end's write came before ours was acknowledged.
+    pub(super) received: Vec<(usize, usize, usize)>,
     /// The first error of a probe.
     pub(super) error: Option<String>,
 }
@@ -31,7 +33,11 @@ pub(super) type Network = Vec<(usize, usize)>;
 pub(super) fn join(groups: &[Findings]) -> Vec<Network> {
     let mut adjacent = HashMap::<_, Vec<_>>::new();
     for (group, findings) in groups.iter().enumerate() {
-        for &(port, other, its_port) in &findings.paths {
+        // If two writes cross, neither end may wait for its acknowledgement, but both have arrived.
+        let crossed = findings.received.iter().filter(|&&(port, other, its_port)| {
+            groups[other].received.contains(&(its_port, group, port))
+        });
+        for &(port, other, its_port) in findings.paths.iter().chain(crossed) {
             adjacent.entry((group, port)).or_default().push((other, its_port));
             adjacent.entry((other, its_port)).or_default().push((group, port));
         }
@@ -135,6 +141,15 @@ mod tests {
         groups[0].is_listed = true;
         assert_eq!(choose(&groups).unwrap()[1], [Some(0), Some(1)]);
         let groups = probed(&[&ports, &[('b', 200), ('m', 25)]]);
+        assert_eq!(choose(&groups).unwrap()[1], [None, Some(0)]);
+    }
+
+    #[test]
+    fn writes_that_cross_prove_a_path_and_one_alone_does_not() {
+        let mut groups = probed(&[&[('a', 100)], &[('x', 100), ('y', 100)]]);
+        groups[0].received.push((0, 1, 1));
+        assert!(choose(&groups).is_err());
+        groups[1].received.push((1, 0, 0));
         assert_eq!(choose(&groups).unwrap()[1], [None, Some(0)]);
     }
 

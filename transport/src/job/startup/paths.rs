@@ -169,7 +169,7 @@ fn await_answers(
         answered.extend(waiting.extract_if(.., |(path, probe)| {
             let Some(outcome) = probe.poll() else { return false };
             if let Some(is_proved) = findings.note(outcome) {
-                findings.paths.extend(is_proved.then_some(*path));
+                if is_proved { &mut findings.paths } else { &mut findings.received }.push(*path);
                 let ends = [(path.1, Side::Ours(path.0)), (path.1, Side::Theirs(path.2))];
                 needed.iter_mut().for_each(|needed| needed.retain(|end| !ends.contains(end)));
             }
